@@ -1,0 +1,123 @@
+#include <perfrec/file.h>
+#include <stdarg.h>
+
+int file_read(int dir_fd, const char *path, size_t limit_bytes, struct buffer *buffer)
+{
+        enum {
+                STEP_BYTES = 16384
+        };
+        size_t start = buffer->size;
+
+        _cleanup_close_ int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+        if (fd < 0)
+                return -errno;
+
+        for (;;) {
+                char *room = buffer_reserve(buffer, STEP_BYTES);
+                if (!room)
+                        return -ENOMEM;
+
+                ssize_t n = TEMP_FAILURE_RETRY(read(fd, room, STEP_BYTES));
+                if (n == 0) {
+                        *room = '\0';
+                        return 0;
+                }
+                if (n < 0 || buffer->size - start + (size_t)n > limit_bytes) {
+                        buffer->size = start;
+                        return n < 0 ? -errno : -EFBIG;
+                }
+                buffer->size += (size_t)n;
+        }
+}
+
+int file_read_text(int dir_fd, const char *path, char *text, size_t text_bytes)
+{
+        _cleanup_close_ int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+        if (fd < 0)
+                return -errno;
+
+        ssize_t n = TEMP_FAILURE_RETRY(read(fd, text, text_bytes));
+        if (n < 0)
+                return -errno;
+        if (n > 0 && text[n - 1] == '\n')
+                n--;
+        if ((size_t)n == text_bytes)
+                return -EFBIG;
+        text[n] = '\0';
+        return 0;
+}
+
+int file_read_i64(int dir_fd, const char *path, int64_t *ret)
+{
+        char text[32], *end;
+
+        int r = file_read_text(dir_fd, path, text, sizeof(text));
+        if (r < 0)
+                return r;
+
+        errno = 0;
+        int64_t value = strtoll(text, &end, 10);
+        if (errno || end == text || *end)
+                return -EINVAL;
+        *ret = value;
+        return 0;
+}
+
+DIR *folder_open(int dir_fd, const char *path)
+{
+        _cleanup_close_ int fd = openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        DIR *folder = fd >= 0 ? fdopendir(fd) : NULL;
+
+        if (folder)
+                TAKE_FD(fd);
+        return folder;
+}
+
+int folder_list(int dir_fd, const char *path, struct strings *names)
+{
+        _cleanup_(closedirp) DIR *folder = folder_open(dir_fd, path);
+        if (!folder)
+                return -errno;
+
+        for (struct dirent *entry; (entry = readdir(folder));)
+                if (!streq(entry->d_name, ".") && !streq(entry->d_name, "..") &&
+                    strings_add(names, entry->d_name) < 0)
+                        return -ENOMEM;
+        strings_sort(names);
+        return 0;
+}
+
+int file_pread_all(int fd, void *data, size_t n_bytes, uint64_t offset)
+{
+        for (size_t done = 0; done < n_bytes;) {
+                ssize_t n =
+                        TEMP_FAILURE_RETRY(pread(fd, (char *)data + done, n_bytes - done, (off_t)(offset + done)));
+                if (n <= 0)
+                        return n < 0 ? -errno : -ENODATA;
+                done += (size_t)n;
+        }
+        return 0;
+}
+
+int file_pwrite_all(int fd, const void *data, size_t n_bytes, uint64_t offset)
+{
+        for (size_t done = 0; done < n_bytes;) {
+                ssize_t n = TEMP_FAILURE_RETRY(
+                        pwrite(fd, (const char *)data + done, n_bytes - done, (off_t)(offset + done)));
+                if (n <= 0)
+                        return n < 0 ? -errno : -EIO;
+                done += (size_t)n;
+        }
+        return 0;
+}
+
+char *path_format(char path[static PATH_MAX], const char *format, ...)
+{
+        va_list arguments;
+
+        va_start(arguments, format);
+        if (vsnprintf(path, PATH_MAX, format, arguments) >= PATH_MAX)
+                path[0] = '\0';
+        va_end(arguments);
+        return path;
+}

@@ -1,0 +1,24 @@
+common_sources = files(
+  'base/array.c',
+  'base/buffer.c',
+  'base/cpuset.c',
+  'base/error.c',
+  'base/file.c',
+  'base/log.c',
+  'base/mounts.c',
+  'base/quantity.c',
+  'base/strings.c',
+  'base/text.c',
+  'base/u64map.c',
+  'perfdata/attrs.c',
+  'perfdata/build-id.c',
+)
+subdir('perfdata/features')
+
+common_includes = include_directories('../include')
+common_needs = [libsystemd, libzstd]
+common = declare_dependency(
+  link_with: static_library('common', common_sources, include_directories: common_includes, dependencies: common_needs),
+  include_directories: common_includes,
+  dependencies: common_needs,
+)

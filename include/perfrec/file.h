@@ -1,0 +1,26 @@
+/* Whole-file reads and complete writes. Paths are relative to a directory descriptor, or to AT_FDCWD. */
+#pragma once
+
+#include <fcntl.h>
+#include <perfrec/buffer.h>
+#include <perfrec/strings.h>
+
+/* Appends the file's content, with an uncounted NUL after it. -EFBIG if it is longer than the limit. */
+int file_read(int dir_fd, const char *path, size_t limit_bytes, struct buffer *buffer);
+/* A short file, such as a sysfs attribute, without its last newline. -EFBIG if it does not fit. */
+int file_read_text(int dir_fd, const char *path, char *text, size_t text_bytes);
+/* A file that holds one decimal number. */
+int file_read_i64(int dir_fd, const char *path, int64_t *ret);
+
+/* Appends a folder's names, without "." and "..", and sorts the list. */
+int folder_list(int dir_fd, const char *path, struct strings *names);
+/* opendir() relative to a descriptor. NULL sets errno. */
+DIR *folder_open(int dir_fd, const char *path);
+
+/* -ENODATA if the file ends first. */
+int file_pread_all(int fd, void *data, size_t n_bytes, uint64_t offset);
+int file_pwrite_all(int fd, const void *data, size_t n_bytes, uint64_t offset);
+
+/* A path that lasts until the end of the enclosing block. One that is too long comes out empty. */
+#define PATH_FORMAT(...) path_format((char[PATH_MAX]){ 0 }, __VA_ARGS__)
+char *path_format(char path[static PATH_MAX], const char *format, ...) _printf_(2, 3);

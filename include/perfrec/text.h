@@ -1,0 +1,23 @@
+/* Handling of text that people typed or that untrusted users chose. */
+#pragma once
+
+#include <perfrec/macro.h>
+
+/* Copies the text with control characters and invalid UTF-8 as \xNN, cut to fit. Returns the target. */
+char *text_escape(const char *text, char *target, size_t target_bytes);
+#define TEXT_ESCAPED(text) text_escape(text, (char[1024]){ 0 }, 1024)
+
+/* Copies as much as fits, always with a NUL, and zeroes the rest. */
+void text_copy(char *target, size_t target_bytes, const char *text);
+
+/* Cuts white space off both ends, in place. */
+char *text_strip(char *text);
+
+/* Finds, among the candidates offered one by one, the one nearest to a misspelled word. */
+struct suggestion {
+        const char *word;
+        char best[128]; /* empty until a candidate was offered */
+        size_t distance;
+};
+
+void suggestion_offer(struct suggestion *suggestion, const char *candidate);

@@ -1,0 +1,47 @@
+project(
+  'perfrecd',
+  'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2'],
+)
+
+cc = meson.get_compiler('c')
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-D_FILE_OFFSET_BITS=64',
+  '-DPERFREC_VERSION="@0@"'.format(meson.project_version()),
+  # Records are bytes that are read through whichever struct fits them.
+  '-fno-strict-aliasing',
+  cc.get_supported_arguments(
+    '-fno-omit-frame-pointer',
+    '-fstack-protector-strong',
+    '-Wconversion',
+    '-Wdouble-promotion',
+    '-Wformat=2',
+    '-Wimplicit-fallthrough',
+    '-Wlogical-op',
+    '-Wmissing-prototypes',
+    '-Wpointer-arith',
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wundef',
+    '-Wvla',
+    '-Wwrite-strings',
+  ),
+  language: 'c',
+)
+
+libcap = dependency('libcap')
+libelf = dependency('libelf')
+libseccomp = dependency('libseccomp')
+libsystemd = dependency('libsystemd')
+libzstd = dependency('libzstd')
+threads = dependency('threads')
+
+subdir('common')
+subdir('daemon')
+
+subdir('tests')

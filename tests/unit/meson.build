@@ -1,0 +1,23 @@
+unit_support = static_library('unit-support', 'fixture.c', dependencies: [common, cmocka])
+
+# The suite "threads" also runs under ThreadSanitizer.
+unit_tests = {
+  'base': {},
+}
+
+foreach name, settings : unit_tests
+  test(
+    name,
+    executable(
+      'test-' + name,
+      ['test-@0@.c'.format(name)] + settings.get('sources', []),
+      link_with: unit_support,
+      link_args: settings.get('link_args', []),
+      dependencies: [daemon, cmocka],
+    ),
+    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
+    protocol: 'tap',
+    suite: settings.get('suite', 'unit'),
+    timeout: 300,
+  )
+endforeach
