@@ -10,7 +10,7 @@
         }
 
 #define ARRAY_FOREACH(item, array)                                                                                 \
-        for (__typeof__(&(array)->items[0]) item = (array)->items; item && item < (array)->items + (array)->count; \
+        for (__typeof__(*(array)->items) *item = (array)->items; item && item < (array)->items + (array)->count;   \
              item++)
 
 /* Appends a zeroed element and returns it, or NULL without memory. Earlier elements may move. */
