@@ -12,6 +12,10 @@ common_sources = files(
   'base/u64map.c',
   'perfdata/attrs.c',
   'perfdata/build-id.c',
+  'perfdata/record.c',
+  'tasks/binary.c',
+  'tasks/maps.c',
+  'tasks/snapshot.c',
 )
 subdir('perfdata/features')
 

@@ -1,4 +1,6 @@
-daemon_sources = files()
+daemon_sources = files('thread.c')
+subdir('output')
+subdir('resolve')
 subdir('events')
 
 daemon_includes = include_directories('.')

@@ -1,0 +1,136 @@
+#include <perfrec/record.h>
+
+struct cursor {
+        uint8_t *next, *end;
+        bool overrun;
+};
+
+static inline void *take(struct cursor *cursor, uint64_t count, size_t item_bytes)
+{
+        uint8_t *items = cursor->next;
+
+        if (count > UINT16_MAX || count * item_bytes > (size_t)(cursor->end - items)) {
+                cursor->overrun = true;
+                return NULL;
+        }
+        cursor->next += count * item_bytes;
+        return items;
+}
+
+/* 0 if the field is absent. */
+static inline uint64_t take_word(struct cursor *cursor, bool present)
+{
+        uint64_t value = 0;
+        const void *word = present ? take(cursor, 1, sizeof(value)) : NULL;
+
+        if (word)
+                memcpy(&value, word, sizeof(value));
+        return value;
+}
+
+/* A word of two halves. */
+static inline uint32_t take_half(struct cursor *cursor, bool present)
+{
+        const uint32_t *half = present ? take(cursor, 1, sizeof(*half)) : NULL;
+        return half ? *half : UINT32_MAX;
+}
+
+static void skip_words(struct cursor *cursor, uint64_t fields)
+{
+        take(cursor, (uint64_t)__builtin_popcountll(fields), sizeof(uint64_t));
+}
+
+static struct sample_counters take_counters(struct cursor *cursor, uint64_t format)
+{
+        uint32_t n_times = (uint32_t)__builtin_popcountll(
+                format & (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING));
+        uint32_t stride = 1 + (uint32_t)__builtin_popcountll(format & (PERF_FORMAT_ID | PERF_FORMAT_LOST));
+        uint32_t id_distance = (format & PERF_FORMAT_ID) != 0;
+        uint64_t count = 1;
+
+        /* The times come before a group's values, and between a single value and its id. */
+        if (format & PERF_FORMAT_GROUP) {
+                count = take_word(cursor, true);
+                take(cursor, n_times, sizeof(uint64_t));
+        } else {
+                stride += n_times;
+                id_distance *= 1 + n_times;
+        }
+        uint64_t *values = take(cursor, count, stride * sizeof(uint64_t));
+        return (struct sample_counters){ values, (uint32_t)count, stride, id_distance };
+}
+
+static void skip_registers(struct cursor *cursor, uint64_t mask)
+{
+        if (take_word(cursor, true) != PERF_SAMPLE_REGS_ABI_NONE)
+                skip_words(cursor, mask);
+}
+
+#define RARE_FIELDS                                                                                                \
+        (PERF_SAMPLE_BRANCH_STACK | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER | PERF_SAMPLE_WEIGHT_TYPE |     \
+         PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION | PERF_SAMPLE_REGS_INTR | PERF_SAMPLE_PHYS_ADDR)
+
+static void take_rare_fields(struct cursor *cursor, const struct perf_event_attr *attr, struct sample *sample)
+{
+        uint64_t type = attr->sample_type;
+
+        if (type & PERF_SAMPLE_BRANCH_STACK) {
+                uint64_t count = take_word(cursor, true);
+                take_word(cursor, attr->branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX);
+                sample->branches = take(cursor, count, sizeof(*sample->branches));
+                sample->n_branches = (uint32_t)count;
+        }
+        if (type & PERF_SAMPLE_REGS_USER)
+                skip_registers(cursor, attr->sample_regs_user);
+        if (type & PERF_SAMPLE_STACK_USER) {
+                uint64_t room_bytes = take_word(cursor, true);
+                take(cursor, room_bytes, 1);
+                uint64_t copied_bytes = take_word(cursor, room_bytes > 0);
+                sample->user_stack_bytes = (uint32_t)MIN(copied_bytes, room_bytes);
+        }
+        take_word(cursor, type & PERF_SAMPLE_WEIGHT_TYPE);
+        skip_words(cursor, type & (PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION));
+        if (type & PERF_SAMPLE_REGS_INTR)
+                skip_registers(cursor, attr->sample_regs_intr);
+        take_word(cursor, type & PERF_SAMPLE_PHYS_ADDR);
+}
+
+int sample_parse(const struct perf_event_attr *attr, struct perf_event_header *record, struct sample *ret)
+{
+        struct cursor cursor = { (uint8_t *)(record + 1), (uint8_t *)record + record->size, false };
+        uint64_t type = attr->sample_type;
+
+        /* Field by field: this runs for every sample, and clearing the whole struct first is measurable. */
+        ret->record = record;
+        ret->id = take_word(&cursor, type & PERF_SAMPLE_IDENTIFIER);
+        ret->ip = take_word(&cursor, type & PERF_SAMPLE_IP);
+        ret->pid = take_half(&cursor, type & PERF_SAMPLE_TID);
+        ret->tid = take_half(&cursor, type & PERF_SAMPLE_TID);
+        ret->time_ns = take_word(&cursor, type & PERF_SAMPLE_TIME);
+        take_word(&cursor, type & PERF_SAMPLE_ADDR);
+        if (type & PERF_SAMPLE_ID)
+                ret->id = take_word(&cursor, true);
+        take_word(&cursor, type & PERF_SAMPLE_STREAM_ID);
+        ret->cpu = take_half(&cursor, type & PERF_SAMPLE_CPU);
+        take_half(&cursor, type & PERF_SAMPLE_CPU);
+        ret->period = type & PERF_SAMPLE_PERIOD ? take_word(&cursor, true) : attr->sample_period;
+        ret->counters =
+                type & PERF_SAMPLE_READ ? take_counters(&cursor, attr->read_format) : (struct sample_counters){ 0 };
+
+        uint64_t n_frames = take_word(&cursor, type & PERF_SAMPLE_CALLCHAIN);
+        ret->frames = take(&cursor, n_frames, sizeof(uint64_t));
+        ret->n_frames = (uint32_t)n_frames;
+
+        /* The raw bytes are padded so that they end, with their 4-byte size, on a word. */
+        if (type & PERF_SAMPLE_RAW)
+                take(&cursor, ALIGN_TO((uint64_t)take_half(&cursor, true) + 4, 8) - 4, 1);
+
+        ret->branches = NULL;
+        ret->n_branches = ret->user_stack_bytes = 0;
+        if (type & RARE_FIELDS)
+                take_rare_fields(&cursor, attr, ret);
+
+        ret->cgroup_offset = (uint32_t)(cursor.next - (uint8_t *)record);
+        ret->cgroup_id = take_word(&cursor, type & PERF_SAMPLE_CGROUP);
+        return cursor.overrun ? -EBADMSG : 0;
+}

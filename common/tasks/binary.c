@@ -1,0 +1,64 @@
+#include <perfrec/mapping.h>
+#include <perfrec/record.h>
+
+static struct binary *allocate(enum binary_kind kind, const char *path, size_t path_length, uint64_t seen_ns)
+{
+        struct binary *binary = calloc(1, sizeof(*binary) + path_length + 1);
+        if (!binary)
+                return NULL;
+
+        atomic_init(&binary->references, 1);
+        atomic_init(&binary->state, kind == BINARY_FILE ? BINARY_PENDING : BINARY_UNIDENTIFIED);
+        binary->kind = kind;
+        binary->seen_ns = seen_ns;
+        memcpy(binary->path, path, path_length);
+        return binary;
+}
+
+struct binary *binary_new(enum binary_kind kind, const char *path, uint64_t seen_ns)
+{
+        return allocate(kind, path, strlen(path), seen_ns);
+}
+
+/* Readers look for a JIT's symbols behind these names, and never for a file. */
+static bool is_anonymous(const char *path)
+{
+        if (path[0] == '[')
+                return !streq(path, VDSO_NAME);
+        return streq(path, "//anon") || streq(path, "/dev/zero (deleted)") || streq(path, "/dev/zero") ||
+               streq(path, "/anon_hugepage (deleted)") || startswith(path, "/SYSV");
+}
+
+struct binary *binary_from_user_path(const char *path, uint64_t seen_ns)
+{
+        if (!path[0] || startswith(path, "[anon"))
+                path = "//anon";
+        if (is_anonymous(path))
+                return binary_new(BINARY_ANONYMOUS, path, seen_ns);
+
+        const char *deleted = endswith(path, " (deleted)");
+        return allocate(BINARY_FILE, path, deleted ? (size_t)(deleted - path) : strlen(path), seen_ns);
+}
+
+void binary_settle(struct binary *binary, const struct build_id *id)
+{
+        bool identified = id && id->size > 0;
+
+        if (identified)
+                binary->id = *id;
+        /* Pairs with binary_state(): whoever sees "identified" also sees the id. */
+        atomic_store_explicit(&binary->state, identified ? BINARY_IDENTIFIED : BINARY_UNIDENTIFIED,
+                              memory_order_release);
+}
+
+struct binary *binary_ref(struct binary *binary)
+{
+        atomic_fetch_add_explicit(&binary->references, 1, memory_order_relaxed);
+        return binary;
+}
+
+void binary_unref(struct binary *binary)
+{
+        if (binary && atomic_fetch_sub_explicit(&binary->references, 1, memory_order_acq_rel) == 1)
+                free(binary);
+}

@@ -1,0 +1,32 @@
+/* A recording's writer thread and its queue. One thread feeds it, and is never made to wait for the disk. */
+#pragma once
+
+#include "output/keeper.h"
+#include <perfrec/accounts.h>
+#include <perfrec/description.h>
+
+struct output;
+
+/* Creates the recording's folder, and has the keeper finalize what a crash left there. */
+int output_start(struct keeper *keeper, const char *recording, struct output **ret, struct error *error);
+/* Writes what is queued, but gives up at the deadline. Adds the samples that never reached the disk, and were not
+ * taken back, to the count. Returns the error that cost the last file its end, if any. */
+int output_stop(struct output *output, uint64_t deadline_ns, uint64_t *n_unwritten);
+
+/* These three only queue. The clock pair is the file's first instant. */
+int output_begin_file(struct output *output, struct description *description, struct clock_pair start);
+/* Takes the records, which become one commit, and leaves an empty buffer, if possible a used one. */
+int output_write(struct output *output, struct buffer *records);
+/* Takes the summary's build-ids. */
+int output_end_file(struct output *output, struct file_summary *summary);
+
+/* The memory that the queue holds. One atomic load. */
+size_t output_queued_bytes(const struct output *output);
+
+/* A file that cannot be created, refuses a write or has been deleted is given up: it is kept as far as it got, and
+ * the rest of its records are counted with accounts_add_unwritten(). This call moves those counts to the caller.
+ * Returns true if the file last begun is among those given up, so that the caller should begin another. */
+bool output_take_back(struct output *output, struct accounts *accounts);
+
+/* The error of the last attempt to write, or 0. Any thread may ask. */
+int output_error(const struct output *output);

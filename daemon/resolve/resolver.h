@@ -1,0 +1,26 @@
+/* Finds the build-ids of mapped files, on threads of its own and through perfrecd-elf. */
+#pragma once
+
+#include <perfrec/error.h>
+#include <perfrec/mapping.h>
+
+struct resolver;
+
+/* Starts the helper, and learns the ids of the kernel and the vdso from it. */
+int resolver_start(struct resolver **ret, struct error *error);
+/* Does not wait for a thread that a file system holds. */
+void resolver_stop(struct resolver *resolver);
+DEFINE_CLEANUP(struct resolver *, resolver_stop)
+
+/* Sees to it that the mapping's binary, if pending, is settled. Any thread may call; it never blocks on a file.
+ * An urgent request, for a mapping that has just appeared, goes before those that come from reading /proc. */
+void resolver_submit(struct resolver *resolver, uint32_t pid, uint32_t tid, const struct mapping *mapping,
+                     bool urgent);
+/* Waits until no request is left, or until the deadline. */
+void resolver_wait_idle(struct resolver *resolver, uint64_t deadline_ns);
+
+/* Of size 0 if unknown. */
+const struct build_id *resolver_kernel_id(const struct resolver *resolver);
+const struct build_id *resolver_vdso_id(const struct resolver *resolver);
+/* Asks the helper about the ELF notes in a file of sysfs, and waits for the answer. */
+int resolver_identify_notes(struct resolver *resolver, const char *path, struct build_id *ret);

@@ -1,0 +1,77 @@
+/* Address spaces: sets of disjoint mappings. A set is a persistent tree, so a fork or a snapshot is one more
+ * reference, and a change leaves other holders' view alone. References to sets belong to one thread. */
+#pragma once
+
+#include <perfrec/build-id.h>
+#include <stdatomic.h>
+
+enum binary_kind {
+        BINARY_FILE, /* also the vdso */
+        BINARY_ANONYMOUS,
+        BINARY_KERNEL,
+        BINARY_MODULE,
+        BINARY_BPF,        /* one function, named by the path */
+        BINARY_TRAMPOLINE, /* the same, for the kernel's other generated code */
+};
+
+enum binary_state {
+        BINARY_PENDING,
+        BINARY_IDENTIFIED,
+        BINARY_UNIDENTIFIED,
+};
+
+/* What is mapped. Any thread may hold one; only binary_settle() changes it, once. */
+struct binary {
+        atomic_uint references;
+        _Atomic(enum binary_state) state;
+        enum binary_kind kind;
+        struct build_id id;     /* valid once identified */
+        uint64_t device, inode; /* as the kernel reported them; the device is a dev_t */
+        uint64_t seen_ns;       /* when it was mapped or, if /proc showed it, read */
+        char path[];
+};
+
+/* A file starts out pending, and the other kinds unidentified until they are settled. NULL without memory. */
+struct binary *binary_new(enum binary_kind kind, const char *path, uint64_t seen_ns);
+/* The same for the path of an MMAP2 record or of /proc/PID/maps: it tells the kind, and loses " (deleted)". */
+struct binary *binary_from_user_path(const char *path, uint64_t seen_ns);
+/* The id is NULL if there is none. */
+void binary_settle(struct binary *binary, const struct build_id *id);
+struct binary *binary_ref(struct binary *binary);
+void binary_unref(struct binary *binary);
+DEFINE_CLEANUP(struct binary *, binary_unref)
+
+static inline enum binary_state binary_state(const struct binary *binary)
+{
+        return atomic_load_explicit(&binary->state, memory_order_acquire);
+}
+
+struct mapping {
+        uint64_t start, end, file_offset;
+        uint32_t prot, flags;
+        struct binary *binary;
+};
+
+/* NULL is the empty set. */
+struct maps {
+        struct mapping mapping;
+        struct maps *lower, *higher;
+        uint32_t references;
+};
+
+static inline const struct mapping *maps_find(const struct maps *maps, uint64_t address)
+{
+        while (maps && (address < maps->mapping.start || address >= maps->mapping.end))
+                maps = address < maps->mapping.start ? maps->lower : maps->higher;
+        return maps ? &maps->mapping : NULL;
+}
+
+/* The first mapping that ends above the address. */
+const struct mapping *maps_next(const struct maps *maps, uint64_t address);
+
+/* These trim what they overlap. Without memory they empty the set, since unknown is better than stale. */
+int maps_insert(struct maps **maps, const struct mapping *mapping);
+int maps_remove(struct maps **maps, uint64_t start, uint64_t end);
+
+struct maps *maps_ref(struct maps *maps);
+void maps_unref(struct maps *maps);

@@ -1,0 +1,57 @@
+/* Our own data in a file. It travels in type 65 records, which every other reader passes over. */
+#pragma once
+
+#include <perfrec/buffer.h>
+#include <perfrec/record.h>
+#include <perfrec/strings.h>
+
+#define OWN_MAGIC "PERFRECD"
+#define OWN_VERSION 1U
+/* perf warns of a shorter record of this type. */
+#define OWN_RECORD_MIN_BYTES 80U
+
+/* A reader skips kinds that it does not know. */
+enum own_kind {
+        OWN_PAD = 0,           /* ends the data of an open file, and later swallows the feature table behind it */
+        OWN_FACTS = 1,         /* KEY=VALUE texts, each ending in a NUL; several records add up */
+        OWN_ACCOUNTS = 2,      /* struct own_account entries; those of a file add up */
+        OWN_THREAD_CGROUP = 3, /* a struct own_thread_cgroup */
+};
+
+struct own_record {
+        struct perf_event_header header;
+        char magic[8];
+        uint16_t version, kind;
+        uint32_t payload_bytes;
+        uint8_t payload[];
+};
+
+#define OWN_PAYLOAD_MAX_BYTES (RECORD_MAX_BYTES - sizeof(struct own_record))
+
+/* One counter of one CPU; see accounts.h. */
+struct own_account {
+        uint32_t cpu, account;
+        uint64_t count;
+};
+
+/* In a file whose samples have no cgroup field: the cgroup of this thread's samples from here on. */
+struct own_thread_cgroup {
+        uint32_t pid, tid;
+        uint64_t cgroup_id;
+};
+
+/* Keys of the facts. A label's key is FACT_LABEL followed by its name; a file may have any number of notes. */
+#define FACT_RECORDING "recording"
+#define FACT_MACHINE_ID "machine_id"
+#define FACT_BOOT_ID "boot_id"
+#define FACT_LABEL "label."
+#define FACT_NOTE "note"
+#define FACT_START_NS "start_ns" /* the time covered, on the sample clock, in decimal */
+#define FACT_END_NS "end_ns"
+
+void own_record_append(struct buffer *records, enum own_kind kind, const void *payload, size_t n_bytes);
+void own_record_append_facts(struct buffer *records, const struct strings *facts);
+
+/* NULL unless the record is ours, of this kind, and holds the payload that it claims. */
+const struct own_record *own_record_cast(const struct perf_event_header *record, enum own_kind kind);
+int own_record_read_facts(const struct own_record *record, struct strings *facts);

@@ -1,0 +1,34 @@
+/* What /proc and /sys showed during an interval. It tells the task table what no side-band record did. */
+#pragma once
+
+#include <perfrec/mapping.h>
+#include <perfrec/record.h>
+
+enum snapshot_kind {
+        SNAPSHOT_PROCESS, /* without threads if the process was gone */
+        SNAPSHOT_KERNEL,  /* the kernel's text, modules and generated code; empty if addresses are hidden from us */
+        SNAPSHOT_CGROUPS, /* every cgroup */
+};
+
+struct snapshot_thread {
+        uint32_t tid;
+        char name[COMM_BYTES];
+};
+
+struct snapshot_cgroup {
+        uint64_t id;
+        char *path;
+};
+
+struct snapshot {
+        enum snapshot_kind kind;
+        uint64_t begin_ns, end_ns;
+        uint32_t pid, parent_pid;
+        ARRAY(struct snapshot_thread) threads;
+        ARRAY(struct mapping) mappings; /* the executable ones; each holds a reference to its binary */
+        ARRAY(struct snapshot_cgroup) cgroups;
+};
+
+struct snapshot *snapshot_new(enum snapshot_kind kind, uint64_t begin_ns);
+void snapshot_free(struct snapshot *snapshot);
+DEFINE_CLEANUP(struct snapshot *, snapshot_free)
