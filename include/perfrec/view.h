@@ -1,0 +1,51 @@
+/* What a task was, and what it had mapped, at one instant. Later changes to the task table leave a held view alone.
+ */
+#pragma once
+
+#include <perfrec/mapping.h>
+#include <perfrec/record.h>
+
+/* The part of a process that predates our side-band records. A snapshot fills it in, once, for every view. */
+struct backfill;
+
+struct space {
+        struct maps *maps;
+        struct backfill *backfill; /* NULL if the maps are all there is to know */
+        uint64_t newest_ns;        /* no binary in the maps was seen later */
+};
+
+struct cgroup {
+        uint32_t references;
+        uint64_t id;
+        char *path;        /* NULL until it is known */
+        uint64_t asked_ns; /* when it was found to be missing */
+};
+
+struct view {
+        uint32_t pid, tid, parent_pid;
+        /* Never 0 and never reused by a table. The image changes with a fork, an exec, or the loss of what we knew
+         * of the process; the thread also when its tid is reused. */
+        uint64_t image_serial, thread_serial;
+        char name[COMM_BYTES], leader_name[COMM_BYTES]; /* empty if unknown, or known only to the backfill */
+        struct space user, kernel;
+        struct cgroup *cgroup; /* may be NULL */
+};
+
+/* The disjoint piece that holds the address; false if none is known. Where maps and backfill overlap, the maps win.
+ */
+bool space_find(const struct space *space, uint64_t address, struct mapping *ret);
+/* The first piece that ends above the address. */
+bool space_next(const struct space *space, uint64_t address, struct mapping *ret);
+
+/* These look into the backfill too. An unknown name is empty, and an unknown parent 0. */
+const char *view_name(const struct view *view);
+const char *view_leader_name(const struct view *view);
+uint32_t view_parent_pid(const struct view *view);
+
+/* True while waiting may still give the sample a name, a mapping, a cgroup path or a build-id that it needs.
+ * Without a sample, the question is about the whole process. */
+bool view_is_pending(const struct view *view, const struct sample *sample, uint64_t now_ns);
+
+/* Makes a borrowed view outlast the table's next change, until it is released. */
+void view_hold(struct view *view);
+void view_release(struct view *view);
