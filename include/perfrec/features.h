@@ -43,9 +43,10 @@ enum feature {
 
 /* What a section is made from, which decides when it is built. */
 enum feature_stage {
-        /* From the events and the compression alone: TRACING_DATA aside, no file of the machine is read. */
+        /* VERSION, and what follows from the events and the compression. No file of the machine is read. */
         FEATURES_OF_EVENTS = 1 << 0,
-        /* TRACING_DATA, the command line and the short facts of the machine. An open file has these too. */
+        /* The command line, the short facts of the machine, and what it knows of the events: TRACING_DATA and
+         * CLOCKID. An open file has these too. */
         FEATURES_OF_HOST = 1 << 1,
         /* Topology and PMUs: large on a large machine, so only a closed file has them. */
         FEATURES_OF_HARDWARE = 1 << 2,
@@ -53,7 +54,7 @@ enum feature_stage {
         FEATURES_OF_FILE = 1 << 3,
 };
 
-/* A stage reads only its own fields. */
+/* A stage reads only its own fields: HOST the first three and the command line, HARDWARE the first two. */
 struct feature_input {
         int root_fd;     /* "/", or a tree shaped like it */
         uint32_t n_cpus; /* the highest present CPU plus one */
@@ -84,12 +85,13 @@ static inline bool feature_set_has(const struct feature_set *set, enum feature f
 }
 
 /* Builds the sections of these stages, replacing earlier ones. A section that does not apply or cannot be built
- * loses its bit. The call fails only if that is one without which the data cannot be read. */
+ * loses its bit. The call fails only if that is one without which the data cannot be read, COMPRESSED or
+ * TRACING_DATA. These are built first, and the one that failed stays as it was. */
 int feature_set_build(struct feature_set *set, unsigned stages, const struct feature_input *input,
                       struct error *error);
 /* Stores a copy of a section that was read from a file. */
 int feature_set_put(struct feature_set *set, enum feature feature, const void *data, size_t n_bytes);
-/* Copies the sections that the set lacks from another. */
+/* Copies the sections that the set lacks from another. CPU_TOPOLOGY is copied only if NRCPUS agrees. */
 int feature_set_fill(struct feature_set *set, const struct feature_set *from);
 void feature_set_drop(struct feature_set *set, enum feature feature);
 void feature_set_done(struct feature_set *set);

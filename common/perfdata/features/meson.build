@@ -1,1 +1,15 @@
-common_sources += files()
+common_sources += files(
+  'cursor.c',
+  'events.c',
+  'host.c',
+  'memory.c',
+  'parse.c',
+  'pmus.c',
+  'samples.c',
+  'section.c',
+  'set.c',
+  'swap.c',
+  'table.c',
+  'topology.c',
+  'tracing.c',
+)
