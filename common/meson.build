@@ -21,6 +21,7 @@ common_sources = files(
   'tasks/snapshot.c',
 )
 subdir('perfdata/features')
+subdir('perfdata/reader')
 
 common_includes = include_directories('../include')
 common_needs = [libsystemd, libzstd]

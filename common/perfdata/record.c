@@ -79,6 +79,8 @@ static void take_rare_fields(struct cursor *cursor, const struct perf_event_attr
                 take_word(cursor, attr->branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX);
                 sample->branches = take(cursor, count, sizeof(*sample->branches));
                 sample->n_branches = (uint32_t)count;
+                if (attr->branch_sample_type & SAMPLE_BRANCH_COUNTERS)
+                        take(cursor, count, sizeof(uint64_t));
         }
         if (type & PERF_SAMPLE_REGS_USER)
                 skip_registers(cursor, attr->sample_regs_user);

@@ -23,7 +23,7 @@ enum reader_order {
 /* What opening found. It does not change afterwards. */
 struct reader_file {
         struct file_events events;   /* one or more, each with a name; attrs are cut or zero-filled to ATTR_BYTES */
-        struct feature_set features; /* in our byte order; without those that are unknown or damaged */
+        struct feature_set features; /* in our byte order; without the unknown and the unreadable */
         uint64_t data_offset;
         uint64_t data_bytes; /* as the header said at opening; 0 in pipe format and if unfinished */
         uint64_t file_bytes; /* 0 unless it is a regular file */
@@ -36,9 +36,10 @@ struct reader_file {
  * Of a type that we do not know, only the header and the trailer are swapped. Raw sample data never is. */
 struct reader_record {
         struct perf_event_header *header; /* the caller may change the bytes, but not the size */
-        uint64_t offset;               /* in the file, of this record or of the compressed one that completed it */
-        uint64_t time_ns;              /* 0 if it has none */
-        uint32_t event;                /* an index into the events; READER_NO_EVENT for perf's own types */
+        uint64_t offset;  /* in the file, of this record or of the compressed one that completed it */
+        uint64_t time_ns; /* 0 if it has none */
+        uint32_t event; /* an index; READER_NO_EVENT for perf's types, and some unknown ones
+                         */
         uint32_t body_bytes;           /* the size without the trailer */
         struct sample sample;          /* only for PERF_RECORD_SAMPLE */
         struct record_trailer trailer; /* for all others; absent fields are as in struct sample */
@@ -66,5 +67,6 @@ uint32_t reader_find_event(const struct reader *reader, uint64_t id);
  * gives its offset and cause. Damage to the features alone is reported in this way after the last record. */
 int reader_next(struct reader *reader, struct reader_record *ret, struct error *error);
 
-/* Once reader_next() has returned 0 or failed: the offset in the file up to which the data is sound. */
+/* Once reader_next() has returned 0 or failed: the offset in the file up to which the data is sound. In a file
+ * caught in the middle of a commit, that is the end of the grown pad, beyond the size that the header gives. */
 uint64_t reader_sound_end(const struct reader *reader);

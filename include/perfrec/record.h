@@ -4,6 +4,10 @@
 #include <perfrec/attrs.h>
 #include <perfrec/build-id.h>
 
+/* The kernel's, but newer than the headers that we build with. */
+#define RECORD_CALLCHAIN_DEFERRED 22U
+#define SAMPLE_BRANCH_COUNTERS (1U << 19) /* in branch_sample_type */
+
 /* Types that perf adds to the kernel's. */
 enum {
         RECORD_USER_FIRST = 64,

@@ -1,0 +1,150 @@
+#include "head.h"
+#include "order.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+struct reader {
+        struct reader_file file;
+        struct stream stream;
+        struct decoder decoder;
+        struct order queue;
+        enum reader_order order;
+        bool owns_fd;
+
+        bool stopped; /* nothing more comes from the stream, though records may still be queued */
+        int result;
+        struct error failure; /* until it has stopped, any damage to the features */
+};
+
+int reader_open_fd(int fd, enum reader_order order, struct reader **ret, struct error *error)
+{
+        _cleanup_(reader_freep) struct reader *reader = calloc(1, sizeof(*reader));
+        if (!reader)
+                return error_no_memory(error);
+
+        reader->order = order;
+        reader->stream.fd = fd;
+        int r = head_read(&reader->stream, &reader->file, &reader->failure, error);
+        if (r >= 0)
+                r = decoder_init(&reader->decoder, &reader->file.events, error);
+        if (r < 0)
+                return r;
+        *ret = TAKE_PTR(reader);
+        return 0;
+}
+
+int reader_open(int dir_fd, const char *path, enum reader_order order, struct reader **ret, struct error *error)
+{
+        _cleanup_close_ int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+        if (fd < 0)
+                return error_set(error, -errno, "cannot open: %m");
+
+        int r = reader_open_fd(fd, order, ret, error);
+        if (r < 0)
+                return r;
+        (*ret)->owns_fd = true;
+        TAKE_FD(fd);
+        return 0;
+}
+
+void reader_free(struct reader *reader)
+{
+        if (!reader)
+                return;
+        if (reader->owns_fd)
+                close(reader->stream.fd);
+        order_done(&reader->queue, &reader->stream);
+        stream_done(&reader->stream);
+        decoder_done(&reader->decoder);
+        file_events_done(&reader->file.events);
+        feature_set_done(&reader->file.features);
+        free(reader);
+}
+
+const struct reader_file *reader_file(const struct reader *reader)
+{
+        return &reader->file;
+}
+
+uint32_t reader_find_event(const struct reader *reader, uint64_t id)
+{
+        uint64_t entry = u64map_get(&reader->decoder.ids, id);
+
+        return entry > 0 ? (uint32_t)(entry - 1) : READER_NO_EVENT;
+}
+
+uint64_t reader_sound_end(const struct reader *reader)
+{
+        return reader->stream.record_offset;
+}
+
+static void reader_stop(struct reader *reader, int r)
+{
+        reader->stopped = true;
+        if (r < 0)
+                reader->result =
+                        error_prefix(&reader->failure, r, "at offset %" PRIu64, reader->stream.record_offset);
+        else if (reader->failure.text[0] != '\0')
+                reader->result = -EBADMSG;
+        order_finish(&reader->queue);
+}
+
+/* The next record in the file. False once there is none. */
+static bool reader_read(struct reader *reader, struct raw_record *raw, struct reader_record *ret)
+{
+        if (reader->stopped)
+                return false;
+
+        int r = stream_next(&reader->stream, raw, &reader->failure);
+        if (r > 0) {
+                uint32_t event = decoder_find_event(&reader->decoder, raw->header, reader->file.swapped);
+
+                if (reader->file.swapped)
+                        decoder_swap(&reader->decoder, raw->header, event);
+                ret->offset = reader->stream.record_offset;
+                r = decoder_parse(&reader->decoder, raw->header, event, ret, &reader->failure);
+                if (r >= 0)
+                        return true;
+        }
+        reader_stop(reader, r);
+        return false;
+}
+
+/* Reads on until records may be due. */
+static void reader_queue(struct reader *reader)
+{
+        struct reader_record record;
+        struct raw_record raw;
+        int r = 0;
+
+        while (r == 0 && reader_read(reader, &raw, &record))
+                r = order_add(&reader->queue, &reader->stream, &reader->decoder, &raw, record.event);
+        if (r < 0)
+                reader_stop(reader, error_no_memory(&reader->failure));
+}
+
+static int reader_result(const struct reader *reader, struct error *error)
+{
+        if (reader->result < 0)
+                *error = reader->failure;
+        return reader->result;
+}
+
+int reader_next(struct reader *reader, struct reader_record *ret, struct error *error)
+{
+        if (reader->order == READER_FILE_ORDER) {
+                struct raw_record raw;
+                return reader_read(reader, &raw, ret) ? 1 : reader_result(reader, error);
+        }
+
+        while (!order_take(&reader->queue, &reader->stream, &reader->decoder, ret)) {
+                if (reader->stopped)
+                        return reader_result(reader, error);
+                reader_queue(reader);
+        }
+
+        /* Parsing again is cheaper than keeping the result, which is larger than most records. */
+        int r = decoder_parse(&reader->decoder, ret->header, ret->event, ret, error);
+        return r < 0 ? r : 1;
+}
