@@ -29,7 +29,7 @@ struct call_graph {
 /* What the user asked for. */
 struct event_request {
         struct strings specs;     /* one per -e, each perhaps a list; none means the default event */
-        uint64_t freq_hz, period; /* at most one is set */
+        uint64_t freq_hz, period; /* at most one is set; with neither, each event has its own default */
         struct call_graph call_graph;
         bool idle; /* keep time and cycle samples of idle CPUs */
 };
@@ -39,10 +39,13 @@ struct event {
         struct perf_event_attr attr;
         /* An event alone has 1, a group's leader the size of the group, and the members, which follow it, 0. */
         uint32_t group_size;
-        char *group_name;       /* may be NULL */
-        struct cpuset cpus;     /* where its PMU counts; empty for everywhere */
-        bool skip_idle;         /* the kernel does not leave out idle samples, so we must */
-        bool highest_precision; /* :P */
+        char *group_name;        /* may be NULL */
+        struct cpuset cpus;      /* where its PMU counts; empty for everywhere */
+        bool skip_idle;          /* the kernel does not leave out idle samples, so we must */
+        bool highest_precision;  /* :P */
+        bool weak_group;         /* :W */
+        bool may_include_guests; /* attr.exclude_guest is our default and not the user's wish */
+        char *fallback_name;     /* what it is called if cpu-clock takes its place; NULL if nothing may */
 };
 
 /* All zeroes is an empty list. */

@@ -1,0 +1,140 @@
+#include "lookup.h"
+
+#include "sampling.h"
+#include "tracepoint.h"
+
+static int matches_add(struct matches *matches, const char *name, const struct pmu *pmu,
+                       const struct pmu_event *counted, struct error *error)
+{
+        struct match *match = array_push(matches);
+        if (!match)
+                return error_no_memory(error);
+
+        text_copy(match->name, sizeof(match->name), name);
+        match->pmu = pmu;
+        match->counted = *counted;
+        return 0;
+}
+
+/* For an event that was typed without its PMU, and has a namesake on another. */
+static int matches_add_qualified(struct matches *matches, const struct event_spec *spec, const struct pmu *pmu,
+                                 const struct pmu_event *counted, struct error *error)
+{
+        char name[EVENT_TEXT_BYTES];
+
+        snprintf(name, sizeof(name), "%s/%s/%s", pmu->name, spec->name, spec->modifier_text);
+        return matches_add(matches, name, pmu, counted, error);
+}
+
+static int check_only_sampling_terms(const struct event_spec *spec, struct error *error)
+{
+        ARRAY_FOREACH(term, &spec->terms)
+                if (!sampling_has_term(term->key)) {
+                        struct suggestion suggestion = { .word = term->key };
+
+                        sampling_terms_offer(&suggestion);
+                        return error_unknown(error, "term", &suggestion);
+                }
+        return 0;
+}
+
+static int find_tracepoints(int root_fd, const struct event_spec *spec, struct matches *matches,
+                            struct error *error)
+{
+        _cleanup_(tracepoints_done) struct tracepoints found = { 0 };
+
+        int r = check_only_sampling_terms(spec, error);
+        if (r >= 0)
+                r = tracepoints_find(root_fd, spec->name, spec->tracepoint, &found, error);
+
+        /* The name carries no terms or modifiers, since perf sched and its kin look tracepoints up by it. */
+        ARRAY_FOREACH(tracepoint, &found) {
+                struct pmu_event counted = { .code = { PERF_TYPE_TRACEPOINT, { tracepoint->id } } };
+
+                if (r >= 0)
+                        r = matches_add(matches, tracepoint->name, NULL, &counted, error);
+        }
+        return r;
+}
+
+static int find_generic(const struct pmus *pmus, const struct event_spec *spec, const struct event_code *code,
+                        struct matches *matches, struct error *error)
+{
+        const struct pmu_event generic = { .code = *code, .counts_cycles = code_counts_cycles(code) };
+
+        int r = check_only_sampling_terms(spec, error);
+        if (r < 0)
+                return r;
+        if (!pmus->hybrid || code->type == PERF_TYPE_SOFTWARE)
+                return matches_add(matches, spec->text, NULL, &generic, error);
+
+        ARRAY_FOREACH(pmu, pmus)
+                if (r >= 0 && pmu->is_core) {
+                        struct pmu_event counted = generic;
+
+                        pmu_claim_code(pmus, pmu, &counted.code);
+                        r = matches_add_qualified(matches, spec, pmu, &counted, error);
+                }
+        return r;
+}
+
+static int error_unknown_name(const struct pmus *pmus, const struct event_spec *spec, struct error *error)
+{
+        struct suggestion suggestion = { .word = spec->name };
+
+        ARRAY_FOREACH(pmu, pmus) {
+                if (spec->has_slashes)
+                        suggestion_offer(&suggestion, pmu->name);
+                ARRAY_FOREACH(event, &pmu->events)
+                        suggestion_offer(&suggestion, *event);
+        }
+        generic_events_offer(&suggestion);
+        return error_unknown(error, spec->has_slashes ? "PMU or event" : "event", &suggestion);
+}
+
+static int find_sysfs_events(const struct pmus *pmus, const struct event_spec *spec, struct matches *matches,
+                             struct error *error)
+{
+        ARRAY_FOREACH(pmu, pmus) {
+                struct pmu_event counted;
+
+                if (!pmu_find_event(pmu, spec->name))
+                        continue;
+                int r = pmu_encode(pmus, pmu, spec->name, &spec->terms, &counted, error);
+                if (r >= 0)
+                        r = matches_add_qualified(matches, spec, pmu, &counted, error);
+                if (r < 0)
+                        return r;
+        }
+
+        if (matches->count == 0)
+                return error_unknown_name(pmus, spec, error);
+        if (matches->count == 1)
+                text_copy(matches->items[0].name, sizeof(matches->items[0].name), spec->text);
+        return 0;
+}
+
+int matches_find(const struct pmus *pmus, const struct event_spec *spec, struct matches *matches,
+                 struct error *error)
+{
+        struct pmu_event counted;
+        struct event_code code;
+
+        if (spec->tracepoint[0])
+                return find_tracepoints(pmus->root_fd, spec, matches, error);
+
+        const struct pmu *pmu = spec->has_slashes ? pmus_find(pmus, spec->name) : NULL;
+        if (pmu) {
+                int r = pmu_encode(pmus, pmu, NULL, &spec->terms, &counted, error);
+                return r < 0 ? r : matches_add(matches, spec->text, pmu, &counted, error);
+        }
+
+        if (generic_event_find(spec->name, &code))
+                return find_generic(pmus, spec, &code, matches, error);
+        return find_sysfs_events(pmus, spec, matches, error);
+}
+
+void matches_done(struct matches *matches)
+{
+        array_done(matches);
+}
