@@ -17,8 +17,16 @@ common_sources = files(
   'perfdata/own-record.c',
   'perfdata/record.c',
   'tasks/binary.c',
+  'tasks/cgroups.c',
+  'tasks/kernel.c',
   'tasks/maps.c',
+  'tasks/process-snapshot.c',
+  'tasks/processes.c',
+  'tasks/records.c',
   'tasks/snapshot.c',
+  'tasks/space.c',
+  'tasks/table.c',
+  'tasks/view.c',
 )
 subdir('perfdata/features')
 subdir('perfdata/reader')

@@ -69,6 +69,10 @@ static inline const struct mapping *maps_find(const struct maps *maps, uint64_t 
 /* The first mapping that ends above the address. */
 const struct mapping *maps_next(const struct maps *maps, uint64_t address);
 
+/* In the order of addresses. The set must not change during the loop. */
+#define MAPS_FOREACH(piece, maps)                                                                                  \
+        for (const struct mapping *piece = maps_next(maps, 0); piece; piece = maps_next(maps, piece->end))
+
 /* These trim what they overlap. Without memory they empty the set, since unknown is better than stale. */
 int maps_insert(struct maps **maps, const struct mapping *mapping);
 int maps_remove(struct maps **maps, uint64_t start, uint64_t end);

@@ -1,0 +1,139 @@
+/* Squares a snapshot of a process with the records, which win wherever they speak. */
+#include "processes.h"
+
+/* Views that lack a name get it too. One that a record gave is not theirs: they may predate the record. */
+static int name_thread(struct thread *thread, const char *name, bool was_viewed)
+{
+        struct backfill *backfill = thread->process->space.now.backfill;
+
+        if (thread->name[0])
+                return 0;
+
+        name_copy(thread->name, name);
+        if (!backfill || !was_viewed)
+                return 0;
+
+        char *kept = u64map_ensure(&backfill->names, thread->serial, COMM_BYTES);
+        if (!kept)
+                return -ENOMEM;
+        name_copy(kept, name);
+        return 0;
+}
+
+static void name_process(struct process *process, const struct snapshot *snapshot)
+{
+        struct backfill *backfill = process->space.now.backfill;
+
+        if (process->parent_pid == 0)
+                process->parent_pid = snapshot->parent_pid;
+        if (backfill)
+                backfill->parent_pid = process->parent_pid;
+
+        ARRAY_FOREACH(shown, &snapshot->threads)
+                if (shown->tid == process->pid && !process->name[0]) {
+                        name_copy(process->name, shown->name);
+                        if (backfill)
+                                name_copy(backfill->leader_name, shown->name);
+                }
+}
+
+/* True if the tid has passed to another process since the snapshot began. */
+static bool is_reused(const struct processes *all, const struct snapshot *snapshot, uint32_t tid)
+{
+        const struct thread *thread = processes_find_thread(all, tid);
+
+        return thread && thread->process->pid != snapshot->pid && thread->alive_ns >= snapshot->begin_ns;
+}
+
+static int take_thread(struct processes *all, const struct snapshot *snapshot, const struct snapshot_thread *shown)
+{
+        const struct process *process = processes_find(all, snapshot->pid);
+        struct thread *thread = processes_find_thread(all, shown->tid);
+        bool known = thread && thread->process == process;
+
+        /* /proc lists a dead leader for as long as another thread lives. */
+        bool dead_leader = process && process->leader_exited && shown->tid == snapshot->pid;
+        if (!id_is_task(shown->tid) || is_reused(all, snapshot, shown->tid) || (dead_leader && !known))
+                return 0;
+
+        int r = processes_ensure(all, snapshot->pid, shown->tid, snapshot->begin_ns, &thread);
+        if (r < 0)
+                return r;
+        if (thread->alive_ns > snapshot->end_ns)
+                return 0;
+
+        thread->alive_ns = MAX(thread->alive_ns, snapshot->begin_ns);
+        return name_thread(thread, shown->name, known);
+}
+
+static int take_mappings(struct process *process, const struct snapshot *snapshot)
+{
+        _cleanup_(live_space_done) struct live_space shown = { 0 };
+
+        for (size_t i = 0; i < MIN(snapshot->mappings.count, SPACE_MAX_MAPPINGS); i++) {
+                int r = live_space_insert(&shown, &snapshot->mappings.items[i]);
+                if (r < 0)
+                        return r;
+        }
+        return live_space_fill(&process->space, &shown);
+}
+
+/* Retires the threads that the snapshot would have shown, were they alive. True if it left a new one nameless. */
+static bool retire_absent(struct processes *all, struct process *process, const struct snapshot *snapshot)
+{
+        struct thread *thread;
+        bool nameless = false;
+
+        LIST_FOREACH(thread, &process->threads, siblings) {
+                if (snapshot->threads.count == 0 || thread->alive_ns < snapshot->begin_ns)
+                        processes_retire(all, thread, snapshot->end_ns);
+                nameless |= !thread->exited && !thread->name[0] && thread->alive_ns > snapshot->begin_ns;
+        }
+        return nameless;
+}
+
+static int take_process(struct processes *all, const struct snapshot *snapshot)
+{
+        int result = 0;
+
+        ARRAY_FOREACH(shown, &snapshot->threads) {
+                int r = take_thread(all, snapshot, shown);
+                if (r < 0)
+                        result = r;
+        }
+
+        struct process *process = processes_find(all, snapshot->pid);
+        if (!process)
+                return result;
+
+        name_process(process, snapshot);
+        if (retire_absent(all, process, snapshot))
+                processes_ask(all, process, snapshot->end_ns);
+        if (!process->space.now.backfill)
+                return result;
+        if (snapshot->threads.count == 0) {
+                backfill_close(process->space.now.backfill);
+                return 0;
+        }
+
+        int r = take_mappings(process, snapshot);
+        if (r < 0)
+                processes_forget_mappings(all, process, snapshot->end_ns);
+        return r < 0 ? r : result;
+}
+
+int processes_apply_snapshot(struct processes *all, const struct snapshot *snapshot)
+{
+        struct process *process = processes_find(all, snapshot->pid);
+        bool was_asked = process && process->next_ask_ns != 0;
+
+        if (process)
+                process->next_ask_ns = 0;
+        if (snapshot->begin_ns >= MAX(all->known_from_ns, process ? process->start_ns : 0))
+                return take_process(all, snapshot);
+
+        /* It may show an earlier image, or an earlier owner of the pid. */
+        if (process && (was_asked || process->space.now.backfill))
+                processes_ask(all, process, snapshot->end_ns);
+        return 0;
+}

@@ -1,0 +1,320 @@
+#include "processes.h"
+
+/* A request can be dropped on its way. */
+#define ASK_AGAIN_NS (10 * NS_PER_S)
+
+void processes_init(struct processes *all, const struct task_table_client *client)
+{
+        *all = (struct processes){ .client = client };
+        TAILQ_INIT(&all->exited);
+}
+
+static void process_unref(struct processes *all, struct process *process)
+{
+        if (--process->references > 0)
+                return;
+
+        if (processes_find(all, process->pid) == process)
+                u64map_remove(&all->by_pid, process->pid);
+        live_space_done(&process->space);
+        free(process);
+}
+
+static void thread_revive(struct processes *all, struct thread *thread)
+{
+        if (thread->exited)
+                TAILQ_REMOVE(&all->exited, thread, grace);
+        thread->exited = false;
+}
+
+static void thread_free(struct processes *all, struct thread *thread)
+{
+        thread_revive(all, thread);
+        LIST_REMOVE(thread, siblings);
+        process_unref(all, thread->process);
+        if (thread->cgroup)
+                cgroup_unref(&thread->cgroup->cgroup);
+        free(thread);
+}
+
+static void thread_remove(struct processes *all, uint32_t tid)
+{
+        struct thread *thread = u64map_pointer(u64map_remove(&all->threads, tid));
+
+        if (thread)
+                thread_free(all, thread);
+}
+
+static void forget_oldest_exit(struct processes *all)
+{
+        const struct thread *thread = TAILQ_FIRST(&all->exited);
+
+        all->known_from_ns = MAX(all->known_from_ns, thread->exit_ns);
+        thread_remove(all, thread->tid);
+}
+
+/* Takes the place of whatever had the tid. The caller holds a reference to the process. */
+static int thread_add(struct processes *all, struct process *process, uint32_t tid, uint64_t time_ns,
+                      struct thread **ret)
+{
+        thread_remove(all, tid);
+        if (all->threads.count >= THREADS_MAX) {
+                if (TAILQ_EMPTY(&all->exited))
+                        return -ENOSPC;
+                forget_oldest_exit(all);
+        }
+
+        struct thread *thread = u64map_ensure(&all->threads, tid, sizeof(*thread));
+        if (!thread)
+                return -ENOMEM;
+
+        *thread = (struct thread){
+                .process = process, .serial = ++all->last_serial, .tid = tid, .alive_ns = time_ns
+        };
+        if (tid == process->pid)
+                name_copy(thread->name, process->name);
+        LIST_INSERT_HEAD(&process->threads, thread, siblings);
+        process->references++;
+        *ret = thread;
+        return 0;
+}
+
+static int thread_join(struct processes *all, struct process *process, uint32_t tid, uint64_t time_ns,
+                       struct thread **ret)
+{
+        /* Making room may remove the process's last thread. */
+        process->references++;
+        int r = thread_add(all, process, tid, time_ns, ret);
+        process_unref(all, process);
+        return r;
+}
+
+void processes_retire(struct processes *all, struct thread *thread, uint64_t time_ns)
+{
+        if (thread->exited)
+                return;
+
+        thread->exited = true;
+        thread->exit_ns = time_ns;
+        TAILQ_INSERT_TAIL(&all->exited, thread, grace);
+}
+
+/* The old image stays with its threads for their grace, and no snapshot can show it any more. */
+static void end_image(struct processes *all, uint32_t pid, uint64_t time_ns)
+{
+        struct process *process = u64map_pointer(u64map_remove(&all->by_pid, pid));
+        struct thread *thread;
+
+        if (!process)
+                return;
+
+        backfill_close(process->space.now.backfill);
+        LIST_FOREACH(thread, &process->threads, siblings)
+                processes_retire(all, thread, time_ns);
+}
+
+/* Makes an image without mappings, with one thread. */
+static int start_image(struct processes *all, uint32_t pid, uint32_t tid, uint64_t time_ns, struct thread **ret)
+{
+        end_image(all, pid, time_ns);
+
+        struct process *process = u64map_ensure(&all->by_pid, pid, sizeof(*process));
+        if (!process) {
+                thread_remove(all, tid);
+                return -ENOMEM;
+        }
+
+        *process = (struct process){ .pid = pid, .serial = ++all->last_serial, .start_ns = time_ns };
+        return thread_join(all, process, tid, time_ns, ret);
+}
+
+static int make_incomplete(struct processes *all, struct thread *only_thread)
+{
+        int r = live_space_open(&only_thread->process->space);
+
+        if (r < 0)
+                thread_remove(all, only_thread->tid);
+        return r;
+}
+
+int processes_ensure(struct processes *all, uint32_t pid, uint32_t tid, uint64_t time_ns, struct thread **ret)
+{
+        struct process *process = processes_find(all, pid);
+        struct thread *thread = processes_find_thread(all, tid);
+
+        if (thread && thread->process == process) {
+                *ret = thread;
+                return 0;
+        }
+        if (process)
+                return thread_join(all, process, tid, time_ns, ret);
+
+        int r = start_image(all, pid, tid, time_ns, ret);
+        if (r < 0)
+                return r;
+
+        (*ret)->process->start_ns = 0;
+        return make_incomplete(all, *ret);
+}
+
+void processes_ask(struct processes *all, struct process *process, uint64_t time_ns)
+{
+        if (time_ns < process->next_ask_ns)
+                return;
+
+        process->next_ask_ns = saturating_add(time_ns, ASK_AGAIN_NS);
+        if (!client_ask(all->client, SNAPSHOT_PROCESS, process->pid))
+                backfill_close(process->space.now.backfill);
+}
+
+static void thread_rename(struct thread *thread, const char *name)
+{
+        name_copy(thread->name, name);
+        if (thread->tid == thread->process->pid)
+                name_copy(thread->process->name, name);
+}
+
+static int fork_thread(struct processes *all, const struct record_task *record, uint64_t time_ns)
+{
+        const struct thread *creator = processes_find_thread(all, record->parent_tid);
+        struct process *process = processes_find(all, record->pid);
+        char name[COMM_BYTES] = "";
+        struct thread *thread;
+
+        if (creator && creator->process == process)
+                name_copy(name, creator->name);
+
+        int r = process ? thread_join(all, process, record->tid, time_ns, &thread)
+                        : processes_ensure(all, record->pid, record->tid, time_ns, &thread);
+        if (r < 0)
+                return r;
+
+        thread_rename(thread, name);
+        if (!name[0] && !thread->process->space.now.backfill)
+                processes_ask(all, thread->process, time_ns);
+        return 0;
+}
+
+/* Gives a new process what its parent had. False if that is not all known. */
+static bool inherit(struct processes *all, struct thread *child, const struct record_task *record, uint64_t time_ns)
+{
+        struct thread *creator;
+
+        if (!id_is_task(record->parent_pid) || !id_is_task(record->parent_tid) ||
+            record->parent_pid == record->pid || record->parent_tid == record->tid ||
+            processes_ensure(all, record->parent_pid, record->parent_tid, time_ns, &creator) < 0)
+                return false;
+
+        thread_rename(child, creator->name);
+        live_space_inherit(&child->process->space, &creator->process->space);
+        if (creator->name[0] && !creator->process->space.now.backfill)
+                return true;
+
+        processes_ask(all, creator->process, time_ns);
+        return false;
+}
+
+int processes_fork(struct processes *all, const struct record_task *record, uint64_t time_ns)
+{
+        struct thread *child;
+
+        if (record->pid != record->tid)
+                return fork_thread(all, record, time_ns);
+
+        int r = start_image(all, record->pid, record->tid, time_ns, &child);
+        if (r < 0)
+                return r;
+
+        child->process->parent_pid = id_is_task(record->parent_pid) ? record->parent_pid : 0;
+        /* With this flag a file announces a process, whose name and mappings follow. */
+        if ((record->header.misc & PERF_RECORD_MISC_FORK_EXEC) || inherit(all, child, record, time_ns))
+                return 0;
+
+        r = make_incomplete(all, child);
+        if (r >= 0)
+                processes_ask(all, child->process, time_ns);
+        return r;
+}
+
+int processes_exit(struct processes *all, const struct record_task *record, uint64_t time_ns)
+{
+        struct thread *thread;
+
+        /* Even a stranger's exit is noted, since a snapshot on its way may show it alive. */
+        int r = processes_ensure(all, record->pid, record->tid, time_ns, &thread);
+        if (r < 0)
+                return r;
+
+        thread->process->leader_exited |= record->tid == record->pid;
+        processes_retire(all, thread, time_ns);
+        return 0;
+}
+
+int processes_comm(struct processes *all, const struct record_comm *record, uint64_t time_ns)
+{
+        const struct process *before = processes_find(all, record->pid);
+        uint32_t parent_pid = before ? before->parent_pid : 0;
+        struct thread *thread;
+
+        /* Whichever thread called exec, it has the leader's tid by now and is the only one left. */
+        int r = record->header.misc & PERF_RECORD_MISC_COMM_EXEC
+                        ? start_image(all, record->pid, record->tid, time_ns, &thread)
+                        : processes_ensure(all, record->pid, record->tid, time_ns, &thread);
+        if (r < 0)
+                return r;
+
+        thread->process->parent_pid = parent_pid;
+        thread->process->leader_exited &= record->tid != record->pid;
+        thread_revive(all, thread);
+        thread_rename(thread, record->name);
+        return 0;
+}
+
+void processes_forget_mappings(struct processes *all, struct process *process, uint64_t time_ns)
+{
+        struct thread *thread;
+
+        live_space_done(&process->space);
+        /* Without memory for a backfill, the mappings stay unknown. */
+        (void)live_space_open(&process->space);
+        process->start_ns = time_ns;
+        process->serial = ++all->last_serial;
+        LIST_FOREACH(thread, &process->threads, siblings)
+                thread->serial = ++all->last_serial;
+}
+
+int processes_map(struct processes *all, uint32_t pid, uint32_t tid, const struct mapping *mapping,
+                  uint64_t time_ns)
+{
+        struct process *process = processes_find(all, pid);
+        int r;
+
+        if (!process) {
+                struct thread *thread;
+
+                r = processes_ensure(all, pid, id_is_task(tid) ? tid : pid, time_ns, &thread);
+                if (r < 0)
+                        return r;
+                process = thread->process;
+        }
+
+        r = live_space_insert(&process->space, mapping);
+        if (r < 0)
+                processes_forget_mappings(all, process, time_ns);
+        return r;
+}
+
+void processes_expire(struct processes *all, uint64_t time_ns)
+{
+        while (!TAILQ_EMPTY(&all->exited) &&
+               saturating_sub(time_ns, TAILQ_FIRST(&all->exited)->exit_ns) >= GRACE_NS)
+                forget_oldest_exit(all);
+}
+
+void processes_clear(struct processes *all)
+{
+        u64map_done(&all->by_pid);
+        U64MAP_FOREACH(slot, &all->threads)
+                thread_free(all, u64map_pointer(slot->value));
+        u64map_done(&all->threads);
+}

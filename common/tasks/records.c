@@ -1,0 +1,124 @@
+/* Decodes side-band records for the parts of the task table. */
+#include "table.h"
+
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+
+/* An MMAP record is the start of an MMAP2 record, with the path in another place. */
+static const struct record_mmap2 *as_mmap2(const struct record_mmap *record)
+{
+        return record->header.type == PERF_RECORD_MMAP2 ? (const struct record_mmap2 *)record : NULL;
+}
+
+static struct binary *binary_from_record(const struct record_mmap *record, uint64_t time_ns)
+{
+        const struct record_mmap2 *full = as_mmap2(record);
+        const char *path = full ? full->path : record->path;
+        struct build_id id = { 0 };
+        struct binary *binary;
+
+        if (record->pid != KERNEL_PID)
+                binary = binary_from_user_path(path, time_ns);
+        else if (startswith(path, KERNEL_NAME))
+                binary = binary_new(BINARY_KERNEL, KERNEL_NAME, time_ns);
+        else
+                binary = binary_new(BINARY_MODULE, path, time_ns);
+        if (!binary)
+                return NULL;
+
+        if (full && (record->header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID)) {
+                id = build_id_make(full->id, MIN(full->id_size, sizeof(full->id)));
+        } else if (full) {
+                binary->device = makedev(full->major, full->minor);
+                binary->inode = full->inode;
+        }
+        binary_settle(binary, &id);
+        return binary;
+}
+
+static bool maps_host_code(const struct record_mmap *record)
+{
+        const struct record_mmap2 *full = as_mmap2(record);
+        unsigned mode = record->header.misc & PERF_RECORD_MISC_CPUMODE_MASK;
+
+        if (mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER)
+                return false;
+        /* perf leaves the protection of the kernel's mappings at 0. */
+        if (full && full->prot != 0 && !(full->prot & PROT_EXEC))
+                return false;
+        return !(record->header.misc & PERF_RECORD_MISC_MMAP_DATA);
+}
+
+static int apply_mmap(struct task_table *table, const struct record_mmap *record, uint64_t time_ns,
+                      struct binary *given)
+{
+        if (record->pid == 0 || !maps_host_code(record))
+                return 0;
+        if (record->pid != KERNEL_PID && time_ns < table->trusted_from_ns)
+                return 0;
+
+        _cleanup_(binary_unrefp) struct binary *made = NULL;
+        if (!given && !(made = binary_from_record(record, time_ns)))
+                return -ENOMEM;
+
+        const struct record_mmap2 *full = as_mmap2(record);
+        struct mapping mapping = {
+                .start = record->start,
+                .end = saturating_add(record->start, record->length),
+                .file_offset = record->file_offset,
+                .prot = full ? full->prot : PROT_READ | PROT_EXEC,
+                .flags = full ? full->flags : MAP_PRIVATE,
+                .binary = given ? given : made,
+        };
+        if (record->pid == KERNEL_PID)
+                return kernel_map(&table->kernel, &mapping);
+        return processes_map(&table->processes, record->pid, record->tid, &mapping, time_ns);
+}
+
+static int apply_task(struct task_table *table, const struct record_task *record, uint64_t time_ns)
+{
+        if (record->header.size < sizeof(*record))
+                return -EBADMSG;
+        if (!id_is_task(record->pid) || !id_is_task(record->tid))
+                return 0;
+        if (record->header.type == PERF_RECORD_FORK)
+                return processes_fork(&table->processes, record, time_ns);
+        return processes_exit(&table->processes, record, time_ns);
+}
+
+static int apply_comm(struct task_table *table, const struct record_comm *record, uint64_t time_ns)
+{
+        if (!id_is_task(record->pid) || !id_is_task(record->tid))
+                return 0;
+        return processes_comm(&table->processes, record, time_ns);
+}
+
+static int apply_cgroup(struct task_table *table, const struct record_cgroup *record, uint64_t time_ns)
+{
+        return cgroups_name(&table->cgroups, record->id, record->path, time_ns);
+}
+
+int task_table_apply(struct task_table *table, const struct perf_event_header *record, uint64_t time_ns,
+                     struct binary *binary)
+{
+        const void *body = record;
+        /* What a record from inside a loss says, a lost one may have undone. */
+        bool trusted = time_ns >= table->trusted_from_ns;
+
+        switch (record->type) {
+        case PERF_RECORD_MMAP:
+        case PERF_RECORD_MMAP2:
+                return apply_mmap(table, body, time_ns, binary);
+        case PERF_RECORD_FORK:
+        case PERF_RECORD_EXIT:
+                return trusted ? apply_task(table, body, time_ns) : 0;
+        case PERF_RECORD_COMM:
+                return trusted ? apply_comm(table, body, time_ns) : 0;
+        case PERF_RECORD_KSYMBOL:
+                return trusted ? kernel_apply_ksymbol(&table->kernel, body, time_ns) : 0;
+        case PERF_RECORD_CGROUP:
+                return apply_cgroup(table, body, time_ns);
+        default:
+                return 0;
+        }
+}

@@ -1,0 +1,183 @@
+#include "table.h"
+
+#define IDLE_NAME "swapper"
+
+struct task_table *task_table_new(const struct task_table_client *client, uint64_t trusted_from_ns)
+{
+        struct task_table *table = calloc(1, sizeof(*table));
+        if (!table)
+                return NULL;
+
+        if (client)
+                table->client = *client;
+        table->kernel.client = table->cgroups.client = &table->client;
+        processes_init(&table->processes, &table->client);
+        task_table_lose(table, trusted_from_ns);
+        return table;
+}
+
+void task_table_free(struct task_table *table)
+{
+        if (!table)
+                return;
+
+        processes_clear(&table->processes);
+        kernel_done(&table->kernel);
+        cgroups_done(&table->cgroups);
+        free(table);
+}
+
+int task_table_apply_snapshot(struct task_table *table, const struct snapshot *snapshot)
+{
+        if (snapshot->kind == SNAPSHOT_KERNEL)
+                return kernel_apply_snapshot(&table->kernel, snapshot);
+        if (snapshot->kind == SNAPSHOT_CGROUPS)
+                return cgroups_apply_snapshot(&table->cgroups, snapshot);
+        return id_is_task(snapshot->pid) ? processes_apply_snapshot(&table->processes, snapshot) : 0;
+}
+
+void task_table_lose(struct task_table *table, uint64_t until_ns)
+{
+        table->n_losses++;
+        table->trusted_from_ns = MAX(table->trusted_from_ns, until_ns);
+        processes_clear(&table->processes);
+        table->processes.known_from_ns = table->trusted_from_ns;
+        kernel_lose(&table->kernel, table->trusted_from_ns);
+}
+
+void task_table_expire(struct task_table *table, uint64_t time_ns)
+{
+        processes_expire(&table->processes, time_ns);
+        cgroups_expire(&table->cgroups, time_ns);
+}
+
+static inline void view_of_process(const struct task_table *table, const struct process *process, struct view *ret)
+{
+        ret->pid = process->pid;
+        ret->parent_pid = process->parent_pid;
+        ret->image_serial = process->serial;
+        memcpy(ret->leader_name, process->name, COMM_BYTES);
+        ret->user = process->space.now;
+        ret->kernel = table->kernel.space.now;
+}
+
+static inline void view_of_thread(const struct task_table *table, const struct thread *thread, struct view *ret)
+{
+        view_of_process(table, thread->process, ret);
+        ret->tid = thread->tid;
+        ret->thread_serial = thread->serial;
+        memcpy(ret->name, thread->name, COMM_BYTES);
+        ret->cgroup = NULL;
+}
+
+/* For a task that the table does not hold. Counted serials never reach the top bit. */
+static uint64_t stranger_serial(const struct task_table *table, uint32_t id)
+{
+        return UINT64_C(1) << 63 | (uint64_t)table->n_losses << 32 | id;
+}
+
+static void view_of_stranger(const struct task_table *table, uint32_t pid, uint32_t tid, struct view *ret)
+{
+        const struct process *process = processes_find(&table->processes, pid);
+
+        *ret = (struct view){
+                .pid = pid,
+                .tid = tid,
+                .image_serial = stranger_serial(table, pid),
+                .thread_serial = stranger_serial(table, tid),
+                .kernel = table->kernel.space.now,
+        };
+        if (process)
+                view_of_process(table, process, ret);
+        if (pid == 0) {
+                name_copy(ret->name, IDLE_NAME);
+                name_copy(ret->leader_name, IDLE_NAME);
+        }
+}
+
+/* Inside a loss there is no thread: a later snapshot could not tell what it was then. */
+static struct thread *meet_thread(struct task_table *table, uint32_t pid, uint32_t tid, uint64_t time_ns)
+{
+        struct thread *thread;
+
+        if (!id_is_task(pid) || !id_is_task(tid) || time_ns < table->trusted_from_ns ||
+            processes_ensure(&table->processes, pid, tid, time_ns, &thread) < 0)
+                return NULL;
+
+        processes_ask(&table->processes, thread->process, time_ns);
+        return thread;
+}
+
+/* The thread may be NULL. */
+static struct cgroup *find_cgroup(struct task_table *table, struct thread *thread, uint64_t id, uint64_t time_ns)
+{
+        struct cgroup_entry *entry = thread ? thread->cgroup : NULL;
+
+        if (!entry || entry->cgroup.id != id || entry->dropped) {
+                entry = cgroups_ensure(&table->cgroups, id, time_ns);
+                if (!entry)
+                        return NULL;
+                if (thread) {
+                        if (thread->cgroup)
+                                cgroup_unref(&thread->cgroup->cgroup);
+                        cgroup_ref(&entry->cgroup);
+                        thread->cgroup = entry;
+                }
+        }
+        entry->seen_ns = time_ns;
+        return &entry->cgroup;
+}
+
+void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint64_t cgroup_id, uint64_t time_ns,
+                     struct view *ret)
+{
+        struct thread *thread = processes_find_thread(&table->processes, tid);
+
+        if (!thread || thread->process->pid != pid)
+                thread = meet_thread(table, pid, tid, time_ns);
+
+        if (thread) {
+                struct backfill *backfill = thread->process->space.now.backfill;
+
+                if (backfill && !backfill->closed) {
+                        backfill_miss(backfill, time_ns);
+                        processes_ask(&table->processes, thread->process, time_ns);
+                }
+                view_of_thread(table, thread, ret);
+        } else {
+                view_of_stranger(table, pid, tid, ret);
+        }
+
+        if (ret->kernel.backfill)
+                backfill_miss(ret->kernel.backfill, time_ns);
+        if (cgroup_id != 0)
+                ret->cgroup = find_cgroup(table, thread, cgroup_id, time_ns);
+}
+
+void task_table_visit_process(struct task_table *table, uint32_t pid,
+                              void (*visit)(void *context, const struct view *view), void *context)
+{
+        const struct process *process = processes_find(&table->processes, pid);
+        const struct thread *leader = processes_find_thread(&table->processes, pid), *thread;
+        struct view view;
+
+        if (!process)
+                return;
+
+        if (leader && leader->process == process && !leader->exited) {
+                view_of_thread(table, leader, &view);
+                visit(context, &view);
+        }
+        LIST_FOREACH(thread, &process->threads, siblings)
+                if (thread != leader && !thread->exited) {
+                        view_of_thread(table, thread, &view);
+                        visit(context, &view);
+                }
+}
+
+void task_table_visit(struct task_table *table, void (*visit)(void *context, const struct view *view),
+                      void *context)
+{
+        U64MAP_FOREACH(slot, &table->processes.by_pid)
+                task_table_visit_process(table, (uint32_t)slot->key, visit, context);
+}
