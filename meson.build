@@ -8,11 +8,13 @@ project(
 )
 
 cc = meson.get_compiler('c')
+elf_helper_folder = get_option('prefix') / get_option('libexecdir') / 'perfrecd'
 
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-D_FILE_OFFSET_BITS=64',
   '-DPERFREC_VERSION="@0@"'.format(meson.project_version()),
+  '-DELF_HELPER_FOLDER="@0@"'.format(elf_helper_folder),
   # Records are bytes that are read through whichever struct fits them.
   '-fno-strict-aliasing',
   cc.get_supported_arguments(
@@ -43,5 +45,13 @@ threads = dependency('threads')
 
 subdir('common')
 subdir('daemon')
+
+perfrecd_elf = executable(
+  'perfrecd-elf',
+  elf_helper_sources,
+  dependencies: elf_helper_needs,
+  install: true,
+  install_dir: elf_helper_folder,
+)
 
 subdir('tests')

@@ -38,3 +38,5 @@ common = declare_dependency(
   include_directories: common_includes,
   dependencies: common_needs,
 )
+
+subdir('symbols')

@@ -1,5 +1,6 @@
 daemon_sources = files('thread.c')
 subdir('output')
+subdir('elf')
 subdir('resolve')
 subdir('events')
 

@@ -8,16 +8,22 @@ struct resolver;
 
 /* Starts the helper, and learns the ids of the kernel and the vdso from it. */
 int resolver_start(struct resolver **ret, struct error *error);
+/* The same with a given perfrecd-elf. */
+int resolver_start_with(const char *helper_path, struct resolver **ret, struct error *error);
 /* Does not wait for a thread that a file system holds. */
 void resolver_stop(struct resolver *resolver);
 DEFINE_CLEANUP(struct resolver *, resolver_stop)
+
+/* For a thread that may outlive resolver_stop(). Its calls stay safe, and identify nothing. */
+struct resolver *resolver_ref(struct resolver *resolver);
+void resolver_unref(struct resolver *resolver);
 
 /* Sees to it that the mapping's binary, if pending, is settled. Any thread may call; it never blocks on a file.
  * An urgent request, for a mapping that has just appeared, goes before those that come from reading /proc. */
 void resolver_submit(struct resolver *resolver, uint32_t pid, uint32_t tid, const struct mapping *mapping,
                      bool urgent);
-/* Waits until no request is left, or until the deadline. */
-void resolver_wait_idle(struct resolver *resolver, uint64_t deadline_ns);
+/* Waits until no request is left, or until the deadline, and says whether none is. */
+bool resolver_wait_idle(struct resolver *resolver, uint64_t deadline_ns);
 
 /* Of size 0 if unknown. */
 const struct build_id *resolver_kernel_id(const struct resolver *resolver);

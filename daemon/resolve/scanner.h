@@ -18,13 +18,17 @@ struct scanner_client {
 /* Fails, saying why, if /proc belongs to another pid namespace than ours. */
 int scanner_start(struct resolver *resolver, struct scanner_client client, struct scanner **ret,
                   struct error *error);
+/* The same with proc/ and sys/ taken from under a given root, and no such check. */
+int scanner_start_at(const char *root, struct resolver *resolver, struct scanner_client client,
+                     struct scanner **ret, struct error *error);
 /* Does not wait for a thread that the kernel holds. */
 void scanner_stop(struct scanner *scanner);
 DEFINE_CLEANUP(struct scanner *, scanner_stop)
 
 /* Any thread may ask, and none is blocked. Whatever answers a request begins to read after the request. */
 
-/* The kernel, the cgroups and every process. At most one such scan starts per second. */
+/* The kernel, the cgroups and every process. At most one such scan starts per second. The first delivers the kernel
+ * twice: at once with its text and modules, and at the end with the generated code as well. */
 void scanner_request_all(struct scanner *scanner);
 /* One process, ahead of the rest of a running scan. */
 void scanner_request_process(struct scanner *scanner, uint32_t pid);

@@ -1,0 +1,28 @@
+/* What perfrecd and perfrecd-elf say to each other, over a SOCK_SEQPACKET socket on the helper's standard input.
+ * The helper sends one reply when its sandbox is up, and then one for each request. Files travel as descriptors. */
+#pragma once
+
+#include <perfrec/build-id.h>
+
+/* An upgrade can put a newer helper under a running daemon. Raise this when an existing message changes. */
+#define ELF_PROTOCOL_VERSION 1U
+
+/* An input and an output. */
+#define ELF_REQUEST_FDS_MAX 2U
+
+enum elf_request_kind {
+        ELF_REQUEST_FILE_ID = 1,  /* takes an ELF file */
+        ELF_REQUEST_NOTES_ID = 2, /* takes a file of bare notes */
+        ELF_REQUEST_VDSO_ID = 3,  /* takes nothing */
+};
+
+struct elf_request {
+        uint32_t kind;
+};
+
+struct elf_reply {
+        uint32_t version;
+        int32_t status; /* 0 or a negative errno; -EOPNOTSUPP for an unknown kind */
+        struct build_id id;
+        uint8_t padding[3];
+};

@@ -1,0 +1,4 @@
+/* Leaves the calling process able to compute, and to use the descriptors that it has or is sent. */
+#pragma once
+
+int sandbox_enter(void);

@@ -1,0 +1,27 @@
+/* Remembers what was learned about the most recently used files. Any thread may call. */
+#pragma once
+
+#include "thread.h"
+#include <perfrec/build-id.h>
+
+#define ID_CACHE_GENERATION_MAX 4096U
+
+/* One content of one file, from fstat(). */
+struct file_version {
+        uint64_t device, inode, size_bytes, ctime_ns;
+};
+
+struct file_facts {
+        uint64_t mapped_device, mapped_inode; /* how the kernel names the file in a mapping */
+        struct build_id id;                   /* of size 0 if the file has none */
+};
+
+/* A full young generation replaces the old one. Needs pthread_mutex_init(), and zeroes otherwise. */
+struct id_cache {
+        pthread_mutex_t lock;
+        struct u64map young, old;
+};
+
+bool id_cache_get(struct id_cache *cache, const struct file_version *version, struct file_facts *ret);
+void id_cache_put(struct id_cache *cache, const struct file_version *version, const struct file_facts *facts);
+void id_cache_done(struct id_cache *cache);

@@ -1,0 +1,210 @@
+#include "identify.h"
+
+#include "maps-text.h"
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <perfrec/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#define FD_PATH(fd) PATH_FORMAT("/proc/self/fd/%d", fd)
+
+struct search {
+        struct identifier *identifier;
+        const struct binary *binary;
+        bool still_mapped;
+        struct build_id id;
+};
+
+bool file_history_is_clean(const struct file_history *history)
+{
+        /* The file may have been rewritten since, under a timestamp from just before the mapping. */
+        if (!history->still_mapped)
+                return history->ctime_ns + history->tick_ns <= history->mapped_ns;
+
+        /* Unlinking moves the ctime alone. One in the future is from before the clock was set back. */
+        return history->ctime_ns <= history->mapped_ns ||
+               (history->deleted && history->mtime_ns <= history->mapped_ns) ||
+               history->ctime_ns > history->now_ns + NS_PER_MINUTE;
+}
+
+static struct file_history history_of(const struct search *search, const struct stat *status)
+{
+        struct clock_pair now = clock_pair_now();
+        struct timespec tick = { 0 };
+
+        /* Some file systems keep whole seconds, and FAT every second one. The kernel's tick can be late. */
+        clock_getres(CLOCK_REALTIME_COARSE, &tick);
+        return (struct file_history){
+                .mtime_ns = timespec_to_ns(status->st_mtim),
+                .ctime_ns = timespec_to_ns(status->st_ctim),
+                .mapped_ns = clock_pair_to_wall(now, search->binary->seen_ns),
+                .now_ns = now.wall_ns,
+                .tick_ns = status->st_ctim.tv_nsec == 0 ? 2 * NS_PER_S : 2 * timespec_to_ns(tick),
+                .deleted = status->st_nlink == 0,
+                .still_mapped = search->still_mapped,
+        };
+}
+
+/* Within a tick of the last change, the next one can leave the timestamp as it is. */
+static bool may_cache(const struct file_history *history)
+{
+        return history->ctime_ns + history->tick_ns < history->now_ns ||
+               history->ctime_ns > history->now_ns + NS_PER_MINUTE;
+}
+
+static int find_own_mapping(const void *address, struct file_facts *facts)
+{
+        _cleanup_(buffer_done) struct buffer text = { 0 };
+        struct maps_line line;
+
+        int r = maps_text_read(AT_FDCWD, "/proc/self/maps", &text);
+        if (r < 0)
+                return r;
+
+        for (char *cursor = (char *)text.data; maps_text_next(&cursor, PROT_NONE, &line);)
+                if (line.start <= (uintptr_t)address && (uintptr_t)address < line.end) {
+                        facts->mapped_device = line.device;
+                        facts->mapped_inode = line.inode;
+                        return 0;
+                }
+        return -ENOENT;
+}
+
+/* On overlayfs and btrfs a mapping's device and inode are not those of fstat(). The page is never touched. */
+static int learn_mapped_identity(int path_fd, struct file_facts *facts)
+{
+        int fd = open(FD_PATH(path_fd), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        if (fd < 0)
+                return -errno;
+
+        void *address = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, fd, 0);
+        int r = address == MAP_FAILED ? -errno : 0;
+        close(fd);
+        if (r < 0)
+                return r;
+
+        r = find_own_mapping(address, facts);
+        munmap(address, 1);
+        return r;
+}
+
+static bool is_mapped_file(const struct binary *binary, const struct file_facts *facts)
+{
+        return facts->mapped_device == binary->device && facts->mapped_inode == binary->inode;
+}
+
+/* -ESTALE if the file changed while it was read. */
+static int read_id(struct search *search, int path_fd, const struct stat *before, struct build_id *id)
+{
+        struct stat after;
+
+        int r = helper_pool_identify(&search->identifier->helpers, ELF_REQUEST_FILE_ID, FD_PATH(path_fd), id);
+        if (r < 0 && r != -ENOEXEC && r != -ENODATA)
+                return r;
+        if (fstat(path_fd, &after) < 0)
+                return -errno;
+
+        struct file_history history = history_of(search, &after);
+        bool same = after.st_size == before->st_size && history.mtime_ns == timespec_to_ns(before->st_mtim) &&
+                    (history.ctime_ns == timespec_to_ns(before->st_ctim) || history.deleted);
+        return same ? 0 : -ESTALE;
+}
+
+/* Takes an O_PATH descriptor, so that neither a FIFO nor a device is ever opened. -ESTALE for the wrong file. */
+static int examine(struct search *search, int path_fd)
+{
+        struct stat status;
+
+        if (fstat(path_fd, &status) < 0)
+                return -errno;
+
+        struct file_history history = history_of(search, &status);
+        if (!S_ISREG(status.st_mode) || !file_history_is_clean(&history))
+                return -ESTALE;
+
+        struct file_version version = { status.st_dev, status.st_ino, (uint64_t)status.st_size, history.ctime_ns };
+        struct file_facts facts = { .mapped_device = status.st_dev, .mapped_inode = status.st_ino };
+        bool cached = id_cache_get(&search->identifier->cache, &version, &facts);
+
+        if (!is_mapped_file(search->binary, &facts) &&
+            (learn_mapped_identity(path_fd, &facts) < 0 || !is_mapped_file(search->binary, &facts)))
+                return -ESTALE;
+
+        if (!cached) {
+                int r = read_id(search, path_fd, &status, &facts.id);
+                if (r < 0)
+                        return r;
+                if (may_cache(&history))
+                        id_cache_put(&search->identifier->cache, &version, &facts);
+        }
+        search->id = facts.id;
+        return 0;
+}
+
+static int try_path(struct search *search, const char *path, int flags)
+{
+        _cleanup_close_ int path_fd = open(path, O_PATH | O_CLOEXEC | flags);
+
+        return path_fd < 0 ? -errno : examine(search, path_fd);
+}
+
+/* -EPIPE says that the right file was found, but defeats the helper by whatever way we reach it. */
+static bool is_final(int r)
+{
+        return r >= 0 || r == -EPIPE;
+}
+
+/* /proc/TID works like /proc/PID, and still does when the leader has exited. */
+static int try_task(struct search *search, uint32_t tid, const struct sighting *sighting)
+{
+        const char *path = search->binary->path;
+
+        search->still_mapped = true;
+        int r = try_path(
+                search, PATH_FORMAT("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, sighting->start, sighting->end),
+                0);
+        if (is_final(r) || r == -ESTALE)
+                return r;
+
+        /* Without CAP_CHECKPOINT_RESTORE the link cannot be followed, but EPERM shows that it is there. */
+        search->still_mapped = r == -EPERM;
+        r = try_path(search, PATH_FORMAT("/proc/%u/root%s", tid, path), O_NOFOLLOW);
+        if (is_final(r))
+                return r;
+
+        /* The one deleted file that needs no capability. */
+        search->still_mapped = true;
+        return try_path(search, PATH_FORMAT("/proc/%u/exe", tid), 0);
+}
+
+/* For a process that is gone. The subvolumes of btrfs share a device and repeat inode numbers, so there nothing
+ * tells a container's file from ours. */
+static int try_own_root(struct search *search)
+{
+        struct statfs file_system;
+
+        _cleanup_close_ int path_fd = open(search->binary->path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        if (path_fd < 0 || fstatfs(path_fd, &file_system) < 0)
+                return -errno;
+
+        search->still_mapped = false;
+        return (uint32_t)file_system.f_type == BTRFS_SUPER_MAGIC ? -ESTALE : examine(search, path_fd);
+}
+
+int identify_binary(struct identifier *identifier, const struct binary *binary, const struct sighting *sighting,
+                    struct build_id *ret)
+{
+        struct search search = { .identifier = identifier, .binary = binary };
+
+        int r = try_task(&search, sighting->pid, sighting);
+        if (!is_final(r) && sighting->tid != sighting->pid)
+                r = try_task(&search, sighting->tid, sighting);
+        if (!is_final(r) && binary->path[0] == '/')
+                r = try_own_root(&search);
+
+        if (r >= 0)
+                *ret = search.id;
+        return r;
+}
