@@ -25,9 +25,12 @@ void sink_end(struct sink *sink, uint64_t end_ns, struct file_summary *ret);
 void sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, const struct view *view);
 /* For a sample that is not written, so that its counter values are not charged to the next one. */
 void sink_skip_sample(struct sink *sink, uint32_t event, const struct sample *sample);
-/* Adds to the accounts. Lost and dropped samples also appear as perf's own records. */
+/* Says that counter values start again from 0 under the ids seen so far, as they do in the next input file. */
+void sink_restart_counters(struct sink *sink);
+/* Adds to the accounts, also between files. Lost and dropped samples appear as perf's own records too, at the next
+ * flush and with this time, so it must not be ahead of the samples that follow that flush. */
 void sink_count(struct sink *sink, uint32_t cpu, enum account account, uint64_t count, uint64_t time_ns);
-/* A THROTTLE or UNTHROTTLE record, with a trailer. */
+/* A THROTTLE or UNTHROTTLE record, with a trailer. The former is counted. */
 void sink_throttle(struct sink *sink, uint32_t event, const struct perf_event_header *record);
 
 /* For --side-band all: announces the thread and all that its process has mapped. */

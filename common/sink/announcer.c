@@ -1,0 +1,345 @@
+#include "announcer.h"
+
+/* Threads, cgroups and pieces together; some 30 MiB. Past it, everything is announced anew. */
+#define ANNOUNCED_MAX (1U << 18)
+#define KERNEL_PIECES_MAX (1U << 16)
+
+static void forget_tasks(struct announcer *announcer)
+{
+        U64MAP_FOREACH(slot, &announcer->processes) {
+                struct announced_process *process = u64map_pointer(slot->value);
+
+                pieces_done(&process->pieces);
+        }
+        u64map_done_free(&announcer->processes);
+        u64map_done_free(&announcer->threads);
+        u64map_done(&announcer->cgroups);
+        announcer->n_user_pieces = 0;
+}
+
+void announcer_forget(struct announcer *announcer)
+{
+        forget_tasks(announcer);
+        pieces_done(&announcer->kernel);
+}
+
+int announcer_trim(struct announcer *announcer)
+{
+        /* A task's first announcement wipes what the reader had. Nothing does that for the kernel. */
+        if (announcer->threads.count + announcer->cgroups.count + announcer->n_user_pieces > ANNOUNCED_MAX)
+                forget_tasks(announcer);
+        if (announcer->kernel.n_announced > KERNEL_PIECES_MAX)
+                return pieces_retract_kernel(&announcer->kernel, &announcer->emitter);
+        return 0;
+}
+
+void announced_thread_drop(struct announced_thread *thread)
+{
+        struct announced_process *process = thread->process;
+
+        if (process && process->leader == thread) {
+                process->image_serial = 0;
+                pieces_done(&process->pieces);
+        }
+        *thread = (struct announced_thread){ 0 };
+}
+
+void announced_thread_set_name(struct announced_thread *thread, const char *name)
+{
+        size_t length = strnlen(name, COMM_BYTES - 1);
+
+        memmove(thread->name, name, length);
+        thread->name[length] = '\0';
+        thread->named = true;
+}
+
+struct announced_thread *announcer_note_fork(struct announcer *announcer, const struct view *view,
+                                             uint32_t parent_pid, uint32_t parent_tid)
+{
+        struct announced_thread *thread = u64map_ensure(&announcer->threads, view->tid, sizeof(*thread));
+        struct announced_process *process = u64map_ensure(&announcer->processes, view->pid, sizeof(*process));
+
+        /* With room for it set aside, the FORK cannot fail to follow. */
+        if (!thread || !process ||
+            !emitter_reserve(&announcer->emitter, sizeof(struct record_task) + sizeof(struct record_trailer)))
+                return NULL;
+
+        /* perf discards a parent that it knows under another pid. */
+        struct announced_thread *parent = u64map_get_pointer(&announcer->threads, parent_tid);
+        if (parent && parent->process && parent->process->pid != parent_pid)
+                announced_thread_drop(parent);
+
+        announced_thread_drop(thread);
+        if (view->tid == view->pid) {
+                process->pid = view->pid;
+                process->image_serial = view->image_serial;
+                process->generation++;
+                process->leader = thread;
+        }
+        thread->process = process;
+        thread->generation = process->generation;
+        thread->serial = view->thread_serial;
+        return thread;
+}
+
+int announcer_name(struct announcer *announcer, struct announced_thread *thread, uint32_t tid, const char *name)
+{
+        if (thread->named && strncmp(thread->name, name, COMM_BYTES - 1) == 0)
+                return 0;
+
+        int r = emit_comm(&announcer->emitter, thread->process->pid, tid, name);
+        if (r >= 0)
+                announced_thread_set_name(thread, name);
+        return r;
+}
+
+static int fork_thread(struct announcer *announcer, const struct view *view, uint32_t parent_pid)
+{
+        if (!announcer_note_fork(announcer, view, parent_pid, parent_pid))
+                return -ENOMEM;
+        return emit_fork(&announcer->emitter, view->pid, view->tid, parent_pid);
+}
+
+int announcer_process(struct announcer *announcer, const struct view *view)
+{
+        struct announced_process *process = u64map_get_pointer(&announcer->processes, view->pid);
+
+        if (!process || process->image_serial != view->image_serial) {
+                struct view leader = { .pid = view->pid, .tid = view->pid, .image_serial = view->image_serial };
+                uint32_t parent_pid = view_parent_pid(view);
+
+                int r = fork_thread(announcer, &leader,
+                                    parent_pid == view->pid || parent_pid == UINT32_MAX ? 0 : parent_pid);
+                if (r < 0)
+                        return r;
+                process = u64map_get_pointer(&announcer->processes, view->pid);
+        }
+        if (view->tid == view->pid)
+                return 0;
+        return announcer_name(announcer, process->leader, view->pid, view_leader_name(view));
+}
+
+static inline bool thread_is_current(const struct announced_thread *thread, const struct view *view)
+{
+        const struct announced_process *process = thread ? thread->process : NULL;
+
+        if (!process || process->image_serial != view->image_serial || process->pid != view->pid)
+                return false;
+        return process->leader == thread ||
+               (thread->generation == process->generation && thread->serial == view->thread_serial);
+}
+
+int announcer_thread(struct announcer *announcer, const struct view *view, struct announced_thread **ret)
+{
+        int r = announcer_process(announcer, view);
+
+        if (r >= 0 && !thread_is_current(u64map_get_pointer(&announcer->threads, view->tid), view))
+                r = fork_thread(announcer, view, view->pid);
+        if (r < 0)
+                return r;
+
+        *ret = u64map_get_pointer(&announcer->threads, view->tid);
+        return 0;
+}
+
+static inline int named_thread(struct announcer *announcer, const struct view *view, struct announced_thread **ret)
+{
+        struct announced_thread *thread = u64map_get_pointer(&announcer->threads, view->tid);
+        int r = 0;
+
+        if (!task_is_distinct(view->pid, view->tid)) {
+                *ret = thread ? thread : u64map_ensure(&announcer->threads, view->tid, sizeof(*thread));
+                return *ret ? 0 : -ENOMEM;
+        }
+
+        /* Some readers name a process after its leader, which may never be sampled itself. */
+        if (!thread_is_current(thread, view) || !thread->process->leader->name[0])
+                r = announcer_thread(announcer, view, &thread);
+        if (r < 0)
+                return r;
+
+        *ret = thread;
+        return announcer_name(announcer, thread, view->tid, view->name[0] ? view->name : view_name(view));
+}
+
+int announcer_cgroup(struct announcer *announcer, uint64_t id, const char *path)
+{
+        if (u64map_get(&announcer->cgroups, id))
+                return 0;
+
+        int r = emit_cgroup(&announcer->emitter, id, path);
+        return r < 0 ? r : u64map_put(&announcer->cgroups, id, 1);
+}
+
+static inline int announce_view_cgroup(struct announcer *announcer, struct announced_thread *thread,
+                                       const struct view *view)
+{
+        const struct cgroup *cgroup = view->cgroup;
+
+        if (!cgroup || cgroup->id == thread->named_cgroup_id || !cgroup->path)
+                return 0;
+
+        int r = announcer_cgroup(announcer, cgroup->id, cgroup->path);
+        if (r >= 0)
+                thread->named_cgroup_id = cgroup->id;
+        return r;
+}
+
+static inline int announce_membership(struct announcer *announcer, struct announced_thread *thread,
+                                      const struct sample *sample)
+{
+        if (sample->cgroup_id == thread->own_cgroup_id)
+                return 0;
+
+        int r = emit_thread_cgroup(&announcer->emitter,
+                                   &(struct own_thread_cgroup){ sample->pid, sample->tid, sample->cgroup_id });
+        if (r >= 0)
+                thread->own_cgroup_id = sample->cgroup_id;
+        return r;
+}
+
+/* A pass over the addresses of one sample. */
+struct walk {
+        struct announcer *announcer;
+        const struct view *view;
+        struct pieces *user; /* NULL if the task has no mappings of its own */
+        int result;          /* the first failure, else PIECES_PENDING or 0 */
+};
+
+static void walk_note(struct walk *walk, int r)
+{
+        if (r != 0 && walk->result >= 0)
+                walk->result = r;
+}
+
+static void walk_announce(struct walk *walk, struct pieces *pieces, uint64_t address)
+{
+        struct emitter *emitter = &walk->announcer->emitter;
+
+        if (walk->result < 0)
+                return;
+        if (pieces == walk->user)
+                walk_note(walk, pieces_announce_user(pieces, emitter, walk->view, address));
+        else
+                walk_note(walk, pieces_announce_kernel(pieces, emitter, address));
+}
+
+/* Returns a range around the address that needs no further look, which may be empty. */
+static inline struct range walk_address(struct walk *walk, struct pieces *pieces, uint64_t address)
+{
+        const struct range *range = pieces ? pieces_recall(pieces, address) : NULL;
+
+        if (range)
+                return *range;
+        if (pieces && !pieces->complete)
+                walk_announce(walk, pieces, address);
+        return (struct range){ 0 };
+}
+
+static inline void walk_frames(struct walk *walk, const struct sample *sample)
+{
+        struct pieces *pieces = walk->user;
+        struct range recent = { 0 };
+
+        for (uint32_t i = 0; i < sample->n_frames; i++) {
+                uint64_t frame = sample->frames[i];
+
+                if (range_has(&recent, frame))
+                        continue;
+                if (frame < PERF_CONTEXT_MAX) {
+                        recent = walk_address(walk, pieces, frame);
+                        continue;
+                }
+
+                /* A guest's or a hypervisor's addresses are in neither space. */
+                pieces = frame == PERF_CONTEXT_USER ? walk->user : NULL;
+                if (frame == PERF_CONTEXT_KERNEL)
+                        pieces = &walk->announcer->kernel;
+                recent.length = 0;
+        }
+}
+
+/* A branch does not say in which space its ends are. Where branches are recorded, the kernel has the upper half. */
+static void walk_branch_end(struct walk *walk, uint64_t address)
+{
+        walk_address(walk, address > INT64_MAX ? &walk->announcer->kernel : walk->user, address);
+}
+
+static inline void walk_sample(struct walk *walk, const struct sample *sample)
+{
+        uint16_t mode = sample->record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+
+        pieces_follow(&walk->announcer->kernel, &walk->view->kernel);
+        if (mode == PERF_RECORD_MISC_USER)
+                walk_address(walk, walk->user, sample->ip);
+        else if (mode == PERF_RECORD_MISC_KERNEL)
+                walk_address(walk, &walk->announcer->kernel, sample->ip);
+
+        walk_frames(walk, sample);
+        for (uint32_t i = 0; i < sample->n_branches; i++) {
+                walk_branch_end(walk, sample->branches[i].from);
+                walk_branch_end(walk, sample->branches[i].to);
+        }
+}
+
+/* Without a sample, all of the process's. */
+static inline int announce_mappings(struct announcer *announcer, struct announced_process *process,
+                                    const struct sample *sample, const struct view *view)
+{
+        struct walk walk = { announcer, view, process ? &process->pieces : NULL, 0 };
+        size_t n_before = process ? process->pieces.n_announced : 0;
+
+        if (process) {
+                pieces_follow(walk.user, &view->user);
+                /* Unwinding a copied stack may lead anywhere. */
+                if (!sample || sample->user_stack_bytes > 0)
+                        walk_note(&walk, pieces_announce_all_user(walk.user, &announcer->emitter, view));
+        }
+        if (sample)
+                walk_sample(&walk, sample);
+
+        if (process)
+                announcer->n_user_pieces += process->pieces.n_announced - n_before;
+        return walk.result;
+}
+
+static inline int announce_task(struct announcer *announcer, const struct sample *sample, const struct view *view,
+                                struct announced_thread **ret)
+{
+        int r = announcer_trim(announcer);
+
+        /* The second round starts from no mappings, so none can be stale. */
+        while (r >= 0 && (r = named_thread(announcer, view, ret)) >= 0) {
+                struct announced_process *process = (*ret)->process;
+
+                r = announce_mappings(announcer, process, sample, view);
+                if (r != -ESTALE || !process)
+                        break;
+                announced_thread_drop(process->leader);
+                r = 0;
+        }
+        return r;
+}
+
+int announcer_sample(struct announcer *announcer, const struct sample *sample, const struct view *view,
+                     bool has_cgroup_field)
+{
+        struct announced_thread *thread = NULL;
+
+        int outcome = announce_task(announcer, sample, view, &thread);
+        if (outcome < 0)
+                return outcome;
+
+        int r = announce_view_cgroup(announcer, thread, view);
+        if (r >= 0 && !has_cgroup_field)
+                r = announce_membership(announcer, thread, sample);
+        return r < 0 ? r : outcome;
+}
+
+int announcer_task(struct announcer *announcer, const struct view *view)
+{
+        struct announced_thread *thread = NULL;
+
+        int r = announce_task(announcer, NULL, view, &thread);
+        return r < 0 ? r : announce_view_cgroup(announcer, thread, view);
+}

@@ -1,0 +1,200 @@
+#include "emitter.h"
+
+#include <limits.h>
+#include <sys/sysmacros.h>
+
+/* The lengths at which perf's own structs end, with the NUL. */
+#define PATH_BYTES PATH_MAX
+#define KSYMBOL_NAME_BYTES 256U
+
+/* Rises by 1 ns. Once the lead is used up, announcements share the last instant that is left. */
+static uint64_t next_stamp(const struct emitter *emitter)
+{
+        uint64_t wanted_ns = MAX(emitter->last_ns + 1, saturating_sub(emitter->due_ns, emitter->lead_ns));
+
+        return MAX(MIN(wanted_ns, emitter->due_ns - 1), MAX(emitter->last_ns, 1));
+}
+
+struct parts {
+        const struct perf_event_header *head;
+        size_t head_bytes;
+        const char *text; /* may be NULL */
+        size_t text_max_bytes;
+        uint32_t pid, tid;
+};
+
+static int emit_at(struct emitter *emitter, const struct parts *parts, uint64_t time_ns)
+{
+        size_t length = parts->text ? strnlen(parts->text, parts->text_max_bytes - 1) : 0;
+        size_t text_bytes = parts->text ? ALIGN_TO(length + 1, 8) : 0;
+        size_t n_bytes = parts->head_bytes + text_bytes + sizeof(struct record_trailer);
+
+        struct perf_event_header *record = emitter_reserve(emitter, n_bytes);
+        if (!record)
+                return -ENOMEM;
+
+        memset(record, 0, n_bytes);
+        memcpy(record, parts->head, parts->head_bytes);
+        if (parts->text)
+                memcpy((uint8_t *)record + parts->head_bytes, parts->text, length);
+        record->size = (uint16_t)n_bytes;
+        *record_trailer(record) = (struct record_trailer){
+                .pid = parts->pid,
+                .tid = parts->tid,
+                .time_ns = time_ns,
+                .cpu = emitter->cpu,
+                .id = emitter_id(emitter, 0, emitter->cpu),
+        };
+        emitter->records.size += n_bytes;
+        emitter->last_ns = time_ns;
+        return 0;
+}
+
+static int emit(struct emitter *emitter, const struct parts *parts)
+{
+        return emit_at(emitter, parts, next_stamp(emitter));
+}
+
+int emit_fork(struct emitter *emitter, uint32_t pid, uint32_t tid, uint32_t parent_pid)
+{
+        struct record_task record = {
+                /* The flag keeps a reader from copying the parent's mappings. */
+                .header = { .type = PERF_RECORD_FORK, .misc = pid == tid ? PERF_RECORD_MISC_FORK_EXEC : 0 },
+                .pid = pid,
+                .parent_pid = parent_pid,
+                .tid = tid,
+                .parent_tid = parent_pid,
+                .time_ns = next_stamp(emitter),
+        };
+
+        return emit(emitter, &(struct parts){ &record.header, sizeof(record), NULL, 0, pid, tid });
+}
+
+int emit_comm(struct emitter *emitter, uint32_t pid, uint32_t tid, const char *name)
+{
+        struct record_comm record = { .header.type = PERF_RECORD_COMM, .pid = pid, .tid = tid };
+        char stand_in[COMM_BYTES];
+
+        /* Without a COMM the thread would keep its parent's name. */
+        if (!name[0]) {
+                snprintf(stand_in, sizeof(stand_in), ":%u", tid);
+                name = stand_in;
+        }
+        return emit(emitter, &(struct parts){ &record.header, sizeof(record), name, COMM_BYTES, pid, tid });
+}
+
+static int emit_ksymbol(struct emitter *emitter, const struct mapping *piece, uint16_t flags)
+{
+        struct record_ksymbol record = {
+                .header.type = PERF_RECORD_KSYMBOL,
+                .start = piece->start,
+                .length = (uint32_t)MIN(piece->end - piece->start, UINT32_MAX),
+                .type = piece->binary->kind == BINARY_BPF ? PERF_RECORD_KSYMBOL_TYPE_BPF
+                                                          : PERF_RECORD_KSYMBOL_TYPE_OOL,
+                .flags = flags,
+        };
+
+        return emit(emitter, &(struct parts){ &record.header, sizeof(record), piece->binary->path,
+                                              KSYMBOL_NAME_BYTES, KERNEL_PID, KERNEL_PID });
+}
+
+int emit_unregister(struct emitter *emitter, const struct mapping *piece)
+{
+        return emit_ksymbol(emitter, piece, PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER);
+}
+
+static void set_identity(struct record_mmap2 *record, const struct binary *binary, bool identified)
+{
+        if (binary->kind == BINARY_ANONYMOUS) {
+                record->major = major(binary->device);
+                record->minor = minor(binary->device);
+                record->inode = binary->inode;
+                return;
+        }
+
+        struct build_id id =
+                identified ? binary->id : build_id_placeholder(binary->path, binary->device, binary->inode);
+        record->header.misc |= PERF_RECORD_MISC_MMAP_BUILD_ID;
+        record->id_size = id.size;
+        memcpy(record->id, id.bytes, sizeof(record->id));
+}
+
+int emit_mapping(struct emitter *emitter, uint32_t pid, uint32_t tid, const struct mapping *piece, bool identified)
+{
+        const struct binary *binary = piece->binary;
+        bool kernel = pid == KERNEL_PID;
+        const char *path = binary->kind == BINARY_KERNEL ? KERNEL_NAME : binary->path;
+
+        if (binary->kind == BINARY_BPF || binary->kind == BINARY_TRAMPOLINE)
+                return emit_ksymbol(emitter, piece, 0);
+        if (identified && build_id_list_add(&emitter->build_ids, &binary->id, kernel, path) < 0)
+                return -ENOMEM;
+
+        struct record_mmap2 record = {
+                .header = { .type = PERF_RECORD_MMAP2,
+                            .misc = kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER },
+                .pid = pid,
+                .tid = kernel ? 0 : tid,
+                .start = piece->start,
+                .length = piece->end - piece->start,
+                .file_offset = piece->file_offset,
+                .prot = piece->prot,
+                .flags = piece->flags,
+        };
+        set_identity(&record, binary, identified);
+
+        /* Readers relocate the kernel by the symbol in the name, whose address stands in for the offset. */
+        if (binary->kind == BINARY_KERNEL) {
+                path = KERNEL_NAME "_text";
+                record.file_offset = piece->start;
+        }
+        return emit(emitter, &(struct parts){ &record.header, sizeof(record), path, PATH_BYTES, pid, tid });
+}
+
+int emit_cgroup(struct emitter *emitter, uint64_t id, const char *path)
+{
+        struct record_cgroup record = { .header.type = PERF_RECORD_CGROUP, .id = id };
+
+        return emit(emitter,
+                    &(struct parts){ &record.header, sizeof(record), path, PATH_BYTES, KERNEL_PID, KERNEL_PID });
+}
+
+int emit_thread_cgroup(struct emitter *emitter, const struct own_thread_cgroup *entry)
+{
+        if (!emitter_reserve(emitter, OWN_RECORD_MIN_BYTES))
+                return -ENOMEM;
+
+        own_record_append(&emitter->records, OWN_THREAD_CGROUP, entry, sizeof(*entry));
+        return 0;
+}
+
+struct perf_event_header *emit_copy(struct emitter *emitter, const struct perf_event_header *record, uint32_t event)
+{
+        struct perf_event_header *copy = emitter_reserve(emitter, record->size);
+        if (!copy)
+                return NULL;
+
+        memcpy(copy, record, record->size);
+        struct record_trailer *trailer = record_trailer(copy);
+        trailer->time_ns = emitter->last_ns = emitter->due_ns;
+        trailer->id = emitter_id(emitter, event, emitter->cpu);
+        emitter->records.size += record->size;
+        return copy;
+}
+
+int emit_loss(struct emitter *emitter, uint64_t count)
+{
+        /* Some readers add up the one kind and some the other. */
+        struct record_lost lost = { .header.type = PERF_RECORD_LOST,
+                                    .id = emitter_id(emitter, 0, emitter->cpu),
+                                    .count = count };
+        struct record_lost_samples samples = { .header.type = PERF_RECORD_LOST_SAMPLES, .count = count };
+
+        int r = emit_at(emitter, &(struct parts){ &lost.header, sizeof(lost), NULL, 0, KERNEL_PID, KERNEL_PID },
+                        emitter->due_ns);
+        if (r < 0)
+                return r;
+        return emit_at(emitter,
+                       &(struct parts){ &samples.header, sizeof(samples), NULL, 0, KERNEL_PID, KERNEL_PID },
+                       emitter->due_ns);
+}

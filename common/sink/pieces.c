@@ -1,0 +1,228 @@
+#include "pieces.h"
+
+/* In the prot of an announced piece: the record had the file's real build-id. */
+#define PROT_IDENTIFIED (1U << 31)
+
+static void forget_ranges(struct pieces *pieces)
+{
+        memset(pieces->ranges, 0, sizeof(pieces->ranges));
+        pieces->next_range = 0;
+        pieces->complete = false;
+}
+
+void pieces_follow_slow(struct pieces *pieces, const struct space *space)
+{
+        struct view earlier = { .user = pieces->checked }, later = { .user = *space };
+
+        view_hold(&later);
+        view_release(&earlier);
+        pieces->checked = later.user;
+        forget_ranges(pieces);
+}
+
+void pieces_done(struct pieces *pieces)
+{
+        view_release(&(struct view){ .user = pieces->checked });
+        maps_unref(pieces->announced);
+        *pieces = (struct pieces){ 0 };
+}
+
+static void remember_range(struct pieces *pieces, const struct mapping *piece, const struct mapping *told)
+{
+        uint64_t start = MAX(piece->start, told->start), end = MIN(piece->end, told->end);
+
+        pieces->ranges[pieces->next_range++ % PIECES_RANGES] = (struct range){ start, end - start };
+}
+
+/* Whether a reader that was told of the one resolves addresses as the other would. */
+static bool piece_agrees(const struct mapping *told, const struct mapping *piece, bool identified)
+{
+        const struct binary *a = told->binary, *b = piece->binary;
+
+        if (!!(told->prot & PROT_IDENTIFIED) != identified ||
+            told->start - told->file_offset != piece->start - piece->file_offset)
+                return false;
+        if (a == b)
+                return true;
+        if (a->kind != b->kind || !streq(a->path, b->path))
+                return false;
+        return identified ? memcmp(&a->id, &b->id, sizeof(a->id)) == 0
+                          : a->device == b->device && a->inode == b->inode;
+}
+
+/* These two change a copy of the set, so that a failure leaves it in step with the file. */
+static int announce(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                    const struct mapping *piece, bool identified)
+{
+        struct maps *changed = maps_ref(pieces->announced);
+        struct mapping told = *piece;
+
+        told.prot = identified ? told.prot | PROT_IDENTIFIED : told.prot & ~PROT_IDENTIFIED;
+        int r = maps_insert(&changed, &told);
+        if (r >= 0)
+                r = emit_mapping(emitter, view ? view->pid : KERNEL_PID, view ? view->tid : KERNEL_PID, piece,
+                                 identified);
+
+        maps_unref(r < 0 ? changed : pieces->announced);
+        if (r < 0)
+                return r;
+        pieces->announced = changed;
+        pieces->n_announced++;
+        return 0;
+}
+
+static int retract(struct pieces *pieces, struct emitter *emitter, const struct mapping *told)
+{
+        struct maps *changed = maps_ref(pieces->announced);
+
+        int r = maps_remove(&changed, told->start, told->end);
+        if (r >= 0)
+                r = emit_unregister(emitter, told);
+
+        maps_unref(r < 0 ? changed : pieces->announced);
+        if (r < 0)
+                return r;
+        pieces->announced = changed;
+        pieces->n_announced--;
+        forget_ranges(pieces);
+        return 0;
+}
+
+int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address)
+{
+        const struct mapping *told = maps_find(pieces->announced, address);
+        struct mapping piece;
+
+        if (!space_find(&pieces->checked, address, &piece))
+                return told ? -ESTALE : 0;
+
+        enum binary_state state = binary_state(piece.binary);
+        if (!told || !piece_agrees(told, &piece, state == BINARY_IDENTIFIED)) {
+                int r = announce(pieces, emitter, view, &piece, state == BINARY_IDENTIFIED);
+                if (r < 0)
+                        return r;
+                told = &piece;
+        }
+        if (state == BINARY_PENDING)
+                return PIECES_PENDING;
+
+        remember_range(pieces, &piece, told);
+        return 0;
+}
+
+static bool has_stale_piece(const struct pieces *pieces)
+{
+        struct mapping piece;
+        uint64_t address = 0;
+
+        for (const struct mapping *told; (told = maps_next(pieces->announced, address));
+             address = MIN(told->end, piece.end))
+                if (!space_find(&pieces->checked, MAX(address, told->start), &piece))
+                        return true;
+        return false;
+}
+
+int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view)
+{
+        /* A backfill is filled in behind our back, but only once. */
+        bool filled = !pieces->checked.backfill, pending = false;
+        struct mapping piece;
+
+        if (pieces->complete)
+                return 0;
+        if (has_stale_piece(pieces))
+                return -ESTALE;
+
+        for (uint64_t address = 0; space_next(&pieces->checked, address, &piece); address = piece.end) {
+                const struct mapping *told = maps_find(pieces->announced, piece.start);
+                enum binary_state state = binary_state(piece.binary);
+
+                if (!told || told->end < piece.end || !piece_agrees(told, &piece, state == BINARY_IDENTIFIED)) {
+                        int r = announce(pieces, emitter, view, &piece, state == BINARY_IDENTIFIED);
+                        if (r < 0)
+                                return r;
+                }
+                pending |= state == BINARY_PENDING;
+                filled = filled || !maps_find(pieces->checked.maps, piece.start);
+        }
+        pieces->complete = filled && !pending;
+        return pending ? PIECES_PENDING : 0;
+}
+
+/* perf does not trim the kernel's mappings where they overlap, but an unregister removes one, even a module. */
+static int retract_between(struct pieces *pieces, struct emitter *emitter, uint64_t start, uint64_t end)
+{
+        for (const struct mapping *told; (told = maps_next(pieces->announced, start)) && told->start < end;) {
+                start = told->end;
+
+                int r = told->binary->kind == BINARY_KERNEL ? 0 : retract(pieces, emitter, told);
+                if (r < 0)
+                        return r;
+        }
+        return 0;
+}
+
+int pieces_retract_kernel(struct pieces *pieces, struct emitter *emitter)
+{
+        return retract_between(pieces, emitter, 0, UINT64_MAX);
+}
+
+static int announce_kernel_piece(struct pieces *pieces, struct emitter *emitter, const struct mapping *piece)
+{
+        const struct mapping *told = maps_find(pieces->announced, piece->start);
+        bool identified = binary_state(piece->binary) == BINARY_IDENTIFIED;
+
+        if (told && told->end >= piece->end && piece_agrees(told, piece, identified))
+                return 0;
+
+        int r = retract_between(pieces, emitter, piece->start, piece->end);
+        return r < 0 ? r : announce(pieces, emitter, NULL, piece, identified);
+}
+
+/* Returns how many there are. */
+static int announce_kernel_kind(struct pieces *pieces, struct emitter *emitter, enum binary_kind kind)
+{
+        struct mapping piece;
+        int count = 0;
+
+        for (uint64_t address = 0; space_next(&pieces->checked, address, &piece); address = piece.end) {
+                if (piece.binary->kind != kind)
+                        continue;
+
+                int r = announce_kernel_piece(pieces, emitter, &piece);
+                if (r < 0)
+                        return r;
+                count++;
+        }
+        return count;
+}
+
+/* perf reads kallsyms once, at the first kernel address, and discards the symbols of modules that it does not know
+ * by then. So the modules cannot wait for a sample that needs them. */
+static int announce_text_and_modules(struct pieces *pieces, struct emitter *emitter)
+{
+        int r = announce_kernel_kind(pieces, emitter, BINARY_KERNEL);
+        if (r <= 0)
+                return r;
+
+        r = announce_kernel_kind(pieces, emitter, BINARY_MODULE);
+        pieces->has_text = r >= 0;
+        return r;
+}
+
+int pieces_announce_kernel(struct pieces *pieces, struct emitter *emitter, uint64_t address)
+{
+        struct mapping piece;
+
+        if (!space_find(&pieces->checked, address, &piece))
+                return retract_between(pieces, emitter, address, saturating_add(address, 1));
+
+        int r = pieces->has_text ? 0 : announce_text_and_modules(pieces, emitter);
+        if (r >= 0)
+                r = announce_kernel_piece(pieces, emitter, &piece);
+        if (r < 0)
+                return r;
+
+        remember_range(pieces, &piece, &piece);
+        return 0;
+}

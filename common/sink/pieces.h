@@ -1,0 +1,60 @@
+/* The mappings that a reader of the file has been told of, for one process or for the kernel. */
+#pragma once
+
+#include "emitter.h"
+
+#include <perfrec/view.h>
+
+#define PIECES_RANGES 8U
+
+struct range {
+        uint64_t start, length;
+};
+
+/* All zeroes is empty. */
+struct pieces {
+        /* The ranges are where the reader is known to agree with this space. Holding it keeps it from changing, so
+         * that comparing pointers is enough. */
+        struct space checked;
+        struct range ranges[PIECES_RANGES];
+        uint32_t next_range;
+        bool complete; /* the reader agrees everywhere */
+        bool has_text; /* the kernel's */
+        size_t n_announced;
+        struct maps *announced;
+};
+
+/* A result of the functions below: the file in question has no build-id yet. */
+#define PIECES_PENDING 1
+
+void pieces_follow_slow(struct pieces *pieces, const struct space *space);
+
+/* Says which space the calls that follow are about. */
+static inline void pieces_follow(struct pieces *pieces, const struct space *space)
+{
+        if (pieces->checked.maps != space->maps || pieces->checked.backfill != space->backfill)
+                pieces_follow_slow(pieces, space);
+}
+
+static inline bool range_has(const struct range *range, uint64_t address)
+{
+        return address - range->start < range->length;
+}
+
+/* NULL if the address needs a closer look. */
+static inline const struct range *pieces_recall(const struct pieces *pieces, uint64_t address)
+{
+        for (size_t i = 0; i < PIECES_RANGES; i++)
+                if (range_has(&pieces->ranges[i], address))
+                        return &pieces->ranges[i];
+        return NULL;
+}
+
+/* Make the reader agree on one address, or on all. -ESTALE if it has a mapping where none is known: only a FORK
+ * takes that away. */
+int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address);
+int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view);
+int pieces_announce_kernel(struct pieces *pieces, struct emitter *emitter, uint64_t address);
+/* Takes back all of the kernel's but its text. */
+int pieces_retract_kernel(struct pieces *pieces, struct emitter *emitter);
+void pieces_done(struct pieces *pieces);

@@ -1,0 +1,149 @@
+/* Passes the kernel's own records on, and follows what perf makes of them. */
+#include "announcer.h"
+
+static int pass_task_record(struct emitter *emitter, const struct record_task *record, uint16_t more_misc)
+{
+        struct record_task *copy = (struct record_task *)emit_copy(emitter, &record->header, 0);
+        if (!copy)
+                return -ENOMEM;
+
+        copy->header.misc |= more_misc;
+        copy->time_ns = emitter->last_ns;
+        return 0;
+}
+
+/* NULL unless we know what the reader has for this thread, and so what a child of it inherits. */
+static const struct announced_thread *find_parent(const struct announcer *announcer, const struct record_task *fork)
+{
+        const struct announced_thread *parent = u64map_get_pointer(&announcer->threads, fork->parent_tid);
+        const struct announced_process *process = parent ? parent->process : NULL;
+
+        if (!process || process->pid != fork->parent_pid || process->image_serial == 0 ||
+            parent->generation != process->generation || fork->parent_tid == fork->tid)
+                return NULL;
+        return parent;
+}
+
+static int pass_fork(struct announcer *announcer, const struct record_task *fork, const struct view *view)
+{
+        struct emitter *emitter = &announcer->emitter;
+        bool leader = view->pid == view->tid;
+
+        int r = leader ? 0 : announcer_process(announcer, view);
+        if (r < 0)
+                return r;
+
+        struct announced_thread *thread = announcer_note_fork(announcer, view, fork->parent_pid, fork->parent_tid);
+        if (!thread)
+                return -ENOMEM;
+
+        const struct announced_thread *parent = find_parent(announcer, fork);
+        r = pass_task_record(emitter, fork, leader && !parent ? PERF_RECORD_MISC_FORK_EXEC : 0);
+        if (r < 0)
+                return r;
+
+        if (parent && leader)
+                thread->process->pieces.announced = maps_ref(parent->process->pieces.announced);
+        if (parent && parent->named && parent->name[0])
+                announced_thread_set_name(thread, parent->name);
+
+        emitter_aim(emitter, emitter->last_ns + 2, 1, emitter->cpu);
+        return announcer_name(announcer, thread, view->tid, view_name(view));
+}
+
+static int pass_comm(struct announcer *announcer, const struct record_comm *comm, const struct view *view)
+{
+        struct announced_process *process = u64map_get_pointer(&announcer->processes, view->pid);
+        struct announced_thread *thread;
+
+        /* perf keeps a process's mappings across an exec. If it has none, it needs no FORK to lose them. */
+        if (comm->header.misc & PERF_RECORD_MISC_COMM_EXEC && process && process->image_serial != 0 &&
+            !process->pieces.announced)
+                process->image_serial = view->image_serial;
+
+        int r = announcer_thread(announcer, view, &thread);
+        if (r < 0)
+                return r;
+        if (!comm->name[0])
+                return announcer_name(announcer, thread, view->tid, "");
+        if (!emit_copy(&announcer->emitter, &comm->header, 0))
+                return -ENOMEM;
+
+        announced_thread_set_name(thread, comm->name);
+        return 0;
+}
+
+/* Later versions of perf remove the thread here, though it is still sampled on its way out. */
+static int pass_exit(struct announcer *announcer, const struct record_task *record)
+{
+        struct announced_thread *thread = u64map_get_pointer(&announcer->threads, record->tid);
+
+        int r = pass_task_record(&announcer->emitter, record, 0);
+        if (r < 0 || !thread || !thread->process)
+                return r;
+
+        if (thread->process->leader == thread)
+                announced_thread_drop(thread);
+        thread->named = false;
+        thread->own_cgroup_id = 0;
+        return 0;
+}
+
+/* The record is made anew from the view, which has the build-id. */
+static int pass_user_mapping(struct announcer *announcer, uint64_t start, const struct view *view)
+{
+        struct announced_thread *thread;
+        struct mapping piece;
+
+        if (!space_find(&view->user, start, &piece))
+                return 0;
+
+        int r = announcer_thread(announcer, view, &thread);
+        if (r >= 0)
+                r = announcer_name(announcer, thread, view->tid, view_name(view));
+        if (r < 0)
+                return r;
+
+        announcer->n_user_pieces++;
+        pieces_follow(&thread->process->pieces, &view->user);
+        return pieces_announce_user(&thread->process->pieces, &announcer->emitter, view, start);
+}
+
+static int pass_kernel_change(struct announcer *announcer, uint64_t start, const struct view *view)
+{
+        pieces_follow(&announcer->kernel, &view->kernel);
+        return pieces_announce_kernel(&announcer->kernel, &announcer->emitter, start);
+}
+
+int announcer_side_band(struct announcer *announcer, const struct perf_event_header *record,
+                        const struct view *view)
+{
+        const struct record_mmap *mmap = (const void *)record;
+        const struct record_ksymbol *ksymbol = (const void *)record;
+        const struct record_cgroup *cgroup = (const void *)record;
+        bool distinct = task_is_distinct(view->pid, view->tid);
+
+        int r = announcer_trim(announcer);
+        if (r < 0)
+                return r;
+
+        switch (record->type) {
+        case PERF_RECORD_FORK:
+                return distinct ? pass_fork(announcer, (const void *)record, view) : 0;
+        case PERF_RECORD_COMM:
+                return distinct ? pass_comm(announcer, (const void *)record, view) : 0;
+        case PERF_RECORD_EXIT:
+                return distinct ? pass_exit(announcer, (const void *)record) : 0;
+        case PERF_RECORD_MMAP:
+        case PERF_RECORD_MMAP2:
+                if (record_in_kernel(record))
+                        return pass_kernel_change(announcer, mmap->start, view);
+                return distinct ? pass_user_mapping(announcer, mmap->start, view) : 0;
+        case PERF_RECORD_KSYMBOL:
+                return pass_kernel_change(announcer, ksymbol->start, view);
+        case PERF_RECORD_CGROUP:
+                return announcer_cgroup(announcer, cgroup->id, cgroup->path);
+        default:
+                return 0;
+        }
+}

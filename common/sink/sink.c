@@ -1,0 +1,287 @@
+#include "announcer.h"
+#include "counters.h"
+
+#include <perfrec/cpuset.h>
+#include <perfrec/sink.h>
+
+/* Leaves distinct times for the tasks and mappings of a whole machine. */
+#define ANNOUNCE_ALL_LEAD_NS 1000000U
+
+struct sink {
+        struct announcer announcer;
+        struct counters counters;
+        struct accounts unflushed;
+        struct account_row totals;
+        uint64_t loss_ns; /* of the latest loss, or else the file's start */
+        uint64_t flushed_bytes, first_sample_ns, last_sample_ns;
+};
+
+struct sink *sink_new(void)
+{
+        return calloc(1, sizeof(struct sink));
+}
+
+static void drop_file(struct sink *sink)
+{
+        struct emitter *emitter = &sink->announcer.emitter;
+
+        announcer_forget(&sink->announcer);
+        counters_begin_file(&sink->counters);
+        description_unref(TAKE_PTR(emitter->description));
+        build_id_list_done(&emitter->build_ids);
+        buffer_clear(&emitter->records);
+        emitter->last_ns = sink->flushed_bytes = sink->first_sample_ns = sink->last_sample_ns = 0;
+
+        /* Samples that nobody took have gone with the file. */
+        ARRAY_FOREACH(row, &sink->unflushed.cpus) {
+                row->of[ACCOUNT_DROPPED_DISK] += row->of[ACCOUNT_WRITTEN];
+                row->of[ACCOUNT_WRITTEN] = 0;
+        }
+}
+
+void sink_free(struct sink *sink)
+{
+        if (!sink)
+                return;
+
+        drop_file(sink);
+        buffer_done(&sink->announcer.emitter.records);
+        counters_done(&sink->counters);
+        accounts_done(&sink->unflushed);
+        free(sink);
+}
+
+int sink_begin(struct sink *sink, struct description *description, uint64_t start_ns)
+{
+        if (description->events.count == 0)
+                return -EINVAL;
+        ARRAY_FOREACH(event, &description->events)
+                if (event->ids.count == 0)
+                        return -EINVAL;
+
+        /* With a row for each CPU, counting needs no memory. */
+        int r = accounts_add(&sink->unflushed, MAX(description->n_cpus, 1) - 1, ACCOUNT_WRITTEN, 0);
+        if (r < 0)
+                return r;
+
+        description_ref(description);
+        drop_file(sink);
+        sink->announcer.emitter.description = description;
+        sink->loss_ns = start_ns;
+        return 0;
+}
+
+void sink_end(struct sink *sink, uint64_t end_ns, struct file_summary *ret)
+{
+        *ret = (struct file_summary){
+                .build_ids = TAKE_STRUCT(sink->announcer.emitter.build_ids),
+                .first_sample_ns = sink->first_sample_ns,
+                .last_sample_ns = sink->last_sample_ns,
+                .end_ns = MAX(end_ns, sink->last_sample_ns),
+        };
+        drop_file(sink);
+}
+
+static inline void add_count(struct sink *sink, uint32_t cpu, enum account account, uint64_t count)
+{
+        if (cpu < sink->unflushed.cpus.count) {
+                uint64_t *counter = &sink->unflushed.cpus.items[cpu].of[account];
+
+                *counter = saturating_add(*counter, count);
+        } else if (accounts_add(&sink->unflushed, cpu, account, count) < 0)
+                (void)accounts_add(&sink->unflushed, 0, account, count);
+}
+
+void sink_count(struct sink *sink, uint32_t cpu, enum account account, uint64_t count, uint64_t time_ns)
+{
+        add_count(sink, cpu, account, count);
+        if (account == ACCOUNT_LOST_IN_KERNEL || account == ACCOUNT_DROPPED_QUEUE ||
+            account == ACCOUNT_DROPPED_DISK)
+                sink->loss_ns = MAX(sink->loss_ns, time_ns);
+}
+
+/* The event whose value comes first in this event's samples. */
+static uint32_t first_counted_event(const struct description *description, uint32_t event)
+{
+        if (!description || !(description->events.items[event].attr.read_format & PERF_FORMAT_GROUP))
+                return event;
+
+        for (uint32_t distance = 0; distance <= event; distance++) {
+                uint32_t group_size = description->events.items[event - distance].group_size;
+
+                if (group_size > 0)
+                        return group_size > distance ? event - distance : event;
+        }
+        return event;
+}
+
+void sink_skip_sample(struct sink *sink, uint32_t event, const struct sample *sample)
+{
+        if (sample->counters.count > 0)
+                counters_skip(&sink->counters, first_counted_event(sink->announcer.emitter.description, event),
+                              sample);
+}
+
+void sink_restart_counters(struct sink *sink)
+{
+        counters_restart(&sink->counters);
+}
+
+/* Adds or removes the cgroup id on the way, as the file's attr asks. The copy is not counted in yet. */
+static inline struct sample_head *copy_sample(struct emitter *emitter, uint64_t sample_type,
+                                              const struct sample *sample)
+{
+        const uint8_t *source = (const uint8_t *)sample->record;
+        size_t head_bytes = sample->cgroup_offset;
+        size_t id_bytes = sample_type & PERF_SAMPLE_CGROUP ? sizeof(uint64_t) : 0;
+        size_t tail_bytes = sizeof(uint64_t) * (size_t)(!!(sample_type & PERF_SAMPLE_DATA_PAGE_SIZE) +
+                                                        !!(sample_type & PERF_SAMPLE_CODE_PAGE_SIZE));
+        size_t n_bytes = head_bytes + id_bytes + tail_bytes;
+
+        struct sample_head *copy = n_bytes <= RECORD_MAX_BYTES ? emitter_reserve(emitter, n_bytes) : NULL;
+        if (!copy)
+                return NULL;
+
+        memcpy(copy, source, head_bytes);
+        if (id_bytes > 0)
+                memcpy((uint8_t *)copy + head_bytes, &sample->cgroup_id, sizeof(uint64_t));
+        if (tail_bytes > 0)
+                memcpy((uint8_t *)copy + n_bytes - tail_bytes, source + sample->record->size - tail_bytes,
+                       tail_bytes);
+        copy->header.size = (uint16_t)n_bytes;
+        return copy;
+}
+
+static inline int append_sample(struct sink *sink, uint32_t event, const struct sample *sample,
+                                const struct view *view)
+{
+        struct emitter *emitter = &sink->announcer.emitter;
+        uint64_t sample_type = emitter->description->events.items[event].attr.sample_type;
+
+        emitter_aim(emitter, sample->time_ns, EMITTER_LEAD_NS, sample->cpu);
+        int outcome = announcer_sample(&sink->announcer, sample, view, sample_type & PERF_SAMPLE_CGROUP);
+        if (outcome < 0)
+                return outcome;
+
+        struct sample_head *copy = copy_sample(emitter, sample_type, sample);
+        if (!copy)
+                return -ENOMEM;
+
+        if (sample->counters.count > 0) {
+                uint64_t *values = (uint64_t *)copy + (sample->counters.values - (uint64_t *)sample->record);
+
+                int r = counters_rebase(&sink->counters, emitter, first_counted_event(emitter->description, event),
+                                        sample, values);
+                if (r < 0)
+                        return r;
+        }
+        copy->id = emitter_id(emitter, event, sample->cpu);
+        copy->time_ns = emitter->last_ns = emitter->due_ns;
+        emitter->records.size += copy->header.size;
+        return outcome;
+}
+
+void sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, const struct view *view)
+{
+        int r = append_sample(sink, event, sample, view);
+        if (r < 0) {
+                sink_skip_sample(sink, event, sample);
+                sink_count(sink, sample->cpu, ACCOUNT_DROPPED_QUEUE, 1, sample->time_ns);
+                return;
+        }
+
+        sink->last_sample_ns = sink->announcer.emitter.last_ns;
+        if (sink->first_sample_ns == 0)
+                sink->first_sample_ns = sink->last_sample_ns;
+
+        add_count(sink, sample->cpu, ACCOUNT_WRITTEN, 1);
+        if (r == PIECES_PENDING)
+                add_count(sink, sample->cpu, ACCOUNT_UNRESOLVED, 1);
+        if (sink->last_sample_ns != sample->time_ns)
+                add_count(sink, sample->cpu, ACCOUNT_LATE, 1);
+}
+
+static struct emitter *aim_at_record(struct sink *sink, const struct perf_event_header *record)
+{
+        const struct record_trailer *trailer = record_trailer((struct perf_event_header *)record);
+
+        emitter_aim(&sink->announcer.emitter, trailer->time_ns, EMITTER_LEAD_NS, trailer->cpu);
+        return &sink->announcer.emitter;
+}
+
+void sink_throttle(struct sink *sink, uint32_t event, const struct perf_event_header *record)
+{
+        struct emitter *emitter = aim_at_record(sink, record);
+        struct record_throttle *copy = (struct record_throttle *)emit_copy(emitter, record, event);
+
+        if (copy) {
+                copy->time_ns = emitter->last_ns;
+                copy->id = copy->stream_id = emitter_id(emitter, event, emitter->cpu);
+        }
+        if (record->type == PERF_RECORD_THROTTLE)
+                add_count(sink, emitter->cpu, ACCOUNT_THROTTLED, 1);
+}
+
+void sink_announce(struct sink *sink, const struct view *view, uint64_t time_ns)
+{
+        emitter_aim(&sink->announcer.emitter, time_ns, ANNOUNCE_ALL_LEAD_NS, 0);
+        if (announcer_task(&sink->announcer, view) < 0)
+                add_count(sink, 0, ACCOUNT_SIDE_BAND_LOST, 1);
+}
+
+void sink_side_band(struct sink *sink, const struct perf_event_header *record, const struct view *view)
+{
+        const struct emitter *emitter = aim_at_record(sink, record);
+
+        if (announcer_side_band(&sink->announcer, record, view) < 0)
+                add_count(sink, emitter->cpu, ACCOUNT_SIDE_BAND_LOST, 1);
+}
+
+size_t sink_pending_bytes(const struct sink *sink)
+{
+        return sink->announcer.emitter.records.size;
+}
+
+uint64_t sink_file_bytes(const struct sink *sink)
+{
+        return sink->flushed_bytes + sink_pending_bytes(sink);
+}
+
+/* All or nothing: without memory the counts wait for the next flush. */
+static void append_accounts(struct sink *sink)
+{
+        struct emitter *emitter = &sink->announcer.emitter;
+        size_t row_max_bytes =
+                EMITTER_LOSS_BYTES + OWN_RECORD_MIN_BYTES + ACCOUNT_COUNT * sizeof(struct own_account);
+
+        if (!emitter_reserve(emitter, sink->unflushed.cpus.count * row_max_bytes))
+                return;
+
+        for (uint32_t cpu = 0; cpu < sink->unflushed.cpus.count; cpu++) {
+                uint64_t n_lost = account_row_lost(&sink->unflushed.cpus.items[cpu]);
+
+                emitter_aim(emitter, sink->loss_ns, 0, cpu);
+                if (n_lost > 0)
+                        (void)emit_loss(emitter, n_lost);
+        }
+        accounts_append_records(&sink->unflushed, &emitter->records);
+
+        struct account_row block = accounts_total(&sink->unflushed);
+        for (size_t i = 0; i < ACCOUNT_COUNT; i++)
+                sink->totals.of[i] = saturating_add(sink->totals.of[i], block.of[i]);
+        ARRAY_FOREACH(row, &sink->unflushed.cpus)
+                *row = (struct account_row){ 0 };
+}
+
+struct buffer *sink_flush(struct sink *sink)
+{
+        if (sink->announcer.emitter.description)
+                append_accounts(sink);
+        sink->flushed_bytes += sink_pending_bytes(sink);
+        return &sink->announcer.emitter.records;
+}
+
+struct account_row sink_totals(const struct sink *sink)
+{
+        return sink->totals;
+}
