@@ -5,6 +5,10 @@
 #include <perfrec/accounts.h>
 #include <perfrec/description.h>
 
+/* The feeder bounds the queue's bytes by dropping samples. This bounds what it queues regardless, such as accounts:
+ * a call that finds so many waiting gives its file up. */
+#define OUTPUT_JOBS_MAX 4096U
+
 struct output;
 
 /* Creates the recording's folder, and has the keeper finalize what a crash left there. */

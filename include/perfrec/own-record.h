@@ -48,6 +48,7 @@ struct own_thread_cgroup {
 #define FACT_NOTE "note"
 #define FACT_START_NS "start_ns" /* the time covered, on the sample clock, in decimal */
 #define FACT_END_NS "end_ns"
+#define FACT_RECOVERED "recovered" /* 1 if the writer left the file open: it then ends with its last record */
 
 void own_record_append(struct buffer *records, enum own_kind kind, const void *payload, size_t n_bytes);
 void own_record_append_facts(struct buffer *records, const struct strings *facts);

@@ -27,3 +27,7 @@ int writer_end(struct writer *writer, const struct file_summary *summary, struct
 
 /* The length of the file so far. */
 uint64_t writer_file_bytes(const struct writer *writer);
+
+/* Ends a file that some writer left open, with these last facts and exactly these sections. On failure the file
+ * is still a valid open one. -EBADMSG if it was not. */
+int writer_end_abandoned(int fd, const struct strings *facts, const struct feature_set *features);

@@ -3,6 +3,9 @@ unit_support = static_library('unit-support', 'fixture.c', dependencies: [common
 # The suite "threads" also runs under ThreadSanitizer.
 unit_tests = {
   'base': {},
+  'output': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64'], 'suite': 'threads'},
+  'store': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},
+  'writer': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},
 }
 
 foreach name, settings : unit_tests

@@ -1,0 +1,286 @@
+#include "output/output.h"
+
+#include "output/series.h"
+#include "thread.h"
+#include <perfrec/file.h>
+#include <sys/queue.h>
+
+#define SPARES_MAX 2U
+#define SPARE_SMALL_BYTES ((size_t)128 * 1024)
+
+enum job_kind {
+        JOB_BEGIN,
+        JOB_WRITE,
+        JOB_END,
+};
+
+struct job {
+        STAILQ_ENTRY(job) link;
+        enum job_kind kind;
+        uint64_t file_number;
+        size_t memory_bytes;
+
+        struct description *description;
+        struct clock_pair start;
+        struct buffer records;
+        struct file_summary summary;
+};
+
+struct output {
+        atomic_uint references; /* the feeder's and the thread's */
+        atomic_size_t queued_bytes;
+        pthread_t thread;
+        struct series series; /* the thread's own */
+
+        pthread_mutex_t mutex; /* for all that follows; never held while waiting for the disk */
+        pthread_cond_t wakeup;
+        STAILQ_HEAD(, job) jobs; /* the first stays here while it is being done */
+        size_t n_jobs;
+        struct buffer spares[SPARES_MAX];
+        size_t n_spares;
+        struct accounts unwritten;
+        uint64_t last_begun, last_given_up; /* file numbers, from 1 */
+        int last_file_error;
+        bool stopping, abandoned;
+};
+
+static void job_done(struct job *job)
+{
+        description_unref(job->description);
+        buffer_done(&job->records);
+        build_id_list_done(&job->summary.build_ids);
+}
+
+static void job_free(struct job *job)
+{
+        job_done(job);
+        free(job);
+}
+
+static struct job *output_pop(struct output *output)
+{
+        struct job *job = STAILQ_FIRST(&output->jobs);
+
+        if (job) {
+                STAILQ_REMOVE_HEAD(&output->jobs, link);
+                output->n_jobs--;
+                atomic_fetch_sub_explicit(&output->queued_bytes, job->memory_bytes, memory_order_relaxed);
+        }
+        return job;
+}
+
+static void output_unref(struct output *output)
+{
+        if (atomic_fetch_sub_explicit(&output->references, 1, memory_order_acq_rel) > 1)
+                return;
+
+        for (struct job *job; (job = output_pop(output));)
+                job_free(job);
+        for (size_t i = 0; i < output->n_spares; i++)
+                buffer_done(&output->spares[i]);
+        accounts_done(&output->unwritten);
+        series_done(&output->series);
+        free(output);
+}
+
+DEFINE_CLEANUP(struct output *, output_unref)
+
+static void output_count_failure(struct output *output, const struct job *job, int code)
+{
+        /* It fails only without memory for a row of counters, and then there is nowhere to count. */
+        (void)accounts_add_unwritten(&output->unwritten, &job->records);
+
+        if (job->file_number > output->last_given_up) {
+                output->last_given_up = job->file_number;
+                output->last_file_error = code;
+        }
+}
+
+static int job_run(const struct job *job, struct series *series)
+{
+        if (job->kind == JOB_BEGIN)
+                return series_begin(series, job->description, job->start);
+        if (job->kind == JOB_WRITE)
+                return series_write(series, &job->records);
+        return series_end(series, &job->summary);
+}
+
+/* A buffer that a flood has stretched is let go once the flood is over. */
+static bool buffer_worth_keeping(const struct buffer *buffer)
+{
+        return buffer->data && buffer->capacity <= MAX(SPARE_SMALL_BYTES, 4 * buffer->size);
+}
+
+static void output_finish_job(struct output *output, int result)
+{
+        pthread_mutex_lock(&output->mutex);
+        struct job *job = output_pop(output);
+
+        if (result < 0)
+                output_count_failure(output, job, result);
+        if (output->n_spares < SPARES_MAX && buffer_worth_keeping(&job->records)) {
+                buffer_clear(&job->records);
+                output->spares[output->n_spares++] = TAKE_STRUCT(job->records);
+        }
+        pthread_mutex_unlock(&output->mutex);
+        job_free(job);
+}
+
+static const struct job *output_wait_for_job(struct output *output)
+{
+        LOCK_SCOPE(&output->mutex);
+
+        while (output->n_jobs == 0 && !output->stopping)
+                pthread_cond_wait(&output->wakeup, &output->mutex);
+        return output->abandoned ? NULL : STAILQ_FIRST(&output->jobs);
+}
+
+static void *output_run(void *argument)
+{
+        struct output *output = argument;
+
+        series_clear_up(&output->series);
+        for (const struct job *job; (job = output_wait_for_job(output));)
+                output_finish_job(output, job_run(job, &output->series));
+        series_give_up(&output->series);
+        output_unref(output);
+        return NULL;
+}
+
+int output_start(struct keeper *keeper, const char *recording, struct output **ret, struct error *error)
+{
+        _cleanup_(output_unrefp) struct output *output = malloc(sizeof(*output));
+        if (!output)
+                return error_no_memory(error);
+
+        *output = (struct output){
+                .references = 1,
+                .mutex = PTHREAD_MUTEX_INITIALIZER,
+                .wakeup = PTHREAD_COND_INITIALIZER,
+                .jobs = STAILQ_HEAD_INITIALIZER(output->jobs),
+        };
+        int r = series_init(&output->series, keeper, recording, error);
+        if (r < 0)
+                return r;
+
+        r = thread_start(&output->thread, PATH_FORMAT("write/%s", recording), output_run, output);
+        if (r < 0)
+                return error_set(error, r, "cannot start a thread: %m");
+
+        /* The thread's reference, which it keeps at least until output_stop(). */
+        atomic_fetch_add_explicit(&output->references, 1, memory_order_relaxed);
+        *ret = TAKE_PTR(output);
+        return 0;
+}
+
+int output_stop(struct output *output, uint64_t deadline_ns, uint64_t *n_unwritten)
+{
+        const struct job *job;
+
+        pthread_mutex_lock(&output->mutex);
+        output->stopping = true;
+        pthread_mutex_unlock(&output->mutex);
+        pthread_cond_signal(&output->wakeup);
+
+        /* Jobs are left only past the deadline. The one that the thread is stuck in may yet succeed, but nobody
+         * will know. */
+        (void)thread_join_until(output->thread, deadline_ns);
+        pthread_mutex_lock(&output->mutex);
+        output->abandoned = true;
+        STAILQ_FOREACH(job, &output->jobs, link)
+        output_count_failure(output, job, -ETIMEDOUT);
+
+        *n_unwritten += accounts_total(&output->unwritten).of[ACCOUNT_DROPPED_DISK];
+        int r = output->last_given_up == output->last_begun ? output->last_file_error : 0;
+        pthread_mutex_unlock(&output->mutex);
+
+        output_unref(output);
+        return r;
+}
+
+/* Once a job is refused, the rest of its file must be too: later records build on the missing ones. */
+static int output_admit(const struct output *output, const struct job *job)
+{
+        if (job->file_number == output->last_given_up)
+                return -ECANCELED;
+        return output->n_jobs < OUTPUT_JOBS_MAX ? 0 : -ENOBUFS;
+}
+
+/* Takes what the job holds. A job that is refused gives its file up, as a failure on the disk does. */
+static void output_queue(struct output *output, struct job job, struct buffer *ret_spare)
+{
+        _cleanup_free_ struct job *queued = malloc(sizeof(*queued));
+
+        job.memory_bytes = sizeof(job) + job.records.capacity +
+                           job.summary.build_ids.entries.capacity * sizeof(struct build_id_entry);
+
+        pthread_mutex_lock(&output->mutex);
+        output->last_begun += job.kind == JOB_BEGIN;
+        job.file_number = output->last_begun;
+
+        int r = queued ? output_admit(output, &job) : -ENOMEM;
+        if (r >= 0) {
+                *queued = job;
+                STAILQ_INSERT_TAIL(&output->jobs, queued, link);
+                TAKE_PTR(queued);
+                output->n_jobs++;
+                atomic_fetch_add_explicit(&output->queued_bytes, job.memory_bytes, memory_order_relaxed);
+        } else {
+                output_count_failure(output, &job, r);
+        }
+        if (ret_spare && output->n_spares > 0)
+                *ret_spare = output->spares[--output->n_spares];
+        pthread_mutex_unlock(&output->mutex);
+
+        if (r >= 0)
+                pthread_cond_signal(&output->wakeup);
+        else
+                job_done(&job);
+}
+
+int output_begin_file(struct output *output, struct description *description, struct clock_pair start)
+{
+        output_queue(output,
+                     (struct job){ .kind = JOB_BEGIN, .description = description_ref(description), .start = start },
+                     NULL);
+        return 0;
+}
+
+int output_write(struct output *output, struct buffer *records)
+{
+        /* Its last record may be cut short. */
+        if (records->failed)
+                return -ENOMEM;
+
+        if (records->size > 0)
+                output_queue(output, (struct job){ .kind = JOB_WRITE, .records = TAKE_STRUCT(*records) }, records);
+        return 0;
+}
+
+int output_end_file(struct output *output, struct file_summary *summary)
+{
+        struct job job = { .kind = JOB_END, .summary = *summary };
+
+        summary->build_ids = (struct build_id_list){ 0 };
+        output_queue(output, job, NULL);
+        return 0;
+}
+
+size_t output_queued_bytes(const struct output *output)
+{
+        return atomic_load_explicit(&output->queued_bytes, memory_order_relaxed);
+}
+
+bool output_take_back(struct output *output, struct accounts *accounts)
+{
+        LOCK_SCOPE(&output->mutex);
+
+        if (accounts_add_all(accounts, &output->unwritten) >= 0)
+                accounts_clear(&output->unwritten);
+        return output->last_begun > 0 && output->last_given_up == output->last_begun;
+}
+
+int output_error(const struct output *output)
+{
+        return atomic_load(&output->series.error);
+}

@@ -1,0 +1,50 @@
+/* The files in a recording's folder: their names, and their way from new to open to closed. */
+#pragma once
+
+#include <perfrec/array.h>
+#include <perfrec/error.h>
+
+#define STORE_FILE_MODE 0640
+#define STORE_FOLDER_MODE 0750
+
+enum store_state {
+        STORE_NEW,    /* .20261225T170412.123456Z.new: not valid yet */
+        STORE_OPEN,   /* 20261225T170412.123456Z.perf.data.open */
+        STORE_CLOSED, /* 20261225T170412.123456Z.perf.data */
+};
+
+struct store_file {
+        uint64_t start_wall_ns; /* a name holds whole microseconds */
+        enum store_state state;
+};
+
+/* All zeroes is an empty list. */
+struct store_files {
+        struct store_file *items;
+        size_t count, capacity;
+};
+
+#define STORE_NAME_BYTES 64
+char *store_name_format(struct store_file file, char name[static STORE_NAME_BYTES]);
+#define STORE_NAME(file) store_name_format(file, (char[STORE_NAME_BYTES]){ 0 })
+/* -EINVAL for any name that store_name_format() does not make. */
+int store_name_parse(const char *name, struct store_file *ret);
+
+/* The files of every state, oldest first. Other names are passed over. */
+int store_list(int dir_fd, const char *path, struct store_files *ret);
+void store_files_done(struct store_files *files);
+
+/* Opens a folder, after creating it and its parents if need be. Returns a descriptor. */
+int store_open_folder(int dir_fd, const char *path);
+
+/* Creates a new file, named by the first microsecond from this time on that no file has. Returns a descriptor,
+ * which holds a lock that tells the file from an abandoned one. */
+int store_create(int folder_fd, uint64_t start_wall_ns, struct store_file *ret);
+/* Renames the file. -EEXIST rather than replace another. */
+int store_advance(int folder_fd, struct store_file *file, enum store_state state);
+int store_remove(int folder_fd, struct store_file file);
+
+/* Ends an open file that its writer has left, as the writer would have, and renames it. The hardware is described
+ * from the tree at root_fd, normally "/", if that has not rebooted since. On failure the file keeps its name and
+ * its records: -EBADMSG if it is damaged, -EBUSY if it is still being written. The error does not name the file. */
+int store_recover(int folder_fd, struct store_file *file, int root_fd, struct error *error);
