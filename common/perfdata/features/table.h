@@ -19,11 +19,11 @@ typedef void feature_walker(struct cursor *cursor, const struct feature_set *set
 struct feature_type {
         const char *name;
         enum feature_stage stage; /* 0 if we never write it */
+        bool essential;           /* the data cannot be read without it */
         feature_builder *build;
         /* 'h' is a u16, 'w' a u32, 'q' a u64, 's' a string, and "[...]" a u32 count of what the brackets hold. */
         const char *layout;
         feature_walker *walk; /* where a layout cannot say it */
-        bool essential;       /* the data cannot be read without it */
 };
 
 extern const struct feature_type feature_types[FEATURE_COUNT];

@@ -4,7 +4,7 @@
 
 #include <perfrec/cpuset.h>
 #include <perfrec/file.h>
-#include <perfrec/text.h>
+#include <perfrec/u64map.h>
 
 #define CACHE_VERSION 1U
 #define CACHE_LEVEL_MAX 7U /* the most that x86 and Arm can describe */
@@ -55,9 +55,50 @@ static uint32_t read_topology_id(const struct feature_build *build, uint32_t cpu
         return read_u32(build->input->root_fd, PATH_FORMAT(SYSFS_CPUS "/cpu%u/topology/%s", cpu, file), ID_UNKNOWN);
 }
 
+struct cpu_ids {
+        uint32_t core, package;
+};
+
+/* perf 6.1 takes a package id above the number of CPUs for damage, and then ignores all later sections,
+ * COMPRESSED among them. Hypervisors give such ids, so then the packages are numbered from 0. */
+static int renumber_packages(struct cpu_ids *ids, uint32_t n_cpus)
+{
+        _cleanup_(u64map_done) struct u64map numbers = { 0 }; /* plus one */
+
+        for (uint32_t cpu = 0; cpu < n_cpus; cpu++) {
+                uint32_t id = ids[cpu].package;
+
+                if (id == ID_UNKNOWN)
+                        continue;
+                if (!u64map_get(&numbers, id) && u64map_put(&numbers, id, numbers.count + 1) < 0)
+                        return -ENOMEM;
+                ids[cpu].package = (uint32_t)u64map_get(&numbers, id) - 1;
+        }
+        return 0;
+}
+
+static int append_cpu_ids(const struct feature_build *build)
+{
+        uint32_t n_cpus = build->input->n_cpus;
+        bool too_high = false;
+
+        _cleanup_free_ struct cpu_ids *ids = calloc(n_cpus, sizeof(*ids));
+        if (!ids)
+                return -ENOMEM;
+
+        for (uint32_t cpu = 0; cpu < n_cpus; cpu++) {
+                ids[cpu].core = read_topology_id(build, cpu, "core_id");
+                ids[cpu].package = read_topology_id(build, cpu, "physical_package_id");
+                too_high |= ids[cpu].package != ID_UNKNOWN && ids[cpu].package > n_cpus;
+        }
+
+        int r = too_high ? renumber_packages(ids, n_cpus) : 0;
+        buffer_append(build->section, ids, n_cpus * sizeof(*ids));
+        return r;
+}
+
 int feature_build_cpu_topology(const struct feature_build *build)
 {
-        struct buffer *section = build->section;
         uint32_t n_cpus = build->input->n_cpus;
         struct cpuset online;
 
@@ -68,17 +109,16 @@ int feature_build_cpu_topology(const struct feature_build *build)
         if (n_cpus == 0 || append_sibling_lists(build, &online, "core_siblings_list") == 0 ||
             append_sibling_lists(build, &online, "thread_siblings_list") == 0)
                 return 0;
-        for (uint32_t cpu = 0; cpu < n_cpus; cpu++) {
-                buffer_append_u32(section, read_topology_id(build, cpu, "core_id"));
-                buffer_append_u32(section, read_topology_id(build, cpu, "physical_package_id"));
-        }
+        r = append_cpu_ids(build);
+        if (r < 0)
+                return r;
 
         /* Where there are no dies, the kernel either lacks their files or gives the id -1. */
         if (read_topology_id(build, cpuset_next(&online, 0), "die_id") == ID_UNKNOWN)
                 return 1;
         append_sibling_lists(build, &online, "die_cpus_list");
         for (uint32_t cpu = 0; cpu < n_cpus; cpu++)
-                buffer_append_u32(section, read_topology_id(build, cpu, "die_id"));
+                buffer_append_u32(build->section, read_topology_id(build, cpu, "die_id"));
         return 1;
 }
 
