@@ -6,6 +6,8 @@ unit_tests = {
   'output': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64'], 'suite': 'threads'},
   'store': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},
   'writer': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},
+  'feature-parse': {'sources': ['section-fixture.c']},
+  'features': {'sources': ['section-fixture.c']},
 }
 
 foreach name, settings : unit_tests
