@@ -69,7 +69,12 @@ static int builder_add_event(struct builder *builder, const struct member *membe
         event->name = strdup(member->sampling.name ? member->sampling.name : match->name);
         if (!event->name)
                 return error_no_memory(error);
-        return sampling_apply(&member->sampling, &match->counted, leader == event ? NULL : leader, event, error);
+        int r = sampling_apply(&member->sampling, &match->counted, leader == event ? NULL : leader, event, error);
+
+        /* The kernel refuses to walk user stacks from the function tracer, where it cannot take a page fault. */
+        if (streq(match->name, "ftrace:function"))
+                event->attr.exclude_callchain_user = true;
+        return r;
 }
 
 /* Whoever names a PMU, asks for precision or builds a group wants the hardware and nothing else. */

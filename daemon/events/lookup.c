@@ -78,18 +78,40 @@ static int find_generic(const struct pmus *pmus, const struct event_spec *spec, 
         return r;
 }
 
+/* Whether the slashes hold something that only a PMU could make sense of. */
+static bool names_pmu(const struct event_spec *spec)
+{
+        ARRAY_FOREACH(term, &spec->terms)
+                if (!sampling_has_term(term->key))
+                        return true;
+        return false;
+}
+
 static int error_unknown_name(const struct pmus *pmus, const struct event_spec *spec, struct error *error)
 {
         struct suggestion suggestion = { .word = spec->name };
+        const char *kind = names_pmu(spec) ? "PMU" : "event";
+        bool has_core = false;
 
         ARRAY_FOREACH(pmu, pmus) {
+                /* By spelling alone, cpu would be nearer to msr than to cpu_core. */
+                if (names_pmu(spec) && startswith(pmu->name, spec->name)) {
+                        text_copy(suggestion.best, sizeof(suggestion.best), pmu->name);
+                        return error_unknown(error, kind, &suggestion);
+                }
                 if (spec->has_slashes)
                         suggestion_offer(&suggestion, pmu->name);
                 ARRAY_FOREACH(event, &pmu->events)
-                        suggestion_offer(&suggestion, *event);
+                        if (pmu_find_event(pmu, *event))
+                                suggestion_offer(&suggestion, *event);
+                has_core = has_core || pmu->is_core;
         }
-        generic_events_offer(&suggestion);
-        return error_unknown(error, spec->has_slashes ? "PMU or event" : "event", &suggestion);
+
+        if (!has_core && streq(spec->name, "cpu") && names_pmu(spec))
+                return error_set(error, -EINVAL, "unknown PMU 'cpu': this machine has no hardware counters");
+        if (!names_pmu(spec))
+                generic_events_offer(&suggestion);
+        return error_unknown(error, kind, &suggestion);
 }
 
 static int find_sysfs_events(const struct pmus *pmus, const struct event_spec *spec, struct matches *matches,

@@ -8,6 +8,7 @@ unit_tests = {
   'writer': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},
   'feature-parse': {'sources': ['section-fixture.c']},
   'features': {'sources': ['section-fixture.c']},
+  'events': {'sources': ['fake-perf.c'], 'link_args': ['-Wl,--wrap=syscall']},
 }
 
 foreach name, settings : unit_tests

@@ -1,0 +1,23 @@
+/* A model of perf_event_open(), for tests that are linked with --wrap=syscall. */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <perfrec/cpuset.h>
+
+/* All zeroes is a new kernel that grants everything. */
+struct fake_perf {
+        bool lacks_cgroups, lacks_lost, lacks_pmu_in_config;
+        bool cannot_exclude_guests, cannot_record_branches;
+        uint32_t missing_precision; /* how many of the highest levels are refused */
+        uint32_t counters;          /* in a group; 0 for any number */
+        int errno_for_all, errno_for_hardware;
+        struct cpuset offline;
+
+        /* What it has seen. */
+        uint32_t n_tracepoint_opens, group_counters;
+        struct perf_event_attr attr;
+        int pid, cpu, leader_fd;
+        unsigned long flags;
+};
+
+extern struct fake_perf fake_perf;
