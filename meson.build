@@ -36,6 +36,11 @@ add_project_arguments(
   language: 'c',
 )
 
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+  add_project_link_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+endif
+
 libcap = dependency('libcap')
 libelf = dependency('libelf')
 libseccomp = dependency('libseccomp')

@@ -15,8 +15,8 @@
 
 enum reader_order {
         READER_FILE_ORDER,
-        /* As far as the file's rounds allow, and stable. A record without a time stays behind the one before it.
-         * FINISHED_ROUND is left out. */
+        /* As far as the file's rounds allow, and stable. A record without a time stays behind the one before it,
+         * while time 0 goes first. FINISHED_ROUND is left out. */
         READER_TIME_ORDER,
 };
 
@@ -33,13 +33,13 @@ struct reader_file {
 };
 
 /* One record in our byte order, aligned to 8, long enough for its type, with a NUL in each of its strings.
- * Of a type that we do not know, only the header and the trailer are swapped. Raw sample data never is. */
+ * A build-id in MMAP2 is no longer than BUILD_ID_MAX_BYTES. Of a type that we do not know, only the header and the
+ * trailer are swapped. Raw sample data never is. */
 struct reader_record {
         struct perf_event_header *header; /* the caller may change the bytes, but not the size */
-        uint64_t offset;  /* in the file, of this record or of the compressed one that completed it */
-        uint64_t time_ns; /* 0 if it has none */
-        uint32_t event; /* an index; READER_NO_EVENT for perf's types, and some unknown ones
-                         */
+        uint64_t offset;               /* in the file, of this record or of the compressed one that completed it */
+        uint64_t time_ns;              /* 0 if it has none */
+        uint32_t event;                /* an index, or READER_NO_EVENT for perf's own and some unknown types */
         uint32_t body_bytes;           /* the size without the trailer */
         struct sample sample;          /* only for PERF_RECORD_SAMPLE */
         struct record_trailer trailer; /* for all others; absent fields are as in struct sample */

@@ -3,6 +3,7 @@ unit_support = static_library('unit-support', 'fixture.c', dependencies: [common
 # The suite "threads" also runs under ThreadSanitizer.
 unit_tests = {
   'base': {},
+  'reader': {'sources': ['forge.c']},
   'output': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64'], 'suite': 'threads'},
   'store': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},
   'writer': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},

@@ -1,6 +1,8 @@
 common_sources += files(
   'decode.c',
   'event-name.c',
+  'head-file.c',
+  'head-pipe.c',
   'head.c',
   'order.c',
   'reader.c',
