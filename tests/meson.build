@@ -8,3 +8,4 @@ if not cmocka.found()
 endif
 
 subdir('unit')
+subdir('workloads')

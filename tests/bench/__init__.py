@@ -1,0 +1,1 @@
+"""perfrecd and perf record, measured in turn on the same workloads."""

@@ -1,0 +1,60 @@
+"""Runs the benchmarks. To add some, give a module a BENCHMARKS list and name it below."""
+
+import argparse
+import os
+import platform
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from support.machine import isolate, run
+from support.workloads import CROWD, Workload
+
+from . import profiling, tracing
+from .figures import Benchmark, Values, table
+from .measure import OURS, PERF
+
+BENCHMARKS = {benchmark.name: benchmark for benchmark in (*profiling.BENCHMARKS, *tracing.BENCHMARKS)}
+IDLE_PROCESSES, IDLE_THREADS = 2000, 5000
+
+
+def describe(benchmark: Benchmark) -> str:
+    crowd = f", among {IDLE_PROCESSES:,} idle processes and {IDLE_THREADS:,} idle threads" * benchmark.crowded
+    return f"{benchmark.name}: {benchmark.summary}{crowd}"
+
+
+def compare(benchmark: Benchmark, runs: int) -> None:
+    print(f"\n{describe(benchmark)}; runs: {runs}", flush=True)
+    results: dict[str, list[Values]] = {OURS: [], PERF: []}
+    with ExitStack() as stack:
+        if benchmark.crowded:
+            crowd = stack.enter_context(closing(Workload(CROWD, IDLE_PROCESSES, IDLE_THREADS)))
+            crowd.read_line()
+            stack.callback(crowd.finish)
+        # In turns, so that a change in the machine's load falls on both.
+        for side in [OURS, PERF] * runs:
+            results[side].append(benchmark.measure(side))
+    print(table(benchmark.figures, results[OURS], results[PERF]), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", formatter_class=argparse.RawDescriptionHelpFormatter,
+                                     epilog="\n  ".join(["benchmarks:", *map(describe, BENCHMARKS.values())]))
+    parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="default: all, in about 8 minutes")
+    parser.add_argument("--runs", type=int, metavar="N", help="of each side; default: 3, or 1 for the long ones")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark is named {unknown[0]}; there are {', '.join(BENCHMARKS)}")
+    if options.runs is not None and options.runs < 1:
+        parser.error("--runs must be 1 or more")
+
+    with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as home:
+        isolate(Path(home))
+        print(f"Linux {platform.release()}, {platform.machine()}, {os.cpu_count()} CPUs, "
+              f"load {os.getloadavg()[0]:.1f}, {run('perf', '--version').stdout.strip()}")
+        for name in options.names or BENCHMARKS:
+            compare(BENCHMARKS[name], options.runs or BENCHMARKS[name].runs)
+
+
+if __name__ == "__main__":
+    main()

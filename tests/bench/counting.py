@@ -1,0 +1,59 @@
+"""How many samples a finished recording holds, and how many it says were lost."""
+
+import struct
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from support.perf import PerfFile
+
+from .measure import OURS
+
+LOST, SAMPLE, COMPRESSED = 2, 9, 81
+HEADER = struct.Struct("=IHH")
+DATA_SECTION = struct.Struct("=40xQQ")
+LOST_BODY = struct.Struct("=8xQ")
+
+
+class Count(NamedTuple):
+    written: int
+    lost: int
+
+
+def count(side: str, paths: Sequence[Path]) -> Count:
+    if side != OURS:
+        return count_one_stream(paths)
+    files = [PerfFile(path, lossy=True) for path in paths]
+    return Count(sum(file.record_counts()["SAMPLE"] for file in files), sum(file.lost_samples() for file in files))
+
+
+def records(data: bytes) -> Iterator[tuple[int, bytes]]:
+    offset = 0
+    while offset + HEADER.size <= len(data):
+        kind, _, size = HEADER.unpack_from(data, offset)
+        if size < HEADER.size:
+            raise ValueError(f"a record of {size} bytes at offset {offset}")
+        yield kind, data[offset + HEADER.size:offset + size]
+        offset += size
+
+
+def count_one_stream(paths: Sequence[Path]) -> Count:
+    """perf record runs one zstd stream through all its files and then cannot read any but the first. Joining them
+    gives it credit for all that it wrote."""
+    stream = bytearray()
+    for path in paths:
+        content = path.read_bytes()
+        offset, size = DATA_SECTION.unpack_from(content)
+        stream += b"".join(body for kind, body in records(content[offset:offset + size]) if kind == COMPRESSED)
+
+    # perf never ends the frame, so zstd always reports a premature end.
+    plain = subprocess.run(["zstd", "--decompress", "--stdout"], input=stream, capture_output=True)
+    if b"premature end" not in plain.stderr:
+        plain.check_returncode()
+    written = lost = 0
+    for kind, body in records(plain.stdout):
+        written += kind == SAMPLE
+        if kind == LOST:
+            lost += LOST_BODY.unpack_from(body)[0]
+    return Count(written, lost)

@@ -1,0 +1,55 @@
+"""What a benchmark is, and how its results are shown."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+# One run of one side: a value for each figure's name.
+Values = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Less is better. A goal bounds perfrecd's value, or its ratio to perf's."""
+    name: str
+    at_most: float | None = None
+    times_less: int | None = None
+
+    def verdict(self, ours: float, perfs: float) -> str:
+        if self.times_less is not None:
+            goal, met = f"1/{self.times_less} of perf", ours * self.times_less <= perfs
+        elif self.at_most is not None:
+            goal, met = f"{self.at_most:g}", ours <= self.at_most
+        else:
+            return ""
+        return f"at most {goal}: {'met' if met else 'MISSED'}"
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    summary: str
+    measure: Callable[[str], Values]  # given the side
+    figures: Sequence[Figure]
+    crowded: bool = False
+    runs: int = 3
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def cell(values: Sequence[float]) -> str:
+    spread = f" ({number(min(values))} to {number(max(values))})" if min(values) != max(values) else ""
+    return number(median(values)) + spread
+
+
+def table(figures: Sequence[Figure], ours: Sequence[Values], perfs: Sequence[Values]) -> str:
+    rows = [("median (range)", "perfrecd", "perf", "ratio", "goal")]
+    for figure in figures:
+        our_values, perf_values = ([run[figure.name] for run in runs] for runs in (ours, perfs))
+        our, perf = median(our_values), median(perf_values)
+        rows.append((figure.name, cell(our_values), cell(perf_values), f"{our / perf:.3f}" if perf else "-",
+                     figure.verdict(our, perf)))
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return "\n".join("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,68 @@
+"""Fixtures that start things and end them after the test."""
+
+import itertools
+from contextlib import ExitStack, closing
+
+import pytest
+
+from support import machine
+from support.recorders import Daemon, PerfRecord
+from support.workloads import Actor, Workload
+
+pytest.register_assert_rewrite("judge")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    try:
+        machine.isolate(tmp_path_factory.mktemp("home"))
+    except PermissionError as error:
+        pytest.exit(str(error), returncode=1)
+
+
+@pytest.fixture(autouse=True)
+def empty_home(tmp_path_factory, monkeypatch):
+    """What one test puts into perf's build-id cache must not help the next."""
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture
+def own():
+    """Closes its argument after the test."""
+    with ExitStack() as stack:
+        yield lambda thing: stack.enter_context(closing(thing))
+
+
+@pytest.fixture
+def daemon(own, tmp_path):
+    """Starts perfrecd with these flags, by default on a new store. A failed test shows its log."""
+    started = []
+
+    def start(*flags, store=None):
+        started.append(own(Daemon(store or tmp_path / f"store{len(started)}", *flags)))
+        return started[-1]
+
+    yield start
+    for one in started:
+        print(one.log(), end="")
+
+
+@pytest.fixture
+def perf_record(own, tmp_path):
+    numbers = itertools.count()
+    return lambda *flags: own(PerfRecord(tmp_path / f"perf{next(numbers)}", *flags))
+
+
+@pytest.fixture
+def background(own):
+    return lambda *command: own(Workload(*command))
+
+
+@pytest.fixture
+def actor(own):
+    return lambda *command: own(Actor(*command))
+
+
+@pytest.fixture
+def cgroup(own):
+    return own(machine.Cgroup())

@@ -1,0 +1,52 @@
+"""Questions about a whole recording. perf reads each of its files alone."""
+
+import re
+from collections import Counter
+
+from support.machine import run
+from support.perf import PerfFile
+from support.workloads import Mark
+
+FORMATS = {"zstd": (), "plain": ("--compress", "none")}
+PLAIN = FORMATS["plain"]
+# Dense enough that a tenth of a second of work is sure to be seen.
+TIMER = ("-e", "cpu-clock", "-F", "999")
+
+
+def samples_in(files, *fields, **reader):
+    return [sample for path in files for sample in PerfFile(path, **reader).samples(*fields)]
+
+
+def numbers_in(files, pid):
+    """The payloads of one "emit getsid", in order of time."""
+    return numbers_of(samples_in(files, "trace"), pid)
+
+
+def numbers_of(samples, pid):
+    return [int(sample.payload.split()[-1], 0) for sample in samples if sample.pid == pid]
+
+
+def marks_in(files, pids, **reader):
+    """What perf makes of these processes' marks, in the form of Actor.marks."""
+    return Counter(Mark(sample.pid, sample.tid, sample.comm, work_function(sample))
+                   for sample in samples_in(files, "stack", **reader) if sample.pid in pids)
+
+
+def work_function(sample):
+    return next((symbol for symbol in sample.symbols if symbol.startswith("work_")), "[unknown]")
+
+
+def full_build_id(binary):
+    return re.search(r"Build ID: (\w+)", run("readelf", "--notes", binary).stdout)[1]
+
+
+def build_id(binary):
+    """As much of it as perf.data holds."""
+    return full_build_id(binary)[:40]
+
+
+def assert_build_ids(file, path, *binaries):
+    """What was mapped from this path is known by these binaries' ids, both in MMAP2 and in BUILD_ID."""
+    expected = {build_id(binary) for binary in binaries}
+    assert {mapping.build_id for mapping in file.mappings() if mapping.path.startswith(str(path))} == expected
+    assert {listed for listed, name in file.build_ids() if name.startswith(str(path))} == expected

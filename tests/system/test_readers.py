@@ -1,0 +1,89 @@
+"""Other readers count the samples that perf does. Several exit 0 having read nothing, so only counts will do."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from judge import FORMATS, PLAIN, TIMER, marks_in
+from support.machine import run, wait_until
+from support.perf import PerfFile
+from support.workloads import ALPHA, BETA, MARKS, SPIN
+
+
+def fetched(tree, program, source):
+    """A reader from tests/fetch-readers."""
+    cache = os.environ.get("PERFREC_READERS")
+    path = Path(cache or "", tree, "bin", program)
+    if not cache or not path.exists():
+        pytest.skip(f"{program} could not be fetched from {source}")
+    return path
+
+
+@pytest.fixture
+def new_perf():
+    return fetched("new-perf", "perf", "Debian unstable")
+
+
+@pytest.fixture
+def samply():
+    return fetched("samply", "samply", "conda-forge")
+
+
+@pytest.fixture
+def record(daemon):
+    """Returns perf's sample count for each of two files: a recording's first, and one after a cut."""
+    def record(*flags):
+        recorder = daemon(*TIMER, *flags)
+        run(SPIN, 150)
+        recorder.rotate()
+        run(SPIN, 150)
+        counts = {path: len(PerfFile(path).samples()) for path in recorder.stop()}
+        assert min(counts.values()) > 50
+        return counts
+    return record
+
+
+def test_quipper(record, tmp_path):
+    for path, count in record(*PLAIN).items():
+        log = run("sample_merger", f"--profile={path}", f"--binary={SPIN}", f"--output_file={tmp_path / 'merged'}",
+                  "--logtostderr").stderr
+        read, mapped = map(int, re.search(r"(\d+) SAMPLE events, (\d+) of these were mapped", log).groups())
+        assert read == count
+        assert mapped > 0.9 * count
+
+
+@pytest.mark.parametrize("side_band", ["needed", "all"])
+def test_hotspot(record, side_band):
+    [parser] = Path("/usr/lib").glob("*/libexec/hotspot-perfparser")
+    for path, count in record(*PLAIN, "--side-band", side_band).items():
+        stats = dict(re.findall(r"^(.+): (\d+)$", run(parser, "--input", path, "--print-stats").stdout, re.M))
+        assert int(stats["samples"]) == count
+        assert (stats["samples time violations"], stats["mmaps time violations"]) == ("0", "0")
+
+
+def test_samply(samply, record, tmp_path):
+    for path, count in record(*PLAIN).items():
+        run(samply, "import", "--save-only", "--output", tmp_path / "profile.json", path)
+        threads = json.loads((tmp_path / "profile.json").read_text())["threads"]
+        assert sum(thread["samples"]["length"] for thread in threads) == count
+
+
+@pytest.mark.parametrize("compression", FORMATS.values(), ids=FORMATS)
+def test_new_perf(new_perf, record, compression):
+    for path, count in record(*compression).items():
+        samples = PerfFile(path, program=new_perf).samples("stack")
+        assert len(samples) == count
+        assert any(sample.symbols[:2] == ["shuffle", "descend"] for sample in samples)
+
+
+def test_new_perf_on_tracepoints_and_an_open_file(new_perf, daemon, actor):
+    recorder = daemon(*MARKS)
+    one = actor(ALPHA)
+    one.do("mark", "nap 50", f"exec {BETA}", "mark")
+    wait_until(lambda: marks_in(recorder.open_files(), one.pids) == one.marks, "the marks to reach the open file")
+    recorder.kill()
+
+    assert marks_in(recorder.open_files(), one.pids, program=new_perf) == one.marks
