@@ -139,5 +139,5 @@ class PerfFile:
         for line in table.splitlines():
             if line and not line.startswith("#"):
                 count, *values = (cell.strip() for cell in line.split("\t"))
-                counts[tuple(values)] += int(count)
+                counts[tuple(values[:len(keys)])] += int(count)
         return counts

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .machine import BUILD, PATIENCE_S, Argument, wait_until, words
@@ -49,7 +49,11 @@ class Recorder:
 
     def _wait_for_message(self, fd: int, message: bytes) -> None:
         def arrived() -> bool:
-            return self._holds(select.select([fd], [], [], 0)[0] and message in os.read(fd, 4096).splitlines())
+            received = b""
+            with suppress(ConnectionResetError):  # it has ended, and its log says why
+                if select.select([fd], [], [], 0)[0]:
+                    received = os.read(fd, 4096)
+            return self._holds(message in received.splitlines())
 
         try:
             wait_until(arrived, f"the recorder to say {message.decode()}")

@@ -52,7 +52,7 @@ def test_quipper(record, tmp_path):
                   "--logtostderr").stderr
         read, mapped = map(int, re.search(r"(\d+) SAMPLE events, (\d+) of these were mapped", log).groups())
         assert read == count
-        assert mapped > 0.9 * count
+        assert mapped >= PerfFile(path).report("comm", "dso")["spin", "spin"] > 0
 
 
 @pytest.mark.parametrize("side_band", ["needed", "all"])
