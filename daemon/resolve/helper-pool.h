@@ -18,6 +18,7 @@ int helper_pool_open(struct helper_pool *pool, const char *path, struct error *e
 /* Stops the idle helper, and each busy one when it has answered. */
 void helper_pool_close(struct helper_pool *pool);
 
-/* Opens the path, unless it is NULL, and asks about it. Any thread may call, and waits for no other. */
+/* Opens the path, unless it is NULL, and asks about it. Any thread may call, and waits for no other.
+ * -EPIPE if two helpers in a row died or hung. */
 int helper_pool_identify(struct helper_pool *pool, enum elf_request_kind kind, const char *path,
                          struct build_id *ret);

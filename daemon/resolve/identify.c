@@ -1,6 +1,7 @@
 #include "identify.h"
 
 #include "maps-text.h"
+#include "overlay.h"
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <perfrec/file.h>
@@ -8,11 +9,10 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#define FD_PATH(fd) PATH_FORMAT("/proc/self/fd/%d", fd)
-
 struct search {
         struct identifier *identifier;
         const struct binary *binary;
+        const struct sighting *sighting;
         bool still_mapped;
         struct build_id id;
 };
@@ -132,10 +132,16 @@ static int examine(struct search *search, int path_fd)
             (learn_mapped_identity(path_fd, &facts) < 0 || !is_mapped_file(search->binary, &facts)))
                 return -ESTALE;
 
+        /* Final, since the processes that share the binary may not all map the same content. */
+        if (search->sighting->scanned &&
+            overlay_hides_mapped_file(path_fd, &history, search->binary, search->sighting))
+                return 0;
+
         if (!cached) {
                 int r = read_id(search, path_fd, &status, &facts.id);
+                /* Final too: the file defeats the helper by whatever way we reach it. */
                 if (r < 0)
-                        return r;
+                        return r == -EPIPE ? 0 : r;
                 if (may_cache(&history))
                         id_cache_put(&search->identifier->cache, &version, &facts);
         }
@@ -150,28 +156,22 @@ static int try_path(struct search *search, const char *path, int flags)
         return path_fd < 0 ? -errno : examine(search, path_fd);
 }
 
-/* -EPIPE says that the right file was found, but defeats the helper by whatever way we reach it. */
-static bool is_final(int r)
-{
-        return r >= 0 || r == -EPIPE;
-}
-
 /* /proc/TID works like /proc/PID, and still does when the leader has exited. */
-static int try_task(struct search *search, uint32_t tid, const struct sighting *sighting)
+static int try_task(struct search *search, uint32_t tid)
 {
-        const char *path = search->binary->path;
+        const struct sighting *sighting = search->sighting;
 
         search->still_mapped = true;
         int r = try_path(
                 search, PATH_FORMAT("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, sighting->start, sighting->end),
                 0);
-        if (is_final(r) || r == -ESTALE)
+        if (r >= 0 || r == -ESTALE)
                 return r;
 
         /* Without CAP_CHECKPOINT_RESTORE the link cannot be followed, but EPERM shows that it is there. */
         search->still_mapped = r == -EPERM;
-        r = try_path(search, PATH_FORMAT("/proc/%u/root%s", tid, path), O_NOFOLLOW);
-        if (is_final(r))
+        r = try_path(search, PATH_FORMAT("/proc/%u/root%s", tid, search->binary->path), O_NOFOLLOW);
+        if (r >= 0)
                 return r;
 
         /* The one deleted file that needs no capability. */
@@ -196,12 +196,12 @@ static int try_own_root(struct search *search)
 int identify_binary(struct identifier *identifier, const struct binary *binary, const struct sighting *sighting,
                     struct build_id *ret)
 {
-        struct search search = { .identifier = identifier, .binary = binary };
+        struct search search = { .identifier = identifier, .binary = binary, .sighting = sighting };
 
-        int r = try_task(&search, sighting->pid, sighting);
-        if (!is_final(r) && sighting->tid != sighting->pid)
-                r = try_task(&search, sighting->tid, sighting);
-        if (!is_final(r) && binary->path[0] == '/')
+        int r = try_task(&search, sighting->pid);
+        if (r < 0 && sighting->tid != sighting->pid)
+                r = try_task(&search, sighting->tid);
+        if (r < 0 && binary->path[0] == '/')
                 r = try_own_root(&search);
 
         if (r >= 0)

@@ -5,6 +5,9 @@
 #include "id-cache.h"
 #include <perfrec/mapping.h>
 
+/* Reopens a descriptor, such as one of O_PATH, with no second look-up of its name. */
+#define FD_PATH(fd) PATH_FORMAT("/proc/self/fd/%d", fd)
+
 struct identifier {
         struct helper_pool helpers;
         struct id_cache cache;
@@ -14,9 +17,11 @@ struct identifier {
 struct sighting {
         uint32_t pid, tid;
         uint64_t start, end;
+        bool scanned; /* found in /proc, so it was mapped at an unknown time before the binary's seen_ns */
 };
 
-/* Blocks for as long as a file system does. Succeeds with an id of size 0 if the file has none. */
+/* Blocks for as long as a file system does. Succeeds with an id of size 0 if the file has none, or if no other
+ * sighting could tell it either. */
 int identify_binary(struct identifier *identifier, const struct binary *binary, const struct sighting *sighting,
                     struct build_id *ret);
 

@@ -4,6 +4,8 @@ daemon_sources += files(
   'id-cache.c',
   'identify.c',
   'maps-text.c',
+  'overlay.c',
+  'process-stat.c',
   'requests.c',
   'resolver.c',
   'scan-cgroups.c',

@@ -55,7 +55,8 @@ void requests_done(struct requests *requests)
 static struct request *enqueue(struct requests *requests, struct binary *binary, bool urgent)
 {
         struct request_list *list = urgent ? &requests->urgent : &requests->scanned;
-        if (list->count >= (urgent ? REQUESTS_URGENT_MAX : REQUESTS_SCANNED_MAX))
+        if (list->count >= (urgent ? REQUESTS_URGENT_MAX : REQUESTS_SCANNED_MAX) ||
+            requests->by_binary.count >= REQUESTS_MAX)
                 return NULL;
 
         struct request *request = calloc(1, sizeof(*request));
@@ -68,14 +69,14 @@ static struct request *enqueue(struct requests *requests, struct binary *binary,
         return request;
 }
 
-void requests_add(struct requests *requests, struct binary *binary, const struct sighting *sighting, bool urgent)
+void requests_add(struct requests *requests, struct binary *binary, const struct sighting *sighting)
 {
         if (binary_state(binary) != BINARY_PENDING)
                 return;
 
         struct request *request = u64map_get_pointer(&requests->by_binary, (uintptr_t)binary);
         if (!request)
-                request = enqueue(requests, binary, urgent);
+                request = enqueue(requests, binary, !sighting->scanned);
 
         if (!request)
                 binary_settle(binary, NULL);

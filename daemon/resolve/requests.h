@@ -11,7 +11,8 @@
 #define REQUEST_SIGHTINGS_MAX 3U
 #define REQUESTS_URGENT_MAX 8192U
 #define REQUESTS_SCANNED_MAX 65536U
-#define REQUESTS_PARKED_MAX REQUESTS_SCANNED_MAX
+#define REQUESTS_PARKED_MAX 16384U
+#define REQUESTS_MAX (REQUESTS_URGENT_MAX + REQUESTS_SCANNED_MAX + REQUESTS_PARKED_MAX)
 #define REQUESTS_RUNNING_PER_DEVICE_MAX 4U
 
 struct request {
@@ -38,7 +39,7 @@ void requests_init(struct requests *requests);
 void requests_done(struct requests *requests);
 
 /* Joins the binary's request if it has one. Settles it as unidentified if there is no room. */
-void requests_add(struct requests *requests, struct binary *binary, const struct sighting *sighting, bool urgent);
+void requests_add(struct requests *requests, struct binary *binary, const struct sighting *sighting);
 /* When the next request may start: TIME_NEVER if none is queued. */
 uint64_t requests_next_start_ns(const struct requests *requests);
 /* NULL if none may start now. */

@@ -64,7 +64,7 @@ static void serve(struct resolver *resolver, struct request *request)
         struct build_id id = { 0 };
         int r = -ENOENT;
 
-        for (uint32_t i = 0; r < 0 && r != -EPIPE && i < request->n_sightings; i++) {
+        for (uint32_t i = 0; r < 0 && i < request->n_sightings; i++) {
                 struct sighting sighting = request->sightings[i];
 
                 pthread_mutex_unlock(&resolver->lock);
@@ -185,7 +185,7 @@ void resolver_submit(struct resolver *resolver, uint32_t pid, uint32_t tid, cons
         LOCK_SCOPE(&resolver->lock);
         if (!streq(binary->path, VDSO_NAME)) {
                 requests_add(&resolver->requests, binary,
-                             &(struct sighting){ pid, tid, mapping->start, mapping->end }, urgent);
+                             &(struct sighting){ pid, tid, mapping->start, mapping->end, !urgent });
                 wake_opener_if_needed(resolver);
         } else if (binary_state(binary) == BINARY_PENDING)
                 binary_settle(binary, is_our_vdso(mapping) ? &resolver->vdso_id : NULL);

@@ -1,27 +1,21 @@
 #include "scan-process.h"
 
 #include "maps-text.h"
-#include <perfrec/clock.h>
+#include "process-stat.h"
 #include <perfrec/file.h>
 #include <perfrec/text.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 
-#define PF_KTHREAD 0x00200000U
-
-/* Fields of /proc/PID/stat, numbered as in proc(5). */
-enum {
-        STAT_STATE = 3,
-        STAT_PARENT = 4,
-        STAT_FLAGS = 9,
-        STAT_THREADS = 20,
+struct shared_binary {
+        struct binary *binary;
+        uint64_t start_ticks; /* of the process that showed it first */
 };
 
 struct process {
         struct process_scan *scan;
         struct snapshot *snapshot;
-        struct snapshot_thread leader;
-        bool kernel_thread, single_thread;
+        struct process_stat stat;
         uint32_t maps_tid;
         uint64_t mount_namespace; /* 0 until needed */
 };
@@ -43,43 +37,12 @@ int scan_pids(int dir_fd, const char *path, struct pid_list *pids)
 
 void process_scan_done(struct process_scan *scan)
 {
-        U64MAP_FOREACH(slot, &scan->binaries)
-                binary_unref(u64map_pointer(slot->value));
-        u64map_done(&scan->binaries);
-        buffer_done(&scan->text);
-}
-
-/* For most processes this one file has all but the mappings. */
-static int read_stat(struct process *process)
-{
-        char text[2048];
-
-        int r = file_read_text(process->scan->proc_fd, PATH_FORMAT("%u/stat", process->snapshot->pid), text,
-                               sizeof(text));
-        if (r < 0)
-                return r;
-
-        /* The name may hold anything, parentheses included. */
-        char *name = strchr(text, '('), *name_end = strrchr(text, ')');
-        if (!name || !name_end || name_end < name || name_end[1] != ' ')
-                return -EBADMSG;
-        *name_end = '\0';
-        process->leader.tid = process->snapshot->pid;
-        text_copy(process->leader.name, sizeof(process->leader.name), name + 1);
-
-        char *cursor = name_end + 2;
-        for (int number = STAT_STATE; cursor; number++) {
-                const char *field = strsep(&cursor, " ");
-                if (number == STAT_PARENT)
-                        process->snapshot->parent_pid = (uint32_t)strtoul(field, NULL, 10);
-                else if (number == STAT_FLAGS)
-                        process->kernel_thread = strtoul(field, NULL, 10) & PF_KTHREAD;
-                else if (number == STAT_THREADS) {
-                        process->single_thread = strtoul(field, NULL, 10) <= 1;
-                        return 0;
-                }
+        U64MAP_FOREACH(slot, &scan->shared_binaries) {
+                const struct shared_binary *shared = u64map_pointer(slot->value);
+                binary_unref(shared->binary);
         }
-        return -EBADMSG;
+        u64map_done_free(&scan->shared_binaries);
+        buffer_done(&scan->text);
 }
 
 static bool means_gone(int r)
@@ -105,8 +68,13 @@ static int read_threads(struct process *process)
         struct snapshot *snapshot = process->snapshot;
         struct pid_list tids = { 0 };
 
-        int r = array_append(&snapshot->threads, process->leader);
-        if (r < 0 || process->single_thread)
+        struct snapshot_thread leader = { .tid = snapshot->pid };
+        memcpy(leader.name, process->stat.name, sizeof(leader.name));
+        snapshot->parent_pid = process->stat.parent_pid;
+
+        /* Most processes have one thread, and cost no more than their stat and maps. */
+        int r = array_append(&snapshot->threads, leader);
+        if (r < 0 || process->stat.n_threads <= 1)
                 return r;
 
         _cleanup_close_ int tasks_fd =
@@ -145,26 +113,40 @@ static uint64_t sharing_key(struct process *process, const struct maps_line *lin
         return hash_bytes(hash_bytes(0, identity, sizeof(identity)), line->path, strlen(line->path));
 }
 
+static bool may_share(const struct shared_binary *shared, const struct process *process,
+                      const struct maps_line *line)
+{
+        const struct binary *binary = shared->binary;
+
+        if (!binary || binary->device != line->device || binary->inode != line->inode)
+                return false;
+        if (line->inode == 0)
+                return true;
+
+        /* A file that could not be reached through one process may be through the next. On an overlay, an older
+         * process may map what the file was before it was copied up. */
+        return binary_state(binary) != BINARY_UNIDENTIFIED &&
+               (major(line->device) != 0 || process->stat.start_ticks >= shared->start_ticks);
+}
+
 /* The scan owns the reference. */
 static struct binary *binary_of(struct process *process, const struct maps_line *line)
 {
-        struct u64map *binaries = &process->scan->binaries;
-        uint64_t key = sharing_key(process, line);
-
-        /* A file that could not be reached through one process may be through the next. */
-        struct binary *known = u64map_get_pointer(binaries, key);
-        if (known && known->device == line->device && known->inode == line->inode &&
-            (line->inode == 0 || binary_state(known) != BINARY_UNIDENTIFIED))
-                return known;
+        struct shared_binary *shared =
+                u64map_ensure(&process->scan->shared_binaries, sharing_key(process, line), sizeof(*shared));
+        if (!shared)
+                return NULL;
+        if (may_share(shared, process, line))
+                return shared->binary;
 
         struct binary *binary = binary_from_user_path(line->path, process->snapshot->begin_ns);
-        if (!binary || u64map_put_pointer(binaries, key, binary) < 0) {
-                binary_unref(binary);
+        if (!binary)
                 return NULL;
-        }
-        binary_unref(known);
         binary->device = line->device;
         binary->inode = line->inode;
+
+        binary_unref(shared->binary);
+        *shared = (struct shared_binary){ binary, process->stat.start_ticks };
         return binary;
 }
 
@@ -208,10 +190,10 @@ int scan_process(struct process_scan *scan, struct snapshot *snapshot, uint32_t 
 {
         struct process process = { .scan = scan, .snapshot = snapshot, .maps_tid = snapshot->pid };
 
-        int r = read_stat(&process);
+        int r = process_stat_read(scan->proc_fd, PATH_FORMAT("%u/stat", snapshot->pid), &process.stat);
         if (r >= 0)
                 r = read_threads(&process);
-        if (r >= 0 && !process.kernel_thread)
+        if (r >= 0 && !process.stat.kernel_thread)
                 r = read_mappings(&process);
 
         *ret_tid = process.maps_tid;

@@ -16,7 +16,7 @@ int scan_pids(int dir_fd, const char *path, struct pid_list *pids);
  * a file can be replaced under the same inode number. Zeroes, except for the descriptor. */
 struct process_scan {
         int proc_fd;
-        struct u64map binaries;
+        struct u64map shared_binaries;
         struct buffer text;
 };
 

@@ -3,6 +3,10 @@ unit_support = static_library('unit-support', 'fixture.c', dependencies: [common
 # The suite "threads" also runs under ThreadSanitizer.
 unit_tests = {
   'base': {},
+  'elf': {'sources': ['elf-image.c', elf_sandbox_sources], 'needs': elf_helper_needs},
+  'requests': {},
+  'resolver': {'sources': ['elf-image.c'], 'needs': [symbols], 'suite': 'threads'},
+  'scanner': {'sources': ['elf-image.c'], 'suite': 'threads'},
   'reader': {'sources': ['forge.c']},
   'output': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64'], 'suite': 'threads'},
   'store': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},
@@ -20,9 +24,10 @@ foreach name, settings : unit_tests
       ['test-@0@.c'.format(name)] + settings.get('sources', []),
       link_with: unit_support,
       link_args: settings.get('link_args', []),
-      dependencies: [daemon, cmocka],
+      dependencies: [daemon, cmocka] + settings.get('needs', []),
     ),
-    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
+    depends: perfrecd_elf,
+    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'PERFRECD_ELF': perfrecd_elf.full_path()},
     protocol: 'tap',
     suite: settings.get('suite', 'unit'),
     timeout: 300,

@@ -1,0 +1,14 @@
+/* The fields that we use of /proc/PID/stat. */
+#pragma once
+
+#include <perfrec/record.h>
+
+struct process_stat {
+        char name[COMM_BYTES];
+        uint32_t parent_pid, n_threads;
+        uint64_t start_ticks; /* since boot, in units of sysconf(_SC_CLK_TCK) */
+        bool kernel_thread;
+        bool forked_only; /* has not called exec, so its mappings may be older than it is */
+};
+
+int process_stat_read(int dir_fd, const char *path, struct process_stat *ret);
