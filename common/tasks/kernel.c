@@ -117,8 +117,9 @@ void kernel_lose(struct kernel *kernel, uint64_t until_ns)
 {
         keep_only(kernel, false);
         kernel->tracked_from_ns = until_ns;
-        /* Without a backfill, views just do not wait. */
-        if (kernel->client->request && !kernel->space.now.backfill)
+
+        /* Views from before the loss go on waiting only if they lack the text. Without memory, none waits. */
+        if (kernel->client->request && (kernel->space.now.maps || !kernel->space.now.backfill))
                 (void)live_space_open(&kernel->space);
 }
 

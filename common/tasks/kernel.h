@@ -16,4 +16,16 @@ int kernel_apply_ksymbol(struct kernel *kernel, const struct record_ksymbol *rec
 int kernel_apply_snapshot(struct kernel *kernel, const struct snapshot *snapshot);
 /* Forgets generated code, and expects a snapshot that begins at the given time or later. */
 void kernel_lose(struct kernel *kernel, uint64_t until_ns);
+/* What a sample sees. No snapshot can tell what generated code there was inside a loss, so there a sample
+ * takes one only if the text is not known yet. */
+static inline struct space kernel_view(struct kernel *kernel, bool inside_loss, uint64_t time_ns)
+{
+        struct space space = kernel->space.now;
+
+        if (space.backfill && inside_loss && space.maps)
+                space.backfill = NULL;
+        if (space.backfill)
+                backfill_miss(space.backfill, time_ns);
+        return space;
+}
 void kernel_done(struct kernel *kernel);

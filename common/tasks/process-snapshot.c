@@ -117,8 +117,6 @@ static int take_process(struct processes *all, const struct snapshot *snapshot)
         }
 
         int r = take_mappings(process, snapshot);
-        if (r < 0)
-                processes_forget_mappings(all, process, snapshot->end_ns);
         return r < 0 ? r : result;
 }
 

@@ -59,8 +59,10 @@ static int thread_add(struct processes *all, struct process *process, uint32_t t
 {
         thread_remove(all, tid);
         if (all->threads.count >= THREADS_MAX) {
-                if (TAILQ_EMPTY(&all->exited))
+                if (TAILQ_EMPTY(&all->exited)) {
+                        all->known_from_ns = MAX(all->known_from_ns, time_ns);
                         return -ENOSPC;
+                }
                 forget_oldest_exit(all);
         }
 
@@ -270,17 +272,17 @@ int processes_comm(struct processes *all, const struct record_comm *record, uint
         return 0;
 }
 
-void processes_forget_mappings(struct processes *all, struct process *process, uint64_t time_ns)
+/* Leaves the process without mappings and incomplete. */
+static int forget_mappings(struct processes *all, struct process *process, uint64_t time_ns)
 {
         struct thread *thread;
 
         live_space_done(&process->space);
-        /* Without memory for a backfill, the mappings stay unknown. */
-        (void)live_space_open(&process->space);
         process->start_ns = time_ns;
         process->serial = ++all->last_serial;
         LIST_FOREACH(thread, &process->threads, siblings)
                 thread->serial = ++all->last_serial;
+        return live_space_open(&process->space);
 }
 
 int processes_map(struct processes *all, uint32_t pid, uint32_t tid, const struct mapping *mapping,
@@ -299,9 +301,7 @@ int processes_map(struct processes *all, uint32_t pid, uint32_t tid, const struc
         }
 
         r = live_space_insert(&process->space, mapping);
-        if (r < 0)
-                processes_forget_mappings(all, process, time_ns);
-        return r;
+        return r < 0 && forget_mappings(all, process, time_ns) < 0 ? -ENOMEM : r;
 }
 
 void processes_expire(struct processes *all, uint64_t time_ns)

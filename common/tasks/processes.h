@@ -76,8 +76,6 @@ int processes_apply_snapshot(struct processes *all, const struct snapshot *snaps
 
 /* Starts the thread's grace, unless that has started. */
 void processes_retire(struct processes *all, struct thread *thread, uint64_t time_ns);
-/* Leaves the process without mappings and incomplete. */
-void processes_forget_mappings(struct processes *all, struct process *process, uint64_t time_ns);
 
 static inline void name_copy(char name[static COMM_BYTES], const char *text)
 {

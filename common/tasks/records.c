@@ -98,8 +98,8 @@ static int apply_cgroup(struct task_table *table, const struct record_cgroup *re
         return cgroups_name(&table->cgroups, record->id, record->path, time_ns);
 }
 
-int task_table_apply(struct task_table *table, const struct perf_event_header *record, uint64_t time_ns,
-                     struct binary *binary)
+static int apply(struct task_table *table, const struct perf_event_header *record, uint64_t time_ns,
+                 struct binary *binary)
 {
         const void *body = record;
         /* What a record from inside a loss says, a lost one may have undone. */
@@ -121,4 +121,17 @@ int task_table_apply(struct task_table *table, const struct perf_event_header *r
         default:
                 return 0;
         }
+}
+
+int task_table_apply(struct task_table *table, const struct perf_event_header *record, uint64_t time_ns,
+                     struct binary *binary)
+{
+        int r = apply(table, record, time_ns, binary);
+
+        /* A record that found no memory is as good as lost. Processes are asked for as they are sampled. */
+        if (r == -ENOMEM) {
+                task_table_lose(table, time_ns);
+                client_ask(&table->client, SNAPSHOT_KERNEL, KERNEL_PID);
+        }
+        return r;
 }

@@ -77,11 +77,12 @@ int live_space_fill(struct live_space *space, struct live_space *shown)
         if (backfill) {
                 /* Where a record mapped something, the snapshot says nothing of the time before that record.
                  * A failure empties the set, which leaves held views as they were. */
+                maps_unref(backfill->maps);
                 backfill->maps = maps_ref(merged.now.maps);
                 backfill->newest_ns = merged.now.newest_ns;
                 MAPS_FOREACH(piece, space->now.maps)
                         (void)maps_remove(&backfill->maps, piece->start, piece->end);
-                drop_backfill(space);
+                backfill_close(backfill);
         }
 
         MAPS_FOREACH(piece, space->now.maps) {

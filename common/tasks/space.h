@@ -38,6 +38,7 @@ int live_space_open(struct live_space *space);
 void live_space_inherit(struct live_space *space, const struct live_space *parent);
 /* After a failure, -ENOSPC among them, the space lacks mappings and has to be read again. */
 int live_space_insert(struct live_space *space, const struct mapping *mapping);
-/* Slips what a snapshot showed under the space's own mappings, and fills the backfill with it. Empties 'shown'. */
+/* Slips what a snapshot showed under the space's own mappings, and fills the backfill with it. Empties 'shown'.
+ * After a failure the space keeps its mappings and its backfill. */
 int live_space_fill(struct live_space *space, struct live_space *shown);
 void live_space_done(struct live_space *space);

@@ -51,19 +51,18 @@ void task_table_expire(struct task_table *table, uint64_t time_ns)
         cgroups_expire(&table->cgroups, time_ns);
 }
 
-static inline void view_of_process(const struct task_table *table, const struct process *process, struct view *ret)
+static inline void view_of_process(const struct process *process, struct view *ret)
 {
         ret->pid = process->pid;
         ret->parent_pid = process->parent_pid;
         ret->image_serial = process->serial;
         memcpy(ret->leader_name, process->name, COMM_BYTES);
         ret->user = process->space.now;
-        ret->kernel = table->kernel.space.now;
 }
 
-static inline void view_of_thread(const struct task_table *table, const struct thread *thread, struct view *ret)
+static inline void view_of_thread(const struct thread *thread, struct view *ret)
 {
-        view_of_process(table, thread->process, ret);
+        view_of_process(thread->process, ret);
         ret->tid = thread->tid;
         ret->thread_serial = thread->serial;
         memcpy(ret->name, thread->name, COMM_BYTES);
@@ -85,13 +84,12 @@ static void view_of_stranger(const struct task_table *table, uint32_t pid, uint3
                 .tid = tid,
                 .image_serial = stranger_serial(table, pid),
                 .thread_serial = stranger_serial(table, tid),
-                .kernel = table->kernel.space.now,
         };
         if (process)
-                view_of_process(table, process, ret);
+                view_of_process(process, ret);
         if (pid == 0) {
-                name_copy(ret->name, IDLE_NAME);
-                name_copy(ret->leader_name, IDLE_NAME);
+                memcpy(ret->name, IDLE_NAME, sizeof(IDLE_NAME));
+                memcpy(ret->leader_name, IDLE_NAME, sizeof(IDLE_NAME));
         }
 }
 
@@ -143,13 +141,12 @@ void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint6
                         backfill_miss(backfill, time_ns);
                         processes_ask(&table->processes, thread->process, time_ns);
                 }
-                view_of_thread(table, thread, ret);
+                view_of_thread(thread, ret);
         } else {
                 view_of_stranger(table, pid, tid, ret);
         }
 
-        if (ret->kernel.backfill)
-                backfill_miss(ret->kernel.backfill, time_ns);
+        ret->kernel = kernel_view(&table->kernel, time_ns < table->trusted_from_ns, time_ns);
         if (cgroup_id != 0)
                 ret->cgroup = find_cgroup(table, thread, cgroup_id, time_ns);
 }
@@ -159,18 +156,18 @@ void task_table_visit_process(struct task_table *table, uint32_t pid,
 {
         const struct process *process = processes_find(&table->processes, pid);
         const struct thread *leader = processes_find_thread(&table->processes, pid), *thread;
-        struct view view;
+        struct view view = { .kernel = table->kernel.space.now };
 
         if (!process)
                 return;
 
         if (leader && leader->process == process && !leader->exited) {
-                view_of_thread(table, leader, &view);
+                view_of_thread(leader, &view);
                 visit(context, &view);
         }
         LIST_FOREACH(thread, &process->threads, siblings)
                 if (thread != leader && !thread->exited) {
-                        view_of_thread(table, thread, &view);
+                        view_of_thread(thread, &view);
                         visit(context, &view);
                 }
 }

@@ -12,13 +12,15 @@ struct task_table_client {
         void *context;
 };
 
-/* The client may be NULL. Side-band records are complete from the given time on. NULL without memory. */
+/* The client may be NULL. Side-band records are complete from the given time on. NULL without memory.
+ * The caller then asks for a scan of everything; the table does not ask for the first snapshot of the kernel. */
 struct task_table *task_table_new(const struct task_table_client *client, uint64_t trusted_from_ns);
 void task_table_free(struct task_table *table);
 DEFINE_CLEANUP(struct task_table *, task_table_free)
 
 /* Takes in a FORK, EXIT, COMM, MMAP, MMAP2, KSYMBOL or CGROUP record, whose strings are known to end, and passes
- * over others. It reads no trailer. For a mapping the binary may be given; else it is made from the record. */
+ * over others. It reads no trailer. For a mapping the binary may be given, and the table takes its own reference;
+ * else it is made from the record. After -ENOMEM or -ENOSPC (a limit) the table knows less, and stays usable. */
 int task_table_apply(struct task_table *table, const struct perf_event_header *record, uint64_t time_ns,
                      struct binary *binary);
 /* To be called once the records up to the snapshot's end have been applied. */

@@ -18,7 +18,7 @@ struct cgroup {
         uint32_t references;
         uint64_t id;
         char *path;        /* NULL until it is known */
-        uint64_t asked_ns; /* when it was found to be missing */
+        uint64_t asked_ns; /* when it was found to be missing; 0 if no answer is due */
 };
 
 struct view {
