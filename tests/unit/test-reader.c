@@ -324,6 +324,40 @@ TEST(unknown_records_are_passed_on)
                 }
 }
 
+TEST(an_id_in_the_wrong_byte_order_names_no_event)
+{
+        FOR_BOTH(order) {
+                FORGE(forge, .big_endian = BYTE_ORDER != BIG_ENDIAN);
+                add_samples(&forge, 1);
+                size_t start = forge_begin(&forge, 40, 0);
+                buffer_append_zeroes(&forge.data, 24);
+                buffer_append_u64(&forge.data, FORGE_ID(1, 1));
+                forge_end(&forge, start);
+                forge_build(&forge);
+
+                READING(reading, &forge, (enum reader_order)order);
+                expect_samples(&reading, 1);
+                expect_record(&reading, 40);
+                assert_int_equal(reading.record.event, READER_NO_EVENT);
+        }
+}
+
+TEST(a_call_chain_must_fit_its_sample)
+{
+        FOR_BOTH(order) {
+                FORGE(forge, .sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_CGROUP);
+                for (uint64_t n_frames = 1; n_frames <= 2; n_frames++)
+                        forge_fields(&forge, "4228888", PERF_RECORD_SAMPLE, 0, 40, FORGE_ID(0, 0), n_frames, 0xf1,
+                                     7);
+                forge_build(&forge);
+
+                READING(reading, &forge, (enum reader_order)order);
+                expect_record(&reading, PERF_RECORD_SAMPLE);
+                assert_int_equal(reading.record.sample.cgroup_id, 7);
+                expect_damage(&reading, forge.data_offset + 40, "too short for its fields");
+        }
+}
+
 TEST(a_frame_may_span_compressed_records_of_either_kind)
 {
         static const size_t pieces[] = { 1, 1001, 65000 };
@@ -637,6 +671,8 @@ int main(void)
                 cmocka_unit_test(every_part_of_a_sample_keeps_its_meaning),
                 cmocka_unit_test(a_trailer_with_a_plain_id_is_normalised),
                 cmocka_unit_test(unknown_records_are_passed_on),
+                cmocka_unit_test(an_id_in_the_wrong_byte_order_names_no_event),
+                cmocka_unit_test(a_call_chain_must_fit_its_sample),
                 cmocka_unit_test(a_frame_may_span_compressed_records_of_either_kind),
                 cmocka_unit_test(a_pipe_is_read_in_whatever_pieces_it_comes),
                 cmocka_unit_test(a_pipe_must_carry_the_pipe_format),

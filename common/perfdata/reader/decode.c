@@ -1,7 +1,5 @@
 #include "decode.h"
 
-#include "stream.h"
-
 #include <inttypes.h>
 
 static const struct record_layout layouts[] = {
@@ -44,6 +42,8 @@ static struct event_layout event_layout_make(const struct perf_event_attr *attr)
 {
         const uint64_t before_time = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID;
         const uint64_t after_id = PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER;
+        const uint64_t before_frames = TRAILER_FIELDS | PERF_SAMPLE_IP | PERF_SAMPLE_ADDR | PERF_SAMPLE_PERIOD;
+        const uint64_t plain = before_frames | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_CGROUP;
         uint64_t type = attr->sample_type, trailer = attr->sample_id_all ? type & TRAILER_FIELDS : 0;
 
         return (struct event_layout){
@@ -55,6 +55,8 @@ static struct event_layout event_layout_make(const struct perf_event_attr *attr)
                 .trailer_id = trailer & PERF_SAMPLE_IDENTIFIER ? 1 : field_place(trailer, PERF_SAMPLE_ID, after_id),
                 .trailer_time = field_place(trailer, PERF_SAMPLE_TIME, after_id | PERF_SAMPLE_ID),
                 .trailer_words = (uint8_t)__builtin_popcountll(trailer),
+                .plain_words = type & ~plain ? 0 : (uint8_t)(1 + __builtin_popcountll(type)),
+                .frame_count = field_place(type, PERF_SAMPLE_CALLCHAIN, before_frames),
         };
 }
 
@@ -85,41 +87,6 @@ void decoder_done(struct decoder *decoder)
 {
         free(decoder->layouts);
         u64map_done(&decoder->ids);
-}
-
-uint32_t decoder_find_event(const struct decoder *decoder, const struct perf_event_header *record, bool swapped)
-{
-        const uint64_t *words = (const uint64_t *)record;
-        bool sample = record->type == PERF_RECORD_SAMPLE;
-        uint32_t n_words = record->size / 8U, event = 0;
-        uint32_t place = sample ? decoder->layouts[0].sample_id : decoder->layouts[0].trailer_id;
-
-        if (record->type >= RECORD_USER_FIRST || place >= n_words)
-                return READER_NO_EVENT;
-        if (decoder->events->count > 1 && place > 0) {
-                uint64_t id = load_u64(&words[sample ? place : n_words - place], swapped);
-                uint64_t entry = u64map_get(&decoder->ids, id);
-
-                /* perf leaves the id 0 in the records that it makes up. */
-                if (entry == 0 && id != 0)
-                        return READER_NO_EVENT;
-                event = (uint32_t)saturating_sub(entry, 1);
-        }
-        return sample || decoder->layouts[event].trailer_words < n_words ? event : READER_NO_EVENT;
-}
-
-bool decoder_find_time(const struct decoder *decoder, const struct perf_event_header *record, uint32_t event,
-                       uint64_t *ret_ns)
-{
-        if (event == READER_NO_EVENT)
-                return false;
-
-        bool sample = record->type == PERF_RECORD_SAMPLE;
-        uint32_t place = sample ? decoder->layouts[event].sample_time : decoder->layouts[event].trailer_time;
-        if (place == 0)
-                return false;
-        *ret_ns = ((const uint64_t *)record)[sample ? place : record->size / 8U - place];
-        return true;
 }
 
 static void parse_trailer(const uint32_t *halves, uint64_t fields, struct record_trailer *trailer)

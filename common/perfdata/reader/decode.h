@@ -1,6 +1,8 @@
 /* Finds the event of a record, checks the record against its type, and parses it. */
 #pragma once
 
+#include "stream.h"
+
 #include <perfrec/reader.h>
 
 #define TRAILER_FIELDS                                                                                             \
@@ -12,6 +14,8 @@
 struct event_layout {
         uint8_t sample_id, sample_time;
         uint8_t trailer_id, trailer_time, trailer_words;
+        uint8_t plain_words; /* of a sample, without its frames; 0 if anything else in it varies in size */
+        uint8_t frame_count;
 };
 
 struct decoder {
@@ -42,10 +46,57 @@ void decoder_done(struct decoder *decoder);
 
 /* READER_NO_EVENT if the record names none, or has no room for its trailer. With swapped, all but the header is
  * still in the other byte order. */
-uint32_t decoder_find_event(const struct decoder *decoder, const struct perf_event_header *record, bool swapped);
+static inline uint32_t decoder_find_event(const struct decoder *decoder, const struct perf_event_header *record,
+                                          bool swapped)
+{
+        const uint64_t *words = (const uint64_t *)record;
+        bool sample = record->type == PERF_RECORD_SAMPLE;
+        uint32_t n_words = record->size / 8U, event = 0;
+        uint32_t place = sample ? decoder->layouts[0].sample_id : decoder->layouts[0].trailer_id;
+
+        if (record->type >= RECORD_USER_FIRST || place >= n_words)
+                return READER_NO_EVENT;
+        if (decoder->events->count > 1 && place > 0) {
+                uint64_t id = load_u64(&words[sample ? place : n_words - place], swapped);
+                uint64_t entry = u64map_get(&decoder->ids, id);
+
+                /* perf leaves the id 0 in the records that it makes up. */
+                if (entry == 0 && id != 0)
+                        return READER_NO_EVENT;
+                event = (uint32_t)saturating_sub(entry, 1);
+        }
+        return sample || decoder->layouts[event].trailer_words < n_words ? event : READER_NO_EVENT;
+}
+
 /* The time of a record that decoder_parse() accepts. False if it has none. */
-bool decoder_find_time(const struct decoder *decoder, const struct perf_event_header *record, uint32_t event,
-                       uint64_t *ret_ns);
+static inline bool decoder_find_time(const struct decoder *decoder, const struct perf_event_header *record,
+                                     uint32_t event, uint64_t *ret_ns)
+{
+        if (event == READER_NO_EVENT)
+                return false;
+
+        bool sample = record->type == PERF_RECORD_SAMPLE;
+        uint32_t place = sample ? decoder->layouts[event].sample_time : decoder->layouts[event].trailer_time;
+        if (place == 0)
+                return false;
+        *ret_ns = ((const uint64_t *)record)[sample ? place : record->size / 8U - place];
+        return true;
+}
+
+/* True for most sound samples, and for nothing that decoder_parse() would refuse. It is much cheaper. */
+static inline bool decoder_is_plain_sample(const struct decoder *decoder, const struct perf_event_header *record,
+                                           uint32_t event)
+{
+        if (record->type != PERF_RECORD_SAMPLE || event == READER_NO_EVENT)
+                return false;
+
+        const struct event_layout *layout = &decoder->layouts[event];
+        uint32_t n_words = record->size / 8U;
+        return layout->plain_words > 0 && layout->plain_words <= n_words &&
+               (layout->frame_count == 0 ||
+                ((const uint64_t *)record)[layout->frame_count] <= n_words - layout->plain_words);
+}
+
 /* Fills in all but the offset. */
 int decoder_parse(const struct decoder *decoder, struct perf_event_header *record, uint32_t event,
                   struct reader_record *ret, struct error *error);

@@ -97,6 +97,11 @@ int order_add(struct order *order, const struct stream *stream, const struct dec
         bool continues =
                 time_ns >= order->last_ns && run_continues(&order->growing, raw, start, stream->record_offset);
 
+        /* A record of no event was not swapped, so a second look at its end might find one. A run remembers for its
+         * first. */
+        if (event == READER_NO_EVENT && raw->header->type < RECORD_USER_FIRST)
+                continues = false;
+
         order->last_ns = time_ns;
         order->newest_ns = MAX(order->newest_ns, time_ns);
         if (continues) {

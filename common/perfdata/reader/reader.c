@@ -90,8 +90,8 @@ static void reader_stop(struct reader *reader, int r)
         order_finish(&reader->queue);
 }
 
-/* The next record in the file. False once there is none. */
-static bool reader_read(struct reader *reader, struct raw_record *raw, struct reader_record *ret)
+/* The next record in the file. False once there is none. In time order, only its event is sure to be filled in. */
+static inline bool reader_read(struct reader *reader, struct raw_record *raw, struct reader_record *ret)
 {
         if (reader->stopped)
                 return false;
@@ -102,6 +102,10 @@ static bool reader_read(struct reader *reader, struct raw_record *raw, struct re
 
                 if (reader->file.swapped)
                         decoder_swap(&reader->decoder, raw->header, event);
+                ret->event = event;
+                if (reader->order == READER_TIME_ORDER &&
+                    decoder_is_plain_sample(&reader->decoder, raw->header, event))
+                        return true;
                 ret->offset = reader->stream.record_offset;
                 r = decoder_parse(&reader->decoder, raw->header, event, ret, &reader->failure);
                 if (r >= 0)
@@ -144,7 +148,7 @@ int reader_next(struct reader *reader, struct reader_record *ret, struct error *
                 reader_queue(reader);
         }
 
-        /* Parsing again is cheaper than keeping the result, which is larger than most records. */
+        /* It was checked when it was queued, but the parsed form is larger than most records and was not kept. */
         int r = decoder_parse(&reader->decoder, ret->header, ret->event, ret, error);
         return r < 0 ? r : 1;
 }
