@@ -1,7 +1,7 @@
 #include "announcer.h"
 
-/* Threads, cgroups and pieces together; some 30 MiB. Past it, everything is announced anew. */
-#define ANNOUNCED_MAX (1U << 18)
+/* Threads, cgroups and pieces together. Past it, each is announced anew when it is next needed. */
+#define ANNOUNCED_MAX (1U << 17)
 #define KERNEL_PIECES_MAX (1U << 16)
 
 static void forget_tasks(struct announcer *announcer)
@@ -104,7 +104,7 @@ int announcer_process(struct announcer *announcer, const struct view *view)
 {
         struct announced_process *process = u64map_get_pointer(&announcer->processes, view->pid);
 
-        if (!process || process->image_serial != view->image_serial) {
+        if (!process || process->image_serial != view->image_serial || process->pieces.doubtful) {
                 struct view leader = { .pid = view->pid, .tid = view->pid, .image_serial = view->image_serial };
                 uint32_t parent_pid = view_parent_pid(view);
 
@@ -144,13 +144,14 @@ int announcer_thread(struct announcer *announcer, const struct view *view, struc
 
 static inline int named_thread(struct announcer *announcer, const struct view *view, struct announced_thread **ret)
 {
-        struct announced_thread *thread = u64map_get_pointer(&announcer->threads, view->tid);
-        int r = 0;
-
+        /* The others get an entry only for their cgroup's sake, under a key that no announced thread has. */
         if (!task_is_distinct(view->pid, view->tid)) {
-                *ret = thread ? thread : u64map_ensure(&announcer->threads, view->tid, sizeof(*thread));
+                *ret = u64map_ensure(&announcer->threads, UINT64_C(1) << 32 | view->tid, sizeof(**ret));
                 return *ret ? 0 : -ENOMEM;
         }
+
+        struct announced_thread *thread = u64map_get_pointer(&announcer->threads, view->tid);
+        int r = 0;
 
         /* Some readers name a process after its leader, which may never be sampled itself. */
         if (!thread_is_current(thread, view) || !thread->process->leader->name[0])

@@ -2,6 +2,10 @@
 
 /* In the prot of an announced piece: the record had the file's real build-id. */
 #define PROT_IDENTIFIED (1U << 31)
+/* The same: it belongs to an earlier image. */
+#define PROT_OUTDATED (1U << 30)
+/* They pile up along a line of forks and execs, and each exec copies them. */
+#define OUTDATED_MAX 256U
 
 static void forget_ranges(struct pieces *pieces)
 {
@@ -27,6 +31,35 @@ void pieces_done(struct pieces *pieces)
         *pieces = (struct pieces){ 0 };
 }
 
+int pieces_outdate(struct pieces *pieces)
+{
+        struct maps *outdated = NULL;
+        size_t count = 0;
+
+        for (const struct mapping *told = maps_next(pieces->announced, 0); told;
+             told = maps_next(pieces->announced, told->end)) {
+                struct mapping copy = *told;
+
+                copy.prot |= PROT_OUTDATED;
+                int r = ++count > OUTDATED_MAX ? -E2BIG : maps_insert(&outdated, &copy);
+                if (r < 0) {
+                        maps_unref(outdated);
+                        return r;
+                }
+        }
+        pieces->n_announced += count;
+        maps_unref(pieces->announced);
+        pieces->announced = outdated;
+        forget_ranges(pieces);
+        return 0;
+}
+
+void pieces_doubt(struct pieces *pieces)
+{
+        pieces_done(pieces);
+        pieces->doubtful = true;
+}
+
 static void remember_range(struct pieces *pieces, const struct mapping *piece, const struct mapping *told)
 {
         uint64_t start = MAX(piece->start, told->start), end = MIN(piece->end, told->end);
@@ -39,7 +72,7 @@ static bool piece_agrees(const struct mapping *told, const struct mapping *piece
 {
         const struct binary *a = told->binary, *b = piece->binary;
 
-        if (!!(told->prot & PROT_IDENTIFIED) != identified ||
+        if (told->prot & PROT_OUTDATED || !!(told->prot & PROT_IDENTIFIED) != identified ||
             told->start - told->file_offset != piece->start - piece->file_offset)
                 return false;
         if (a == b)
@@ -57,7 +90,7 @@ static int announce(struct pieces *pieces, struct emitter *emitter, const struct
         struct maps *changed = maps_ref(pieces->announced);
         struct mapping told = *piece;
 
-        told.prot = identified ? told.prot | PROT_IDENTIFIED : told.prot & ~PROT_IDENTIFIED;
+        told.prot = identified ? PROT_IDENTIFIED : 0;
         int r = maps_insert(&changed, &told);
         if (r >= 0)
                 r = emit_mapping(emitter, view ? view->pid : KERNEL_PID, view ? view->tid : KERNEL_PID, piece,
@@ -93,6 +126,8 @@ int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const s
         const struct mapping *told = maps_find(pieces->announced, address);
         struct mapping piece;
 
+        if (pieces->doubtful)
+                return -ESTALE;
         if (!space_find(&pieces->checked, address, &piece))
                 return told ? -ESTALE : 0;
 
@@ -130,7 +165,7 @@ int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, con
 
         if (pieces->complete)
                 return 0;
-        if (has_stale_piece(pieces))
+        if (pieces->doubtful || has_stale_piece(pieces))
                 return -ESTALE;
 
         for (uint64_t address = 0; space_next(&pieces->checked, address, &piece); address = piece.end) {
@@ -172,7 +207,8 @@ static int announce_kernel_piece(struct pieces *pieces, struct emitter *emitter,
         const struct mapping *told = maps_find(pieces->announced, piece->start);
         bool identified = binary_state(piece->binary) == BINARY_IDENTIFIED;
 
-        if (told && told->end >= piece->end && piece_agrees(told, piece, identified))
+        /* A wider one would not do: the sample's next address might retract it whole. */
+        if (told && told->start == piece->start && told->end == piece->end && piece_agrees(told, piece, identified))
                 return 0;
 
         int r = retract_between(pieces, emitter, piece->start, piece->end);

@@ -20,6 +20,7 @@ struct pieces {
         uint32_t next_range;
         bool complete; /* the reader agrees everywhere */
         bool has_text; /* the kernel's */
+        bool doubtful; /* readers differ in what they have */
         size_t n_announced;
         struct maps *announced;
 };
@@ -50,8 +51,14 @@ static inline const struct range *pieces_recall(const struct pieces *pieces, uin
         return NULL;
 }
 
-/* Make the reader agree on one address, or on all. -ESTALE if it has a mapping where none is known: only a FORK
- * takes that away. */
+/* For an exec, at which some readers drop the mappings and perf keeps them: none is relied on any more.
+ * -E2BIG if there are too many to keep track of. */
+int pieces_outdate(struct pieces *pieces);
+/* For the EXIT of a leader, after which not even new mappings are sure to reach its threads. */
+void pieces_doubt(struct pieces *pieces);
+
+/* Make the reader agree on one address, or on all. -ESTALE if that takes a FORK, as when it has a mapping where
+ * none is known. */
 int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address);
 int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view);
 int pieces_announce_kernel(struct pieces *pieces, struct emitter *emitter, uint64_t address);

@@ -1,4 +1,5 @@
-/* Passes the kernel's own records on, and follows what perf makes of them. */
+/* Passes the kernel's own records on, and follows what perf makes of them. A FORK of our own is put off until an
+ * address needs it, since it makes perf sched forget when the task last ran and was woken. */
 #include "announcer.h"
 
 static int pass_task_record(struct emitter *emitter, const struct record_task *record, uint16_t more_misc)
@@ -19,7 +20,7 @@ static const struct announced_thread *find_parent(const struct announcer *announ
         const struct announced_process *process = parent ? parent->process : NULL;
 
         if (!process || process->pid != fork->parent_pid || process->image_serial == 0 ||
-            parent->generation != process->generation || fork->parent_tid == fork->tid)
+            process->pieces.doubtful || parent->generation != process->generation || fork->parent_tid == fork->tid)
                 return NULL;
         return parent;
 }
@@ -51,15 +52,25 @@ static int pass_fork(struct announcer *announcer, const struct record_task *fork
         return announcer_name(announcer, thread, view->tid, view_name(view));
 }
 
-static int pass_comm(struct announcer *announcer, const struct record_comm *comm, const struct view *view)
+/* Where this does nothing, a FORK follows. */
+static void note_exec(struct announcer *announcer, const struct view *view)
 {
         struct announced_process *process = u64map_get_pointer(&announcer->processes, view->pid);
+        if (!process || process->image_serial == 0)
+                return;
+
+        size_t n_before = process->pieces.n_announced;
+        if (pieces_outdate(&process->pieces) >= 0)
+                process->image_serial = view->image_serial;
+        announcer->n_user_pieces += process->pieces.n_announced - n_before;
+}
+
+static int pass_comm(struct announcer *announcer, const struct record_comm *comm, const struct view *view)
+{
         struct announced_thread *thread;
 
-        /* perf keeps a process's mappings across an exec. If it has none, it needs no FORK to lose them. */
-        if (comm->header.misc & PERF_RECORD_MISC_COMM_EXEC && process && process->image_serial != 0 &&
-            !process->pieces.announced)
-                process->image_serial = view->image_serial;
+        if (comm->header.misc & PERF_RECORD_MISC_COMM_EXEC)
+                note_exec(announcer, view);
 
         int r = announcer_thread(announcer, view, &thread);
         if (r < 0)
@@ -83,7 +94,7 @@ static int pass_exit(struct announcer *announcer, const struct record_task *reco
                 return r;
 
         if (thread->process->leader == thread)
-                announced_thread_drop(thread);
+                pieces_doubt(&thread->process->pieces);
         thread->named = false;
         thread->own_cgroup_id = 0;
         return 0;

@@ -8,7 +8,8 @@
 
 struct sink;
 
-/* NULL without memory. */
+/* A sink holds on to mappings from the views that it is shown, so it belongs to their thread. NULL without memory.
+ */
 struct sink *sink_new(void);
 void sink_free(struct sink *sink);
 DEFINE_CLEANUP(struct sink *, sink_free)
@@ -23,7 +24,7 @@ void sink_end(struct sink *sink, uint64_t end_ns, struct file_summary *ret);
 /* The record starts with a struct sample_head, and has the layout of the event's attr, the cgroup id aside. The
  * copy gets the file's ids and sample->time_ns. Without memory the sample is counted as dropped. */
 void sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, const struct view *view);
-/* For a sample that is not written, so that its counter values are not charged to the next one. */
+/* For a sample that is not written, also between files, so that its counter values are not charged to the next. */
 void sink_skip_sample(struct sink *sink, uint32_t event, const struct sample *sample);
 /* Says that counter values start again from 0 under the ids seen so far, as they do in the next input file. */
 void sink_restart_counters(struct sink *sink);
