@@ -11,6 +11,8 @@ unit_tests = {
   'task-model': {'sources': files('tasks-rig.c'), 'link_args': ['-Wl,--wrap=calloc']},
   'task-views': {'sources': files('tasks-rig.c')},
   'tasks': {'sources': files('tasks-rig.c')},
+  'sink': {'sources': ['perf-model.c', 'sink-rig.c']},
+  'sink-random': {'sources': ['perf-model.c', 'sink-rig.c']},
   'reader': {'sources': ['forge.c']},
   'output': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64'], 'suite': 'threads'},
   'store': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},
