@@ -51,6 +51,8 @@ threads = dependency('threads')
 subdir('common')
 subdir('daemon')
 
+perfrecd = executable('perfrecd', 'daemon/main.c', dependencies: daemon, install: true, install_dir: get_option('sbindir'))
+
 perfrecd_elf = executable(
   'perfrecd-elf',
   elf_helper_sources,

@@ -1,4 +1,30 @@
-daemon_sources = files('thread.c')
+daemon_sources = files(
+  'config/config.c',
+  'config/options.c',
+  'config/recording-keys.c',
+  'config/value.c',
+  'drain/batch.c',
+  'drain/crew.c',
+  'drain/drain.c',
+  'drain/hub.c',
+  'drain/ring.c',
+  'drain/tap.c',
+  'machine.c',
+  'manager.c',
+  'progress.c',
+  'recording/describe.c',
+  'recording/loss-log.c',
+  'recording/recording.c',
+  'recording/setup.c',
+  'stream/annotate.c',
+  'stream/intake.c',
+  'stream/merge.c',
+  'stream/pipeline.c',
+  'stream/plan.c',
+  'stream/recorder.c',
+  'stream/stream.c',
+  'thread.c',
+)
 subdir('output')
 subdir('elf')
 subdir('resolve')

@@ -1,13 +1,16 @@
 daemon_sources += files(
   'call-graph.c',
+  'cgroup.c',
   'event.c',
   'generic.c',
+  'group.c',
   'lookup.c',
   'negotiate.c',
   'open.c',
   'pmu.c',
   'refusal.c',
   'sampling.c',
+  'source.c',
   'syntax.c',
   'tracepoint.c',
 )

@@ -29,6 +29,7 @@ struct job {
 struct output {
         atomic_uint references; /* the feeder's and the thread's */
         atomic_size_t queued_bytes;
+        _Atomic(uint64_t) n_samples_unwritten;
         pthread_t thread;
         struct series series; /* the thread's own */
 
@@ -89,6 +90,9 @@ static void output_count_failure(struct output *output, const struct job *job, i
 {
         /* It fails only without memory for a row of counters, and then there is nowhere to count. */
         (void)accounts_add_unwritten(&output->unwritten, &job->records);
+        RECORD_FOREACH(record, job->records.data, job->records.size)
+                if (record->type == PERF_RECORD_SAMPLE)
+                        output->n_samples_unwritten++;
 
         if (job->file_number > output->last_given_up) {
                 output->last_given_up = job->file_number;
@@ -190,7 +194,7 @@ int output_stop(struct output *output, uint64_t deadline_ns, uint64_t *n_unwritt
         STAILQ_FOREACH(job, &output->jobs, link)
         output_count_failure(output, job, -ETIMEDOUT);
 
-        *n_unwritten += accounts_total(&output->unwritten).of[ACCOUNT_DROPPED_DISK];
+        *n_unwritten = output->n_samples_unwritten;
         int r = output->last_given_up == output->last_begun ? output->last_file_error : 0;
         pthread_mutex_unlock(&output->mutex);
 
@@ -283,4 +287,9 @@ bool output_take_back(struct output *output, struct accounts *accounts)
 int output_error(const struct output *output)
 {
         return atomic_load(&output->series.error);
+}
+
+uint64_t output_samples_unwritten(const struct output *output)
+{
+        return output->n_samples_unwritten;
 }

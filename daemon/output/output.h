@@ -13,8 +13,8 @@ struct output;
 
 /* Creates the recording's folder, and has the keeper finalize what a crash left there. */
 int output_start(struct keeper *keeper, const char *recording, struct output **ret, struct error *error);
-/* Writes what is queued, but gives up at the deadline. Adds the samples that never reached the disk, and were not
- * taken back, to the count. Returns the error that cost the last file its end, if any. */
+/* Writes what is queued, but gives up at the deadline. Gives the last value of output_samples_unwritten().
+ * Returns the error that cost the last file its end, if any. */
 int output_stop(struct output *output, uint64_t deadline_ns, uint64_t *n_unwritten);
 
 /* These three only queue. The clock pair is the file's first instant. */
@@ -34,3 +34,5 @@ bool output_take_back(struct output *output, struct accounts *accounts);
 
 /* The error of the last attempt to write, or 0. Any thread may ask. */
 int output_error(const struct output *output);
+/* The samples handed over so far that never reached the disk. Any thread may ask. */
+uint64_t output_samples_unwritten(const struct output *output);

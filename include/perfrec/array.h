@@ -21,7 +21,8 @@
 /* Appends a value. Returns 0 or -ENOMEM. */
 #define array_append(array, ...)                                                                                   \
         __extension__({                                                                                            \
-                __typeof__((array)->items) slot_ = array_push(array);                                              \
+                __typeof__(array) array_ = (array);                                                                \
+                __typeof__(array_->items) slot_ = array_push(array_);                                              \
                 if (slot_)                                                                                         \
                         *slot_ = (__VA_ARGS__);                                                                    \
                 slot_ ? 0 : -ENOMEM;                                                                               \

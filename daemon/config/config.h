@@ -1,0 +1,60 @@
+/* What the daemon is asked to do, whether by flags or by a file. */
+#pragma once
+
+#include "events/event.h"
+
+#define RECORDINGS_MAX 64U
+#define LABELS_MAX 64U
+
+enum side_band_mode {
+        SIDE_BAND_AUTOMATIC, /* all if a sched: tracepoint is recorded */
+        SIDE_BAND_NEEDED,
+        SIDE_BAND_ALL,
+};
+
+struct recording_config {
+        char *name;
+        struct strings settings; /* as KEY=VALUE, in order: all that differs from the defaults */
+
+        struct event_request request;
+        struct cpuset cpus; /* empty for all */
+        char *cgroup;
+        uint64_t ring_bytes; /* 0 leaves it to us */
+        enum side_band_mode side_band;
+        bool all_cgroups;
+        int32_t compression_level;
+        uint64_t rotate_ns, rotate_bytes;
+        struct strings labels; /* KEY=VALUE */
+};
+
+/* Sets the defaults. */
+int recording_config_init(struct recording_config *config, const char *name);
+int recording_config_copy(const struct recording_config *config, struct recording_config *ret);
+void recording_config_done(struct recording_config *config);
+
+/* A setting of a recording: a long flag, and a key of its section. */
+struct recording_key {
+        const char *name;
+        char letter; /* of the short flag, or 0 */
+        const char *
+                argument; /* its name in the help; NULL for a flag that takes none, and whose key takes yes or no */
+        const char *help;
+        int (*set)(struct recording_config *config, const char *value, struct error *error);
+};
+
+/* Ends with an entry that has no name. */
+extern const struct recording_key recording_keys[];
+
+/* -EINVAL with the reason if the value is wrong. The reason does not name the key. */
+int recording_config_set(struct recording_config *config, const struct recording_key *key, const char *value,
+                         struct error *error);
+const struct recording_key *recording_key_find(const char *name);
+
+struct config {
+        char *store_path;
+        uint64_t duration_ns;       /* 0 for no end */
+        uint64_t queue_limit_bytes; /* 0 leaves it to us */
+        ARRAY(struct recording_config) recordings;
+};
+
+void config_done(struct config *config);

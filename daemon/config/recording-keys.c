@@ -1,0 +1,172 @@
+/* The one table of a recording's settings. */
+#include "config/config.h"
+#include "config/value.h"
+#include <perfrec/description.h>
+#include <perfrec/quantity.h>
+#include <perfrec/text.h>
+
+#define RING_MAX_BYTES GIB
+#define ROTATE_MIN_NS NS_PER_MS
+#define ROTATE_MIN_BYTES KIB
+#define COMPRESSION_LEVEL_MAX 19U
+#define LABEL_MAX_BYTES 1024U
+
+static int set_event(struct recording_config *config, const char *value, struct error *error)
+{
+        if (config->request.specs.count == EVENTS_MAX)
+                return error_set(error, -EINVAL, "a recording has at most %u events", EVENTS_MAX);
+        return strings_add(&config->request.specs, value) < 0 ? error_no_memory(error) : 0;
+}
+
+static int set_freq(struct recording_config *config, const char *value, struct error *error)
+{
+        if (config->request.period > 0)
+                return error_set(error, -EINVAL, "a count is set already, and the two exclude each other");
+        if (strcasecmp(value, "max") != 0)
+                return value_parse_number(value, 1, INT32_MAX, &config->request.freq_hz, error);
+
+        /* It is then clamped to what the kernel allows. */
+        config->request.freq_hz = INT32_MAX;
+        return 0;
+}
+
+static int set_count(struct recording_config *config, const char *value, struct error *error)
+{
+        if (config->request.freq_hz > 0)
+                return error_set(error, -EINVAL, "a freq is set already, and the two exclude each other");
+        return value_parse_number(value, 1, INT64_MAX, &config->request.period, error);
+}
+
+static int set_call_graph(struct recording_config *config, const char *value, struct error *error)
+{
+        return call_graph_parse(value, &config->request.call_graph, error);
+}
+
+static int set_idle(struct recording_config *config, const char *value, struct error *error)
+{
+        return value_parse_boolean(value, &config->request.idle, error);
+}
+
+static int set_cpu(struct recording_config *config, const char *value, struct error *error)
+{
+        if (cpuset_parse(value, &config->cpus) < 0 || cpuset_count(&config->cpus) == 0)
+                return error_set(error, -EINVAL, "'%s' is not a list of CPUs below %u, such as 0-3,8", value,
+                                 CPUS_MAX);
+        return 0;
+}
+
+static int set_cgroup(struct recording_config *config, const char *value, struct error *error)
+{
+        size_t length = strlen(value);
+
+        if (length == 0 || length >= PATH_MAX / 2 || streq(value, "..") || startswith(value, "../") ||
+            strstr(value, "/../") || endswith(value, "/.."))
+                return error_set(error, -EINVAL,
+                                 "'%.200s' is not the path of a cgroup, such as system.slice/cron.service", value);
+
+        char *copy = strdup(value);
+        if (!copy)
+                return error_no_memory(error);
+        free(config->cgroup);
+        config->cgroup = copy;
+        return 0;
+}
+
+static int set_all_cgroups(struct recording_config *config, const char *value, struct error *error)
+{
+        return value_parse_boolean(value, &config->all_cgroups, error);
+}
+
+/* As in perf, a bare number counts pages, and the size is rounded up to a power of two. */
+static int set_mmap_pages(struct recording_config *config, const char *value, struct error *error)
+{
+        uint64_t page_bytes = (uint64_t)getpagesize(), n_pages, n_bytes = 0;
+
+        if (parse_u64(value, 10, &n_pages) >= 0)
+                n_bytes = MIN(n_pages, RING_MAX_BYTES) * page_bytes;
+        else
+                (void)parse_size(value, &n_bytes);
+        if (n_bytes == 0 || n_bytes > RING_MAX_BYTES)
+                return error_set(error, -EINVAL, "'%s' is not a number of pages or a size, above zero and up to %s",
+                                 value, FORMAT_SIZE(RING_MAX_BYTES));
+
+        for (config->ring_bytes = page_bytes; config->ring_bytes < n_bytes;)
+                config->ring_bytes *= 2;
+        return 0;
+}
+
+static int set_side_band(struct recording_config *config, const char *value, struct error *error)
+{
+        if (strcasecmp(value, "needed") == 0)
+                config->side_band = SIDE_BAND_NEEDED;
+        else if (strcasecmp(value, "all") == 0)
+                config->side_band = SIDE_BAND_ALL;
+        else
+                return error_set(error, -EINVAL, "'%s' is neither needed nor all", value);
+        return 0;
+}
+
+static int set_compress(struct recording_config *config, const char *value, struct error *error)
+{
+        uint64_t level = COMPRESSION_NONE;
+
+        if (strcasecmp(value, "none") != 0 && (parse_u64(value, 10, &level) < 0 || level > COMPRESSION_LEVEL_MAX))
+                return error_set(error, -EINVAL, "'%s' is neither none nor a zstd level from 1 to %u", value,
+                                 COMPRESSION_LEVEL_MAX);
+        config->compression_level = (int32_t)level;
+        return 0;
+}
+
+static int set_rotate(struct recording_config *config, const char *value, struct error *error)
+{
+        int r = value_parse_limit(value, &config->rotate_bytes, &config->rotate_ns, error);
+        if (r >= 0 && (config->rotate_ns < ROTATE_MIN_NS || config->rotate_bytes < ROTATE_MIN_BYTES))
+                return error_set(error, -EINVAL, "'%s' is below the least, which is %s or %s", value,
+                                 FORMAT_DURATION(ROTATE_MIN_NS), FORMAT_SIZE(ROTATE_MIN_BYTES));
+        return r;
+}
+
+static int set_label(struct recording_config *config, const char *value, struct error *error)
+{
+        size_t key_length = strspn(value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./");
+
+        if (strlen(value) > LABEL_MAX_BYTES)
+                return error_set(error, -EINVAL, "a label has at most %u bytes", LABEL_MAX_BYTES);
+        if (key_length == 0 || value[key_length] != '=')
+                return error_set(error, -EINVAL, "'%s' is not KEY=VALUE with a key of letters, digits and _-./",
+                                 value);
+
+        char *label = strdup(value);
+        if (!label)
+                return error_no_memory(error);
+        ARRAY_FOREACH(earlier, &config->labels)
+                if (strncmp(*earlier, value, key_length + 1) == 0) {
+                        free(*earlier);
+                        *earlier = label;
+                        return 0;
+                }
+
+        int r = config->labels.count < LABELS_MAX ? array_append(&config->labels, label) : -EINVAL;
+        if (r < 0)
+                free(label);
+        if (r == -EINVAL)
+                return error_set(error, r, "a recording has at most %u labels", LABELS_MAX);
+        return r < 0 ? error_no_memory(error) : 0;
+}
+
+const struct recording_key recording_keys[] = {
+        { "event", 'e', "EVENT", "what to sample, in perf's spelling (cycles, or else cpu-clock)", set_event },
+        { "freq", 'F', "HZ", "samples per second and CPU (99)", set_freq },
+        { "count", 'c', "PERIOD", "sample every so many events instead", set_count },
+        { "call-graph", 0, "MODE", "fp, dwarf, lbr or none (fp)", set_call_graph },
+        { "idle", 0, NULL, "keep time and cycle samples of idle CPUs", set_idle },
+        { "cpu", 'C', "CPUS", "only these CPUs, such as 0-3,8", set_cpu },
+        { "cgroup", 'G', "CGROUP", "only this cgroup and those below it", set_cgroup },
+        { "all-cgroups", 0, NULL, "keep the cgroup field in uncompressed files too", set_all_cgroups },
+        { "mmap-pages", 'm', "SIZE", "each CPU's ring, in pages or as a size", set_mmap_pages },
+        { "side-band", 0, "needed|all", "which records of tasks and mappings a file gets", set_side_band },
+        { "compress", 0, "LEVEL|none", "zstd level (3)", set_compress },
+        { "rotate", 0, "TIME|SIZE", "when a new file begins (60s, 64M)", set_rotate },
+        { "label", 0, "KEY=VALUE", "stored in every file", set_label },
+        { 0 },
+};

@@ -1,0 +1,11 @@
+/* Values of flags and keys. Each parser returns -EINVAL with a reason that quotes the value. */
+#pragma once
+
+#include <perfrec/error.h>
+
+int value_parse_boolean(const char *text, bool *ret, struct error *error);
+int value_parse_number(const char *text, uint64_t minimum, uint64_t maximum, uint64_t *ret, struct error *error);
+int value_parse_duration(const char *text, uint64_t *ret_ns, struct error *error);
+
+/* A size or a duration, whichever the unit says. Sets one of the two and leaves the other alone. */
+int value_parse_limit(const char *text, uint64_t *bytes, uint64_t *ns, struct error *error);

@@ -1,0 +1,51 @@
+#include "drain/batch.h"
+#include "drain/tap.h"
+
+struct share *share_new(size_t limit_bytes)
+{
+        struct share *share = malloc(sizeof(*share));
+        if (share)
+                *share = (struct share){ .references = 1, .limit_bytes = limit_bytes };
+        return share;
+}
+
+struct share *share_ref(struct share *share)
+{
+        share->references++;
+        return share;
+}
+
+void share_unref(struct share *share)
+{
+        if (share && --share->references == 0)
+                free(share);
+}
+
+bool share_has_room(const struct share *share)
+{
+        return share->used_bytes < share->limit_bytes;
+}
+
+struct batch *batch_new(struct tap *tap, size_t n_bytes)
+{
+        struct batch *batch = malloc(sizeof(*batch) + n_bytes);
+        if (!batch)
+                return NULL;
+
+        *batch = (struct batch){ .tap = tap_ref(tap), .size = n_bytes };
+        tap->share->used_bytes += sizeof(*batch) + n_bytes;
+        return batch;
+}
+
+struct batch *batch_free(struct batch *batch)
+{
+        struct batch *next = batch->next;
+
+        ARRAY_FOREACH(binary, &batch->binaries)
+                binary_unref(*binary);
+        array_done(&batch->binaries);
+        batch->tap->share->used_bytes -= sizeof(*batch) + batch->size;
+        tap_unref(batch->tap);
+        free(batch);
+        return next;
+}

@@ -1,0 +1,22 @@
+/* The thread that empties the rings of one CPU. */
+#pragma once
+
+#include "drain/hub.h"
+#include "drain/tap.h"
+#include "resolve/resolver.h"
+#include <perfrec/cpuset.h>
+
+/* A side-band ring, one per recording, and as many again while they are replaced. */
+#define DRAIN_TAPS_MAX 256U
+
+struct drain;
+
+int drain_start(struct hub *hub, struct resolver *resolver, uint32_t cpu, struct drain **ret);
+void drain_stop(struct drain *drain);
+
+/* To be called before any event writes to the ring. The drain holds the tap until it is closing.
+ * -ENOSPC past DRAIN_TAPS_MAX. */
+int drain_add(struct drain *drain, struct tap *tap);
+/* Has the ring drained once more and let go. */
+void drain_remove(struct drain *drain, struct tap *tap);
+int drain_move(struct drain *drain, const struct cpuset *cpus);

@@ -1,0 +1,193 @@
+#include "drain/tap.h"
+#include <perfrec/quantity.h>
+#include <sys/sysmacros.h>
+
+#define BATCH_MAX_BYTES (256 * KIB)
+/* Room for the longest side-band record behind a LOST record. With less to spare, the kernel may have dropped one.
+ */
+#define SIDE_BAND_HEADROOM_BYTES (PATH_MAX + 256)
+
+struct tap *tap_new(uint32_t cpu, uint32_t recording, int fd, struct ring ring, struct share *share)
+{
+        struct tap *tap = aligned_alloc(_Alignof(struct tap), sizeof(*tap));
+        if (!tap) {
+                ring_unmap(&ring);
+                closep(&fd);
+                return NULL;
+        }
+
+        *tap = (struct tap){ .references = 1,
+                             .cpu = cpu,
+                             .recording = recording,
+                             .fd = fd,
+                             .share = share_ref(share),
+                             .ring = ring };
+        return tap;
+}
+
+struct tap *tap_ref(struct tap *tap)
+{
+        tap->references++;
+        return tap;
+}
+
+void tap_unref(struct tap *tap)
+{
+        if (!tap || --tap->references > 0)
+                return;
+        ring_unmap(&tap->ring);
+        closep(&tap->fd);
+        share_unref(tap->share);
+        free(tap);
+}
+
+static struct record_shortfall *shortfall_at(struct tap *tap, uint64_t time_ns)
+{
+        if (tap->shortfall.header.size == 0)
+                tap->shortfall = (struct record_shortfall){
+                        .header = { .type = RECORD_SHORTFALL, .size = sizeof(tap->shortfall) },
+                        .trailer = { .time_ns = time_ns, .cpu = tap->cpu },
+                };
+        return &tap->shortfall;
+}
+
+/* It goes out whatever the share says: it is small, and it is how the accounts stay whole. */
+static void send_shortfall(struct tap *tap, const struct tap_client *client)
+{
+        struct batch *batch = tap->shortfall.header.size > 0 ? batch_new(tap, sizeof(tap->shortfall)) : NULL;
+        if (!batch)
+                return;
+
+        memcpy(batch->data, &tap->shortfall, batch->size);
+        tap->shortfall.header.size = 0;
+        client->deliver(client->context, batch);
+}
+
+static uint64_t peek_word(const struct tap *tap, size_t offset)
+{
+        uint64_t word;
+        ring_copy(&tap->ring, offset, &word, sizeof(word));
+        return word;
+}
+
+/* Counts the records instead of copying them. */
+static void count_dropped(struct tap *tap, size_t n_bytes)
+{
+        struct perf_event_header header;
+
+        for (size_t offset = 0; offset < n_bytes; offset += header.size) {
+                ring_copy(&tap->ring, offset, &header, sizeof(header));
+                bool is_sample = header.type == PERF_RECORD_SAMPLE;
+                size_t time_offset = is_sample ? offsetof(struct sample_head, time_ns)
+                                               : header.size - sizeof(struct record_trailer) +
+                                                         offsetof(struct record_trailer, time_ns);
+                struct record_shortfall *shortfall = shortfall_at(tap, peek_word(tap, offset + time_offset));
+
+                if (header.type == PERF_RECORD_LOST)
+                        shortfall->n_lost += peek_word(tap, offset + offsetof(struct record_lost, count));
+                else if (is_sample || tap->recording == SIDE_BAND)
+                        shortfall->n_dropped++;
+        }
+}
+
+static struct binary *binary_for_record(struct batch *batch, struct record_mmap2 *record)
+{
+        struct binary *binary = binary_from_user_path(record->path, record_trailer(&record->header)->time_ns);
+        if (!binary)
+                return NULL;
+        if (array_append(&batch->binaries, binary) < 0) {
+                binary_unref(binary);
+                return NULL;
+        }
+        binary->device = makedev(record->major, record->minor);
+        binary->inode = record->inode;
+        return binary;
+}
+
+/* Returns the time of the last record. */
+static uint64_t show_mappings(struct batch *batch, const struct tap_client *client)
+{
+        uint64_t last_ns = 0;
+
+        RECORD_FOREACH(header, batch->data, batch->size) {
+                last_ns = batch_record_time_ns(header);
+                if (header->type != PERF_RECORD_MMAP2)
+                        continue;
+
+                /* We never ask for build-ids, but older kernels leak the flag from listeners that do. */
+                header->misc &= (uint16_t)~PERF_RECORD_MISC_MMAP_BUILD_ID;
+                struct record_mmap2 *record = (void *)header;
+                struct mapping mapping = {
+                        .start = record->start,
+                        .end = record->start + record->length,
+                        .file_offset = record->file_offset,
+                        .prot = record->prot,
+                        .flags = record->flags,
+                        .binary = binary_for_record(batch, record),
+                };
+                record->generation = (uintptr_t)mapping.binary;
+                if (mapping.binary && binary_state(mapping.binary) == BINARY_PENDING)
+                        client->mapped(client->context, record->pid, record->tid, &mapping);
+        }
+        return last_ns;
+}
+
+/* Copies or counts the records and releases them. Says how full the ring was at worst while it held them. */
+static struct batch *take_span(struct tap *tap, size_t n_bytes, size_t *ret_fill_bytes)
+{
+        uint64_t start = tap->ring.tail;
+        struct batch *batch = share_has_room(tap->share) ? batch_new(tap, n_bytes) : NULL;
+
+        if (batch)
+                ring_copy(&tap->ring, 0, batch->data, n_bytes);
+        else
+                count_dropped(tap, n_bytes);
+        ring_release(&tap->ring, n_bytes);
+        *ret_fill_bytes = (size_t)(ring_head(&tap->ring) - start);
+        return batch;
+}
+
+static void drain_samples(struct tap *tap, uint64_t head, const struct tap_client *client)
+{
+        size_t fill_bytes;
+        struct batch *batch = take_span(tap, ring_span(&tap->ring, head, BATCH_MAX_BYTES), &fill_bytes);
+
+        if (batch)
+                client->deliver(client->context, batch);
+        if (fill_bytes + RECORD_MAX_BYTES > tap->ring.size_bytes)
+                tap->was_full = true;
+}
+
+/* A LOST record appears only ahead of the next record that fits, which may be long after the samples that the loss
+ * misleads. So a ring that was ever nearly full counts as having lost records from that point on. */
+static void drain_side_band(struct tap *tap, uint64_t head, const struct tap_client *client)
+{
+        size_t fill_bytes, safe_bytes = tap->ring.size_bytes - SIDE_BAND_HEADROOM_BYTES;
+        struct batch *batch = take_span(tap, ring_span(&tap->ring, head, safe_bytes), &fill_bytes);
+        bool gap = !batch || fill_bytes > safe_bytes;
+        uint64_t last_ns = 0;
+
+        if (batch) {
+                last_ns = show_mappings(batch, client);
+                client->deliver(client->context, batch);
+        }
+        if (gap) {
+                shortfall_at(tap, last_ns)->gap_until_ns = client->now_ns(client->context);
+                tap->was_full = true;
+        }
+}
+
+size_t tap_drain(struct tap *tap, const struct tap_client *client)
+{
+        uint64_t start = tap->ring.tail, head = ring_head(&tap->ring);
+
+        for (;;) {
+                send_shortfall(tap, client);
+                if (tap->ring.tail == head)
+                        return (size_t)(head - start);
+                if (tap->recording == SIDE_BAND)
+                        drain_side_band(tap, head, client);
+                else
+                        drain_samples(tap, head, client);
+        }
+}

@@ -1,0 +1,58 @@
+#include "events/cgroup.h"
+#include <perfrec/file.h>
+#include <perfrec/mounts.h>
+#include <perfrec/quantity.h>
+#include <sys/stat.h>
+
+#define PROCESS_LIST_MAX_BYTES (64 * MIB)
+/* Whoever is delegated a cgroup can nest others below it without end. */
+#define DEPTH_MAX 32U
+
+int cgroup_locate(int root_fd, const char *name, char **ret_path, struct error *error)
+{
+        char mount[PATH_MAX];
+
+        int r = mounts_find_perf_cgroups(root_fd, mount);
+        if (r < 0)
+                return error_set(
+                        error, r,
+                        "Cannot record cgroup %s: neither cgroup2 nor the perf_event controller is mounted", name);
+
+        name += strspn(name, "/");
+        const char *below_mount = startswith(name, mount);
+        if (below_mount && (*below_mount == '/' || *below_mount == '\0'))
+                name = below_mount + strspn(below_mount, "/");
+        return asprintf(ret_path, "%s/%s", mount, name) < 0 ? error_no_memory(error) : 0;
+}
+
+uint64_t cgroup_identify(int root_fd, const char *path)
+{
+        struct stat status;
+        return fstatat(root_fd, path, &status, 0) >= 0 && S_ISDIR(status.st_mode) ? status.st_ino : 0;
+}
+
+static int list_processes(int dir_fd, const char *path, uint32_t depth, struct u64map *pids)
+{
+        _cleanup_(closedirp) DIR *folder = folder_open(dir_fd, path);
+        _cleanup_(buffer_done) struct buffer text = { 0 };
+
+        /* It has just been removed, or is a threaded cgroup, whose parent lists its processes. */
+        if (!folder || file_read(dirfd(folder), "cgroup.procs", PROCESS_LIST_MAX_BYTES, &text) < 0)
+                return 0;
+
+        uint64_t pid;
+        for (char *rest = (char *)text.data, *line; (line = strsep(&rest, "\n"));)
+                if (parse_u64(line, 10, &pid) >= 0 && u64map_put(pids, pid, true) < 0)
+                        return -ENOMEM;
+
+        for (const struct dirent *entry; depth < DEPTH_MAX && (entry = readdir(folder));)
+                if (entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, "..") &&
+                    list_processes(dirfd(folder), entry->d_name, depth + 1, pids) < 0)
+                        return -ENOMEM;
+        return 0;
+}
+
+int cgroup_list_processes(int dir_fd, const char *path, struct u64map *pids)
+{
+        return list_processes(dir_fd, path, 0, pids);
+}

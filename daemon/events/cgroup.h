@@ -1,0 +1,13 @@
+/* The cgroup that a recording is limited to. */
+#pragma once
+
+#include <perfrec/error.h>
+#include <perfrec/u64map.h>
+
+/* The name is a path in the hierarchy, or one that starts with its mount point. The result is relative to the root.
+ */
+int cgroup_locate(int root_fd, const char *name, char **ret_path, struct error *error);
+/* Tells apart the cgroups that have had one path. 0 if there is none now. */
+uint64_t cgroup_identify(int root_fd, const char *path);
+/* Adds the pids of the processes in it and below it. */
+int cgroup_list_processes(int dir_fd, const char *path, struct u64map *pids);

@@ -1,0 +1,168 @@
+#include "events/group.h"
+#include <perfrec/quantity.h>
+#include <sys/ioctl.h>
+
+/* Longer than a jiffy, the coarsest step of the clock that times events. */
+#define ALIVE_PATIENCE_NS (12 * NS_PER_MS)
+
+struct dummy_reading {
+        uint64_t count, enabled_ns, n_lost;
+};
+
+static struct dummy_reading read_dummy(const struct outlet *outlet)
+{
+        struct dummy_reading reading = { 0 };
+        return read(outlet->tap->fd, &reading, sizeof(reading)) > 0 ? reading : (struct dummy_reading){ 0 };
+}
+
+int outlet_open(const struct event *owner, uint32_t cpu, size_t ring_bytes, uint32_t recording, struct share *share,
+                struct drain *drain, struct outlet **ret, struct error *error)
+{
+        _cleanup_close_ int fd = event_open(owner, cpu, -1, -1, error);
+        if (fd < 0)
+                return fd;
+
+        uint64_t id;
+        if (ioctl(fd, PERF_EVENT_IOC_ID, &id) < 0)
+                return error_set(error, -errno, "Cannot learn the id of an event: %m");
+
+        struct ring ring;
+        int r = ring_map(fd, ring_bytes, &ring);
+        if (r == -EPERM)
+                return error_set(error, -ENOBUFS,
+                                 "Cannot lock a ring of %s per CPU in memory: grant CAP_IPC_LOCK, raise the "
+                                 "memlock limit (ulimit -l, LimitMEMLOCK=) or kernel.perf_event_mlock_kb, or "
+                                 "choose a smaller --mmap-pages",
+                                 FORMAT_SIZE(ring_bytes));
+        if (r < 0)
+                return error_set(error, r, "Cannot map a ring of %s for CPU %u: %m", FORMAT_SIZE(ring_bytes), cpu);
+
+        struct tap *tap = tap_new(cpu, recording, TAKE_FD(fd), ring, share);
+        _cleanup_free_ struct outlet *outlet = malloc(sizeof(*outlet));
+        if (tap)
+                tap->id = id;
+        r = tap && outlet ? drain_add(drain, tap) : -ENOMEM;
+        if (r < 0) {
+                tap_unref(tap);
+                return error_set(error, r, "Cannot take on another ring for CPU %u: %m", cpu);
+        }
+
+        *outlet = (struct outlet){ .references = 1, .tap = tap, .drain = drain };
+        *ret = TAKE_PTR(outlet);
+        return 0;
+}
+
+struct outlet *outlet_ref(struct outlet *outlet)
+{
+        outlet->references++;
+        return outlet;
+}
+
+void outlet_unref(struct outlet *outlet)
+{
+        if (!outlet || --outlet->references > 0)
+                return;
+        ioctl(outlet->tap->fd, PERF_EVENT_IOC_DISABLE, 0);
+        drain_remove(outlet->drain, outlet->tap);
+        tap_unref(outlet->tap);
+        free(outlet);
+}
+
+int outlet_enable(struct outlet *outlet)
+{
+        return ioctl(outlet->tap->fd, PERF_EVENT_IOC_ENABLE, 0) < 0 ? -errno : 0;
+}
+
+uint64_t outlet_read_lost(const struct outlet *outlet)
+{
+        return read_dummy(outlet).n_lost;
+}
+
+bool outlet_is_alive(const struct outlet *outlet)
+{
+        uint64_t enabled_ns = read_dummy(outlet).enabled_ns;
+        struct timespec patience = timespec_from_ns(ALIVE_PATIENCE_NS);
+
+        if (read_dummy(outlet).enabled_ns != enabled_ns)
+                return true;
+        nanosleep(&patience, NULL);
+        return read_dummy(outlet).enabled_ns != enabled_ns;
+}
+
+uint64_t group_key(const struct event *leader, uint64_t cgroup_id)
+{
+        uint64_t key = hash_bytes(0, &cgroup_id, sizeof(cgroup_id));
+
+        for (uint32_t i = 0; i < leader->group_size; i++)
+                key = hash_bytes(key, &leader[i].attr, sizeof(leader[i].attr));
+        return key;
+}
+
+int group_open(const struct event *leader, struct outlet *outlet, int cgroup_fd, uint64_t cgroup_id,
+               struct group **ret, struct error *error)
+{
+        _cleanup_(group_unrefp) struct group *group =
+                malloc(sizeof(*group) + leader->group_size * sizeof(group->events[0]));
+        if (!group)
+                return error_no_memory(error);
+        *group = (struct group){
+                .references = 1,
+                .outlet = outlet_ref(outlet),
+                .key = group_key(leader, cgroup_id),
+                .read_format = leader->attr.read_format,
+        };
+
+        for (uint32_t i = 0; i < leader->group_size; i++) {
+                int fd = event_open(&leader[i], outlet->tap->cpu, cgroup_fd, i > 0 ? group->events[0].fd : -1,
+                                    error);
+                if (fd < 0)
+                        return fd;
+                group->events[group->n_events++].fd = fd;
+                if (ioctl(fd, PERF_EVENT_IOC_ID, &group->events[i].id) < 0 ||
+                    ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, outlet->tap->fd) < 0)
+                        return error_set(error, -errno, "Cannot connect event %s to its ring: %m", leader[i].name);
+        }
+        *ret = TAKE_PTR(group);
+        return 0;
+}
+
+struct group *group_ref(struct group *group)
+{
+        group->references++;
+        return group;
+}
+
+void group_unref(struct group *group)
+{
+        if (!group || --group->references > 0)
+                return;
+        if (group->n_events > 0 && group_set_enabled(group, false) >= 0)
+                group->outlet->n_lost_by_closed_events += group_read_lost(group);
+        while (group->n_events > 0)
+                close(group->events[--group->n_events].fd);
+        outlet_unref(group->outlet);
+        free(group);
+}
+
+int group_set_enabled(struct group *group, bool enabled)
+{
+        return ioctl(group->events[0].fd, enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0) < 0 ? -errno
+                                                                                                           : 0;
+}
+
+uint64_t group_read_lost(const struct group *group)
+{
+        /* An event reads as its value, id and loss. A group has its size first, and all of them through its leader.
+         */
+        uint64_t words[1 + 3 * EVENTS_MAX], n_lost = 0;
+        bool as_group = group->read_format & PERF_FORMAT_GROUP;
+
+        if (!(group->read_format & PERF_FORMAT_LOST))
+                return 0;
+        for (uint32_t i = 0; i < (as_group ? 1 : group->n_events); i++) {
+                ssize_t n_words = read(group->events[i].fd, words, sizeof(words)) / (ssize_t)sizeof(words[0]);
+                for (ssize_t word = as_group ? 3 : 2; word < n_words; word += 3)
+                        n_lost += words[word];
+        }
+        return n_lost;
+}

@@ -1,0 +1,215 @@
+#include "machine.h"
+#include <perfrec/file.h>
+#include <perfrec/quantity.h>
+#include <sys/capability.h>
+#include <sys/resource.h>
+
+#define SIDE_BAND_RING_MAX_BYTES (512 * KIB)
+#define SIDE_BAND_RING_MIN_BYTES (64 * KIB)
+#define SIDE_BAND_SHARE_BYTES (16 * MIB)
+
+static int read_cpus(const struct machine *machine, const char *which, struct cpuset *ret, struct error *error)
+{
+        int r = cpuset_read(machine->root_fd, PATH_FORMAT("sys/devices/system/cpu/%s", which), ret);
+        return r < 0 ? error_set(error, r, "Cannot read /sys/devices/system/cpu/%s (is sysfs mounted?): %m", which)
+                     : 0;
+}
+
+static int read_online_cpus(struct machine *machine, struct cpuset *ret, struct error *error)
+{
+        struct cpuset present;
+
+        int r = read_cpus(machine, "online", ret, error);
+        if (r >= 0)
+                r = read_cpus(machine, "present", &present, error);
+        if (r >= 0)
+                machine->n_present_cpus = MAX(machine->n_present_cpus, MAX(cpuset_end(&present), cpuset_end(ret)));
+        return r;
+}
+
+/* Where locked memory is short, three quarters of it are left to the samples. */
+static size_t choose_side_band_ring_bytes(const struct machine *machine)
+{
+        cap_t capabilities = cap_get_proc();
+        cap_flag_value_t unlimited = CAP_CLEAR;
+        struct rlimit limit = { 0 };
+        int64_t allowance_kib = 0;
+
+        cap_get_flag(capabilities, CAP_IPC_LOCK, CAP_EFFECTIVE, &unlimited);
+        cap_free(capabilities);
+        getrlimit(RLIMIT_MEMLOCK, &limit);
+        (void)file_read_i64(machine->root_fd, "proc/sys/kernel/perf_event_mlock_kb", &allowance_kib);
+
+        uint64_t per_cpu_bytes =
+                saturating_add((uint64_t)allowance_kib * KIB, limit.rlim_cur / cpuset_count(&machine->cpus));
+        size_t ring_bytes = SIDE_BAND_RING_MAX_BYTES;
+        while (unlimited == CAP_CLEAR && ring_bytes > per_cpu_bytes / 4 && ring_bytes > SIDE_BAND_RING_MIN_BYTES)
+                ring_bytes /= 2;
+        return ring_bytes;
+}
+
+/* The kernel numbers its announcements of devices, CPUs and modules among them. The number is all that we need of
+ * them, and reading it takes no netlink socket. */
+static bool uevents_happened(struct machine *machine)
+{
+        char text[32] = { 0 };
+        uint64_t before = machine->uevent_count;
+
+        if (pread(machine->uevent_count_fd, text, sizeof(text) - 1, 0) <= 0)
+                return true;
+        machine->uevent_count = strtoull(text, NULL, 10);
+        return machine->uevent_count != before;
+}
+
+int machine_init(struct machine *machine, char *const *argv, struct error *error)
+{
+        struct cpuset possible;
+
+        *machine = (struct machine){ .root_fd = open("/", O_PATH | O_CLOEXEC), .uevent_count_fd = -1 };
+        if (machine->root_fd < 0)
+                return error_set(error, -errno, "Cannot open /: %m");
+        for (; *argv; argv++)
+                if (strings_add(&machine->command_line, *argv) < 0)
+                        return error_no_memory(error);
+
+        machine->uevent_count_fd = openat(machine->root_fd, "sys/kernel/uevent_seqnum", O_RDONLY | O_CLOEXEC);
+        uevents_happened(machine);
+
+        int r = read_cpus(machine, "possible", &possible, error);
+        if (r < 0)
+                return r;
+        machine->n_possible_cpus = cpuset_end(&possible);
+        return read_online_cpus(machine, &machine->cpus, error);
+}
+
+static int open_side_band(struct machine *machine, const struct cpuset *online, struct error *error)
+{
+        CPUSET_FOREACH(cpu, online) {
+                int r = crew_staff(machine->crew, cpu);
+                if (r < 0)
+                        return error_set(error, r, "Cannot start the thread for CPU %u: %m%s", cpu,
+                                         r == -EMFILE ? "; raise the descriptor limit (ulimit -n, LimitNOFILE=)"
+                                                      : "");
+        }
+
+        struct source_request request = {
+                .recording = SIDE_BAND,
+                .events = &(struct event_list){ 0 },
+                .owner = machine->side_band_events.items,
+                .ring_bytes = machine->side_band_ring_bytes,
+                .cpus = *online,
+                .cgroup_fd = -1,
+                .share = machine->side_band_share,
+                .crew = machine->crew,
+        };
+        struct source *source;
+        int r = source_open(&request, machine->side_band, &source, error);
+        if (r < 0)
+                return r;
+
+        source_free(machine->side_band);
+        machine->side_band = source;
+        machine->cpus = source_cpus(source);
+        return source_enable(source, error);
+}
+
+static int negotiate_side_band(struct machine *machine, struct error *error)
+{
+        _cleanup_(strings_done) struct strings notes = { 0 };
+
+        machine->side_band_ring_bytes = choose_side_band_ring_bytes(machine);
+        machine->side_band_share = share_new(SIDE_BAND_SHARE_BYTES);
+        if (!machine->side_band_share || event_list_add_dummy(&machine->side_band_events, true, 1) < 0)
+                return error_no_memory(error);
+        return event_list_negotiate(&machine->side_band_events, &machine->cpus, machine->root_fd, &notes, error);
+}
+
+static int start_threads(struct machine *machine, int notify_fd, struct error *error)
+{
+        int r = resolver_start(&machine->resolver, error);
+        if (r < 0)
+                return r;
+
+        r = hub_new(machine->n_possible_cpus, &machine->hub);
+        if (r >= 0)
+                r = crew_new(machine->hub, machine->resolver, machine->root_fd, machine->n_possible_cpus,
+                             &machine->crew);
+        if (r >= 0)
+                r = stream_new(machine->hub, notify_fd, &machine->stream);
+        if (r < 0)
+                return error_set(error, r, "Cannot set up the stream: %m");
+        return scanner_start(machine->resolver, stream_scanner_client(machine->stream), &machine->scanner, error);
+}
+
+int machine_start(struct machine *machine, const char *store_path, int notify_fd, struct error *error)
+{
+        int r = negotiate_side_band(machine, error);
+        if (r >= 0)
+                r = keeper_start(store_path, &machine->keeper, error);
+        if (r >= 0)
+                r = start_threads(machine, notify_fd, error);
+        if (r >= 0)
+                r = open_side_band(machine, &machine->cpus, error);
+        if (r < 0)
+                return r;
+
+        r = stream_start(machine->stream, machine->scanner);
+        return r < 0 ? error_set(error, r, "Cannot start the merge thread: %m") : 0;
+}
+
+void machine_halt(struct machine *machine)
+{
+        stream_stop(machine->stream);
+}
+
+void machine_done(struct machine *machine, uint64_t deadline_ns)
+{
+        machine_halt(machine);
+        scanner_stop(machine->scanner);
+        source_free(machine->side_band);
+        crew_free(machine->crew);
+        stream_free(machine->stream);
+        hub_free(machine->hub);
+        if (machine->keeper)
+                keeper_stop(machine->keeper, deadline_ns);
+        resolver_stop(machine->resolver);
+
+        share_unref(machine->side_band_share);
+        event_list_done(&machine->side_band_events);
+        strings_done(&machine->command_line);
+        closep(&machine->uevent_count_fd);
+        closep(&machine->root_fd);
+}
+
+static int follow_hotplug(struct machine *machine, struct cpuset *ret_unaffected, struct error *error)
+{
+        struct cpuset online, living = source_living_cpus(machine->side_band);
+
+        int r = read_online_cpus(machine, &online, error);
+        if (r < 0)
+                return r;
+        if (cpuset_equal(&online, &living) && cpuset_equal(&online, &machine->cpus))
+                return 0;
+
+        source_keep_cpus(machine->side_band, &living);
+        r = open_side_band(machine, &online, error);
+        /* Whatever was forked or mapped on a CPU that came has gone unseen. */
+        if (!cpuset_equal(&online, &living))
+                (void)stream_post(machine->stream, (struct command){ .kind = COMMAND_GAP });
+        *ret_unaffected = living;
+        return r < 0 ? r : 1;
+}
+
+int machine_watch(struct machine *machine, struct cpuset *ret_unaffected, struct error *error)
+{
+        source_post_losses(machine->side_band, machine->stream, false);
+        crew_send_home(machine->crew, clock_now_ns());
+        if (!uevents_happened(machine))
+                return 0;
+
+        scanner_request_modules(machine->scanner);
+        int r = follow_hotplug(machine, ret_unaffected, error);
+        if (r < 0)
+                machine->uevent_count = 0; /* so that the next tick tries again */
+        return r;
+}

@@ -1,0 +1,40 @@
+/* What all recordings share: the CPUs, the side-band events, and the threads from the drains to the merge. */
+#pragma once
+
+#include "events/source.h"
+#include "output/keeper.h"
+
+struct machine {
+        int root_fd;
+        uint32_t n_possible_cpus, n_present_cpus; /* the highest of each, plus one */
+        struct cpuset cpus;                       /* those whose side-band events work */
+        struct strings command_line;
+
+        struct keeper *keeper;
+        struct resolver *resolver;
+        struct scanner *scanner;
+        struct hub *hub;
+        struct crew *crew;
+        struct stream *stream;
+
+        struct event_list side_band_events;
+        size_t side_band_ring_bytes;
+        struct share *side_band_share;
+        struct source *side_band;
+
+        int uevent_count_fd;
+        uint64_t uevent_count;
+};
+
+/* Learns what the machine is like, and starts nothing. machine_done() must follow, even after a failure. */
+int machine_init(struct machine *machine, char *const *argv, struct error *error);
+/* The eventfd is that of stream_new(). */
+int machine_start(struct machine *machine, const char *store_path, int notify_fd, struct error *error);
+/* Stops the merge, after which recorders may be freed. */
+void machine_halt(struct machine *machine);
+/* Every recording must have been freed. */
+void machine_done(struct machine *machine, uint64_t deadline_ns);
+
+/* To be called just before each tick. Returns 1 if CPUs have come or gone, and then gives those whose events have
+ * lived through it. */
+int machine_watch(struct machine *machine, struct cpuset *ret_unaffected, struct error *error);

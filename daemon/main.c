@@ -1,0 +1,43 @@
+#include "config/options.h"
+#include "manager.h"
+#include <malloc.h>
+#include <perfrec/log.h>
+#include <perfrec/quantity.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+static void tune_process(void)
+{
+        /* Each event takes a descriptor per CPU. */
+        struct rlimit descriptors;
+        if (getrlimit(RLIMIT_NOFILE, &descriptors) >= 0) {
+                descriptors.rlim_cur = descriptors.rlim_max;
+                setrlimit(RLIMIT_NOFILE, &descriptors);
+        }
+
+        /* The heap is the pool of batches and blocks. Handing each back to the kernel would cost a fault per page.
+         */
+        mallopt(M_MMAP_THRESHOLD, MIB);
+        mallopt(M_TRIM_THRESHOLD, 8 * MIB);
+
+        /* A reader of the log that has gone, and a limit on file sizes, are errors like any other. */
+        signal(SIGPIPE, SIG_IGN);
+        signal(SIGXFSZ, SIG_IGN);
+}
+
+int main(int argc, char **argv)
+{
+        _cleanup_(config_done) struct config config = { 0 };
+        struct error error;
+
+        int r = options_parse(argc, argv, &config, &error);
+        if (r < 0) {
+                log_error(0, "%s", error.text);
+                return r == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+        }
+        if (r == 0)
+                return EXIT_SUCCESS;
+
+        tune_process();
+        return manager_run(&config, argv);
+}

@@ -1,0 +1,219 @@
+#include "recording/recording.h"
+#include "events/cgroup.h"
+
+int recording_new(struct machine *machine, uint32_t number, const char *name, struct recording **ret,
+                  struct error *error)
+{
+        _cleanup_(recording_freep) struct recording *recording = malloc(sizeof(*recording));
+        if (!recording)
+                return error_no_memory(error);
+        *recording = (struct recording){ .machine = machine,
+                                         .number = number,
+                                         .name = strdup(name),
+                                         .share = share_new(0),
+                                         .end_ns = TIME_NEVER };
+        if (!recording->name || !recording->share)
+                return error_no_memory(error);
+
+        int r = output_start(machine->keeper, name, &recording->output, error);
+        if (r < 0)
+                return r;
+        recording->recorder = recorder_new(recording->output, 0);
+        if (!recording->recorder)
+                return error_no_memory(error);
+        *ret = TAKE_PTR(recording);
+        return 0;
+}
+
+void recording_free(struct recording *recording)
+{
+        uint64_t n_unwritten = 0;
+
+        if (!recording)
+                return;
+        setup_free(recording->prepared);
+        setup_free(recording->setup);
+        if (recording->output)
+                (void)output_stop(recording->output, clock_now_ns() + NS_PER_S, &n_unwritten);
+        recorder_free(recording->recorder);
+        share_unref(recording->share);
+        free(recording->name);
+        free(recording);
+}
+
+void recording_set_queue_limit(struct recording *recording, size_t limit_bytes)
+{
+        recording->share->limit_bytes = limit_bytes / 2;
+        recorder_set_queue_limit(recording->recorder, limit_bytes / 2);
+}
+
+int recording_prepare(struct recording *recording, const struct recording_config *config, struct error *error)
+{
+        const struct setup_context context = { recording->machine, recording->number, recording->share,
+                                               recording->setup };
+
+        recording_abandon(recording);
+        return setup_new(config, &context, &recording->prepared, error);
+}
+
+void recording_abandon(struct recording *recording)
+{
+        setup_free(TAKE_PTR(recording->prepared));
+}
+
+static void log_changes(const struct recording *recording, const struct setup *before, const struct setup *after)
+{
+        ARRAY_FOREACH(note, &after->notes)
+                if (!before || !strings_contain(&before->notes, *note))
+                        log_recording(LOG_NOTICE, recording->name, "note", "%s", *note);
+
+        bool was_waiting = before && before->cgroup_path && before->cgroup_id == 0;
+        if (after->cgroup_path && after->cgroup_id == 0 && !was_waiting)
+                log_recording(LOG_WARNING, recording->name, "cgroup-absent",
+                              "Cgroup /%s does not exist; it will be recorded once it does.", after->cgroup_path);
+        else if (after->cgroup_id != 0 && before && before->cgroup_id != after->cgroup_id)
+                log_recording(LOG_INFO, recording->name, "cgroup-present", "Recording cgroup /%s.",
+                              after->cgroup_path);
+}
+
+static int post_plan(struct recording *recording, const struct setup *setup, struct error *error)
+{
+        struct command command = {
+                .kind = COMMAND_PLAN,
+                .recording = recording->number,
+                .recorder = recording->recorder,
+                .plan = setup_make_plan(setup, recording->machine),
+        };
+        if (!command.plan)
+                return error_no_memory(error);
+        command.plan->end_ns = recording->end_ns;
+        return stream_post(recording->machine->stream, command) < 0 ? error_no_memory(error) : 0;
+}
+
+/* Both sets of events run across the instant of the plan, which says whose samples count on either side. */
+static int take_over(struct recording *recording, struct setup *successor, struct error *error)
+{
+        int r = source_enable(successor->source, error);
+        if (r < 0)
+                return r;
+        source_post_losses(recording->setup->source, recording->machine->stream, true);
+        return post_plan(recording, successor, error);
+}
+
+int recording_commit(struct recording *recording, struct error *error)
+{
+        _cleanup_(setup_freep) struct setup *successor = TAKE_PTR(recording->prepared);
+        bool first = !recording->setup;
+
+        int r = first ? post_plan(recording, successor, error) : take_over(recording, successor, error);
+        if (r < 0)
+                return r;
+
+        log_changes(recording, recording->setup, successor);
+        setup_free(recording->setup);
+        recording->setup = TAKE_PTR(successor);
+        recording->needs_reopening = false;
+        return first ? source_enable(recording->setup->source, error) : 0;
+}
+
+/* The recorder takes a sample for written once the writer has it. */
+static struct recorder_totals totals_after_disk(const struct recording *recording, uint64_t n_unwritten)
+{
+        struct recorder_totals totals = recorder_totals(recording->recorder);
+
+        totals.accounts.of[ACCOUNT_WRITTEN] = saturating_sub(totals.accounts.of[ACCOUNT_WRITTEN], n_unwritten);
+        totals.accounts.of[ACCOUNT_DROPPED_DISK] += n_unwritten;
+        return totals;
+}
+
+struct recorder_totals recording_totals(const struct recording *recording)
+{
+        return totals_after_disk(recording, output_samples_unwritten(recording->output));
+}
+
+static bool is_running(const struct recording *recording)
+{
+        return recording->setup && !recording->ending;
+}
+
+void recording_rotate(struct recording *recording)
+{
+        if (is_running(recording))
+                (void)stream_post(recording->machine->stream,
+                                  (struct command){ .kind = COMMAND_CUT, .recording = recording->number });
+}
+
+void recording_follow_hotplug(struct recording *recording, const struct cpuset *unaffected)
+{
+        if (recording->prepared)
+                source_keep_cpus(recording->prepared->source, unaffected);
+        if (!is_running(recording))
+                return;
+        source_post_losses(recording->setup->source, recording->machine->stream, true);
+        source_keep_cpus(recording->setup->source, unaffected);
+        recording->needs_reopening = true;
+}
+
+static int reopen(struct recording *recording, struct error *error)
+{
+        int r = recording_prepare(recording, &recording->setup->config, error);
+        if (r < 0)
+                return r;
+
+        /* A service that restarts is no reason for a new file. A change of CPUs is, since the file describes them.
+         */
+        if (!recording->needs_reopening && strings_equal(&recording->setup->notes, &recording->prepared->notes)) {
+                description_unref(recording->prepared->description);
+                recording->prepared->description = description_ref(recording->setup->description);
+        }
+        return recording_commit(recording, error);
+}
+
+void recording_watch(struct recording *recording, uint64_t now_ns)
+{
+        struct error error;
+
+        if (!is_running(recording))
+                return;
+        source_post_losses(recording->setup->source, recording->machine->stream, false);
+        struct recorder_totals totals = recording_totals(recording);
+        loss_log_update(&recording->loss_log, recording->name, &totals.accounts, now_ns);
+
+        const struct setup *setup = recording->setup;
+        bool cgroup_changed = setup->cgroup_path &&
+                              cgroup_identify(recording->machine->root_fd, setup->cgroup_path) != setup->cgroup_id;
+        if ((recording->needs_reopening || cgroup_changed) && reopen(recording, &error) < 0 &&
+            rate_limit_allows(&recording->failure_log_limit, now_ns, NS_PER_MINUTE))
+                log_recording(LOG_ERR, recording->name, "reopen-failed", "%s", error.text);
+}
+
+int recording_end(struct recording *recording)
+{
+        struct stream *stream = recording->machine->stream;
+
+        if (is_running(recording)) {
+                source_disable(recording->setup->source);
+                source_post_losses(recording->setup->source, stream, true);
+                int r = stream_post(stream,
+                                    (struct command){ .kind = COMMAND_END, .recording = recording->number });
+                if (r < 0)
+                        return r;
+        }
+        recording->ending = true;
+        return 0;
+}
+
+bool recording_has_finished(const struct recording *recording)
+{
+        return recording->ending && (!recording->setup || recorder_is_handed_back(recording->recorder));
+}
+
+int recording_close(struct recording *recording, uint64_t deadline_ns, struct recorder_totals *ret)
+{
+        uint64_t n_unwritten = 0;
+        int r = output_stop(TAKE_PTR(recording->output), deadline_ns, &n_unwritten);
+
+        *ret = totals_after_disk(recording, n_unwritten);
+        loss_log_finish(&recording->loss_log, recording->name, &ret->accounts);
+        return r;
+}

@@ -1,0 +1,52 @@
+/* A recording, as the manager's thread sees it. */
+#pragma once
+
+#include "recording/loss-log.h"
+#include "recording/setup.h"
+#include "stream/recorder.h"
+
+struct recording {
+        struct machine *machine;
+        uint32_t number;
+        char *name;
+        struct share *share;
+        struct output *output;
+        struct recorder *recorder;
+
+        struct setup *setup; /* in use; NULL before the first commit */
+        struct setup *prepared;
+        uint64_t end_ns; /* when it is meant to end, or TIME_NEVER */
+        bool ending;
+
+        bool needs_reopening;
+        struct rate_limit failure_log_limit;
+        struct loss_log loss_log;
+};
+
+/* Creates its folder and starts its writer. The number is never used again. */
+int recording_new(struct machine *machine, uint32_t number, const char *name, struct recording **ret,
+                  struct error *error);
+/* Only before the first commit, once it has finished, or after the merge has stopped. */
+void recording_free(struct recording *recording);
+DEFINE_CLEANUP(struct recording *, recording_free)
+
+/* A change has two steps, so that a reload can change every recording or none. Preparing disturbs nothing. */
+int recording_prepare(struct recording *recording, const struct recording_config *config, struct error *error);
+int recording_commit(struct recording *recording, struct error *error);
+void recording_abandon(struct recording *recording);
+
+/* Half is for records on their way to the merge, and half for those on their way to the disk. */
+void recording_set_queue_limit(struct recording *recording, size_t limit_bytes);
+struct recorder_totals recording_totals(const struct recording *recording);
+void recording_rotate(struct recording *recording);
+/* The events of the other CPUs are dead. */
+void recording_follow_hotplug(struct recording *recording, const struct cpuset *unaffected);
+/* To be called each tick: follows its cgroup, and reports losses. */
+void recording_watch(struct recording *recording, uint64_t now_ns);
+
+/* Stops its events. It has finished once the stream has carried their last samples. */
+int recording_end(struct recording *recording);
+bool recording_has_finished(const struct recording *recording);
+/* Once it has finished: waits for the writer, until the deadline, and gives the final figures. Returns the error
+ * that cost the last file its end, if any. */
+int recording_close(struct recording *recording, uint64_t deadline_ns, struct recorder_totals *ret);

@@ -1,0 +1,195 @@
+#include "recording/setup.h"
+#include "events/cgroup.h"
+#include "recording/describe.h"
+#include <perfrec/file.h>
+#include <perfrec/quantity.h>
+#include <sys/stat.h>
+
+#define RING_BYTES (512 * KIB)
+/* For events whose rate we do not set, and for copies of stacks. */
+#define RING_FOR_BURSTS_BYTES (2 * MIB)
+#define RING_SHRUNK_MIN_BYTES (16 * KIB)
+
+void setup_free(struct setup *setup)
+{
+        if (!setup)
+                return;
+        source_free(setup->source);
+        description_unref(setup->description);
+        free(setup->cgroup_path);
+        strings_done(&setup->notes);
+        event_list_done(&setup->events);
+        recording_config_done(&setup->config);
+        free(setup);
+}
+
+static int parse_events(const struct recording_config *config, const struct machine *machine,
+                        struct event_list *ret, struct error *error)
+{
+        uint32_t absent_cpu = cpuset_next(&config->cpus, machine->n_possible_cpus);
+
+        if (absent_cpu < CPUS_MAX)
+                return error_set(error, -EINVAL, "There is no CPU %u: this machine's go up to %u", absent_cpu,
+                                 machine->n_possible_cpus - 1);
+        return event_list_parse(&config->request, machine->root_fd, ret, error);
+}
+
+int setup_check(const struct recording_config *config, const struct machine *machine, struct error *error)
+{
+        _cleanup_(event_list_done) struct event_list events = { 0 };
+        return parse_events(config, machine, &events, error);
+}
+
+static size_t default_ring_bytes(const struct event_list *events)
+{
+        ARRAY_FOREACH(event, events)
+                if (event->attr.type == PERF_TYPE_TRACEPOINT || event->attr.sample_stack_user > 0 ||
+                    (!event->attr.freq && event->attr.sample_period > 0))
+                        return RING_FOR_BURSTS_BYTES;
+        return RING_BYTES;
+}
+
+/* The scheduler's tracepoints name tasks in their payload, where a sink does not look. */
+static bool wants_all_side_band(const struct setup *setup)
+{
+        if (setup->config.side_band != SIDE_BAND_AUTOMATIC)
+                return setup->config.side_band == SIDE_BAND_ALL;
+        ARRAY_FOREACH(event, &setup->events)
+                if (event->attr.type == PERF_TYPE_TRACEPOINT && startswith(event->name, "sched:"))
+                        return true;
+        return false;
+}
+
+/* The owner of the rings and, after it, the witness. */
+static int make_dummies(const struct setup *setup, const struct machine *machine, struct event_list *dummies,
+                        struct error *error)
+{
+        _cleanup_(strings_done) struct strings notes = { 0 };
+
+        /* Waking at a quarter leaves the rest of the ring for the time that the drain takes to get its CPU. */
+        if (event_list_add_dummy(dummies, false, (uint32_t)(setup->ring_bytes / 4)) < 0 ||
+            event_list_add_dummy(dummies, false, 1) < 0)
+                return error_no_memory(error);
+        dummies->items[1].attr.comm = dummies->items[1].attr.task = true;
+        return event_list_negotiate(dummies, &machine->cpus, machine->root_fd, &notes, error);
+}
+
+static int open_source(struct setup *setup, const struct setup_context *context, int cgroup_fd, struct error *error)
+{
+        const struct machine *machine = context->machine;
+        _cleanup_(event_list_done) struct event_list dummies = { 0 };
+
+        int r = make_dummies(setup, machine, &dummies, error);
+        if (r < 0)
+                return r;
+
+        struct source_request request = {
+                .recording = context->recording,
+                .events = &setup->events,
+                .owner = &dummies.items[0],
+                .ring_bytes = setup->ring_bytes,
+                .cgroup_fd = cgroup_fd,
+                .cgroup_id = setup->cgroup_id,
+                .share = context->share,
+                .crew = machine->crew,
+                .witness = &dummies.items[1],
+                .side_band = setup->all_side_band && cgroup_fd >= 0 ? machine->side_band : NULL,
+        };
+        CPUSET_FOREACH(cpu, &machine->cpus)
+                if (cpuset_allows(&setup->config.cpus, cpu) && (cgroup_fd >= 0 || !setup->cgroup_path))
+                        cpuset_add(&request.cpus, cpu);
+        return source_open(&request, context->predecessor ? context->predecessor->source : NULL, &setup->source,
+                           error);
+}
+
+/* Rings whose size was left to us shrink until they can be locked in memory. */
+static int open_fitting_source(struct setup *setup, const struct setup_context *context, int cgroup_fd,
+                               struct error *error)
+{
+        const struct setup *predecessor = context->predecessor;
+        size_t wanted_bytes =
+                setup->config.ring_bytes > 0 ? setup->config.ring_bytes : default_ring_bytes(&setup->events);
+        int r;
+
+        /* A new ring would disturb the events that stay. */
+        bool keep_size = setup->config.ring_bytes == 0 && predecessor && predecessor->config.ring_bytes == 0;
+        setup->ring_bytes = keep_size ? predecessor->ring_bytes : wanted_bytes;
+        wanted_bytes = setup->ring_bytes;
+
+        while ((r = open_source(setup, context, cgroup_fd, error)) == -ENOBUFS && setup->config.ring_bytes == 0 &&
+               setup->ring_bytes / 2 >= MAX(RING_SHRUNK_MIN_BYTES, (size_t)getpagesize()))
+                setup->ring_bytes /= 2;
+        if (r >= 0 && setup->ring_bytes < wanted_bytes &&
+            strings_addf(&setup->notes,
+                         "The rings have %s instead of %s, since no more memory may be locked: grant CAP_IPC_LOCK "
+                         "or raise the memlock limit.",
+                         FORMAT_SIZE(setup->ring_bytes), FORMAT_SIZE(wanted_bytes)) < 0)
+                return error_no_memory(error);
+        return r;
+}
+
+/* Gives -1 if the recording has no cgroup, or that does not exist now. */
+static int open_cgroup(struct setup *setup, const struct machine *machine, int *ret_fd, struct error *error)
+{
+        struct stat status;
+
+        if (!setup->config.cgroup)
+                return 0;
+        int r = cgroup_locate(machine->root_fd, setup->config.cgroup, &setup->cgroup_path, error);
+        if (r < 0)
+                return r;
+
+        *ret_fd = openat(machine->root_fd, setup->cgroup_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (*ret_fd < 0 && errno == ENOENT)
+                return 0;
+        if (*ret_fd < 0 || fstat(*ret_fd, &status) < 0)
+                return error_set(error, -errno, "Cannot open cgroup /%s: %m", setup->cgroup_path);
+        setup->cgroup_id = status.st_ino;
+        return 0;
+}
+
+int setup_new(const struct recording_config *config, const struct setup_context *context, struct setup **ret,
+              struct error *error)
+{
+        const struct machine *machine = context->machine;
+        _cleanup_(setup_freep) struct setup *setup = calloc(1, sizeof(*setup));
+        _cleanup_close_ int cgroup_fd = -1;
+
+        if (!setup || recording_config_copy(config, &setup->config) < 0)
+                return error_no_memory(error);
+
+        int r = parse_events(config, machine, &setup->events, error);
+        if (r < 0)
+                return r;
+        setup->all_side_band = wants_all_side_band(setup);
+
+        r = event_list_negotiate(&setup->events, &machine->cpus, machine->root_fd, &setup->notes, error);
+        if (r >= 0)
+                r = open_cgroup(setup, machine, &cgroup_fd, error);
+        if (r >= 0)
+                r = open_fitting_source(setup, context, cgroup_fd, error);
+        if (r >= 0)
+                r = describe_setup(setup, machine, &setup->description, error);
+        if (r < 0)
+                return r;
+        *ret = TAKE_PTR(setup);
+        return 0;
+}
+
+struct plan *setup_make_plan(const struct setup *setup, const struct machine *machine)
+{
+        _cleanup_(plan_freep) struct plan *plan = plan_new(setup->description);
+        if (!plan || source_add_routes(setup->source, &plan->routes) < 0)
+                return NULL;
+
+        ARRAY_FOREACH(event, &setup->events)
+                if (array_append(&plan->events, (struct plan_event){ event->attr, event->skip_idle }) < 0)
+                        return NULL;
+        plan->rotate_ns = setup->config.rotate_ns;
+        plan->rotate_bytes = setup->config.rotate_bytes;
+        plan->all_side_band = setup->all_side_band;
+        plan->members_only = setup->all_side_band && setup->cgroup_path;
+        if (plan->members_only && cgroup_list_processes(machine->root_fd, setup->cgroup_path, &plan->members) < 0)
+                return NULL;
+        return TAKE_PTR(plan);
+}

@@ -1,0 +1,37 @@
+/* A recording's configuration, worked out against this machine as it is now: events open, but not yet in use. */
+#pragma once
+
+#include "config/config.h"
+#include "machine.h"
+
+struct setup {
+        struct recording_config config;
+        struct event_list events;
+        struct strings notes; /* where what is recorded differs from what was asked */
+        char *cgroup_path;    /* relative to the root */
+        uint64_t cgroup_id;   /* 0 without one, and while it does not exist */
+        size_t ring_bytes;
+        bool all_side_band;
+        struct description *description;
+        struct source *source;
+};
+
+/* What stays with a recording from one setup to the next. */
+struct setup_context {
+        const struct machine *machine;
+        uint32_t recording;
+        struct share *share;
+        const struct setup *predecessor; /* may be NULL */
+};
+
+/* Opens no event. -EINVAL if the configuration is wrong. */
+int setup_check(const struct recording_config *config, const struct machine *machine, struct error *error);
+
+/* Shares with the predecessor what has not changed, and leaves that running. */
+int setup_new(const struct recording_config *config, const struct setup_context *context, struct setup **ret,
+              struct error *error);
+void setup_free(struct setup *setup);
+DEFINE_CLEANUP(struct setup *, setup_free)
+
+/* NULL without memory. */
+struct plan *setup_make_plan(const struct setup *setup, const struct machine *machine);

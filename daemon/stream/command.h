@@ -1,0 +1,34 @@
+/* What other threads put into the stream. A command takes effect at an instant, between two records. */
+#pragma once
+
+#include "drain/tap.h"
+#include "stream/plan.h"
+#include <perfrec/snapshot.h>
+
+enum command_kind {
+        COMMAND_PLAN, /* starts or changes a recording */
+        COMMAND_CUT,
+        COMMAND_END,
+        COMMAND_LOST, /* a ring's loss so far, as read from its events */
+        COMMAND_GAP,  /* side-band records went unseen, from wherever the stream is until the command's time */
+        COMMAND_SNAPSHOT,
+};
+
+/* It owns its plan, its snapshot and a reference to its tap. */
+struct command {
+        enum command_kind kind;
+        uint64_t time_ns;
+        uint32_t recording;
+        struct recorder *recorder;
+        struct plan *plan;
+        struct snapshot *snapshot;
+        struct tap *tap;
+        uint64_t n_lost;
+};
+
+static inline void command_done(struct command *command)
+{
+        plan_free(TAKE_PTR(command->plan));
+        snapshot_free(TAKE_PTR(command->snapshot));
+        tap_unref(TAKE_PTR(command->tap));
+}

@@ -1,0 +1,209 @@
+#include "stream/intake.h"
+
+/* How soon a cut is tried again when the disk was too far behind. */
+#define CUT_RETRY_NS (100 * NS_PER_MS)
+
+static struct item item_at(const struct intake *intake, enum item_kind kind, uint64_t time_ns)
+{
+        return (struct item){ .kind = kind, .recorder = intake->recorder, .sample.time_ns = time_ns };
+}
+
+static bool is_member(const struct intake *intake, uint32_t pid)
+{
+        return !intake->plan->members_only || u64map_get(&intake->plan->members, pid);
+}
+
+struct announcing {
+        struct intake *intake;
+        uint64_t time_ns;
+};
+
+static void announce(void *context, const struct view *view)
+{
+        const struct announcing *announcing = context;
+        struct item item = item_at(announcing->intake, ITEM_ANNOUNCE, announcing->time_ns);
+
+        item.view = *view;
+        if (is_member(announcing->intake, view->pid))
+                annotate_push(announcing->intake->annotate, &item);
+}
+
+void intake_process_found(struct intake *intake, uint32_t pid, uint64_t time_ns)
+{
+        if (intake->plan->all_side_band)
+                task_table_visit_process(intake->tasks, pid, announce, &(struct announcing){ intake, time_ns });
+}
+
+/* The set is bounded by the pids that there are. */
+static void admit_member(struct intake *intake, uint32_t pid, uint64_t time_ns)
+{
+        if (!is_member(intake, pid) && u64map_put(&intake->plan->members, pid, true) >= 0)
+                intake_process_found(intake, pid, time_ns);
+}
+
+static void cut(struct intake *intake, uint64_t time_ns, bool forced)
+{
+        if (!recorder_admit_cut(intake->recorder, forced)) {
+                intake->cut_ns = time_ns + CUT_RETRY_NS;
+                return;
+        }
+
+        struct item item = item_at(intake, ITEM_CUT, time_ns);
+        item.description = intake->plan->description;
+        item.file_limit_bytes = intake->plan->rotate_bytes;
+        annotate_push(intake->annotate, &item);
+
+        intake->file_start_ns = time_ns;
+        intake->cut_ns = plan_next_cut_ns(intake->plan, time_ns);
+        if (intake->plan->all_side_band)
+                task_table_visit(intake->tasks, announce, &(struct announcing){ intake, time_ns });
+}
+
+void intake_cut(struct intake *intake, uint64_t time_ns)
+{
+        cut(intake, time_ns, false);
+}
+
+void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
+{
+        _cleanup_(plan_freep) struct plan *previous = intake->plan;
+
+        intake->plan = plan;
+        if (!previous || previous->description != plan->description)
+                cut(intake, time_ns, true);
+        else
+                intake->cut_ns = MAX(time_ns, plan_next_cut_ns(plan, intake->file_start_ns));
+}
+
+void intake_end(struct intake *intake, uint64_t time_ns)
+{
+        struct item item = item_at(intake, ITEM_END, time_ns);
+
+        annotate_push(intake->annotate, &item);
+        plan_free(TAKE_PTR(intake->plan));
+        intake->cut_ns = TIME_NEVER;
+}
+
+void intake_count(struct intake *intake, uint32_t cpu, enum account account, uint64_t count, uint64_t time_ns)
+{
+        struct item item = item_at(intake, ITEM_COUNT, time_ns);
+
+        item.sample.cpu = cpu;
+        item.account = account;
+        item.count = count;
+        if (count > 0)
+                annotate_push(intake->annotate, &item);
+}
+
+void intake_sample(struct intake *intake, struct perf_event_header *record, uint64_t time_ns)
+{
+        const struct sample_head *head = (const void *)record;
+        uint64_t route = u64map_get(&intake->plan->routes, head->id);
+        if (route == 0)
+                return;
+
+        const struct plan_event *event = &intake->plan->events.items[route - 1];
+        if (event->skip_idle && head->pid == 0 && record_in_kernel(record))
+                return;
+        if (recorder_wants_cut(intake->recorder))
+                intake_cut(intake, time_ns);
+        if (intake->plan->members_only)
+                admit_member(intake, head->pid, time_ns);
+
+        /* Filled field by field: clearing it first is measurable. */
+        struct item item;
+        if (sample_parse(&event->attr, record, &item.sample) < 0) {
+                intake_count(intake, head->cpu, ACCOUNT_DROPPED_QUEUE, 1, time_ns);
+                return;
+        }
+        if (head->time_ns != time_ns)
+                intake_count(intake, head->cpu, ACCOUNT_LATE, 1, time_ns);
+
+        item.kind = ITEM_SAMPLE;
+        item.event = (uint32_t)(route - 1);
+        item.recorder = intake->recorder;
+        item.sample.time_ns = time_ns;
+        task_table_view(intake->tasks, head->pid, head->tid, item.sample.cgroup_id, time_ns, &item.view);
+        annotate_push(intake->annotate, &item);
+}
+
+static struct item item_of_record(const struct intake *intake, enum item_kind kind,
+                                  struct perf_event_header *record)
+{
+        struct item item = item_at(intake, kind, record_trailer(record)->time_ns);
+
+        item.sample.record = record;
+        item.sample.cpu = record_trailer(record)->cpu;
+        return item;
+}
+
+void intake_throttle(struct intake *intake, struct perf_event_header *record)
+{
+        uint64_t route = u64map_get(&intake->plan->routes, record_trailer(record)->id);
+        struct item item = item_of_record(intake, ITEM_THROTTLE, record);
+
+        item.event = (uint32_t)(route - 1);
+        if (route > 0)
+                annotate_push(intake->annotate, &item);
+}
+
+/* The task that a record is about, which for KSYMBOL and CGROUP is none. */
+static void find_subject(const struct perf_event_header *record, struct sample *sample)
+{
+        const struct record_task *task = (const void *)record;
+        const struct record_comm *comm = (const void *)record;
+        const struct record_mmap2 *mmap = (const void *)record;
+
+        switch (record->type) {
+        case PERF_RECORD_FORK:
+        case PERF_RECORD_EXIT:
+                sample->pid = task->pid;
+                sample->tid = task->tid;
+                break;
+        case PERF_RECORD_COMM:
+                sample->pid = comm->pid;
+                sample->tid = comm->tid;
+                break;
+        case PERF_RECORD_MMAP2:
+                sample->pid = mmap->pid;
+                sample->tid = mmap->tid;
+                /* Like a sample there, it waits for the build-id. */
+                sample->ip = mmap->start;
+                break;
+        default:
+                sample->pid = sample->tid = KERNEL_PID;
+        }
+}
+
+/* A new process is a member if its parent is, whoever had its pid before. */
+static void inherit_membership(struct intake *intake, const struct record_task *fork)
+{
+        if (is_member(intake, fork->parent_pid))
+                (void)u64map_put(&intake->plan->members, fork->pid, true);
+        else if (fork->pid == fork->tid)
+                u64map_remove(&intake->plan->members, fork->pid);
+}
+
+void intake_side_band(struct intake *intake, struct perf_event_header *record)
+{
+        if (!intake->plan->all_side_band)
+                return;
+
+        struct item item = item_of_record(intake, ITEM_SIDE_BAND, record);
+        find_subject(record, &item.sample);
+        if (record->type == PERF_RECORD_FORK && intake->plan->members_only)
+                inherit_membership(intake, (const void *)record);
+        if (item.sample.pid != KERNEL_PID && !is_member(intake, item.sample.pid))
+                return;
+
+        task_table_view(intake->tasks, item.sample.pid, item.sample.tid, 0, item.sample.time_ns, &item.view);
+        annotate_push(intake->annotate, &item);
+}
+
+void intake_witness(struct intake *intake, struct perf_event_header *record)
+{
+        const struct record_trailer *trailer = record_trailer(record);
+
+        if (u64map_get(&intake->plan->routes, trailer->id) == ROUTE_WITNESS)
+                admit_member(intake, trailer->pid, trailer->time_ns);
+}

@@ -1,0 +1,31 @@
+/* Turns the ordered stream into the items of one recording, and decides where its files are cut. */
+#pragma once
+
+#include "stream/annotate.h"
+#include "stream/plan.h"
+#include "stream/recorder.h"
+#include <perfrec/tasks.h>
+
+struct intake {
+        uint32_t recording;
+        struct recorder *recorder;
+        struct task_table *tasks;
+        struct annotate *annotate;
+        struct plan *plan; /* NULL once it has ended */
+        uint64_t file_start_ns, cut_ns;
+};
+
+/* Takes the plan, which holds from this instant. */
+void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns);
+void intake_cut(struct intake *intake, uint64_t time_ns);
+void intake_end(struct intake *intake, uint64_t time_ns);
+
+/* A record of the recording's own ring, with the time that it is to have. */
+void intake_sample(struct intake *intake, struct perf_event_header *record, uint64_t time_ns);
+void intake_throttle(struct intake *intake, struct perf_event_header *record);
+void intake_count(struct intake *intake, uint32_t cpu, enum account account, uint64_t count, uint64_t time_ns);
+
+/* These three matter to --side-band all. The task table has already taken in the record or the snapshot. */
+void intake_side_band(struct intake *intake, struct perf_event_header *record);
+void intake_witness(struct intake *intake, struct perf_event_header *record);
+void intake_process_found(struct intake *intake, uint32_t pid, uint64_t time_ns);

@@ -1,0 +1,20 @@
+/* Merges the batches of all rings by time. */
+#pragma once
+
+#include "drain/tap.h"
+
+/* All zeroes is empty. */
+struct merge {
+        ARRAY(struct tap *) lanes; /* the taps that have batches */
+        ARRAY(uint64_t) tournament;
+        uint64_t reached_ns;
+};
+
+/* The record may be changed, and is gone afterwards. */
+typedef void merge_visitor(void *context, struct tap *tap, struct perf_event_header *record);
+
+/* Takes the batch, unless it fails. */
+int merge_add(struct merge *merge, struct batch *batch);
+/* Shows the records up to this time, oldest first. Those of one ring keep their order whatever their times. */
+void merge_run(struct merge *merge, uint64_t until_ns, merge_visitor *visit, void *context);
+void merge_done(struct merge *merge);

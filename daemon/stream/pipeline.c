@@ -1,0 +1,278 @@
+#include "stream/pipeline.h"
+#include "stream/intake.h"
+
+struct pipeline {
+        struct pipeline_client client;
+        struct task_table *tasks;
+        struct annotate annotate;
+        uint64_t time_ns; /* of the last record, cut or command; nothing may come before it any more */
+        uint64_t cut_ns;  /* no intake cuts earlier */
+        bool was_waiting;
+        struct u64map modules; /* a hash of each module's name and place */
+        size_t n_intakes;
+        struct intake intakes[PIPELINE_RECORDINGS_MAX];
+};
+
+#define RUNNING_INTAKE_FOREACH(intake, pipeline)                                                                   \
+        for (struct intake *intake = (pipeline)->intakes; intake < (pipeline)->intakes + (pipeline)->n_intakes;    \
+             intake++)                                                                                             \
+                if ((intake)->plan)
+
+struct pipeline *pipeline_new(const struct pipeline_client *client, uint64_t trusted_from_ns)
+{
+        _cleanup_free_ struct pipeline *pipeline = calloc(1, sizeof(*pipeline));
+        if (!pipeline)
+                return NULL;
+
+        pipeline->client = *client;
+        pipeline->annotate.deliver = recorder_deliver;
+        pipeline->cut_ns = TIME_NEVER;
+        pipeline->tasks = task_table_new(&pipeline->client.snapshots, trusted_from_ns);
+        return pipeline->tasks ? TAKE_PTR(pipeline) : NULL;
+}
+
+void pipeline_free(struct pipeline *pipeline)
+{
+        if (!pipeline)
+                return;
+        RUNNING_INTAKE_FOREACH(intake, pipeline)
+                intake_end(intake, pipeline->time_ns);
+        annotate_flush(&pipeline->annotate);
+        task_table_free(pipeline->tasks);
+        u64map_done(&pipeline->modules);
+        free(pipeline);
+}
+
+void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns)
+{
+        pipeline->annotate.now_ns = now_ns;
+}
+
+bool pipeline_is_waiting(const struct pipeline *pipeline)
+{
+        return annotate_is_waiting(&pipeline->annotate);
+}
+
+static inline struct intake *find_intake(struct pipeline *pipeline, uint32_t recording)
+{
+        RUNNING_INTAKE_FOREACH(intake, pipeline)
+                if (intake->recording == recording)
+                        return intake;
+        return NULL;
+}
+
+static void cut_until(struct pipeline *pipeline, uint64_t time_ns)
+{
+        pipeline->cut_ns = TIME_NEVER;
+        RUNNING_INTAKE_FOREACH(intake, pipeline) {
+                while (intake->cut_ns <= time_ns) {
+                        pipeline->time_ns = MAX(pipeline->time_ns, intake->cut_ns);
+                        intake_cut(intake, intake->cut_ns);
+                }
+                pipeline->cut_ns = MIN(pipeline->cut_ns, intake->cut_ns);
+        }
+}
+
+/* Returns the time that something stamped so is to have. */
+static inline uint64_t move_to(struct pipeline *pipeline, uint64_t time_ns)
+{
+        if (time_ns >= pipeline->cut_ns)
+                cut_until(pipeline, time_ns);
+        pipeline->time_ns = MAX(pipeline->time_ns, time_ns);
+        return pipeline->time_ns;
+}
+
+static void count(struct pipeline *pipeline, const struct tap *tap, enum account account, uint64_t n)
+{
+        RUNNING_INTAKE_FOREACH(intake, pipeline)
+                if (tap->recording == SIDE_BAND || tap->recording == intake->recording)
+                        intake_count(intake, tap->cpu,
+                                     tap->recording == SIDE_BAND ? ACCOUNT_SIDE_BAND_LOST : account, n,
+                                     pipeline->time_ns);
+}
+
+/* LOST records and the events' counters tell of the same losses, and either may be ahead. */
+static void raise_lost(struct pipeline *pipeline, struct tap *tap, uint64_t n_lost_so_far)
+{
+        count(pipeline, tap, ACCOUNT_LOST_IN_KERNEL, saturating_sub(n_lost_so_far, tap->lost_counted));
+        tap->lost_counted = MAX(tap->lost_counted, n_lost_so_far);
+}
+
+static void lose_side_band(struct pipeline *pipeline, uint64_t until_ns)
+{
+        task_table_lose(pipeline->tasks, until_ns);
+        pipeline->client.request_rescan(pipeline->client.snapshots.context);
+}
+
+static void take_shortfall(struct pipeline *pipeline, struct tap *tap, const struct record_shortfall *shortfall)
+{
+        count(pipeline, tap, ACCOUNT_DROPPED_QUEUE, shortfall->n_dropped);
+        raise_lost(pipeline, tap, tap->lost_by_records += shortfall->n_lost);
+        if (shortfall->gap_until_ns > 0)
+                lose_side_band(pipeline, shortfall->gap_until_ns);
+}
+
+static void take_side_band(struct pipeline *pipeline, const struct tap *tap, struct perf_event_header *record)
+{
+        if (record_trailer(record)->id != tap->id) {
+                RUNNING_INTAKE_FOREACH(intake, pipeline)
+                        intake_witness(intake, record);
+                return;
+        }
+
+        if (task_table_apply(pipeline->tasks, record, pipeline->time_ns, batch_record_binary(record)) < 0)
+                lose_side_band(pipeline, pipeline->time_ns);
+        RUNNING_INTAKE_FOREACH(intake, pipeline)
+                intake_side_band(intake, record);
+}
+
+static void take_other_record(struct pipeline *pipeline, struct tap *tap, struct perf_event_header *record)
+{
+        struct intake *intake = find_intake(pipeline, tap->recording);
+
+        record_trailer(record)->time_ns = move_to(pipeline, record_trailer(record)->time_ns);
+        switch (record->type) {
+        case RECORD_SHORTFALL:
+                take_shortfall(pipeline, tap, (const void *)record);
+                break;
+        case PERF_RECORD_LOST:
+                raise_lost(pipeline, tap, tap->lost_by_records += ((const struct record_lost *)record)->count);
+                break;
+        case PERF_RECORD_LOST_SAMPLES: /* by the PMU, before any ring */
+                count(pipeline, tap, ACCOUNT_LOST_IN_KERNEL, ((const struct record_lost_samples *)record)->count);
+                break;
+        case PERF_RECORD_THROTTLE:
+        case PERF_RECORD_UNTHROTTLE:
+                if (intake)
+                        intake_throttle(intake, record);
+                break;
+        case PERF_RECORD_FORK:
+        case PERF_RECORD_EXIT:
+        case PERF_RECORD_COMM:
+        case PERF_RECORD_MMAP2:
+        case PERF_RECORD_KSYMBOL:
+        case PERF_RECORD_CGROUP:
+                take_side_band(pipeline, tap, record);
+                break;
+        default:
+                break;
+        }
+}
+
+void pipeline_record(void *context, struct tap *tap, struct perf_event_header *record)
+{
+        struct pipeline *pipeline = context;
+
+        if (record->type != PERF_RECORD_SAMPLE) {
+                take_other_record(pipeline, tap, record);
+                return;
+        }
+
+        uint64_t time_ns = move_to(pipeline, ((const struct sample_head *)record)->time_ns);
+        struct intake *intake = find_intake(pipeline, tap->recording);
+        if (intake) {
+                intake_sample(intake, record, time_ns);
+                pipeline->cut_ns = MIN(pipeline->cut_ns, intake->cut_ns);
+        }
+}
+
+/* Remembers the snapshot's modules, and says whether an earlier one is not among them. */
+static bool module_went(struct pipeline *pipeline, const struct snapshot *snapshot)
+{
+        _cleanup_(u64map_done) struct u64map before = TAKE_STRUCT(pipeline->modules);
+
+        ARRAY_FOREACH(mapping, &snapshot->mappings)
+                if (mapping->binary->kind == BINARY_MODULE) {
+                        uint64_t key =
+                                hash_bytes(mapping->start, mapping->binary->path, strlen(mapping->binary->path));
+                        (void)u64map_put(&pipeline->modules, key, true);
+                        u64map_remove(&before, key);
+                }
+        return before.count > 0;
+}
+
+static void take_snapshot(struct pipeline *pipeline, const struct snapshot *snapshot)
+{
+        /* What did not fit stays unknown, and is asked for again. */
+        (void)task_table_apply_snapshot(pipeline->tasks, snapshot);
+
+        /* A file has no way to say that a module is gone. */
+        bool cut = snapshot->kind == SNAPSHOT_KERNEL && module_went(pipeline, snapshot);
+        RUNNING_INTAKE_FOREACH(intake, pipeline) {
+                if (cut)
+                        intake_cut(intake, pipeline->time_ns);
+                if (snapshot->kind == SNAPSHOT_PROCESS)
+                        intake_process_found(intake, snapshot->pid, pipeline->time_ns);
+        }
+}
+
+static struct intake *add_intake(struct pipeline *pipeline, const struct command *command)
+{
+        struct intake *intake = &pipeline->intakes[pipeline->n_intakes++];
+
+        *intake = (struct intake){
+                .recording = command->recording,
+                .recorder = command->recorder,
+                .tasks = pipeline->tasks,
+                .annotate = &pipeline->annotate,
+        };
+        return intake;
+}
+
+void pipeline_command(struct pipeline *pipeline, struct command *command)
+{
+        if (command->kind == COMMAND_GAP) {
+                lose_side_band(pipeline, command->time_ns);
+                return;
+        }
+
+        uint64_t time_ns = move_to(pipeline, command->time_ns);
+        struct intake *intake = find_intake(pipeline, command->recording);
+
+        if (command->kind == COMMAND_PLAN)
+                intake_set_plan(intake ? intake : add_intake(pipeline, command), TAKE_PTR(command->plan), time_ns);
+        else if (command->kind == COMMAND_CUT && intake)
+                intake_cut(intake, time_ns);
+        else if (command->kind == COMMAND_END && intake)
+                intake_end(intake, time_ns);
+        else if (command->kind == COMMAND_LOST)
+                raise_lost(pipeline, command->tap, command->n_lost);
+        else if (command->kind == COMMAND_SNAPSHOT)
+                take_snapshot(pipeline, command->snapshot);
+        cut_until(pipeline, time_ns);
+}
+
+static void hand_back_ended(struct pipeline *pipeline)
+{
+        for (size_t i = pipeline->n_intakes; i-- > 0;) {
+                struct recorder *recorder = pipeline->intakes[i].recorder;
+                if (!recorder_has_ended(recorder))
+                        continue;
+                pipeline->intakes[i] = pipeline->intakes[--pipeline->n_intakes];
+                recorder_hand_back(recorder);
+                pipeline->client.recorder_handed_back(pipeline->client.snapshots.context);
+        }
+}
+
+static void flush_recorders(struct pipeline *pipeline)
+{
+        for (size_t i = 0; i < pipeline->n_intakes; i++) {
+                struct intake *intake = &pipeline->intakes[i];
+                recorder_flush(intake->recorder);
+                if (intake->plan && recorder_wants_cut(intake->recorder)) {
+                        intake_cut(intake, pipeline->time_ns);
+                        pipeline->cut_ns = MIN(pipeline->cut_ns, intake->cut_ns);
+                }
+        }
+}
+
+void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns, bool flush)
+{
+        cut_until(pipeline, time_ns);
+        annotate_release(&pipeline->annotate);
+        if (flush || (pipeline->was_waiting && !pipeline_is_waiting(pipeline)))
+                flush_recorders(pipeline);
+        pipeline->was_waiting = pipeline_is_waiting(pipeline);
+        hand_back_ended(pipeline);
+        task_table_expire(pipeline->tasks, time_ns);
+}

@@ -1,0 +1,32 @@
+/* All that happens to records once they are in time order. It has no thread and reads no clock. */
+#pragma once
+
+#include "stream/command.h"
+#include <perfrec/tasks.h>
+
+/* Captures count too. */
+#define PIPELINE_RECORDINGS_MAX 128U
+
+struct pipeline;
+
+struct pipeline_client {
+        struct task_table_client snapshots;
+        /* These two get the context of the snapshots. */
+        void (*request_rescan)(void *context);
+        void (*recorder_handed_back)(void *context);
+};
+
+/* NULL without memory. */
+struct pipeline *pipeline_new(const struct pipeline_client *client, uint64_t trusted_from_ns);
+void pipeline_free(struct pipeline *pipeline);
+
+/* The real time, by which waits end. To be set before each run of the merge. */
+void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns);
+/* A merge_visitor. */
+void pipeline_record(void *pipeline, struct tap *tap, struct perf_event_header *record);
+/* Takes what it needs out of the command. */
+void pipeline_command(struct pipeline *pipeline, struct command *command);
+/* The stream has reached this time. With flush, and after a wait, the recorders have what they hold written. */
+void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns, bool flush);
+/* Whether pipeline_advance() should be called again soon. */
+bool pipeline_is_waiting(const struct pipeline *pipeline);

@@ -1,0 +1,32 @@
+/* What the merge thread must know of a recording. The manager makes a new plan for every change. */
+#pragma once
+
+#include <perfrec/description.h>
+
+/* The route of a dummy event whose records show which processes are in the recording's cgroup. */
+#define ROUTE_WITNESS UINT32_MAX
+
+struct plan_event {
+        struct perf_event_attr attr; /* as opened, which may have more fields than the file's */
+        bool skip_idle;
+};
+
+struct plan {
+        struct description *description; /* a new one begins a new file */
+        ARRAY(struct plan_event) events;
+        struct u64map
+                routes; /* from the kernel's ids to the event's index plus one; others' samples are not ours */
+        uint64_t rotate_ns, rotate_bytes;
+        uint64_t end_ns; /* when it is meant to end, so that no file is begun just then; or TIME_NEVER */
+        bool all_side_band;
+        bool members_only;     /* pass on only the side-band of the cgroup's processes */
+        struct u64map members; /* their pids, at first */
+};
+
+/* NULL without memory. */
+struct plan *plan_new(struct description *description);
+void plan_free(struct plan *plan);
+DEFINE_CLEANUP(struct plan *, plan_free)
+
+/* When a file that begins at this time ends, unless it fills up first. */
+uint64_t plan_next_cut_ns(const struct plan *plan, uint64_t start_ns);

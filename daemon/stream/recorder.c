@@ -1,0 +1,248 @@
+#include "stream/recorder.h"
+#include <perfrec/quantity.h>
+#include <perfrec/sink.h>
+
+/* Under load, a block goes to the writer when it is this long, without waiting for the tick. */
+#define BLOCK_BYTES (240 * KIB)
+
+struct recorder {
+        struct sink *sink;
+        struct output *output;
+        uint64_t file_limit_bytes;
+        uint64_t time_ns;
+        uint32_t n_cuts_coming;
+        bool in_file, file_spent, ended;
+        struct accounts carried; /* what a file that failed should have told, for the next one */
+        struct account_row totals;
+
+        atomic_size_t queue_limit_bytes;
+        _Atomic(uint64_t) shown_totals[ACCOUNT_COUNT], n_files;
+        atomic_bool handed_back;
+};
+
+struct recorder *recorder_new(struct output *output, size_t queue_limit_bytes)
+{
+        _cleanup_(sink_freep) struct sink *sink = sink_new();
+        struct recorder *recorder = sink ? malloc(sizeof(*recorder)) : NULL;
+
+        if (recorder)
+                *recorder = (struct recorder){ .sink = TAKE_PTR(sink),
+                                               .output = output,
+                                               .queue_limit_bytes = queue_limit_bytes };
+        return recorder;
+}
+
+void recorder_free(struct recorder *recorder)
+{
+        if (!recorder)
+                return;
+        sink_free(recorder->sink);
+        accounts_done(&recorder->carried);
+        free(recorder);
+}
+
+static inline bool is_congested(const struct recorder *recorder)
+{
+        return output_queued_bytes(recorder->output) >=
+               atomic_load_explicit(&recorder->queue_limit_bytes, memory_order_relaxed);
+}
+
+static inline bool can_write(const struct recorder *recorder)
+{
+        return recorder->in_file && !is_congested(recorder);
+}
+
+static void count(struct recorder *recorder, uint32_t cpu, enum account account, uint64_t n)
+{
+        recorder->totals.of[account] += n;
+        if (recorder->in_file)
+                sink_count(recorder->sink, cpu, account, n, recorder->time_ns);
+        else
+                (void)accounts_add(&recorder->carried, cpu, account, n);
+}
+
+static void report_carried(struct recorder *recorder)
+{
+        for (uint32_t cpu = 0; cpu < recorder->carried.cpus.count; cpu++)
+                for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+                        if (recorder->carried.cpus.items[cpu].of[account] > 0)
+                                sink_count(recorder->sink, cpu, account,
+                                           recorder->carried.cpus.items[cpu].of[account], recorder->time_ns);
+        accounts_clear(&recorder->carried);
+}
+
+static void write_block(struct recorder *recorder)
+{
+        struct buffer *block = sink_flush(recorder->sink);
+
+        if (block->size > 0 && output_write(recorder->output, block) < 0) {
+                /* The sink takes its announcements for written, so this file cannot go on. */
+                (void)accounts_add_unwritten(&recorder->carried, block);
+                buffer_clear(block);
+                recorder->file_spent = true;
+        }
+}
+
+static void show_totals(struct recorder *recorder)
+{
+        struct account_row of_sink = sink_totals(recorder->sink);
+
+        recorder->totals.of[ACCOUNT_THROTTLED] = of_sink.of[ACCOUNT_THROTTLED];
+        recorder->totals.of[ACCOUNT_UNRESOLVED] = of_sink.of[ACCOUNT_UNRESOLVED];
+        for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+                atomic_store_explicit(&recorder->shown_totals[account], recorder->totals.of[account],
+                                      memory_order_relaxed);
+}
+
+static void end_file(struct recorder *recorder)
+{
+        struct file_summary summary;
+
+        if (!recorder->in_file)
+                return;
+        write_block(recorder);
+        sink_end(recorder->sink, recorder->time_ns, &summary);
+
+        (void)output_end_file(recorder->output, &summary);
+        build_id_list_done(&summary.build_ids);
+        recorder->in_file = false;
+}
+
+static void cut(struct recorder *recorder, const struct item *item)
+{
+        struct clock_pair start = { clock_pair_to_wall(clock_pair_now(), recorder->time_ns), recorder->time_ns };
+
+        end_file(recorder);
+        (void)output_take_back(recorder->output, &recorder->carried);
+        recorder->n_cuts_coming--;
+        recorder->file_limit_bytes = item->file_limit_bytes;
+        recorder->in_file = sink_begin(recorder->sink, item->description, start.sample_ns) >= 0 &&
+                            output_begin_file(recorder->output, item->description, start) >= 0;
+        recorder->file_spent = !recorder->in_file;
+        if (recorder->in_file) {
+                recorder->n_files++;
+                report_carried(recorder);
+        }
+}
+
+static void end(struct recorder *recorder)
+{
+        (void)output_take_back(recorder->output, &recorder->carried);
+        if (recorder->in_file)
+                report_carried(recorder);
+        end_file(recorder);
+        show_totals(recorder);
+        recorder->ended = true;
+}
+
+static inline void take_sample(struct recorder *recorder, const struct item *item)
+{
+        if (can_write(recorder)) {
+                sink_sample(recorder->sink, item->event, &item->sample, &item->view);
+                recorder->totals.of[ACCOUNT_WRITTEN]++;
+                return;
+        }
+        if (recorder->in_file)
+                sink_skip_sample(recorder->sink, item->event, &item->sample);
+        count(recorder, item->sample.cpu, ACCOUNT_DROPPED_DISK, 1);
+}
+
+static void take_other_record(struct recorder *recorder, const struct item *item)
+{
+        if (!can_write(recorder))
+                count(recorder, item->sample.cpu,
+                      item->kind == ITEM_THROTTLE ? ACCOUNT_THROTTLED : ACCOUNT_SIDE_BAND_LOST,
+                      item->sample.record && item->sample.record->type != PERF_RECORD_UNTHROTTLE);
+        else if (item->kind == ITEM_SIDE_BAND)
+                sink_side_band(recorder->sink, item->sample.record, &item->view);
+        else if (item->kind == ITEM_ANNOUNCE)
+                sink_announce(recorder->sink, &item->view, item->sample.time_ns);
+        else
+                sink_throttle(recorder->sink, item->event, item->sample.record);
+}
+
+void recorder_deliver(const struct item *item)
+{
+        struct recorder *recorder = item->recorder;
+
+        recorder->time_ns = item->sample.time_ns;
+        switch (item->kind) {
+        case ITEM_SAMPLE:
+                take_sample(recorder, item);
+                /* Only samples fill a file, or one whose announcements exceed the limit would be cut for ever. */
+                recorder->file_spent |= sink_file_bytes(recorder->sink) >= recorder->file_limit_bytes;
+                break;
+        case ITEM_SIDE_BAND:
+        case ITEM_ANNOUNCE:
+        case ITEM_THROTTLE:
+                take_other_record(recorder, item);
+                break;
+        case ITEM_COUNT:
+                count(recorder, item->sample.cpu, item->account, item->count);
+                return;
+        case ITEM_CUT:
+                cut(recorder, item);
+                return;
+        case ITEM_END:
+                end(recorder);
+                return;
+        }
+        if (sink_pending_bytes(recorder->sink) >= BLOCK_BYTES)
+                write_block(recorder);
+}
+
+void recorder_flush(struct recorder *recorder)
+{
+        if (recorder->ended)
+                return;
+        if (output_take_back(recorder->output, &recorder->carried))
+                recorder->file_spent = true;
+        if (can_write(recorder)) {
+                if (!recorder->file_spent)
+                        report_carried(recorder);
+                write_block(recorder);
+        }
+        show_totals(recorder);
+}
+
+bool recorder_wants_cut(const struct recorder *recorder)
+{
+        return recorder->file_spent && recorder->n_cuts_coming == 0;
+}
+
+bool recorder_admit_cut(struct recorder *recorder, bool forced)
+{
+        if (!forced && is_congested(recorder))
+                return false;
+        recorder->n_cuts_coming++;
+        return true;
+}
+
+bool recorder_has_ended(const struct recorder *recorder)
+{
+        return recorder->ended;
+}
+
+void recorder_hand_back(struct recorder *recorder)
+{
+        recorder->handed_back = true;
+}
+
+struct recorder_totals recorder_totals(const struct recorder *recorder)
+{
+        struct recorder_totals totals = { .n_files = recorder->n_files };
+
+        for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+                totals.accounts.of[account] = recorder->shown_totals[account];
+        return totals;
+}
+
+void recorder_set_queue_limit(struct recorder *recorder, size_t limit_bytes)
+{
+        recorder->queue_limit_bytes = limit_bytes;
+}
+
+bool recorder_is_handed_back(const struct recorder *recorder)
+{
+        return recorder->handed_back;
+}

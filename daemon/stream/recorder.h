@@ -1,0 +1,35 @@
+/* The end of the stream for one recording: feeds the sink, and hands its blocks to the writer thread. */
+#pragma once
+
+#include "output/output.h"
+#include "stream/item.h"
+
+struct recorder;
+
+/* The manager makes and frees it; in between it belongs to the merge thread. NULL without memory. */
+struct recorder *recorder_new(struct output *output, size_t queue_limit_bytes);
+void recorder_free(struct recorder *recorder);
+
+/* For the merge thread. */
+
+void recorder_deliver(const struct item *item);
+/* Has what it holds written. */
+void recorder_flush(struct recorder *recorder);
+/* The file is full, or has been given up. True until the next cut has been asked for. */
+bool recorder_wants_cut(const struct recorder *recorder);
+/* Says that an ITEM_CUT is on its way. False if the disk is too far behind for one now. */
+bool recorder_admit_cut(struct recorder *recorder, bool forced);
+bool recorder_has_ended(const struct recorder *recorder);
+/* The merge thread's last touch. */
+void recorder_hand_back(struct recorder *recorder);
+
+/* For any thread. */
+
+struct recorder_totals {
+        struct account_row accounts;
+        uint64_t n_files;
+};
+
+struct recorder_totals recorder_totals(const struct recorder *recorder);
+void recorder_set_queue_limit(struct recorder *recorder, size_t limit_bytes);
+bool recorder_is_handed_back(const struct recorder *recorder);

@@ -1,0 +1,258 @@
+#include "stream/stream.h"
+#include "stream/merge.h"
+#include "stream/pipeline.h"
+#include "thread.h"
+#include <sys/eventfd.h>
+
+/* How often a sample that waits for a build-id looks again. */
+#define POLL_NS (5 * NS_PER_MS)
+
+struct commands {
+        struct command *items;
+        size_t count, capacity;
+};
+
+struct stream {
+        struct hub *hub;
+        struct scanner *scanner;
+        int notify_fd;
+        pthread_t thread;
+        atomic_bool stopping, primed;
+        _Atomic(uint64_t) time_ns;
+
+        pthread_mutex_t mutex;
+        struct commands mailbox; /* in time order */
+        uint64_t urgent_until_ns, posted_until_ns;
+
+        /* The thread's. */
+        struct pipeline *pipeline;
+        struct merge merge;
+        struct batch *unmerged; /* left over for want of memory */
+        struct commands due;
+        size_t n_due_done;
+};
+
+int stream_new(struct hub *hub, int notify_fd, struct stream **ret)
+{
+        struct stream *stream = malloc(sizeof(*stream));
+        if (!stream)
+                return -ENOMEM;
+
+        *stream = (struct stream){ .hub = hub, .notify_fd = notify_fd, .mutex = PTHREAD_MUTEX_INITIALIZER };
+        *ret = stream;
+        return 0;
+}
+
+static int enqueue(struct stream *stream, struct command *command, bool urgent)
+{
+        LOCK_SCOPE(&stream->mutex);
+
+        /* The merge reads the watermarks before it takes this lock, so it cannot have passed a time read under it.
+         */
+        command->time_ns = clock_now_ns();
+        int r = array_append(&stream->mailbox, *command);
+        if (r < 0)
+                return r;
+        stream->posted_until_ns = command->time_ns;
+        if (urgent)
+                stream->urgent_until_ns = command->time_ns;
+        return 0;
+}
+
+int stream_post(struct stream *stream, struct command command)
+{
+        bool urgent = command.kind == COMMAND_PLAN || command.kind == COMMAND_CUT || command.kind == COMMAND_END;
+        int r = enqueue(stream, &command, urgent);
+
+        if (r < 0)
+                command_done(&command);
+        else if (urgent || command.kind == COMMAND_GAP)
+                hub_wake(stream->hub);
+        return r;
+}
+
+static void notify_manager(void *context)
+{
+        eventfd_write(((struct stream *)context)->notify_fd, 1);
+}
+
+static void deliver_snapshot(void *context, struct snapshot *snapshot)
+{
+        (void)stream_post(context, (struct command){ .kind = COMMAND_SNAPSHOT, .snapshot = snapshot });
+}
+
+static void scan_ended(void *context)
+{
+        if (!atomic_exchange(&((struct stream *)context)->primed, true))
+                notify_manager(context);
+}
+
+struct scanner_client stream_scanner_client(struct stream *stream)
+{
+        return (struct scanner_client){ .deliver = deliver_snapshot, .scanned = scan_ended, .context = stream };
+}
+
+static void request_snapshot(void *context, enum snapshot_kind kind, uint32_t pid)
+{
+        struct scanner *scanner = ((struct stream *)context)->scanner;
+
+        if (kind == SNAPSHOT_PROCESS)
+                scanner_request_process(scanner, pid);
+        else if (kind == SNAPSHOT_KERNEL)
+                scanner_request_kernel(scanner);
+        else
+                scanner_request_cgroups(scanner);
+}
+
+static void request_rescan(void *context)
+{
+        scanner_request_all(((struct stream *)context)->scanner);
+}
+
+/* Returns false if some had to be left for later. */
+static bool take_batches(struct stream *stream, bool *ret_backlog)
+{
+        bool fresh = !stream->unmerged;
+
+        *ret_backlog = false;
+        if (fresh)
+                stream->unmerged = hub_take(stream->hub, ret_backlog);
+        while (stream->unmerged) {
+                struct batch *next = stream->unmerged->next;
+                if (merge_add(&stream->merge, stream->unmerged) < 0)
+                        return false;
+                stream->unmerged = next;
+        }
+        return fresh;
+}
+
+static bool take_commands(struct stream *stream)
+{
+        LOCK_SCOPE(&stream->mutex);
+
+        array_done(&stream->due);
+        stream->due = TAKE_STRUCT(stream->mailbox);
+        stream->n_due_done = 0;
+        return stream->due.count > 0;
+}
+
+static void run_until(struct stream *stream, uint64_t watermark_ns)
+{
+        while (stream->n_due_done < stream->due.count || take_commands(stream)) {
+                struct command *command = &stream->due.items[stream->n_due_done];
+
+                /* A gap began at a time unknown, so it holds back nothing and applies at once. */
+                if (command->kind != COMMAND_GAP) {
+                        if (command->time_ns > watermark_ns)
+                                break;
+                        merge_run(&stream->merge, command->time_ns, pipeline_record, stream->pipeline);
+                }
+                pipeline_command(stream->pipeline, command);
+                command_done(command);
+                stream->n_due_done++;
+        }
+        merge_run(&stream->merge, watermark_ns, pipeline_record, stream->pipeline);
+}
+
+static uint64_t tick_watermark_after(uint64_t watermark_ns)
+{
+        return tick_after(watermark_ns + SLACK_NS) - SLACK_NS;
+}
+
+/* The next time that is worth waking for. */
+static uint64_t choose_due_ns(struct stream *stream, uint64_t backlog_until_ns)
+{
+        LOCK_SCOPE(&stream->mutex);
+        uint64_t reached_ns = stream->time_ns, due_ns = tick_watermark_after(reached_ns);
+        /* A sample that waits may be waiting for a snapshot. */
+        uint64_t command_ns =
+                pipeline_is_waiting(stream->pipeline) ? stream->posted_until_ns : stream->urgent_until_ns;
+
+        if (command_ns > reached_ns)
+                due_ns = MIN(due_ns, command_ns);
+        if (backlog_until_ns > reached_ns + SLACK_NS)
+                due_ns = MIN(due_ns, backlog_until_ns);
+        return due_ns;
+}
+
+static void *run(void *argument)
+{
+        struct stream *stream = argument;
+        uint64_t backlog_until_ns = 0;
+
+        while (!stream->stopping) {
+                struct watermarks watermarks = hub_watermarks(stream->hub);
+                uint64_t before_ns = stream->time_ns, until_ns = MAX(before_ns, watermarks.lowest_ns);
+                bool backlog;
+
+                if (!take_batches(stream, &backlog))
+                        until_ns = before_ns;
+                if (backlog && backlog_until_ns <= until_ns + SLACK_NS)
+                        backlog_until_ns = watermarks.highest_ns;
+
+                pipeline_set_now(stream->pipeline, clock_now_ns());
+                run_until(stream, until_ns);
+                pipeline_advance(stream->pipeline, until_ns, until_ns >= tick_watermark_after(before_ns));
+                stream->time_ns = until_ns;
+
+                uint64_t now_ns = clock_now_ns(), due_ns = choose_due_ns(stream, backlog_until_ns);
+                if (now_ns >= due_ns + OVERDUE_NS)
+                        notify_manager(stream);
+                hub_wait(stream->hub, due_ns,
+                         pipeline_is_waiting(stream->pipeline) ? now_ns + POLL_NS
+                                                               : MAX(now_ns, due_ns) + OVERDUE_NS);
+        }
+        return NULL;
+}
+
+int stream_start(struct stream *stream, struct scanner *scanner)
+{
+        const struct pipeline_client client = { { request_snapshot, stream }, request_rescan, notify_manager };
+        uint64_t now_ns = clock_now_ns();
+
+        stream->scanner = scanner;
+        stream->time_ns = now_ns - SLACK_NS;
+        stream->pipeline = pipeline_new(&client, now_ns);
+        if (!stream->pipeline)
+                return -ENOMEM;
+
+        int r = thread_start(&stream->thread, "merge", run, stream);
+        if (r < 0) {
+                pipeline_free(TAKE_PTR(stream->pipeline));
+                return r;
+        }
+        scanner_request_all(scanner);
+        return 0;
+}
+
+void stream_stop(struct stream *stream)
+{
+        if (!stream || !stream->pipeline)
+                return;
+        stream->stopping = true;
+        hub_wake(stream->hub);
+        pthread_join(stream->thread, NULL);
+        pipeline_free(TAKE_PTR(stream->pipeline));
+}
+
+void stream_free(struct stream *stream)
+{
+        if (!stream)
+                return;
+        while (stream->n_due_done < stream->due.count || take_commands(stream))
+                command_done(&stream->due.items[stream->n_due_done++]);
+        while (stream->unmerged)
+                stream->unmerged = batch_free(stream->unmerged);
+        merge_done(&stream->merge);
+        free(stream);
+}
+
+uint64_t stream_time_ns(const struct stream *stream)
+{
+        return stream->time_ns;
+}
+
+bool stream_is_primed(const struct stream *stream)
+{
+        return stream->primed;
+}

@@ -1,0 +1,28 @@
+/* The merge thread, and the mailbox through which other threads put commands into its stream. */
+#pragma once
+
+#include "drain/hub.h"
+#include "resolve/scanner.h"
+#include "stream/command.h"
+
+struct stream;
+
+/* The eventfd is written when a recorder is handed back, a drain is overdue or a scan has ended. */
+int stream_new(struct hub *hub, int notify_fd, struct stream **ret);
+/* What the stream needs of a scanner. */
+struct scanner_client stream_scanner_client(struct stream *stream);
+/* To be called once the side-band events are on. */
+int stream_start(struct stream *stream, struct scanner *scanner);
+/* Recordings that are still running end where the stream is. */
+void stream_stop(struct stream *stream);
+/* The scanner must have stopped. */
+void stream_free(struct stream *stream);
+
+/* Takes what the command owns, and stamps it with the present time, which the merge has not reached. Unless it only
+ * informs, the merge then hurries there. */
+int stream_post(struct stream *stream, struct command command);
+
+/* How far the merge has come. */
+uint64_t stream_time_ns(const struct stream *stream);
+/* The first scan has ended, so that nothing that happens from now on can be missed. */
+bool stream_is_primed(const struct stream *stream);
