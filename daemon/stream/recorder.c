@@ -55,10 +55,7 @@ static inline bool can_write(const struct recorder *recorder)
 static void count(struct recorder *recorder, uint32_t cpu, enum account account, uint64_t n)
 {
         recorder->totals.of[account] += n;
-        if (recorder->in_file)
-                sink_count(recorder->sink, cpu, account, n, recorder->time_ns);
-        else
-                (void)accounts_add(&recorder->carried, cpu, account, n);
+        sink_count(recorder->sink, cpu, account, n, recorder->time_ns);
 }
 
 static void report_carried(struct recorder *recorder)
@@ -142,8 +139,7 @@ static inline void take_sample(struct recorder *recorder, const struct item *ite
                 recorder->totals.of[ACCOUNT_WRITTEN]++;
                 return;
         }
-        if (recorder->in_file)
-                sink_skip_sample(recorder->sink, item->event, &item->sample);
+        sink_skip_sample(recorder->sink, item->event, &item->sample);
         count(recorder, item->sample.cpu, ACCOUNT_DROPPED_DISK, 1);
 }
 
