@@ -81,12 +81,12 @@ TEST(notes_never_reach_past_their_end)
         assert_int_equal(elf_notes_build_id(huge_value, sizeof(huge_value), 4, &id), -ENODATA);
 }
 
-static unsigned count_open_ways(void)
+static unsigned count_open_ways(pid_t parent)
 {
         char name[] = "true", *arguments[] = { name, NULL };
 
         return (unsigned)(open("/dev/null", O_RDONLY | O_CLOEXEC) >= 0) +
-               (socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0) >= 0) + (kill(getppid(), 0) >= 0) +
+               (socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0) >= 0) + (kill(parent, 0) >= 0) +
                (mmap(NULL, 1, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED) +
                (execv("", arguments) < 0 && errno != EPERM);
 }
@@ -95,10 +95,11 @@ TEST(the_sandbox_refuses_files_sockets_signals_and_new_code)
 {
         int status;
 
-        assert_int_equal(count_open_ways(), 5);
+        pid_t parent = getpid();
+        assert_int_equal(count_open_ways(parent), 5);
         pid_t pid = fork();
         if (pid == 0)
-                _exit(sandbox_enter() < 0 ? 1 : 10 + (int)count_open_ways());
+                _exit(sandbox_enter() < 0 ? 1 : 10 + (int)count_open_ways(parent));
         assert_int_equal(waitpid(pid, &status, 0), pid);
         assert_true(WIFEXITED(status));
         assert_int_equal(WEXITSTATUS(status), 10);
