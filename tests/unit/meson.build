@@ -1,4 +1,9 @@
-unit_support = static_library('unit-support', 'fixture.c', dependencies: [common, cmocka])
+unit_support = static_library(
+  'unit-support',
+  ['fake-ring.c', 'fixture.c'],
+  include_directories: daemon_includes,
+  dependencies: [common, cmocka],
+)
 
 # The suite "threads" also runs under ThreadSanitizer.
 unit_tests = {
