@@ -253,6 +253,5 @@ int manager_run(const struct config *config, char *const *argv)
         machine_done(&manager.machine, clock_now_ns() + CLOSE_PATIENCE_NS);
         sd_event_unref(manager.loop);
         closep(&manager.notify_fd);
-        log_progress("");
         return r < 0 && manager.exit_status == EXIT_SUCCESS ? EXIT_FAILURE : manager.exit_status;
 }

@@ -55,6 +55,9 @@ const struct own_record *own_record_cast(const struct perf_event_header *record,
                 return NULL;
         if (kind == OWN_THREAD_CGROUP && own->payload_bytes < sizeof(struct own_thread_cgroup))
                 return NULL;
+        if (kind == OWN_CGROUP_PATH &&
+            (own->payload_bytes <= sizeof(uint64_t) || own->payload[own->payload_bytes - 1] != '\0'))
+                return NULL;
         return own;
 }
 

@@ -269,12 +269,15 @@ static void walk_branch_end(struct walk *walk, uint64_t address)
 static inline void walk_sample(struct walk *walk, const struct sample *sample)
 {
         uint16_t mode = sample->record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+        struct pieces *kernel = &walk->announcer->kernel;
 
-        pieces_follow(&walk->announcer->kernel, &walk->view->kernel);
+        pieces_follow(kernel, &walk->view->kernel);
+        if (!kernel->has_text && !kernel->lacks_text)
+                walk_note(walk, pieces_announce_kernel_text(kernel, &walk->announcer->emitter));
         if (mode == PERF_RECORD_MISC_USER)
                 walk_address(walk, walk->user, sample->ip);
         else if (mode == PERF_RECORD_MISC_KERNEL)
-                walk_address(walk, &walk->announcer->kernel, sample->ip);
+                walk_address(walk, kernel, sample->ip);
 
         walk_frames(walk, sample);
         for (uint32_t i = 0; i < sample->n_branches; i++) {

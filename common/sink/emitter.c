@@ -1,6 +1,7 @@
 #include "emitter.h"
 
 #include <limits.h>
+#include <perfrec/text.h>
 #include <sys/sysmacros.h>
 
 /* The lengths at which perf's own structs end, with the NUL. */
@@ -151,9 +152,25 @@ int emit_mapping(struct emitter *emitter, uint32_t pid, uint32_t tid, const stru
         return emit(emitter, &(struct parts){ &record.header, sizeof(record), path, PATH_BYTES, pid, tid });
 }
 
+static int emit_own(struct emitter *emitter, enum own_kind kind, const void *payload, size_t n_bytes)
+{
+        if (!emitter_reserve(emitter, OWN_RECORD_MIN_BYTES + n_bytes))
+                return -ENOMEM;
+
+        own_record_append(&emitter->records, kind, payload, n_bytes);
+        return 0;
+}
+
 int emit_cgroup(struct emitter *emitter, uint64_t id, const char *path)
 {
         struct record_cgroup record = { .header.type = PERF_RECORD_CGROUP, .id = id };
+
+        /* The readers that refuse the field in samples refuse this record too. */
+        if (!(emitter->description->events.items[0].attr.sample_type & PERF_SAMPLE_CGROUP)) {
+                struct own_cgroup_path own = { .cgroup_id = id };
+                text_copy(own.path, sizeof(own.path), path);
+                return emit_own(emitter, OWN_CGROUP_PATH, &own, sizeof(own.cgroup_id) + strlen(own.path) + 1);
+        }
 
         return emit(emitter,
                     &(struct parts){ &record.header, sizeof(record), path, PATH_BYTES, KERNEL_PID, KERNEL_PID });
@@ -161,11 +178,7 @@ int emit_cgroup(struct emitter *emitter, uint64_t id, const char *path)
 
 int emit_thread_cgroup(struct emitter *emitter, const struct own_thread_cgroup *entry)
 {
-        if (!emitter_reserve(emitter, OWN_RECORD_MIN_BYTES))
-                return -ENOMEM;
-
-        own_record_append(&emitter->records, OWN_THREAD_CGROUP, entry, sizeof(*entry));
-        return 0;
+        return emit_own(emitter, OWN_THREAD_CGROUP, entry, sizeof(*entry));
 }
 
 struct perf_event_header *emit_copy(struct emitter *emitter, const struct perf_event_header *record, uint32_t event)

@@ -21,6 +21,7 @@ void pieces_follow_slow(struct pieces *pieces, const struct space *space)
         view_hold(&later);
         view_release(&earlier);
         pieces->checked = later.user;
+        pieces->lacks_text = false;
         forget_ranges(pieces);
 }
 
@@ -235,15 +236,16 @@ static int announce_kernel_kind(struct pieces *pieces, struct emitter *emitter, 
 
 /* perf reads kallsyms once, at the first kernel address, and discards the symbols of modules that it does not know
  * by then. So the modules cannot wait for a sample that needs them. */
-static int announce_text_and_modules(struct pieces *pieces, struct emitter *emitter)
+int pieces_announce_kernel_text(struct pieces *pieces, struct emitter *emitter)
 {
         int r = announce_kernel_kind(pieces, emitter, BINARY_KERNEL);
+        pieces->lacks_text = r == 0 && !pieces->checked.backfill;
         if (r <= 0)
                 return r;
 
         r = announce_kernel_kind(pieces, emitter, BINARY_MODULE);
         pieces->has_text = r >= 0;
-        return r;
+        return MIN(r, 0);
 }
 
 int pieces_announce_kernel(struct pieces *pieces, struct emitter *emitter, uint64_t address)
@@ -253,9 +255,7 @@ int pieces_announce_kernel(struct pieces *pieces, struct emitter *emitter, uint6
         if (!space_find(&pieces->checked, address, &piece))
                 return retract_between(pieces, emitter, address, saturating_add(address, 1));
 
-        int r = pieces->has_text ? 0 : announce_text_and_modules(pieces, emitter);
-        if (r >= 0)
-                r = announce_kernel_piece(pieces, emitter, &piece);
+        int r = announce_kernel_piece(pieces, emitter, &piece);
         if (r < 0)
                 return r;
 

@@ -18,9 +18,9 @@ struct pieces {
         struct space checked;
         struct range ranges[PIECES_RANGES];
         uint32_t next_range;
-        bool complete; /* the reader agrees everywhere */
-        bool has_text; /* the kernel's */
-        bool doubtful; /* readers differ in what they have */
+        bool complete;             /* the reader agrees everywhere */
+        bool has_text, lacks_text; /* the kernel's: the reader has it; the space has none to give */
+        bool doubtful;             /* readers differ in what they have */
         size_t n_announced;
         struct maps *announced;
 };
@@ -62,6 +62,8 @@ void pieces_doubt(struct pieces *pieces);
 int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address);
 int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view);
 int pieces_announce_kernel(struct pieces *pieces, struct emitter *emitter, uint64_t address);
+/* perf warns of a file without the kernel's text, even if no sample is there. */
+int pieces_announce_kernel_text(struct pieces *pieces, struct emitter *emitter);
 /* Takes back all of the kernel's but its text. */
 int pieces_retract_kernel(struct pieces *pieces, struct emitter *emitter);
 void pieces_done(struct pieces *pieces);

@@ -1,6 +1,7 @@
 /* Decodes side-band records for the parts of the task table. */
 #include "table.h"
 
+#include <perfrec/own-record.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 
@@ -98,6 +99,16 @@ static int apply_cgroup(struct task_table *table, const struct record_cgroup *re
         return cgroups_name(&table->cgroups, record->id, record->path, time_ns);
 }
 
+static int apply_own(struct task_table *table, const struct perf_event_header *record, uint64_t time_ns)
+{
+        const struct own_record *own = own_record_cast(record, OWN_CGROUP_PATH);
+        if (!own)
+                return 0;
+
+        const struct own_cgroup_path *named = (const void *)own->payload;
+        return cgroups_name(&table->cgroups, named->cgroup_id, named->path, time_ns);
+}
+
 static int apply(struct task_table *table, const struct perf_event_header *record, uint64_t time_ns,
                  struct binary *binary)
 {
@@ -119,7 +130,7 @@ static int apply(struct task_table *table, const struct perf_event_header *recor
         case PERF_RECORD_CGROUP:
                 return apply_cgroup(table, body, time_ns);
         default:
-                return 0;
+                return apply_own(table, record, time_ns);
         }
 }
 

@@ -16,6 +16,7 @@ enum own_kind {
         OWN_FACTS = 1,         /* KEY=VALUE texts, each ending in a NUL; several records add up */
         OWN_ACCOUNTS = 2,      /* struct own_account entries; those of a file add up */
         OWN_THREAD_CGROUP = 3, /* a struct own_thread_cgroup */
+        OWN_CGROUP_PATH = 4,   /* a struct own_cgroup_path, up to its NUL */
 };
 
 struct own_record {
@@ -38,6 +39,12 @@ struct own_account {
 struct own_thread_cgroup {
         uint32_t pid, tid;
         uint64_t cgroup_id;
+};
+
+/* In such a file it stands in for a CGROUP record. */
+struct own_cgroup_path {
+        uint64_t cgroup_id;
+        char path[PATH_MAX];
 };
 
 /* Keys of the facts. A label's key is FACT_LABEL followed by its name; a file may have any number of notes. */

@@ -18,9 +18,10 @@ struct task_table *task_table_new(const struct task_table_client *client, uint64
 void task_table_free(struct task_table *table);
 DEFINE_CLEANUP(struct task_table *, task_table_free)
 
-/* Takes in a FORK, EXIT, COMM, MMAP, MMAP2, KSYMBOL or CGROUP record, whose strings are known to end, and passes
- * over others. It reads no trailer. For a mapping the binary may be given, and the table takes its own reference;
- * else it is made from the record. After -ENOMEM or -ENOSPC (a limit) the table knows less, and stays usable. */
+/* Takes in a FORK, EXIT, COMM, MMAP, MMAP2, KSYMBOL, CGROUP or OWN_CGROUP_PATH record, whose strings are known to
+ * end, and passes over others. It reads no trailer. For a mapping the binary may be given, and the table takes its
+ * own reference; else it is made from the record. After -ENOMEM or -ENOSPC (a limit) the table knows less, and
+ * stays usable. */
 int task_table_apply(struct task_table *table, const struct perf_event_header *record, uint64_t time_ns,
                      struct binary *binary);
 /* To be called once the records up to the snapshot's end have been applied. */

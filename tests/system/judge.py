@@ -49,4 +49,6 @@ def assert_build_ids(file, path, *binaries):
     """What was mapped from this path is known by these binaries' ids, both in MMAP2 and in BUILD_ID."""
     expected = {build_id(binary) for binary in binaries}
     assert {mapping.build_id for mapping in file.mappings() if mapping.path.startswith(str(path))} == expected
-    assert {listed for listed, name in file.build_ids() if name.startswith(str(path))} == expected
+    # Of a path's entries perf shows only the last.
+    [listed] = [listed for listed, name in file.build_ids() if name.startswith(str(path))]
+    assert listed == build_id(binaries[-1])

@@ -127,9 +127,12 @@ def test_a_binary_gone_before_it_could_be_read_gets_no_other_files_symbols(daemo
     assert build_id(BETA) not in {listed for listed, path in file.build_ids() if path == str(app)}
 
 
-def test_a_binary_without_an_id_keeps_its_symbols(daemon, actor, app):
+def test_a_binary_without_an_id_is_not_taken_for_its_successor(daemon, actor, app):
     run("objcopy", "--remove-section", ".note.gnu.build-id", app)
     recorder = daemon(*MARKS)
-    actor(app).do("mark")
+    one = actor(app)
+    one.do("mark")
+    one.finish()
+    run("objcopy", "--remove-section", ".note.gnu.build-id", BETA, app)
 
-    assert functions(PerfFile(*recorder.stop())) == ["work_alpha"]
+    assert functions(PerfFile(*recorder.stop())) == ["[unknown]"]

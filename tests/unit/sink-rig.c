@@ -101,6 +101,8 @@ static char kind_letter(const struct perf_event_header *record)
 
         if (own_record_cast(record, OWN_ACCOUNTS))
                 return 'a';
+        if (own_record_cast(record, OWN_CGROUP_PATH))
+                return 'p';
         if (own_record_cast(record, OWN_THREAD_CGROUP))
                 return 'g';
         assert_true(record->type < sizeof(letters) && letters[record->type]);

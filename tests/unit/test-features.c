@@ -176,7 +176,7 @@ TEST(the_pmu_named_cpu_has_its_own_section)
         machine_write(&m, PMUS, "cpu/type=4 cpu/caps/max_precise=3");
         assert_ok(machine_build(&m, FEATURES_OF_HARDWARE));
         assert_section(&m.set, FEATURE_CPU_PMU_CAPS, "w1|smax_precise|s3");
-        assert_int_equal(m.set.present, BIT(CPU_PMU_CAPS) | BIT(PMU_MAPPINGS));
+        assert_int_equal(m.set.present, BIT(CPU_PMU_CAPS) | BIT(PMU_CAPS) | BIT(PMU_MAPPINGS));
 }
 
 TEST(package_ids_that_perf_refuses_are_renumbered)

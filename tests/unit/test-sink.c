@@ -204,7 +204,7 @@ TEST(cgroups_travel_in_the_sample_or_beside_it)
                 cgroup.path = path;
                 SAMPLE(&view, .ip = 1, .cgroup_id = 5);
                 SAMPLE(&view, .ip = 1, .cgroup_id = 5);
-                assert_takes(in_sample ? "FCSGSSa" : "FCgSGSSa");
+                assert_takes(in_sample ? "FCSGSSa" : "FCgSpSSa");
 
                 const struct sample_head *sample = rig_record(&rig, in_sample ? 2 : 3);
                 const uint64_t with_id[] = { 0, 5, 4096 }, without[] = { 0, 4096 };

@@ -86,7 +86,9 @@ static int append_named_caps(const struct feature_build *build, const char *pmu)
 
 int feature_build_pmu_caps(const struct feature_build *build)
 {
-        return append_pmus(build, append_named_caps);
+        /* perf writes the section even when it lists nothing. */
+        int r = append_pmus(build, append_named_caps);
+        return r < 0 ? r : 1;
 }
 
 /* Only the PMU of a kind of core has a file "cpus"; the others call theirs "cpumask". */

@@ -139,6 +139,8 @@ static void swap_own_record(struct perf_event_header *record)
                 return;
 
         uint8_t *next = swap_fields((uint8_t *)&own->version, end, "224");
+        if (own->kind == OWN_CGROUP_PATH)
+                swap_fields(next, end, "8");
         if (own->kind == OWN_ACCOUNTS || own->kind == OWN_THREAD_CGROUP)
                 while ((size_t)(end - next) >= sizeof(struct own_account))
                         next = swap_fields(next, end, "448");
