@@ -40,6 +40,7 @@ int process_stat_read(int dir_fd, const char *path, struct process_stat *ret)
                 .parent_pid = (uint32_t)strtoul(fields[FIELD_PARENT], NULL, 10),
                 .n_threads = (uint32_t)strtoul(fields[FIELD_THREADS], NULL, 10),
                 .start_ticks = strtoull(fields[FIELD_START], NULL, 10),
+                .exited = fields[FIELD_STATE][0] == 'Z' || fields[FIELD_STATE][0] == 'X',
                 .kernel_thread = flags & PF_KTHREAD,
                 .forked_only = flags & PF_FORKNOEXEC,
         };

@@ -7,6 +7,7 @@ struct process_stat {
         char name[COMM_BYTES];
         uint32_t parent_pid, n_threads;
         uint64_t start_ticks; /* since boot, in units of sysconf(_SC_CLK_TCK) */
+        bool exited;          /* this thread has; others of its process may live on */
         bool kernel_thread;
         bool forked_only; /* has not called exec, so its mappings may be older than it is */
 };

@@ -191,6 +191,9 @@ int scan_process(struct process_scan *scan, struct snapshot *snapshot, uint32_t 
         struct process process = { .scan = scan, .snapshot = snapshot, .maps_tid = snapshot->pid };
 
         int r = process_stat_read(scan->proc_fd, PATH_FORMAT("%u/stat", snapshot->pid), &process.stat);
+        /* A zombie's EXIT record is in the past, so nothing would ever take it out of the task table. */
+        if (r >= 0 && process.stat.exited && process.stat.n_threads <= 1)
+                r = -ESRCH;
         if (r >= 0)
                 r = read_threads(&process);
         if (r >= 0 && !process.stat.kernel_thread)

@@ -35,15 +35,16 @@ static int tear_down(__attribute__((unused)) void **state)
 
 struct task {
         uint32_t pid, flags, n_threads, start_ticks;
+        char state;
         const char *name, *maps, *mount_namespace;
 };
 
 static void write_task(struct task task)
 {
         tree_write(&tree, PATH_FORMAT("proc/%u/stat", task.pid),
-                   PATH_FORMAT("%u (%s) S 7 1 1 0 -1 %u 0 0 0 0 0 0 0 0 20 0 %u 0 %u 0 0\n", task.pid,
-                               task.name ? task.name : "task", task.flags, MAX(task.n_threads, 1),
-                               task.start_ticks));
+                   PATH_FORMAT("%u (%s) %c 7 1 1 0 -1 %u 0 0 0 0 0 0 0 0 20 0 %u 0 %u 0 0\n", task.pid,
+                               task.name ? task.name : "task", task.state ? task.state : 'S', task.flags,
+                               MAX(task.n_threads, 1), task.start_ticks));
         if (task.maps)
                 tree_write(&tree, PATH_FORMAT("proc/%u/maps", task.pid), task.maps);
         if (task.mount_namespace) {
@@ -103,9 +104,20 @@ TEST(a_process_with_awkward_names)
         assert_int_equal(snapshot->mappings.items[1].flags, MAP_SHARED);
 }
 
+TEST(a_process_that_only_waits_to_be_reaped_is_gone)
+{
+        write_task((struct task){ .pid = 10, .state = 'Z', .maps = "" });
+        write_task((struct task){ .pid = 11, .state = 'X', .maps = "" });
+        _cleanup_(snapshot_freep) struct snapshot *zombie = read_process(10, 0, 10),
+                                                  *dead = read_process(11, 0, 11);
+
+        assert_int_equal(zombie->threads.count, 0);
+        assert_int_equal(dead->threads.count, 0);
+}
+
 TEST(a_zombie_leader_and_a_thread_that_is_gone)
 {
-        write_task((struct task){ .pid = 10, .n_threads = 3, .maps = "" });
+        write_task((struct task){ .pid = 10, .state = 'Z', .n_threads = 3, .maps = "" });
         tree_write(&tree, "proc/10/task/10/comm", "task\n");
         tree_write(&tree, "proc/10/task/11/other", "");
         tree_write(&tree, "proc/10/task/12/comm", "worker\n");
@@ -352,6 +364,7 @@ int main(void)
 {
         const struct CMUnitTest tests[] = {
                 CASE(a_process_with_awkward_names),
+                CASE(a_process_that_only_waits_to_be_reaped_is_gone),
                 CASE(a_zombie_leader_and_a_thread_that_is_gone),
                 CASE(kernel_threads_unreadable_maps_and_absent_processes),
                 CASE(binaries_are_shared_only_where_the_file_is_the_same),
