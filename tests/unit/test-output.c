@@ -319,7 +319,7 @@ TEST(a_stall_holds_up_nobody_else_and_the_queue_is_bounded)
         /* The file has a gap now, so it takes nothing more. */
         scene_write(&scene, 1);
         assert_int_equal(scene_stop(&scene), -ENOBUFS);
-        assert_int_equal(scene.n_unwritten, 1);
+        assert_int_equal(scene.n_unwritten, 5 + 1);
         assert_stored(&scene, 1, 0, OUTPUT_JOBS_MAX);
 }
 
