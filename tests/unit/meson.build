@@ -8,6 +8,10 @@ unit_support = static_library(
 # The suite "threads" also runs under ThreadSanitizer.
 unit_tests = {
   'base': {},
+  'ring': {},
+  'merge': {},
+  'annotate': {},
+  'stream': {'suite': 'threads'},
   'elf': {'sources': ['elf-image.c', elf_sandbox_sources], 'needs': elf_helper_needs},
   'requests': {},
   'resolver': {'sources': ['elf-image.c'], 'needs': [symbols], 'suite': 'threads'},
