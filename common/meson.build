@@ -22,6 +22,7 @@ common_sources = files(
   'sink/announcer.c',
   'sink/counters.c',
   'sink/emitter.c',
+  'sink/implied.c',
   'sink/pieces.c',
   'sink/side-band.c',
   'sink/sink.c',

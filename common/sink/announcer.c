@@ -296,8 +296,13 @@ static inline int announce_mappings(struct announcer *announcer, struct announce
         if (process) {
                 pieces_follow(walk.user, &view->user);
                 /* Unwinding a copied stack may lead anywhere. */
-                if (!sample || sample->user_stack_bytes > 0)
-                        walk_note(&walk, pieces_announce_all_user(walk.user, &announcer->emitter, view));
+                if (!sample || sample->user_stack_bytes > 0) {
+                        walk_note(&walk,
+                                  pieces_announce_all_user(walk.user, &announcer->emitter, view, sample != NULL));
+                        /* That covers the sample's own addresses, of which one in an implied mapping would pass for
+                         * stale. */
+                        walk.user = NULL;
+                }
         }
         if (sample)
                 walk_sample(&walk, sample);

@@ -143,6 +143,8 @@ int emit_mapping(struct emitter *emitter, uint32_t pid, uint32_t tid, const stru
                 .flags = piece->flags,
         };
         set_identity(&record, binary, identified);
+        if (mapping_is_data(piece))
+                record.header.misc |= PERF_RECORD_MISC_MMAP_DATA;
 
         /* Readers relocate the kernel by the symbol in the name, whose address stands in for the offset. */
         if (binary->kind == BINARY_KERNEL) {

@@ -1,9 +1,13 @@
 #include "pieces.h"
 
+#include "implied.h"
+
 /* In the prot of an announced piece: the record had the file's real build-id. */
 #define PROT_IDENTIFIED (1U << 31)
 /* The same: it belongs to an earlier image. */
 #define PROT_OUTDATED (1U << 30)
+/* The same: it is not executable. */
+#define PROT_DATA (1U << 29)
 /* They pile up along a line of forks and execs, and each exec copies them. */
 #define OUTDATED_MAX 256U
 
@@ -11,7 +15,7 @@ static void forget_ranges(struct pieces *pieces)
 {
         memset(pieces->ranges, 0, sizeof(pieces->ranges));
         pieces->next_range = 0;
-        pieces->complete = false;
+        pieces->complete = pieces->has_implied = false;
 }
 
 void pieces_follow_slow(struct pieces *pieces, const struct space *space)
@@ -74,6 +78,7 @@ static bool piece_agrees(const struct mapping *told, const struct mapping *piece
         const struct binary *a = told->binary, *b = piece->binary;
 
         if (told->prot & PROT_OUTDATED || !!(told->prot & PROT_IDENTIFIED) != identified ||
+            !!(told->prot & PROT_DATA) != mapping_is_data(piece) ||
             told->start - told->file_offset != piece->start - piece->file_offset)
                 return false;
         if (a == b)
@@ -91,7 +96,7 @@ static int announce(struct pieces *pieces, struct emitter *emitter, const struct
         struct maps *changed = maps_ref(pieces->announced);
         struct mapping told = *piece;
 
-        told.prot = identified ? PROT_IDENTIFIED : 0;
+        told.prot = (identified ? PROT_IDENTIFIED : 0) | (mapping_is_data(piece) ? PROT_DATA : 0);
         int r = maps_insert(&changed, &told);
         if (r >= 0)
                 r = emit_mapping(emitter, view ? view->pid : KERNEL_PID, view ? view->tid : KERNEL_PID, piece,
@@ -146,43 +151,85 @@ int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const s
         return 0;
 }
 
-static bool has_stale_piece(const struct pieces *pieces)
+static bool has_stale_piece(const struct pieces *pieces, const struct maps *implied)
 {
         struct mapping piece;
         uint64_t address = 0;
 
         for (const struct mapping *told; (told = maps_next(pieces->announced, address));
-             address = MIN(told->end, piece.end))
-                if (!space_find(&pieces->checked, MAX(address, told->start), &piece))
+             address = MIN(told->end, piece.end)) {
+                const struct mapping *found = maps_find(implied, MAX(address, told->start));
+
+                if (found)
+                        piece = *found;
+                else if (!space_find(&pieces->checked, MAX(address, told->start), &piece))
+                        return true;
+        }
+        return false;
+}
+
+static int announce_whole(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                          const struct mapping *piece, bool identified)
+{
+        const struct mapping *told = maps_find(pieces->announced, piece->start);
+
+        if (told && told->end >= piece->end && piece_agrees(told, piece, identified))
+                return 0;
+        return announce(pieces, emitter, view, piece, identified);
+}
+
+static int announce_space(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                          const struct maps *implied)
+{
+        /* A backfill is filled in behind our back, but only once. */
+        bool filled = !pieces->checked.backfill, pending = false;
+
+        if (pieces->doubtful || has_stale_piece(pieces, implied))
+                return -ESTALE;
+
+        for (struct mapping piece = { 0 }; space_next(&pieces->checked, piece.end, &piece);) {
+                enum binary_state state = binary_state(piece.binary);
+
+                int r = announce_whole(pieces, emitter, view, &piece, state == BINARY_IDENTIFIED);
+                if (r < 0)
+                        return r;
+                pending |= state == BINARY_PENDING;
+                filled = filled || !maps_find(pieces->checked.maps, piece.start);
+        }
+        MAPS_FOREACH(piece, implied) {
+                int r = announce_whole(pieces, emitter, view, piece, true);
+                if (r < 0)
+                        return r;
+        }
+        pieces->complete = filled && !pending;
+        return pending ? PIECES_PENDING : 0;
+}
+
+static bool has_pending_file(const struct space *space)
+{
+        for (struct mapping piece = { 0 }; space_next(space, piece.end, &piece);)
+                if (binary_state(piece.binary) == BINARY_PENDING)
                         return true;
         return false;
 }
 
-int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view)
+int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                             bool with_implied)
 {
-        /* A backfill is filled in behind our back, but only once. */
-        bool filled = !pieces->checked.backfill, pending = false;
-        struct mapping piece;
+        struct maps *implied = NULL;
 
-        if (pieces->complete)
+        if (with_implied ? pieces->has_implied : pieces->complete)
                 return 0;
-        if (pieces->doubtful || has_stale_piece(pieces))
-                return -ESTALE;
 
-        for (uint64_t address = 0; space_next(&pieces->checked, address, &piece); address = piece.end) {
-                const struct mapping *told = maps_find(pieces->announced, piece.start);
-                enum binary_state state = binary_state(piece.binary);
+        /* Asked first, since another thread may identify a file between the steps below. */
+        bool final = with_implied && !has_pending_file(&pieces->checked);
 
-                if (!told || told->end < piece.end || !piece_agrees(told, &piece, state == BINARY_IDENTIFIED)) {
-                        int r = announce(pieces, emitter, view, &piece, state == BINARY_IDENTIFIED);
-                        if (r < 0)
-                                return r;
-                }
-                pending |= state == BINARY_PENDING;
-                filled = filled || !maps_find(pieces->checked.maps, piece.start);
-        }
-        pieces->complete = filled && !pending;
-        return pending ? PIECES_PENDING : 0;
+        int r = with_implied ? implied_mappings(&pieces->checked, &implied) : 0;
+        if (r >= 0)
+                r = announce_space(pieces, emitter, view, implied);
+        maps_unref(implied);
+        pieces->has_implied = r >= 0 && final && pieces->complete;
+        return r;
 }
 
 /* perf does not trim the kernel's mappings where they overlap, but an unregister removes one, even a module. */

@@ -19,6 +19,7 @@ struct pieces {
         struct range ranges[PIECES_RANGES];
         uint32_t next_range;
         bool complete;             /* the reader agrees everywhere */
+        bool has_implied;          /* and has the implied mappings too */
         bool has_text, lacks_text; /* the kernel's: the reader has it; the space has none to give */
         bool doubtful;             /* readers differ in what they have */
         size_t n_announced;
@@ -60,7 +61,8 @@ void pieces_doubt(struct pieces *pieces);
 /* Make the reader agree on one address, or on all. -ESTALE if that takes a FORK, as when it has a mapping where
  * none is known. */
 int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address);
-int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view);
+int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                             bool with_implied);
 int pieces_announce_kernel(struct pieces *pieces, struct emitter *emitter, uint64_t address);
 /* perf warns of a file without the kernel's text, even if no sample is there. */
 int pieces_announce_kernel_text(struct pieces *pieces, struct emitter *emitter);

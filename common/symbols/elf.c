@@ -87,6 +87,33 @@ int elf_file_build_id(int fd, struct build_id *ret)
         return errno ? -EIO : -ENODATA;
 }
 
+struct segments elf_file_segments(int fd)
+{
+        uint64_t page_bytes = (uint64_t)getpagesize(), base = 0;
+        struct segments segments = { 0 };
+        GElf_Phdr header;
+
+        elf_version(EV_CURRENT);
+        _cleanup_(elf_endp) Elf *elf = elf_begin(fd, ELF_C_READ, NULL);
+
+        for (int i = 0; segments.count < SEGMENTS_MAX && gelf_getphdr(elf, i, &header); i++) {
+                if (header.p_type != PT_LOAD || header.p_filesz == 0 || header.p_filesz > UINT32_MAX)
+                        continue;
+
+                uint64_t lead_bytes = header.p_vaddr % page_bytes, start = header.p_vaddr - lead_bytes;
+                if (segments.count == 0)
+                        base = start;
+
+                uint64_t offset = header.p_offset - lead_bytes,
+                         n_bytes = ALIGN_TO(lead_bytes + header.p_filesz, page_bytes);
+                if (start - base <= UINT32_MAX && offset <= UINT32_MAX && n_bytes <= UINT32_MAX)
+                        segments.items[segments.count++] =
+                                (struct segment){ (uint32_t)(start - base), (uint32_t)offset, (uint32_t)n_bytes,
+                                                  !!(header.p_flags & PF_X) };
+        }
+        return segments;
+}
+
 int elf_vdso_build_id(struct build_id *ret)
 {
         const uint8_t *image = u64map_pointer(getauxval(AT_SYSINFO_EHDR));

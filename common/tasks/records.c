@@ -37,23 +37,26 @@ static struct binary *binary_from_record(const struct record_mmap *record, uint6
         return binary;
 }
 
-static bool maps_host_code(const struct record_mmap *record)
+static bool maps_into_guest(const struct record_mmap *record)
 {
-        const struct record_mmap2 *full = as_mmap2(record);
         unsigned mode = record->header.misc & PERF_RECORD_MISC_CPUMODE_MASK;
 
-        if (mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER)
-                return false;
-        /* perf leaves the protection of the kernel's mappings at 0. */
-        if (full && full->prot != 0 && !(full->prot & PROT_EXEC))
-                return false;
-        return !(record->header.misc & PERF_RECORD_MISC_MMAP_DATA);
+        return mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER;
+}
+
+static uint32_t protection_of(const struct record_mmap *record)
+{
+        const struct record_mmap2 *full = as_mmap2(record);
+
+        if (record->header.misc & PERF_RECORD_MISC_MMAP_DATA)
+                return full && full->prot != 0 ? full->prot : PROT_READ;
+        return full ? full->prot : PROT_READ | PROT_EXEC;
 }
 
 static int apply_mmap(struct task_table *table, const struct record_mmap *record, uint64_t time_ns,
                       struct binary *given)
 {
-        if (record->pid == 0 || !maps_host_code(record))
+        if (record->pid == 0 || maps_into_guest(record))
                 return 0;
         if (record->pid != KERNEL_PID && time_ns < table->trusted_from_ns)
                 return 0;
@@ -67,12 +70,12 @@ static int apply_mmap(struct task_table *table, const struct record_mmap *record
                 .start = record->start,
                 .end = saturating_add(record->start, record->length),
                 .file_offset = record->file_offset,
-                .prot = full ? full->prot : PROT_READ | PROT_EXEC,
+                .prot = protection_of(record),
                 .flags = full ? full->flags : MAP_PRIVATE,
                 .binary = given ? given : made,
         };
         if (record->pid == KERNEL_PID)
-                return kernel_map(&table->kernel, &mapping);
+                return mapping_is_data(&mapping) ? 0 : kernel_map(&table->kernel, &mapping);
         return processes_map(&table->processes, record->pid, record->tid, &mapping, time_ns);
 }
 

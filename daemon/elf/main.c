@@ -42,6 +42,7 @@ static int job_run(const struct job *job, struct elf_reply *reply)
 {
         switch (job->request.kind) {
         case ELF_REQUEST_FILE_ID:
+                reply->segments = elf_file_segments(job->fds[0]);
                 return elf_file_build_id(job->fds[0], &reply->id);
         case ELF_REQUEST_NOTES_ID:
                 return identify_notes(job->fds[0], &reply->id);

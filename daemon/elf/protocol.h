@@ -3,9 +3,10 @@
 #pragma once
 
 #include <perfrec/build-id.h>
+#include <perfrec/segments.h>
 
 /* An upgrade can put a newer helper under a running daemon. Raise this when an existing message changes. */
-#define ELF_PROTOCOL_VERSION 1U
+#define ELF_PROTOCOL_VERSION 2U
 
 /* An input and an output. */
 #define ELF_REQUEST_FDS_MAX 2U
@@ -25,4 +26,5 @@ struct elf_reply {
         int32_t status; /* 0 or a negative errno; -EOPNOTSUPP for an unknown kind */
         struct build_id id;
         uint8_t padding[3];
+        struct segments segments; /* for ELF_REQUEST_FILE_ID */
 };

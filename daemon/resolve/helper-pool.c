@@ -54,7 +54,7 @@ static void keep_if_needed(struct helper_pool *pool, struct helper **helper)
 }
 
 int helper_pool_identify(struct helper_pool *pool, enum elf_request_kind kind, const char *path,
-                         struct build_id *ret)
+                         struct build_id *ret, struct segments *ret_segments)
 {
         for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
                 _cleanup_(helper_stopp) struct helper *helper = NULL;
@@ -77,6 +77,8 @@ int helper_pool_identify(struct helper_pool *pool, enum elf_request_kind kind, c
                         keep_if_needed(pool, &helper);
                         if (reply.status == 0)
                                 *ret = reply.id;
+                        if (reply.status == 0 && ret_segments)
+                                *ret_segments = reply.segments;
                         return reply.status;
                 }
                 if (may_warn(pool))

@@ -19,6 +19,6 @@ int helper_pool_open(struct helper_pool *pool, const char *path, struct error *e
 void helper_pool_close(struct helper_pool *pool);
 
 /* Opens the path, unless it is NULL, and asks about it. Any thread may call, and waits for no other.
- * -EPIPE if two helpers in a row died or hung. */
+ * -EPIPE if two helpers in a row died or hung. The segments may be NULL. */
 int helper_pool_identify(struct helper_pool *pool, enum elf_request_kind kind, const char *path,
-                         struct build_id *ret);
+                         struct build_id *ret, struct segments *ret_segments);

@@ -73,10 +73,12 @@ static int receive_reply(struct helper *helper, int timeout_ms, struct elf_reply
         if (n <= 0)
                 return n < 0 ? -errno : -EPIPE;
         if (n != sizeof(reply) || reply.version != ELF_PROTOCOL_VERSION || reply.status > 0 ||
-            reply.status < -ERRNO_MAX || reply.id.size > BUILD_ID_MAX_BYTES)
+            reply.status < -ERRNO_MAX || reply.id.size > BUILD_ID_MAX_BYTES || reply.segments.count > SEGMENTS_MAX)
                 return -EPROTO;
 
-        *ret = (struct elf_reply){ .status = reply.status, .id = build_id_make(reply.id.bytes, reply.id.size) };
+        *ret = (struct elf_reply){ .status = reply.status,
+                                   .id = build_id_make(reply.id.bytes, reply.id.size),
+                                   .segments = reply.segments };
         return 0;
 }
 

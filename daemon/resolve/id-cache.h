@@ -3,6 +3,7 @@
 
 #include "thread.h"
 #include <perfrec/build-id.h>
+#include <perfrec/segments.h>
 
 #define ID_CACHE_GENERATION_MAX 4096U
 
@@ -14,6 +15,7 @@ struct file_version {
 struct file_facts {
         uint64_t mapped_device, mapped_inode; /* how the kernel names the file in a mapping */
         struct build_id id;                   /* of size 0 if the file has none */
+        struct segments segments;
 };
 
 /* A full young generation replaces the old one. Needs pthread_mutex_init(), and zeroes otherwise. */

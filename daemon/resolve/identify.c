@@ -14,7 +14,7 @@ struct search {
         const struct binary *binary;
         const struct sighting *sighting;
         bool still_mapped;
-        struct build_id id;
+        struct file_facts facts;
 };
 
 bool file_history_is_clean(const struct file_history *history)
@@ -107,11 +107,12 @@ static bool is_mapped_file(const struct binary *binary, const struct file_facts 
 }
 
 /* -ESTALE if the file changed while it was read. */
-static int read_id(struct search *search, int path_fd, const struct stat *before, struct build_id *id)
+static int read_id(struct search *search, int path_fd, const struct stat *before, struct file_facts *facts)
 {
         struct stat after;
 
-        int r = helper_pool_identify(&search->identifier->helpers, ELF_REQUEST_FILE_ID, FD_PATH(path_fd), id);
+        int r = helper_pool_identify(&search->identifier->helpers, ELF_REQUEST_FILE_ID, FD_PATH(path_fd),
+                                     &facts->id, &facts->segments);
         if (r < 0 && r != -ENOEXEC && r != -ENODATA)
                 return r;
         if (fstat(path_fd, &after) < 0)
@@ -149,14 +150,14 @@ static int examine(struct search *search, int path_fd)
                 return 0;
 
         if (!cached) {
-                int r = read_id(search, path_fd, &status, &facts.id);
+                int r = read_id(search, path_fd, &status, &facts);
                 /* Final too: the file defeats the helper by whatever way we reach it. */
                 if (r < 0)
                         return r == -EPIPE ? 0 : r;
                 if (may_cache(&history))
                         id_cache_put(&search->identifier->cache, &version, &facts);
         }
-        search->id = facts.id;
+        search->facts = facts;
         return 0;
 }
 
@@ -205,7 +206,7 @@ static int try_own_root(struct search *search)
 }
 
 int identify_binary(struct identifier *identifier, const struct binary *binary, const struct sighting *sighting,
-                    struct build_id *ret)
+                    struct file_facts *ret)
 {
         struct search search = { .identifier = identifier, .binary = binary, .sighting = sighting };
 
@@ -216,6 +217,6 @@ int identify_binary(struct identifier *identifier, const struct binary *binary, 
                 r = try_own_root(&search);
 
         if (r >= 0)
-                *ret = search.id;
+                *ret = search.facts;
         return r;
 }

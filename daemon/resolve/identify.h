@@ -23,7 +23,7 @@ struct sighting {
 /* Blocks for as long as a file system does. Succeeds with an id of size 0 if the file has none, or if no other
  * sighting could tell it either. */
 int identify_binary(struct identifier *identifier, const struct binary *binary, const struct sighting *sighting,
-                    struct build_id *ret);
+                    struct file_facts *ret);
 
 /* All on the wall clock. */
 struct file_history {

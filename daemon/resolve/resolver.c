@@ -61,18 +61,19 @@ static void wake_opener_if_needed(struct resolver *resolver)
 /* Releases the lock while it works. */
 static void serve(struct resolver *resolver, struct request *request)
 {
-        struct build_id id = { 0 };
+        struct file_facts facts = { 0 };
         int r = -ENOENT;
 
         for (uint32_t i = 0; r < 0 && i < request->n_sightings; i++) {
                 struct sighting sighting = request->sightings[i];
 
                 pthread_mutex_unlock(&resolver->lock);
-                r = identify_binary(&resolver->identifier, request->binary, &sighting, &id);
+                r = identify_binary(&resolver->identifier, request->binary, &sighting, &facts);
                 pthread_mutex_lock(&resolver->lock);
         }
 
-        requests_finish(&resolver->requests, request, &id);
+        request->binary->segments = facts.segments;
+        requests_finish(&resolver->requests, request, &facts.id);
         if (resolver->requests.by_binary.count == 0)
                 pthread_cond_broadcast(&resolver->idle);
 }
@@ -131,7 +132,7 @@ int resolver_start_with(const char *helper_path, struct resolver **ret, struct e
 
         /* A kernel may lack either. */
         resolver_identify_notes(resolver, "/sys/kernel/notes", &resolver->kernel_id);
-        helper_pool_identify(&resolver->identifier.helpers, ELF_REQUEST_VDSO_ID, NULL, &resolver->vdso_id);
+        helper_pool_identify(&resolver->identifier.helpers, ELF_REQUEST_VDSO_ID, NULL, &resolver->vdso_id, NULL);
 
         pthread_mutex_lock(&resolver->lock);
         r = add_opener(resolver);
@@ -212,5 +213,5 @@ const struct build_id *resolver_vdso_id(const struct resolver *resolver)
 
 int resolver_identify_notes(struct resolver *resolver, const char *path, struct build_id *ret)
 {
-        return helper_pool_identify(&resolver->identifier.helpers, ELF_REQUEST_NOTES_ID, path, ret);
+        return helper_pool_identify(&resolver->identifier.helpers, ELF_REQUEST_NOTES_ID, path, ret, NULL);
 }

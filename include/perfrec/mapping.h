@@ -3,7 +3,9 @@
 #pragma once
 
 #include <perfrec/build-id.h>
+#include <perfrec/segments.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 
 enum binary_kind {
         BINARY_FILE, /* also the vdso */
@@ -20,14 +22,15 @@ enum binary_state {
         BINARY_UNIDENTIFIED,
 };
 
-/* What is mapped. Any thread may hold one; only binary_settle() changes it, once. */
+/* What is mapped. Any thread may hold one; only the thread that settles it changes it, once. */
 struct binary {
         atomic_uint references;
         _Atomic(enum binary_state) state;
         enum binary_kind kind;
-        struct build_id id;     /* valid once identified */
-        uint64_t device, inode; /* as the kernel reported them; the device is a dev_t */
-        uint64_t seen_ns;       /* when it was mapped or, if /proc showed it, read */
+        struct build_id id;       /* valid once identified */
+        struct segments segments; /* the same; none unless the file itself was read */
+        uint64_t device, inode;   /* as the kernel reported them; the device is a dev_t */
+        uint64_t seen_ns;         /* when it was mapped or, if /proc showed it, read */
         char path[];
 };
 
@@ -51,6 +54,12 @@ struct mapping {
         uint32_t prot, flags;
         struct binary *binary;
 };
+
+/* perf leaves the protection of the kernel's mappings at 0. */
+static inline bool mapping_is_data(const struct mapping *mapping)
+{
+        return mapping->prot != 0 && !(mapping->prot & PROT_EXEC);
+}
 
 /* NULL is the empty set. */
 struct maps {

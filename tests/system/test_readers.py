@@ -10,7 +10,7 @@ import pytest
 from judge import FORMATS, PLAIN, TIMER, marks_in
 from support.machine import run, wait_until
 from support.perf import PerfFile
-from support.workloads import ALPHA, BETA, MARKS, SPIN
+from support.workloads import ALPHA, BETA, MARKS, SPIN, UNWOUND
 
 
 def fetched(tree, program, source):
@@ -25,6 +25,12 @@ def fetched(tree, program, source):
 @pytest.fixture
 def new_perf():
     return fetched("new-perf", "perf", "Debian unstable")
+
+
+@pytest.fixture
+def hotspot():
+    [parser] = Path("/usr/lib").glob("*/libexec/hotspot-perfparser")
+    return parser
 
 
 @pytest.fixture
@@ -56,10 +62,9 @@ def test_quipper(record, tmp_path):
 
 
 @pytest.mark.parametrize("side_band", ["needed", "all"])
-def test_hotspot(record, side_band):
-    [parser] = Path("/usr/lib").glob("*/libexec/hotspot-perfparser")
+def test_hotspot(hotspot, record, side_band):
     for path, count in record(*PLAIN, "--side-band", side_band).items():
-        stats = dict(re.findall(r"^(.+): (\d+)$", run(parser, "--input", path, "--print-stats").stdout, re.M))
+        stats = dict(re.findall(r"^(.+): (\d+)$", run(hotspot, "--input", path, "--print-stats").stdout, re.M))
         assert int(stats["samples"]) == count
         assert (stats["samples time violations"], stats["mmaps time violations"]) == ("0", "0")
 
@@ -87,3 +92,27 @@ def test_new_perf_on_tracepoints_and_an_open_file(new_perf, daemon, actor):
     recorder.kill()
 
     assert marks_in(recorder.open_files(), one.pids, program=new_perf) == one.marks
+
+
+@pytest.mark.parametrize("reader", ["perf", "new_perf"])
+@pytest.mark.parametrize("side_band", ["needed", "all"])
+def test_unwinding_each_layout(request, daemon, cgroup, reader, side_band):
+    program = reader if reader == "perf" else request.getfixturevalue(reader)
+    recorder = daemon(*MARKS, "--call-graph", "dwarf", "--side-band", side_band, "-G", cgroup.path)
+    for path in UNWOUND.values():
+        run(*cgroup.wrap(path))
+    samples = PerfFile(*recorder.stop(), program=program).samples("stack")
+
+    ours = ["compare", "sort_pair", "main"]
+    stacks = {sample.comm: [name for name in sample.symbols if name in ours] for sample in samples}
+    assert stacks == {path.name: ours for path in UNWOUND.values()}
+
+
+@pytest.mark.parametrize("layout", UNWOUND)
+def test_hotspot_unwinds(hotspot, daemon, cgroup, tmp_path, layout):
+    recorder = daemon(*MARKS, *PLAIN, "--call-graph", "dwarf", "-G", cgroup.path)
+    run(*cgroup.wrap(UNWOUND[layout]))
+    run(hotspot, "--input", *recorder.stop(), "--output", tmp_path / "parsed")
+
+    # Its output names only the functions that are on some stack.
+    assert b"sort_pair" in (tmp_path / "parsed").read_bytes()

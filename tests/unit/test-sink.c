@@ -88,6 +88,51 @@ TEST(branches_and_copied_stacks_need_more)
         assert_takes("FCMMMMMSa");
 }
 
+static void assert_data(const struct record_mmap2 *record, uint64_t start, uint64_t length, uint64_t file_offset,
+                        uint32_t prot)
+{
+        assert_true(record->header.misc & PERF_RECORD_MISC_MMAP_DATA);
+        assert_int_equal(record->start, start);
+        assert_int_equal(record->length, length);
+        assert_int_equal(record->file_offset, file_offset);
+        assert_int_equal(record->prot, prot);
+}
+
+TEST(a_stack_copy_brings_the_other_segments_where_nothing_is_mapped)
+{
+        RIG(PERF_SAMPLE_STACK_USER);
+        VIEW(app, 10, 10);
+        struct build_id id = build_id_make("12345678", 8);
+
+        struct binary *binary = map_pending(&app.user, BINARY_FILE, "/app", 0x10000, 0x1000);
+        binary->segments = (struct segments){ 2, { { 0, 0, 0x1000, true }, { 0x2000, 0x1000, 0x3000, false } } };
+        binary_settle(binary, &id);
+        map_pending(&app.user, BINARY_FILE, "/neighbour", 0x14000, 0x1000);
+        SAMPLE(&app, .ip = 0x10000);
+        assert_takes("FCMSa");
+
+        SAMPLE(&app, .ip = 0x12000, .user_stack = true);
+        SAMPLE(&app, .ip = 0x12000, .user_stack = true);
+        assert_takes("MMSSa");
+        assert_data(rig_record(&rig, 1), 0x12000, 0x2000, 0x1000, PROT_READ);
+
+        map(&app.user, BINARY_FILE, "/successor", 0x10000, 0x1000);
+        SAMPLE(&app, .ip = 0x10000, .user_stack = true);
+        assert_takes("FCMMSa");
+}
+
+TEST(a_known_data_mapping_keeps_its_protection)
+{
+        RIG(PERF_SAMPLE_STACK_USER);
+        VIEW(app, 10, 10);
+
+        map(&app.user, BINARY_FILE, "/app", 0x10000, 0x1000);
+        app.user.maps->mapping.prot = PROT_READ | PROT_WRITE;
+        SAMPLE(&app, .ip = 0x20000, .user_stack = true);
+        assert_takes("FCMSa");
+        assert_data(rig_record(&rig, 2), 0x10000, 0x1000, 0, PROT_READ | PROT_WRITE);
+}
+
 TEST(a_pending_file_gets_a_placeholder_and_then_its_id)
 {
         RIG(0);
@@ -365,6 +410,8 @@ int main(void)
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(only_what_a_sample_needs_is_announced_once_per_file),
                 cmocka_unit_test(branches_and_copied_stacks_need_more),
+                cmocka_unit_test(a_stack_copy_brings_the_other_segments_where_nothing_is_mapped),
+                cmocka_unit_test(a_known_data_mapping_keeps_its_protection),
                 cmocka_unit_test(a_pending_file_gets_a_placeholder_and_then_its_id),
                 cmocka_unit_test(unknown_names_are_corrected),
                 cmocka_unit_test(a_parent_that_perf_discards_is_announced_again),

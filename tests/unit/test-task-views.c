@@ -158,6 +158,7 @@ TEST(records_of_a_file)
         rig_map(rig, KERNEL_PID, CODE, CODE + 0x100, "/lib/modules/xfs.ko");
         assert_ok(rig_apply(rig, &code, sizeof(code), "code", NULL));
         code.prot = PROT_READ;
+        code.start = 0x5000;
         assert_ok(rig_apply(rig, &code, sizeof(code), "data", NULL));
         assert_int_equal(rig_apply(rig, &fork, sizeof(fork.header), NULL, NULL), -EBADMSG);
 
@@ -167,6 +168,7 @@ TEST(records_of_a_file)
         assert_int_equal(binary_state(binary), BINARY_IDENTIFIED);
         assert_int_equal(binary->id.size, 8);
         assert_int_equal(binary->id.bytes[0], 7);
+        assert_int_equal(piece_at(&view->user, 0x5000).prot, PROT_READ);
         assert_string_equal(path_at(&view->user, 0x1000), "");
         assert_int_equal(view_parent_pid(view), 10);
         assert_string_equal(path_at(&view->kernel, TEXT), KERNEL_NAME);

@@ -23,6 +23,25 @@ foreach name, build_id : actor_build_ids
   )
 endforeach
 
+# Each way to lay out a program, for unwinding. With exceptions, a cleanup makes unwinders read the data segment.
+layouts = {
+  'pie': ['-pie', '-Wl,-z,separate-code'],
+  'fixed': ['-no-pie', '-Wl,-z,separate-code'],
+  'joined': ['-pie', '-Wl,-z,noseparate-code'],
+  'static': ['-static', '-Wl,--eh-frame-hdr'],
+}
+foreach name, flags : layouts
+  executable(
+    'unwound-' + name,
+    'unwound.c',
+    c_args: workload_args + ['-fexceptions', '-fomit-frame-pointer'],
+    link_args: flags + ['-Wl,--build-id'],
+    override_options: ['b_sanitize=none'],
+    pie: '-pie' in flags,
+    dependencies: workload_needs,
+  )
+endforeach
+
 foreach name : ['one', 'two']
   shared_module(
     'plugin-' + name,
