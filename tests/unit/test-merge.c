@@ -162,8 +162,8 @@ static void merge_random_rings(uint32_t n_cpus)
         uint64_t n_added = 0;
 
         for (uint32_t round = 1; round <= 8; round++) {
-                for (uint32_t i = 0; i < 3 * n_cpus; i++)
-                        add(&scene, (uint32_t)rand_r(&seed) % n_cpus, TIMES(START_NS + ++n_added));
+                for (uint32_t i = 0; i < 3 * n_cpus; i++, n_added++)
+                        add(&scene, (uint32_t)rand_r(&seed) % n_cpus, TIMES(START_NS + 1 + n_added));
 
                 uint64_t n_due = round == 8 ? n_added : n_added - (uint32_t)rand_r(&seed) % (3 * n_cpus);
                 merge_run(&scene.merge, START_NS + n_due, visit, &scene);
