@@ -7,6 +7,7 @@
 /* The recording number of the rings that all recordings share. */
 #define SIDE_BAND 0U
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each thread has cache lines of its own. */
 struct tap {
         atomic_uint references;
         uint32_t cpu, recording;
