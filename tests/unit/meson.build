@@ -48,3 +48,5 @@ foreach name, settings : unit_tests
     timeout: 300,
   )
 endforeach
+
+subdir('sim')

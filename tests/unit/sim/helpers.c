@@ -1,0 +1,152 @@
+#include "sim.h"
+
+void helpers_look_up(struct sim *sim, struct binary *binary)
+{
+        enum answer answer = file_answer((uint32_t)binary->inode);
+
+        if (answer != ANSWER_NEVER)
+                assert_ok(array_append(
+                        &sim->helpers.lookups,
+                        (struct lookup){ binary_ref(binary), within_ms(sim, answer == ANSWER_LATE ? 900 : 60) }));
+}
+
+static void answer_lookups(struct sim *sim)
+{
+        struct helpers *helpers = &sim->helpers;
+
+        for (size_t i = helpers->lookups.count; i-- > 0;) {
+                struct lookup *lookup = &helpers->lookups.items[i];
+                if (lookup->due_ns > sim->now_ns)
+                        continue;
+
+                uint32_t file = (uint32_t)lookup->binary->inode;
+                struct build_id id = file_id(file);
+                binary_settle(lookup->binary, file_answer(file) == ANSWER_NO_ID ? NULL : &id);
+                binary_unref(lookup->binary);
+                *lookup = helpers->lookups.items[--helpers->lookups.count];
+        }
+}
+
+void helpers_request(void *context, enum snapshot_kind kind, uint32_t pid)
+{
+        struct helpers *helpers = &((struct sim *)context)->helpers;
+
+        if (kind == SNAPSHOT_KERNEL)
+                helpers->kernel_wanted = true;
+        else if (kind == SNAPSHOT_PROCESS && pid >= FIRST_TID)
+                helpers->wanted[pid - FIRST_TID] = true;
+}
+
+void helpers_request_all(void *context)
+{
+        helpers_request(context, SNAPSHOT_KERNEL, KERNEL_PID);
+        TID_FOREACH(tid)
+                if (task_of(context, tid)->pid == tid)
+                        helpers_request(context, SNAPSHOT_PROCESS, tid);
+}
+
+static void read_kernel(struct snapshot *snapshot)
+{
+        struct mapping text = { .start = KERNEL_START,
+                                .end = KERNEL_START + PAGE_BYTES,
+                                .file_offset = KERNEL_START,
+                                .binary = binary_new(BINARY_KERNEL, KERNEL_NAME, snapshot->begin_ns) };
+
+        assert_ok(array_append(&snapshot->mappings, text));
+}
+
+static void read_mappings(struct sim *sim, struct snapshot *snapshot, const struct page *pages)
+{
+        for (uint32_t first = 0, end = 1; first < N_PAGES; first = end++) {
+                struct page page = pages[first];
+                if (page.file == 0)
+                        continue;
+                while (end < N_PAGES && pages[end].file == page.file &&
+                       pages[end].index == page.index + end - first)
+                        end++;
+
+                struct mapping mapping = { .start = USER_START + first * PAGE_BYTES,
+                                           .end = USER_START + end * PAGE_BYTES,
+                                           .file_offset = page.index * PAGE_BYTES,
+                                           .binary = binary_from_user_path(FILE_PATH(page.file), sim->now_ns) };
+                mapping.binary->inode = page.file;
+                helpers_look_up(sim, mapping.binary);
+                assert_ok(array_append(&snapshot->mappings, mapping));
+        }
+}
+
+static void read_process(struct sim *sim, struct snapshot *snapshot)
+{
+        const struct task *process = task_of(sim, snapshot->pid);
+        if (process->pid != snapshot->pid)
+                return;
+
+        snapshot->parent_pid = process->parent_pid;
+        TID_FOREACH(tid)
+                if (task_of(sim, tid)->pid == snapshot->pid) {
+                        struct snapshot_thread thread = { .tid = tid };
+
+                        memcpy(thread.name, task_of(sim, tid)->name, COMM_BYTES);
+                        assert_ok(array_append(&snapshot->threads, thread));
+                }
+        read_mappings(sim, snapshot, process->pages);
+}
+
+static struct snapshot *begin_snapshot(struct sim *sim)
+{
+        struct helpers *helpers = &sim->helpers;
+
+        if (TAKE_STRUCT(helpers->kernel_wanted))
+                return snapshot_new(SNAPSHOT_KERNEL, sim->now_ns);
+        for (uint32_t i = 0, first = roll(sim, N_TIDS); i < N_TIDS; i++) {
+                uint32_t slot = (first + i) % N_TIDS;
+
+                if (TAKE_STRUCT(helpers->wanted[slot])) {
+                        struct snapshot *snapshot = snapshot_new(SNAPSHOT_PROCESS, sim->now_ns);
+                        snapshot->pid = FIRST_TID + slot;
+                        return snapshot;
+                }
+        }
+        return NULL;
+}
+
+/* A snapshot is begun, read and delivered in three steps, and the world moves on between them. */
+static void scan(struct sim *sim)
+{
+        struct helpers *helpers = &sim->helpers;
+        struct snapshot *snapshot = helpers->snapshot;
+
+        if (!snapshot) {
+                helpers->snapshot = begin_snapshot(sim);
+        } else if (TAKE_STRUCT(helpers->was_read)) {
+                snapshot->end_ns = sim->now_ns;
+                if (snapshot->kind == SNAPSHOT_PROCESS)
+                        world_note_snapshot(sim, snapshot);
+                run_post(sim,
+                         (struct command){ .kind = COMMAND_SNAPSHOT, .snapshot = TAKE_PTR(helpers->snapshot) });
+        } else if (snapshot->kind == SNAPSHOT_KERNEL) {
+                read_kernel(snapshot);
+                helpers->was_read = true;
+        } else if (!sim->stall.ring || sim->stall.pid != snapshot->pid) {
+                /* A stalled process holds the lock that its reader needs. */
+                read_process(sim, snapshot);
+                helpers->was_read = true;
+        }
+}
+
+void helpers_step(struct sim *sim)
+{
+        answer_lookups(sim);
+        if (sim->now_ns >= sim->helpers.next_ns) {
+                scan(sim);
+                sim->helpers.next_ns = within_ms(sim, sim->troubles.slow_proc ? 80 : 2);
+        }
+}
+
+void helpers_done(struct helpers *helpers)
+{
+        ARRAY_FOREACH(lookup, &helpers->lookups)
+                binary_unref(lookup->binary);
+        array_done(&helpers->lookups);
+        snapshot_free(helpers->snapshot);
+}
