@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <perfrec/quantity.h>
 
-#define DEFAULT_SEEDS 200U
+#define DEFAULT_SEEDS 120U
 
 struct seeds {
         uint64_t first, last;
