@@ -191,10 +191,14 @@ static int follow_hotplug(struct machine *machine, struct cpuset *ret_unaffected
         if (cpuset_equal(&online, &living) && cpuset_equal(&online, &machine->cpus))
                 return 0;
 
+        /* Whatever was forked or mapped on a CPU that came goes unseen until its events are open. The merge runs
+         * meanwhile, so it is told both before and after. */
+        bool cpu_came = !cpuset_equal(&online, &living);
+        if (cpu_came)
+                (void)stream_post(machine->stream, (struct command){ .kind = COMMAND_GAP });
         source_keep_cpus(machine->side_band, &living);
         r = open_side_band(machine, &online, error);
-        /* Whatever was forked or mapped on a CPU that came has gone unseen. */
-        if (!cpuset_equal(&online, &living))
+        if (cpu_came)
                 (void)stream_post(machine->stream, (struct command){ .kind = COMMAND_GAP });
         *ret_unaffected = living;
         return r < 0 ? r : 1;

@@ -66,15 +66,42 @@ static void stop(struct manager *manager)
         close_finished_recordings(manager);
 }
 
+static int on_duration_over(__attribute__((unused)) sd_event_source *source,
+                            __attribute__((unused)) uint64_t time_us, void *context)
+{
+        stop(context);
+        return 0;
+}
+
 /* A recording that announces every task waits for the first scan; the others need not. */
+static bool waits_for_scan(const struct manager *manager, const struct recording *recording)
+{
+        return recording->prepared && recording->prepared->all_side_band &&
+               !stream_is_primed(manager->machine.stream);
+}
+
 static int commit_recordings(struct manager *manager)
 {
         struct error error;
 
+        /* Under --duration all begin together, so that each gets the whole time. */
+        if (manager->config->duration_ns > 0 && manager->end_ns == TIME_NEVER) {
+                ARRAY_FOREACH(recording, &manager->recordings)
+                        if (waits_for_scan(manager, *recording))
+                                return 0;
+                manager->start_ns = clock_now_ns();
+                manager->end_ns = saturating_add(manager->start_ns, manager->config->duration_ns);
+                int r = sd_event_add_time(manager->loop, NULL, CLOCK_MONOTONIC, manager->end_ns / NS_PER_US, 1,
+                                          on_duration_over, manager);
+                if (r < 0) {
+                        error_set(&error, r, "Cannot set the timer for --duration: %m");
+                        return fail(manager, EXIT_FAILURE, &error);
+                }
+        }
+
         ARRAY_FOREACH(item, &manager->recordings) {
                 struct recording *recording = *item;
-                if (!recording->prepared ||
-                    (recording->prepared->all_side_band && !stream_is_primed(manager->machine.stream)))
+                if (!recording->prepared || waits_for_scan(manager, recording))
                         continue;
                 recording->end_ns = manager->end_ns;
                 if (recording_commit(recording, &error) < 0)
@@ -133,19 +160,12 @@ static int on_tick(sd_event_source *source, __attribute__((unused)) uint64_t tim
         if (manager->stopping)
                 return 0;
         watch(manager, now_ns);
-        if (manager->config->duration_ns > 0 && manager->recordings.count > 0) {
+        if (manager->start_ns > 0 && manager->recordings.count > 0) {
                 struct recorder_totals totals = recording_totals(manager->recordings.items[0]);
                 progress_show(&totals, now_ns - manager->start_ns, manager->config->duration_ns);
         }
         sd_event_source_set_time(source, next_watch_us(now_ns));
         return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
-}
-
-static int on_duration_over(__attribute__((unused)) sd_event_source *source,
-                            __attribute__((unused)) uint64_t time_us, void *context)
-{
-        stop(context);
-        return 0;
 }
 
 static int on_signal(__attribute__((unused)) sd_event_source *source, const struct signalfd_siginfo *signal,
@@ -223,15 +243,6 @@ static int start(struct manager *manager, char *const *argv)
         ARRAY_FOREACH(recording, &config->recordings)
                 if (prepare_recording(manager, recording, &error) < 0)
                         return fail(manager, EXIT_FAILURE, &error);
-
-        manager->start_ns = clock_now_ns();
-        if (config->duration_ns > 0) {
-                manager->end_ns = saturating_add(manager->start_ns, config->duration_ns);
-                r = sd_event_add_time(manager->loop, NULL, CLOCK_MONOTONIC, manager->end_ns / NS_PER_US, 1,
-                                      on_duration_over, manager);
-                if (r < 0)
-                        return log_error(r, "Cannot set the timer for --duration: %m");
-        }
         return commit_recordings(manager);
 }
 

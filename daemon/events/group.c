@@ -2,9 +2,6 @@
 #include <perfrec/quantity.h>
 #include <sys/ioctl.h>
 
-/* Longer than a jiffy, the coarsest step of the clock that times events. */
-#define ALIVE_PATIENCE_NS (12 * NS_PER_MS)
-
 struct dummy_reading {
         uint64_t count, enabled_ns, n_lost;
 };
@@ -78,15 +75,9 @@ uint64_t outlet_read_lost(const struct outlet *outlet)
         return read_dummy(outlet).n_lost;
 }
 
-bool outlet_is_alive(const struct outlet *outlet)
+uint64_t outlet_read_enabled_ns(const struct outlet *outlet)
 {
-        uint64_t enabled_ns = read_dummy(outlet).enabled_ns;
-        struct timespec patience = timespec_from_ns(ALIVE_PATIENCE_NS);
-
-        if (read_dummy(outlet).enabled_ns != enabled_ns)
-                return true;
-        nanosleep(&patience, NULL);
-        return read_dummy(outlet).enabled_ns != enabled_ns;
+        return read_dummy(outlet).enabled_ns;
 }
 
 uint64_t group_key(const struct event *leader, uint64_t cgroup_id)

@@ -21,8 +21,8 @@ void outlet_unref(struct outlet *outlet);
 int outlet_enable(struct outlet *outlet);
 /* The records of its own that the dummy event has lost. */
 uint64_t outlet_read_lost(const struct outlet *outlet);
-/* False for an enabled one whose CPU has been offline, which ends a CPU's events for good. */
-bool outlet_is_alive(const struct outlet *outlet);
+/* Stands still once its CPU has been offline, which ends a CPU's events for good. */
+uint64_t outlet_read_enabled_ns(const struct outlet *outlet);
 
 struct group {
         uint32_t references;

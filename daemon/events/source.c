@@ -1,5 +1,8 @@
 #include "events/source.h"
 
+/* Longer than a jiffy, the coarsest step of the clock that times events. */
+#define ALIVE_PATIENCE_NS (12 * NS_PER_MS)
+
 struct member {
         struct group *group;
         uint32_t first_route;
@@ -9,6 +12,7 @@ struct member {
 struct station {
         struct outlet *outlet; /* NULL if it has nothing */
         ARRAY(struct member) members;
+        uint64_t enabled_ns; /* the outlet's, when last asked */
 };
 
 struct source {
@@ -187,14 +191,27 @@ struct cpuset source_cpus(const struct source *source)
         return cpus;
 }
 
-struct cpuset source_living_cpus(const struct source *source)
+static struct cpuset ticking_cpus(const struct source *source)
 {
         struct cpuset cpus = { 0 };
 
         STATION_FOREACH(station, source)
-                if (outlet_is_alive(station->outlet))
+                if (outlet_read_enabled_ns(station->outlet) != station->enabled_ns)
                         cpuset_add(&cpus, station->outlet->tap->cpu);
         return cpus;
+}
+
+struct cpuset source_living_cpus(struct source *source)
+{
+        const struct timespec patience = timespec_from_ns(ALIVE_PATIENCE_NS);
+
+        STATION_FOREACH(station, source)
+                station->enabled_ns = outlet_read_enabled_ns(station->outlet);
+        struct cpuset all = source_cpus(source), living = ticking_cpus(source);
+        if (cpuset_equal(&living, &all))
+                return living;
+        nanosleep(&patience, NULL);
+        return ticking_cpus(source);
 }
 
 void source_keep_cpus(struct source *source, const struct cpuset *cpus)

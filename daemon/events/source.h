@@ -42,6 +42,6 @@ void source_post_losses(const struct source *source, struct stream *stream, bool
 
 struct cpuset source_cpus(const struct source *source);
 /* The CPUs on which the side-band's events still work. */
-struct cpuset source_living_cpus(const struct source *source);
+struct cpuset source_living_cpus(struct source *source);
 /* Closes the events of the other CPUs, so that a successor opens them anew. */
 void source_keep_cpus(struct source *source, const struct cpuset *cpus);

@@ -107,23 +107,25 @@ static int open_fitting_source(struct setup *setup, const struct setup_context *
                                struct error *error)
 {
         const struct setup *predecessor = context->predecessor;
-        size_t wanted_bytes =
-                setup->config.ring_bytes > 0 ? setup->config.ring_bytes : default_ring_bytes(&setup->events);
         int r;
 
         /* A new ring would disturb the events that stay. */
-        bool keep_size = setup->config.ring_bytes == 0 && predecessor && predecessor->config.ring_bytes == 0;
-        setup->ring_bytes = keep_size ? predecessor->ring_bytes : wanted_bytes;
-        wanted_bytes = setup->ring_bytes;
+        if (setup->config.ring_bytes == 0 && predecessor && predecessor->config.ring_bytes == 0) {
+                setup->wanted_ring_bytes = predecessor->wanted_ring_bytes;
+                setup->ring_bytes = predecessor->ring_bytes;
+        } else
+                setup->ring_bytes = setup->wanted_ring_bytes = setup->config.ring_bytes > 0
+                                                                       ? setup->config.ring_bytes
+                                                                       : default_ring_bytes(&setup->events);
 
         while ((r = open_source(setup, context, cgroup_fd, error)) == -ENOBUFS && setup->config.ring_bytes == 0 &&
                setup->ring_bytes / 2 >= MAX(RING_SHRUNK_MIN_BYTES, (size_t)getpagesize()))
                 setup->ring_bytes /= 2;
-        if (r >= 0 && setup->ring_bytes < wanted_bytes &&
+        if (r >= 0 && setup->ring_bytes < setup->wanted_ring_bytes &&
             strings_addf(&setup->notes,
                          "The rings have %s instead of %s, since no more memory may be locked: grant CAP_IPC_LOCK "
                          "or raise the memlock limit.",
-                         FORMAT_SIZE(setup->ring_bytes), FORMAT_SIZE(wanted_bytes)) < 0)
+                         FORMAT_SIZE(setup->ring_bytes), FORMAT_SIZE(setup->wanted_ring_bytes)) < 0)
                 return error_no_memory(error);
         return r;
 }

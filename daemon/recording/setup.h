@@ -10,7 +10,7 @@ struct setup {
         struct strings notes; /* where what is recorded differs from what was asked */
         char *cgroup_path;    /* relative to the root */
         uint64_t cgroup_id;   /* 0 without one, and while it does not exist */
-        size_t ring_bytes;
+        size_t ring_bytes, wanted_ring_bytes;
         bool all_side_band;
         struct description *description;
         struct source *source;

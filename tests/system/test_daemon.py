@@ -49,6 +49,13 @@ def test_a_second_daemon_on_one_store_is_refused(daemon, background):
     assert numbers_in([path], pid) == list(range(100))
 
 
+def test_a_duration_shorter_than_the_first_scan_still_gives_a_file(tmp_path):
+    run(PERFRECD, "--output", tmp_path, "--side-band", "all", "--duration", "1ms")
+
+    [path] = tmp_path.glob("default/*.perf.data")
+    assert PerfFile(path).record_counts()["COMM"] > 0
+
+
 def test_progress_and_summary_on_a_terminal(tmp_path):
     ours, theirs = pty.openpty()
     with open(ours, "rb", buffering=0) as terminal:
