@@ -255,8 +255,11 @@ static int announce_kernel_piece(struct pieces *pieces, struct emitter *emitter,
         const struct mapping *told = maps_find(pieces->announced, piece->start);
         bool identified = binary_state(piece->binary) == BINARY_IDENTIFIED;
 
-        /* A wider one would not do: the sample's next address might retract it whole. */
-        if (told && told->start == piece->start && told->end == piece->end && piece_agrees(told, piece, identified))
+        /* A wider one would not do: the sample's next address might retract it whole. The text is never retracted,
+         * and its end may be a guess at first; quipper aborts on a second mapping that splits the first. */
+        if (told && told->start == piece->start &&
+            (told->end == piece->end || piece->binary->kind == BINARY_KERNEL) &&
+            piece_agrees(told, piece, identified))
                 return 0;
 
         int r = retract_between(pieces, emitter, piece->start, piece->end);

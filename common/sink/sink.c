@@ -181,13 +181,13 @@ static inline int append_sample(struct sink *sink, uint32_t event, const struct 
         return outcome;
 }
 
-void sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, const struct view *view)
+int sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, const struct view *view)
 {
         int r = append_sample(sink, event, sample, view);
         if (r < 0) {
                 sink_skip_sample(sink, event, sample);
                 sink_count(sink, sample->cpu, ACCOUNT_DROPPED_QUEUE, 1, sample->time_ns);
-                return;
+                return r;
         }
 
         sink->last_sample_ns = sink->announcer.emitter.last_ns;
@@ -199,6 +199,7 @@ void sink_sample(struct sink *sink, uint32_t event, const struct sample *sample,
                 add_count(sink, sample->cpu, ACCOUNT_UNRESOLVED, 1);
         if (sink->last_sample_ns != sample->time_ns)
                 add_count(sink, sample->cpu, ACCOUNT_LATE, 1);
+        return 0;
 }
 
 static struct emitter *aim_at_record(struct sink *sink, const struct perf_event_header *record)

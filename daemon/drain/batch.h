@@ -43,9 +43,11 @@ static inline struct binary *batch_record_binary(const struct perf_event_header 
 
 struct record_shortfall {
         struct perf_event_header header;
-        uint64_t n_dropped;    /* by us */
-        uint64_t n_lost;       /* by the kernel, as told by LOST records among those dropped */
-        uint64_t gap_until_ns; /* side-band records may be missing from the trailer's time until then; else 0 */
+        uint64_t n_dropped;     /* by us */
+        uint64_t n_lost;        /* by the kernel, as told by LOST records among those dropped */
+        uint64_t n_lost_by_pmu; /* the same for LOST_SAMPLES records */
+        uint64_t n_throttled;   /* THROTTLE records among those dropped */
+        uint64_t gap_until_ns;  /* side-band records may be missing from the trailer's time until then; else 0 */
         struct record_trailer trailer;
 };
 

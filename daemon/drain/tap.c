@@ -85,6 +85,11 @@ static void count_dropped(struct tap *tap, size_t n_bytes)
 
                 if (header.type == PERF_RECORD_LOST)
                         shortfall->n_lost += peek_word(tap, offset + offsetof(struct record_lost, count));
+                else if (header.type == PERF_RECORD_LOST_SAMPLES)
+                        shortfall->n_lost_by_pmu +=
+                                peek_word(tap, offset + offsetof(struct record_lost_samples, count));
+                else if (header.type == PERF_RECORD_THROTTLE)
+                        shortfall->n_throttled++;
                 else if (is_sample || tap->recording == SIDE_BAND)
                         shortfall->n_dropped++;
         }

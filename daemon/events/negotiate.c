@@ -164,8 +164,7 @@ static int fall_back_to_clock(struct negotiation *negotiation, struct event *eve
         event->name = TAKE_PTR(event->fallback_name);
         event->attr.type = PERF_TYPE_SOFTWARE;
         event->attr.config = PERF_COUNT_SW_CPU_CLOCK;
-        event->attr.exclude_idle = event->skip_idle;
-        event->skip_idle = false;
+        sampling_leave_out_idle(event, event->skip_idle);
         event->highest_precision = false;
 
         int r = note(negotiation, "this machine cannot sample %s; using cpu-clock instead", wanted);

@@ -126,15 +126,21 @@ static void apply_exclusions(uint32_t flags, struct event *event)
         event->may_include_guests = !(flags & (MODIFIER_GUEST | MODIFIER_HOST));
 }
 
-/* Only the two clocks honour exclude_idle. Other events ignore the bit or refuse it. */
+/* Only the two clocks honour exclude_idle. Other events ignore the bit or refuse it. Counters run on while the CPU
+ * idles, so where samples carry their values we need the idle ones, to know how much to leave out. */
+void sampling_leave_out_idle(struct event *event, bool leave_out)
+{
+        bool by_kernel = attr_is_clock(&event->attr) && !(event->attr.sample_type & PERF_SAMPLE_READ);
+
+        event->attr.exclude_idle = leave_out && by_kernel;
+        event->skip_idle = leave_out && !by_kernel;
+}
+
 static void apply_idle(const struct sampling *sampling, bool counts_cycles, struct event *event)
 {
-        bool is_clock = attr_is_clock(&event->attr);
-        bool leave_out =
-                (sampling->modifiers.flags & MODIFIER_NO_IDLE) || (!sampling->idle && (is_clock || counts_cycles));
+        bool by_default = !sampling->idle && (attr_is_clock(&event->attr) || counts_cycles);
 
-        event->attr.exclude_idle = leave_out && is_clock;
-        event->skip_idle = leave_out && !is_clock;
+        sampling_leave_out_idle(event, by_default || (sampling->modifiers.flags & MODIFIER_NO_IDLE));
 }
 
 static void apply_modifiers(const struct modifiers *modifiers, bool leads, struct event *event)

@@ -26,3 +26,6 @@ int sampling_apply(const struct sampling *sampling, const struct pmu_event *coun
 
 /* A dummy event with the layout and the clock that all of ours share, and nothing that Linux 5.4 lacks. */
 struct perf_event_attr attr_new_dummy(void);
+
+/* Decides whether the kernel or we leave out the event's idle samples, if anyone does. */
+void sampling_leave_out_idle(struct event *event, bool leave_out);

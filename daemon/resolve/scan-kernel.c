@@ -2,6 +2,7 @@
 
 #include <perfrec/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #define MODULES_MAX_BYTES ((size_t)4 * 1024 * 1024)
 #define MAPPINGS_MAX 200000U
@@ -66,6 +67,14 @@ static bool next_module(char **cursor, struct module *ret)
         return false;
 }
 
+/* Each load makes a new folder, even of a module that gets the place and the size of the last. */
+static uint64_t module_inode(int root_fd, const char *name)
+{
+        struct stat status;
+
+        return fstatat(root_fd, PATH_FORMAT("sys/module/%s", name), &status, 0) < 0 ? 0 : status.st_ino;
+}
+
 uint64_t scan_modules_fingerprint(int root_fd)
 {
         _cleanup_(buffer_done) struct buffer text = { 0 };
@@ -76,8 +85,8 @@ uint64_t scan_modules_fingerprint(int root_fd)
                 return 0;
 
         for (char *cursor = (char *)text.data; next_module(&cursor, &module);) {
-                uint64_t range[] = { module.start, module.size_bytes };
-                hash = hash_bytes(hash_bytes(hash, range, sizeof(range)), module.name, strlen(module.name));
+                uint64_t marks[] = { module.start, module.size_bytes, module_inode(root_fd, module.name) };
+                hash = hash_bytes(hash_bytes(hash, marks, sizeof(marks)), module.name, strlen(module.name));
         }
         return hash;
 }

@@ -16,5 +16,5 @@ struct kernel_scan {
 /* Adds disjoint mappings in ascending order, with no build-ids. -EPERM if addresses are hidden from us. */
 int scan_kernel(const struct kernel_scan *scan, struct snapshot *snapshot);
 
-/* Changes when a module comes, goes or moves, but not with its use count. */
+/* Changes when a module comes, goes, moves or is loaded anew, but not with its use count. */
 uint64_t scan_modules_fingerprint(int root_fd);

@@ -216,14 +216,18 @@ static unsigned wait_for_jobs(struct scanner *scanner)
 
 static void run_jobs(struct scanner *scanner, unsigned jobs)
 {
+        /* Samples go to the old modules until a snapshot comes, so that one does not wait for all of kallsyms. */
+        if ((jobs & JOB_MODULES) && scan_modules_fingerprint(scanner->root_fd) != scanner->modules_fingerprint) {
+                read_kernel(scanner, true);
+                jobs |= JOB_KERNEL;
+        }
         if (jobs & JOB_ALL) {
                 read_everything(scanner);
                 return;
         }
         if (jobs & JOB_CGROUPS)
                 read_cgroups(scanner);
-        if ((jobs & JOB_KERNEL) ||
-            ((jobs & JOB_MODULES) && scan_modules_fingerprint(scanner->root_fd) != scanner->modules_fingerprint))
+        if (jobs & JOB_KERNEL)
                 read_kernel(scanner, false);
 }
 

@@ -64,6 +64,11 @@ void intake_cut(struct intake *intake, uint64_t time_ns)
         cut(intake, time_ns, false);
 }
 
+void intake_force_cut(struct intake *intake, uint64_t time_ns)
+{
+        cut(intake, time_ns, true);
+}
+
 void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
 {
         _cleanup_(plan_freep) struct plan *previous = intake->plan;
@@ -95,6 +100,18 @@ void intake_count(struct intake *intake, uint32_t cpu, enum account account, uin
                 annotate_push(intake->annotate, &item);
 }
 
+/* Its counter values must be seen, or the next sample would be charged with them. */
+static void skip_sample(struct intake *intake, uint32_t event, struct perf_event_header *record, uint64_t time_ns)
+{
+        const struct perf_event_attr *attr = &intake->plan->events.items[event].attr;
+        struct item item = { .kind = ITEM_SKIP, .event = event, .recorder = intake->recorder };
+
+        if (!(attr->sample_type & PERF_SAMPLE_READ) || sample_parse(attr, record, &item.sample) < 0)
+                return;
+        item.sample.time_ns = time_ns;
+        annotate_push(intake->annotate, &item);
+}
+
 void intake_sample(struct intake *intake, struct perf_event_header *record, uint64_t time_ns)
 {
         const struct sample_head *head = (const void *)record;
@@ -103,8 +120,10 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
                 return;
 
         const struct plan_event *event = &intake->plan->events.items[route - 1];
-        if (event->skip_idle && head->pid == 0 && record_in_kernel(record))
+        if (event->skip_idle && head->pid == 0 && record_in_kernel(record)) {
+                skip_sample(intake, (uint32_t)(route - 1), record, time_ns);
                 return;
+        }
         if (recorder_wants_cut(intake->recorder))
                 intake_cut(intake, time_ns);
         if (intake->plan->members_only)
@@ -198,6 +217,10 @@ void intake_side_band(struct intake *intake, struct perf_event_header *record)
 
         task_table_view(intake->tasks, item.sample.pid, item.sample.tid, 0, item.sample.time_ns, &item.view);
         annotate_push(intake->annotate, &item);
+
+        /* Afterwards, since the next file opens with a table that has taken the record in. */
+        if (recorder_wants_cut(intake->recorder))
+                intake_cut(intake, item.sample.time_ns);
 }
 
 void intake_witness(struct intake *intake, struct perf_event_header *record)

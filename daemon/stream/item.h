@@ -11,6 +11,7 @@ enum item_kind {
         ITEM_SIDE_BAND,
         ITEM_ANNOUNCE,
 
+        ITEM_SKIP, /* a sample that is not wanted, and has counter values */
         ITEM_THROTTLE,
         ITEM_COUNT,
         ITEM_CUT, /* ends the file, if there is one, and begins the next */

@@ -8,7 +8,7 @@ struct pipeline {
         uint64_t time_ns; /* of the last record, cut or command; nothing may come before it any more */
         uint64_t cut_ns;  /* no intake cuts earlier */
         bool was_waiting;
-        struct u64map modules; /* a hash of each module's name and place */
+        struct u64map modules; /* a hash of each module's name, place and build-id */
         size_t n_intakes;
         struct intake intakes[PIPELINE_RECORDINGS_MAX];
 };
@@ -107,6 +107,8 @@ static void lose_side_band(struct pipeline *pipeline, uint64_t until_ns)
 static void take_shortfall(struct pipeline *pipeline, struct tap *tap, const struct record_shortfall *shortfall)
 {
         count(pipeline, tap, ACCOUNT_DROPPED_QUEUE, shortfall->n_dropped);
+        count(pipeline, tap, ACCOUNT_LOST_IN_KERNEL, shortfall->n_lost_by_pmu);
+        count(pipeline, tap, ACCOUNT_THROTTLED, shortfall->n_throttled);
         raise_lost(pipeline, tap, tap->lost_by_records += shortfall->n_lost);
         if (shortfall->gap_until_ns > 0)
                 lose_side_band(pipeline, shortfall->gap_until_ns);
@@ -120,10 +122,18 @@ static void take_side_band(struct pipeline *pipeline, const struct tap *tap, str
                 return;
         }
 
-        if (task_table_apply(pipeline->tasks, record, pipeline->time_ns, batch_record_binary(record)) < 0)
+        /* Without memory the table has already noted a loss. A limit concerns one entry, and no scan would lift it.
+         */
+        int r = task_table_apply(pipeline->tasks, record, pipeline->time_ns, batch_record_binary(record));
+        if (r == -ENOMEM)
+                pipeline->client.request_rescan(pipeline->client.snapshots.context);
+        else if (r < 0 && r != -ENOSPC)
                 lose_side_band(pipeline, pipeline->time_ns);
-        RUNNING_INTAKE_FOREACH(intake, pipeline)
+
+        RUNNING_INTAKE_FOREACH(intake, pipeline) {
                 intake_side_band(intake, record);
+                pipeline->cut_ns = MIN(pipeline->cut_ns, intake->cut_ns);
+        }
 }
 
 static void take_other_record(struct pipeline *pipeline, struct tap *tap, struct perf_event_header *record)
@@ -176,6 +186,14 @@ void pipeline_record(void *context, struct tap *tap, struct perf_event_header *r
         }
 }
 
+static uint64_t module_key(const struct mapping *mapping)
+{
+        const struct binary *binary = mapping->binary;
+
+        return hash_bytes(hash_bytes(mapping->start, binary->path, strlen(binary->path)), &binary->id,
+                          sizeof(binary->id));
+}
+
 /* Remembers the snapshot's modules, and says whether an earlier one is not among them. */
 static bool module_went(struct pipeline *pipeline, const struct snapshot *snapshot)
 {
@@ -183,8 +201,7 @@ static bool module_went(struct pipeline *pipeline, const struct snapshot *snapsh
 
         ARRAY_FOREACH(mapping, &snapshot->mappings)
                 if (mapping->binary->kind == BINARY_MODULE) {
-                        uint64_t key =
-                                hash_bytes(mapping->start, mapping->binary->path, strlen(mapping->binary->path));
+                        uint64_t key = module_key(mapping);
                         (void)u64map_put(&pipeline->modules, key, true);
                         u64map_remove(&before, key);
                 }
@@ -200,7 +217,7 @@ static void take_snapshot(struct pipeline *pipeline, const struct snapshot *snap
         bool cut = snapshot->kind == SNAPSHOT_KERNEL && module_went(pipeline, snapshot);
         RUNNING_INTAKE_FOREACH(intake, pipeline) {
                 if (cut)
-                        intake_cut(intake, pipeline->time_ns);
+                        intake_force_cut(intake, pipeline->time_ns);
                 if (snapshot->kind == SNAPSHOT_PROCESS)
                         intake_process_found(intake, snapshot->pid, pipeline->time_ns);
         }

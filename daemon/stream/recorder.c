@@ -8,10 +8,11 @@
 struct recorder {
         struct sink *sink;
         struct output *output;
-        uint64_t file_limit_bytes;
+        uint64_t file_limit_bytes, opening_bytes;
         uint64_t time_ns;
+        uint64_t n_block_samples;
         uint32_t n_cuts_coming;
-        bool in_file, file_spent, ended;
+        bool in_file, opening, has_sample, file_spent, ended;
         struct accounts carried; /* what a file that failed should have told, for the next one */
         struct account_row totals;
 
@@ -77,7 +78,10 @@ static void write_block(struct recorder *recorder)
                 (void)accounts_add_unwritten(&recorder->carried, block);
                 buffer_clear(block);
                 recorder->file_spent = true;
+                recorder->totals.of[ACCOUNT_WRITTEN] -= recorder->n_block_samples;
+                recorder->totals.of[ACCOUNT_DROPPED_DISK] += recorder->n_block_samples;
         }
+        recorder->n_block_samples = 0;
 }
 
 static void show_totals(struct recorder *recorder)
@@ -113,6 +117,9 @@ static void cut(struct recorder *recorder, const struct item *item)
         (void)output_take_back(recorder->output, &recorder->carried);
         recorder->n_cuts_coming--;
         recorder->file_limit_bytes = item->file_limit_bytes;
+        recorder->opening = true;
+        recorder->opening_bytes = 0;
+        recorder->has_sample = false;
         recorder->in_file = sink_begin(recorder->sink, item->description, start.sample_ns) >= 0 &&
                             output_begin_file(recorder->output, item->description, start) >= 0;
         recorder->file_spent = !recorder->in_file;
@@ -134,13 +141,38 @@ static void end(struct recorder *recorder)
 
 static inline void take_sample(struct recorder *recorder, const struct item *item)
 {
-        if (can_write(recorder)) {
-                sink_sample(recorder->sink, item->event, &item->sample, &item->view);
+        if (!can_write(recorder)) {
+                sink_skip_sample(recorder->sink, item->event, &item->sample);
+                count(recorder, item->sample.cpu, ACCOUNT_DROPPED_DISK, 1);
+        } else if (sink_sample(recorder->sink, item->event, &item->sample, &item->view) < 0) {
+                recorder->totals.of[ACCOUNT_DROPPED_QUEUE]++;
+        } else {
                 recorder->totals.of[ACCOUNT_WRITTEN]++;
-                return;
+                recorder->n_block_samples++;
         }
-        sink_skip_sample(recorder->sink, item->event, &item->sample);
-        count(recorder, item->sample.cpu, ACCOUNT_DROPPED_DISK, 1);
+}
+
+/* Every file repeats its opening announcements, so if they counted, a small limit would leave room for nothing
+ * else. They end with the first sample or side-band record. */
+static inline void check_file_size(struct recorder *recorder)
+{
+        uint64_t file_bytes = sink_file_bytes(recorder->sink);
+
+        if (recorder->opening) {
+                recorder->opening = false;
+                recorder->opening_bytes = file_bytes;
+        }
+        recorder->file_spent |= saturating_sub(file_bytes, recorder->opening_bytes) >= recorder->file_limit_bytes;
+}
+
+/* It brings the kernel and all its modules, which belong to the opening however late they come. */
+static void take_first_sample(struct recorder *recorder, const struct item *item)
+{
+        uint64_t before_bytes = sink_file_bytes(recorder->sink);
+
+        take_sample(recorder, item);
+        recorder->opening_bytes += sink_file_bytes(recorder->sink) - before_bytes;
+        recorder->has_sample = true;
 }
 
 static void take_other_record(struct recorder *recorder, const struct item *item)
@@ -164,15 +196,23 @@ void recorder_deliver(const struct item *item)
         recorder->time_ns = item->sample.time_ns;
         switch (item->kind) {
         case ITEM_SAMPLE:
-                take_sample(recorder, item);
-                /* Only samples fill a file, or one whose announcements exceed the limit would be cut for ever. */
-                recorder->file_spent |= sink_file_bytes(recorder->sink) >= recorder->file_limit_bytes;
+                if (recorder->has_sample)
+                        take_sample(recorder, item);
+                else
+                        take_first_sample(recorder, item);
+                check_file_size(recorder);
                 break;
         case ITEM_SIDE_BAND:
+                take_other_record(recorder, item);
+                check_file_size(recorder);
+                break;
         case ITEM_ANNOUNCE:
         case ITEM_THROTTLE:
                 take_other_record(recorder, item);
                 break;
+        case ITEM_SKIP:
+                sink_skip_sample(recorder->sink, item->event, &item->sample);
+                return;
         case ITEM_COUNT:
                 count(recorder, item->sample.cpu, item->account, item->count);
                 return;

@@ -11,6 +11,7 @@ unit_tests = {
   'ring': {},
   'merge': {},
   'annotate': {},
+  'pipeline': {'link_args': ['-Wl,--wrap=task_table_apply']},
   'stream': {'suite': 'threads'},
   'elf': {'sources': ['elf-image.c', elf_sandbox_sources], 'needs': elf_helper_needs},
   'requests': {},

@@ -225,6 +225,8 @@ TEST(idle_is_left_out_of_time_and_cycles)
         add_core_pmu("cpu", "4\n", NULL);
         assert_idle("cpu-clock", true, false);
         assert_idle("task-clock", true, false);
+        assert_idle("cpu-clock:S", false, true);
+        assert_idle("{cpu-clock,page-faults}:S", false, true);
         assert_idle("cycles", false, true);
         assert_idle("cpu/cpu-cycles/", false, true);
         assert_idle("instructions", false, false);
@@ -458,6 +460,9 @@ TEST(cycles_fall_back_to_the_clock)
         assert_false(list.items[0].skip_idle);
         struct perf_event_attr fallen = list.items[0].attr;
         assert_memory_equal(attr_of("cpu-clock"), &fallen, sizeof(fallen));
+
+        assert_ok(negotiate("cycles:S"));
+        assert_true(list.items[0].skip_idle && !list.items[0].attr.exclude_idle);
 
         assert_ok(negotiate("cycles:uP,cycles/name=mine/"));
         assert_string_equal(list.items[0].name, "cpu-clock:uP");

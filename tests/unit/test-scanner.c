@@ -231,6 +231,17 @@ TEST(a_use_count_is_no_change_of_modules)
         assert_int_not_equal(scan_modules_fingerprint(tree.fd), before);
 }
 
+TEST(a_module_loaded_anew_in_the_same_place_is_a_change)
+{
+        tree_write(&tree, "proc/modules", "xfs 65536 1 - Live 0xffffffffc0000000\n");
+        tree_write(&tree, "sys/module/xfs/refcnt", "1\n");
+        uint64_t before = scan_modules_fingerprint(tree.fd);
+
+        assert_ok(renameat(tree.fd, "sys/module/xfs", tree.fd, "unloaded"));
+        tree_write(&tree, "sys/module/xfs/refcnt", "1\n");
+        assert_int_not_equal(scan_modules_fingerprint(tree.fd), before);
+}
+
 TEST(cgroups_have_whole_paths_whichever_branch_is_mounted)
 {
         static const char *const folders[] = { "sys/cg", "sys/cg/a b", "sys/cg/a b/c" };
@@ -350,6 +361,7 @@ TEST(the_thread_answers_in_order_of_urgency)
 
         tree_write(&tree, "proc/modules", "");
         scanner_request_modules(inbox.scanner);
+        assert_int_equal(inbox_expect(&inbox, SNAPSHOT_KERNEL)->mappings.count, 1);
         assert_int_equal(inbox_expect(&inbox, SNAPSHOT_KERNEL)->mappings.count, 4);
 
         scanner_stop(inbox.scanner);
@@ -371,6 +383,7 @@ int main(void)
                 CASE(the_kernel_in_full_and_quickly),
                 CASE(hidden_addresses_give_nothing),
                 CASE(a_use_count_is_no_change_of_modules),
+                CASE(a_module_loaded_anew_in_the_same_place_is_a_change),
                 CASE(cgroups_have_whole_paths_whichever_branch_is_mounted),
                 CASE(the_thread_answers_in_order_of_urgency),
         };

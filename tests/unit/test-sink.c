@@ -221,6 +221,20 @@ TEST(idle_and_reaped_tasks_get_only_the_kernel)
         assert_string_equal(model_find(&rig.model.kernel, RIG_KERNEL_CODE + 0x1000)->path, "bpf_prog_b");
 }
 
+TEST(the_kernel_text_is_announced_once_wherever_it_ends)
+{
+        RIG(0);
+        VIEW(guessed, 0, 0);
+        VIEW(exact, 0, 0);
+
+        map(&guessed.kernel, BINARY_KERNEL, KERNEL_NAME, RIG_KERNEL_TEXT, 0x4000);
+        map(&exact.kernel, BINARY_KERNEL, KERNEL_NAME, RIG_KERNEL_TEXT, 0x1b20);
+        SAMPLE(&guessed, .ip = RIG_KERNEL_TEXT);
+        SAMPLE(&exact, .ip = RIG_KERNEL_TEXT);
+        SAMPLE(&guessed, .ip = RIG_KERNEL_TEXT);
+        assert_takes("MSSSa");
+}
+
 TEST(time_never_goes_back)
 {
         RIG(0);
@@ -416,6 +430,7 @@ int main(void)
                 cmocka_unit_test(unknown_names_are_corrected),
                 cmocka_unit_test(a_parent_that_perf_discards_is_announced_again),
                 cmocka_unit_test(idle_and_reaped_tasks_get_only_the_kernel),
+                cmocka_unit_test(the_kernel_text_is_announced_once_wherever_it_ends),
                 cmocka_unit_test(time_never_goes_back),
                 cmocka_unit_test(cgroups_travel_in_the_sample_or_beside_it),
                 cmocka_unit_test(counter_values_rise_as_each_file_saw_them),
