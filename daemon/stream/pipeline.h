@@ -22,8 +22,8 @@ void pipeline_free(struct pipeline *pipeline);
 
 /* The real time, by which waits end. To be set before each run of the merge. */
 void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns);
-/* A merge_visitor. */
-void pipeline_record(void *pipeline, struct tap *tap, struct perf_event_header *record);
+/* A merge_visitor, whose context is the pipeline. */
+void pipeline_record(void *context, struct tap *tap, struct perf_event_header *record);
 /* Takes what it needs out of the command. */
 void pipeline_command(struct pipeline *pipeline, struct command *command);
 /* The stream has reached this time. With flush, and after a wait, the recorders have what they hold written. */
