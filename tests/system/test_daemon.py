@@ -9,6 +9,7 @@ import pytest
 
 from judge import numbers_in
 from support.machine import PATIENCE_S, TRACEFS, run
+from support.perf import PerfFile
 from support.recorders import PERFRECD
 from support.workloads import EMIT, MARKS
 
