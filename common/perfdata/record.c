@@ -40,7 +40,7 @@ static void skip_words(struct cursor *cursor, uint64_t fields)
         take(cursor, (uint64_t)__builtin_popcountll(fields), sizeof(uint64_t));
 }
 
-static struct sample_counters take_counters(struct cursor *cursor, uint64_t format)
+static inline struct sample_counters take_counters(struct cursor *cursor, uint64_t format)
 {
         uint32_t n_times = (uint32_t)__builtin_popcountll(
                 format & (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING));
@@ -70,8 +70,10 @@ static void skip_registers(struct cursor *cursor, uint64_t mask)
         (PERF_SAMPLE_BRANCH_STACK | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER | PERF_SAMPLE_WEIGHT_TYPE |     \
          PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION | PERF_SAMPLE_REGS_INTR | PERF_SAMPLE_PHYS_ADDR)
 
-static void take_rare_fields(struct cursor *cursor, const struct perf_event_attr *attr, struct sample *sample)
+/* The cursor is passed by value, so that the caller's can stay in registers. */
+static struct cursor take_rare_fields(struct cursor rest, const struct perf_event_attr *attr, struct sample *sample)
 {
+        struct cursor *cursor = &rest;
         uint64_t type = attr->sample_type;
 
         if (type & PERF_SAMPLE_BRANCH_STACK) {
@@ -95,6 +97,39 @@ static void take_rare_fields(struct cursor *cursor, const struct perf_event_attr
         if (type & PERF_SAMPLE_REGS_INTR)
                 skip_registers(cursor, attr->sample_regs_intr);
         take_word(cursor, type & PERF_SAMPLE_PHYS_ADDR);
+        return rest;
+}
+
+#define HEAD_FIELDS (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU)
+#define FIELDS_UP_TO_CPU (HEAD_FIELDS | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID)
+
+static inline void take_head(struct cursor *cursor, uint64_t type, struct sample *sample)
+{
+        /* Our own layout needs one check, not one per field. */
+        if ((type & FIELDS_UP_TO_CPU) == HEAD_FIELDS && sample->record->size >= sizeof(struct sample_head)) {
+                struct sample_head *head = (struct sample_head *)sample->record;
+
+                sample->id = head->id;
+                sample->ip = head->ip;
+                sample->pid = head->pid;
+                sample->tid = head->tid;
+                sample->time_ns = head->time_ns;
+                sample->cpu = head->cpu;
+                cursor->next = (uint8_t *)(head + 1);
+                return;
+        }
+
+        sample->id = take_word(cursor, type & PERF_SAMPLE_IDENTIFIER);
+        sample->ip = take_word(cursor, type & PERF_SAMPLE_IP);
+        sample->pid = take_half(cursor, type & PERF_SAMPLE_TID);
+        sample->tid = take_half(cursor, type & PERF_SAMPLE_TID);
+        sample->time_ns = take_word(cursor, type & PERF_SAMPLE_TIME);
+        take_word(cursor, type & PERF_SAMPLE_ADDR);
+        if (type & PERF_SAMPLE_ID)
+                sample->id = take_word(cursor, true);
+        take_word(cursor, type & PERF_SAMPLE_STREAM_ID);
+        sample->cpu = take_half(cursor, type & PERF_SAMPLE_CPU);
+        take_half(cursor, type & PERF_SAMPLE_CPU);
 }
 
 int sample_parse(const struct perf_event_attr *attr, struct perf_event_header *record, struct sample *ret)
@@ -104,17 +139,7 @@ int sample_parse(const struct perf_event_attr *attr, struct perf_event_header *r
 
         /* Field by field: this runs for every sample, and clearing the whole struct first is measurable. */
         ret->record = record;
-        ret->id = take_word(&cursor, type & PERF_SAMPLE_IDENTIFIER);
-        ret->ip = take_word(&cursor, type & PERF_SAMPLE_IP);
-        ret->pid = take_half(&cursor, type & PERF_SAMPLE_TID);
-        ret->tid = take_half(&cursor, type & PERF_SAMPLE_TID);
-        ret->time_ns = take_word(&cursor, type & PERF_SAMPLE_TIME);
-        take_word(&cursor, type & PERF_SAMPLE_ADDR);
-        if (type & PERF_SAMPLE_ID)
-                ret->id = take_word(&cursor, true);
-        take_word(&cursor, type & PERF_SAMPLE_STREAM_ID);
-        ret->cpu = take_half(&cursor, type & PERF_SAMPLE_CPU);
-        take_half(&cursor, type & PERF_SAMPLE_CPU);
+        take_head(&cursor, type, ret);
         ret->period = type & PERF_SAMPLE_PERIOD ? take_word(&cursor, true) : attr->sample_period;
         ret->counters =
                 type & PERF_SAMPLE_READ ? take_counters(&cursor, attr->read_format) : (struct sample_counters){ 0 };
@@ -130,7 +155,7 @@ int sample_parse(const struct perf_event_attr *attr, struct perf_event_header *r
         ret->branches = NULL;
         ret->n_branches = ret->user_stack_bytes = 0;
         if (type & RARE_FIELDS)
-                take_rare_fields(&cursor, attr, ret);
+                cursor = take_rare_fields(cursor, attr, ret);
 
         ret->cgroup_offset = (uint32_t)(cursor.next - (uint8_t *)record);
         ret->cgroup_id = take_word(&cursor, type & PERF_SAMPLE_CGROUP);

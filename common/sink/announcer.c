@@ -23,7 +23,7 @@ void announcer_forget(struct announcer *announcer)
         pieces_done(&announcer->kernel);
 }
 
-int announcer_trim(struct announcer *announcer)
+static inline int trim(struct announcer *announcer)
 {
         /* A task's first announcement wipes what the reader had. Nothing does that for the kernel. */
         if (announcer->threads.count + announcer->cgroups.count + announcer->n_user_pieces > ANNOUNCED_MAX)
@@ -31,6 +31,11 @@ int announcer_trim(struct announcer *announcer)
         if (announcer->kernel.n_announced > KERNEL_PIECES_MAX)
                 return pieces_retract_kernel(&announcer->kernel, &announcer->emitter);
         return 0;
+}
+
+int announcer_trim(struct announcer *announcer)
+{
+        return trim(announcer);
 }
 
 void announced_thread_drop(struct announced_thread *thread)
@@ -49,7 +54,7 @@ void announced_thread_set_name(struct announced_thread *thread, const char *name
         size_t length = strnlen(name, COMM_BYTES - 1);
 
         memmove(thread->name, name, length);
-        thread->name[length] = '\0';
+        memset(thread->name + length, 0, COMM_BYTES - length);
         thread->named = true;
 }
 
@@ -160,6 +165,8 @@ static inline int named_thread(struct announcer *announcer, const struct view *v
                 return r;
 
         *ret = thread;
+        if (view->name[0] && memcmp(thread->name, view->name, COMM_BYTES) == 0)
+                return 0;
         return announcer_name(announcer, thread, view->tid, view->name[0] ? view->name : view_name(view));
 }
 
@@ -315,7 +322,7 @@ static inline int announce_mappings(struct announcer *announcer, struct announce
 static inline int announce_task(struct announcer *announcer, const struct sample *sample, const struct view *view,
                                 struct announced_thread **ret)
 {
-        int r = announcer_trim(announcer);
+        int r = trim(announcer);
 
         /* The second round starts from no mappings, so none can be stale. */
         while (r >= 0 && (r = named_thread(announcer, view, ret)) >= 0) {
