@@ -142,6 +142,10 @@ static inline struct sample_head *copy_sample(struct emitter *emitter, uint64_t 
         if (!copy)
                 return NULL;
 
+        /* The block comes back from the writer's CPU, and stores that miss the cache would stall the next sample.
+         */
+        __builtin_prefetch((uint8_t *)copy + 1024, 1);
+        __builtin_prefetch((uint8_t *)copy + 1024 + 64, 1);
         memcpy(copy, source, head_bytes);
         if (id_bytes > 0)
                 memcpy((uint8_t *)copy + head_bytes, &sample->cgroup_id, sizeof(uint64_t));

@@ -48,8 +48,8 @@ static inline void lane_advance(struct tap *tap, size_t n_bytes)
         tap->offset += n_bytes;
         if (tap->offset < tap->first->size) {
                 /* With many lanes, the hardware loses track of where each is. */
-                __builtin_prefetch(tap->first->data + tap->offset + 128);
-                __builtin_prefetch(tap->first->data + tap->offset + 192);
+                __builtin_prefetch(tap->first->data + tap->offset + 512);
+                __builtin_prefetch(tap->first->data + tap->offset + 576);
                 return;
         }
         tap->first = batch_free(tap->first);
