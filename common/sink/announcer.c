@@ -144,7 +144,7 @@ int announcer_thread(struct announcer *announcer, const struct view *view, struc
                 return r;
 
         *ret = u64map_get_pointer(&announcer->threads, view->tid);
-        return 0;
+        return *ret ? 0 : -ENOMEM;
 }
 
 static inline int named_thread(struct announcer *announcer, const struct view *view, struct announced_thread **ret)
@@ -165,7 +165,7 @@ static inline int named_thread(struct announcer *announcer, const struct view *v
                 return r;
 
         *ret = thread;
-        if (view->name[0] && memcmp(thread->name, view->name, COMM_BYTES) == 0)
+        if (thread->named && view->name[0] && memcmp(thread->name, view->name, COMM_BYTES) == 0)
                 return 0;
         return announcer_name(announcer, thread, view->tid, view->name[0] ? view->name : view_name(view));
 }

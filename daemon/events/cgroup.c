@@ -31,6 +31,7 @@ uint64_t cgroup_identify(int root_fd, const char *path)
         return fstatat(root_fd, path, &status, 0) >= 0 && S_ISDIR(status.st_mode) ? status.st_ino : 0;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than DEPTH_MAX. */
 static int list_processes(int dir_fd, const char *path, uint32_t depth, struct u64map *pids)
 {
         _cleanup_(closedirp) DIR *folder = folder_open(dir_fd, path);
