@@ -9,6 +9,7 @@ int recording_config_init(struct recording_config *config, const char *name)
                 .compression_level = 3,
                 .rotate_ns = 60 * NS_PER_S,
                 .rotate_bytes = 64 * MIB,
+                .keep = { GIB, 7 * NS_PER_DAY },
         };
         return config->name ? 0 : -ENOMEM;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "events/event.h"
+#include <perfrec/retention.h>
 
 #define RECORDINGS_MAX 64U
 #define LABELS_MAX 64U
@@ -24,6 +25,7 @@ struct recording_config {
         bool all_cgroups;
         int32_t compression_level;
         uint64_t rotate_ns, rotate_bytes;
+        struct retention keep;
         struct strings labels; /* KEY=VALUE */
 };
 
@@ -54,6 +56,9 @@ struct config {
         char *store_path;
         uint64_t duration_ns;       /* 0 for no end */
         uint64_t queue_limit_bytes; /* 0 leaves it to us */
+        uint32_t cpu_budget_ppm;    /* of all CPUs together; 0 for none */
+        struct reserve keep_free;
+        bool check_only;
         ARRAY(struct recording_config) recordings;
 };
 

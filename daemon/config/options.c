@@ -116,7 +116,11 @@ static int take_option(struct config *config, int code, const char *value, struc
 
 int options_parse(int argc, char **argv, struct config *ret, struct error *error)
 {
-        _cleanup_(config_done) struct config config = { .store_path = strdup(DEFAULT_STORE_PATH) };
+        _cleanup_(config_done) struct config config = {
+                .store_path = strdup(DEFAULT_STORE_PATH),
+                .cpu_budget_ppm = 10000,
+                .keep_free.ppm = 50000,
+        };
         struct recording_config *recording = array_push(&config.recordings);
         const struct syntax syntax = make_syntax();
 
