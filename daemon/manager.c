@@ -240,6 +240,7 @@ static int start(struct manager *manager, char *const *argv)
                 return log_error(r, "Cannot set up the event loop: %m");
         if (machine_start(&manager->machine, config->store_path, manager->notify_fd, &error) < 0)
                 return fail(manager, EXIT_FAILURE, &error);
+        keeper_set_reserve(manager->machine.keeper, config->keep_free);
         ARRAY_FOREACH(recording, &config->recordings)
                 if (prepare_recording(manager, recording, &error) < 0)
                         return fail(manager, EXIT_FAILURE, &error);

@@ -17,6 +17,11 @@ struct chore {
         char recording[];
 };
 
+struct rule {
+        char recording[NAME_MAX + 1];
+        struct retention retention;
+};
+
 struct keeper {
         atomic_uint references;
         char *store_path;
@@ -30,6 +35,8 @@ struct keeper {
         pthread_cond_t wakeup;
         STAILQ_HEAD(, chore) chores;
         size_t n_chores;
+        ARRAY(struct rule) rules;
+        struct reserve reserve;
         bool stopping;
 };
 
@@ -58,6 +65,7 @@ void keeper_unref(struct keeper *keeper)
         for (struct chore *chore; (chore = keeper_pop(keeper));)
                 free(chore);
         closep(&keeper->lock_fd);
+        array_done(&keeper->rules);
         free(keeper->store_path);
         free(keeper);
 }
@@ -232,4 +240,25 @@ void keeper_stop(struct keeper *keeper, uint64_t deadline_ns)
         if (thread_join_until(keeper->thread, deadline_ns) < 0)
                 log_warning(0, "gave up waiting for the disk to sync %s", keeper->store_path);
         keeper_unref(keeper);
+}
+
+void keeper_set_retention(struct keeper *keeper, const char *recording, struct retention retention)
+{
+        LOCK_SCOPE(&keeper->mutex);
+        struct rule added = { .retention = retention };
+
+        ARRAY_FOREACH(rule, &keeper->rules)
+                if (streq(rule->recording, recording)) {
+                        rule->retention = retention;
+                        return;
+                }
+        snprintf(added.recording, sizeof(added.recording), "%s", recording);
+        (void)array_append(&keeper->rules, added);
+}
+
+void keeper_set_reserve(struct keeper *keeper, struct reserve reserve)
+{
+        LOCK_SCOPE(&keeper->mutex);
+
+        keeper->reserve = reserve;
 }

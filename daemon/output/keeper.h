@@ -1,6 +1,7 @@
 /* The thread that looks after the store, so that no writer waits for a sync or for retention. */
 #pragma once
 
+#include <perfrec/retention.h>
 #include <perfrec/store.h>
 
 struct keeper;
@@ -19,3 +20,7 @@ void keeper_unref(struct keeper *keeper);
 int keeper_open_folder(struct keeper *keeper, const char *recording, struct error *error);
 /* Queues a file that its writer has let go of. An open one is finalized, and either kind is synced. */
 void keeper_hand_over(struct keeper *keeper, const char *recording, struct store_file file);
+
+/* Neither waits for the disk. Until they are called, nothing is deleted. */
+void keeper_set_retention(struct keeper *keeper, const char *recording, struct retention retention);
+void keeper_set_reserve(struct keeper *keeper, struct reserve reserve);

@@ -30,6 +30,7 @@ struct output {
         atomic_uint references; /* the feeder's and the thread's */
         atomic_size_t queued_bytes;
         _Atomic(uint64_t) n_samples_unwritten;
+        atomic_bool finished;
         pthread_t thread;
         struct series series; /* the thread's own */
 
@@ -147,6 +148,7 @@ static void *output_run(void *argument)
         for (const struct job *job; (job = output_wait_for_job(output));)
                 output_finish_job(output, job_run(job, &output->series));
         series_give_up(&output->series);
+        output->finished = true;
         output_unref(output);
         return NULL;
 }
@@ -177,14 +179,24 @@ int output_start(struct keeper *keeper, const char *recording, struct output **r
         return 0;
 }
 
+void output_finish(struct output *output)
+{
+        LOCK_SCOPE(&output->mutex);
+
+        output->stopping = true;
+        pthread_cond_signal(&output->wakeup);
+}
+
+bool output_is_finished(const struct output *output)
+{
+        return output->finished;
+}
+
 int output_stop(struct output *output, uint64_t deadline_ns, uint64_t *n_unwritten)
 {
         const struct job *job;
 
-        pthread_mutex_lock(&output->mutex);
-        output->stopping = true;
-        pthread_mutex_unlock(&output->mutex);
-        pthread_cond_signal(&output->wakeup);
+        output_finish(output);
 
         /* Jobs are left only past the deadline. The one that the thread is stuck in may yet succeed, but nobody
          * will know. */

@@ -17,6 +17,11 @@ int output_start(struct keeper *keeper, const char *recording, struct output **r
  * Returns the error that cost the last file its end, if any. */
 int output_stop(struct output *output, uint64_t deadline_ns, uint64_t *n_unwritten);
 
+/* For a caller that must not wait: the thread writes what is queued and ends. Nothing more may be queued. Poll
+ * output_is_finished(), after which output_stop() returns at once; so it does with a deadline of now. */
+void output_finish(struct output *output);
+bool output_is_finished(const struct output *output);
+
 /* These three only queue. The clock pair is the file's first instant. */
 int output_begin_file(struct output *output, struct description *description, struct clock_pair start);
 /* Takes the records, which become one commit, and leaves an empty buffer, if possible a used one. */

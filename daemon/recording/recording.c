@@ -109,6 +109,7 @@ int recording_commit(struct recording *recording, struct error *error)
         if (r < 0)
                 return r;
 
+        keeper_set_retention(recording->machine->keeper, recording->name, successor->config.keep);
         log_changes(recording, recording->setup, successor);
         setup_free(recording->setup);
         recording->setup = TAKE_PTR(successor);
