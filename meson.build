@@ -61,4 +61,6 @@ perfrecd_elf = executable(
   install_dir: elf_helper_folder,
 )
 
+subdir('man')
+subdir('units')
 subdir('tests')

@@ -1,0 +1,20 @@
+scdoc = find_program('scdoc', native: true, required: get_option('man'))
+if not scdoc.found()
+  subdir_done()
+endif
+
+pages = [
+  'perfrecd.8',
+]
+
+foreach page : pages
+  custom_target(
+    input: page + '.scd',
+    output: page,
+    command: scdoc,
+    feed: true,
+    capture: true,
+    install: true,
+    install_dir: get_option('mandir') / 'man' + page.split('.')[-1],
+  )
+endforeach

@@ -1,0 +1,13 @@
+unit_folder = get_option('systemdsystemunitdir')
+
+configure_file(
+  input: 'perfrecd.service.in',
+  output: 'perfrecd.service',
+  configuration: {
+    'sbindir': get_option('prefix') / get_option('sbindir'),
+    'capabilities': 'CAP_PERFMON CAP_SYS_PTRACE CAP_DAC_READ_SEARCH CAP_CHECKPOINT_RESTORE CAP_SYSLOG CAP_IPC_LOCK',
+  },
+  install_dir: unit_folder,
+)
+install_data('perfrecd.socket', install_dir: unit_folder)
+install_data('perfrecd.sysusers', rename: 'perfrecd.conf', install_dir: 'lib/sysusers.d')
