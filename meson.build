@@ -14,6 +14,7 @@ add_project_arguments(
   '-D_GNU_SOURCE',
   '-D_FILE_OFFSET_BITS=64',
   '-DPERFREC_VERSION="@0@"'.format(meson.project_version()),
+  '-DCONFIG_FOLDER="@0@"'.format(get_option('prefix') / get_option('sysconfdir') / 'perfrecd'),
   '-DELF_HELPER_FOLDER="@0@"'.format(elf_helper_folder),
   # Records are bytes that are read through whichever struct fits them.
   '-fno-strict-aliasing',
@@ -41,6 +42,7 @@ if get_option('fuzz')
   add_project_link_arguments('-fsanitize=fuzzer-no-link', language: 'c')
 endif
 
+inih = dependency('inih')
 libcap = dependency('libcap')
 libelf = dependency('libelf')
 libseccomp = dependency('libseccomp')

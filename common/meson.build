@@ -4,6 +4,8 @@ common_sources = files(
   'base/cpuset.c',
   'base/error.c',
   'base/file.c',
+  'base/ini-file.c',
+  'base/ini-text.c',
   'base/log.c',
   'base/mounts.c',
   'base/quantity.c',
@@ -44,7 +46,7 @@ subdir('perfdata/features')
 subdir('perfdata/reader')
 
 common_includes = include_directories('../include')
-common_needs = [libsystemd, libzstd]
+common_needs = [inih, libsystemd, libzstd]
 common = declare_dependency(
   link_with: static_library('common', common_sources, include_directories: common_includes, dependencies: common_needs),
   include_directories: common_includes,

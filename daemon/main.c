@@ -1,3 +1,4 @@
+#include "config/check.h"
 #include "config/options.h"
 #include "manager.h"
 #include <malloc.h>
@@ -25,12 +26,33 @@ static void tune_process(void)
         signal(SIGXFSZ, SIG_IGN);
 }
 
+/* What cannot be checked here is found out when the events are opened, so only --check speaks of it. */
+static int check(const struct config *config, struct error *error)
+{
+        _cleanup_(strings_done) struct strings unchecked = { 0 };
+
+        int r = config_check(config, &unchecked, error);
+        if (r < 0)
+                return r;
+        if (!config->check_only)
+                return 1;
+
+        ARRAY_FOREACH(reason, &unchecked)
+                log_warning(0, "Not checked: %s", *reason);
+        if (config->recordings.count == 0)
+                log_warning(0, "Every recording is switched off.");
+        config_print(config, stdout);
+        return 0;
+}
+
 int main(int argc, char **argv)
 {
         _cleanup_(config_done) struct config config = { 0 };
         struct error error;
 
         int r = options_parse(argc, argv, &config, &error);
+        if (r > 0)
+                r = check(&config, &error);
         if (r < 0) {
                 log_error(0, "%s", error.text);
                 return r == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;

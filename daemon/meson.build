@@ -1,5 +1,8 @@
 daemon_sources = files(
+  'config/check.c',
   'config/config.c',
+  'config/daemon-keys.c',
+  'config/draft.c',
   'config/options.c',
   'config/recording-keys.c',
   'config/value.c',

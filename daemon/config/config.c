@@ -18,6 +18,8 @@ void recording_config_done(struct recording_config *config)
 {
         free(TAKE_PTR(config->name));
         free(TAKE_PTR(config->cgroup));
+        free(TAKE_PTR(config->origin));
+        strings_done(&config->event_origins);
         strings_done(&config->settings);
         strings_done(&config->request.specs);
         strings_done(&config->labels);
@@ -27,10 +29,12 @@ int recording_config_copy(const struct recording_config *config, struct recordin
 {
         _cleanup_(recording_config_done) struct recording_config copy = *config;
 
-        copy.settings = copy.request.specs = copy.labels = (struct strings){ 0 };
+        copy.settings = copy.request.specs = copy.labels = copy.event_origins = (struct strings){ 0 };
+        copy.origin = config->origin ? strdup(config->origin) : NULL;
         copy.name = strdup(config->name);
         copy.cgroup = config->cgroup ? strdup(config->cgroup) : NULL;
-        if (!copy.name || (config->cgroup && !copy.cgroup) ||
+        if (!copy.name || (config->cgroup && !copy.cgroup) || (config->origin && !copy.origin) ||
+            strings_extend(&copy.event_origins, &config->event_origins) < 0 ||
             strings_extend(&copy.settings, &config->settings) < 0 ||
             strings_extend(&copy.request.specs, &config->request.specs) < 0 ||
             strings_extend(&copy.labels, &config->labels) < 0)
@@ -54,6 +58,51 @@ int recording_config_set(struct recording_config *config, const struct recording
         if (r < 0)
                 return r;
         return strings_addf(&config->settings, "%s=%s", key->name, value) < 0 ? error_no_memory(error) : 0;
+}
+
+/* The settings say all, so the others are applied again to the defaults. */
+int recording_config_reset(struct recording_config *config, const struct recording_key *key, struct error *error)
+{
+        _cleanup_(recording_config_done) struct recording_config fresh = { 0 };
+
+        if (!strings_value(&config->settings, key->name))
+                return 0;
+        if (recording_config_init(&fresh, config->name) < 0)
+                return error_no_memory(error);
+
+        ARRAY_FOREACH(setting, &config->settings)
+                for (const struct recording_key *other = recording_keys; other->name; other++) {
+                        const char *rest = startswith(*setting, other->name);
+                        int r = other != key && rest && *rest == '='
+                                        ? recording_config_set(&fresh, other, rest + 1, error)
+                                        : 0;
+                        if (r < 0)
+                                return r;
+                }
+
+        fresh.origin = TAKE_PTR(config->origin);
+        if (fresh.request.specs.count > 0)
+                fresh.event_origins = TAKE_STRUCT(config->event_origins);
+        recording_config_done(config);
+        *config = TAKE_STRUCT(fresh);
+        return 0;
+}
+
+int recording_name_check(const char *name, struct error *error)
+{
+        static const char *const reserved[] = { "captures", "control", "ship", "symbols" };
+        size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.");
+
+        if (length == 0 || name[length] || length > RECORDING_NAME_MAX_BYTES || name[0] == '.' || name[0] == '-')
+                return error_set(error, -EINVAL,
+                                 "'%s' cannot name a recording: use up to %u letters, digits and _-. and begin "
+                                 "with neither . nor -",
+                                 name, RECORDING_NAME_MAX_BYTES);
+        for (size_t i = 0; i < ELEMENTSOF(reserved); i++)
+                if (strcasecmp(name, reserved[i]) == 0)
+                        return error_set(error, -EINVAL,
+                                         "'%s' cannot name a recording: it is reserved in the output folder", name);
+        return 0;
 }
 
 void config_done(struct config *config)

@@ -6,6 +6,8 @@
 
 #define RECORDINGS_MAX 64U
 #define LABELS_MAX 64U
+#define RECORDING_NAME_MAX_BYTES 64U
+#define DEFAULT_STORE_PATH "/var/lib/perfrecd"
 
 enum side_band_mode {
         SIDE_BAND_AUTOMATIC, /* all if a sched: tracepoint is recorded */
@@ -16,6 +18,10 @@ enum side_band_mode {
 struct recording_config {
         char *name;
         struct strings settings; /* as KEY=VALUE, in order: all that differs from the defaults */
+
+        /* For messages. Where a setting stands is no part of what it says, so these are not among the settings. */
+        char *origin;                 /* FILE:LINE of its first section, or NULL if no file names it */
+        struct strings event_origins; /* FILE:LINE or "--event" for each of request.specs, if known */
 
         struct event_request request;
         struct cpuset cpus; /* empty for all */
@@ -50,7 +56,11 @@ extern const struct recording_key recording_keys[];
 /* -EINVAL with the reason if the value is wrong. The reason does not name the key. */
 int recording_config_set(struct recording_config *config, const struct recording_key *key, const char *value,
                          struct error *error);
+/* Gives the key its default again, as if it had never been set. */
+int recording_config_reset(struct recording_config *config, const struct recording_key *key, struct error *error);
 const struct recording_key *recording_key_find(const char *name);
+/* A name is also that of a folder in the store. */
+int recording_name_check(const char *name, struct error *error);
 
 struct config {
         char *store_path;
@@ -63,3 +73,15 @@ struct config {
 };
 
 void config_done(struct config *config);
+
+/* A setting of the daemon: a long flag, and a key of [daemon]. */
+struct daemon_key {
+        const char *name;
+        char letter; /* of the short flag, or 0 */
+        const char *argument, *help;
+        const char *preset; /* the default, as a value */
+        int (*set)(struct config *config, const char *value, struct error *error);
+};
+
+/* Ends with an entry that has no name. */
+extern const struct daemon_key daemon_keys[];

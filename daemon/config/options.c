@@ -1,15 +1,18 @@
 #include "config/options.h"
+#include "config/draft.h"
 #include "config/value.h"
 #include <getopt.h>
 #include <perfrec/text.h>
 
-#define DEFAULT_STORE_PATH "/var/lib/perfrecd"
 #define OPTIONS_MAX 64U
 
 enum {
         OPTION_VERSION = 0x100,
         OPTION_DURATION,
-        OPTION_FIRST_KEY, /* plus the index of a recording's key */
+        OPTION_CONFIG,
+        OPTION_CHECK,
+        OPTION_FIRST_DAEMON_KEY,                                  /* plus the index of a daemon's key */
+        OPTION_FIRST_KEY = OPTION_FIRST_DAEMON_KEY + OPTIONS_MAX, /* plus the index of a recording's key */
 };
 
 struct syntax {
@@ -23,7 +26,8 @@ static struct syntax make_syntax(void)
 .options = {
 { "help", no_argument, NULL, 'h' },
 { "version", no_argument, NULL, OPTION_VERSION },
-{ "output", required_argument, NULL, 'o' },
+{ "config", required_argument, NULL, OPTION_CONFIG },
+{ "check", no_argument, NULL, OPTION_CHECK },
 { "duration", required_argument, NULL, OPTION_DURATION },
 },
 /* -a and -g are what fingers used to perf type. */
@@ -34,6 +38,9 @@ static struct syntax make_syntax(void)
 
         while (option->name)
                 option++;
+        for (const struct daemon_key *key = daemon_keys; key->name; key++)
+                *option++ = (struct option){ key->name, required_argument, NULL,
+                                             OPTION_FIRST_DAEMON_KEY + (int)(key - daemon_keys) };
         for (const struct recording_key *key = recording_keys; key->name; key++) {
                 *option++ = (struct option){ key->name, key->argument ? required_argument : no_argument, NULL,
                                              OPTION_FIRST_KEY + (int)(key - recording_keys) };
@@ -45,19 +52,31 @@ static struct syntax make_syntax(void)
         return syntax;
 }
 
+static void print_flag(char letter, const char *name, const char *argument, const char *help)
+{
+        printf("  %c%c%c --%s %-*s %s", letter ? '-' : ' ', letter ? letter : ' ', letter ? ',' : ' ', name,
+               22 - (int)strlen(name), argument ? argument : "", help);
+}
+
 static void print_help(void)
 {
         printf("Usage: perfrecd [OPTION]...\n"
                "Samples every CPU into rotating perf.data files.\n\n"
-               "  -o, --output DIR              where the files go (" DEFAULT_STORE_PATH ")\n"
-               "      --duration TIME           stop after this long\n"
+               "      --config FILE             read this, and conf.d/*.conf beside it\n"
+               "                                (" INI_MAIN_PATH ", unless --output is given)\n"
+               "      --check                   validate and show the configuration, and record nothing\n");
+        for (const struct daemon_key *key = daemon_keys; key->name; key++) {
+                print_flag(key->letter, key->name, key->argument, key->help);
+                printf(" (%s)\n", key->preset);
+        }
+        printf("      --duration TIME           stop after this long\n"
                "  -h, --help\n"
                "      --version\n\n"
-               "The recording named default:\n");
-        for (const struct recording_key *key = recording_keys; key->name; key++)
-                printf("  %c%c%c --%s %-*s %s\n", key->letter ? '-' : ' ', key->letter ? key->letter : ' ',
-                       key->letter ? ',' : ' ', key->name, 22 - (int)strlen(key->name),
-                       key->argument ? key->argument : "", key->help);
+               "The recording named default (a label goes to every recording):\n");
+        for (const struct recording_key *key = recording_keys; key->name; key++) {
+                print_flag(key->letter, key->name, key->argument, key->help);
+                putchar('\n');
+        }
         printf("\nSIGUSR2 begins a new file. SIGTERM and SIGINT close the files and stop.\n");
 }
 
@@ -89,46 +108,48 @@ static const struct recording_key *key_of_option(int code)
         return NULL;
 }
 
-static int set_store_path(struct config *config, const char *path, struct error *error)
+static const struct daemon_key *daemon_key_of_option(int code)
 {
-        if (*path == '\0')
-                return error_set(error, -EINVAL, "--output: the path is empty");
-        free(config->store_path);
-        config->store_path = strdup(path);
-        return config->store_path ? 0 : error_no_memory(error);
+        for (const struct daemon_key *key = daemon_keys; key->name; key++)
+                if (key->letter == code || OPTION_FIRST_DAEMON_KEY + (key - daemon_keys) == code)
+                        return key;
+        return NULL;
 }
 
-static int take_option(struct config *config, int code, const char *value, struct error *error)
+static int take_option(struct draft *draft, int code, const char *value, struct error *error)
 {
         const struct recording_key *key = key_of_option(code);
+        const struct daemon_key *daemon_key = daemon_key_of_option(code);
         int r = 0;
 
         if (key) {
-                r = recording_config_set(config->recordings.items, key, key->argument ? value : "yes", error);
+                r = draft_take_flag(draft, key, key->argument ? value : "yes", error);
                 return r < 0 ? error_prefix(error, r, "--%s", key->name) : 0;
         }
-        if (code == 'o')
-                return set_store_path(config, value, error);
+        if (daemon_key) {
+                r = daemon_key->set(&draft->config, value, error);
+                return r < 0 ? error_prefix(error, r, "--%s", daemon_key->name) : 0;
+        }
+        if (code == OPTION_CHECK)
+                draft->config.check_only = true;
         if (code == OPTION_DURATION)
-                r = value_parse_duration(value, &config->duration_ns, error);
+                r = value_parse_duration(value, &draft->config.duration_ns, error);
         return r < 0 ? error_prefix(error, r, "--duration") : 0;
 }
 
-int options_parse(int argc, char **argv, struct config *ret, struct error *error)
+/* What must be known before any file is read. */
+struct survey {
+        const char *config_path;
+        bool has_output;
+};
+
+static int survey_options(int argc, char **argv, const struct syntax *syntax, struct survey *survey,
+                          struct error *error)
 {
-        _cleanup_(config_done) struct config config = {
-                .store_path = strdup(DEFAULT_STORE_PATH),
-                .cpu_budget_ppm = 10000,
-                .keep_free.ppm = 50000,
-        };
-        struct recording_config *recording = array_push(&config.recordings);
-        const struct syntax syntax = make_syntax();
-
-        if (!config.store_path || !recording || recording_config_init(recording, "default") < 0)
-                return error_no_memory(error);
-
         optind = 0;
-        for (int code; (code = getopt_long(argc, argv, syntax.letters, syntax.options, NULL)) >= 0;) {
+        for (int code; (code = getopt_long(argc, argv, syntax->letters, syntax->options, NULL)) >= 0;) {
+                const struct daemon_key *key = daemon_key_of_option(code);
+
                 if (code == 'h') {
                         print_help();
                         return 0;
@@ -137,16 +158,49 @@ int options_parse(int argc, char **argv, struct config *ret, struct error *error
                         puts("perfrecd " PERFREC_VERSION);
                         return 0;
                 }
-                int r = code == '?' || code == ':' ? refuse_option(&syntax, code, argv[optind - 1], error)
-                                                   : take_option(&config, code, optarg, error);
-                if (r < 0)
-                        return r;
+                if (code == '?' || code == ':')
+                        return refuse_option(syntax, code, argv[optind - 1], error);
+                if (code == OPTION_CONFIG && survey->config_path)
+                        return error_set(error, -EINVAL, "--config is given twice; further files go into conf.d");
+                if (code == OPTION_CONFIG)
+                        survey->config_path = optarg;
+                if (key && streq(key->name, "output"))
+                        survey->has_output = true;
         }
         if (optind < argc)
                 return error_set(error, -EINVAL,
-                                 "Unexpected argument '%s': perfrecd records the machine, and starts no command",
+                                 "Unexpected argument '%s': perfrecd records the machine, and starts no command; a "
+                                 "file to read follows --config",
                                  argv[optind]);
-
-        *ret = TAKE_STRUCT(config);
         return 1;
+}
+
+static int read_files(struct draft *draft, const struct survey *survey, struct error *error)
+{
+        struct ini_reader reader = { .sections = draft_sections, .context = draft };
+
+        if (survey->config_path)
+                return ini_read_files(&reader, survey->config_path, false, error);
+        return survey->has_output ? 0 : ini_read_files(&reader, INI_MAIN_PATH, true, error);
+}
+
+int options_parse(int argc, char **argv, struct config *ret, struct error *error)
+{
+        _cleanup_(draft_done) struct draft draft = { 0 };
+        const struct syntax syntax = make_syntax();
+        struct survey survey = { 0 };
+
+        int r = survey_options(argc, argv, &syntax, &survey, error);
+        if (r <= 0)
+                return r;
+
+        r = draft_init(&draft, error);
+        if (r >= 0)
+                r = read_files(&draft, &survey, error);
+        optind = 0;
+        for (int code; r >= 0 && (code = getopt_long(argc, argv, syntax.letters, syntax.options, NULL)) >= 0;)
+                r = take_option(&draft, code, optarg, error);
+        if (r >= 0)
+                r = draft_finish(&draft, ret, error);
+        return r < 0 ? r : 1;
 }

@@ -126,6 +126,14 @@ static int set_rotate(struct recording_config *config, const char *value, struct
         return r;
 }
 
+static int set_keep(struct recording_config *config, const char *value, struct error *error)
+{
+        if (!value_is_none(value))
+                return value_parse_limit(value, &config->keep.max_bytes, &config->keep.max_age_ns, error);
+        config->keep = (struct retention){ UINT64_MAX, UINT64_MAX };
+        return 0;
+}
+
 static int set_label(struct recording_config *config, const char *value, struct error *error)
 {
         size_t key_length = strspn(value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./");
@@ -167,6 +175,7 @@ const struct recording_key recording_keys[] = {
         { "side-band", 0, "needed|all", "which records of tasks and mappings a file gets", set_side_band },
         { "compress", 0, "LEVEL|none", "zstd level (3)", set_compress },
         { "rotate", 0, "TIME|SIZE", "when a new file begins (60s, 64M)", set_rotate },
+        { "keep", 0, "TIME|SIZE|none", "how much is kept (7d, 1G)", set_keep },
         { "label", 0, "KEY=VALUE", "stored in every file", set_label },
         { 0 },
 };

@@ -60,3 +60,21 @@ int value_parse_limit(const char *text, uint64_t *bytes, uint64_t *ns, struct er
                 *ns = as_ns;
         return 0;
 }
+
+bool value_is_none(const char *text)
+{
+        return strcasecmp(text, "none") == 0 || strcasecmp(text, "infinity") == 0;
+}
+
+int value_parse_percent(const char *text, uint32_t *ret_ppm, struct error *error)
+{
+        char *end;
+        double percent = strtod(text, &end);
+
+        if (end == text || end != text + strspn(text, "0123456789.") || !streq(end + strspn(end, " \t"), "%") ||
+            percent > 100)
+                return error_set(error, -EINVAL, "'%s' is not a percentage up to 100%%, such as 5%% or 0.5%%",
+                                 text);
+        *ret_ppm = (uint32_t)((uint64_t)(percent * 20000 + 1) / 2);
+        return 0;
+}

@@ -9,3 +9,8 @@ int value_parse_duration(const char *text, uint64_t *ret_ns, struct error *error
 
 /* A size or a duration, whichever the unit says. Sets one of the two and leaves the other alone. */
 int value_parse_limit(const char *text, uint64_t *bytes, uint64_t *ns, struct error *error);
+
+/* "none" or "infinity": no limit. */
+bool value_is_none(const char *text);
+/* "1%" or "0.5 %", up to 100, in parts per million. */
+int value_parse_percent(const char *text, uint32_t *ret_ppm, struct error *error);

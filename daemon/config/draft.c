@@ -1,0 +1,231 @@
+#include "config/draft.h"
+#include "config/value.h"
+#include <perfrec/file.h>
+#include <perfrec/text.h>
+
+#define DEFAULT_NAME "default"
+#define LAYER_OF_FLAGS UINT32_MAX
+
+int draft_init(struct draft *draft, struct error *error)
+{
+        *draft = (struct draft){ 0 };
+        if (recording_config_init(&draft->shared, "") < 0 || recording_config_init(&draft->flagged, "") < 0)
+                return error_no_memory(error);
+        for (const struct daemon_key *key = daemon_keys; key->name; key++) {
+                int r = key->set(&draft->config, key->preset, error);
+                if (r < 0)
+                        return r;
+        }
+        return 0;
+}
+
+void draft_done(struct draft *draft)
+{
+        ARRAY_FOREACH(recording, &draft->recordings)
+                recording_config_done(&recording->config);
+        array_done(&draft->recordings);
+        recording_config_done(&draft->shared);
+        recording_config_done(&draft->flagged);
+        config_done(&draft->config);
+}
+
+/* Finds the recording, or adds it. */
+static int get_recording(struct draft *draft, const char *name, struct draft_recording **ret, struct error *error)
+{
+        ARRAY_FOREACH(recording, &draft->recordings)
+                if (strcasecmp(recording->config.name, name) == 0) {
+                        *ret = recording;
+                        return 0;
+                }
+
+        int r = recording_name_check(name, error);
+        if (r < 0)
+                return r;
+        if (draft->recordings.count == RECORDINGS_MAX) {
+                error_set(error, -EINVAL, "there can be at most %u recordings", RECORDINGS_MAX);
+                return -EINVAL;
+        }
+        *ret = array_push(&draft->recordings);
+        if (!*ret ||
+            recording_config_init(&(*ret)->config, strcasecmp(name, DEFAULT_NAME) == 0 ? DEFAULT_NAME : name) < 0) {
+                error_no_memory(error);
+                return -ENOMEM;
+        }
+        (*ret)->enabled = true;
+        return 0;
+}
+
+/* freq and count exclude each other within a file; across files the later one wins. */
+static int displace_rate(struct draft_recording *recording, const struct recording_key *key, uint32_t layer,
+                         struct error *error)
+{
+        bool is_freq = streq(key->name, "freq");
+
+        if ((!is_freq && !streq(key->name, "count")) || recording->rate_layer == layer)
+                return 0;
+        recording->rate_layer = layer;
+        return recording_config_reset(&recording->config, recording_key_find(is_freq ? "count" : "freq"), error);
+}
+
+static int amend(struct draft_recording *recording, const struct recording_key *key, const char *value,
+                 uint32_t layer, const char *origin, struct error *error)
+{
+        struct recording_config *config = &recording->config;
+
+        int r = displace_rate(recording, key, layer, error);
+        if (r >= 0)
+                r = recording_config_set(config, key, value, error);
+        if (r >= 0 && config->event_origins.count < config->request.specs.count &&
+            strings_add(&config->event_origins, origin) < 0)
+                return error_no_memory(error);
+        return r;
+}
+
+int draft_take_flag(struct draft *draft, const struct recording_key *key, const char *value, struct error *error)
+{
+        struct draft_recording *recording;
+
+        if (streq(key->name, "label"))
+                return recording_config_set(&draft->flagged, key, value, error);
+
+        int r = get_recording(draft, DEFAULT_NAME, &recording, error);
+        if (r < 0)
+                return r;
+        recording->enabled = true;
+        return amend(recording, key, value, LAYER_OF_FLAGS, "--event", error);
+}
+
+static const struct daemon_key *daemon_key_find(const char *name)
+{
+        for (const struct daemon_key *key = daemon_keys; key->name; key++)
+                if (streq(key->name, name))
+                        return key;
+        return NULL;
+}
+
+static int refuse_daemon_key(const char *name, struct error *error)
+{
+        struct suggestion suggestion = { .word = name };
+
+        if (recording_key_find(name) || streq(name, "enabled"))
+                return error_set(error, -EINVAL, "the key '%s' belongs in a [recording NAME], not in [daemon]",
+                                 name);
+        for (const struct daemon_key *key = daemon_keys; key->name; key++)
+                suggestion_offer(&suggestion, key->name);
+        suggestion_offer(&suggestion, "label");
+        return error_set(error, -EINVAL, "unknown key '%s' in [daemon]; did you mean '%s'?", name, suggestion.best);
+}
+
+static int take_daemon_entry(void *context, const struct ini_entry *entry, struct error *error)
+{
+        struct draft *draft = context;
+        int r;
+
+        if (!entry->key)
+                return 0;
+
+        const struct daemon_key *key = daemon_key_find(entry->key);
+        const char *value = entry->value;
+        if (streq(entry->key, "label")) {
+                const struct recording_key *label = recording_key_find("label");
+                r = *value ? recording_config_set(&draft->shared, label, value, error)
+                           : recording_config_reset(&draft->shared, label, error);
+        } else if (!key)
+                return refuse_daemon_key(entry->key, error);
+        else if (streq(key->name, "output") && *value && *value != '/')
+                r = error_set(error, -EINVAL, "'%s' is not an absolute path", value);
+        else
+                r = key->set(&draft->config, *value ? value : key->preset, error);
+        return r < 0 ? error_prefix(error, r, "%s", entry->key) : 0;
+}
+
+static int refuse_recording_key(const struct ini_entry *entry, struct error *error)
+{
+        struct suggestion suggestion = { .word = entry->key };
+
+        if (daemon_key_find(entry->key))
+                return error_set(error, -EINVAL, "the key '%s' belongs in [daemon], not in [recording %s]",
+                                 entry->key, entry->name);
+        for (const struct recording_key *key = recording_keys; key->name; key++)
+                suggestion_offer(&suggestion, key->name);
+        suggestion_offer(&suggestion, "enabled");
+        /* Spelled out, it is nearer to other keys than to its own. */
+        return error_set(error, -EINVAL, "unknown key '%s' in [recording %s]; did you mean '%s'?", entry->key,
+                         entry->name, startswith(entry->key, "freq") ? "freq" : suggestion.best);
+}
+
+static int take_recording_entry(void *context, const struct ini_entry *entry, struct error *error)
+{
+        struct draft_recording *recording;
+
+        int r = get_recording(context, entry->name, &recording, error);
+        if (r < 0)
+                return r;
+        if (!entry->key) {
+                if (!recording->config.origin)
+                        recording->config.origin = strdup(PATH_FORMAT("%s:%u", entry->file, entry->line));
+                return recording->config.origin ? 0 : error_no_memory(error);
+        }
+
+        const struct recording_key *key = recording_key_find(entry->key);
+        if (streq(entry->key, "enabled"))
+                r = value_parse_boolean(*entry->value ? entry->value : "yes", &recording->enabled, error);
+        else if (!key)
+                return refuse_recording_key(entry, error);
+        else if (*entry->value)
+                r = amend(recording, key, entry->value, entry->file_number,
+                          PATH_FORMAT("%s:%u", entry->file, entry->line), error);
+        else
+                r = recording_config_reset(&recording->config, key, error);
+        return r < 0 ? error_prefix(error, r, "%s", entry->key) : 0;
+}
+
+const struct ini_section draft_sections[] = {
+        { "daemon", false, take_daemon_entry },
+        { "recording", true, take_recording_entry },
+        { 0 },
+};
+
+static bool has_key_of_label(const struct recording_config *config, const char *label)
+{
+        ARRAY_FOREACH(own, &config->labels)
+                if (strncmp(*own, label, strcspn(label, "=") + 1) == 0)
+                        return true;
+        return false;
+}
+
+static int add_labels(struct recording_config *config, const struct strings *labels, bool replace,
+                      struct error *error)
+{
+        ARRAY_FOREACH(label, labels) {
+                int r = replace || !has_key_of_label(config, *label)
+                                ? recording_config_set(config, recording_key_find("label"), *label, error)
+                                : 0;
+                if (r < 0)
+                        return error_prefix(error, r, "%s: label", config->origin ? config->origin : config->name);
+        }
+        return 0;
+}
+
+int draft_finish(struct draft *draft, struct config *ret, struct error *error)
+{
+        struct draft_recording *only;
+
+        int r = draft->recordings.count == 0 ? get_recording(draft, DEFAULT_NAME, &only, error) : 0;
+        if (r < 0)
+                return r;
+
+        ARRAY_FOREACH(recording, &draft->recordings) {
+                if (!recording->enabled)
+                        continue;
+                r = add_labels(&recording->config, &draft->shared.labels, false, error);
+                if (r >= 0)
+                        r = add_labels(&recording->config, &draft->flagged.labels, true, error);
+                if (r < 0)
+                        return r;
+                if (array_append(&draft->config.recordings, TAKE_STRUCT(recording->config)) < 0)
+                        return error_no_memory(error);
+        }
+        *ret = TAKE_STRUCT(draft->config);
+        return 0;
+}
