@@ -1,0 +1,107 @@
+perfrecd.conf(5)
+
+# NAME
+
+perfrecd.conf - what perfrecd records, and within which budgets
+
+# SYNOPSIS
+
+_/etc/perfrecd/perfrecd.conf_++
+_/etc/perfrecd/conf.d/\*.conf_
+
+# DESCRIPTION
+
+*perfrecd*(8) reads the main file, then the drop-ins in sorted order, then its flags. Later settings win.
+*perfrecd --check* validates them without privileges, and shows what they amount to.
+
+A file is UTF-8 text of sections and _KEY_ = _VALUE_ lines of up to 64 KiB. Indentation and the case of keys mean
+nothing. A # or ; begins a comment at the start of a line or value, or after a blank, unless the value is in quotes.
+
+A repeated section continues. *event* and *label* add to a list; other keys replace their value. An empty value
+restores the default.
+
+Sizes (64M, 1GiB, 1 GB) are powers of 1024. Durations are written as 90s, 1h30min or 7 days. Both need a unit.
+
+# THE [daemon] SECTION
+
+*output* = _DIR_
+	The absolute path of the store. Default: _/var/lib/perfrecd_.
+
+*memory-limit* = _SIZE_|auto
+	Memory for samples that wait in queues. Default: auto.
+
+*cpu-budget* = _N_%|none
+	The share of all CPUs above which sampling rates are lowered. Default: 1%.
+
+*keep-free* = _N_%|_SIZE_|none
+	What is left free on the store's file system. Default: 5%.
+
+*label* = _KEY_=_VALUE_
+	Stored in the files of every recording that has no label of that key.
+
+# THE [recording NAME] SECTIONS
+
+The name is that of the recording's folder: up to 64 letters, digits, dots, hyphens and underscores, beginning with
+neither a dot nor a hyphen. The names captures, control, ship and symbols are reserved. If there is no such section,
+there is one recording named default.
+
+*enabled* = yes|no
+	Lets a drop-in switch the recording off.
+
+*event* = _EVENT_
+	What to sample, in perf's spelling. Default: cycles, or cpu-clock without a PMU.
+
+*freq* = _HZ_, *count* = _PERIOD_
+	Samples per second and CPU, or events per sample. They exclude each other in one file; in a later file,
+	either replaces the other. Default: 99 Hz, and every hit of a tracepoint.
+
+*call-graph* = fp|dwarf|lbr|none
+	Default: fp.
+
+*idle* = yes|no
+	Keep time and cycle samples of idle CPUs. Default: no.
+
+*cpu* = _CPUS_
+	Only these CPUs, such as 0-3,8.
+
+*cgroup* = _CGROUP_
+	Only this cgroup and those below it.
+
+*all-cgroups* = yes|no
+	Keep the cgroup field in uncompressed files too. Default: no.
+
+*mmap-pages* = _PAGES_|_SIZE_
+	The size of each CPU's ring.
+
+*side-band* = needed|all
+	Which records of tasks and mappings a file gets. Default: all with a sched tracepoint, otherwise needed.
+
+*compress* = _LEVEL_|none
+	The zstd level. Default: 3.
+
+*rotate* = _TIME_|_SIZE_
+	When a new file begins. Give it twice to set both. Default: 60s and 64M.
+
+*keep* = _TIME_|_SIZE_|none
+	How much is kept. Give it twice to set both; none or infinity lifts both limits. Default: 7d and 1G.
+
+*label* = _KEY_=_VALUE_
+	Stored in every file.
+
+# EXAMPLE
+
+A drop-in that replaces the default recording with one of a single service:
+
+```
+[recording default]
+enabled = no
+
+[recording web]
+cgroup = system.slice/nginx.service
+freq = 499
+keep = 2d
+```
+
+# SEE ALSO
+
+*perfrecd*(8), *perf-record*(1)
