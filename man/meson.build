@@ -5,6 +5,7 @@ endif
 
 pages = [
   'perfrecd.8',
+  'perfrecd.conf.5',
 ]
 
 foreach page : pages

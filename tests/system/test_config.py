@@ -197,9 +197,9 @@ def test_the_commented_keys_are_the_defaults(check):
 
 
 def test_each_configured_recording_gets_its_files(daemon, tmp_path):
-    (tmp_path / "main.conf").write_text("[recording one]\nevent = cpu-clock\n[recording two]\nevent = page-faults")
+    (tmp_path / "main.conf").write_text("[recording default]\nevent = cpu-clock\n[recording two]\nevent = page-faults")
     daemon("--config", tmp_path / "main.conf", store=tmp_path / "store").stop()
 
     recorded = {path.parent.name: list(PerfFile(path).events()) for path in tmp_path.glob("store/*/*.perf.data")}
-    assert set(recorded) == {"one", "two"}
-    assert "cpu-clock" in recorded["one"] and "page-faults" in recorded["two"]
+    assert set(recorded) == {"default", "two"}
+    assert "cpu-clock" in recorded["default"] and "page-faults" in recorded["two"]
