@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -143,7 +144,8 @@ def test_drop_ins_amend_in_order_and_backups_are_ignored(check):
     }))
 
     assert list(parts) == ["daemon", "a"] and "cpu-budget: 1%" in parts["daemon"]
-    assert parts["a"] == ["event: cpu-clock", "event: faults", "freq: 7", "rotate: 1 min, 64 MiB", "keep: 2 d, any size"]
+    assert parts["a"] == ["event: cpu-clock", "event: faults", "freq: 7",
+                          "rotate: 1 min, 64 MiB", "keep: 2 d, any size"]
 
 
 def test_flags_come_last_and_labels_reach_every_recording(check):
@@ -153,12 +155,23 @@ def test_flags_come_last_and_labels_reach_every_recording(check):
 
     assert parts["daemon"][:2] == ["output: /elsewhere", "memory-limit: 8 MiB"]
     assert parts["a"][2:] == ["label: x=own", "label: y=flag"]
-    assert parts["default"][0] == "count: 1000" and parts["default"][3:] == ["label: x=all", "label: y=flag"]
+    assert parts["default"][0] == "count: 1000"
+    assert parts["default"][3:] == ["label: x=all", "label: y=flag"]
 
 
 def test_default_is_recorded_only_if_nothing_is_configured(check):
     assert list(shown(check(""))) == ["daemon", "default"]
     assert list(shown(check("[recording default]\nenabled = no"))) == ["daemon"]
+
+
+@pytest.mark.parametrize("flags, recording", [([], "system"), (["--output", "/elsewhere"], "default")])
+def test_the_system_file_is_read_unless_output_is_given(flags, recording):
+    path = Path(re.search(r"/\S+/perfrecd\.conf", run(PERFRECD, "--help").stdout)[0])
+    script = 'mount -t tmpfs none "$1" && mkdir "$2" && echo "[recording system]" >"$3" && shift 3 && exec "$@"'
+    result = run("unshare", "-m", "sh", "-c", script, "sh", path.parents[1], path.parent, path,
+                 PERFRECD, "--check", *flags)
+
+    assert list(shown(result)) == ["daemon", recording]
 
 
 def test_a_missing_file_is_refused(tmp_path):
@@ -197,7 +210,8 @@ def test_the_commented_keys_are_the_defaults(check):
 
 
 def test_each_configured_recording_gets_its_files(daemon, tmp_path):
-    (tmp_path / "main.conf").write_text("[recording default]\nevent = cpu-clock\n[recording two]\nevent = page-faults")
+    (tmp_path / "main.conf").write_text("[recording default]\nevent = cpu-clock\n"
+                                        "[recording two]\nevent = page-faults")
     daemon("--config", tmp_path / "main.conf", store=tmp_path / "store").stop()
 
     recorded = {path.parent.name: list(PerfFile(path).events()) for path in tmp_path.glob("store/*/*.perf.data")}
