@@ -137,7 +137,8 @@ def test_quotes_protect_comment_signs(check):
 
 
 def test_drop_ins_amend_in_order_and_backups_are_ignored(check):
-    parts = shown(check("[daemon]\ncpu-budget = none\n[recording a]\nevent = cs\ncount = 5\n[recording b]", drop_ins={
+    main = "[daemon]\ncpu-budget = none\n[recording a]\nevent = cs\ncount = 5\n[recording b]"
+    parts = shown(check(main, drop_ins={
         "20.conf": "[daemon]\ncpu-budget =\n[recording A]\nevent = faults\nkeep = infinity\nkeep = 2d",
         "10.conf": "[recording a]\nevent =\nevent = cpu-clock\nfreq = 7\nkeep = 1d\n[recording b]\nenabled = no",
         **dict.fromkeys(["10.conf~", ".#10.conf", "#10.conf#", "10.conf.dpkg-old", ".10.conf.swp"], "junk"),
