@@ -1,6 +1,7 @@
 #include "config/check.h"
 #include "config/options.h"
 #include "manager.h"
+#include "privileges.h"
 #include <malloc.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
@@ -61,5 +62,9 @@ int main(int argc, char **argv)
                 return EXIT_SUCCESS;
 
         tune_process();
+        if (privileges_reduce(&config, &error) < 0) {
+                log_error(0, "%s", error.text);
+                return EXIT_FAILURE;
+        }
         return manager_run(&config, argv);
 }

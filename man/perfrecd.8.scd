@@ -128,7 +128,8 @@ _/etc/perfrecd/perfrecd.conf_, _/etc/perfrecd/conf.d/\*.conf_
 
 _/var/lib/perfrecd/NAME/\*.perf.data_
 	The files of the recording _NAME_, named by their start in UTC. One that ends
-	in _.open_ is being written. Members of the group *perfrec* can read them.
+	in _.open_ is being written. Members of the group *perfrec* can read them;
+	perf needs *-f* for that, since they belong to another user.
 
 # EXIT STATUS
 

@@ -18,6 +18,12 @@ struct helper {
         int socket_fd;
 };
 
+/* Plain access() would leave out the capabilities of a user other than root. */
+static bool can_run(const char *path)
+{
+        return faccessat(AT_FDCWD, path, X_OK, AT_EACCESS) == 0;
+}
+
 int helper_find(char ret_path[static PATH_MAX], struct error *error)
 {
         char folder[PATH_MAX] = "";
@@ -27,8 +33,9 @@ int helper_find(char ret_path[static PATH_MAX], struct error *error)
                                  "cannot read /proc/self/exe (is /proc mounted for our pid namespace?): %m");
         *(char *)(strrchr(folder, '/') ?: folder) = '\0';
 
-        if (access(path_format(ret_path, "%s/" HELPER_NAME, folder), X_OK) == 0 ||
-            access(path_format(ret_path, "%s/" HELPER_NAME, ELF_HELPER_FOLDER), X_OK) == 0)
+        if (can_run(path_format(ret_path, "%s/" HELPER_NAME, folder)) ||
+            can_run(path_format(ret_path, "%s/../libexec/perfrecd/" HELPER_NAME, folder)) ||
+            can_run(path_format(ret_path, "%s/" HELPER_NAME, ELF_HELPER_FOLDER)))
                 return 0;
         return error_set(error, -ENOENT, "cannot find " HELPER_NAME " in %s or %s", folder, ELF_HELPER_FOLDER);
 }

@@ -1,5 +1,6 @@
 #include "scanner.h"
 
+#include "privileges.h"
 #include "scan-cgroups.h"
 #include "scan-kernel.h"
 #include "scan-process.h"
@@ -89,10 +90,9 @@ static void read_process(struct scanner *scanner, struct process_scan *scan, uin
                 warn_of_failure(scanner, r, "a process in /proc");
         else if (!scanner->warned_of_maps) {
                 scanner->warned_of_maps = true;
-                log_warning(r,
-                            "Cannot read /proc/%u/maps: %m. Processes that are already running get no symbols "
-                            "unless they are our own or we have CAP_SYS_PTRACE.",
-                            pid);
+                /* A missing capability was told of at the start. */
+                if (privileges_have(CAP_SYS_PTRACE))
+                        log_warning(r, "Cannot read /proc/%u/maps: %m. Such processes get no symbols.", pid);
         }
 
         ARRAY_FOREACH(mapping, &snapshot->mappings)
@@ -147,8 +147,10 @@ static void read_kernel(struct scanner *scanner, bool quick)
         int r = scan_kernel(&scan, snapshot);
         if (r == -EPERM && !scanner->warned_of_kernel) {
                 scanner->warned_of_kernel = true;
-                log_warning(0, "/proc/kallsyms hides its addresses, so kernel code gets no symbols. That takes "
-                               "CAP_SYSLOG, and kernel.kptr_restrict below 2.");
+                if (privileges_have(CAP_SYSLOG))
+                        log_warning(
+                                0, "/proc/kallsyms hides its addresses, so kernel code gets no symbols. That takes "
+                                   "kernel.kptr_restrict below 2.");
         } else if (r != -EPERM && r != -ECANCELED)
                 warn_of_failure(scanner, r, "/proc/kallsyms or /proc/modules");
 

@@ -14,6 +14,7 @@ unit_tests = {
   'pipeline': {'link_args': ['-Wl,--wrap=task_table_apply']},
   'stream': {'suite': 'threads'},
   'elf': {'sources': ['elf-image.c', elf_sandbox_sources], 'needs': elf_helper_needs},
+  'privileges': {},
   'requests': {},
   'resolver': {'sources': ['elf-image.c'], 'needs': [symbols], 'suite': 'threads'},
   'scanner': {'sources': ['elf-image.c'], 'suite': 'threads'},
