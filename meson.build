@@ -8,13 +8,14 @@ project(
 )
 
 cc = meson.get_compiler('c')
+config_folder = get_option('prefix') / get_option('sysconfdir') / 'perfrecd'
 elf_helper_folder = get_option('prefix') / get_option('libexecdir') / 'perfrecd'
 
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-D_FILE_OFFSET_BITS=64',
   '-DPERFREC_VERSION="@0@"'.format(meson.project_version()),
-  '-DCONFIG_FOLDER="@0@"'.format(get_option('prefix') / get_option('sysconfdir') / 'perfrecd'),
+  '-DCONFIG_FOLDER="@0@"'.format(config_folder),
   '-DELF_HELPER_FOLDER="@0@"'.format(elf_helper_folder),
   # Records are bytes that are read through whichever struct fits them.
   '-fno-strict-aliasing',
@@ -63,6 +64,7 @@ perfrecd_elf = executable(
   install_dir: elf_helper_folder,
 )
 
+subdir('conf')
 subdir('man')
 subdir('units')
 subdir('tests')

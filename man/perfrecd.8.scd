@@ -29,6 +29,15 @@ instances can run beside the service, each on its own folder.
 *-o*, *--output* _DIR_
 	Where the files go. The default is _/var/lib/perfrecd_.
 
+*--memory-limit* _SIZE_
+	How much the samples that wait in queues may take.
+
+*--cpu-budget* _N_%|none
+	The share of all CPUs above which rates are lowered. The default is 1%.
+
+*--keep-free* _N_%|_SIZE_|none
+	What is left free on the file system. The default is 5%.
+
 *--duration* _TIME_
 	Stop after this long.
 
@@ -75,7 +84,7 @@ The rest describe the recording named _default_. Sizes are powers of 1024
 *--rotate* _TIME_|_SIZE_
 	When to begin a new file; may be given twice. The default is 60s and 64M.
 
-*--keep* _TIME_|_SIZE_
+*--keep* _TIME_|_SIZE_|none
 	How much to keep; may be given twice. The default is 7d and 1G.
 
 *--label* _KEY_=_VALUE_

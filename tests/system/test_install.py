@@ -48,6 +48,16 @@ def test_it_runs_with_the_checkout_gone(own, actor, prefix, tmp_path, monkeypatc
     assert_build_ids(PerfFile(*recorder.stop()), app, ALPHA)
 
 
+def test_installing_again_keeps_an_edited_configuration(root, prefix):
+    [config] = root.glob("**/etc/perfrecd/perfrecd.conf")
+    assert config.read_text() == (CHECKOUT / "conf/perfrecd.conf").read_text()
+    assert config.with_name("conf.d").is_dir()
+    config.write_text("# edited\n")
+    install(root)
+
+    assert config.read_text() == "# edited\n"
+
+
 @pytest.mark.parametrize("drop_ins", [[], ["debian/10-paranoid.conf"]])
 def test_the_service_is_hardened(prefix, drop_ins):
     service = prefix / "lib/systemd/system/perfrecd.service"
