@@ -1,7 +1,8 @@
 #include "manager.h"
+#include "config/options.h"
 #include "progress.h"
-#include "recording/recording.h"
-#include <perfrec/quantity.h>
+#include "recording/budget.h"
+#include "service.h"
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <systemd/sd-daemon.h>
@@ -11,18 +12,18 @@
 #define WATCH_LEAD_NS (20 * NS_PER_MS)
 /* How long a stalled disk may hold up the end. */
 #define CLOSE_PATIENCE_NS (10 * NS_PER_S)
-#define QUEUE_LIMIT_BYTES (64 * MIB)
-#define QUEUE_LIMIT_PER_CPU_BYTES MIB
 
 struct manager {
-        const struct config *config;
+        const struct config *config; /* the first, or else the one below */
+        struct config reloaded;
         struct machine machine;
+        struct roster roster;
+        struct budget budget;
+        struct service service;
         sd_event *loop;
         int notify_fd;
-        ARRAY(struct recording *) recordings;
-        uint32_t last_recording_number;
         uint64_t start_ns, end_ns;
-        bool ready, stopping;
+        bool ready, stopping, reload_pending;
         int exit_status;
         struct rate_limit failure_log_limit;
 };
@@ -36,23 +37,19 @@ static int fail(struct manager *manager, int status, const struct error *error)
 
 static void close_finished_recordings(struct manager *manager)
 {
-        for (size_t i = manager->recordings.count; i-- > 0;) {
-                struct recording *recording = manager->recordings.items[i];
+        for (struct recording *recording; (recording = roster_take_finished(&manager->roster));
+             recording_free(recording)) {
                 struct recorder_totals totals;
 
-                if (!recording_has_finished(recording))
-                        continue;
                 int r = recording_close(recording, clock_now_ns() + CLOSE_PATIENCE_NS, &totals);
-                if (r < 0) {
+                if (r < 0)
                         log_error(r, "%s: The last file could not be finished: %m", recording->name);
+                if (r < 0 && manager->stopping)
                         manager->exit_status = EXIT_FAILURE;
-                }
                 if (manager->config->duration_ns > 0)
                         progress_summarize(&totals, manager->config->store_path, recording->name);
-                recording_free(recording);
-                manager->recordings.items[i] = manager->recordings.items[--manager->recordings.count];
         }
-        if (manager->stopping && manager->recordings.count == 0)
+        if (manager->stopping && manager->roster.recordings.count == 0)
                 sd_event_exit(manager->loop, 0);
 }
 
@@ -60,7 +57,7 @@ static void stop(struct manager *manager)
 {
         manager->stopping = true;
         sd_notify(0, "STOPPING=1");
-        ARRAY_FOREACH(recording, &manager->recordings)
+        ARRAY_FOREACH(recording, &manager->roster.recordings)
                 if (recording_end(*recording) < 0)
                         sd_event_exit(manager->loop, -ENOMEM);
         close_finished_recordings(manager);
@@ -73,41 +70,88 @@ static int on_duration_over(__attribute__((unused)) sd_event_source *source,
         return 0;
 }
 
-/* A recording that announces every task waits for the first scan; the others need not. */
-static bool waits_for_scan(const struct manager *manager, const struct recording *recording)
+static int start_duration(struct manager *manager, struct error *error)
 {
-        return recording->prepared && recording->prepared->all_side_band &&
-               !stream_is_primed(manager->machine.stream);
+        manager->start_ns = clock_now_ns();
+        manager->end_ns = saturating_add(manager->start_ns, manager->config->duration_ns);
+
+        int r = sd_event_add_time(manager->loop, NULL, CLOCK_MONOTONIC, manager->end_ns / NS_PER_US, 1,
+                                  on_duration_over, manager);
+        return r < 0 ? error_set(error, r, "Cannot set the timer for --duration: %m") : 0;
 }
 
-static int commit_recordings(struct manager *manager)
+static int start_recordings(struct manager *manager)
+{
+        struct error error;
+        int r = 0;
+
+        /* Under --duration all begin together, so that each gets the whole time. */
+        if (manager->config->duration_ns > 0 && manager->start_ns == 0) {
+                if (roster_waits_for_scan(&manager->roster))
+                        return 0;
+                r = start_duration(manager, &error);
+        }
+        if (r >= 0)
+                r = roster_commit(&manager->roster, manager->config, manager->end_ns, &error);
+        return r < 0 ? fail(manager, EXIT_FAILURE, &error) : 0;
+}
+
+static int read_config(const struct manager *manager, struct config *ret, struct error *error)
+{
+        /* A copy, since parsing reorders the words. */
+        _cleanup_(strings_done) struct strings words = { 0 };
+        if (strings_extend(&words, &manager->machine.command_line) < 0)
+                return error_no_memory(error);
+
+        int r = options_parse((int)words.count, words.items, ret, error);
+        if (r >= 0 && !streq(ret->store_path, manager->config->store_path))
+                return error_set(error, -EINVAL, "a change of the output folder needs a restart");
+        return r;
+}
+
+static int apply_new_config(struct manager *manager, struct error *error)
+{
+        _cleanup_(config_done) struct config config = { 0 };
+
+        int r = read_config(manager, &config, error);
+        if (r >= 0)
+                r = roster_prepare(&manager->roster, &config, error);
+        if (r < 0)
+                return error_prefix(error, r, "Not reloading, and recording goes on as it was");
+
+        config_done(&manager->reloaded);
+        manager->reloaded = TAKE_STRUCT(config);
+        manager->config = &manager->reloaded;
+        r = roster_commit(&manager->roster, manager->config, manager->end_ns, error);
+        return r < 0 ? error_prefix(error, r, "Reloaded only in part") : 0;
+}
+
+static void reload(struct manager *manager)
 {
         struct error error;
 
-        /* Under --duration all begin together, so that each gets the whole time. */
-        if (manager->config->duration_ns > 0 && manager->end_ns == TIME_NEVER) {
-                ARRAY_FOREACH(recording, &manager->recordings)
-                        if (waits_for_scan(manager, *recording))
-                                return 0;
-                manager->start_ns = clock_now_ns();
-                manager->end_ns = saturating_add(manager->start_ns, manager->config->duration_ns);
-                int r = sd_event_add_time(manager->loop, NULL, CLOCK_MONOTONIC, manager->end_ns / NS_PER_US, 1,
-                                          on_duration_over, manager);
-                if (r < 0) {
-                        error_set(&error, r, "Cannot set the timer for --duration: %m");
-                        return fail(manager, EXIT_FAILURE, &error);
-                }
-        }
+        manager->reload_pending = !manager->ready;
+        if (!manager->ready || manager->stopping)
+                return;
 
-        ARRAY_FOREACH(item, &manager->recordings) {
-                struct recording *recording = *item;
-                if (!recording->prepared || waits_for_scan(manager, recording))
-                        continue;
-                recording->end_ns = manager->end_ns;
-                if (recording_commit(recording, &error) < 0)
-                        return fail(manager, EXIT_FAILURE, &error);
+        service_say_reloading();
+        if (apply_new_config(manager, &error) < 0)
+                log_recording(LOG_ERR, NULL, "reload-failed", "%s", error.text);
+        else
+                log_recording(LOG_INFO, NULL, "reloaded", "Reloaded the configuration.");
+        service_say_ready(&manager->service, &manager->roster);
+}
+
+static void become_ready(struct manager *manager)
+{
+        if (start_recordings(manager) < 0) {
+                stop(manager);
+                return;
         }
-        return 0;
+        manager->ready = true;
+        service_say_ready(&manager->service, &manager->roster);
+        if (manager->reload_pending)
+                reload(manager);
 }
 
 static int on_stream_news(__attribute__((unused)) sd_event_source *source, int fd,
@@ -118,33 +162,26 @@ static int on_stream_news(__attribute__((unused)) sd_event_source *source, int f
 
         eventfd_read(fd, &count);
         crew_rescue(manager->machine.crew, clock_now_ns());
-        if (!manager->ready && !manager->stopping && stream_is_primed(manager->machine.stream)) {
-                manager->ready = commit_recordings(manager) >= 0;
-                if (manager->ready)
-                        sd_notify(0, "READY=1");
-                else
-                        stop(manager);
-        }
+        if (!manager->ready && !manager->stopping && stream_is_primed(manager->machine.stream))
+                become_ready(manager);
         close_finished_recordings(manager);
         return 0;
 }
 
-static void watch(struct manager *manager, uint64_t now_ns)
+static void watch_machine(struct manager *manager, uint64_t now_ns)
 {
         struct cpuset unaffected;
         struct error error;
 
-        int r = manager->ready ? machine_watch(&manager->machine, &unaffected, &error) : 0;
+        int r = machine_watch(&manager->machine, &unaffected, &error);
         if (r < 0 && rate_limit_allows(&manager->failure_log_limit, now_ns, NS_PER_MINUTE))
                 log_error(0, "Cannot follow a change of CPUs: %s", error.text);
-        if (r > 0)
-                log_info("The CPUs have changed; %u are online.", cpuset_count(&manager->machine.cpus));
+        if (r <= 0)
+                return;
 
-        ARRAY_FOREACH(recording, &manager->recordings) {
-                if (r > 0)
-                        recording_follow_hotplug(*recording, &unaffected);
-                recording_watch(*recording, now_ns);
-        }
+        log_info("The CPUs have changed; %u are online.", cpuset_count(&manager->machine.cpus));
+        ARRAY_FOREACH(recording, &manager->roster.recordings)
+                recording_follow_hotplug(*recording, &unaffected);
 }
 
 static uint64_t next_watch_us(uint64_t now_ns)
@@ -155,13 +192,20 @@ static uint64_t next_watch_us(uint64_t now_ns)
 static int on_tick(sd_event_source *source, __attribute__((unused)) uint64_t time_us, void *context)
 {
         struct manager *manager = context;
+        struct roster *roster = &manager->roster;
         uint64_t now_ns = clock_now_ns();
 
-        if (manager->stopping)
-                return 0;
-        watch(manager, now_ns);
-        if (manager->start_ns > 0 && manager->recordings.count > 0) {
-                struct recorder_totals totals = recording_totals(manager->recordings.items[0]);
+        if (manager->ready && !manager->stopping) {
+                watch_machine(manager, now_ns);
+                budget_watch(&manager->budget, roster, manager->config->cpu_budget_ppm, now_ns);
+                service_watch(&manager->service, roster, now_ns);
+        }
+        ARRAY_FOREACH(recording, &roster->recordings)
+                recording_watch(*recording, now_ns);
+        close_finished_recordings(manager);
+
+        if (manager->start_ns > 0 && !manager->stopping && roster->recordings.count > 0) {
+                struct recorder_totals totals = recording_totals(roster->recordings.items[0]);
                 progress_show(&totals, now_ns - manager->start_ns, manager->config->duration_ns);
         }
         sd_event_source_set_time(source, next_watch_us(now_ns));
@@ -173,17 +217,19 @@ static int on_signal(__attribute__((unused)) sd_event_source *source, const stru
 {
         struct manager *manager = context;
 
-        if (signal->ssi_signo != SIGUSR2)
+        if (signal->ssi_signo == SIGHUP)
+                reload(manager);
+        else if (signal->ssi_signo != SIGUSR2)
                 stop(manager);
         else
-                ARRAY_FOREACH(recording, &manager->recordings)
+                ARRAY_FOREACH(recording, &manager->roster.recordings)
                         recording_rotate(*recording);
         return 0;
 }
 
 static int set_up_loop(struct manager *manager)
 {
-        static const int signals[] = { SIGTERM, SIGINT, SIGUSR2 };
+        static const int signals[] = { SIGTERM, SIGINT, SIGHUP, SIGUSR2 };
 
         manager->notify_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
         if (manager->notify_fd < 0)
@@ -205,23 +251,6 @@ static int set_up_loop(struct manager *manager)
         return r;
 }
 
-static int prepare_recording(struct manager *manager, const struct recording_config *config, struct error *error)
-{
-        uint64_t limit_bytes = QUEUE_LIMIT_BYTES + manager->machine.n_present_cpus * QUEUE_LIMIT_PER_CPU_BYTES;
-        _cleanup_(recording_freep) struct recording *recording = NULL;
-
-        int r = recording_new(&manager->machine, ++manager->last_recording_number, config->name, &recording, error);
-        if (r >= 0)
-                r = recording_prepare(recording, config, error);
-        if (r < 0)
-                return r;
-        recording_set_queue_limit(recording, limit_bytes / manager->config->recordings.count);
-        if (array_append(&manager->recordings, recording) < 0)
-                return error_no_memory(error);
-        recording = NULL;
-        return 0;
-}
-
 static int start(struct manager *manager, char *const *argv)
 {
         const struct config *config = manager->config;
@@ -238,19 +267,22 @@ static int start(struct manager *manager, char *const *argv)
         int r = set_up_loop(manager);
         if (r < 0)
                 return log_error(r, "Cannot set up the event loop: %m");
-        if (machine_start(&manager->machine, config->store_path, manager->notify_fd, &error) < 0)
+        if (machine_start(&manager->machine, config->store_path, manager->notify_fd, &error) < 0 ||
+            roster_prepare(&manager->roster, config, &error) < 0)
                 return fail(manager, EXIT_FAILURE, &error);
-        keeper_set_reserve(manager->machine.keeper, config->keep_free);
-        ARRAY_FOREACH(recording, &config->recordings)
-                if (prepare_recording(manager, recording, &error) < 0)
-                        return fail(manager, EXIT_FAILURE, &error);
-        return commit_recordings(manager);
+        return start_recordings(manager);
 }
 
 int manager_run(const struct config *config, char *const *argv)
 {
-        struct manager manager = { .config = config, .notify_fd = -1, .end_ns = TIME_NEVER };
+        struct manager manager = {
+                .config = config,
+                .roster.machine = &manager.machine,
+                .notify_fd = -1,
+                .end_ns = TIME_NEVER,
+        };
 
+        service_init(&manager.service);
         int r = start(&manager, argv);
         if (r >= 0) {
                 r = sd_event_loop(manager.loop);
@@ -259,10 +291,9 @@ int manager_run(const struct config *config, char *const *argv)
         }
 
         machine_halt(&manager.machine);
-        ARRAY_FOREACH(recording, &manager.recordings)
-                recording_free(*recording);
-        array_done(&manager.recordings);
+        roster_done(&manager.roster);
         machine_done(&manager.machine, clock_now_ns() + CLOSE_PATIENCE_NS);
+        config_done(&manager.reloaded);
         sd_event_unref(manager.loop);
         closep(&manager.notify_fd);
         return r < 0 && manager.exit_status == EXIT_SUCCESS ? EXIT_FAILURE : manager.exit_status;

@@ -1,5 +1,6 @@
 #include "recording/recording.h"
 #include "events/cgroup.h"
+#include "recording/governor.h"
 
 int recording_new(struct machine *machine, uint32_t number, const char *name, struct recording **ret,
                   struct error *error)
@@ -50,7 +51,7 @@ void recording_set_queue_limit(struct recording *recording, size_t limit_bytes)
 int recording_prepare(struct recording *recording, const struct recording_config *config, struct error *error)
 {
         const struct setup_context context = { recording->machine, recording->number, recording->share,
-                                               recording->setup };
+                                               recording->setup, recording->halvings };
 
         recording_abandon(recording);
         return setup_new(config, &context, &recording->prepared, error);
@@ -66,6 +67,9 @@ static void log_changes(const struct recording *recording, const struct setup *b
         ARRAY_FOREACH(note, &after->notes)
                 if (!before || !strings_contain(&before->notes, *note))
                         log_recording(LOG_NOTICE, recording->name, "note", "%s", *note);
+
+        if (before && before->is_slowed && !after->is_slowed)
+                log_recording(LOG_NOTICE, recording->name, "rate-restored", "Sampling at the full rate again.");
 
         bool was_waiting = before && before->cgroup_path && before->cgroup_id == 0;
         if (after->cgroup_path && after->cgroup_id == 0 && !was_waiting)
@@ -132,14 +136,14 @@ struct recorder_totals recording_totals(const struct recording *recording)
         return totals_after_disk(recording, output_samples_unwritten(recording->output));
 }
 
-static bool is_running(const struct recording *recording)
+bool recording_is_running(const struct recording *recording)
 {
         return recording->setup && !recording->ending;
 }
 
 void recording_rotate(struct recording *recording)
 {
-        if (is_running(recording))
+        if (recording_is_running(recording))
                 (void)stream_post(recording->machine->stream,
                                   (struct command){ .kind = COMMAND_CUT, .recording = recording->number });
 }
@@ -148,7 +152,7 @@ void recording_follow_hotplug(struct recording *recording, const struct cpuset *
 {
         if (recording->prepared)
                 source_keep_cpus(recording->prepared->source, unaffected);
-        if (!is_running(recording))
+        if (!recording_is_running(recording))
                 return;
         source_post_losses(recording->setup->source, recording->machine->stream, true);
         source_keep_cpus(recording->setup->source, unaffected);
@@ -174,7 +178,7 @@ void recording_watch(struct recording *recording, uint64_t now_ns)
 {
         struct error error;
 
-        if (!is_running(recording))
+        if (!recording_is_running(recording))
                 return;
         source_post_losses(recording->setup->source, recording->machine->stream, false);
         struct recorder_totals totals = recording_totals(recording);
@@ -183,7 +187,9 @@ void recording_watch(struct recording *recording, uint64_t now_ns)
         const struct setup *setup = recording->setup;
         bool cgroup_changed = setup->cgroup_path &&
                               cgroup_identify(recording->machine->root_fd, setup->cgroup_path) != setup->cgroup_id;
-        if ((recording->needs_reopening || cgroup_changed) && reopen(recording, &error) < 0 &&
+        bool rate_changed = governor_rate_hz(setup->highest_wanted_hz, setup->halvings) !=
+                            governor_rate_hz(setup->highest_wanted_hz, recording->halvings);
+        if ((recording->needs_reopening || cgroup_changed || rate_changed) && reopen(recording, &error) < 0 &&
             rate_limit_allows(&recording->failure_log_limit, now_ns, NS_PER_MINUTE))
                 log_recording(LOG_ERR, recording->name, "reopen-failed", "%s", error.text);
 }
@@ -192,7 +198,7 @@ int recording_end(struct recording *recording)
 {
         struct stream *stream = recording->machine->stream;
 
-        if (is_running(recording)) {
+        if (recording_is_running(recording)) {
                 source_disable(recording->setup->source);
                 source_post_losses(recording->setup->source, stream, true);
                 int r = stream_post(stream,

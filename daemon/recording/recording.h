@@ -17,6 +17,7 @@ struct recording {
         struct setup *prepared;
         uint64_t end_ns; /* when it is meant to end, or TIME_NEVER */
         bool ending;
+        uint32_t halvings; /* of its rates, as the CPU budget asks; it follows at the next tick */
 
         bool needs_reopening;
         struct rate_limit failure_log_limit;
@@ -35,13 +36,14 @@ int recording_prepare(struct recording *recording, const struct recording_config
 int recording_commit(struct recording *recording, struct error *error);
 void recording_abandon(struct recording *recording);
 
+bool recording_is_running(const struct recording *recording);
 /* Half is for records on their way to the merge, and half for those on their way to the disk. */
 void recording_set_queue_limit(struct recording *recording, size_t limit_bytes);
 struct recorder_totals recording_totals(const struct recording *recording);
 void recording_rotate(struct recording *recording);
 /* The events of the other CPUs are dead. */
 void recording_follow_hotplug(struct recording *recording, const struct cpuset *unaffected);
-/* To be called each tick: follows its cgroup, and reports losses. */
+/* To be called each tick: follows its cgroup and its budget, and reports losses. */
 void recording_watch(struct recording *recording, uint64_t now_ns);
 
 /* Stops its events. It has finished once the stream has carried their last samples. */

@@ -1,6 +1,8 @@
 #include "recording/setup.h"
 #include "events/cgroup.h"
 #include "recording/describe.h"
+#include "recording/governor.h"
+#include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
 #include <sys/stat.h>
@@ -58,6 +60,28 @@ static bool wants_all_side_band(const struct setup *setup)
                 if (event->attr.type == PERF_TYPE_TRACEPOINT && startswith(event->name, "sched:"))
                         return true;
         return false;
+}
+
+/* Each sample carries its period, so the weights stay right. */
+static int apply_budget(struct setup *setup, uint32_t halvings, struct error *error)
+{
+        setup->halvings = halvings;
+        ARRAY_FOREACH(event, &setup->events) {
+                uint64_t wanted_hz = event->attr.freq ? event->attr.sample_freq : 0;
+                uint64_t rate_hz = governor_rate_hz(wanted_hz, halvings);
+
+                setup->highest_wanted_hz = MAX(setup->highest_wanted_hz, wanted_hz);
+                if (rate_hz == wanted_hz)
+                        continue;
+                event->attr.sample_freq = rate_hz;
+                setup->is_slowed = true;
+                if (strings_addf(&setup->notes,
+                                 "%s is sampled at %" PRIu64 " Hz instead of %" PRIu64
+                                 ", to stay within the CPU budget",
+                                 event->name, rate_hz, wanted_hz) < 0)
+                        return error_no_memory(error);
+        }
+        return 0;
 }
 
 /* The owner of the rings and, after it, the witness. */
@@ -166,6 +190,8 @@ int setup_new(const struct recording_config *config, const struct setup_context 
         setup->all_side_band = wants_all_side_band(setup);
 
         r = event_list_negotiate(&setup->events, &machine->cpus, machine->root_fd, &setup->notes, error);
+        if (r >= 0)
+                r = apply_budget(setup, context->halvings, error);
         if (r >= 0)
                 r = open_cgroup(setup, machine, &cgroup_fd, error);
         if (r >= 0)

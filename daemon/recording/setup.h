@@ -12,6 +12,9 @@ struct setup {
         uint64_t cgroup_id;   /* 0 without one, and while it does not exist */
         size_t ring_bytes, wanted_ring_bytes;
         bool all_side_band;
+        uint64_t highest_wanted_hz; /* before the CPU budget; 0 if no event is sampled by frequency */
+        uint32_t halvings;
+        bool is_slowed;
         struct description *description;
         struct source *source;
 };
@@ -22,6 +25,7 @@ struct setup_context {
         uint32_t recording;
         struct share *share;
         const struct setup *predecessor; /* may be NULL */
+        uint32_t halvings;               /* of the rates */
 };
 
 /* Opens no event. -EINVAL if the configuration is wrong. */

@@ -63,7 +63,9 @@ class Recorder:
 
 
 class Daemon(Recorder):
-    def __init__(self, store: Path, *flags: Argument, wrapper: Sequence[Argument] = ()) -> None:
+    def __init__(self, store: Path, *flags: Argument, wrapper: Sequence[Argument] = (),
+                 supervised: bool = False) -> None:
+        """The owner of a supervised one has to read its notifications."""
         self.store = store
         self._notify = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._notify.bind("")  # the kernel picks an abstract name
@@ -71,10 +73,27 @@ class Daemon(Recorder):
         super().__init__([*wrapper, PERFRECD, "--output", store, *flags], {"NOTIFY_SOCKET": address})
         self._wait_for_message(self._notify.fileno(), b"READY=1")
         # Later messages must not find a full socket.
+        if not supervised:
+            self._notify.close()
+
+    def next_notification(self) -> str:
+        self._notify.settimeout(PATIENCE_S)
+        return self._notify.recv(4096).decode()
+
+    def wait_for_log(self, text: str, count: int = 1) -> None:
+        wait_until(lambda: self._holds(self.log().count(text) >= count), f"the log to say {text!r}")
+
+    def reload(self, outcome: str = "Reloaded the configuration") -> None:
+        count = self.log().count(outcome)
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_for_log(outcome, count + 1)
+
+    def close(self) -> None:
+        super().close()
         self._notify.close()
 
-    def files(self) -> list[Path]:
-        return sorted(self.store.glob("default/*.perf.data"))
+    def files(self, recording: str = "default") -> list[Path]:
+        return sorted(self.store.glob(f"{recording}/*.perf.data"))
 
     def open_files(self) -> list[Path]:
         return sorted(self.store.glob("default/*.perf.data.open"))

@@ -38,8 +38,8 @@ def daemon(own, tmp_path):
     """Starts perfrecd with these flags, by default on a new store. A failed test shows its log."""
     started = []
 
-    def start(*flags, store=None):
-        started.append(own(Daemon(store or tmp_path / f"store{len(started)}", *flags)))
+    def start(*flags, store=None, **options):
+        started.append(own(Daemon(store or tmp_path / f"store{len(started)}", *flags, **options)))
         return started[-1]
 
     yield start

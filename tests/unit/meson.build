@@ -10,6 +10,7 @@ unit_tests = {
   'base': {},
   'ring': {},
   'merge': {},
+  'governor': {},
   'annotate': {},
   'pipeline': {'link_args': ['-Wl,--wrap=task_table_apply']},
   'stream': {'suite': 'threads'},

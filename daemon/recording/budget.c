@@ -1,0 +1,41 @@
+#include "recording/budget.h"
+
+#define MILLION 1000000U
+
+static uint64_t highest_rate_hz(const struct roster *roster)
+{
+        uint64_t highest_hz = 0;
+
+        ARRAY_FOREACH(recording, &roster->recordings)
+                if (recording_is_running(*recording))
+                        highest_hz = MAX(highest_hz, (*recording)->setup->highest_wanted_hz);
+        return highest_hz;
+}
+
+static void judge_window(struct budget *budget, struct roster *roster, uint32_t limit_ppm, uint64_t elapsed_ns,
+                         uint64_t used_ns)
+{
+        uint64_t ns_per_ppm = elapsed_ns * MAX(cpuset_count(&roster->machine->cpus), 1) / MILLION;
+
+        budget->used_ppm = (uint32_t)(used_ns / ns_per_ppm);
+        budget->governor = limit_ppm == 0 ? (struct governor){ 0 }
+                                          : governor_step(budget->governor, used_ns, limit_ppm * ns_per_ppm,
+                                                          highest_rate_hz(roster));
+        ARRAY_FOREACH(recording, &roster->recordings)
+                (*recording)->halvings = budget->governor.halvings;
+}
+
+void budget_watch(struct budget *budget, struct roster *roster, uint32_t limit_ppm, uint64_t now_ns)
+{
+        uint64_t elapsed_ns = now_ns - budget->window_start_ns;
+
+        /* Ticks come a little early or late. */
+        if (elapsed_ns < GOVERNOR_WINDOW_NS - TICK_NS / 2)
+                return;
+
+        uint64_t cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
+        if (budget->window_start_ns > 0)
+                judge_window(budget, roster, limit_ppm, elapsed_ns, cpu_ns - budget->window_start_cpu_ns);
+        budget->window_start_ns = now_ns;
+        budget->window_start_cpu_ns = cpu_ns;
+}

@@ -1,0 +1,15 @@
+/* Measures the daemon's CPU time, and holds the recordings' rates to what the governor allows. */
+#pragma once
+
+#include "recording/governor.h"
+#include "recording/roster.h"
+
+/* All zeroes is the start. */
+struct budget {
+        struct governor governor;
+        uint64_t window_start_ns, window_start_cpu_ns;
+        uint32_t used_ppm; /* of all CPUs, in the last window */
+};
+
+/* To be called each tick. A limit of 0 is none. */
+void budget_watch(struct budget *budget, struct roster *roster, uint32_t limit_ppm, uint64_t now_ns);

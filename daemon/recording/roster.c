@@ -1,0 +1,141 @@
+#include "recording/roster.h"
+#include "stream/pipeline.h"
+#include <perfrec/quantity.h>
+
+#define QUEUE_LIMIT_BYTES (64 * MIB)
+#define QUEUE_LIMIT_PER_CPU_BYTES MIB
+
+struct recording *roster_find(const struct roster *roster, const char *name)
+{
+        ARRAY_FOREACH(recording, &roster->recordings)
+                if (!(*recording)->ending && streq((*recording)->name, name))
+                        return *recording;
+        return NULL;
+}
+
+static void share_queue_limit(struct roster *roster)
+{
+        ARRAY_FOREACH(recording, &roster->recordings)
+                recording_set_queue_limit(*recording, roster->queue_limit_bytes / roster->recordings.count);
+}
+
+static struct recording *take_out(struct roster *roster, size_t index)
+{
+        struct recording **slot = &roster->recordings.items[index], *recording = *slot;
+
+        memmove(slot, slot + 1, (--roster->recordings.count - index) * sizeof(*slot));
+        share_queue_limit(roster);
+        return recording;
+}
+
+static int add_recording(struct roster *roster, const char *name, struct recording **ret, struct error *error)
+{
+        _cleanup_(recording_freep) struct recording *recording = NULL;
+
+        if (roster->recordings.count == PIPELINE_RECORDINGS_MAX)
+                return error_set(error, -EBUSY, "%u recordings are running or still closing",
+                                 PIPELINE_RECORDINGS_MAX);
+        int r = recording_new(roster->machine, ++roster->last_number, name, &recording, error);
+        if (r < 0)
+                return r;
+        if (array_append(&roster->recordings, recording) < 0)
+                return error_no_memory(error);
+        *ret = TAKE_PTR(recording);
+        return 0;
+}
+
+static int prepare_one(struct roster *roster, const struct recording_config *config, struct error *error)
+{
+        struct recording *recording = roster_find(roster, config->name);
+
+        if (recording && strings_equal(&recording->setup->config.settings, &config->settings))
+                return 0;
+        int r = recording ? 0 : add_recording(roster, config->name, &recording, error);
+        return r < 0 ? r : recording_prepare(recording, config, error);
+}
+
+static void abandon(struct roster *roster)
+{
+        for (size_t i = roster->recordings.count; i-- > 0;) {
+                recording_abandon(roster->recordings.items[i]);
+                if (!roster->recordings.items[i]->setup)
+                        recording_free(take_out(roster, i));
+        }
+}
+
+int roster_prepare(struct roster *roster, const struct config *config, struct error *error)
+{
+        ARRAY_FOREACH(recording, &config->recordings) {
+                int r = prepare_one(roster, recording, error);
+                if (r < 0) {
+                        abandon(roster);
+                        return config->recordings.count > 1 ? error_prefix(error, r, "%s", recording->name) : r;
+                }
+        }
+        return 0;
+}
+
+static bool waits_for_scan(const struct recording *recording)
+{
+        return recording->prepared && recording->prepared->all_side_band &&
+               !stream_is_primed(recording->machine->stream);
+}
+
+bool roster_waits_for_scan(const struct roster *roster)
+{
+        ARRAY_FOREACH(recording, &roster->recordings)
+                if (waits_for_scan(*recording))
+                        return true;
+        return false;
+}
+
+static bool is_configured(const struct config *config, const char *name)
+{
+        ARRAY_FOREACH(recording, &config->recordings)
+                if (streq(recording->name, name))
+                        return true;
+        return false;
+}
+
+static int commit_one(struct recording *recording, const struct config *config, uint64_t end_ns,
+                      struct error *error)
+{
+        if (!is_configured(config, recording->name))
+                return recording_end(recording) < 0 ? error_no_memory(error) : 0;
+        if (!recording->prepared || waits_for_scan(recording))
+                return 0;
+        recording->end_ns = end_ns;
+        return recording_commit(recording, error);
+}
+
+int roster_commit(struct roster *roster, const struct config *config, uint64_t end_ns, struct error *error)
+{
+        roster->queue_limit_bytes =
+                config->queue_limit_bytes
+                        ?: QUEUE_LIMIT_BYTES + roster->machine->n_present_cpus * QUEUE_LIMIT_PER_CPU_BYTES;
+        share_queue_limit(roster);
+
+        ARRAY_FOREACH(recording, &roster->recordings) {
+                int r = commit_one(*recording, config, end_ns, error);
+                if (r < 0) {
+                        abandon(roster);
+                        return r;
+                }
+        }
+        return 0;
+}
+
+struct recording *roster_take_finished(struct roster *roster)
+{
+        for (size_t i = 0; i < roster->recordings.count; i++)
+                if (recording_has_finished(roster->recordings.items[i]))
+                        return take_out(roster, i);
+        return NULL;
+}
+
+void roster_done(struct roster *roster)
+{
+        ARRAY_FOREACH(recording, &roster->recordings)
+                recording_free(*recording);
+        array_done(&roster->recordings);
+}

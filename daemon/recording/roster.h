@@ -1,0 +1,26 @@
+/* The recordings that exist, and the changes that bring them in line with a configuration. */
+#pragma once
+
+#include "recording/recording.h"
+
+struct roster {
+        struct machine *machine;
+        ARRAY(struct recording *) recordings;
+        uint32_t last_number;
+        uint64_t queue_limit_bytes;
+};
+
+/* Opens the events of every recording that is new or changed. Disturbs nothing, and after a failure leaves nothing
+ * behind. -EINVAL if the configuration is wrong. */
+int roster_prepare(struct roster *roster, const struct config *config, struct error *error);
+/* Whether a prepared recording announces every task, and so has to wait for the first scan. */
+bool roster_waits_for_scan(const struct roster *roster);
+/* Starts what was prepared and need not wait, and ends what the configuration no longer has. */
+int roster_commit(struct roster *roster, const struct config *config, uint64_t end_ns, struct error *error);
+
+/* The one of this name that is not ending, or NULL. */
+struct recording *roster_find(const struct roster *roster, const char *name);
+/* Takes out one that has finished. NULL if there is none. */
+struct recording *roster_take_finished(struct roster *roster);
+/* The merge must have stopped. */
+void roster_done(struct roster *roster);

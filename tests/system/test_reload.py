@@ -1,0 +1,105 @@
+"""SIGHUP adds, removes and changes recordings with no gap."""
+
+import os
+from collections import Counter
+
+import pytest
+
+from judge import numbers_in, samples_in
+from support.machine import wait_until
+from support.perf import PerfFile
+from support.workloads import EMIT
+
+MARK = "syscalls:sys_enter_getsid"
+RELOADS = 20
+
+
+def section(name, *lines):
+    return "\n".join((f"[recording {name}]", f"event = {MARK}", "count = 1", *lines, ""))
+
+
+@pytest.fixture
+def config(tmp_path):
+    path = tmp_path / "perfrecd.conf"
+    path.write_text(section("default"))
+    return path
+
+
+def emit(background, count):
+    emitter = background(EMIT, "getsid", count, 0)
+    emitter.finish()
+    return emitter.pid
+
+
+def test_counted_events_survive_reloads(daemon, background, config):
+    def write(turn):
+        config.write_text(section("default") + section("relabelled", f"label = turn={turn}") +
+                          section("changed", "call-graph = " + ("fp", "none")[turn % 2]) +
+                          section("passing") * (turn % 2))
+
+    write(0)
+    recorder = daemon("--config", config)
+    emitters = [background("taskset", "-c", cpu, EMIT, "getsid", 10**9, 3000)
+                for cpu in sorted(os.sched_getaffinity(0))[:2]]
+    for turn in range(1, RELOADS + 1):
+        write(turn)
+        recorder.reload()
+    for emitter in emitters:
+        emitter.close()
+    untouched = recorder.stop()
+
+    assert len(untouched) == 1
+    assert len(recorder.files("relabelled")) == len(recorder.files("changed")) == RELOADS + 1
+    assert len(recorder.files("passing")) == RELOADS // 2
+    for emitter in emitters:
+        numbers = numbers_in(untouched, emitter.pid)
+        assert len(numbers) > RELOADS and numbers == list(range(len(numbers)))
+        assert numbers_in(recorder.files("relabelled"), emitter.pid) == numbers
+        expected, changed = Counter(numbers), Counter(numbers_in(recorder.files("changed"), emitter.pid))
+        assert (expected - changed).total() + (changed - expected).total() <= RELOADS
+
+
+def test_a_recording_lasts_from_the_reload_that_adds_it_to_the_one_that_removes_it(daemon, background, config):
+    recorder = daemon("--config", config)
+    before = emit(background, 10)
+    config.write_text(section("default") + section("extra"))
+    recorder.reload()
+    during = emit(background, 20)
+    config.write_text(section("default"))
+    recorder.reload()
+    after = emit(background, 30)
+    wait_until(lambda: recorder.files("extra"), "the removed recording's file")
+
+    assert Counter(sample.pid for sample in samples_in(recorder.files("extra"))) == {during: 20}
+    assert Counter(sample.pid for sample in samples_in(recorder.stop())) == {before: 10, during: 20, after: 30}
+
+
+@pytest.mark.parametrize("text, named", [
+    (section("default", "rotat = 5s"), "rotate"),
+    (section("default", "label = a=b") + section("extra") + "[recording bad]\nevent = cpu-clok\n", "cpu-clock"),
+    (section("default", "label = a=b") + section("far", "cpu = 8000"), "8000"),
+    (None, "perfrecd.conf"),
+])
+def test_a_bad_file_leaves_everything_running(daemon, background, config, text, named):
+    recorder = daemon("--config", config)
+    if text:
+        config.write_text(text)
+    else:
+        config.unlink()
+    recorder.reload("Not reloading")
+    pid = emit(background, 100)
+    [path] = recorder.stop()
+
+    assert named in recorder.log()
+    assert numbers_in([path], pid) == list(range(100))
+    assert "a=b" not in PerfFile(path).header_value("cmdline")
+    assert list(recorder.store.glob("*/*.perf.data*")) == [path]
+
+
+def test_without_a_file_sighup_changes_nothing(daemon, background):
+    recorder = daemon("-e", MARK, "-c", "1")
+    recorder.reload()
+    pid = emit(background, 100)
+    [path] = recorder.stop()
+
+    assert numbers_in([path], pid) == list(range(100))
