@@ -1,4 +1,5 @@
 #include "manager.h"
+#include "config/check.h"
 #include "config/options.h"
 #include "progress.h"
 #include "recording/budget.h"
@@ -10,8 +11,7 @@
 
 /* The manager looks around just before each tick, so that what it finds holds for the records merged then. */
 #define WATCH_LEAD_NS (20 * NS_PER_MS)
-/* How long a stalled disk may hold up the end. */
-#define CLOSE_PATIENCE_NS (10 * NS_PER_S)
+#define CLOSE_POLL_US 5000U
 
 struct manager {
         const struct config *config; /* the first, or else the one below */
@@ -21,6 +21,7 @@ struct manager {
         struct budget budget;
         struct service service;
         sd_event *loop;
+        sd_event_source *close_poll;
         int notify_fd;
         uint64_t start_ns, end_ns;
         bool ready, stopping, reload_pending;
@@ -41,7 +42,7 @@ static void close_finished_recordings(struct manager *manager)
              recording_free(recording)) {
                 struct recorder_totals totals;
 
-                int r = recording_close(recording, clock_now_ns() + CLOSE_PATIENCE_NS, &totals);
+                int r = recording_close(recording, &totals);
                 if (r < 0)
                         log_error(r, "%s: The last file could not be finished: %m", recording->name);
                 if (r < 0 && manager->stopping)
@@ -51,6 +52,17 @@ static void close_finished_recordings(struct manager *manager)
         }
         if (manager->stopping && manager->roster.recordings.count == 0)
                 sd_event_exit(manager->loop, 0);
+        if (roster_waits_for_writer(&manager->roster)) {
+                sd_event_source_set_time_relative(manager->close_poll, CLOSE_POLL_US);
+                sd_event_source_set_enabled(manager->close_poll, SD_EVENT_ONESHOT);
+        }
+}
+
+static int on_close_poll(__attribute__((unused)) sd_event_source *source, __attribute__((unused)) uint64_t time_us,
+                         void *context)
+{
+        close_finished_recordings(context);
+        return 0;
 }
 
 static void stop(struct manager *manager)
@@ -99,14 +111,14 @@ static int start_recordings(struct manager *manager)
 static int read_config(const struct manager *manager, struct config *ret, struct error *error)
 {
         /* A copy, since parsing reorders the words. */
-        _cleanup_(strings_done) struct strings words = { 0 };
+        _cleanup_(strings_done) struct strings words = { 0 }, unchecked = { 0 };
         if (strings_extend(&words, &manager->machine.command_line) < 0)
                 return error_no_memory(error);
 
         int r = options_parse((int)words.count, words.items, ret, error);
         if (r >= 0 && !streq(ret->store_path, manager->config->store_path))
                 return error_set(error, -EINVAL, "a change of the output folder needs a restart");
-        return r;
+        return r < 0 ? r : config_check(ret, &unchecked, error);
 }
 
 static int apply_new_config(struct manager *manager, struct error *error)
@@ -248,6 +260,9 @@ static int set_up_loop(struct manager *manager)
         if (r >= 0)
                 r = sd_event_add_time(manager->loop, NULL, CLOCK_MONOTONIC, next_watch_us(clock_now_ns()), 1,
                                       on_tick, manager);
+        if (r >= 0)
+                r = sd_event_add_time(manager->loop, &manager->close_poll, CLOCK_MONOTONIC, UINT64_MAX, 1,
+                                      on_close_poll, manager);
         return r;
 }
 
@@ -258,12 +273,6 @@ static int start(struct manager *manager, char *const *argv)
 
         if (machine_init(&manager->machine, argv, &error) < 0)
                 return fail(manager, EXIT_FAILURE, &error);
-        ARRAY_FOREACH(recording, &config->recordings) {
-                int r = setup_check(recording, &manager->machine, &error);
-                if (r < 0)
-                        return fail(manager, r == -EINVAL ? EXIT_USAGE : EXIT_FAILURE, &error);
-        }
-
         int r = set_up_loop(manager);
         if (r < 0)
                 return log_error(r, "Cannot set up the event loop: %m");
@@ -294,6 +303,7 @@ int manager_run(const struct config *config, char *const *argv)
         roster_done(&manager.roster);
         machine_done(&manager.machine, clock_now_ns() + CLOSE_PATIENCE_NS);
         config_done(&manager.reloaded);
+        sd_event_source_unref(manager.close_poll);
         sd_event_unref(manager.loop);
         closep(&manager.notify_fd);
         return r < 0 && manager.exit_status == EXIT_SUCCESS ? EXIT_FAILURE : manager.exit_status;

@@ -210,15 +210,21 @@ int recording_end(struct recording *recording)
         return 0;
 }
 
-bool recording_has_finished(const struct recording *recording)
+bool recording_wind_down(struct recording *recording, uint64_t now_ns)
 {
-        return recording->ending && (!recording->setup || recorder_is_handed_back(recording->recorder));
+        if (!recording->ending || (recording->setup && !recorder_is_handed_back(recording->recorder)))
+                return false;
+        if (recording->close_deadline_ns == 0) {
+                recording->close_deadline_ns = now_ns + CLOSE_PATIENCE_NS;
+                output_finish(recording->output);
+        }
+        return output_is_finished(recording->output) || now_ns >= recording->close_deadline_ns;
 }
 
-int recording_close(struct recording *recording, uint64_t deadline_ns, struct recorder_totals *ret)
+int recording_close(struct recording *recording, struct recorder_totals *ret)
 {
         uint64_t n_unwritten = 0;
-        int r = output_stop(TAKE_PTR(recording->output), deadline_ns, &n_unwritten);
+        int r = output_stop(TAKE_PTR(recording->output), recording->close_deadline_ns, &n_unwritten);
 
         *ret = totals_after_disk(recording, n_unwritten);
         loss_log_finish(&recording->loss_log, recording->name, &ret->accounts);

@@ -5,6 +5,9 @@
 #include "recording/setup.h"
 #include "stream/recorder.h"
 
+/* How long a stalled disk may hold up the end. */
+#define CLOSE_PATIENCE_NS (10 * NS_PER_S)
+
 struct recording {
         struct machine *machine;
         uint32_t number;
@@ -17,7 +20,8 @@ struct recording {
         struct setup *prepared;
         uint64_t end_ns; /* when it is meant to end, or TIME_NEVER */
         bool ending;
-        uint32_t halvings; /* of its rates, as the CPU budget asks; it follows at the next tick */
+        uint64_t close_deadline_ns; /* 0 until only the writer is left */
+        uint32_t halvings;          /* of its rates, as the CPU budget asks; it follows at the next tick */
 
         bool needs_reopening;
         struct rate_limit failure_log_limit;
@@ -46,9 +50,9 @@ void recording_follow_hotplug(struct recording *recording, const struct cpuset *
 /* To be called each tick: follows its cgroup and its budget, and reports losses. */
 void recording_watch(struct recording *recording, uint64_t now_ns);
 
-/* Stops its events. It has finished once the stream has carried their last samples. */
+/* Stops its events. */
 int recording_end(struct recording *recording);
-bool recording_has_finished(const struct recording *recording);
-/* Once it has finished: waits for the writer, until the deadline, and gives the final figures. Returns the error
- * that cost the last file its end, if any. */
-int recording_close(struct recording *recording, uint64_t deadline_ns, struct recorder_totals *ret);
+/* Ends the writer once the stream has carried the last samples. True when that has finished, or is overdue. */
+bool recording_wind_down(struct recording *recording, uint64_t now_ns);
+/* Once it has finished: gives the final figures, and returns the error that cost the last file its end, if any. */
+int recording_close(struct recording *recording, struct recorder_totals *ret);

@@ -114,6 +114,7 @@ int roster_commit(struct roster *roster, const struct config *config, uint64_t e
                 config->queue_limit_bytes
                         ?: QUEUE_LIMIT_BYTES + roster->machine->n_present_cpus * QUEUE_LIMIT_PER_CPU_BYTES;
         share_queue_limit(roster);
+        keeper_set_reserve(roster->machine->keeper, config->keep_free);
 
         ARRAY_FOREACH(recording, &roster->recordings) {
                 int r = commit_one(*recording, config, end_ns, error);
@@ -128,9 +129,17 @@ int roster_commit(struct roster *roster, const struct config *config, uint64_t e
 struct recording *roster_take_finished(struct roster *roster)
 {
         for (size_t i = 0; i < roster->recordings.count; i++)
-                if (recording_has_finished(roster->recordings.items[i]))
+                if (recording_wind_down(roster->recordings.items[i], clock_now_ns()))
                         return take_out(roster, i);
         return NULL;
+}
+
+bool roster_waits_for_writer(const struct roster *roster)
+{
+        ARRAY_FOREACH(recording, &roster->recordings)
+                if ((*recording)->close_deadline_ns > 0)
+                        return true;
+        return false;
 }
 
 void roster_done(struct roster *roster)

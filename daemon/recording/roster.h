@@ -22,5 +22,7 @@ int roster_commit(struct roster *roster, const struct config *config, uint64_t e
 struct recording *roster_find(const struct roster *roster, const char *name);
 /* Takes out one that has finished. NULL if there is none. */
 struct recording *roster_take_finished(struct roster *roster);
+/* Nothing says when a writer has ended, so the caller has to ask again soon. */
+bool roster_waits_for_writer(const struct roster *roster);
 /* The merge must have stopped. */
 void roster_done(struct roster *roster);

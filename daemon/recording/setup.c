@@ -36,12 +36,6 @@ static int parse_events(const struct recording_config *config, const struct mach
         return event_list_parse(&config->request, machine->root_fd, ret, error);
 }
 
-int setup_check(const struct recording_config *config, const struct machine *machine, struct error *error)
-{
-        _cleanup_(event_list_done) struct event_list events = { 0 };
-        return parse_events(config, machine, &events, error);
-}
-
 static size_t default_ring_bytes(const struct event_list *events)
 {
         ARRAY_FOREACH(event, events)

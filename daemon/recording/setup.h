@@ -28,9 +28,6 @@ struct setup_context {
         uint32_t halvings;               /* of the rates */
 };
 
-/* Opens no event. -EINVAL if the configuration is wrong. */
-int setup_check(const struct recording_config *config, const struct machine *machine, struct error *error);
-
 /* Shares with the predecessor what has not changed, and leaves that running. */
 int setup_new(const struct recording_config *config, const struct setup_context *context, struct setup **ret,
               struct error *error);
