@@ -1,4 +1,5 @@
 #include "machine.h"
+#include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
 #include <sys/capability.h>
@@ -7,6 +8,8 @@
 #define SIDE_BAND_RING_MAX_BYTES (512 * KIB)
 #define SIDE_BAND_RING_MIN_BYTES (64 * KIB)
 #define SIDE_BAND_SHARE_BYTES (16 * MIB)
+#define DESCRIPTORS_BASE 48U
+#define DESCRIPTORS_PER_CPU 3U
 
 static int read_cpus(const struct machine *machine, const char *which, struct cpuset *ret, struct error *error)
 {
@@ -61,6 +64,20 @@ static bool uevents_happened(struct machine *machine)
         return machine->uevent_count != before;
 }
 
+/* Below this, whichever file happened to be opened next would take the blame. */
+static int check_descriptor_limit(struct error *error)
+{
+        uint64_t needed = DESCRIPTORS_BASE + DESCRIPTORS_PER_CPU * (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
+        struct rlimit limit;
+
+        if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || limit.rlim_cur >= needed)
+                return 0;
+        return error_set(error, -EMFILE,
+                         "The descriptor limit (ulimit -n, LimitNOFILE=) is %" PRIu64 "; it takes %" PRIu64
+                         ", and one more for each event on each CPU",
+                         (uint64_t)limit.rlim_cur, needed);
+}
+
 int machine_init(struct machine *machine, char *const *argv, struct error *error)
 {
         struct cpuset possible;
@@ -75,7 +92,9 @@ int machine_init(struct machine *machine, char *const *argv, struct error *error
         machine->uevent_count_fd = openat(machine->root_fd, "sys/kernel/uevent_seqnum", O_RDONLY | O_CLOEXEC);
         uevents_happened(machine);
 
-        int r = read_cpus(machine, "possible", &possible, error);
+        int r = check_descriptor_limit(error);
+        if (r >= 0)
+                r = read_cpus(machine, "possible", &possible, error);
         if (r < 0)
                 return r;
         machine->n_possible_cpus = cpuset_end(&possible);

@@ -197,23 +197,38 @@ static int fork_thread(struct processes *all, const struct record_task *record, 
         return 0;
 }
 
-/* Gives a new process what its parent had. False if that is not all known. */
-static bool inherit(struct processes *all, struct thread *child, const struct record_task *record, uint64_t time_ns)
+/* NULL if the record names no task that could be. */
+static struct thread *meet_creator(struct processes *all, const struct record_task *record, uint64_t time_ns)
 {
         struct thread *creator;
 
         if (!id_is_task(record->parent_pid) || !id_is_task(record->parent_tid) ||
             record->parent_pid == record->pid || record->parent_tid == record->tid ||
             processes_ensure(all, record->parent_pid, record->parent_tid, time_ns, &creator) < 0)
-                return false;
+                return NULL;
+        return creator;
+}
 
-        thread_rename(child, creator->name);
-        live_space_inherit(&child->process->space, &creator->process->space);
-        if (creator->name[0] && !creator->process->space.now.backfill)
-                return true;
+/* Gives a new process what its parent had, and asks for both if that is not all known. */
+static int inherit(struct processes *all, struct thread *child, const struct thread *creator, uint64_t time_ns)
+{
+        struct backfill *missing = creator ? creator->process->space.now.backfill : NULL;
 
-        processes_ask(all, creator->process, time_ns);
-        return false;
+        if (creator) {
+                thread_rename(child, creator->name);
+                live_space_inherit(&child->process->space, &creator->process->space);
+                if (creator->name[0] && !missing)
+                        return 0;
+                processes_ask(all, creator->process, time_ns);
+        }
+
+        int r = make_incomplete(all, child);
+        if (r < 0)
+                return r;
+        if (missing)
+                backfill_inherit(child->process->space.now.backfill, child->serial, missing, creator->serial);
+        processes_ask(all, child->process, time_ns);
+        return 0;
 }
 
 int processes_fork(struct processes *all, const struct record_task *record, uint64_t time_ns)
@@ -229,13 +244,9 @@ int processes_fork(struct processes *all, const struct record_task *record, uint
 
         child->process->parent_pid = id_is_task(record->parent_pid) ? record->parent_pid : 0;
         /* With this flag a file announces a process, whose name and mappings follow. */
-        if ((record->header.misc & PERF_RECORD_MISC_FORK_EXEC) || inherit(all, child, record, time_ns))
+        if (record->header.misc & PERF_RECORD_MISC_FORK_EXEC)
                 return 0;
-
-        r = make_incomplete(all, child);
-        if (r >= 0)
-                processes_ask(all, child->process, time_ns);
-        return r;
+        return inherit(all, child, meet_creator(all, record, time_ns), time_ns);
 }
 
 int processes_exit(struct processes *all, const struct record_task *record, uint64_t time_ns)

@@ -6,11 +6,80 @@ void backfill_miss(struct backfill *backfill, uint64_t time_ns)
                 backfill->deadline_ns = saturating_add(time_ns, SNAPSHOT_WAIT_NS);
 }
 
+static void stop_waiting(struct backfill *backfill)
+{
+        backfill->closed = true;
+        backfill->deadline_ns = 0;
+}
+
+static void backfill_free(struct backfill *backfill)
+{
+        maps_unref(backfill->maps);
+        u64map_done_free(&backfill->names);
+        free(backfill);
+}
+
+static void leave_ancestor(struct backfill *child)
+{
+        struct backfill *ancestor = TAKE_PTR(child->ancestor);
+
+        if (child->is_heir)
+                LIST_REMOVE(child, coheirs);
+        child->is_heir = false;
+        if (ancestor && --ancestor->references == 0)
+                backfill_free(ancestor);
+}
+
+/* What the ancestor has mapped since the fork is not in its backfill, so all that is there was the heir's too. */
+static void bequeath(const struct backfill *ancestor, struct backfill *heir)
+{
+        const char *name = u64map_get_pointer(&ancestor->names, heir->creator_serial);
+        char *kept = name ? u64map_ensure(&heir->names, heir->leader_serial, COMM_BYTES) : NULL;
+
+        if (kept) {
+                memcpy(kept, name, COMM_BYTES);
+                memcpy(heir->leader_name, name, COMM_BYTES);
+        }
+        heir->maps = maps_ref(ancestor->maps);
+        heir->newest_ns = ancestor->newest_ns;
+        heir->filled = true;
+}
+
+static void stop_waiting_for_ancestor(struct backfill *child)
+{
+        if (child->ancestor && child->ancestor->filled)
+                bequeath(child->ancestor, child);
+        leave_ancestor(child);
+        stop_waiting(child);
+}
+
+void backfill_inherit(struct backfill *child, uint64_t child_serial, struct backfill *parent,
+                      uint64_t creator_serial)
+{
+        if (parent->ancestor && parent->ancestor->closed && !parent->ancestor->filled)
+                leave_ancestor(parent);
+
+        child->leader_serial = child_serial;
+        child->creator_serial = parent->ancestor ? parent->creator_serial : creator_serial;
+        child->ancestor = parent->ancestor ?: parent;
+        child->ancestor->references++;
+}
+
 void backfill_close(struct backfill *backfill)
 {
-        if (backfill) {
-                backfill->closed = true;
-                backfill->deadline_ns = 0;
+        if (!backfill || backfill->is_heir)
+                return;
+        if (backfill->ancestor && !backfill->ancestor->closed) {
+                backfill->is_heir = true;
+                LIST_INSERT_HEAD(&backfill->ancestor->heirs, backfill, coheirs);
+                return;
+        }
+
+        stop_waiting_for_ancestor(backfill);
+        /* The caller's reference outlasts those of the heirs. */
+        for (struct backfill *heir = LIST_FIRST(&backfill->heirs), *next; heir; heir = next) {
+                next = LIST_NEXT(heir, coheirs);
+                stop_waiting_for_ancestor(heir);
         }
 }
 
@@ -19,9 +88,8 @@ void backfill_unref(struct backfill *backfill)
         if (!backfill || --backfill->references > 0)
                 return;
 
-        maps_unref(backfill->maps);
-        u64map_done_free(&backfill->names);
-        free(backfill);
+        leave_ancestor(backfill);
+        backfill_free(backfill);
 }
 
 static void drop_backfill(struct live_space *space)
@@ -74,14 +142,15 @@ int live_space_fill(struct live_space *space, struct live_space *shown)
         _cleanup_(live_space_done) struct live_space merged = TAKE_STRUCT(*shown);
         struct backfill *backfill = space->now.backfill;
 
-        if (backfill) {
+        if (backfill && !backfill->filled) {
                 /* Where a record mapped something, the snapshot says nothing of the time before that record.
                  * A failure empties the set, which leaves held views as they were. */
-                maps_unref(backfill->maps);
                 backfill->maps = maps_ref(merged.now.maps);
                 backfill->newest_ns = merged.now.newest_ns;
                 MAPS_FOREACH(piece, space->now.maps)
                         (void)maps_remove(&backfill->maps, piece->start, piece->end);
+                backfill->filled = true;
+                leave_ancestor(backfill);
                 backfill_close(backfill);
         }
 

@@ -3,6 +3,7 @@
 
 #include <perfrec/clock.h>
 #include <perfrec/view.h>
+#include <sys/queue.h>
 
 /* Twice what a kernel allows by default, since no record tells of an unmapping. */
 #define SPACE_MAX_MAPPINGS 131072U
@@ -18,11 +19,24 @@ struct backfill {
         uint32_t parent_pid;
         char leader_name[COMM_BYTES];
         struct u64map names; /* by thread serial */
+        bool filled;
+
+        /* A child may be gone before it can be read, and then makes do with its ancestor's backfill. It holds a
+         * reference to that, which has no ancestor itself. */
+        struct backfill *ancestor;
+        uint64_t creator_serial, leader_serial; /* the ancestor's thread whose name the child has, and the child */
+        bool is_heir;                           /* it will not be read, and is in its ancestor's list */
+        LIST_HEAD(, backfill) heirs;
+        LIST_ENTRY(backfill) coheirs;
 };
+
+/* Lets a new child's backfill be filled from its parent's, should it be closed unfilled. */
+void backfill_inherit(struct backfill *child, uint64_t child_serial, struct backfill *parent,
+                      uint64_t creator_serial);
 
 /* Notes that a view needs the backfill. */
 void backfill_miss(struct backfill *backfill, uint64_t time_ns);
-/* Ends the waiting. Takes NULL, as does the next. */
+/* Ends the waiting, once no ancestor is left to wait for. Takes NULL, as does the next. */
 void backfill_close(struct backfill *backfill);
 void backfill_unref(struct backfill *backfill);
 

@@ -16,6 +16,7 @@ struct drain {
         atomic_bool stopping;
         _Atomic(struct tap *) new_taps;
         atomic_uint n_promised; /* the taps, new ones included */
+        atomic_uint n_closing;
 
         struct tap *taps[DRAIN_TAPS_MAX];
         uint32_t n_taps;
@@ -59,6 +60,7 @@ static void drain_taps(struct drain *drain, uint64_t now_ns)
                         drain->taps[i] = drain->taps[--drain->n_taps];
                         drain->n_promised--;
                         tap_unref(tap);
+                        drain->n_closing--;
                 } else
                         i++;
         }
@@ -148,8 +150,17 @@ int drain_add(struct drain *drain, struct tap *tap)
 
 void drain_remove(struct drain *drain, struct tap *tap)
 {
+        drain->n_closing++;
         tap->closing = true;
         eventfd_write(drain->wake_fd, 1);
+}
+
+void drain_await_removals(const struct drain *drain, uint64_t deadline_ns)
+{
+        const struct timespec step = timespec_from_ns(NS_PER_MS);
+
+        while (drain->n_closing > 0 && clock_now_ns() < deadline_ns)
+                nanosleep(&step, NULL);
 }
 
 int drain_move(struct drain *drain, const struct cpuset *cpus)

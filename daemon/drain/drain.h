@@ -19,4 +19,6 @@ void drain_stop(struct drain *drain);
 int drain_add(struct drain *drain, struct tap *tap);
 /* Has the ring drained once more and let go. */
 void drain_remove(struct drain *drain, struct tap *tap);
+/* Returns when the thread has let go of the removed taps, or at the deadline. */
+void drain_await_removals(const struct drain *drain, uint64_t deadline_ns);
 int drain_move(struct drain *drain, const struct cpuset *cpus);

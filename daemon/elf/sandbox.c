@@ -2,8 +2,10 @@
 
 #include <perfrec/file.h>
 #include <seccomp.h>
+#include <signal.h>
 #include <sys/capability.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #define GROWTH_MAX_BYTES ((rlim_t)512 * 1024 * 1024)
@@ -85,6 +87,9 @@ static int install_filter(void)
 int sandbox_enter(void)
 {
         int r = drop_capabilities();
+        /* One that hangs would never notice that its socket has closed. */
+        if (r >= 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+                r = -errno;
         if (r >= 0)
                 r = limit_memory();
         return r < 0 ? r : install_filter();

@@ -3,6 +3,8 @@
 /* Longer than a jiffy, the coarsest step of the clock that times events. */
 #define ALIVE_PATIENCE_NS (12 * NS_PER_MS)
 
+#define RELEASE_PATIENCE_NS (500 * NS_PER_MS)
+
 struct member {
         struct group *group;
         uint32_t first_route;
@@ -98,6 +100,16 @@ static int station_open(struct station *station, const struct station *predecess
         return r;
 }
 
+/* A ring counts as locked memory until its drain lets go, and would crowd out the smaller ones that are tried next.
+ */
+static void await_release_of_rings(const struct source_request *request)
+{
+        uint64_t deadline_ns = clock_now_ns() + RELEASE_PATIENCE_NS;
+
+        CPUSET_FOREACH(cpu, &request->cpus)
+                drain_await_removals(crew_drain(request->crew, cpu), deadline_ns);
+}
+
 int source_open(const struct source_request *request, const struct source *predecessor, struct source **ret,
                 struct error *error)
 {
@@ -111,6 +123,11 @@ int source_open(const struct source_request *request, const struct source *prede
 
         CPUSET_FOREACH(cpu, &request->cpus) {
                 int r = station_open(&source->stations[cpu], find_station(predecessor, cpu), request, cpu, error);
+                if (r == -ENOBUFS) {
+                        source_free(TAKE_PTR(source));
+                        await_release_of_rings(request);
+                        return r;
+                }
                 if (r == -ENODEV)
                         station_done(&source->stations[cpu]);
                 else if (r < 0)

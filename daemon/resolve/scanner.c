@@ -8,6 +8,7 @@
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/text.h>
+#include <sys/stat.h>
 
 #define SCAN_INTERVAL_NS NS_PER_S
 #define SETTLE_TIMEOUT_NS (250 * NS_PER_MS)
@@ -15,6 +16,7 @@
 #define STOP_TIMEOUT_NS (200 * NS_PER_MS)
 /* Beyond this many single processes, a scan of everything answers. */
 #define PIDS_MAX 4096U
+#define INITIAL_PID_NAMESPACE_INODE 0xEFFFFFFCU
 
 enum job {
         JOB_ALL = 1 << 0,
@@ -278,24 +280,38 @@ int scanner_start_at(const char *root, struct resolver *resolver, struct scanner
 }
 
 /* NSpid lists our pid in each namespace from that of /proc down to ours. A kernel without namespaces lacks it. */
-static bool proc_is_ours(void)
+static int proc_is_ours(void)
 {
         _cleanup_(buffer_done) struct buffer status = { 0 };
 
-        if (file_read(AT_FDCWD, "/proc/self/status", (size_t)1024 * 1024, &status) < 0)
-                return false;
+        int r = file_read(AT_FDCWD, "/proc/self/status", (size_t)1024 * 1024, &status);
+        if (r < 0)
+                return r == -ENOENT ? false : r;
 
         const char *pids = strstr((char *)status.data, "\nNSpid:\t");
         return !pids || *strpbrk(strchr(pids, '\t') + 1, "\t\n") == '\n';
 }
 
+static bool in_nested_pid_namespace(void)
+{
+        struct stat status;
+
+        return stat("/proc/self/ns/pid", &status) >= 0 && status.st_ino != INITIAL_PID_NAMESPACE_INODE;
+}
+
 int scanner_start(struct resolver *resolver, struct scanner_client client, struct scanner **ret,
                   struct error *error)
 {
-        if (!proc_is_ours())
+        int r = proc_is_ours();
+        if (r < 0)
+                return error_set(error, r, "cannot read /proc/self/status: %m");
+        if (r == 0)
                 return error_set(error, -EXDEV,
                                  "/proc belongs to another pid namespace, so its processes are not those of the "
                                  "samples; mount a /proc for this namespace, or run in the host's");
+        if (in_nested_pid_namespace())
+                log_warning(0, "Running in a pid namespace: tasks outside it have pid 0, like the idle task, and "
+                               "get no names or user symbols.");
         return scanner_start_at("/", resolver, client, ret, error);
 }
 

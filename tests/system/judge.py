@@ -32,6 +32,13 @@ def marks_in(files, pids, **reader):
                    for sample in samples_in(files, "stack", **reader) if sample.pid in pids)
 
 
+def assert_never_wrong(seen, truth):
+    """Every mark is there, and has its own function or none."""
+    assert Counter(mark.tid for mark in seen.elements()) == Counter(mark.tid for mark in truth.elements())
+    named = Counter((mark.tid, mark.function) for mark in seen.elements() if mark.function != "[unknown]")
+    assert not named - Counter((mark.tid, mark.function) for mark in truth.elements())
+
+
 def work_function(sample):
     return next((symbol for symbol in sample.symbols if symbol.startswith("work_")), "[unknown]")
 

@@ -71,6 +71,44 @@ TEST(snapshot_fills_held_views)
         assert_asked(rig, 1);
 }
 
+TEST(parents_snapshot_fills_descendants_that_are_gone)
+{
+        RIG(rig);
+
+        rig_fork(rig, 20, 20, 10, 10);
+        rig_fork(rig, 30, 30, 20, 20);
+        const struct view *child = rig_view(rig, 20, 20), *grandchild = rig_view(rig, 30, 30);
+        rig_exec(rig, 20, "ls");
+        rig_exit(rig, 30, 30);
+        rig_deliver(rig, rig_begin_process(rig, 30, NULL));
+        rig_map(rig, 10, 0x3000, 0x4000, "later");
+        assert_true(view_is_pending(child, NULL, rig->now_ns));
+
+        struct snapshot *snapshot = begin(rig, 10, "sh");
+        show_mapping(snapshot, BINARY_FILE, 0x3000, 0x4000, "later");
+        rig_deliver(rig, snapshot);
+
+        assert_is(child, "sh", "sh");
+        assert_is(grandchild, "sh", "sh");
+        assert_string_equal(path_at(&child->user, 0x3000), "");
+        assert_false(view_is_pending(grandchild, NULL, rig->now_ns));
+        assert_is(rig_view(rig, 20, 20), "ls", "");
+}
+
+TEST(parents_next_image_does_not_fill_a_child)
+{
+        RIG(rig);
+
+        rig_fork(rig, 20, 20, 10, 10);
+        const struct view *child = rig_view(rig, 20, 20);
+        rig_exec(rig, 20, "ls");
+        start(rig, 10, "make");
+        assert_false(view_is_pending(child, NULL, rig->now_ns));
+        rig_deliver(rig, begin(rig, 10, "make"));
+
+        assert_is(child, "", "");
+}
+
 TEST(later_mapping_and_name_are_not_backdated)
 {
         RIG(rig);
@@ -358,6 +396,8 @@ int main(void)
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(fork_inherits_and_exec_replaces),
                 cmocka_unit_test(snapshot_fills_held_views),
+                cmocka_unit_test(parents_snapshot_fills_descendants_that_are_gone),
+                cmocka_unit_test(parents_next_image_does_not_fill_a_child),
                 cmocka_unit_test(later_mapping_and_name_are_not_backdated),
                 cmocka_unit_test(snapshot_never_crosses_an_exec),
                 cmocka_unit_test(snapshot_of_a_pids_earlier_owner_is_asked_for_again),

@@ -10,10 +10,12 @@
  *   exit
  *   nap MS
  *   storm COUNT   map and unmap executable memory
+ *   hoard COUNT   map the program's first page so many times, and keep it
  */
 #include "workload.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/sched.h>
 #include <pthread.h>
 #include <signal.h>
@@ -93,6 +95,16 @@ static void storm(uint64_t count)
         }
 }
 
+static void hoard(uint64_t count)
+{
+        int fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+
+        for (uint64_t i = 0; i < count; i++)
+                if (mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, fd, 0) == MAP_FAILED)
+                        err(1, "mmap");
+        close(fd);
+}
+
 static const char *actor_step(struct actor *actor, const char *verb, const char *argument)
 {
         if (streq(verb, "mark"))
@@ -113,6 +125,8 @@ static const char *actor_step(struct actor *actor, const char *verb, const char 
                 sleep_until(clock_now_ns() + number_or_exit(argument) * NS_PER_MS);
         else if (streq(verb, "storm"))
                 storm(number_or_exit(argument));
+        else if (streq(verb, "hoard"))
+                hoard(number_or_exit(argument));
         else
                 errx(2, "unknown step: %s", verb);
         return "-";
