@@ -120,6 +120,14 @@ def test_the_service_user_drops_what_the_debian_drop_in_adds(start, actor, home,
     assert "Without" not in recorder.log()
 
 
+def test_the_service_user_names_what_root_already_runs(start, actor, home, needed, programs):
+    one = actor(ALPHA)
+    recorder = start(home, *as_user(needed))
+    one.do("mark")
+
+    assert marks_in([Path(shutil.copy(*recorder.stop(), home / "copy"))], one.pids) == one.marks
+
+
 def test_sys_admin_stands_in_for_perfmon(start, actor, tmp_path, programs):
     recorder = start(tmp_path / "store", "setpriv", "--bounding-set=-perfmon")
 
