@@ -1,6 +1,7 @@
 """Stock perf as the judge of a file. Anything on its standard error fails the call, unless loss is expected."""
 
 import re
+import subprocess
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,8 +51,11 @@ class PerfFile:
     lossy: bool = False
     program: Argument = "perf"
 
+    def execute(self, *command: Argument) -> subprocess.CompletedProcess[str]:
+        return run(*command)
+
     def ask(self, *arguments: Argument) -> str:
-        result = run(self.program, *arguments, "--input", self.path)
+        result = self.execute(self.program, *arguments, "--input", self.path)
         complaint = LOSS_WARNING.sub("", result.stderr) if self.lossy else result.stderr
         if complaint.strip():
             raise AssertionError(f"perf {arguments[0]} complains of {self.path}:\n{result.stderr}")

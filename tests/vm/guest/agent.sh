@@ -8,5 +8,5 @@ exec 3<>"$port"
 echo ready >&3
 while read -r job <&3; do
         sh -e "$job" >"$job.out" 2>"$job.err" </dev/null 3>&-
-        echo "$job $?" >&3
+        echo "$?" >&3
 done

@@ -1,0 +1,122 @@
+"""A machine emulated by QEMU, with no network, in which a test may do what it must not do to the host."""
+
+import itertools
+import shlex
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from .machine import Argument, run, words
+from .perf import PerfFile
+
+# Emulation is slow, and the host may be busy. Only a failing run waits this out.
+GUEST_PATIENCE_S = 300
+SHARE = Path("/share")
+QEMU = {
+    "amd64": ("qemu-system-x86_64", "-machine", "q35", "-cpu", "qemu64"),
+    "arm64": ("qemu-system-aarch64", "-machine", "virt", "-cpu", "cortex-a57"),
+}
+CONSOLE = {"amd64": "ttyS0", "arm64": "ttyAMA0"}
+
+
+class Guest:
+    """Boots an image of tests/vm/make-image, which it leaves unchanged. /dev/vdb holds an empty file system."""
+
+    def __init__(self, images: Path, arch: str, n_cpus: int, folder: Path) -> None:
+        image, spare = images / arch, folder / "spare.img"
+        self.n_cpus = n_cpus
+        self.share = folder / "share"  # the guest's /share
+        self.share.mkdir()
+        self._console = folder / "console"
+        self._numbers = itertools.count()
+        run("mke2fs", "-q", "-t", "ext4", spare, "256M")
+
+        ours, theirs = socket.socketpair()
+        ours.settimeout(GUEST_PATIENCE_S)
+        with ours, theirs, self._console.open("w") as console:
+            self._port = ours.makefile("rw")
+            self._qemu = subprocess.Popen(words([
+                "setpriv", "--pdeathsig", "KILL", *QEMU[arch], "-nodefaults", "-no-reboot", "-display", "none",
+                # With a thread for each CPU, a guest that has more of them than the host spins on its locks.
+                "-accel", "tcg,thread=single", "-smp", n_cpus, "-m", "2G" if n_cpus > 8 else "1G",
+                "-kernel", image / "kernel", "-initrd", image / "initrd", "-serial", "stdio",
+                "-append", f"console={CONSOLE[arch]} quiet panic=-1 no_timer_check cryptomgr.notests",
+                "-drive", f"file={image}/root.img,format=raw,if=virtio,snapshot=on",
+                "-drive", f"file={spare},format=raw,if=virtio,cache=unsafe",
+                "-virtfs", f"local,path={self.share},mount_tag=share,security_model=none",
+                "-chardev", f"socket,id=agent,fd={theirs.fileno()}",
+                "-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent,nr=1",
+            ]), stdin=subprocess.DEVNULL, stdout=console, stderr=console, pass_fds=[theirs.fileno()])
+        self._read_answer("its boot")
+
+    def _read_answer(self, what: str) -> str:
+        try:
+            answer = self._port.readline()
+        except OSError:
+            answer = ""
+        if not answer:
+            self.close()
+            raise RuntimeError(f"the guest did not finish {what}:\n{self._console.read_text(errors='replace')[-4000:]}")
+        return answer
+
+    @property
+    def is_running(self) -> bool:
+        return self._qemu.returncode is None
+
+    def run(self, script: str, check: bool = True) -> subprocess.CompletedProcess[str]:
+        """Runs it as root under sh -e. What it puts in the background goes on."""
+        job = self.share / f"job{next(self._numbers)}"
+        job.write_text(script)
+        print(SHARE / job.name, file=self._port, flush=True)
+        status = int(self._read_answer(repr(script)))
+        out, err = (job.with_suffix(suffix).read_text(errors="replace") for suffix in (".out", ".err"))
+        if check and status != 0:
+            raise RuntimeError(f"in the guest, {script!r} exited {status}:\n{out[-2000:]}{err[-4000:]}")
+        return subprocess.CompletedProcess(script, status, out, err)
+
+    def ask(self, script: str) -> str:
+        return self.run(script).stdout.strip()
+
+    def wait_until(self, condition: Callable[[], object], what: str) -> None:
+        deadline = time.monotonic() + GUEST_PATIENCE_S / 2
+        while not condition():
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"waited in vain for {what}")
+            time.sleep(0.25)  # each question costs the guest a few processes
+
+    def paths(self, pattern: Argument) -> list[Path]:
+        return [Path(line) for line in self.ask(f"ls -d {pattern}").splitlines()]
+
+    def write(self, path: Argument, text: str) -> None:
+        self.run(f"mkdir -p {Path(str(path)).parent}; printf %s {shlex.quote(text)} >{path}")
+
+    def put(self, *files: Path, folder: str = "/usr/local/bin") -> None:
+        """Copies files of the host onto the guest's disk."""
+        for file in files:
+            shutil.copy(file, self.share)
+        self.run(f"mkdir -p {folder}; cd {SHARE}; cp {shlex.join(file.name for file in files)} {folder}")
+
+    def get(self, pattern: Argument) -> list[Path]:
+        """Copies what matches to the host, and returns the copies in order of name."""
+        name = f"copies{next(self._numbers)}"
+        self.run(f"mkdir {SHARE / name}; cp -r {pattern} {SHARE / name}")
+        return sorted((self.share / name).iterdir())
+
+    def close(self) -> None:
+        self._qemu.kill()
+        self._qemu.wait()
+        self._port.close()
+
+
+class GuestPerfFile(PerfFile):
+    """A file in a guest, read by the perf there: slow, but it has that kernel's and those programs' symbols."""
+
+    def __init__(self, guest: Guest, path: Path) -> None:
+        super().__init__(path)
+        self.guest = guest
+
+    def execute(self, *command: Argument) -> subprocess.CompletedProcess[str]:
+        return self.guest.run(shlex.join(words(command)))

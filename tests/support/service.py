@@ -1,0 +1,64 @@
+"""perfrecd.service in a guest that has the package installed."""
+
+import json
+from pathlib import Path
+
+from .guest import Guest, GuestPerfFile
+from .perf import PerfFile, Sample
+
+STORE = Path("/var/lib/perfrecd")
+CONFIG = Path("/etc/perfrecd/conf.d/test.conf")
+DROP_IN = Path("/run/systemd/system/perfrecd.service.d/test.conf")
+
+
+class Service:
+    def __init__(self, guest: Guest) -> None:
+        self.guest = guest
+
+    def reset(self) -> None:
+        """Stops it, and undoes what tests do to it and to the machine."""
+        self.guest.run(f"""
+            if mountpoint -q {STORE}; then fsfreeze --unfreeze {STORE} || :; fi
+            systemctl stop perfrecd
+            if mountpoint -q {STORE}; then umount {STORE}; fi
+            if [ -e {DROP_IN} ]; then rm {DROP_IN}; systemctl daemon-reload; fi
+            rm -rf {CONFIG} {STORE}
+            systemctl reset-failed
+            echo 3 >/proc/sys/kernel/perf_event_paranoid
+            for online in /sys/devices/system/cpu/cpu*/online; do echo 1 >$online; done""")
+
+    def configure(self, text: str) -> None:
+        self.guest.write(CONFIG, text)
+
+    def override(self, *settings: str) -> None:
+        self.guest.write(DROP_IN, "\n".join(("[Service]", *settings, "")))
+        self.guest.run("systemctl daemon-reload")
+
+    def systemctl(self, verb: str) -> None:
+        self.guest.run(f"systemctl {verb} perfrecd")
+
+    def show(self) -> dict[str, str]:
+        names = "ActiveState,MainPID,NRestarts,StatusText,InvocationID,WatchdogTimestampMonotonic"
+        return dict(line.split("=", 1) for line in self.guest.ask(f"systemctl show -p {names} perfrecd").splitlines())
+
+    def journal(self) -> list[dict[str, str]]:
+        """What the daemon has logged since it last started."""
+        invocation = self.show()["InvocationID"]
+        lines = self.guest.ask(f"journalctl --sync; journalctl -q -o json _SYSTEMD_INVOCATION_ID={invocation}")
+        return [json.loads(line) for line in lines.splitlines()]
+
+    def wait_for_message(self, text: str) -> dict[str, str]:
+        def matches() -> list[dict[str, str]]:
+            return [entry for entry in self.journal() if text in entry["MESSAGE"]]
+
+        self.guest.wait_until(matches, f"the daemon to log {text!r}")
+        return matches()[-1]
+
+    def files(self, recording: str = "default") -> list[GuestPerfFile]:
+        """The closed files, for the guest's perf."""
+        return [GuestPerfFile(self.guest, path) for path in self.guest.paths(f"{STORE}/{recording}/*.perf.data")]
+
+    def samples(self, *fields: str, recording: str = "default") -> list[Sample]:
+        """Those of every file so far, open or closed, as the host's perf reads them."""
+        copies = self.guest.get(f"{STORE}/{recording}/*.perf.data*")
+        return [sample for copy in copies for sample in PerfFile(copy).samples(*fields)]

@@ -1,0 +1,192 @@
+"""The package under real systemd, on Debian's kernel."""
+
+import re
+from collections import Counter
+
+from support.guest import Guest
+from support.perf import PerfFile
+from support.service import CONFIG, STORE, Service
+
+AS_NOBODY = "setpriv --reuid nobody --regid nogroup"
+MARKS = "[recording marks]\nevent = syscalls:sys_enter_getsid\ncount = 1\ncall-graph = none\n"
+CAP_SYS_ADMIN, CAP_PERFMON = 1 << 21, 1 << 38
+WATCHDOG_S = 10
+
+
+def thread_status(service: Service, key: str) -> set[str]:
+    """The values that the daemon's threads have."""
+    status = service.guest.ask(f"cat /proc/{service.show()['MainPID']}/task/*/status")
+    return set(re.findall(rf"^{key}:\s+(\S+)", status, re.M))
+
+
+def spin(guest: Guest, cpu: int = 0) -> int:
+    return int(guest.ask(f"taskset -c {cpu} spin 300 & echo $!; wait $!"))
+
+
+def wait_for_samples(service: Service, cpu: int = 0) -> None:
+    def sampled() -> bool:
+        pid = spin(service.guest, cpu)
+        pids.add(pid)
+        return any(sample.pid in pids and sample.cpu == cpu and sample.comm == "spin" for sample in service.samples())
+
+    pids: set[int] = set()
+    service.guest.wait_until(sampled, f"samples of CPU {cpu} on disk")
+
+
+def wait_for_restart(service: Service) -> None:
+    service.guest.wait_until(lambda: service.show().items() >= {("NRestarts", "1"), ("ActiveState", "active")},
+                             "systemd to restart the daemon")
+
+
+def outlast_watchdog(service: Service) -> None:
+    """Returns once the same daemon has fed the watchdog for longer than its timeout."""
+    before = service.show()
+    until_us = int(before["WatchdogTimestampMonotonic"]) + 1.2e6 * WATCHDOG_S
+    service.guest.wait_until(lambda: int(service.show()["WatchdogTimestampMonotonic"]) > until_us, "the watchdog's food")
+    assert service.show().items() >= {("MainPID", before["MainPID"]), ("NRestarts", "0"), ("ActiveState", "active")}
+
+
+def test_service_user_records_the_kernel_and_other_users(guest: Guest, service: Service) -> None:
+    service.systemctl("start")
+    assert thread_status(service, "Uid") == {guest.ask("id -u perfrecd")} != {"0"}
+    guest.run(f"{AS_NOBODY} --clear-groups sh -c 'spin 1000; spin 1000 kernel'")
+    service.systemctl("stop")
+
+    files = service.files()
+    stacks = [sample.symbols for file in files for sample in file.samples("stack") if sample.comm == "spin"]
+    assert sum("descend" in stack and "main" in stack for stack in stacks) >= 10
+    assert sum("read_zero" in stack and "vfs_read" in stack for stack in stacks) >= 10
+    build_ids = {path: build_id for file in files for build_id, path in file.build_ids()}
+    assert build_ids["/usr/local/bin/spin"] == guest.ask("perf buildid-list -i /usr/local/bin/spin")
+    assert build_ids["[kernel.kallsyms]"] == guest.ask("perf buildid-list --kernel")
+
+
+def test_only_operators_read_recordings(guest: Guest, service: Service) -> None:
+    service.systemctl("start")
+    service.systemctl("stop")
+    assert guest.ask(f"find {STORE} -perm /027 ! -type l -o ! -user perfrecd -o ! -group perfrec") == ""
+    path = service.files()[0].path
+    assert guest.ask(f"{AS_NOBODY} --groups perfrec head -c 8 {path}") == "PERFILE2"
+    assert "Permission denied" in guest.run(f"{AS_NOBODY} --clear-groups head -c 8 {path}", check=False).stderr
+
+
+def test_reload_adds_a_recording_and_survives_a_bad_file(guest: Guest, service: Service) -> None:
+    service.systemctl("start")
+    pid = service.show()["MainPID"]
+    service.configure(MARKS)
+    service.systemctl("reload")
+    guest.wait_until(lambda: "marks" in service.show()["StatusText"], "the new recording in the status")
+    guest.run("emit getsid 100 0")
+
+    service.configure(MARKS + "frq = 9\n")
+    guest.run("systemctl reload perfrecd", check=False)
+    assert service.wait_for_message(f"{CONFIG}:5")["PRIORITY"] == "3"
+    guest.run("emit getsid 100 0")
+    assert service.show()["MainPID"] == pid
+    service.systemctl("stop")
+    assert Counter(sample.comm for sample in service.samples(recording="marks"))["emit"] == 200
+
+
+def test_restart_after_a_kill_keeps_what_was_recorded(guest: Guest, service: Service) -> None:
+    service.systemctl("start")
+    wait_for_samples(service)
+    before = service.samples()
+    guest.run(f"kill -9 {service.show()['MainPID']}")
+    wait_for_restart(service)
+    pid = spin(guest)
+    service.systemctl("stop")
+
+    after = service.samples()
+    assert after[:len(before)] == before
+    assert pid in {sample.pid for sample in after}
+    assert guest.ask(f"find {STORE} -name '*.open'") == ""
+
+
+def test_watchdog_replaces_a_stopped_daemon(guest: Guest, service: Service) -> None:
+    service.override(f"WatchdogSec={WATCHDOG_S}", "LimitCORE=0")
+    service.systemctl("start")
+    invocation = service.show()["InvocationID"]
+    guest.run(f"kill -STOP {service.show()['MainPID']}")
+    wait_for_restart(service)
+    assert guest.ask(f"journalctl --sync; journalctl -q INVOCATION_ID={invocation} UNIT_RESULT=watchdog")
+    wait_for_samples(service)
+
+
+def test_watchdog_spares_a_daemon_with_nothing_to_record(guest: Guest, service: Service) -> None:
+    service.override(f"WatchdogSec={WATCHDOG_S}", "ExecStart=",
+                     f"ExecStart=/usr/sbin/perfrecd --output {STORE} -e syscalls:sys_enter_reboot -c 1")
+    service.systemctl("start")
+    outlast_watchdog(service)
+
+
+def test_watchdog_spares_a_daemon_on_a_frozen_file_system(guest: Guest, service: Service) -> None:
+    guest.run(f"mkdir {STORE}; mount /dev/vdb {STORE}")
+    service.override(f"WatchdogSec={WATCHDOG_S}")
+    service.systemctl("start")
+    guest.run(f"fsfreeze --freeze {STORE}")
+    pid = spin(guest)
+    guest.run(f"kill -USR2 {service.show()['MainPID']}")
+    outlast_watchdog(service)
+    guest.run(f"fsfreeze --unfreeze {STORE}")
+    service.systemctl("stop")
+    assert pid in {sample.pid for sample in service.samples()}
+
+
+def test_journal_entries_have_fields(guest: Guest, service: Service) -> None:
+    service.systemctl("start")
+    entries = service.journal()
+    assert {(entry["_TRANSPORT"], entry["SYSLOG_IDENTIFIER"]) for entry in entries} == {("journal", "perfrecd")}
+    assert "default" in {entry.get("PERFRECD_RECORDING") for entry in entries}
+    assert [entry["MESSAGE"] for entry in entries if int(entry["PRIORITY"]) <= 4] == []
+    assert service.show()["StatusText"].startswith("Recording default (cpu-clock")
+
+
+def test_sys_admin_is_kept_only_where_the_kernel_demands_it(guest: Guest, service: Service) -> None:
+    service.systemctl("start")
+    assert all(int(mask, 16) & CAP_SYS_ADMIN for mask in thread_status(service, "CapEff"))
+
+    guest.run("echo 2 >/proc/sys/kernel/perf_event_paranoid")
+    service.systemctl("restart")
+    for key in ("CapEff", "CapPrm", "CapInh", "CapAmb", "CapBnd"):
+        assert {int(mask, 16) & CAP_SYS_ADMIN for mask in thread_status(service, key)} == {0}, key
+    assert {int(mask, 16) & CAP_PERFMON for mask in thread_status(service, "CapEff")} == {CAP_PERFMON}
+    wait_for_samples(service)
+
+
+def test_cpus_offline_at_the_start_going_and_coming_back(guest: Guest, service: Service) -> None:
+    def switch(cpu: int, *states: int) -> None:
+        guest.run("\n".join(f"echo {state} >/sys/devices/system/cpu/cpu{cpu}/online" for state in states))
+
+    switch(3, 0)
+    service.configure(MARKS)
+    service.systemctl("start")
+    switch(3, 1)
+    wait_for_samples(service, cpu=3)
+    switch(1, 0)
+    guest.run("taskset -c 0 emit getsid 100 0")
+    wait_for_samples(service, cpu=2)
+    switch(1, 1)
+    wait_for_samples(service, cpu=1)
+    # So brief an absence may never show in the list of online CPUs.
+    switch(2, 0, 1)
+    wait_for_samples(service, cpu=2)
+
+    guest.run("for cpu in 0 1 2 3; do taskset -c $cpu emit getsid 100 0; done")
+    assert service.show()["NRestarts"] == "0"
+    service.systemctl("stop")
+    marks = Counter(sample.cpu for sample in service.samples(recording="marks") if sample.comm == "emit")
+    assert marks == {0: 200, 1: 100, 2: 100, 3: 100}
+
+
+def test_module_loaded_while_recording_has_its_symbols(guest: Guest, service: Service) -> None:
+    def module_is_mapped() -> bool:
+        guest.run("dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct")
+        return any("brd" in PerfFile(copy).ask("script", "--show-mmap-events", "-F", "tid")
+                   for copy in guest.get(f"{STORE}/default/*.perf.data*"))
+
+    service.systemctl("start")
+    guest.run("test ! -e /sys/module/brd; modprobe brd rd_nr=1 rd_size=65536")
+    guest.wait_until(module_is_mapped, "a sample in the module")
+    service.systemctl("stop")
+    frames = {frame for file in service.files() for sample in file.samples("stack") for frame in sample.stack}
+    assert "brd_submit_bio" in {frame.symbol for frame in frames if "brd" in frame.dso}
