@@ -1,6 +1,7 @@
 """A machine emulated by QEMU, with no network, in which a test may do what it must not do to the host."""
 
 import itertools
+import re
 import shlex
 import shutil
 import socket
@@ -40,10 +41,11 @@ class Guest:
             self._port = ours.makefile("rw")
             self._qemu = subprocess.Popen(words([
                 "setpriv", "--pdeathsig", "KILL", *QEMU[arch], "-nodefaults", "-no-reboot", "-display", "none",
-                # With a thread for each CPU, a guest that has more of them than the host spins on its locks.
-                "-accel", "tcg,thread=single", "-smp", n_cpus, "-m", "2G" if n_cpus > 8 else "1G",
+                # With a thread for each CPU, a guest that has far more of them than the host spins on its locks.
+                "-accel", f"tcg,thread={'single' if n_cpus > 8 else 'multi'}",
+                "-smp", n_cpus, "-m", "2G" if n_cpus > 8 else "1G",
                 "-kernel", image / "kernel", "-initrd", image / "initrd", "-serial", "stdio",
-                "-append", f"console={CONSOLE[arch]} quiet panic=-1 no_timer_check cryptomgr.notests",
+                "-append", f"console={CONSOLE[arch]} quiet panic=-1 no_timer_check cryptomgr.notests mitigations=off",
                 "-drive", f"file={image}/root.img,format=raw,if=virtio,snapshot=on",
                 "-drive", f"file={spare},format=raw,if=virtio,cache=unsafe",
                 "-virtfs", f"local,path={self.share},mount_tag=share,security_model=none",
@@ -59,7 +61,8 @@ class Guest:
             answer = ""
         if not answer:
             self.close()
-            raise RuntimeError(f"the guest did not finish {what}:\n{self._console.read_text(errors='replace')[-4000:]}")
+            console = self._console.read_text(errors="replace")
+            raise RuntimeError(f"the guest did not finish {what}:\n{console[-4000:]}")
         return answer
 
     @property
@@ -102,7 +105,9 @@ class Guest:
     def get(self, pattern: Argument) -> list[Path]:
         """Copies what matches to the host, and returns the copies in order of name."""
         name = f"copies{next(self._numbers)}"
-        self.run(f"mkdir {SHARE / name}; cp -r {pattern} {SHARE / name}")
+        copy = f"cp -r {pattern} {SHARE / name}"
+        # A rotation may rename a file after the pattern has matched it.
+        self.run(f"mkdir {SHARE / name}; {copy} || {{ rm -rf {SHARE / name}/*; {copy}; }}")
         return sorted((self.share / name).iterdir())
 
     def close(self) -> None:
@@ -119,4 +124,14 @@ class GuestPerfFile(PerfFile):
         self.guest = guest
 
     def execute(self, *command: Argument) -> subprocess.CompletedProcess[str]:
-        return self.guest.run(shlex.join(words(command)))
+        # Even for root, perf refuses a file that the service's user owns.
+        return self.guest.run(shlex.join(words([*command, "--force"])))
+
+
+class CopiedPerfFile(PerfFile):
+    """A guest's file, read by the host's perf: quick, but without symbols."""
+
+    def execute(self, *command: Argument) -> subprocess.CompletedProcess[str]:
+        result = run(*command)
+        result.stderr = re.sub(r"No kallsyms or vmlinux with build-id \w+ was found", "", result.stderr)
+        return result

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from .guest import Guest, GuestPerfFile
-from .perf import PerfFile, Sample
+from .guest import CopiedPerfFile, Guest, GuestPerfFile
+from .perf import Sample
 
 STORE = Path("/var/lib/perfrecd")
 CONFIG = Path("/etc/perfrecd/conf.d/test.conf")
@@ -39,7 +39,8 @@ class Service:
 
     def show(self) -> dict[str, str]:
         names = "ActiveState,MainPID,NRestarts,StatusText,InvocationID,WatchdogTimestampMonotonic"
-        return dict(line.split("=", 1) for line in self.guest.ask(f"systemctl show -p {names} perfrecd").splitlines())
+        lines = self.guest.ask(f"systemctl show -p {names} perfrecd").splitlines()
+        return dict(line.split("=", 1) for line in lines)
 
     def journal(self) -> list[dict[str, str]]:
         """What the daemon has logged since it last started."""
@@ -47,18 +48,13 @@ class Service:
         lines = self.guest.ask(f"journalctl --sync; journalctl -q -o json _SYSTEMD_INVOCATION_ID={invocation}")
         return [json.loads(line) for line in lines.splitlines()]
 
-    def wait_for_message(self, text: str) -> dict[str, str]:
-        def matches() -> list[dict[str, str]]:
-            return [entry for entry in self.journal() if text in entry["MESSAGE"]]
-
-        self.guest.wait_until(matches, f"the daemon to log {text!r}")
-        return matches()[-1]
-
     def files(self, recording: str = "default") -> list[GuestPerfFile]:
         """The closed files, for the guest's perf."""
         return [GuestPerfFile(self.guest, path) for path in self.guest.paths(f"{STORE}/{recording}/*.perf.data")]
 
+    def copies(self, recording: str = "default") -> list[CopiedPerfFile]:
+        """Every file so far, open or closed, for the host's perf."""
+        return [CopiedPerfFile(path) for path in self.guest.get(f"{STORE}/{recording}/*.perf.data*")]
+
     def samples(self, *fields: str, recording: str = "default") -> list[Sample]:
-        """Those of every file so far, open or closed, as the host's perf reads them."""
-        copies = self.guest.get(f"{STORE}/{recording}/*.perf.data*")
-        return [sample for copy in copies for sample in PerfFile(copy).samples(*fields)]
+        return [sample for copy in self.copies(recording) for sample in copy.samples(*fields)]

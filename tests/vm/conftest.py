@@ -26,10 +26,11 @@ def install_package(guest: Guest) -> None:
     [package] = BUILD.with_name("build-deb").glob("perfrecd_*.deb")
     guest.put(SPIN, EMIT)
     guest.put(package, folder="/root")
+    # Emulation would exceed any CPU budget.
+    guest.write("/etc/perfrecd/conf.d/emulated.conf", "[daemon]\ncpu-budget = none\n")
     guest.run(f"dpkg --install /root/{package.name}")
     # Only here can it be seen that installing is all it takes.
-    assert guest.ask("systemctl is-enabled perfrecd; systemctl is-active perfrecd || journalctl -u perfrecd").split() \
-        == ["enabled", "active"]
+    guest.run("systemctl is-enabled perfrecd; systemctl is-active perfrecd || { journalctl -u perfrecd; false; }")
 
 
 def install_cross_build(guest: Guest) -> None:

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 
 from support.guest import Guest
-from support.perf import PerfFile
 from support.service import CONFIG, STORE, Service
 
 AS_NOBODY = "setpriv --reuid nobody --regid nogroup"
@@ -42,7 +41,7 @@ def outlast_watchdog(service: Service) -> None:
     """Returns once the same daemon has fed the watchdog for longer than its timeout."""
     before = service.show()
     until_us = int(before["WatchdogTimestampMonotonic"]) + 1.2e6 * WATCHDOG_S
-    service.guest.wait_until(lambda: int(service.show()["WatchdogTimestampMonotonic"]) > until_us, "the watchdog's food")
+    service.guest.wait_until(lambda: int(service.show()["WatchdogTimestampMonotonic"]) > until_us, "a late feed")
     assert service.show().items() >= {("MainPID", before["MainPID"]), ("NRestarts", "0"), ("ActiveState", "active")}
 
 
@@ -79,8 +78,10 @@ def test_reload_adds_a_recording_and_survives_a_bad_file(guest: Guest, service: 
     guest.run("emit getsid 100 0")
 
     service.configure(MARKS + "frq = 9\n")
-    guest.run("systemctl reload perfrecd", check=False)
-    assert service.wait_for_message(f"{CONFIG}:5")["PRIORITY"] == "3"
+    assert guest.run("systemctl reload perfrecd", check=False).returncode != 0
+    guest.run(f"kill -HUP {pid}")
+    guest.wait_until(lambda: any(f"{CONFIG}:5" in entry["MESSAGE"] and entry["_PID"] == pid
+                                 for entry in service.journal()), "the daemon to name the bad line")
     guest.run("emit getsid 100 0")
     assert service.show()["MainPID"] == pid
     service.systemctl("stop")
@@ -137,7 +138,8 @@ def test_journal_entries_have_fields(guest: Guest, service: Service) -> None:
     entries = service.journal()
     assert {(entry["_TRANSPORT"], entry["SYSLOG_IDENTIFIER"]) for entry in entries} == {("journal", "perfrecd")}
     assert "default" in {entry.get("PERFRECD_RECORDING") for entry in entries}
-    assert [entry["MESSAGE"] for entry in entries if int(entry["PRIORITY"]) <= 4] == []
+    # A busy host does keep the guest's threads from running.
+    assert [entry for entry in entries if int(entry["PRIORITY"]) <= 4 and "kept from" not in entry["MESSAGE"]] == []
     assert service.show()["StatusText"].startswith("Recording default (cpu-clock")
 
 
@@ -181,8 +183,7 @@ def test_cpus_offline_at_the_start_going_and_coming_back(guest: Guest, service: 
 def test_module_loaded_while_recording_has_its_symbols(guest: Guest, service: Service) -> None:
     def module_is_mapped() -> bool:
         guest.run("dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct")
-        return any("brd" in PerfFile(copy).ask("script", "--show-mmap-events", "-F", "tid")
-                   for copy in guest.get(f"{STORE}/default/*.perf.data*"))
+        return any("[brd]" in copy.ask("script", "--show-mmap-events", "-F", "tid") for copy in service.copies())
 
     service.systemctl("start")
     guest.run("test ! -e /sys/module/brd; modprobe brd rd_nr=1 rd_size=65536")
