@@ -20,6 +20,8 @@ QEMU = {
     "amd64": ("qemu-system-x86_64", "-machine", "q35", "-cpu", "qemu64"),
     "arm64": ("qemu-system-aarch64", "-machine", "virt", "-cpu", "cortex-a57"),
 }
+# These spare the kernel work that is slow, or fails, without real hardware.
+EMULATION_FLAGS = "no_timer_check cryptomgr.notests mitigations=off"
 CONSOLE = {"amd64": "ttyS0", "arm64": "ttyAMA0"}
 
 
@@ -45,7 +47,7 @@ class Guest:
                 "-accel", f"tcg,thread={'single' if n_cpus > 8 else 'multi'}",
                 "-smp", n_cpus, "-m", "2G" if n_cpus > 8 else "1G",
                 "-kernel", image / "kernel", "-initrd", image / "initrd", "-serial", "stdio",
-                "-append", f"console={CONSOLE[arch]} quiet panic=-1 no_timer_check cryptomgr.notests mitigations=off",
+                "-append", f"console={CONSOLE[arch]} quiet panic=-1 {EMULATION_FLAGS}",
                 "-drive", f"file={image}/root.img,format=raw,if=virtio,snapshot=on",
                 "-drive", f"file={spare},format=raw,if=virtio,cache=unsafe",
                 "-virtfs", f"local,path={self.share},mount_tag=share,security_model=none",

@@ -24,9 +24,9 @@ def spin(guest: Guest, cpu: int = 0) -> int:
 
 def wait_for_samples(service: Service, cpu: int = 0) -> None:
     def sampled() -> bool:
-        pid = spin(service.guest, cpu)
-        pids.add(pid)
-        return any(sample.pid in pids and sample.cpu == cpu and sample.comm == "spin" for sample in service.samples())
+        pids.add(spin(service.guest, cpu))
+        return any(sample.pid in pids and sample.cpu == cpu and sample.comm == "spin"
+                   for sample in service.samples())
 
     pids: set[int] = set()
     service.guest.wait_until(sampled, f"samples of CPU {cpu} on disk")
