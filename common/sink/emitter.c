@@ -148,7 +148,7 @@ int emit_mapping(struct emitter *emitter, uint32_t pid, uint32_t tid, const stru
 
         /* Readers relocate the kernel by the symbol in the name, whose address stands in for the offset. */
         if (binary->kind == BINARY_KERNEL) {
-                path = KERNEL_NAME "_text";
+                path = binary->starts_at_stext ? KERNEL_NAME "_stext" : KERNEL_NAME "_text";
                 record.file_offset = piece->start;
         }
         return emit(emitter, &(struct parts){ &record.header, sizeof(record), path, PATH_BYTES, pid, tid });

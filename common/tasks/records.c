@@ -27,6 +27,7 @@ static struct binary *binary_from_record(const struct record_mmap *record, uint6
         if (!binary)
                 return NULL;
 
+        binary->starts_at_stext = binary->kind == BINARY_KERNEL && streq(path, KERNEL_NAME "_stext");
         if (full && (record->header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID)) {
                 id = build_id_make(full->id, MIN(full->id_size, sizeof(full->id)));
         } else if (full) {

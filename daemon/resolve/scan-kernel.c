@@ -25,7 +25,7 @@ struct symbol {
 
 struct text {
         uint64_t start, end;
-        bool found;
+        bool found, is_stext;
 };
 
 static int add_mapping(struct snapshot *snapshot, enum binary_kind kind, const char *name, uint64_t start,
@@ -139,7 +139,10 @@ static int add_generated_code(struct snapshot *snapshot, const struct symbol *sy
 static void note_text_symbol(struct text *text, const struct symbol *symbol)
 {
         if (!text->found && (streq(symbol->name, "_text") || streq(symbol->name, "_stext")))
-                *text = (struct text){ symbol->address, saturating_add(symbol->address, TEXT_MAX_BYTES), true };
+                *text = (struct text){ .start = symbol->address,
+                                       .end = saturating_add(symbol->address, TEXT_MAX_BYTES),
+                                       .found = true,
+                                       .is_stext = streq(symbol->name, "_stext") };
         else if (streq(symbol->name, "_etext") && symbol->address > text->start)
                 text->end = symbol->address;
 }
@@ -178,7 +181,10 @@ static int read_symbols(const struct kernel_scan *scan, struct snapshot *snapsho
                 return r;
         if (text.start == 0)
                 return text.found ? -EPERM : -ENODATA;
-        return add_mapping(snapshot, BINARY_KERNEL, KERNEL_NAME, text.start, text.end - text.start);
+        r = add_mapping(snapshot, BINARY_KERNEL, KERNEL_NAME, text.start, text.end - text.start);
+        if (r >= 0)
+                snapshot->mappings.items[snapshot->mappings.count - 1].binary->starts_at_stext = text.is_stext;
+        return r;
 }
 
 static int compare_starts(const void *a, const void *b)

@@ -31,6 +31,7 @@ struct binary {
         struct segments segments; /* the same; none unless the file itself was read */
         uint64_t device, inode;   /* as the kernel reported them; the device is a dev_t */
         uint64_t seen_ns;         /* when it was mapped or, if /proc showed it, read */
+        bool starts_at_stext;     /* of a kernel that lists no _text, as many for aarch64 do */
         char path[];
 };
 

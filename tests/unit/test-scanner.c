@@ -211,6 +211,21 @@ TEST(the_kernel_in_full_and_quickly)
         assert_mapping(quick, 0, BINARY_KERNEL, KERNEL_NAME, TEXT, TEXT + 0x4000000);
 }
 
+TEST(a_kernel_without_text_is_placed_by_stext)
+{
+        _cleanup_(snapshot_freep) struct snapshot *both = snapshot_new(SNAPSHOT_KERNEL, 0),
+                                                  *one = snapshot_new(SNAPSHOT_KERNEL, 0);
+
+        write_kernel();
+        assert_ok(scan_kernel(&(struct kernel_scan){ .root_fd = tree.fd }, both));
+        assert_false(both->mappings.items[0].binary->starts_at_stext);
+
+        tree_write(&tree, "proc/kallsyms", "ffffffff81001000 T _stext\nffffffff82000000 D _etext\n");
+        assert_ok(scan_kernel(&(struct kernel_scan){ .root_fd = tree.fd }, one));
+        assert_mapping(one, 0, BINARY_KERNEL, KERNEL_NAME, TEXT + 0x1000, TEXT + 0x1000000);
+        assert_true(one->mappings.items[0].binary->starts_at_stext);
+}
+
 TEST(hidden_addresses_give_nothing)
 {
         _cleanup_(snapshot_freep) struct snapshot *snapshot = snapshot_new(SNAPSHOT_KERNEL, 0);
@@ -381,6 +396,7 @@ int main(void)
                 CASE(kernel_threads_unreadable_maps_and_absent_processes),
                 CASE(binaries_are_shared_only_where_the_file_is_the_same),
                 CASE(the_kernel_in_full_and_quickly),
+                CASE(a_kernel_without_text_is_placed_by_stext),
                 CASE(hidden_addresses_give_nothing),
                 CASE(a_use_count_is_no_change_of_modules),
                 CASE(a_module_loaded_anew_in_the_same_place_is_a_change),

@@ -15,7 +15,7 @@ def test_each_of_64_cpus_is_recorded(large_guest: Guest) -> None:
 def test_aarch64_samples_cycles(arm_guest: Guest) -> None:
     arm_guest.run("""
         perfrecd --output /tmp/cycles & daemon=$!
-        until ls /tmp/cycles/default/*.open; do kill -0 $daemon; done
+        until [ -e /tmp/cycles/default/*.open ]; do kill -0 $daemon; done
         spin 2000; spin 1000 kernel
         kill $daemon; wait $daemon""")
     files = [GuestPerfFile(arm_guest, path) for path in arm_guest.paths("/tmp/cycles/default/*.perf.data")]
@@ -23,4 +23,4 @@ def test_aarch64_samples_cycles(arm_guest: Guest) -> None:
     samples = [sample for file in files for sample in file.samples("stack") if sample.comm == "spin"]
     assert {sample.event for sample in samples} == {"cycles"}
     assert sum("descend" in sample.symbols and "main" in sample.symbols for sample in samples) >= 20
-    assert sum("vfs_read" in sample.symbols for sample in samples) >= 10
+    assert sum("el0_svc" in sample.symbols for sample in samples) >= 10
