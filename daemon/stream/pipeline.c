@@ -9,6 +9,7 @@ struct pipeline {
         uint64_t cut_ns;  /* no intake cuts earlier */
         bool was_waiting;
         struct u64map modules; /* a hash of each module's name, place and build-id */
+        bool knows_modules;
         size_t n_intakes;
         struct intake intakes[PIPELINE_RECORDINGS_MAX];
 };
@@ -194,10 +195,14 @@ static uint64_t module_key(const struct mapping *mapping)
                           sizeof(binary->id));
 }
 
-/* Remembers the snapshot's modules, and says whether an earlier one is not among them. */
-static bool module_went(struct pipeline *pipeline, const struct snapshot *snapshot)
+/* Remembers the snapshot's modules, and says whether they differ from those of the last. */
+static bool modules_changed(struct pipeline *pipeline, const struct snapshot *snapshot)
 {
         _cleanup_(u64map_done) struct u64map before = TAKE_STRUCT(pipeline->modules);
+        size_t n_before = before.count;
+        bool knew = pipeline->knows_modules;
+
+        pipeline->knows_modules = true;
 
         ARRAY_FOREACH(mapping, &snapshot->mappings)
                 if (mapping->binary->kind == BINARY_MODULE) {
@@ -205,7 +210,7 @@ static bool module_went(struct pipeline *pipeline, const struct snapshot *snapsh
                         (void)u64map_put(&pipeline->modules, key, true);
                         u64map_remove(&before, key);
                 }
-        return before.count > 0;
+        return knew && (before.count > 0 || pipeline->modules.count != n_before);
 }
 
 static void take_snapshot(struct pipeline *pipeline, const struct snapshot *snapshot)
@@ -213,8 +218,9 @@ static void take_snapshot(struct pipeline *pipeline, const struct snapshot *snap
         /* What did not fit stays unknown, and is asked for again. */
         (void)task_table_apply_snapshot(pipeline->tasks, snapshot);
 
-        /* A file has no way to say that a module is gone. */
-        bool cut = snapshot->kind == SNAPSHOT_KERNEL && module_went(pipeline, snapshot);
+        /* A file has no way to say that a module is gone, and perf takes no symbols from kallsyms for one that
+         * comes. */
+        bool cut = snapshot->kind == SNAPSHOT_KERNEL && modules_changed(pipeline, snapshot);
         RUNNING_INTAKE_FOREACH(intake, pipeline) {
                 if (cut)
                         intake_force_cut(intake, pipeline->time_ns);

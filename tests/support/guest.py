@@ -131,9 +131,13 @@ class GuestPerfFile(PerfFile):
 
 
 class CopiedPerfFile(PerfFile):
-    """A guest's file, read by the host's perf: quick, but without symbols."""
+    """A guest's file, read by the host's perf: quick, but with no symbols unless given the guest's kallsyms."""
+
+    def __init__(self, path: Path, kallsyms: Path | None = None) -> None:
+        super().__init__(path)
+        self.kallsyms = kallsyms
 
     def execute(self, *command: Argument) -> subprocess.CompletedProcess[str]:
-        result = run(*command)
+        result = run(*command, *(("--kallsyms", self.kallsyms) if self.kallsyms else ()))
         result.stderr = re.sub(r"No kallsyms or vmlinux with build-id \w+ was found", "", result.stderr)
         return result

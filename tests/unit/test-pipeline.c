@@ -204,6 +204,18 @@ TEST(a_replaced_module_ends_the_file_even_on_a_slow_disk)
         assert_int_equal(scene.output.n_files, 2);
 }
 
+TEST(a_new_module_ends_the_file)
+{
+        SCENE(scene);
+
+        start_recording(&scene, UINT64_MAX);
+        post(&scene, (struct command){ .kind = COMMAND_SNAPSHOT,
+                                       .snapshot = snapshot_new(SNAPSHOT_KERNEL, scene.time_ns) });
+        assert_int_equal(scene.output.n_files, 1);
+        show_module(&scene, 1);
+        assert_int_equal(scene.output.n_files, 2);
+}
+
 TEST(a_full_task_table_is_not_scanned_again)
 {
         SCENE(scene);
@@ -347,6 +359,7 @@ int main(void)
 {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(a_replaced_module_ends_the_file_even_on_a_slow_disk),
+                cmocka_unit_test(a_new_module_ends_the_file),
                 cmocka_unit_test(a_full_task_table_is_not_scanned_again),
                 cmocka_unit_test(idle_time_is_charged_to_nobody),
                 cmocka_unit_test(opening_announcements_do_not_fill_a_file),

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from support.guest import Guest
+from support.guest import CopiedPerfFile, Guest
 from support.service import CONFIG, STORE, Service
 
 AS_NOBODY = "setpriv --reuid nobody --regid nogroup"
@@ -182,12 +182,17 @@ def test_cpus_offline_at_the_start_going_and_coming_back(guest: Guest, service: 
 
 def test_module_loaded_while_recording_has_its_symbols(guest: Guest, service: Service) -> None:
     def module_is_mapped() -> bool:
-        guest.run("dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct")
         return any("[brd]" in copy.ask("script", "--show-mmap-events", "-F", "tid") for copy in service.copies())
 
     service.systemctl("start")
+    wait_for_samples(service)
     guest.run("test ! -e /sys/module/brd; modprobe brd rd_nr=1 rd_size=65536")
-    guest.wait_until(module_is_mapped, "a sample in the module")
+    guest.wait_until(module_is_mapped, "the module in a file")
+    guest.run("for pass in 1 2 3 4 5 6 7 8; do dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct; done")
     service.systemctl("stop")
-    frames = {frame for file in service.files() for sample in file.samples("stack") for frame in sample.stack}
-    assert "brd_submit_bio" in {frame.symbol for frame in frames if "brd" in frame.dso}
+    # The guest's own perf would read /proc/kcore, and name the module's functions whatever the file says.
+    guest.run("cat /proc/kallsyms >/tmp/kallsyms")
+    [kallsyms] = guest.get("/tmp/kallsyms")
+    files = [CopiedPerfFile(copy.path, kallsyms) for copy in service.copies()]
+    frames = {frame for file in files for sample in file.samples("stack") for frame in sample.stack}
+    assert "brd_submit_bio" in {frame.symbol for frame in frames if frame.dso == "[brd]"}
