@@ -29,6 +29,7 @@ common_sources = files(
   'sink/side-band.c',
   'sink/sink.c',
   'store/recover.c',
+  'store/retention.c',
   'store/store.c',
   'tasks/binary.c',
   'tasks/cgroups.c',

@@ -1,1 +1,1 @@
-daemon_sources += files('keeper.c', 'output.c', 'series.c')
+daemon_sources += files('keeper.c', 'output.c', 'series.c', 'stock.c')

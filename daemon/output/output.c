@@ -5,6 +5,8 @@
 #include <perfrec/file.h>
 #include <sys/queue.h>
 
+/* How long a start waits to hear whether the folder can be used. */
+#define START_PATIENCE_NS NS_PER_S
 #define SPARES_MAX 2U
 #define SPARE_SMALL_BYTES ((size_t)128 * 1024)
 
@@ -44,6 +46,10 @@ struct output {
         uint64_t last_begun, last_given_up; /* file numbers, from 1 */
         int last_file_error;
         bool stopping, abandoned;
+        pthread_cond_t checked;
+        bool folder_checked;
+        int folder_result;
+        struct error folder_error;
 };
 
 static void job_done(struct job *job)
@@ -140,10 +146,34 @@ static const struct job *output_wait_for_job(struct output *output)
         return output->abandoned ? NULL : STAILQ_FIRST(&output->jobs);
 }
 
+static void output_check_folder(struct output *output)
+{
+        int r = series_check_folder(&output->series, &output->folder_error);
+        LOCK_SCOPE(&output->mutex);
+
+        output->folder_result = r;
+        output->folder_checked = true;
+        pthread_cond_signal(&output->checked);
+}
+
+/* On a stalled disk it hopes for the best: if the folder proves unusable, the first file fails and says why. */
+static int output_wait_for_folder(struct output *output, uint64_t deadline_ns, struct error *error)
+{
+        LOCK_SCOPE(&output->mutex);
+
+        while (!output->folder_checked)
+                if (condition_wait_until(&output->checked, &output->mutex, deadline_ns) < 0)
+                        return 0;
+        if (output->folder_result < 0)
+                *error = output->folder_error;
+        return output->folder_result;
+}
+
 static void *output_run(void *argument)
 {
         struct output *output = argument;
 
+        output_check_folder(output);
         series_clear_up(&output->series);
         for (const struct job *job; (job = output_wait_for_job(output));)
                 output_finish_job(output, job_run(job, &output->series));
@@ -163,18 +193,27 @@ int output_start(struct keeper *keeper, const char *recording, struct output **r
                 .references = 1,
                 .mutex = PTHREAD_MUTEX_INITIALIZER,
                 .wakeup = PTHREAD_COND_INITIALIZER,
+                .checked = PTHREAD_COND_INITIALIZER,
                 .jobs = STAILQ_HEAD_INITIALIZER(output->jobs),
         };
-        int r = series_init(&output->series, keeper, recording, error);
-        if (r < 0)
-                return r;
+        if (series_init(&output->series, keeper, recording) < 0)
+                return error_no_memory(error);
 
-        r = thread_start(&output->thread, PATH_FORMAT("write/%s", recording), output_run, output);
+        /* Outputs that start during one stall share one wait. */
+        uint64_t now_ns = clock_now_ns(), since_ns = keeper_waiting_since_ns(keeper), n_unwritten;
+        uint64_t deadline_ns = MIN(now_ns, since_ns) + START_PATIENCE_NS;
+
+        int r = thread_start(&output->thread, PATH_FORMAT("write/%s", recording), output_run, output);
         if (r < 0)
                 return error_set(error, r, "cannot start a thread: %m");
 
         /* The thread's reference, which it keeps at least until output_stop(). */
         atomic_fetch_add_explicit(&output->references, 1, memory_order_relaxed);
+        r = output_wait_for_folder(output, deadline_ns, error);
+        if (r < 0) {
+                (void)output_stop(TAKE_PTR(output), deadline_ns, &n_unwritten);
+                return r;
+        }
         *ret = TAKE_PTR(output);
         return 0;
 }

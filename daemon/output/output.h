@@ -11,7 +11,8 @@
 
 struct output;
 
-/* Creates the recording's folder, and has the keeper finalize what a crash left there. */
+/* Creates the recording's folder, and has the keeper finalize what a crash left there. It waits a second at most
+ * for a stalled disk, and then succeeds. */
 int output_start(struct keeper *keeper, const char *recording, struct output **ret, struct error *error);
 /* Writes what is queued, but gives up at the deadline. Gives the last value of output_samples_unwritten().
  * Returns the error that cost the last file its end, if any. */

@@ -3,27 +3,33 @@
 #include <perfrec/log.h>
 #include <sys/stat.h>
 
-int series_init(struct series *series, struct keeper *keeper, const char *recording, struct error *error)
+int series_init(struct series *series, struct keeper *keeper, const char *recording)
 {
         *series = (struct series){
-                .keeper = keeper_ref(keeper),
                 .recording = strdup(recording),
                 .writer = writer_new(),
                 .folder_fd = -1,
                 .fd = -1,
         };
-        if (!series->recording || !series->writer)
-                return error_no_memory(error);
-
-        _cleanup_close_ int folder_fd = keeper_open_folder(keeper, recording, error);
-        return MIN(folder_fd, 0);
+        if (!series->recording || !series->writer || keeper_join(keeper, recording) < 0)
+                return -ENOMEM;
+        series->keeper = keeper;
+        return 0;
 }
 
 void series_done(struct series *series)
 {
+        if (series->keeper)
+                keeper_leave(series->keeper, series->recording);
         writer_free(series->writer);
         free(series->recording);
-        keeper_unref(series->keeper);
+}
+
+int series_check_folder(struct series *series, struct error *error)
+{
+        _cleanup_close_ int folder_fd = keeper_open_folder(series->keeper, series->recording, error);
+
+        return MIN(folder_fd, 0);
 }
 
 void series_clear_up(struct series *series)
@@ -41,6 +47,10 @@ void series_clear_up(struct series *series)
                 log_full(LOG_WARNING, r, (struct log_fields){ series->recording, "store-error" },
                          "cannot look for files left open: %m");
 
+        series->cleared_up = true;
+        if (files.count > 0)
+                series->next_name_wall_ns = saturating_add(files.items[files.count - 1].start_wall_ns, NS_PER_US);
+
         ARRAY_FOREACH(file, &files)
                 if (file->state == STORE_NEW)
                         (void)store_remove(folder_fd, *file);
@@ -48,11 +58,22 @@ void series_clear_up(struct series *series)
                         keeper_hand_over(series->keeper, series->recording, *file);
 }
 
+static void series_report_size(const struct series *series)
+{
+        struct stat status;
+
+        if (fstat(series->fd, &status) >= 0)
+                keeper_report_open(series->keeper, series->recording, &series->file,
+                                   (uint64_t)status.st_blocks * S_BLKSIZE);
+}
+
 /* Closes the descriptors first, since the keeper leaves a locked file alone. */
 static void series_let_go(struct series *series, bool keep)
 {
-        if (series->fd >= 0 && !keep)
+        if (series->fd >= 0 && !keep) {
                 (void)store_remove(series->folder_fd, series->file);
+                keeper_report_open(series->keeper, series->recording, NULL, 0);
+        }
 
         keep = keep && series->fd >= 0;
         closep(&series->fd);
@@ -71,6 +92,8 @@ static int series_fail(struct series *series, int code, const struct error *erro
 {
         if (atomic_exchange(&series->error, code) != code)
                 log_full(LOG_ERR, code, (struct log_fields){ series->recording, "write-error" }, "%s", error->text);
+        if (code == -ENOSPC || code == -EDQUOT)
+                keeper_report_full(series->keeper);
         series_give_up(series);
         return code;
 }
@@ -90,15 +113,19 @@ static int series_create(struct series *series, struct description *description,
                 return r;
         series->folder_fd = r;
 
-        r = store_create(series->folder_fd, start.wall_ns, &series->file);
+        if (!series->cleared_up)
+                series_clear_up(series);
+        r = store_create(series->folder_fd, MAX(start.wall_ns, series->next_name_wall_ns), &series->file);
         if (r < 0)
                 return error_set(error, r, "cannot create a file: %m");
         series->fd = r;
+        series->next_name_wall_ns = series->file.start_wall_ns + NS_PER_US;
 
         r = writer_begin(series->writer, series->fd, description, start, error);
         if (r < 0)
                 return error_prefix(error, r, "cannot start a file");
 
+        series_report_size(series);
         r = store_advance(series->folder_fd, &series->file, STORE_OPEN);
         return r < 0 ? error_set(error, r, "cannot rename %s: %m", STORE_NAME(series->file)) : 0;
 }
@@ -137,6 +164,7 @@ static int series_commit(struct series *series, const struct buffer *records, st
         if (r < 0)
                 return error_set(error, r, "cannot write to %s: %m", STORE_NAME(series->file));
         series->has_records = true;
+        series_report_size(series);
         return 0;
 }
 

@@ -14,13 +14,17 @@ struct series {
         int folder_fd, fd; /* -1 between files, and once a file is given up */
         struct store_file file;
         bool has_records;
+        bool cleared_up;
+        uint64_t next_name_wall_ns; /* names increase, whatever the wall clock does */
 };
 
-/* Creates the folder. The series needs series_done() even after a failure. */
-int series_init(struct series *series, struct keeper *keeper, const char *recording, struct error *error);
+/* Does not touch the disk. The series needs series_done() even after a failure. */
+int series_init(struct series *series, struct keeper *keeper, const char *recording);
 void series_done(struct series *series);
 
-/* Hands what an earlier run left open to the keeper. */
+/* Creates the folder. */
+int series_check_folder(struct series *series, struct error *error);
+/* Hands what an earlier run left open to the keeper, and learns where its names ended. */
 void series_clear_up(struct series *series);
 
 /* A failure gives the file up, and is repeated by later calls for the same file. */

@@ -1,0 +1,274 @@
+#include "output/stock.h"
+
+#include <perfrec/clock.h>
+#include <perfrec/file.h>
+#include <perfrec/log.h>
+#include <perfrec/quantity.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+/* A scan finds what others have added or deleted. It is due after so long, or once this share of the files is new,
+ * which keeps its cost per rotation the same for any number of them. */
+#define SCAN_INTERVAL_NS (10 * NS_PER_MINUTE)
+#define SCAN_SHARE 8U
+/* Others fill the file system too. */
+#define SPACE_INTERVAL_NS (5 * NS_PER_S)
+#define DISCOVERED_FOLDERS_MAX 1024U
+
+void stock_done(struct stock *stock)
+{
+        ARRAY_FOREACH(folder, &stock->folders)
+                shelf_clear(&folder->shelf);
+        array_done(&stock->folders);
+}
+
+struct stock_folder *stock_folder(struct stock *stock, const char *name)
+{
+        ARRAY_FOREACH(folder, &stock->folders)
+                if (streq(folder->name, name))
+                        return folder;
+
+        struct stock_folder *added = array_push(&stock->folders);
+        if (added) {
+                snprintf(added->name, sizeof(added->name), "%s", name);
+                added->shelf.retention = RETENTION_UNLIMITED;
+        }
+        return added;
+}
+
+void stock_folder_set_retention(struct stock_folder *folder, struct retention retention)
+{
+        /* The ages that a scan gives depend on the limit. */
+        if (retention.max_age_ns != folder->shelf.retention.max_age_ns && retention.max_age_ns != UINT64_MAX) {
+                shelf_clear(&folder->shelf);
+                folder->next_scan_steady_ns = 0;
+        }
+        folder->shelf.retention = retention;
+}
+
+static void folder_complain(struct stock_folder *folder, int code, const char *action)
+{
+        if (code != -ENOENT && code != folder->logged_error && folder->in_use)
+                log_full(LOG_WARNING, code, (struct log_fields){ folder->name, "store-error" }, "cannot %s: %m",
+                         action);
+        folder->logged_error = code;
+}
+
+/* A link may lead to another daemon's files, so it is followed only where we write through it. */
+static int folder_open_fd(const struct stock *stock, const struct stock_folder *folder)
+{
+        int fd = open(PATH_FORMAT("%s/%s", stock->path, folder->name),
+                      O_RDONLY | O_DIRECTORY | O_CLOEXEC | (folder->in_use ? 0 : O_NOFOLLOW));
+
+        return fd >= 0 ? fd : -errno;
+}
+
+static bool measure_file(int folder_fd, struct store_file file, struct shelf_file *ret)
+{
+        struct stat status;
+
+        if (fstatat(folder_fd, STORE_NAME(file), &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
+                return false;
+        *ret = (struct shelf_file){ .file = file,
+                                    .n_bytes = (uint64_t)status.st_blocks * S_BLKSIZE,
+                                    .modified_wall_ns = timespec_to_ns(status.st_mtim) };
+        return true;
+}
+
+static int folder_scan(const struct stock *stock, struct stock_folder *folder, struct shelf_time now)
+{
+        _cleanup_(store_files_done) struct store_files names = { 0 };
+        struct shelf_files found = { 0 };
+        struct shelf_file file;
+
+        _cleanup_close_ int fd = folder_open_fd(stock, folder);
+        int r = fd < 0 ? fd : store_list(fd, ".", &names);
+        if (r < 0 && r != -ENOENT)
+                return r;
+
+        ARRAY_FOREACH(name, &names)
+                if (name->state != STORE_NEW && measure_file(fd, *name, &file) && array_append(&found, file) < 0) {
+                        array_done(&found);
+                        return -ENOMEM;
+                }
+        shelf_restock(&folder->shelf, &found, now);
+        return 0;
+}
+
+static void folder_scan_if_due(const struct stock *stock, struct stock_folder *folder, struct shelf_time now)
+{
+        if (now.steady_ns < folder->next_scan_steady_ns &&
+            folder->n_added * SCAN_SHARE <= shelf_count(&folder->shelf))
+                return;
+
+        int r = folder_scan(stock, folder, now);
+        if (r < 0)
+                folder_complain(folder, r, "list the files");
+        folder->next_scan_steady_ns = now.steady_ns + (r < 0 ? SPACE_INTERVAL_NS : SCAN_INTERVAL_NS);
+        folder->n_added = 0;
+}
+
+static void stock_drop_if_idle(struct stock *stock, struct stock_folder *folder)
+{
+        if (folder->in_use || shelf_count(&folder->shelf) > 0)
+                return;
+        shelf_clear(&folder->shelf);
+        *folder = stock->folders.items[--stock->folders.count];
+}
+
+/* Finds the folders of recordings that are no longer configured. */
+static void stock_discover(struct stock *stock, struct shelf_time now)
+{
+        _cleanup_(strings_done) struct strings names = { 0 };
+
+        (void)folder_list(AT_FDCWD, stock->path, &names);
+        ARRAY_FOREACH(name, &names) {
+                struct stock_folder *folder =
+                        stock->folders.count < DISCOVERED_FOLDERS_MAX ? stock_folder(stock, *name) : NULL;
+                if (!folder)
+                        return;
+                folder_scan_if_due(stock, folder, now);
+                stock_drop_if_idle(stock, folder);
+        }
+}
+
+void stock_scan(struct stock *stock, struct shelf_time now)
+{
+        if (now.steady_ns >= stock->next_scan_steady_ns) {
+                stock_discover(stock, now);
+                stock->next_scan_steady_ns = now.steady_ns + SCAN_INTERVAL_NS;
+        }
+        for (size_t i = stock->folders.count; i-- > 0;) {
+                folder_scan_if_due(stock, &stock->folders.items[i], now);
+                stock_drop_if_idle(stock, &stock->folders.items[i]);
+        }
+}
+
+void stock_add(struct stock *stock, const char *name, struct store_file file, bool just_ended,
+               struct shelf_time now)
+{
+        struct stock_folder *folder = stock_folder(stock, name);
+        struct shelf_file entry;
+
+        _cleanup_close_ int fd = folder ? folder_open_fd(stock, folder) : -ENOMEM;
+        if (fd < 0 || !measure_file(fd, file, &entry))
+                return;
+
+        const struct shelf_file *known = just_ended ? NULL : shelf_find(&folder->shelf, file.start_wall_ns);
+        entry.age_ns = known ? known->age_ns : 0;
+        entry.aged_steady_ns = known ? known->aged_steady_ns : now.steady_ns;
+        folder->n_added++;
+        if (shelf_put(&folder->shelf, entry) < 0)
+                folder->next_scan_steady_ns = 0;
+}
+
+/* Every deletion passes here. Returns 1 if it freed the file's space, 0 if the file only left the shelf, and an
+ * error if trying the folder's other files is no use. */
+static int folder_delete(const struct stock *stock, struct stock_folder *folder, const struct shelf_file *file)
+{
+        _cleanup_close_ int fd = folder_open_fd(stock, folder);
+
+        int r = fd < 0 ? fd : store_remove(fd, file->file);
+        if (r < 0)
+                folder_complain(folder, r, PATH_FORMAT("delete %s", STORE_NAME(file->file)));
+        /* One immutable file must not shield all that are newer. */
+        if (r < 0 && r != -ENOENT && r != -EPERM)
+                return r;
+
+        shelf_remove(&folder->shelf, file);
+        folder->n_deleted += r >= 0;
+        return r >= 0;
+}
+
+/* Returns how long until age wants the next file. */
+static uint64_t folder_trim(const struct stock *stock, struct stock_folder *folder, struct shelf_time now)
+{
+        for (const struct shelf_file *file; (file = shelf_next_excess(&folder->shelf, now.steady_ns));)
+                if (folder_delete(stock, folder, file) < 0)
+                        return UINT64_MAX;
+        return shelf_time_left_ns(&folder->shelf, now.steady_ns);
+}
+
+/* Each folder is asked, since one may be a file system of its own. */
+static void folder_measure_space(const struct stock *stock, struct stock_folder *folder, struct reserve reserve,
+                                 bool full)
+{
+        struct statvfs space;
+        struct stat status;
+
+        folder->short_bytes = 0;
+        folder->room_bytes = shelf_room_bytes(&folder->shelf);
+        if (reserve.n_bytes == 0 && reserve.ppm == 0)
+                return;
+
+        /* A file system without a size reports no blocks. */
+        _cleanup_close_ int fd = folder_open_fd(stock, folder);
+        if (fd < 0 || fstat(fd, &status) < 0 || fstatvfs(fd, &space) < 0 || space.f_blocks == 0)
+                return;
+
+        uint64_t free_bytes = (uint64_t)space.f_bavail * space.f_frsize;
+        uint64_t wanted_bytes = saturating_add(reserve_bytes(reserve, (uint64_t)space.f_blocks * space.f_frsize),
+                                               folder->shelf.headroom_bytes);
+
+        folder->device = status.st_dev;
+        folder->short_bytes = MAX(saturating_sub(wanted_bytes, free_bytes), full ? 1U : 0U);
+        folder->room_bytes = MIN(folder->room_bytes, saturating_sub(free_bytes, wanted_bytes));
+}
+
+static struct stock_folder *stock_pick_for_space(struct stock *stock)
+{
+        struct stock_folder *picked = NULL;
+        uint64_t oldest_wall_ns = UINT64_MAX;
+
+        ARRAY_FOREACH(folder, &stock->folders) {
+                const struct shelf_file *spare =
+                        folder->short_bytes > 0 ? shelf_oldest_spare(&folder->shelf) : NULL;
+                if (spare && spare->file.start_wall_ns < oldest_wall_ns) {
+                        picked = folder;
+                        oldest_wall_ns = spare->file.start_wall_ns;
+                }
+        }
+        return picked;
+}
+
+/* It counts what it frees rather than ask again, since some file systems show that only seconds later. */
+static bool stock_free_space(struct stock *stock)
+{
+        bool deleted = false;
+
+        for (struct stock_folder *picked; (picked = stock_pick_for_space(stock));) {
+                const struct shelf_file *file = shelf_oldest_spare(&picked->shelf);
+                uint64_t n_bytes = file->n_bytes;
+
+                int r = folder_delete(stock, picked, file);
+                if (r < 0)
+                        picked->short_bytes = 0;
+                if (r <= 0)
+                        continue;
+                deleted = true;
+                ARRAY_FOREACH(folder, &stock->folders)
+                        if (folder->device == picked->device)
+                                folder->short_bytes = saturating_sub(folder->short_bytes, n_bytes);
+        }
+        return deleted;
+}
+
+uint64_t stock_enforce(struct stock *stock, struct reserve reserve, bool full, struct shelf_time now)
+{
+        uint64_t wait_ns = SPACE_INTERVAL_NS;
+
+        ARRAY_FOREACH(folder, &stock->folders) {
+                uint64_t left_ns = folder_trim(stock, folder, now);
+                wait_ns = MIN(wait_ns, left_ns);
+        }
+        ARRAY_FOREACH(folder, &stock->folders)
+                folder_measure_space(stock, folder, reserve, full);
+
+        if (stock_free_space(stock) && now.steady_ns >= stock->next_warning_steady_ns) {
+                log_recording(LOG_WARNING, NULL, "low-space",
+                              "The file system of %s is short of free space; deleting the oldest files early.",
+                              stock->path);
+                stock->next_warning_steady_ns = now.steady_ns + NS_PER_HOUR;
+        }
+        return wait_ns;
+}

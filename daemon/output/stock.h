@@ -1,0 +1,40 @@
+/* The store's folders as the keeper's thread knows them: it scans them, and deletes what the policy picks. Every
+ * call may wait for the disk. */
+#pragma once
+
+#include <perfrec/retention.h>
+
+struct stock_folder {
+        char name[NAME_MAX + 1]; /* relative to the store */
+        struct shelf shelf;
+        bool in_use; /* one that is not is dropped once it is empty */
+        uint64_t n_deleted;
+        uint64_t room_bytes; /* after stock_enforce(): how much it may grow before the next is due */
+
+        uint64_t next_scan_steady_ns;
+        size_t n_added; /* since the last scan */
+        int logged_error;
+        dev_t device;
+        uint64_t short_bytes; /* of the reserve on its file system */
+};
+
+struct stock {
+        const char *path;
+        ARRAY(struct stock_folder) folders;
+        uint64_t next_scan_steady_ns, next_warning_steady_ns;
+};
+
+void stock_done(struct stock *stock);
+
+/* Finds a folder or adds it, without limits. Earlier folders may move. NULL without memory. */
+struct stock_folder *stock_folder(struct stock *stock, const char *name);
+void stock_folder_set_retention(struct stock_folder *folder, struct retention retention);
+
+/* Reads again whatever is due. */
+void stock_scan(struct stock *stock, struct shelf_time now);
+/* Enters a file that nobody is writing, or its new name and size. One that has just ended gets the age of 0. */
+void stock_add(struct stock *stock, const char *name, struct store_file file, bool just_ended,
+               struct shelf_time now);
+/* Deletes for every limit. "Full" tells of a write that found no room, whatever the file system's figures say.
+ * Returns how long the next call can wait if nothing is written. */
+uint64_t stock_enforce(struct stock *stock, struct reserve reserve, bool full, struct shelf_time now);
