@@ -10,11 +10,12 @@ from pathlib import Path
 from support.machine import isolate, run
 from support.workloads import CROWD, Workload
 
-from . import profiling, tracing
+from . import endurance, profiling, start, tracing
 from .figures import Benchmark, Values, table
 from .measure import OURS, PERF
 
-BENCHMARKS = {benchmark.name: benchmark for benchmark in (*profiling.BENCHMARKS, *tracing.BENCHMARKS)}
+BENCHMARKS = {benchmark.name: benchmark for module in (profiling, tracing, start, endurance)
+              for benchmark in module.BENCHMARKS}
 IDLE_PROCESSES, IDLE_THREADS = 2000, 5000
 
 
@@ -32,7 +33,7 @@ def compare(benchmark: Benchmark, runs: int) -> None:
             crowd.read_line()
             stack.callback(crowd.finish)
         # In turns, so that a change in the machine's load falls on both.
-        for side in [OURS, PERF] * runs:
+        for side in ([OURS, PERF] if benchmark.beside_perf else [OURS]) * runs:
             results[side].append(benchmark.measure(side))
     print(table(benchmark.figures, results[OURS], results[PERF]), flush=True)
 
@@ -40,7 +41,7 @@ def compare(benchmark: Benchmark, runs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", formatter_class=argparse.RawDescriptionHelpFormatter,
                                      epilog="\n  ".join(["benchmarks:", *map(describe, BENCHMARKS.values())]))
-    parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="default: all, in about 8 minutes")
+    parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="default: all, in about 10 minutes")
     parser.add_argument("--runs", type=int, metavar="N", help="of each side; default: 3, or 1 for the long ones")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:

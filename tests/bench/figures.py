@@ -17,7 +17,8 @@ class Figure:
 
     def verdict(self, ours: float, perfs: float) -> str:
         if self.times_less is not None:
-            goal, met = f"1/{self.times_less} of perf", ours * self.times_less <= perfs
+            goal = f"1/{self.times_less} of perf" if self.times_less > 1 else "perf's"
+            met = ours * self.times_less <= perfs
         elif self.at_most is not None:
             goal, met = f"{self.at_most:g}", ours <= self.at_most
         else:
@@ -33,6 +34,7 @@ class Benchmark:
     figures: Sequence[Figure]
     crowded: bool = False
     runs: int = 3
+    beside_perf: bool = True
 
 
 def number(value: float) -> str:
@@ -40,6 +42,8 @@ def number(value: float) -> str:
 
 
 def cell(values: Sequence[float]) -> str:
+    if not values:
+        return "-"
     spread = f" ({number(min(values))} to {number(max(values))})" if min(values) != max(values) else ""
     return number(median(values)) + spread
 
@@ -48,7 +52,7 @@ def table(figures: Sequence[Figure], ours: Sequence[Values], perfs: Sequence[Val
     rows = [("median (range)", "perfrecd", "perf", "ratio", "goal")]
     for figure in figures:
         our_values, perf_values = ([run[figure.name] for run in runs] for runs in (ours, perfs))
-        our, perf = median(our_values), median(perf_values)
+        our, perf = median(our_values), median(perf_values or [0])
         rows.append((figure.name, cell(our_values), cell(perf_values), f"{our / perf:.3f}" if perf else "-",
                      figure.verdict(our, perf)))
     widths = [max(map(len, column)) for column in zip(*rows)]

@@ -1,0 +1,49 @@
+"""Days of rotations and short processes in two minutes: memory and descriptors must level off."""
+
+import os
+import time
+from contextlib import closing
+from statistics import median
+
+from support.workloads import Workload
+
+from .figures import Benchmark, Figure, Values
+from .measure import recording
+
+N_ROTATIONS, N_PROCESSES = 5000, 200_000
+FILES, MEMORY, DESCRIPTORS = "rotations", "MiB in the last quarter", "descriptors in the last quarter"
+MORE_MEMORY, MORE_DESCRIPTORS = "MiB more than in the second", "descriptors more than in the second"
+
+
+def quarter(readings: list[float], index: int) -> list[float]:
+    return readings[len(readings) * index // 4:len(readings) * (index + 1) // 4]
+
+
+def measure(side: str) -> Values:
+    names: set[str] = set()
+    mib: list[float] = []
+    descriptors: list[float] = []
+    with recording(side, ["-e", "cpu-clock", "-F", 999, "--cpu-budget", "none", "--rotate", "15ms",
+                          "--keep", "10s"]) as subject:
+        with closing(Workload("sh", "-c", f"seq {N_PROCESSES} | xargs -n 1 -P 2 true")) as storm:
+            while storm.process.poll() is None or len(names) < N_ROTATIONS:
+                time.sleep(0.5)
+                if subject.recorder.process.poll() is not None:
+                    raise RuntimeError(f"the recorder has ended:\n{subject.recorder.log()}")
+                names.update(path.name for path in subject.recorder.files())
+                mib.append(subject.resident_mib())
+                descriptors.append(sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in subject.cgroup.pids()))
+            storm.finish()
+        subject.recorder.stop()
+
+    # The first quarter fills the caches. Descriptors come and go with each new binary, but a leak lifts their floor.
+    last_mib, last_descriptors = median(quarter(mib, 3)), min(quarter(descriptors, 3))
+    return {FILES: len(names), MEMORY: last_mib, MORE_MEMORY: last_mib - median(quarter(mib, 1)),
+            DESCRIPTORS: last_descriptors, MORE_DESCRIPTORS: last_descriptors - min(quarter(descriptors, 1))}
+
+
+BENCHMARKS = [
+    Benchmark("endurance", f"at least {N_ROTATIONS:,} rotations while {N_PROCESSES:,} short processes run", measure,
+              [Figure(FILES), Figure(MEMORY), Figure(MORE_MEMORY, at_most=1), Figure(DESCRIPTORS),
+               Figure(MORE_DESCRIPTORS, at_most=2)], runs=1, beside_perf=False),
+]
