@@ -352,9 +352,20 @@ int announcer_sample(struct announcer *announcer, const struct sample *sample, c
         return r < 0 ? r : outcome;
 }
 
+static int announce_kernel(struct announcer *announcer, const struct view *view)
+{
+        if (announcer->kernel.has_text)
+                return 0;
+        pieces_follow(&announcer->kernel, &view->kernel);
+        return pieces_announce_kernel_text(&announcer->kernel, &announcer->emitter);
+}
+
 int announcer_task(struct announcer *announcer, const struct view *view)
 {
         struct announced_thread *thread = NULL;
+
+        if (view->pid == KERNEL_PID)
+                return announce_kernel(announcer, view);
 
         int r = announce_task(announcer, NULL, view, &thread);
         return r < 0 ? r : announce_view_cgroup(announcer, thread, view);

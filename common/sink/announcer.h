@@ -41,7 +41,7 @@ static inline bool task_is_distinct(uint32_t pid, uint32_t tid)
 /* Returns PIECES_PENDING or 0 once the reader has all that the sample needs. */
 int announcer_sample(struct announcer *announcer, const struct sample *sample, const struct view *view,
                      bool has_cgroup_field);
-/* The thread, all mappings of its process, and its cgroup. */
+/* The thread, all mappings of its process, and its cgroup. For KERNEL_PID, the kernel and its modules. */
 int announcer_task(struct announcer *announcer, const struct view *view);
 int announcer_side_band(struct announcer *announcer, const struct perf_event_header *record,
                         const struct view *view);

@@ -41,12 +41,23 @@ static void admit_member(struct intake *intake, uint32_t pid, uint64_t time_ns)
                 intake_process_found(intake, pid, time_ns);
 }
 
+/* A sample brings the kernel's mapping with it. Of a file that ends without one, perf would blame kptr_restrict. */
+static void announce_kernel(struct intake *intake, uint64_t time_ns)
+{
+        struct item item = item_at(intake, ITEM_ANNOUNCE, time_ns);
+
+        task_table_view(intake->tasks, KERNEL_PID, KERNEL_PID, 0, time_ns, &item.view);
+        annotate_push(intake->annotate, &item);
+}
+
 static void cut(struct intake *intake, uint64_t time_ns, bool forced)
 {
         if (!recorder_admit_cut(intake->recorder, forced)) {
                 intake->cut_ns = time_ns + CUT_RETRY_NS;
                 return;
         }
+
+        announce_kernel(intake, time_ns);
 
         struct item item = item_at(intake, ITEM_CUT, time_ns);
         item.description = intake->plan->description;
@@ -83,6 +94,8 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
 void intake_end(struct intake *intake, uint64_t time_ns)
 {
         struct item item = item_at(intake, ITEM_END, time_ns);
+
+        announce_kernel(intake, time_ns);
 
         annotate_push(intake->annotate, &item);
         plan_free(TAKE_PTR(intake->plan));

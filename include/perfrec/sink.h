@@ -34,7 +34,8 @@ void sink_count(struct sink *sink, uint32_t cpu, enum account account, uint64_t 
 /* A THROTTLE or UNTHROTTLE record, with a trailer. The former is counted. */
 void sink_throttle(struct sink *sink, uint32_t event, const struct perf_event_header *record);
 
-/* For --side-band all: announces the thread and all that its process has mapped. */
+/* For --side-band all: announces the thread and all that its process has mapped. A view of KERNEL_PID announces the
+ * kernel and its modules, unless a sample has. */
 void sink_announce(struct sink *sink, const struct view *view, uint64_t time_ns);
 /* For --side-band all: passes on a record that task_table_apply() has taken in, and that ends with a trailer. The
  * view is of the task that the record is about (for a FORK, the child), taken afterwards. */

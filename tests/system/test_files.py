@@ -114,3 +114,13 @@ def test_a_clamped_rate_is_logged_and_stored(daemon, cgroup):
 
     assert int(rate) < 100000000
     assert rate in recorder.log().replace("100000000", "")
+
+
+def test_a_file_without_samples_maps_the_kernel(daemon, cgroup):
+    recorder = daemon("-e", "cpu-clock", "-G", cgroup.path)
+    recorder.rotate()
+    first, last = recorder.stop()
+
+    for path in first, last:
+        complaint = run("perf", "report", "--stdio", "--input", path, check=False).stderr
+        assert "has no samples" in complaint and "kptr_restrict" not in complaint
