@@ -77,7 +77,8 @@ static void print_help(void)
                 print_flag(key->letter, key->name, key->argument, key->help);
                 putchar('\n');
         }
-        printf("\nSIGUSR2 begins a new file. SIGTERM and SIGINT close the files and stop.\n");
+        printf("\nSIGHUP reloads the configuration. SIGUSR2 begins new files.\n"
+               "SIGTERM and SIGINT close the files and stop.\n");
 }
 
 static int refuse_option(const struct syntax *syntax, int code, const char *argument, struct error *error)
