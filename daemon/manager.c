@@ -1,11 +1,13 @@
 #include "manager.h"
 #include "config/check.h"
 #include "config/options.h"
+#include "events/cgroup.h"
 #include "progress.h"
 #include "recording/budget.h"
 #include "service.h"
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/inotify.h>
 #include <systemd/sd-daemon.h>
 #include <systemd/sd-event.h>
 
@@ -22,8 +24,8 @@ struct manager {
         struct service service;
         sd_event *loop;
         sd_event_source *close_poll;
-        int notify_fd;
-        uint64_t start_ns, end_ns;
+        int notify_fd, cgroup_news_fd;
+        uint64_t start_ns, end_ns, continued_ns;
         bool ready, stopping, reload_pending;
         int exit_status;
         struct rate_limit failure_log_limit;
@@ -92,6 +94,27 @@ static int start_duration(struct manager *manager, struct error *error)
         return r < 0 ? error_set(error, r, "Cannot set the timer for --duration: %m") : 0;
 }
 
+/* What runs in a new cgroup is missed until its events are open, so that should not wait for a tick. The tick still
+ * finds what cannot be watched, such as a cgroup that comes with its parent. */
+static void watch_cgroups(const struct manager *manager)
+{
+        ARRAY_FOREACH(recording, &manager->roster.recordings)
+                if (recording_is_running(*recording) && (*recording)->setup->cgroup_path)
+                        (void)cgroup_watch_parent(manager->cgroup_news_fd, (*recording)->setup->cgroup_path);
+}
+
+static int on_cgroup_news(__attribute__((unused)) sd_event_source *source, int fd,
+                          __attribute__((unused)) uint32_t events, void *context)
+{
+        struct manager *manager = context;
+        char news[4096];
+
+        if (read(fd, news, sizeof(news)) > 0)
+                ARRAY_FOREACH(recording, &manager->roster.recordings)
+                        recording_follow(*recording, clock_now_ns());
+        return 0;
+}
+
 static int start_recordings(struct manager *manager)
 {
         struct error error;
@@ -105,6 +128,7 @@ static int start_recordings(struct manager *manager)
         }
         if (r >= 0)
                 r = roster_commit(&manager->roster, manager->config, manager->end_ns, &error);
+        watch_cgroups(manager);
         return r < 0 ? fail(manager, EXIT_FAILURE, &error) : 0;
 }
 
@@ -166,6 +190,32 @@ static void become_ready(struct manager *manager)
                 reload(manager);
 }
 
+static sigset_t only_signal(int number)
+{
+        sigset_t set;
+
+        sigemptyset(&set);
+        sigaddset(&set, number);
+        return set;
+}
+
+static void block_signal(int number)
+{
+        sigset_t set = only_signal(number);
+        pthread_sigmask(SIG_BLOCK, &set, NULL);
+}
+
+/* After SIGSTOP every drain is late, though none is starved. The signal is taken here and not by the loop, so that
+ * a stop before the reading of the clock cannot go unseen. */
+static bool has_just_continued(struct manager *manager, uint64_t now_ns)
+{
+        sigset_t set = only_signal(SIGCONT);
+
+        if (sigtimedwait(&set, NULL, &(struct timespec){ 0 }) > 0)
+                manager->continued_ns = clock_now_ns();
+        return now_ns < manager->continued_ns + OVERDUE_NS;
+}
+
 static int on_stream_news(__attribute__((unused)) sd_event_source *source, int fd,
                           __attribute__((unused)) uint32_t events, void *context)
 {
@@ -173,7 +223,9 @@ static int on_stream_news(__attribute__((unused)) sd_event_source *source, int f
         eventfd_t count;
 
         eventfd_read(fd, &count);
-        crew_rescue(manager->machine.crew, clock_now_ns());
+        uint64_t now_ns = clock_now_ns();
+        if (!has_just_continued(manager, now_ns))
+                crew_rescue(manager->machine.crew, now_ns);
         if (!manager->ready && !manager->stopping && stream_is_primed(manager->machine.stream))
                 become_ready(manager);
         close_finished_recordings(manager);
@@ -209,6 +261,7 @@ static int on_tick(sd_event_source *source, __attribute__((unused)) uint64_t tim
 
         if (manager->ready && !manager->stopping) {
                 watch_machine(manager, now_ns);
+                watch_cgroups(manager);
                 budget_watch(&manager->budget, roster, manager->config->cpu_budget_ppm, now_ns);
                 service_watch(&manager->service, roster, now_ns);
         }
@@ -247,12 +300,14 @@ static int set_up_loop(struct manager *manager)
         if (manager->notify_fd < 0)
                 return -errno;
 
+        block_signal(SIGCONT);
+        manager->cgroup_news_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+
         int r = sd_event_new(&manager->loop);
+        if (r >= 0 && manager->cgroup_news_fd >= 0)
+                r = sd_event_add_io(manager->loop, NULL, manager->cgroup_news_fd, EPOLLIN, on_cgroup_news, manager);
         for (size_t i = 0; r >= 0 && i < ELEMENTSOF(signals); i++) {
-                sigset_t set;
-                sigemptyset(&set);
-                sigaddset(&set, signals[i]);
-                pthread_sigmask(SIG_BLOCK, &set, NULL);
+                block_signal(signals[i]);
                 r = sd_event_add_signal(manager->loop, NULL, signals[i], on_signal, manager);
         }
         if (r >= 0)
@@ -288,6 +343,7 @@ int manager_run(const struct config *config, char *const *argv)
                 .config = config,
                 .roster.machine = &manager.machine,
                 .notify_fd = -1,
+                .cgroup_news_fd = -1,
                 .end_ns = TIME_NEVER,
         };
 
@@ -306,5 +362,6 @@ int manager_run(const struct config *config, char *const *argv)
         sd_event_source_unref(manager.close_poll);
         sd_event_unref(manager.loop);
         closep(&manager.notify_fd);
+        closep(&manager.cgroup_news_fd);
         return r < 0 && manager.exit_status == EXIT_SUCCESS ? EXIT_FAILURE : manager.exit_status;
 }

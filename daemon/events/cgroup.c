@@ -1,7 +1,9 @@
 #include "events/cgroup.h"
+#include <libgen.h>
 #include <perfrec/file.h>
 #include <perfrec/mounts.h>
 #include <perfrec/quantity.h>
+#include <sys/inotify.h>
 #include <sys/stat.h>
 
 #define PROCESS_LIST_MAX_BYTES (64 * MIB)
@@ -29,6 +31,14 @@ uint64_t cgroup_identify(int root_fd, const char *path)
 {
         struct stat status;
         return fstatat(root_fd, path, &status, 0) >= 0 && S_ISDIR(status.st_mode) ? status.st_ino : 0;
+}
+
+int cgroup_watch_parent(int inotify_fd, const char *path)
+{
+        char copy[PATH_MAX];
+
+        snprintf(copy, sizeof(copy), "/%s", path);
+        return inotify_add_watch(inotify_fd, dirname(copy), IN_CREATE | IN_ONLYDIR) < 0 ? -errno : 0;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than DEPTH_MAX. */

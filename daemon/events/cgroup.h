@@ -11,3 +11,5 @@ int cgroup_locate(int root_fd, const char *name, char **ret_path, struct error *
 uint64_t cgroup_identify(int root_fd, const char *path);
 /* Adds the pids of the processes in it and below it. */
 int cgroup_list_processes(int dir_fd, const char *path, struct u64map *pids);
+/* Has the descriptor wake when a cgroup is made at this path, or beside it. Asking again costs no second watch. */
+int cgroup_watch_parent(int inotify_fd, const char *path);

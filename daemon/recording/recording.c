@@ -176,13 +176,20 @@ static int reopen(struct recording *recording, struct error *error)
 
 void recording_watch(struct recording *recording, uint64_t now_ns)
 {
-        struct error error;
-
         if (!recording_is_running(recording))
                 return;
         source_post_losses(recording->setup->source, recording->machine->stream, false);
         struct recorder_totals totals = recording_totals(recording);
         loss_log_update(&recording->loss_log, recording->name, &totals.accounts, now_ns);
+        recording_follow(recording, now_ns);
+}
+
+void recording_follow(struct recording *recording, uint64_t now_ns)
+{
+        struct error error;
+
+        if (!recording_is_running(recording))
+                return;
 
         const struct setup *setup = recording->setup;
         bool cgroup_changed = setup->cgroup_path &&

@@ -47,7 +47,9 @@ struct recorder_totals recording_totals(const struct recording *recording);
 void recording_rotate(struct recording *recording);
 /* The events of the other CPUs are dead. */
 void recording_follow_hotplug(struct recording *recording, const struct cpuset *unaffected);
-/* To be called each tick: follows its cgroup and its budget, and reports losses. */
+/* Opens its events anew if its cgroup, its CPUs or its budget have changed. */
+void recording_follow(struct recording *recording, uint64_t now_ns);
+/* To be called each tick: does the above, and reports losses. */
 void recording_watch(struct recording *recording, uint64_t now_ns);
 
 /* Stops its events. */

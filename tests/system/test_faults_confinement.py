@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from support.recorders import PERFRECD, Daemon
 from support.workloads import ALPHA, BETA, EMIT, GAMMA, MARKS
 
 N_CPUS = os.sysconf("SC_NPROCESSORS_ONLN")
+TICK_S = 0.5
 OWN_PIDS = ("unshare", "--pid", "--fork", "--kill-child")
 
 
@@ -39,6 +41,24 @@ def test_a_cgroup_that_is_absent_then_made_removed_and_made_again(daemon, actor,
     first, second = members
     assert marks_in(files, first.pids | second.pids | outsider.pids) == first.marks + second.marks
     assert sum(PerfFile(path).report("cgroup")[cgroup.path,] for path in files if samples_in([path])) == 4
+
+
+def test_a_new_cgroup_does_not_wait_for_a_tick(daemon, cgroup):
+    recorder = daemon(*MARKS, "-G", cgroup.path)
+
+    def noticed_between_ticks():
+        absences, lives = (recorder.log().count(text) for text in ("does not exist", "Recording cgroup"))
+        cgroup.folder.rmdir()
+        try:
+            recorder.wait_for_log("does not exist", absences + 1)
+            time.sleep(TICK_S - time.monotonic() % TICK_S + 0.05)
+        finally:
+            cgroup.folder.mkdir()
+        next_tick_s = (time.monotonic() // TICK_S + 1) * TICK_S
+        recorder.wait_for_log("Recording cgroup", lives + 1)
+        return time.monotonic() < next_tick_s - 0.05
+
+    wait_until(noticed_between_ticks, "a cgroup to be noticed before the next tick")
 
 
 def test_each_descriptor_limit_gives_a_recording_or_names_the_limit(tmp_path):

@@ -47,6 +47,20 @@ def test_a_stop_longer_than_every_wait(daemon, actor):
     assert stored == sorted(stored)
 
 
+def test_a_stop_is_not_taken_for_a_starved_drain(daemon):
+    def is_accused():
+        recorder = daemon(*MARKS)
+        for _ in range(3):
+            with recorder.frozen():
+                time.sleep(0.65)  # past a tick, and the patience with a drain
+            recorder.rotate()
+        recorder.stop()
+        return "was kept from running" in recorder.log()
+
+    # On a loaded machine a drain may really be starved.
+    wait_until(lambda: not is_accused(), "a run in which no drain is moved")
+
+
 def test_many_stops_lose_nothing(daemon, background, cgroup):
     recorder = daemon(*MARKS, "-G", cgroup.path, "--rotate", "200ms")
     emitter = background(*cgroup.wrap(EMIT, "getsid", 3000, 5000))
