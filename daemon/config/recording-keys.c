@@ -8,6 +8,8 @@
 #define RING_MAX_BYTES GIB
 #define ROTATE_MIN_NS NS_PER_MS
 #define ROTATE_MIN_BYTES KIB
+/* Less would not hold even a few empty files. */
+#define KEEP_MIN_BYTES (64 * KIB)
 #define COMPRESSION_LEVEL_MAX 19U
 #define LABEL_MAX_BYTES 1024U
 
@@ -128,10 +130,16 @@ static int set_rotate(struct recording_config *config, const char *value, struct
 
 static int set_keep(struct recording_config *config, const char *value, struct error *error)
 {
-        if (!value_is_none(value))
-                return value_parse_limit(value, &config->keep.max_bytes, &config->keep.max_age_ns, error);
-        config->keep = (struct retention){ UINT64_MAX, UINT64_MAX };
-        return 0;
+        if (value_is_none(value)) {
+                config->keep = RETENTION_UNLIMITED;
+                return 0;
+        }
+
+        int r = value_parse_limit(value, &config->keep.max_bytes, &config->keep.max_age_ns, error);
+        if (r >= 0 && config->keep.max_bytes < KEEP_MIN_BYTES)
+                return error_set(error, -EINVAL, "'%s' is below the least, which is %s", value,
+                                 FORMAT_SIZE(KEEP_MIN_BYTES));
+        return r;
 }
 
 static int set_label(struct recording_config *config, const char *value, struct error *error)

@@ -133,7 +133,8 @@ static int keeper_make_folder(struct keeper *keeper, const char *recording, stru
         if (r < 0)
                 return r;
 
-        _cleanup_close_ int fd = store_open_folder(keeper->lock_fd, recording);
+        /* By path, since the lock may have been taken through a mount that has since been covered or removed. */
+        _cleanup_close_ int fd = store_open_folder(AT_FDCWD, PATH_FORMAT("%s/%s", keeper->store_path, recording));
         if (fd < 0)
                 return error_set(error, fd, "cannot use the folder %s/%s: %m", keeper->store_path, recording);
         if (faccessat(fd, ".", W_OK | X_OK, AT_EACCESS) < 0)

@@ -1,5 +1,6 @@
 #include "output/stock.h"
 
+#include "config/config.h"
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
 #include <perfrec/log.h>
@@ -123,6 +124,10 @@ static void stock_discover(struct stock *stock, struct shelf_time now)
 
         (void)folder_list(AT_FDCWD, stock->path, &names);
         ARRAY_FOREACH(name, &names) {
+                struct error error;
+                if (recording_name_check(*name, &error) < 0)
+                        continue;
+
                 struct stock_folder *folder =
                         stock->folders.count < DISCOVERED_FOLDERS_MAX ? stock_folder(stock, *name) : NULL;
                 if (!folder)
@@ -150,9 +155,15 @@ void stock_add(struct stock *stock, const char *name, struct store_file file, bo
         struct stock_folder *folder = stock_folder(stock, name);
         struct shelf_file entry;
 
-        _cleanup_close_ int fd = folder ? folder_open_fd(stock, folder) : -ENOMEM;
-        if (fd < 0 || !measure_file(fd, file, &entry))
+        if (!folder)
                 return;
+
+        _cleanup_close_ int fd = folder_open_fd(stock, folder);
+        if (fd < 0 || !measure_file(fd, file, &entry)) {
+                /* Whoever took this file may have taken others. */
+                folder->next_scan_steady_ns = MIN(folder->next_scan_steady_ns, now.steady_ns + SPACE_INTERVAL_NS);
+                return;
+        }
 
         const struct shelf_file *known = just_ended ? NULL : shelf_find(&folder->shelf, file.start_wall_ns);
         entry.age_ns = known ? known->age_ns : 0;

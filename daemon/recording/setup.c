@@ -208,7 +208,7 @@ struct plan *setup_make_plan(const struct setup *setup, const struct machine *ma
                 if (array_append(&plan->events, (struct plan_event){ event->attr, event->skip_idle }) < 0)
                         return NULL;
         plan->rotate_ns = setup->config.rotate_ns;
-        plan->rotate_bytes = setup->config.rotate_bytes;
+        plan->rotate_bytes = MIN(setup->config.rotate_bytes, retention_file_limit_bytes(setup->config.keep));
         plan->all_side_band = setup->all_side_band;
         plan->members_only = setup->all_side_band && setup->cgroup_path;
         if (plan->members_only && cgroup_list_processes(machine->root_fd, setup->cgroup_path, &plan->members) < 0)

@@ -64,5 +64,15 @@ def actor(own):
 
 
 @pytest.fixture
+def small_disk(tmp_path):
+    """A file system of 4 MiB, which only this run can see."""
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    machine.run("mount", "-t", "tmpfs", "-o", "size=4M", "tmpfs", folder)
+    yield folder
+    machine.run("umount", "--lazy", folder)
+
+
+@pytest.fixture
 def cgroup(own):
     return own(machine.Cgroup())

@@ -17,6 +17,7 @@ unit_tests = {
   'elf': {'sources': ['elf-image.c', elf_sandbox_sources], 'needs': elf_helper_needs},
   'privileges': {},
   'requests': {},
+  'retention': {},
   'resolver': {'sources': ['elf-image.c'], 'needs': [symbols], 'suite': 'threads'},
   'scanner': {'sources': ['elf-image.c'], 'suite': 'threads'},
   'maps': {},

@@ -341,6 +341,32 @@ TEST(stopping_gives_up_on_a_stalled_disk)
         assert_int_equal(content_count(scene.tree.fd, "store/default/" MADE_NAME ".open", 0), 1);
 }
 
+TEST(usage_counts_closed_and_open_files)
+{
+        _cleanup_(scene_done) struct scene scene = scene_new();
+
+        scene_begin(&scene);
+        scene_write(&scene, 1);
+        scene_end(&scene);
+        scene_begin(&scene);
+        scene_write(&scene, 1);
+        scene_settle(&scene);
+        WAIT_UNTIL(keeper_usage(scene.keeper, "default").n_files == 2);
+
+        struct keeper_usage before = keeper_usage(scene.keeper, "default");
+        assert_int_equal(before.oldest_start_wall_ns / NS_PER_US, MADE_START.wall_ns / NS_PER_US);
+        assert_int_equal(keeper_usage(scene.keeper, "other").n_files, 0);
+
+        keeper_set_retention(scene.keeper, "default", (struct retention){ before.n_bytes - 1, UINT64_MAX });
+        WAIT_UNTIL(keeper_usage(scene.keeper, "default").n_deleted == 1);
+
+        struct keeper_usage after = keeper_usage(scene.keeper, "default");
+        assert_int_equal(after.n_files, 1);
+        assert_in_range(after.n_bytes, 1, before.n_bytes - 1);
+        assert_int_equal(after.oldest_start_wall_ns, before.oldest_start_wall_ns + NS_PER_S);
+        assert_ok(scene_stop(&scene));
+}
+
 int main(void)
 {
         const struct CMUnitTest tests[] = {
@@ -352,6 +378,7 @@ int main(void)
                 cmocka_unit_test(a_removed_store_is_made_and_locked_again),
                 cmocka_unit_test(a_stall_holds_up_nobody_else_and_the_queue_is_bounded),
                 cmocka_unit_test(stopping_gives_up_on_a_stalled_disk),
+                cmocka_unit_test(usage_counts_closed_and_open_files),
         };
 
         return cmocka_run_group_tests(tests, NULL, NULL);

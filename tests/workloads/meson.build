@@ -52,3 +52,11 @@ foreach name : ['one', 'two']
     dependencies: workload_needs,
   )
 endforeach
+
+shared_module(
+  'mishap',
+  'mishap.c',
+  name_prefix: '',
+  override_options: ['b_sanitize=none'],
+  dependencies: dependency('dl'),
+)
