@@ -36,7 +36,7 @@ def measure(side: str) -> Values:
             storm.finish()
         subject.recorder.stop()
 
-    # The first quarter fills the caches. Descriptors come and go with each new binary, but a leak lifts their floor.
+    # The first quarter fills the caches. Descriptors come and go, but a leak lifts their floor.
     last_mib, last_descriptors = median(quarter(mib, 3)), min(quarter(descriptors, 3))
     return {FILES: len(names), MEMORY: last_mib, MORE_MEMORY: last_mib - median(quarter(mib, 1)),
             DESCRIPTORS: last_descriptors, MORE_DESCRIPTORS: last_descriptors - min(quarter(descriptors, 1))}

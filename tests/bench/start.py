@@ -34,6 +34,6 @@ def measure(side: str) -> Values:
 
 
 BENCHMARKS = [
-    Benchmark("start", "from the launch, at 99 Hz", measure, [Figure(NAMED, at_most=100), Figure(READY, times_less=1)],
-              crowded=True),
+    Benchmark("start", "from the launch, at 99 Hz", measure,
+              [Figure(NAMED, at_most=100), Figure(READY, times_less=1)], crowded=True),
 ]

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import pytest
 
@@ -50,7 +51,11 @@ def test_a_stop_longer_than_every_wait(daemon, actor):
 def test_a_stop_is_not_taken_for_a_starved_drain(daemon):
     def is_accused():
         recorder = daemon(*MARKS)
-        for _ in range(3):
+        # So that those who judge the drains run before them.
+        for thread in Path(f"/proc/{recorder.process.pid}/task").iterdir():
+            if (thread / "comm").read_text().strip() in ("perfrecd", "merge"):
+                os.sched_setscheduler(int(thread.name), os.SCHED_FIFO, os.sched_param(1))
+        for _ in range(4):
             with recorder.frozen():
                 time.sleep(0.65)  # past a tick, and the patience with a drain
             recorder.rotate()
@@ -58,7 +63,7 @@ def test_a_stop_is_not_taken_for_a_starved_drain(daemon):
         return "was kept from running" in recorder.log()
 
     # On a loaded machine a drain may really be starved.
-    wait_until(lambda: not is_accused(), "a run in which no drain is moved")
+    assert not all(is_accused() for _ in range(5))
 
 
 def test_many_stops_lose_nothing(daemon, background, cgroup):

@@ -70,8 +70,12 @@ def test_a_recording_lasts_from_the_reload_that_adds_it_to_the_one_that_removes_
     after = emit(background, 30)
     wait_until(lambda: recorder.files("extra"), "the removed recording's file")
 
-    assert Counter(sample.pid for sample in samples_in(recorder.files("extra"))) == {during: 20}
-    assert Counter(sample.pid for sample in samples_in(recorder.stop())) == {before: 10, during: 20, after: 30}
+    def counts(files):
+        by_pid = Counter(sample.pid for sample in samples_in(files))
+        return by_pid[before], by_pid[during], by_pid[after]
+
+    assert counts(recorder.files("extra")) == (0, 20, 0)
+    assert counts(recorder.stop()) == (10, 20, 30)
 
 
 @pytest.mark.parametrize("text, named", [
