@@ -15,6 +15,13 @@ class Service:
     def __init__(self, guest: Guest) -> None:
         self.guest = guest
 
+    def install(self) -> None:
+        """Installs the package that lies in /root, which must be all it takes to have the service run."""
+        self.guest.run("""
+            dpkg --install /root/perfrecd_*.deb
+            systemctl is-enabled perfrecd
+            systemctl is-active perfrecd || { journalctl --unit perfrecd; false; }""")
+
     def reset(self) -> None:
         """Stops it, and undoes what tests do to it and to the machine."""
         self.guest.run(f"""

@@ -28,9 +28,8 @@ def install_package(guest: Guest) -> None:
     guest.put(package, folder="/root")
     # Emulation would exceed any CPU budget.
     guest.write("/etc/perfrecd/conf.d/emulated.conf", "[daemon]\ncpu-budget = none\n")
-    guest.run(f"dpkg --install /root/{package.name}")
-    # Only here can it be seen that installing is all it takes.
-    guest.run("systemctl is-enabled perfrecd; systemctl is-active perfrecd || { journalctl -u perfrecd; false; }")
+    assert guest.ask("cat /proc/sys/kernel/perf_event_paranoid") == "3", "Service.reset() restores Debian's default"
+    Service(guest).install()
 
 
 def install_cross_build(guest: Guest) -> None:

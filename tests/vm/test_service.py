@@ -196,3 +196,21 @@ def test_module_loaded_while_recording_has_its_symbols(guest: Guest, service: Se
     files = [CopiedPerfFile(copy.path, kallsyms) for copy in service.copies()]
     frames = {frame for file in files for sample in file.samples("stack") for frame in sample.stack}
     assert "brd_submit_bio" in {frame.symbol for frame in frames if frame.dso == "[brd]"}
+
+
+def test_upgrade_and_removal_keep_the_recordings_and_purge_leaves_nothing(guest: Guest, service: Service) -> None:
+    service.systemctl("start")
+    old_daemon, spinner = service.show()["MainPID"], spin(guest)
+    service.install()
+    assert service.show()["MainPID"] != old_daemon
+    try:
+        guest.run("dpkg --remove perfrecd")
+        assert guest.run("pgrep -u perfrecd", check=False).returncode == 1
+        assert spinner in {sample.pid for sample in service.samples()}
+        guest.run("test -s /etc/perfrecd/perfrecd.conf; dpkg --purge perfrecd")
+        left = guest.ask("find /etc /run/perfrec* /usr/*bin /usr/lib*/perfrec* /usr/lib/sys* /var/lib -name '*perfrec*'"
+                         " -printf '%p\\n' || :")
+        # It holds a file that is not the package's.
+        assert left.split() == ["/etc/perfrecd"]
+    finally:
+        service.install()
