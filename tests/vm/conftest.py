@@ -15,11 +15,15 @@ ARM_BUILD = BUILD.with_name("build-arm64")
 OTHER_GUESTS = ("large_guest", "arm_guest")
 
 
+def spoils_guest(item: pytest.Item) -> bool:
+    return item.get_closest_marker("spoils_guest") is not None
+
+
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for item in items:
         if set(OTHER_GUESTS) & set(item.fixturenames):
             item.add_marker("other_guest")
-    items.sort(key=lambda item: [name in item.fixturenames for name in OTHER_GUESTS])
+    items.sort(key=lambda item: ([name in item.fixturenames for name in OTHER_GUESTS], spoils_guest(item)))
 
 
 def install_package(guest: Guest) -> None:
@@ -75,9 +79,11 @@ def empty_home(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 @pytest.fixture
-def guest(guests: Guests) -> Guest:
+def guest(guests: Guests, request: pytest.FixtureRequest) -> Iterator[Guest]:
     """x86-64 with 4 CPUs, systemd and the package."""
-    return guests.get("amd64", 4)
+    yield guests.get("amd64", 4)
+    if spoils_guest(request.node):
+        guests.close()
 
 
 @pytest.fixture

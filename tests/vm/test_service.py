@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 
+import pytest
+
 from support.guest import CopiedPerfFile, Guest
 from support.service import CONFIG, STORE, Service
 
@@ -198,19 +200,16 @@ def test_module_loaded_while_recording_has_its_symbols(guest: Guest, service: Se
     assert "brd_submit_bio" in {frame.symbol for frame in frames if frame.dso == "[brd]"}
 
 
+@pytest.mark.spoils_guest
 def test_upgrade_and_removal_keep_the_recordings_and_purge_leaves_nothing(guest: Guest, service: Service) -> None:
     service.systemctl("start")
     old_daemon, spinner = service.show()["MainPID"], spin(guest)
     service.install()
     assert service.show()["MainPID"] != old_daemon
-    try:
-        guest.run("dpkg --remove perfrecd")
-        assert guest.run("pgrep -u perfrecd", check=False).returncode == 1
-        assert spinner in {sample.pid for sample in service.samples()}
-        guest.run("test -s /etc/perfrecd/perfrecd.conf; dpkg --purge perfrecd")
-        left = guest.ask("find /etc /run/perfrec* /usr/*bin /usr/lib*/perfrec* /usr/lib/sys* /var/lib -name '*perfrec*'"
-                         " -printf '%p\\n' || :")
-        # It holds a file that is not the package's.
-        assert left.split() == ["/etc/perfrecd"]
-    finally:
-        service.install()
+
+    guest.run("dpkg --remove perfrecd; test -s /etc/perfrecd/perfrecd.conf")
+    assert guest.run("pgrep -u perfrecd", check=False).returncode == 1
+    assert spinner in {sample.pid for sample in service.samples()}
+
+    guest.run("rm -f /etc/perfrecd/conf.d/emulated.conf; dpkg --purge perfrecd")
+    assert guest.ask("find /etc /usr /var/lib -name '*perfrec*'") == ""
