@@ -11,6 +11,8 @@ from .figures import Benchmark, Figure, Values
 from .measure import recording
 
 N_ROTATIONS, N_PROCESSES = 5000, 200_000
+# Two shells fork, and one child in ten runs a program. If all did, it would take several times as long.
+STORM = f"for _ in 1 2; do for _ in $(seq {N_PROCESSES // 20}); do {'(:); ' * 9}/bin/true; done & done; wait"
 FILES, MEMORY, DESCRIPTORS = "rotations", "MiB in the last quarter", "descriptors in the last quarter"
 MORE_MEMORY, MORE_DESCRIPTORS = "MiB more than in the second", "descriptors more than in the second"
 
@@ -25,7 +27,7 @@ def measure(side: str) -> Values:
     descriptors: list[float] = []
     with recording(side, ["-e", "cpu-clock", "-F", 999, "--cpu-budget", "none", "--rotate", "15ms",
                           "--keep", "10s"]) as subject:
-        with closing(Workload("sh", "-c", f"seq {N_PROCESSES} | xargs -n 1 -P 2 true")) as storm:
+        with closing(Workload("sh", "-c", STORM)) as storm:
             while storm.process.poll() is None or len(names) < N_ROTATIONS:
                 time.sleep(0.5)
                 if subject.recorder.process.poll() is not None:
