@@ -138,6 +138,6 @@ class CopiedPerfFile(PerfFile):
         self.kallsyms = kallsyms
 
     def execute(self, *command: Argument) -> subprocess.CompletedProcess[str]:
-        result = run(*command, *(("--kallsyms", self.kallsyms) if self.kallsyms else ()))
+        result = run(*command, *([f"--kallsyms={self.kallsyms}"] if self.kallsyms else []))
         result.stderr = re.sub(r"No kallsyms or vmlinux with build-id \w+ was found", "", result.stderr)
         return result
