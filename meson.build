@@ -44,6 +44,7 @@ if get_option('fuzz')
 endif
 
 inih = dependency('inih')
+json_c = dependency('json-c')
 libcap = dependency('libcap')
 libelf = dependency('libelf')
 libseccomp = dependency('libseccomp')
@@ -53,8 +54,11 @@ threads = dependency('threads')
 
 subdir('common')
 subdir('daemon')
+subdir('cli')
 
 perfrecd = executable('perfrecd', 'daemon/main.c', dependencies: daemon, install: true, install_dir: get_option('sbindir'))
+
+perfrec = executable('perfrec', cli_sources, include_directories: cli_includes, dependencies: cli_needs, install: true)
 
 perfrecd_elf = executable(
   'perfrecd-elf',

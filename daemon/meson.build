@@ -5,7 +5,6 @@ daemon_sources = files(
   'config/draft.c',
   'config/options.c',
   'config/recording-keys.c',
-  'config/value.c',
   'drain/batch.c',
   'drain/crew.c',
   'drain/drain.c',

@@ -1,7 +1,7 @@
 /* The one table of the daemon's own settings. */
 #include "config/config.h"
-#include "config/value.h"
 #include <perfrec/quantity.h>
+#include <perfrec/value.h>
 
 #define MEMORY_LIMIT_MIN_BYTES (64 * KIB)
 

@@ -1,7 +1,7 @@
 #include "config/draft.h"
-#include "config/value.h"
 #include <perfrec/file.h>
 #include <perfrec/text.h>
+#include <perfrec/value.h>
 
 #define DEFAULT_NAME "default"
 #define LAYER_OF_FLAGS UINT32_MAX

@@ -1,8 +1,8 @@
 #include "config/options.h"
 #include "config/draft.h"
-#include "config/value.h"
 #include <getopt.h>
 #include <perfrec/text.h>
+#include <perfrec/value.h>
 
 #define OPTIONS_MAX 64U
 

@@ -1,9 +1,9 @@
 /* The one table of a recording's settings. */
 #include "config/config.h"
-#include "config/value.h"
 #include <perfrec/description.h>
 #include <perfrec/quantity.h>
 #include <perfrec/text.h>
+#include <perfrec/value.h>
 
 #define RING_MAX_BYTES GIB
 #define ROTATE_MIN_NS NS_PER_MS

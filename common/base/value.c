@@ -1,6 +1,6 @@
-#include "config/value.h"
 #include <inttypes.h>
 #include <perfrec/quantity.h>
+#include <perfrec/value.h>
 
 int value_parse_boolean(const char *text, bool *ret, struct error *error)
 {

@@ -1,0 +1,59 @@
+#include "verbs.h"
+#include <perfrec/log.h>
+#include <perfrec/text.h>
+
+static const struct verb {
+        const char *name, *summary;
+        verb_function *run;
+} verbs[] = {
+        { 0 },
+};
+
+static void list_verbs(char *text, size_t text_bytes)
+{
+        size_t n = (size_t)snprintf(text, text_bytes, "Verbs, each with its own --help:");
+
+        for (const struct verb *verb = verbs; verb->name && n < text_bytes; verb++)
+                n += (size_t)snprintf(text + n, text_bytes - n, "\n  %-12s%s", verb->name, verb->summary);
+}
+
+static int run(int argc, char **argv, struct error *error)
+{
+        struct cli cli = { 0 };
+        char epilogue[4096];
+        const struct usage usage = {
+                .synopsis = "perfrec [OPTION]... VERB [ARGUMENT]...",
+                .summary = "Controls perfrecd, and reads what it has recorded.",
+                .epilogue = epilogue,
+                .groups = (const struct flag_group[]){ { NULL, cli_flags, &cli }, { 0 } },
+                .stop_at_operand = true,
+        };
+
+        list_verbs(epilogue, sizeof(epilogue));
+        int first = flags_parse(&usage, argc, argv, error);
+        if (first <= 0)
+                return first;
+        if (first == argc)
+                return error_set(error, -EINVAL, "A verb is missing; see --help");
+
+        struct suggestion suggestion = { .word = argv[first] };
+        for (const struct verb *verb = verbs; verb->name; verb++) {
+                if (streq(verb->name, argv[first]))
+                        return verb->run(&cli, argc - first, argv + first, error);
+                suggestion_offer(&suggestion, verb->name);
+        }
+        return error_set(error, -EINVAL, "Unknown verb '%s'; did you mean %s?", argv[first], suggestion.best);
+}
+
+int main(int argc, char **argv)
+{
+        struct error error;
+
+        int r = run(argc, argv, &error);
+        if (r >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
+                r = error_set(&error, -(errno ?: EIO), "Cannot write to standard output: %m");
+        if (r >= 0)
+                return r;
+        log_error(0, "%s", error.text);
+        return r == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+}

@@ -1,0 +1,4 @@
+/* Each verb has a file of its name. */
+#pragma once
+
+#include "cli.h"
