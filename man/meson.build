@@ -4,6 +4,7 @@ if not scdoc.found()
 endif
 
 pages = [
+  'perfrec.1',
   'perfrecd.8',
   'perfrecd.conf.5',
 ]

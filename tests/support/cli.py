@@ -1,0 +1,24 @@
+"""The command line, perfrec."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from .machine import BUILD, Argument, run
+
+# The variable selects another build, such as a sanitized one.
+PERFREC = Path(os.environ.get("PERFREC") or BUILD / "perfrec")
+
+
+def perfrec(*arguments: Argument, status: int = 0) -> subprocess.CompletedProcess[str]:
+    """Fails unless it exits with this status."""
+    result = run(PERFREC, *arguments, check=False)
+    if result.returncode != status:
+        raise AssertionError(f"{result.args} exited {result.returncode}:\n{result.stdout}{result.stderr}")
+    return result
+
+
+def perfrec_json(*arguments: Argument, status: int = 0) -> Any:
+    return json.loads(perfrec(*arguments, "--json", status=status).stdout)
