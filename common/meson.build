@@ -7,6 +7,7 @@ common_sources = files(
   'base/flags.c',
   'base/ini-file.c',
   'base/ini-text.c',
+  'base/json-text.c',
   'base/log.c',
   'base/mounts.c',
   'base/quantity.c',
@@ -49,7 +50,7 @@ subdir('perfdata/features')
 subdir('perfdata/reader')
 
 common_includes = include_directories('../include')
-common_needs = [inih, libsystemd, libzstd]
+common_needs = [inih, json_c, libsystemd, libzstd]
 common = declare_dependency(
   link_with: static_library('common', common_sources, include_directories: common_includes, dependencies: common_needs),
   include_directories: common_includes,
