@@ -1,0 +1,36 @@
+/* Makes one self-contained file of the selected samples of others. Any number of threads may cut at once. */
+#pragma once
+
+#include <perfrec/description.h>
+#include <perfrec/replay.h>
+#include <stdatomic.h>
+
+enum cut_side_band {
+        CUT_SIDE_BAND_AUTO, /* all, if there is a sched: tracepoint */
+        CUT_SIDE_BAND_NEEDED,
+        CUT_SIDE_BAND_ALL,
+};
+
+struct cut {
+        /* All inputs are of one boot: see inputs_count_boot(). A part may have none. */
+        const struct replay_part *parts;
+        size_t n_parts;
+        int32_t compression_level;
+        enum cut_side_band side_band;
+        bool all_cgroups;            /* keeps the cgroup field in the samples of an uncompressed file */
+        const struct strings *facts; /* KEY=VALUE, besides those of the inputs; may be NULL */
+        const atomic_bool *cancel;   /* ends the cut with -ECANCELED; may be NULL */
+};
+
+struct cut_result {
+        uint64_t n_samples, n_lost, file_bytes;
+        struct clock_pair start; /* wall_ns is 0 if unknown */
+        uint64_t end_ns;
+        uint64_t gap_ns;         /* between the two, what no input covered */
+        struct strings problems; /* a message for each damaged input */
+};
+
+/* The descriptor is empty and seekable, and stays the caller's. -ENODATA if no input is left, or none has a
+ * selected event. After any failure the file is to be discarded. */
+int cut_write(const struct cut *cut, int fd, struct cut_result *ret, struct error *error);
+void cut_result_done(struct cut_result *result);
