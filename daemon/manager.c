@@ -4,6 +4,7 @@
 #include "events/cgroup.h"
 #include "progress.h"
 #include "recording/budget.h"
+#include "recording/capture.h"
 #include "service.h"
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -20,6 +21,7 @@ struct manager {
         struct config reloaded;
         struct machine machine;
         struct roster roster;
+        struct captures captures;
         struct budget budget;
         struct service service;
         sd_event *loop;
@@ -44,6 +46,10 @@ static void close_finished_recordings(struct manager *manager)
              recording_free(recording)) {
                 struct recorder_totals totals;
 
+                if (recording->is_capture) {
+                        captures_finish(&manager->captures, recording);
+                        continue;
+                }
                 int r = recording_close(recording, &totals);
                 if (r < 0)
                         log_error(r, "%s: The last file could not be finished: %m", recording->name);
@@ -71,6 +77,7 @@ static void stop(struct manager *manager)
 {
         manager->stopping = true;
         sd_notify(0, "STOPPING=1");
+        captures_close(&manager->captures);
         ARRAY_FOREACH(recording, &manager->roster.recordings)
                 if (recording_end(*recording) < 0)
                         sd_event_exit(manager->loop, -ENOMEM);
@@ -267,6 +274,7 @@ static int on_tick(sd_event_source *source, __attribute__((unused)) uint64_t tim
         }
         ARRAY_FOREACH(recording, &roster->recordings)
                 recording_watch(*recording, now_ns);
+        captures_watch(&manager->captures);
         close_finished_recordings(manager);
 
         if (manager->start_ns > 0 && !manager->stopping && roster->recordings.count > 0) {
@@ -332,6 +340,7 @@ static int start(struct manager *manager, char *const *argv)
         if (r < 0)
                 return log_error(r, "Cannot set up the event loop: %m");
         if (machine_start(&manager->machine, config->store_path, manager->notify_fd, &error) < 0 ||
+            captures_init(&manager->captures, &manager->roster, manager->loop, config->store_path, &error) < 0 ||
             roster_prepare(&manager->roster, config, &error) < 0)
                 return fail(manager, EXIT_FAILURE, &error);
         return start_recordings(manager);
@@ -357,6 +366,7 @@ int manager_run(const struct config *config, char *const *argv)
 
         machine_halt(&manager.machine);
         roster_done(&manager.roster);
+        captures_done(&manager.captures);
         machine_done(&manager.machine, clock_now_ns() + CLOSE_PATIENCE_NS);
         config_done(&manager.reloaded);
         sd_event_source_unref(manager.close_poll);

@@ -17,6 +17,8 @@ daemon_sources = files(
   'privileges.c',
   'progress.c',
   'recording/budget.c',
+  'recording/capture-folder.c',
+  'recording/capture.c',
   'recording/describe.c',
   'recording/governor.c',
   'recording/loss-log.c',

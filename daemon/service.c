@@ -43,7 +43,7 @@ static bool update_status(struct service *service, const struct roster *roster)
         if (!text)
                 return false;
         ARRAY_FOREACH(recording, &roster->recordings)
-                if (recording_is_running(*recording)) {
+                if (recording_is_running(*recording) && !(*recording)->is_capture) {
                         fputs(separator, text);
                         describe_recording(text, *recording);
                         separator = ", ";

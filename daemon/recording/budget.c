@@ -18,6 +18,9 @@ static void judge_window(struct budget *budget, struct roster *roster, uint32_t 
         uint64_t ns_per_ppm = elapsed_ns * MAX(cpuset_count(&roster->machine->cpus), 1) / MILLION;
 
         budget->used_ppm = (uint32_t)(used_ns / ns_per_ppm);
+        /* What a capture costs was asked for, and must not slow the recordings. */
+        if (roster_count_captures(roster) > 0 || roster->last_capture_end_ns > budget->window_start_ns)
+                return;
         budget->governor = limit_ppm == 0 ? (struct governor){ 0 }
                                           : governor_step(budget->governor, used_ns, limit_ppm * ns_per_ppm,
                                                           highest_rate_hz(roster));

@@ -2,8 +2,8 @@
 #include "events/cgroup.h"
 #include "recording/governor.h"
 
-int recording_new(struct machine *machine, uint32_t number, const char *name, struct recording **ret,
-                  struct error *error)
+int recording_new(struct machine *machine, uint32_t number, const char *name, const char *folder,
+                  struct recording **ret, struct error *error)
 {
         _cleanup_(recording_freep) struct recording *recording = malloc(sizeof(*recording));
         if (!recording)
@@ -11,12 +11,13 @@ int recording_new(struct machine *machine, uint32_t number, const char *name, st
         *recording = (struct recording){ .machine = machine,
                                          .number = number,
                                          .name = strdup(name),
+                                         .folder = strdup(folder),
                                          .share = share_new(0),
                                          .end_ns = TIME_NEVER };
-        if (!recording->name || !recording->share)
+        if (!recording->name || !recording->folder || !recording->share)
                 return error_no_memory(error);
 
-        int r = output_start(machine->keeper, name, &recording->output, error);
+        int r = output_start(machine->keeper, folder, &recording->output, error);
         if (r < 0)
                 return r;
         recording->recorder = recorder_new(recording->output, 0);
@@ -39,6 +40,7 @@ void recording_free(struct recording *recording)
         recorder_free(recording->recorder);
         share_unref(recording->share);
         free(recording->name);
+        free(recording->folder);
         free(recording);
 }
 
@@ -91,7 +93,9 @@ static int post_plan(struct recording *recording, const struct setup *setup, str
         if (!command.plan)
                 return error_no_memory(error);
         command.plan->end_ns = recording->end_ns;
-        return stream_post(recording->machine->stream, command) < 0 ? error_no_memory(error) : 0;
+        return stream_post_timed(recording->machine->stream, command, &recording->plan_ns) < 0
+                       ? error_no_memory(error)
+                       : 0;
 }
 
 /* Both sets of events run across the instant of the plan, which says whose samples count on either side. */
@@ -100,20 +104,22 @@ static int take_over(struct recording *recording, struct setup *successor, struc
         int r = source_enable(successor->source, error);
         if (r < 0)
                 return r;
-        source_post_losses(recording->setup->source, recording->machine->stream, true);
+        if (recording->setup)
+                source_post_losses(recording->setup->source, recording->machine->stream, true);
         return post_plan(recording, successor, error);
 }
 
 int recording_commit(struct recording *recording, struct error *error)
 {
         _cleanup_(setup_freep) struct setup *successor = TAKE_PTR(recording->prepared);
-        bool first = !recording->setup;
+        /* A capture takes over from the past of another recording, so all its CPUs begin at one instant. */
+        bool first = !recording->setup && !recording->is_capture;
 
         int r = first ? post_plan(recording, successor, error) : take_over(recording, successor, error);
         if (r < 0)
                 return r;
 
-        keeper_set_retention(recording->machine->keeper, recording->name, successor->config.keep);
+        keeper_set_retention(recording->machine->keeper, recording->folder, successor->config.keep);
         log_changes(recording, recording->setup, successor);
         setup_free(recording->setup);
         recording->setup = TAKE_PTR(successor);

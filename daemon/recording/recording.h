@@ -12,13 +12,16 @@ struct recording {
         struct machine *machine;
         uint32_t number;
         char *name;
+        char *folder; /* in the store; the name, unless it is a capture */
+        bool is_capture;
         struct share *share;
         struct output *output;
         struct recorder *recorder;
 
         struct setup *setup; /* in use; NULL before the first commit */
         struct setup *prepared;
-        uint64_t end_ns; /* when it is meant to end, or TIME_NEVER */
+        uint64_t end_ns;  /* when it is meant to end, or TIME_NEVER */
+        uint64_t plan_ns; /* from when the setup in use counts */
         bool ending;
         uint64_t close_deadline_ns; /* 0 until only the writer is left */
         uint32_t halvings;          /* of its rates, as the CPU budget asks; it follows at the next tick */
@@ -29,8 +32,8 @@ struct recording {
 };
 
 /* Creates its folder and starts its writer. The number is never used again. */
-int recording_new(struct machine *machine, uint32_t number, const char *name, struct recording **ret,
-                  struct error *error);
+int recording_new(struct machine *machine, uint32_t number, const char *name, const char *folder,
+                  struct recording **ret, struct error *error);
 /* Only before the first commit, once it has finished, or after the merge has stopped. */
 void recording_free(struct recording *recording);
 DEFINE_CLEANUP(struct recording *, recording_free)

@@ -8,15 +8,29 @@
 struct recording *roster_find(const struct roster *roster, const char *name)
 {
         ARRAY_FOREACH(recording, &roster->recordings)
-                if (!(*recording)->ending && streq((*recording)->name, name))
+                if (!(*recording)->ending && !(*recording)->is_capture && streq((*recording)->name, name))
                         return *recording;
         return NULL;
 }
 
+size_t roster_count_captures(const struct roster *roster)
+{
+        size_t count = 0;
+
+        ARRAY_FOREACH(recording, &roster->recordings)
+                count += (*recording)->is_capture;
+        return count;
+}
+
+/* All captures together get the share of one recording. */
 static void share_queue_limit(struct roster *roster)
 {
+        size_t n_captures = roster_count_captures(roster);
+        size_t n_shares = roster->recordings.count - n_captures + (n_captures > 0);
+
         ARRAY_FOREACH(recording, &roster->recordings)
-                recording_set_queue_limit(*recording, roster->queue_limit_bytes / roster->recordings.count);
+                recording_set_queue_limit(*recording, roster->queue_limit_bytes / MAX(n_shares, 1) /
+                                                              ((*recording)->is_capture ? MAX(n_captures, 1) : 1));
 }
 
 static struct recording *take_out(struct roster *roster, size_t index)
@@ -25,17 +39,20 @@ static struct recording *take_out(struct roster *roster, size_t index)
 
         memmove(slot, slot + 1, (--roster->recordings.count - index) * sizeof(*slot));
         share_queue_limit(roster);
+        if (recording->is_capture)
+                roster->last_capture_end_ns = clock_now_ns();
         return recording;
 }
 
-static int add_recording(struct roster *roster, const char *name, struct recording **ret, struct error *error)
+static int add_recording(struct roster *roster, const char *name, const char *folder, struct recording **ret,
+                         struct error *error)
 {
         _cleanup_(recording_freep) struct recording *recording = NULL;
 
         if (roster->recordings.count == PIPELINE_RECORDINGS_MAX)
                 return error_set(error, -EBUSY, "%u recordings are running or still closing",
                                  PIPELINE_RECORDINGS_MAX);
-        int r = recording_new(roster->machine, ++roster->last_number, name, &recording, error);
+        int r = recording_new(roster->machine, ++roster->last_number, name, folder, &recording, error);
         if (r < 0)
                 return r;
         if (array_append(&roster->recordings, recording) < 0)
@@ -50,7 +67,7 @@ static int prepare_one(struct roster *roster, const struct recording_config *con
 
         if (recording && strings_equal(&recording->setup->config.settings, &config->settings))
                 return 0;
-        int r = recording ? 0 : add_recording(roster, config->name, &recording, error);
+        int r = recording ? 0 : add_recording(roster, config->name, config->name, &recording, error);
         return r < 0 ? r : recording_prepare(recording, config, error);
 }
 
@@ -72,6 +89,28 @@ int roster_prepare(struct roster *roster, const struct config *config, struct er
                         return config->recordings.count > 1 ? error_prefix(error, r, "%s", recording->name) : r;
                 }
         }
+        return 0;
+}
+
+int roster_start_capture(struct roster *roster, const struct recording_config *config, const char *folder,
+                         struct recording **ret, struct error *error)
+{
+        struct recording *recording = NULL;
+
+        int r = add_recording(roster, config->name, folder, &recording, error);
+        if (!recording)
+                return r;
+        recording->is_capture = true;
+        share_queue_limit(roster);
+
+        r = recording_prepare(recording, config, error);
+        if (r >= 0)
+                r = recording_commit(recording, error);
+        if (r < 0) {
+                recording_free(take_out(roster, roster->recordings.count - 1));
+                return r;
+        }
+        *ret = recording;
         return 0;
 }
 
@@ -100,6 +139,8 @@ static bool is_configured(const struct config *config, const char *name)
 static int commit_one(struct recording *recording, const struct config *config, uint64_t end_ns,
                       struct error *error)
 {
+        if (recording->is_capture)
+                return 0;
         if (!is_configured(config, recording->name))
                 return recording_end(recording) < 0 ? error_no_memory(error) : 0;
         if (!recording->prepared || waits_for_scan(recording))

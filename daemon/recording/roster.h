@@ -8,6 +8,7 @@ struct roster {
         ARRAY(struct recording *) recordings;
         uint32_t last_number;
         uint64_t queue_limit_bytes;
+        uint64_t last_capture_end_ns;
 };
 
 /* Opens the events of every recording that is new or changed. Disturbs nothing, and after a failure leaves nothing
@@ -18,7 +19,12 @@ bool roster_waits_for_scan(const struct roster *roster);
 /* Starts what was prepared and need not wait, and ends what the configuration no longer has. */
 int roster_commit(struct roster *roster, const struct config *config, uint64_t end_ns, struct error *error);
 
-/* The one of this name that is not ending, or NULL. */
+/* Starts a recording that no configuration touches, in a folder of the store. */
+int roster_start_capture(struct roster *roster, const struct recording_config *config, const char *folder,
+                         struct recording **ret, struct error *error);
+size_t roster_count_captures(const struct roster *roster);
+
+/* The one of this name that is neither ending nor a capture, or NULL. */
 struct recording *roster_find(const struct roster *roster, const char *name);
 /* Takes out one that has finished. NULL if there is none. */
 struct recording *roster_take_finished(struct roster *roster);

@@ -59,7 +59,7 @@ static int enqueue(struct stream *stream, struct command *command, bool urgent)
         return 0;
 }
 
-int stream_post(struct stream *stream, struct command command)
+int stream_post_timed(struct stream *stream, struct command command, uint64_t *ret_ns)
 {
         bool urgent = command.kind == COMMAND_PLAN || command.kind == COMMAND_CUT || command.kind == COMMAND_END;
         int r = enqueue(stream, &command, urgent);
@@ -68,7 +68,16 @@ int stream_post(struct stream *stream, struct command command)
                 command_done(&command);
         else if (urgent || command.kind == COMMAND_GAP)
                 hub_wake(stream->hub);
+        if (r >= 0)
+                *ret_ns = command.time_ns;
         return r;
+}
+
+int stream_post(struct stream *stream, struct command command)
+{
+        uint64_t time_ns;
+
+        return stream_post_timed(stream, command, &time_ns);
 }
 
 static void notify_manager(void *context)

@@ -21,6 +21,8 @@ void stream_free(struct stream *stream);
 /* Takes what the command owns, and stamps it with the present time, which the merge has not reached. Unless it only
  * informs, the merge then hurries there. */
 int stream_post(struct stream *stream, struct command command);
+/* The same, and gives the stamp. */
+int stream_post_timed(struct stream *stream, struct command command, uint64_t *ret_ns);
 
 /* How far the merge has come. */
 uint64_t stream_time_ns(const struct stream *stream);

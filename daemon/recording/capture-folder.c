@@ -1,0 +1,46 @@
+#include "recording/capture-folder.h"
+#include "thread.h"
+#include <perfrec/file.h>
+#include <perfrec/log.h>
+#include <perfrec/store.h>
+
+static void remove_folder(const char *path)
+{
+        _cleanup_(store_files_done) struct store_files files = { 0 };
+        _cleanup_close_ int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+        if (fd >= 0 && store_list(fd, ".", &files) >= 0)
+                ARRAY_FOREACH(file, &files)
+                        (void)store_remove(fd, *file);
+        if (rmdir(path) < 0 && errno != ENOENT)
+                log_warning(-errno, "Cannot remove %s: %m", path);
+}
+
+static void *remove_and_free(void *path)
+{
+        remove_folder(path);
+        free(path);
+        return NULL;
+}
+
+void capture_folder_discard(const char *path)
+{
+        char *copy = strdup(path);
+        pthread_t thread;
+
+        /* On failure it is left to the next start. */
+        if (copy && thread_start(&thread, "discard", remove_and_free, copy) >= 0)
+                pthread_detach(thread);
+        else
+                free(copy);
+}
+
+void capture_folders_clear(const char *parent_path)
+{
+        _cleanup_(strings_done) struct strings names = { 0 };
+
+        (void)folder_list(AT_FDCWD, parent_path, &names);
+        ARRAY_FOREACH(name, &names)
+                if (startswith(*name, CAPTURE_FOLDER_PREFIX))
+                        remove_folder(PATH_FORMAT("%s/%s", parent_path, *name));
+}

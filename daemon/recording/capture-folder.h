@@ -1,0 +1,12 @@
+/* The temporary folders of captures. */
+#pragma once
+
+#include <stdint.h>
+
+/* Followed by a number. */
+#define CAPTURE_FOLDER_PREFIX ".running-"
+
+/* Returns at once, since the disk may be stalled. */
+void capture_folder_discard(const char *path);
+/* Removes every temporary folder in this one. */
+void capture_folders_clear(const char *parent_path);

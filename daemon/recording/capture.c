@@ -1,0 +1,166 @@
+#include "recording/capture.h"
+#include "recording/capture-folder.h"
+#include <inttypes.h>
+#include <perfrec/file.h>
+
+static void capture_free(struct capture *capture)
+{
+        struct captures *captures = capture->captures;
+
+        ARRAY_FOREACH(slot, &captures->all)
+                if (*slot == capture)
+                        *slot = captures->all.items[--captures->all.count];
+        /* A client may still be reading what a stopping daemon has just finished. The next start removes that. */
+        if (capture->path && (!captures->closed || capture->recording))
+                capture_folder_discard(capture->path);
+        sd_event_source_disable_unref(capture->timer);
+        free(capture->path);
+        free(capture);
+}
+
+DEFINE_CLEANUP(struct capture *, capture_free)
+
+static void end(struct capture *capture, enum capture_ending ending)
+{
+        if (!capture->recording || capture->recording->ending)
+                return;
+        if (capture->end_ns == TIME_NEVER) {
+                capture->ending = ending;
+                capture->end_ns = clock_now_ns();
+        }
+        /* After a failure, the next tick tries again. */
+        (void)recording_end(capture->recording);
+}
+
+static int on_time_over(__attribute__((unused)) sd_event_source *source, __attribute__((unused)) uint64_t time_us,
+                        void *context)
+{
+        end(context, CAPTURE_RAN_ITS_TIME);
+        return 0;
+}
+
+static int start_recording(struct capture *capture, struct error *error)
+{
+        struct captures *captures = capture->captures;
+        struct recording_config config = *capture->request.config;
+
+        config.rotate_ns = TIME_NEVER;
+        config.rotate_bytes = UINT64_MAX;
+        config.keep = RETENTION_UNLIMITED;
+        capture->request.config = NULL;
+
+        /* Named by the time, so that no client of an earlier daemon can mistake it for its own. */
+        const char *folder = PATH_FORMAT(CAPTURES_FOLDER "/" CAPTURE_FOLDER_PREFIX "%" PRIu64, clock_now_ns());
+        capture->path = strdup(PATH_FORMAT("%s/%s", captures->store_path, folder));
+        if (!capture->path)
+                return error_no_memory(error);
+        return roster_start_capture(captures->roster, &config, folder, &capture->recording, error);
+}
+
+int capture_start(struct captures *captures, const struct capture_request *request, struct capture **ret,
+                  struct error *error)
+{
+        if (captures->closed)
+                return error_set(error, -ESHUTDOWN, "The daemon is stopping");
+
+        _cleanup_(capture_freep) struct capture *capture = malloc(sizeof(*capture));
+        if (!capture)
+                return error_no_memory(error);
+        *capture = (struct capture){ .captures = captures, .request = *request, .end_ns = TIME_NEVER };
+        if (array_append(&captures->all, capture) < 0 ||
+            sd_event_add_time(captures->loop, &capture->timer, CLOCK_MONOTONIC, UINT64_MAX, 1, on_time_over,
+                              capture) < 0)
+                return error_no_memory(error);
+
+        int r = start_recording(capture, error);
+        if (r < 0)
+                return r;
+
+        uint64_t start_ns = capture->recording->plan_ns;
+        capture->start = (struct clock_pair){ clock_pair_to_wall(clock_pair_now(), start_ns), start_ns };
+        sd_event_source_set_time(capture->timer, saturating_add(start_ns, request->duration_ns) / NS_PER_US + 1);
+        *ret = TAKE_PTR(capture);
+        return 0;
+}
+
+void capture_stop(struct capture *capture)
+{
+        end(capture, CAPTURE_STOPPED);
+}
+
+void capture_release(struct capture *capture)
+{
+        if (!capture)
+                return;
+        capture->released = true;
+        if (capture->recording)
+                capture_stop(capture);
+        else
+                capture_free(capture);
+}
+
+int captures_init(struct captures *captures, struct roster *roster, sd_event *loop, const char *store_path,
+                  struct error *error)
+{
+        *captures = (struct captures){ .roster = roster, .loop = loop, .store_path = realpath(store_path, NULL) };
+        if (!captures->store_path)
+                return error_set(error, -errno, "Cannot resolve %s: %m", store_path);
+        capture_folders_clear(PATH_FORMAT("%s/" CAPTURES_FOLDER, captures->store_path));
+        return 0;
+}
+
+static void watch(struct capture *capture)
+{
+        const struct recording *recording = capture->recording;
+        uint64_t max_bytes = capture->request.max_bytes;
+
+        capture->totals = recording_totals(recording);
+        capture->n_bytes = keeper_usage(recording->machine->keeper, recording->folder).n_bytes;
+        capture->write_error = capture->write_error ?: output_error(recording->output);
+        if (capture->end_ns != TIME_NEVER || (max_bytes > 0 && capture->n_bytes >= max_bytes))
+                end(capture, CAPTURE_FULL);
+        else if (capture->request.progress)
+                capture->request.progress(capture->request.context, capture);
+}
+
+void captures_watch(struct captures *captures)
+{
+        ARRAY_FOREACH(capture, &captures->all)
+                if ((*capture)->recording)
+                        watch(*capture);
+}
+
+void captures_finish(struct captures *captures, struct recording *recording)
+{
+        struct capture *capture = NULL;
+
+        ARRAY_FOREACH(candidate, &captures->all)
+                if ((*candidate)->recording == recording)
+                        capture = *candidate;
+        if (!capture)
+                return;
+
+        int r = recording_close(recording, &capture->totals);
+        capture->write_error = capture->write_error ?: r;
+        if (capture->released) {
+                capture_free(capture);
+                return;
+        }
+        capture->recording = NULL;
+        capture->request.finished(capture->request.context, capture);
+}
+
+void captures_close(struct captures *captures)
+{
+        captures->closed = true;
+        ARRAY_FOREACH(capture, &captures->all)
+                end(*capture, CAPTURE_DAEMON_STOPPED);
+}
+
+void captures_done(struct captures *captures)
+{
+        while (captures->all.count > 0)
+                capture_free(captures->all.items[0]);
+        array_done(&captures->all);
+        free(TAKE_PTR(captures->store_path));
+}
