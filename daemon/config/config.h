@@ -6,6 +6,7 @@
 
 #define RECORDINGS_MAX 64U
 #define LABELS_MAX 64U
+#define PIDS_MAX 64U
 #define RECORDING_NAME_MAX_BYTES 64U
 #define DEFAULT_STORE_PATH "/var/lib/perfrecd"
 
@@ -26,7 +27,8 @@ struct recording_config {
         struct event_request request;
         struct cpuset cpus; /* empty for all */
         char *cgroup;
-        uint64_t ring_bytes; /* 0 leaves it to us */
+        uint32_t pids[PIDS_MAX], n_pids; /* of a capture: only these processes and their descendants */
+        uint64_t ring_bytes;             /* 0 leaves it to us */
         enum side_band_mode side_band;
         bool all_cgroups;
         int32_t compression_level;
@@ -62,12 +64,19 @@ const struct recording_key *recording_key_find(const char *name);
 /* A name is also that of a folder in the store. */
 int recording_name_check(const char *name, struct error *error);
 
+/* What a client of the control socket may ask for. */
+struct capture_limits {
+        uint64_t n_at_once, n_per_minute, duration_ns, freq_hz, n_bytes;
+        bool stacks_for_all; /* copies of stacks are not only for root */
+};
+
 struct config {
         char *store_path;
         uint64_t duration_ns;       /* 0 for no end */
         uint64_t queue_limit_bytes; /* 0 leaves it to us */
         uint32_t cpu_budget_ppm;    /* of all CPUs together; 0 for none */
         struct reserve keep_free;
+        struct capture_limits capture_limits;
         bool check_only;
         ARRAY(struct recording_config) recordings;
 };

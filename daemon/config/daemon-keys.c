@@ -4,6 +4,8 @@
 #include <perfrec/value.h>
 
 #define MEMORY_LIMIT_MIN_BYTES (64 * KIB)
+#define CAPTURES_MAX 16U
+#define CAPTURES_PER_MINUTE_MAX 600U
 
 static int set_output(struct config *config, const char *value, struct error *error)
 {
@@ -52,10 +54,51 @@ static int set_keep_free(struct config *config, const char *value, struct error 
                          value);
 }
 
+static int set_max_captures(struct config *config, const char *value, struct error *error)
+{
+        return value_parse_number(value, 0, CAPTURES_MAX, &config->capture_limits.n_at_once, error);
+}
+
+static int set_captures_per_minute(struct config *config, const char *value, struct error *error)
+{
+        return value_parse_number(value, 1, CAPTURES_PER_MINUTE_MAX, &config->capture_limits.n_per_minute, error);
+}
+
+static int set_capture_duration(struct config *config, const char *value, struct error *error)
+{
+        return value_parse_duration(value, &config->capture_limits.duration_ns, error);
+}
+
+static int set_capture_freq(struct config *config, const char *value, struct error *error)
+{
+        return value_parse_number(value, 1, INT32_MAX, &config->capture_limits.freq_hz, error);
+}
+
+static int set_capture_size(struct config *config, const char *value, struct error *error)
+{
+        if (parse_size(value, &config->capture_limits.n_bytes) < 0 || config->capture_limits.n_bytes == 0)
+                return error_set(error, -EINVAL, "'%s' is not a size above zero with a unit, such as 1G", value);
+        return 0;
+}
+
+static int set_capture_stacks(struct config *config, const char *value, struct error *error)
+{
+        config->capture_limits.stacks_for_all = strcasecmp(value, "all") == 0;
+        if (!config->capture_limits.stacks_for_all && strcasecmp(value, "root") != 0)
+                return error_set(error, -EINVAL, "'%s' is neither root nor all", value);
+        return 0;
+}
+
 const struct daemon_key daemon_keys[] = {
         { "output", 'o', "DIR", "where the files go", DEFAULT_STORE_PATH, set_output },
         { "memory-limit", 0, "SIZE", "for samples that wait in queues", "auto", set_memory_limit },
         { "cpu-budget", 0, "N%|none", "share of all CPUs above which rates are lowered", "1%", set_cpu_budget },
         { "keep-free", 0, "N%|SIZE|none", "what is left free on the file system", "5%", set_keep_free },
+        { "max-captures", 0, "N", "captures that clients may have at once", "4", set_max_captures },
+        { "captures-per-minute", 0, "N", "captures that clients may start", "60", set_captures_per_minute },
+        { "capture-duration", 0, "TIME", "the longest capture", "1h", set_capture_duration },
+        { "capture-freq", 0, "HZ", "the highest rate of a capture", "25000", set_capture_freq },
+        { "capture-size", 0, "SIZE", "a capture ends once it takes so much disk", "1G", set_capture_size },
+        { "capture-stacks", 0, "root|all", "who may capture copies of stacks", "root", set_capture_stacks },
         { 0 },
 };

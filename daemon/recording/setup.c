@@ -210,8 +210,13 @@ struct plan *setup_make_plan(const struct setup *setup, const struct machine *ma
         plan->rotate_ns = setup->config.rotate_ns;
         plan->rotate_bytes = MIN(setup->config.rotate_bytes, retention_file_limit_bytes(setup->config.keep));
         plan->all_side_band = setup->all_side_band;
-        plan->members_only = setup->all_side_band && setup->cgroup_path;
-        if (plan->members_only && cgroup_list_processes(machine->root_fd, setup->cgroup_path, &plan->members) < 0)
+        plan->family_only = setup->config.n_pids > 0;
+        plan->members_only = plan->family_only || (setup->all_side_band && setup->cgroup_path);
+        for (size_t i = 0; i < setup->config.n_pids; i++)
+                if (u64map_put(&plan->members, setup->config.pids[i], true) < 0)
+                        return NULL;
+        if (plan->members_only && !plan->family_only &&
+            cgroup_list_processes(machine->root_fd, setup->cgroup_path, &plan->members) < 0)
                 return NULL;
         return TAKE_PTR(plan);
 }

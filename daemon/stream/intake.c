@@ -1,4 +1,5 @@
 #include "stream/intake.h"
+#include "stream/family.h"
 
 /* How soon a cut is tried again when the disk was too far behind. */
 #define CUT_RETRY_NS (100 * NS_PER_MS)
@@ -85,6 +86,11 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
         _cleanup_(plan_freep) struct plan *previous = intake->plan;
 
         intake->plan = plan;
+        if (plan->family_only && previous) {
+                u64map_done(&plan->members);
+                plan->members = TAKE_STRUCT(previous->members);
+        } else if (plan->family_only)
+                family_add_descendants(intake->tasks, &plan->members);
         if (!previous || previous->description != plan->description)
                 cut(intake, time_ns, true);
         else
@@ -133,7 +139,8 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
                 return;
 
         const struct plan_event *event = &intake->plan->events.items[route - 1];
-        if (event->skip_idle && head->pid == 0 && record_in_kernel(record)) {
+        if ((event->skip_idle && head->pid == 0 && record_in_kernel(record)) ||
+            (intake->plan->family_only && !is_member(intake, head->pid))) {
                 skip_sample(intake, (uint32_t)(route - 1), record, time_ns);
                 return;
         }
@@ -218,13 +225,13 @@ static void inherit_membership(struct intake *intake, const struct record_task *
 
 void intake_side_band(struct intake *intake, struct perf_event_header *record)
 {
+        if (record->type == PERF_RECORD_FORK && intake->plan->members_only)
+                inherit_membership(intake, (const void *)record);
         if (!intake->plan->all_side_band)
                 return;
 
         struct item item = item_of_record(intake, ITEM_SIDE_BAND, record);
         find_subject(record, &item.sample);
-        if (record->type == PERF_RECORD_FORK && intake->plan->members_only)
-                inherit_membership(intake, (const void *)record);
         if (item.sample.pid != KERNEL_PID && !is_member(intake, item.sample.pid))
                 return;
 
@@ -240,6 +247,6 @@ void intake_witness(struct intake *intake, struct perf_event_header *record)
 {
         const struct record_trailer *trailer = record_trailer(record);
 
-        if (u64map_get(&intake->plan->routes, trailer->id) == ROUTE_WITNESS)
+        if (u64map_get(&intake->plan->routes, trailer->id) == ROUTE_WITNESS && !intake->plan->family_only)
                 admit_member(intake, trailer->pid, trailer->time_ns);
 }

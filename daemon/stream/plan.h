@@ -21,6 +21,7 @@ struct plan {
         bool all_side_band;
         bool members_only;     /* pass on only the side-band of the cgroup's processes */
         struct u64map members; /* their pids, at first */
+        bool family_only;      /* the members are these pids and their descendants, and only their samples count */
 };
 
 /* NULL without memory. */
