@@ -38,6 +38,61 @@ These may stand before or after the verb.
 
 # EXAMINING FILES AND THE MACHINE
 
+These verbs need no daemon. A _FILE_ is any perf.data file, open or closed, of
+either byte order. *-* is standard input, where a pipe must carry the pipe
+format of *perf record -o -*. AUX traces and *--threads* folders are refused.
+
+## info [--json] FILE...
+
+Says where and when each file was recorded, and counts its samples and its
+loss. Of a damaged file it shows what precedes the damage, gives the offset and
+the cause, and exits 1.
+
+*--json*
+	Print one object on one line for each file. What a file does not say is null.
+
+The members are:
+
+*samples*, *lost*
+	For perf's files, the loss is the larger of the sums of LOST and of
+	LOST_SAMPLES records.
+
+*accounts*
+	The loss by cause: *lost_in_kernel*, *dropped_queue* and *dropped_disk*.
+	Beside it *written*, *throttled*, *late*, *unresolved* and *side_band_lost*.
+
+*events*, *samples_by_event*
+	The events' names, and their counts in the same order.
+
+*start*, *end*, *start_ns*, *end_ns*
+	The time covered, in RFC 3339 and on the sample clock. An open file ends at
+	its last sample. perf's files reach from their first sample to their last, and
+	know the wall clock only if recorded with *--clockid*.
+
+*labels*, *notes*
+	An object of the labels, and a list of departures from what was asked for.
+
+*state*, *damage*
+	*closed*, *open*, *recovered* after a crash, *unfinished* by perf, or
+	*damaged*, with the offset and cause.
+
+*file*, *bytes*, *compressed*, *pipe_format*, *big_endian*
+	The file itself.
+
+*recording*, *host*, *machine_id*, *boot_id*, *kernel*, *arch*, *writer*
+	Its origin.
+
+## verify FILE...
+
+Reads every record, and prints each kind of fault with its first offset, then
+OK or FAILED. It exits 1 unless all files are sound.
+
+A file of perfrecd must also be in time order and within the time that it
+claims, have accounts that agree with its samples and loss records, announce
+each thread before its first sample, list the build-ids of its mappings once it
+is closed, and describe its tracepoints. perf.data has no checksum, so a changed
+address or name goes unnoticed.
+
 # EXIT STATUS
 
 0 when done, 1 after a failure, 2 for wrong usage.

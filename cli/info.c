@@ -1,0 +1,247 @@
+#include "census.h"
+#include "verbs.h"
+
+#include <inttypes.h>
+#include <perfrec/feature-parse.h>
+#include <perfrec/json-text.h>
+#include <perfrec/log.h>
+#include <perfrec/quantity.h>
+#include <perfrec/text.h>
+
+#define INSTANT_TEXT_BYTES 48
+
+struct info {
+        const char *path;
+        const char *damage; /* NULL if it was read to its end */
+        const struct census *census;
+        const struct reader_file *file;
+        struct account_row totals;
+        uint64_t start_ns, end_ns;
+        char start[INSTANT_TEXT_BYTES], end[INSTANT_TEXT_BYTES]; /* empty without a wall clock */
+};
+
+/* Texts that are shown as the file has them: a feature section, or else the fact of this key. */
+static const struct property {
+        const char *key, *title;
+        enum feature feature;
+} properties[] = {
+        { FACT_RECORDING, "Recording", 0 },        { "host", "Host", FEATURE_HOSTNAME },
+        { FACT_MACHINE_ID, "Machine id", 0 },      { FACT_BOOT_ID, "Boot id", 0 },
+        { "kernel", "Kernel", FEATURE_OSRELEASE }, { "arch", "Architecture", FEATURE_ARCH },
+        { "writer", "Writer", FEATURE_VERSION },   { 0 },
+};
+
+static const char *property_value(const struct info *info, const struct property *property)
+{
+        const char *value = NULL;
+
+        if (property->feature == 0)
+                return strings_value(&info->census->facts, property->key);
+        return feature_parse_string(&info->file->features, property->feature, &value) >= 0 && *value ? value : NULL;
+}
+
+static void format_instant(uint64_t wall_ns, char text[static INSTANT_TEXT_BYTES])
+{
+        struct timespec time = timespec_from_ns(wall_ns);
+        struct tm fields;
+
+        size_t n = strftime(text, INSTANT_TEXT_BYTES, "%FT%T", gmtime_r(&time.tv_sec, &fields));
+        snprintf(text + n, INSTANT_TEXT_BYTES - n, ".%09ldZ", time.tv_nsec);
+}
+
+static void find_span(struct info *info)
+{
+        struct clock_pair pair;
+        clockid_t clock_id;
+
+        if (!census_time_fact(info->census, FACT_START_NS, &info->start_ns))
+                info->start_ns = info->census->first_sample_ns;
+        if (!census_time_fact(info->census, FACT_END_NS, &info->end_ns))
+                info->end_ns = MAX(info->census->last_sample_ns, info->start_ns);
+
+        if (info->end_ns > 0 && feature_parse_clock_data(&info->file->features, &clock_id, &pair) >= 0 &&
+            pair.wall_ns > 0) {
+                format_instant(clock_pair_to_wall(pair, info->start_ns), info->start);
+                format_instant(clock_pair_to_wall(pair, info->end_ns), info->end);
+        }
+}
+
+static const char *info_state(const struct info *info)
+{
+        return info->damage ? "damaged" : census_state(info->census);
+}
+
+static bool is_big_endian(const struct reader_file *file)
+{
+        return file->swapped != (BYTE_ORDER == BIG_ENDIAN);
+}
+
+static void print_row(const char *title, const char *value)
+{
+        if (value && *value)
+                printf("%12s: %s\n", title, TEXT_ESCAPED(value));
+}
+
+static void print_facts(const struct info *info, const char *title, const char *prefix)
+{
+        ARRAY_FOREACH(fact, &info->census->facts)
+                print_row(title, startswith(*fact, prefix));
+}
+
+static void print_text(const struct info *info)
+{
+        const struct reader_file *file = info->file;
+
+        print_row("File", info->path);
+        printf("%12s: %s%s%s%s%s%s\n", "State", info_state(info), file->file_bytes > 0 ? ", " : "",
+               file->file_bytes > 0 ? FORMAT_SIZE(file->file_bytes) : "",
+               feature_set_has(&file->features, FEATURE_COMPRESSED) ? ", compressed" : "",
+               file->pipe_format ? ", pipe format" : "", is_big_endian(file) ? ", big-endian" : "");
+        for (const struct property *property = properties; property->key; property++)
+                print_row(property->title, property_value(info, property));
+        print_facts(info, "Label", FACT_LABEL);
+        print_row("Start", info->start);
+        print_row("End", info->end);
+        if (info->end_ns > info->start_ns)
+                print_row("Duration", FORMAT_DURATION(info->end_ns - info->start_ns));
+
+        printf("%12s: %" PRIu64 "\n", "Samples", info->census->n_samples);
+        for (size_t i = 0; i < file->events.count; i++)
+                printf("%14s%s: %" PRIu64 "\n", "", TEXT_ESCAPED(file->events.items[i].name),
+                       info->census->samples_by_event[i]);
+
+        printf("%12s: %" PRIu64 "\n", "Lost", account_row_lost(&info->totals));
+        for (enum account account = ACCOUNT_LOST_IN_KERNEL; account < ACCOUNT_COUNT; account++)
+                if (info->totals.of[account] > 0)
+                        printf("%-14s%s: %" PRIu64 "\n", account > ACCOUNT_DROPPED_DISK ? "        Also:" : "",
+                               account_name(account), info->totals.of[account]);
+        print_facts(info, "Note", FACT_NOTE "=");
+}
+
+static struct json_object *add_member(struct json_object *object, const char *key, struct json_object *value)
+{
+        json_object_object_add(object, key, value);
+        return value;
+}
+
+static void add_facts(const struct info *info, struct json_object *object)
+{
+        struct json_object *labels = add_member(object, "labels", json_object_new_object());
+        struct json_object *notes = add_member(object, "notes", json_object_new_array());
+
+        ARRAY_FOREACH(fact, &info->census->facts) {
+                const char *label = startswith(*fact, FACT_LABEL), *note = startswith(*fact, FACT_NOTE "=");
+
+                if (note)
+                        json_object_array_add(notes, json_text_new(note));
+                if (label) {
+                        char name[256];
+
+                        text_copy(name, MIN(sizeof(name), strcspn(label, "=") + 1), label);
+                        add_member(labels, TEXT_ESCAPED(name), json_text_new(strchr(label, '=') + 1));
+                }
+        }
+}
+
+static void add_counts(const struct info *info, struct json_object *object)
+{
+        add_member(object, "samples", json_object_new_uint64(info->census->n_samples));
+        add_member(object, "lost", json_object_new_uint64(account_row_lost(&info->totals)));
+
+        struct json_object *accounts = add_member(object, "accounts", json_object_new_object());
+        for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+                add_member(accounts, account_name(account), json_object_new_uint64(info->totals.of[account]));
+
+        struct json_object *names = add_member(object, "events", json_object_new_array());
+        struct json_object *counts = add_member(object, "samples_by_event", json_object_new_array());
+        for (size_t i = 0; i < info->file->events.count; i++) {
+                json_object_array_add(names, json_text_new(info->file->events.items[i].name));
+                json_object_array_add(counts, json_object_new_uint64(info->census->samples_by_event[i]));
+        }
+}
+
+static void print_json(const struct info *info)
+{
+        struct json_object *object = json_object_new_object();
+        const struct reader_file *file = info->file;
+
+        add_member(object, "file", json_text_new(info->path));
+        add_member(object, "state", json_text_new(info_state(info)));
+        add_member(object, "damage", json_text_new(info->damage));
+        add_counts(info, object);
+        add_member(object, "start", json_text_new(info->start[0] ? info->start : NULL));
+        add_member(object, "end", json_text_new(info->end[0] ? info->end : NULL));
+        add_member(object, "start_ns", info->end_ns > 0 ? json_object_new_uint64(info->start_ns) : NULL);
+        add_member(object, "end_ns", info->end_ns > 0 ? json_object_new_uint64(info->end_ns) : NULL);
+        add_facts(info, object);
+        for (const struct property *property = properties; property->key; property++)
+                add_member(object, property->key, json_text_new(property_value(info, property)));
+        add_member(object, "bytes", file->file_bytes > 0 ? json_object_new_uint64(file->file_bytes) : NULL);
+        add_member(object, "compressed",
+                   json_object_new_boolean(feature_set_has(&file->features, FEATURE_COMPRESSED)));
+        add_member(object, "pipe_format", json_object_new_boolean(file->pipe_format));
+        add_member(object, "big_endian", json_object_new_boolean(is_big_endian(file)));
+
+        puts(json_object_to_json_string_ext(object, JSON_C_TO_STRING_NOSLASHESCAPE));
+        json_object_put(object);
+}
+
+/* What precedes any damage is shown before the call fails. */
+static int show_file(const char *path, bool json, struct error *error)
+{
+        _cleanup_(census_done) struct census census = { 0 };
+        struct reader_record record;
+
+        int r = census_open(&census, path, error);
+        if (r < 0)
+                return r;
+        do
+                r = census_next(&census, &record, error);
+        while (r > 0);
+
+        struct info info = {
+                .path = path,
+                .damage = r < 0 ? error->text : NULL,
+                .census = &census,
+                .file = reader_file(census.reader),
+                .totals = census_totals(&census),
+        };
+        find_span(&info);
+        if (json)
+                print_json(&info);
+        else
+                print_text(&info);
+        return r;
+}
+
+int verb_info(struct cli *cli, int argc, char **argv, struct error *error)
+{
+        static const struct flag flags[] = {
+                { "json", 0, NULL, "print one line of JSON for each file", flag_set_true },
+                { 0 },
+        };
+        bool json = false;
+        const struct usage usage = {
+                .synopsis = "perfrec info [OPTION]... FILE...",
+                .summary = "Says what perf.data files hold. The FILE - is standard input.",
+                .groups = (const struct flag_group[]){ { NULL, flags, &json }, { NULL, cli_flags, cli }, { 0 } },
+        };
+        int status = EXIT_SUCCESS;
+
+        int first = flags_parse(&usage, argc, argv, error);
+        if (first <= 0)
+                return first;
+        if (first == argc)
+                return error_set(error, -EINVAL, "A file is missing; see --help");
+
+        for (int i = first; i < argc; i++) {
+                if (i > first && !json)
+                        putchar('\n');
+                if (show_file(argv[i], json, error) < 0) {
+                        fflush(stdout);
+                        log_error(0, "%s: %s", argv[i], error->text);
+                        status = EXIT_FAILURE;
+                }
+        }
+        return status;
+}
