@@ -6,6 +6,8 @@ static const struct verb {
         const char *name, *summary;
         verb_function *run;
 } verbs[] = {
+        { "info", "say what files hold", verb_info },
+        { "verify", "check that files are sound", verb_verify },
         { 0 },
 };
 

@@ -1,6 +1,10 @@
 cli_sources = files(
+  'audit.c',
+  'census.c',
   'cli.c',
+  'info.c',
   'main.c',
+  'verify.c',
 )
 cli_includes = include_directories('.')
 cli_needs = [common]

@@ -2,3 +2,6 @@
 #pragma once
 
 #include "cli.h"
+
+verb_function verb_info;
+verb_function verb_verify;

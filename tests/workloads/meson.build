@@ -6,6 +6,8 @@ foreach name : ['crowd', 'emit', 'spin']
   executable(name, name + '.c', c_args: workload_args, dependencies: workload_needs)
 endforeach
 
+executable('made-up', 'made-up.c', dependencies: common)
+
 # The same code under different names, with a build-id of each length that linkers make.
 actor_build_ids = {
   'alpha': 'sha1',
