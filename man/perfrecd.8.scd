@@ -38,6 +38,9 @@ instances can run beside the service, each on its own folder.
 *--keep-free* _N_%|_SIZE_|none
 	What is left free on the file system. The default is 5%.
 
+*--max-captures*, *--captures-per-minute*, *--capture-duration*, *--capture-freq*, *--capture-size*, *--capture-stacks* _VALUE_
+	Limits on *perfrec capture*; see *perfrecd.conf*(5).
+
 *--duration* _TIME_
 	Stop after this long.
 

@@ -36,6 +36,25 @@ Sizes (64M, 1GiB, 1 GB) are powers of 1024. Durations are written as 90s, 1h30mi
 *keep-free* = _N_%|_SIZE_|none
 	What is left free on the store's file system. Default: 5%.
 
+*max-captures* = _N_
+	The captures that clients may have at once, from 0 to 16. Default: 4.
+
+*captures-per-minute* = _N_
+	How many captures clients may start, up to 600. Default: 60.
+
+*capture-duration* = _TIME_
+	The longest capture. Default: 1h.
+
+*capture-freq* = _HZ_
+	The highest rate of a capture's event. Default: 25000.
+
+*capture-size* = _SIZE_
+	A capture ends once it takes this much disk. Default: 1G.
+
+*capture-stacks* = root|all
+	Who may capture with *--call-graph dwarf*, which copies stacks to the disk.
+	Default: root.
+
 *label* = _KEY_=_VALUE_
 	Stored in the files of every recording that has no label of that key.
 
