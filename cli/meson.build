@@ -2,6 +2,7 @@ cli_sources = files(
   'audit.c',
   'census.c',
   'cli.c',
+  'client.c',
   'info.c',
   'main.c',
   'verify.c',

@@ -1,37 +1,17 @@
 #include "manager.h"
 #include "config/check.h"
 #include "config/options.h"
+#include "control/methods.h"
 #include "events/cgroup.h"
 #include "progress.h"
-#include "recording/budget.h"
-#include "recording/capture.h"
-#include "service.h"
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/inotify.h>
 #include <systemd/sd-daemon.h>
-#include <systemd/sd-event.h>
 
 /* The manager looks around just before each tick, so that what it finds holds for the records merged then. */
 #define WATCH_LEAD_NS (20 * NS_PER_MS)
 #define CLOSE_POLL_US 5000U
-
-struct manager {
-        const struct config *config; /* the first, or else the one below */
-        struct config reloaded;
-        struct machine machine;
-        struct roster roster;
-        struct captures captures;
-        struct budget budget;
-        struct service service;
-        sd_event *loop;
-        sd_event_source *close_poll;
-        int notify_fd, cgroup_news_fd;
-        uint64_t start_ns, end_ns, continued_ns;
-        bool ready, stopping, reload_pending;
-        int exit_status;
-        struct rate_limit failure_log_limit;
-};
 
 static int fail(struct manager *manager, int status, const struct error *error)
 {
@@ -77,6 +57,7 @@ static void stop(struct manager *manager)
 {
         manager->stopping = true;
         sd_notify(0, "STOPPING=1");
+        server_wind_down(manager->server);
         captures_close(&manager->captures);
         ARRAY_FOREACH(recording, &manager->roster.recordings)
                 if (recording_end(*recording) < 0)
@@ -149,6 +130,8 @@ static int read_config(const struct manager *manager, struct config *ret, struct
         int r = options_parse((int)words.count, words.items, ret, error);
         if (r >= 0 && !streq(ret->store_path, manager->config->store_path))
                 return error_set(error, -EINVAL, "a change of the output folder needs a restart");
+        if (r >= 0 && !streq(ret->socket_path ?: "", manager->config->socket_path ?: ""))
+                return error_set(error, -EINVAL, "a change of the socket needs a restart");
         return r < 0 ? r : config_check(ret, &unchecked, error);
 }
 
@@ -185,9 +168,23 @@ static void reload(struct manager *manager)
         service_say_ready(&manager->service, &manager->roster);
 }
 
+/* Clients that came earlier have been waiting in the socket's queue. */
+static int start_serving(struct manager *manager)
+{
+        struct error error;
+
+        int r = manager->listener.fd < 0
+                        ? 0
+                        : server_new(manager->loop, &manager->listener, control_methods, manager, &manager->server);
+        if (r >= 0)
+                return 0;
+        error_set(&error, r, "Cannot answer on the control socket: %m");
+        return fail(manager, EXIT_FAILURE, &error);
+}
+
 static void become_ready(struct manager *manager)
 {
-        if (start_recordings(manager) < 0) {
+        if (start_recordings(manager) < 0 || start_serving(manager) < 0) {
                 stop(manager);
                 return;
         }
@@ -341,8 +338,12 @@ static int start(struct manager *manager, char *const *argv)
                 return log_error(r, "Cannot set up the event loop: %m");
         if (machine_start(&manager->machine, config->store_path, manager->notify_fd, &error) < 0 ||
             captures_init(&manager->captures, &manager->roster, manager->loop, config->store_path, &error) < 0 ||
+            listener_open(&manager->listener, config, &error) < 0 ||
             roster_prepare(&manager->roster, config, &error) < 0)
                 return fail(manager, EXIT_FAILURE, &error);
+        manager->absolute_store_path = realpath(config->store_path, NULL);
+        if (!manager->absolute_store_path)
+                return log_error(-errno, "Cannot resolve %s: %m", config->store_path);
         return start_recordings(manager);
 }
 
@@ -351,6 +352,7 @@ int manager_run(const struct config *config, char *const *argv)
         struct manager manager = {
                 .config = config,
                 .roster.machine = &manager.machine,
+                .listener.fd = -1,
                 .notify_fd = -1,
                 .cgroup_news_fd = -1,
                 .end_ns = TIME_NEVER,
@@ -364,8 +366,11 @@ int manager_run(const struct config *config, char *const *argv)
                         log_error(r, "The event loop failed: %m");
         }
 
+        server_free(manager.server);
         machine_halt(&manager.machine);
         roster_done(&manager.roster);
+        listener_done(&manager.listener);
+        free(manager.absolute_store_path);
         captures_done(&manager.captures);
         machine_done(&manager.machine, clock_now_ns() + CLOSE_PATIENCE_NS);
         config_done(&manager.reloaded);

@@ -1,7 +1,30 @@
 /* The main thread: starts the recordings, and answers signals and timers until they have ended. */
 #pragma once
 
-#include "config/config.h"
+#include "control/server.h"
+#include "recording/budget.h"
+#include "recording/capture.h"
+#include "service.h"
+
+struct manager {
+        const struct config *config; /* the first, or else the one below */
+        struct config reloaded;
+        struct machine machine;
+        struct roster roster;
+        struct captures captures;
+        struct budget budget;
+        struct service service;
+        struct listener listener;
+        struct server *server; /* NULL until it is ready, and without a socket */
+        char *absolute_store_path;
+        sd_event *loop;
+        sd_event_source *close_poll;
+        int notify_fd, cgroup_news_fd;
+        uint64_t start_ns, end_ns, continued_ns;
+        bool ready, stopping, reload_pending;
+        int exit_status;
+        struct rate_limit failure_log_limit;
+};
 
 /* Logs its failures, and returns the exit status. */
 int manager_run(const struct config *config, char *const *argv);

@@ -37,6 +37,7 @@ daemon_sources = files(
   'stream/stream.c',
   'thread.c',
 )
+subdir('control')
 subdir('output')
 subdir('elf')
 subdir('resolve')

@@ -111,4 +111,5 @@ void config_done(struct config *config)
                 recording_config_done(recording);
         array_done(&config->recordings);
         free(TAKE_PTR(config->store_path));
+        free(TAKE_PTR(config->socket_path));
 }

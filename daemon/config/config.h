@@ -3,12 +3,12 @@
 
 #include "events/event.h"
 #include <perfrec/retention.h>
+#include <perfrec/store.h>
 
 #define RECORDINGS_MAX 64U
 #define LABELS_MAX 64U
 #define PIDS_MAX 64U
 #define RECORDING_NAME_MAX_BYTES 64U
-#define DEFAULT_STORE_PATH "/var/lib/perfrecd"
 
 enum side_band_mode {
         SIDE_BAND_AUTOMATIC, /* all if a sched: tracepoint is recorded */
@@ -72,6 +72,8 @@ struct capture_limits {
 
 struct config {
         char *store_path;
+        char *socket_path;          /* NULL leaves it to us */
+        bool has_own_store;         /* --output was given, so the socket belongs there */
         uint64_t duration_ns;       /* 0 for no end */
         uint64_t queue_limit_bytes; /* 0 leaves it to us */
         uint32_t cpu_budget_ppm;    /* of all CPUs together; 0 for none */

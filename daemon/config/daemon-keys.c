@@ -7,15 +7,26 @@
 #define CAPTURES_MAX 16U
 #define CAPTURES_PER_MINUTE_MAX 600U
 
-static int set_output(struct config *config, const char *value, struct error *error)
+static int set_path(char **path, const char *value, struct error *error)
 {
         if (*value == '\0')
                 return error_set(error, -EINVAL, "the path is empty");
         if (strlen(value) >= PATH_MAX)
                 return error_set(error, -EINVAL, "the path is longer than %d bytes", PATH_MAX - 1);
-        free(config->store_path);
-        config->store_path = strdup(value);
-        return config->store_path ? 0 : error_no_memory(error);
+        free(*path);
+        *path = strdup(value);
+        return *path ? 0 : error_no_memory(error);
+}
+
+static int set_output(struct config *config, const char *value, struct error *error)
+{
+        return set_path(&config->store_path, value, error);
+}
+
+static int set_socket(struct config *config, const char *value, struct error *error)
+{
+        free(TAKE_PTR(config->socket_path));
+        return streq(value, "auto") ? 0 : set_path(&config->socket_path, value, error);
 }
 
 static int set_memory_limit(struct config *config, const char *value, struct error *error)
@@ -91,6 +102,7 @@ static int set_capture_stacks(struct config *config, const char *value, struct e
 
 const struct daemon_key daemon_keys[] = {
         { "output", 'o', "DIR", "where the files go", DEFAULT_STORE_PATH, set_output },
+        { "socket", 0, "PATH", "the control socket", "auto", set_socket },
         { "memory-limit", 0, "SIZE", "for samples that wait in queues", "auto", set_memory_limit },
         { "cpu-budget", 0, "N%|none", "share of all CPUs above which rates are lowered", "1%", set_cpu_budget },
         { "keep-free", 0, "N%|SIZE|none", "what is left free on the file system", "5%", set_keep_free },

@@ -132,7 +132,8 @@ static int take_daemon_entry(void *context, const struct ini_entry *entry, struc
                            : recording_config_reset(&draft->shared, label, error);
         } else if (!key)
                 return refuse_daemon_key(entry->key, error);
-        else if (streq(key->name, "output") && *value && *value != '/')
+        else if ((streq(key->name, "output") || (streq(key->name, "socket") && !streq(value, key->preset))) &&
+                 *value && *value != '/')
                 r = error_set(error, -EINVAL, "'%s' is not an absolute path", value);
         else
                 r = key->set(&draft->config, *value ? value : key->preset, error);

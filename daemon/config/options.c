@@ -201,6 +201,7 @@ int options_parse(int argc, char **argv, struct config *ret, struct error *error
         optind = 0;
         for (int code; r >= 0 && (code = getopt_long(argc, argv, syntax.letters, syntax.options, NULL)) >= 0;)
                 r = take_option(&draft, code, optarg, error);
+        draft.config.has_own_store = survey.has_output;
         if (r >= 0)
                 r = draft_finish(&draft, ret, error);
         return r < 0 ? r : 1;

@@ -31,7 +31,7 @@ struct job {
 struct output {
         atomic_uint references; /* the feeder's and the thread's */
         atomic_size_t queued_bytes;
-        _Atomic(uint64_t) n_samples_unwritten;
+        _Atomic(uint64_t) n_samples_unwritten, n_jobs_queued, n_jobs_served;
         atomic_bool finished;
         pthread_t thread;
         struct series series; /* the thread's own */
@@ -129,6 +129,7 @@ static void output_finish_job(struct output *output, int result)
 
         if (result < 0)
                 output_count_failure(output, job, result);
+        output->n_jobs_served++;
         if (output->n_spares < SPARES_MAX && buffer_worth_keeping(&job->records)) {
                 buffer_clear(&job->records);
                 output->spares[output->n_spares++] = TAKE_STRUCT(job->records);
@@ -279,6 +280,7 @@ static void output_queue(struct output *output, struct job job, struct buffer *r
                 STAILQ_INSERT_TAIL(&output->jobs, queued, link);
                 TAKE_PTR(queued);
                 output->n_jobs++;
+                output->n_jobs_queued++;
                 atomic_fetch_add_explicit(&output->queued_bytes, job.memory_bytes, memory_order_relaxed);
         } else {
                 output_count_failure(output, &job, r);
@@ -319,6 +321,16 @@ int output_end_file(struct output *output, struct file_summary *summary)
         summary->build_ids = (struct build_id_list){ 0 };
         output_queue(output, job, NULL);
         return 0;
+}
+
+uint64_t output_ticket(const struct output *output)
+{
+        return output->n_jobs_queued;
+}
+
+bool output_has_served(const struct output *output, uint64_t ticket)
+{
+        return output->n_jobs_served >= ticket;
 }
 
 size_t output_queued_bytes(const struct output *output)

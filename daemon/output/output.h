@@ -30,6 +30,10 @@ int output_write(struct output *output, struct buffer *records);
 /* Takes the summary's build-ids. */
 int output_end_file(struct output *output, struct file_summary *summary);
 
+/* A ticket stands for all that has been queued so far. It is served once that is written, or has failed. */
+uint64_t output_ticket(const struct output *output);
+bool output_has_served(const struct output *output, uint64_t ticket);
+
 /* The memory that the queue holds. One atomic load. */
 size_t output_queued_bytes(const struct output *output);
 

@@ -2,6 +2,9 @@
 #include "events/cgroup.h"
 #include "recording/governor.h"
 
+/* Each flush wakes every CPU and ends a compressed frame, so those who ask in quick succession share one. */
+#define FLUSH_SPACING_NS (100 * NS_PER_MS)
+
 int recording_new(struct machine *machine, uint32_t number, const char *name, const char *folder,
                   struct recording **ret, struct error *error)
 {
@@ -152,6 +155,20 @@ void recording_rotate(struct recording *recording)
         if (recording_is_running(recording))
                 (void)stream_post(recording->machine->stream,
                                   (struct command){ .kind = COMMAND_CUT, .recording = recording->number });
+}
+
+bool recording_flush(struct recording *recording, uint64_t until_ns)
+{
+        struct stream *stream = recording->machine->stream;
+        uint64_t now_ns = clock_now_ns();
+
+        if (recording->flush_posted_ns < until_ns && now_ns >= recording->flush_posted_ns + FLUSH_SPACING_NS) {
+                source_post_losses(recording->setup->source, stream, true);
+                if (stream_post(stream,
+                                (struct command){ .kind = COMMAND_FLUSH, .recording = recording->number }) >= 0)
+                        recording->flush_posted_ns = now_ns;
+        }
+        return recorder_has_written(recording->recorder, until_ns);
 }
 
 void recording_follow_hotplug(struct recording *recording, const struct cpuset *unaffected)

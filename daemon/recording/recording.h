@@ -26,6 +26,7 @@ struct recording {
         uint64_t close_deadline_ns; /* 0 until only the writer is left */
         uint32_t halvings;          /* of its rates, as the CPU budget asks; it follows at the next tick */
 
+        uint64_t flush_posted_ns;
         bool needs_reopening;
         struct rate_limit failure_log_limit;
         struct loss_log loss_log;
@@ -48,6 +49,9 @@ bool recording_is_running(const struct recording *recording);
 void recording_set_queue_limit(struct recording *recording, size_t limit_bytes);
 struct recorder_totals recording_totals(const struct recording *recording);
 void recording_rotate(struct recording *recording);
+/* Hurries all up to this past instant to the disk, and says whether the writer is done with it. To be called until
+ * it is, while the recording runs. */
+bool recording_flush(struct recording *recording, uint64_t until_ns);
 /* The events of the other CPUs are dead. */
 void recording_follow_hotplug(struct recording *recording, const struct cpuset *unaffected);
 /* Opens its events anew if its cgroup, its CPUs or its budget have changed. */

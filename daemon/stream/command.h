@@ -8,6 +8,7 @@
 enum command_kind {
         COMMAND_PLAN, /* starts or changes a recording */
         COMMAND_CUT,
+        COMMAND_FLUSH,
         COMMAND_END,
         COMMAND_LOST, /* a ring's loss so far, as read from its events */
         COMMAND_GAP,  /* side-band records went unseen, from wherever the stream is until the command's time */

@@ -97,6 +97,13 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
                 intake->cut_ns = MAX(time_ns, plan_next_cut_ns(plan, intake->file_start_ns));
 }
 
+void intake_flush(struct intake *intake, uint64_t time_ns)
+{
+        struct item item = item_at(intake, ITEM_FLUSH, time_ns);
+
+        annotate_push(intake->annotate, &item);
+}
+
 void intake_end(struct intake *intake, uint64_t time_ns)
 {
         struct item item = item_at(intake, ITEM_END, time_ns);

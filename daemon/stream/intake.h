@@ -20,6 +20,7 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
 void intake_cut(struct intake *intake, uint64_t time_ns);
 /* The same, however far behind the disk is. */
 void intake_force_cut(struct intake *intake, uint64_t time_ns);
+void intake_flush(struct intake *intake, uint64_t time_ns);
 void intake_end(struct intake *intake, uint64_t time_ns);
 
 /* A record of the recording's own ring, with the time that it is to have. */

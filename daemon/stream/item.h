@@ -15,6 +15,7 @@ enum item_kind {
         ITEM_THROTTLE,
         ITEM_COUNT,
         ITEM_CUT, /* ends the file, if there is one, and begins the next */
+        ITEM_FLUSH,
         ITEM_END,
 };
 

@@ -256,6 +256,8 @@ void pipeline_command(struct pipeline *pipeline, struct command *command)
                 intake_set_plan(intake ? intake : add_intake(pipeline, command), TAKE_PTR(command->plan), time_ns);
         else if (command->kind == COMMAND_CUT && intake)
                 intake_cut(intake, time_ns);
+        else if (command->kind == COMMAND_FLUSH && intake)
+                intake_flush(intake, time_ns);
         else if (command->kind == COMMAND_END && intake)
                 intake_end(intake, time_ns);
         else if (command->kind == COMMAND_LOST)

@@ -18,6 +18,7 @@ struct recorder {
 
         atomic_size_t queue_limit_bytes;
         _Atomic(uint64_t) shown_totals[ACCOUNT_COUNT], n_files;
+        _Atomic(uint64_t) flush_ticket, flush_ns; /* stored in this order, and loaded in the other */
         atomic_bool handed_back;
 };
 
@@ -129,6 +130,15 @@ static void cut(struct recorder *recorder, const struct item *item)
         }
 }
 
+static void flush_now(struct recorder *recorder)
+{
+        recorder_flush(recorder);
+        if (recorder->in_file && sink_pending_bytes(recorder->sink) > 0)
+                write_block(recorder);
+        recorder->flush_ticket = output_ticket(recorder->output);
+        recorder->flush_ns = recorder->time_ns;
+}
+
 static void end(struct recorder *recorder)
 {
         (void)output_take_back(recorder->output, &recorder->carried);
@@ -219,6 +229,9 @@ void recorder_deliver(const struct item *item)
         case ITEM_CUT:
                 cut(recorder, item);
                 return;
+        case ITEM_FLUSH:
+                flush_now(recorder);
+                return;
         case ITEM_END:
                 end(recorder);
                 return;
@@ -276,6 +289,11 @@ struct recorder_totals recorder_totals(const struct recorder *recorder)
 void recorder_set_queue_limit(struct recorder *recorder, size_t limit_bytes)
 {
         recorder->queue_limit_bytes = limit_bytes;
+}
+
+bool recorder_has_written(const struct recorder *recorder, uint64_t time_ns)
+{
+        return recorder->flush_ns >= time_ns && output_has_served(recorder->output, recorder->flush_ticket);
 }
 
 bool recorder_is_handed_back(const struct recorder *recorder)

@@ -32,4 +32,6 @@ struct recorder_totals {
 
 struct recorder_totals recorder_totals(const struct recorder *recorder);
 void recorder_set_queue_limit(struct recorder *recorder, size_t limit_bytes);
+/* The writer is done with all that came before an ITEM_FLUSH of this time or later. */
+bool recorder_has_written(const struct recorder *recorder, uint64_t time_ns);
 bool recorder_is_handed_back(const struct recorder *recorder);

@@ -61,7 +61,8 @@ static int enqueue(struct stream *stream, struct command *command, bool urgent)
 
 int stream_post_timed(struct stream *stream, struct command command, uint64_t *ret_ns)
 {
-        bool urgent = command.kind == COMMAND_PLAN || command.kind == COMMAND_CUT || command.kind == COMMAND_END;
+        bool urgent = command.kind == COMMAND_PLAN || command.kind == COMMAND_CUT ||
+                      command.kind == COMMAND_FLUSH || command.kind == COMMAND_END;
         int r = enqueue(stream, &command, urgent);
 
         if (r < 0)

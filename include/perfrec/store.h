@@ -4,6 +4,7 @@
 #include <perfrec/array.h>
 #include <perfrec/error.h>
 
+#define DEFAULT_STORE_PATH "/var/lib/perfrecd"
 #define STORE_FILE_MODE 0640
 #define STORE_FOLDER_MODE 0750
 

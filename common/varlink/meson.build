@@ -1,0 +1,5 @@
+common_sources += files(
+  'json.c',
+  'message.c',
+  'socket.c',
+)

@@ -1,0 +1,75 @@
+#include "control/listener.h"
+#include <libgen.h>
+#include <perfrec/file.h>
+#include <perfrec/log.h>
+#include <perfrec/varlink.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <systemd/sd-daemon.h>
+
+#define SOCKET_MODE 0660
+
+static gid_t group_of(const char *path)
+{
+        struct stat status;
+
+        return stat(path, &status) < 0 ? getegid() : status.st_gid;
+}
+
+static int adopt(struct listener *listener, int fd, struct error *error)
+{
+        struct sockaddr_un address = { 0 };
+        socklen_t n_bytes = sizeof(address) - 1;
+
+        if (sd_is_socket_unix(fd, SOCK_STREAM, true, NULL, 0) <= 0)
+                return error_set(error, -EINVAL,
+                                 "The socket that was passed is not a listening Unix stream socket");
+        if (getsockname(fd, (struct sockaddr *)&address, &n_bytes) < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+                return error_set(error, -errno, "Cannot use the socket that was passed: %m");
+        listener->fd = fd;
+        listener->operators = group_of(address.sun_path);
+        return 0;
+}
+
+static int create(struct listener *listener, const char *path, struct error *error)
+{
+        _cleanup_free_ char *own_path = strdup(path);
+        if (!own_path)
+                return error_no_memory(error);
+
+        /* If this matters, the next step fails too. */
+        (void)mkdir(dirname(PATH_FORMAT("%s", path)), 0755);
+        _cleanup_close_ int fd = varlink_listen(path);
+        if (fd == -EADDRINUSE)
+                return error_set(error, fd, "Cannot listen on %s: another daemon does, or it is not a socket",
+                                 path);
+        if (fd < 0 || chmod(path, SOCKET_MODE) < 0)
+                return error_set(error, fd < 0 ? fd : -errno, "Cannot listen on %s: %m", path);
+        *listener = (struct listener){ TAKE_FD(fd), TAKE_PTR(own_path), group_of(path) };
+        return 0;
+}
+
+int listener_open(struct listener *listener, const struct config *config, struct error *error)
+{
+        if (sd_listen_fds(false) > 0)
+                return adopt(listener, SD_LISTEN_FDS_START, error);
+        if (config->socket_path)
+                return create(listener, config->socket_path, error);
+
+        /* A store on a full disk, or on a file system without sockets, is no reason not to record. */
+        if (create(listener,
+                   config->has_own_store ? PATH_FORMAT("%s/" STORE_SOCKET_NAME, config->store_path)
+                                         : DEFAULT_SOCKET_PATH,
+                   error) < 0)
+                log_warning(0, "%s. Going on without a control socket; --socket names another path.", error->text);
+        return 0;
+}
+
+void listener_done(struct listener *listener)
+{
+        if (listener->own_path)
+                unlink(listener->own_path);
+        free(TAKE_PTR(listener->own_path));
+        closep(&listener->fd);
+}

@@ -1,0 +1,109 @@
+/* The methods whose reply waits for the files. */
+#include "control/methods.h"
+#include "manager.h"
+#include <perfrec/quantity.h>
+
+#define FLUSH_PATIENCE_NS (5 * NS_PER_S)
+#define POLL_MIN_US 2000U
+
+struct flush {
+        const struct roster *roster;
+        struct call *call;
+        struct strings names; /* empty for all */
+        uint64_t asked_ns;
+        sd_event_source *timer;
+};
+
+static void flush_free(void *context)
+{
+        struct flush *flush = context;
+
+        sd_event_source_disable_unref(flush->timer);
+        strings_done(&flush->names);
+        free(flush);
+}
+
+DEFINE_CLEANUP(struct flush *, flush_free)
+
+static bool concerns(const struct flush *flush, const struct recording *recording)
+{
+        return recording_is_running(recording) &&
+               (flush->names.count == 0 || strings_contain(&flush->names, recording->name));
+}
+
+/* 1 once all is written, 0 while there is hope. */
+static int flush_check(const struct flush *flush, uint64_t waited_ns, struct error *error)
+{
+        int result = 1;
+
+        ARRAY_FOREACH(recording, &flush->roster->recordings) {
+                if (!concerns(flush, *recording))
+                        continue;
+                if (!recording_flush(*recording, flush->asked_ns)) {
+                        if (waited_ns >= FLUSH_PATIENCE_NS)
+                                return error_set(error, -ETIMEDOUT,
+                                                 "%s: The latest samples have not reached the disk within %s",
+                                                 (*recording)->name, FORMAT_DURATION(FLUSH_PATIENCE_NS));
+                        result = 0;
+                } else if (result > 0 && output_error((*recording)->output) < 0) {
+                        error_set(error, output_error((*recording)->output), "%s: Cannot write: %m",
+                                  (*recording)->name);
+                        result = -EIO;
+                }
+        }
+        return result;
+}
+
+static int on_poll(sd_event_source *timer, __attribute__((unused)) uint64_t time_us, void *context)
+{
+        struct flush *flush = context;
+        uint64_t waited_ns = clock_now_ns() - flush->asked_ns;
+        struct error error;
+
+        int r = flush_check(flush, waited_ns, &error);
+        if (r == 0) {
+                sd_event_source_set_time_relative(timer, POLL_MIN_US + waited_ns / NS_PER_US / 8);
+                return sd_event_source_set_enabled(timer, SD_EVENT_ONESHOT);
+        }
+        if (r < 0)
+                call_fail(flush->call, r, &error);
+        else
+                call_reply(flush->call, NULL);
+        flush_free(flush);
+        return 0;
+}
+
+typedef int recording_action(struct recording *recording, struct error *error);
+
+/* The action may be NULL. */
+static int act_and_flush(struct manager *manager, struct call *call, json_object *parameters, recording_action *act,
+                         struct error *error)
+{
+        _cleanup_(flush_freep) struct flush *flush = malloc(sizeof(*flush));
+        if (!flush)
+                return error_no_memory(error);
+        *flush = (struct flush){ .roster = &manager->roster, .call = call };
+
+        int r = json_read_texts(parameters, "recordings", &flush->names, error);
+        if (r < 0)
+                return r;
+        ARRAY_FOREACH(name, &flush->names)
+                if (!roster_find(flush->roster, *name))
+                        return error_set(error, -ENOENT, "There is no recording named '%s'", *name);
+        ARRAY_FOREACH(recording, &flush->roster->recordings)
+                if (act && concerns(flush, *recording) && (r = act(*recording, error)) < 0)
+                        return error_prefix(error, r, "%s", (*recording)->name);
+
+        flush->asked_ns = clock_now_ns();
+        r = sd_event_add_time(manager->loop, &flush->timer, CLOCK_MONOTONIC, flush->asked_ns / NS_PER_US, 1,
+                              on_poll, flush);
+        if (r < 0)
+                return error_set(error, r, "Cannot set a timer: %m");
+        call_defer(call, flush_free, TAKE_PTR(flush));
+        return 0;
+}
+
+int method_flush(struct manager *manager, struct call *call, json_object *parameters, struct error *error)
+{
+        return act_and_flush(manager, call, parameters, NULL, error);
+}

@@ -1,0 +1,10 @@
+/* The methods of io.perfrecd.varlink. */
+#pragma once
+
+#include "control/call.h"
+
+/* Ends with an entry that has no name. */
+extern const struct method control_methods[];
+
+method_function method_flush;
+method_function method_get_store;
