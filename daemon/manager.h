@@ -3,6 +3,7 @@
 
 #include "control/server.h"
 #include "recording/budget.h"
+#include "recording/capture-limits.h"
 #include "recording/capture.h"
 #include "service.h"
 
@@ -12,6 +13,7 @@ struct manager {
         struct machine machine;
         struct roster roster;
         struct captures captures;
+        struct capture_quota capture_quota;
         struct budget budget;
         struct service service;
         struct listener listener;

@@ -28,4 +28,8 @@ void call_report(struct call *call, json_object *parameters);
 /* Keeps the call open. If the client goes first, or the server does, the call ends with this callback. */
 void call_defer(struct call *call, void (*abandoned)(void *context), void *context);
 
+/* Keeps something for the client past the end of the call. It is released when the client goes, or when something
+ * else, or NULL, is held in its place. A call that is still open then is over, as if abandoned. */
+void call_hold(struct call *call, void (*release)(void *context), void *context);
+
 struct ucred call_peer(const struct call *call);

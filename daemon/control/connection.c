@@ -20,6 +20,8 @@ struct connection {
         struct ucred peer;
         struct buffer input, output;
         struct call call;
+        void (*release)(void *held);
+        void *held;
         uint64_t active_ns;
         bool closing; /* once the output is sent */
 };
@@ -99,6 +101,16 @@ void call_defer(struct call *call, void (*abandoned)(void *context), void *conte
 {
         call->abandoned = abandoned;
         call->context = context;
+}
+
+void call_hold(struct call *call, void (*release)(void *context), void *context)
+{
+        struct connection *connection = call->connection;
+
+        if (connection->release)
+                connection->release(connection->held);
+        connection->release = release;
+        connection->held = context;
 }
 
 struct ucred call_peer(const struct call *call)
@@ -210,6 +222,7 @@ void connection_free(struct connection *connection)
 {
         if (connection->call.abandoned)
                 connection->call.abandoned(connection->call.context);
+        call_hold(&connection->call, NULL, NULL);
         sd_event_source_disable_unref(connection->source);
         close(connection->fd);
         buffer_done(&connection->input);

@@ -9,6 +9,7 @@ daemon_sources += files(
   'connection.c',
   'interface.c',
   'listener.c',
+  'method-capture.c',
   'method-flush.c',
   'method-status.c',
   'methods.c',

@@ -6,5 +6,7 @@
 /* Ends with an entry that has no name. */
 extern const struct method control_methods[];
 
+method_function method_capture;
+method_function method_stop_capture;
 method_function method_flush;
 method_function method_get_store;

@@ -19,10 +19,11 @@ int capture_quota_check(const struct capture_quota *quota, const struct capture_
         return 0;
 }
 
-void capture_quota_take(struct capture_quota *quota, const struct capture_limits *limits, uint64_t now_ns)
+uint64_t capture_quota_take(struct capture_quota *quota, const struct capture_limits *limits, uint64_t now_ns)
 {
         quota->n_held++;
         quota->repaid_ns = MAX(quota->repaid_ns, now_ns) + NS_PER_MINUTE / limits->n_per_minute;
+        return ++quota->n_started;
 }
 
 /* 0 if it depends on what the machine does. */
