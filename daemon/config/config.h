@@ -7,7 +7,7 @@
 
 #define RECORDINGS_MAX 64U
 #define LABELS_MAX 64U
-#define PIDS_MAX 64U
+#define CAPTURE_PIDS_MAX 64U
 #define RECORDING_NAME_MAX_BYTES 64U
 
 enum side_band_mode {
@@ -27,7 +27,7 @@ struct recording_config {
         struct event_request request;
         struct cpuset cpus; /* empty for all */
         char *cgroup;
-        uint32_t pids[PIDS_MAX], n_pids; /* of a capture: only these processes and their descendants */
+        uint32_t pids[CAPTURE_PIDS_MAX], n_pids; /* of a capture: only these processes and their descendants */
         uint64_t ring_bytes;             /* 0 leaves it to us */
         enum side_band_mode side_band;
         bool all_cgroups;

@@ -116,8 +116,8 @@ static int read_pids(json_object *parameters, int root_fd, struct recording_conf
 
         if (!pids)
                 return 0;
-        if (!json_object_is_type(pids, json_type_array) || json_object_array_length(pids) > PIDS_MAX)
-                return error_set(error, -EINVAL, "'pids' must be a list of at most %u", PIDS_MAX);
+        if (!json_object_is_type(pids, json_type_array) || json_object_array_length(pids) > CAPTURE_PIDS_MAX)
+                return error_set(error, -EINVAL, "'pids' must be a list of at most %u", CAPTURE_PIDS_MAX);
         for (size_t i = 0; i < json_object_array_length(pids); i++) {
                 json_object *pid = json_element(pids, i);
 
