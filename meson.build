@@ -68,6 +68,7 @@ perfrecd_elf = executable(
   install_dir: elf_helper_folder,
 )
 
+subdir('completion')
 subdir('conf')
 subdir('man')
 subdir('units')

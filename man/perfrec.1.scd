@@ -93,6 +93,17 @@ each thread before its first sample, list the build-ids of its mappings once it
 is closed, and describe its tracepoints. perf.data has no checksum, so a changed
 address or name goes unnoticed.
 
+## doctor
+
+Says what this machine allows, and how to mend what it does not: perf events
+and the paranoid level, capabilities, kernel symbols, the PMU, tracefs, cgroups,
+pressure information, locked memory, the limit of the sample rate, the store,
+and whether the daemon answers. It changes nothing.
+
+Each line begins with *ok*, with *warn* if recording works with less, or with
+*FAIL*, which makes it exit 1. It tries things with its own privileges, so run
+it as root to see what the service can do.
+
 # EXIT STATUS
 
 0 when done, 1 after a failure, 2 for wrong usage.
