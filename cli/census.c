@@ -104,6 +104,13 @@ struct account_row census_totals(const struct census *census)
                                      } };
 }
 
+uint64_t census_lost(const struct census *census)
+{
+        struct account_row totals = census_totals(census);
+
+        return MAX(account_row_lost(&totals), MAX(census->sum_of_lost, census->sum_of_lost_samples));
+}
+
 bool census_time_fact(const struct census *census, const char *key, uint64_t *ret_ns)
 {
         const char *value = strings_value(&census->facts, key);

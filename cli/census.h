@@ -28,6 +28,8 @@ void census_done(struct census *census);
 
 /* perf's files have no accounts, so theirs are made from their records. */
 struct account_row census_totals(const struct census *census);
+/* The sum of the causes, unless damage has cut off the last accounts. */
+uint64_t census_lost(const struct census *census);
 /* A fact that holds a time. False if it is absent or no number. */
 bool census_time_fact(const struct census *census, const char *key, uint64_t *ret_ns);
 /* "closed", "open", "recovered" or "unfinished". */

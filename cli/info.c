@@ -110,7 +110,7 @@ static void print_text(const struct info *info)
                 printf("%14s%s: %" PRIu64 "\n", "", TEXT_ESCAPED(file->events.items[i].name),
                        info->census->samples_by_event[i]);
 
-        printf("%12s: %" PRIu64 "\n", "Lost", account_row_lost(&info->totals));
+        printf("%12s: %" PRIu64 "\n", "Lost", census_lost(info->census));
         for (enum account account = ACCOUNT_LOST_IN_KERNEL; account < ACCOUNT_COUNT; account++)
                 if (info->totals.of[account] > 0)
                         printf("%-14s%s: %" PRIu64 "\n", account > ACCOUNT_DROPPED_DISK ? "        Also:" : "",
@@ -146,7 +146,7 @@ static void add_facts(const struct info *info, struct json_object *object)
 static void add_counts(const struct info *info, struct json_object *object)
 {
         add_member(object, "samples", json_object_new_uint64(info->census->n_samples));
-        add_member(object, "lost", json_object_new_uint64(account_row_lost(&info->totals)));
+        add_member(object, "lost", json_object_new_uint64(census_lost(info->census)));
 
         struct json_object *accounts = add_member(object, "accounts", json_object_new_object());
         for (enum account account = 0; account < ACCOUNT_COUNT; account++)

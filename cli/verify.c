@@ -30,14 +30,13 @@ static int verify_file(const char *path, struct error *error)
             (r < 0 && strings_add(&faults, error->text) < 0))
                 return error_no_memory(error);
 
-        struct account_row totals = census_totals(&census);
         print_findings(path, "note: ", &remarks);
         print_findings(path, "", &faults);
         if (faults.count > 0)
                 printf("%s: FAILED, %" PRIu64 " samples can be read\n", TEXT_ESCAPED(path), census.n_samples);
         else
                 printf("%s: OK, %s, %" PRIu64 " samples, %" PRIu64 " lost\n", TEXT_ESCAPED(path),
-                       census_state(&census), census.n_samples, account_row_lost(&totals));
+                       census_state(&census), census.n_samples, census_lost(&census));
         return faults.count == 0;
 }
 

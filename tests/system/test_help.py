@@ -49,7 +49,7 @@ def flags_of(*command):
 def test_every_verb_and_flag_is_completed(complete):
     assert complete(PERFREC, "") == set(verbs())
     for command in [[PERFRECD], [PERFREC], *([PERFREC, verb] for verb in verbs())]:
-        assert complete(*command, "--") == flags_of(*command) | {"--help", "--version"}
+        assert complete(*command, "--") == flags_of(*command) >= {"--help"}
 
 
 @pytest.mark.parametrize("words, offers", [

@@ -184,9 +184,12 @@ def test_a_big_endian_file(made_up, tmp_path):
     common, program, path = CHECKOUT / "common", tmp_path / "made-up-s390x", tmp_path / "big.data"
     sources = [source for folder in ("base", "perfdata", "perfdata/features")
                for source in (common / folder).glob("*.c") if not source.name.startswith(("ini-", "json", "log"))]
-    # Debian has no cross build of zstd, which a plain file never calls.
+    # Debian has no cross build of zstd, which a plain file calls only to free nothing.
+    stand_ins = [f"-Wl,--defsym={name}=abort"
+                 for name in set(re.findall(r"(ZSTD_\w+)\(", (common / "perfdata/compressor.c").read_text()))
+                 if name != "ZSTD_freeCCtx"] + ["-Wl,--defsym=ZSTD_freeCCtx=free"]
     run("s390x-linux-gnu-gcc", "-static", "-D_GNU_SOURCE", '-DPERFREC_VERSION="0"', "-I", CHECKOUT / "include",
-        "-idirafter", "/usr/include", "-Wl,--unresolved-symbols=ignore-all", "-o", program,
+        "-idirafter", "/usr/include", "-ffunction-sections", "-Wl,--gc-sections", *stand_ins, "-o", program,
         CHECKOUT / "tests/workloads/made-up.c", *sources)
     run("qemu-s390x", program, path, "label.rack=7", "note=a note")
 
