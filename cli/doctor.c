@@ -6,6 +6,7 @@
 #include <linux/perf_event.h>
 #include <perfrec/file.h>
 #include <perfrec/mounts.h>
+#include <perfrec/store.h>
 #include <perfrec/text.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -90,7 +91,7 @@ static void probe_machine(struct symptoms *symptoms)
                 .open_cycles = try_event(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, 0, -1),
                 .read_tracefs = try_tracefs(root_fd),
                 .find_cgroups = mounts_find_perf_cgroups(root_fd, text),
-                .read_pressure = MIN(file_read_text(root_fd, "proc/pressure/cpu", text, sizeof(text)), 0),
+                .read_pressure = file_read_text(root_fd, "proc/pressure/cpu", text, sizeof(text)),
         };
 }
 
@@ -107,7 +108,15 @@ static int probe_store(struct symptoms *symptoms)
         return 0;
 }
 
-/*SERVICE*/
+static void probe_service(const struct cli *cli, struct symptoms *symptoms)
+{
+        _cleanup_json_ json_object *reply = NULL;
+
+        symptoms->call_service = client_call(cli, "GetStore", NULL, &reply, &symptoms->service_error);
+
+        _cleanup_free_ char *path = reply ? json_get_path(reply, "path") : NULL;
+        text_copy(symptoms->store_path, sizeof(symptoms->store_path), cli->store_path ?: path ?: DEFAULT_STORE_PATH);
+}
 
 int verb_doctor(struct cli *cli, int argc, char **argv, struct error *error)
 {

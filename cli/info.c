@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 #include <perfrec/feature-parse.h>
-#include <perfrec/json-text.h>
+#include <perfrec/json.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
 #include <perfrec/text.h>
@@ -118,72 +118,64 @@ static void print_text(const struct info *info)
         print_facts(info, "Note", FACT_NOTE "=");
 }
 
-static struct json_object *add_member(struct json_object *object, const char *key, struct json_object *value)
+static void add_facts(const struct info *info, json_object *object)
 {
-        json_object_object_add(object, key, value);
-        return value;
-}
-
-static void add_facts(const struct info *info, struct json_object *object)
-{
-        struct json_object *labels = add_member(object, "labels", json_object_new_object());
-        struct json_object *notes = add_member(object, "notes", json_object_new_array());
+        json_object *labels = json_set(object, "labels", json_object_new_object());
+        json_object *notes = json_set(object, "notes", json_object_new_array());
 
         ARRAY_FOREACH(fact, &info->census->facts) {
                 const char *label = startswith(*fact, FACT_LABEL), *note = startswith(*fact, FACT_NOTE "=");
 
                 if (note)
-                        json_object_array_add(notes, json_text_new(note));
+                        json_append(notes, json_text(note));
                 if (label) {
                         char name[256];
 
                         text_copy(name, MIN(sizeof(name), strcspn(label, "=") + 1), label);
-                        add_member(labels, TEXT_ESCAPED(name), json_text_new(strchr(label, '=') + 1));
+                        json_set_text(labels, TEXT_ESCAPED(name), strchr(label, '=') + 1);
                 }
         }
 }
 
-static void add_counts(const struct info *info, struct json_object *object)
+static void add_counts(const struct info *info, json_object *object)
 {
-        add_member(object, "samples", json_object_new_uint64(info->census->n_samples));
-        add_member(object, "lost", json_object_new_uint64(census_lost(info->census)));
+        json_set_u64(object, "samples", info->census->n_samples);
+        json_set_u64(object, "lost", census_lost(info->census));
 
-        struct json_object *accounts = add_member(object, "accounts", json_object_new_object());
+        json_object *accounts = json_set(object, "accounts", json_object_new_object());
         for (enum account account = 0; account < ACCOUNT_COUNT; account++)
-                add_member(accounts, account_name(account), json_object_new_uint64(info->totals.of[account]));
+                json_set_u64(accounts, account_name(account), info->totals.of[account]);
 
-        struct json_object *names = add_member(object, "events", json_object_new_array());
-        struct json_object *counts = add_member(object, "samples_by_event", json_object_new_array());
+        json_object *names = json_set(object, "events", json_object_new_array());
+        json_object *counts = json_set(object, "samples_by_event", json_object_new_array());
         for (size_t i = 0; i < info->file->events.count; i++) {
-                json_object_array_add(names, json_text_new(info->file->events.items[i].name));
-                json_object_array_add(counts, json_object_new_uint64(info->census->samples_by_event[i]));
+                json_append(names, json_text(info->file->events.items[i].name));
+                json_append(counts, json_object_new_uint64(info->census->samples_by_event[i]));
         }
 }
 
 static void print_json(const struct info *info)
 {
-        struct json_object *object = json_object_new_object();
+        _cleanup_json_ json_object *object = json_object_new_object();
         const struct reader_file *file = info->file;
 
-        add_member(object, "file", json_text_new(info->path));
-        add_member(object, "state", json_text_new(info_state(info)));
-        add_member(object, "damage", json_text_new(info->damage));
+        json_set_text(object, "file", info->path);
+        json_set_text(object, "state", info_state(info));
+        json_set_text(object, "damage", info->damage);
         add_counts(info, object);
-        add_member(object, "start", json_text_new(info->start[0] ? info->start : NULL));
-        add_member(object, "end", json_text_new(info->end[0] ? info->end : NULL));
-        add_member(object, "start_ns", info->end_ns > 0 ? json_object_new_uint64(info->start_ns) : NULL);
-        add_member(object, "end_ns", info->end_ns > 0 ? json_object_new_uint64(info->end_ns) : NULL);
+        json_set_text(object, "start", info->start[0] ? info->start : NULL);
+        json_set_text(object, "end", info->end[0] ? info->end : NULL);
+        json_set(object, "start_ns", info->end_ns > 0 ? json_object_new_uint64(info->start_ns) : NULL);
+        json_set(object, "end_ns", info->end_ns > 0 ? json_object_new_uint64(info->end_ns) : NULL);
         add_facts(info, object);
         for (const struct property *property = properties; property->key; property++)
-                add_member(object, property->key, json_text_new(property_value(info, property)));
-        add_member(object, "bytes", file->file_bytes > 0 ? json_object_new_uint64(file->file_bytes) : NULL);
-        add_member(object, "compressed",
-                   json_object_new_boolean(feature_set_has(&file->features, FEATURE_COMPRESSED)));
-        add_member(object, "pipe_format", json_object_new_boolean(file->pipe_format));
-        add_member(object, "big_endian", json_object_new_boolean(is_big_endian(file)));
+                json_set_text(object, property->key, property_value(info, property));
+        json_set(object, "bytes", file->file_bytes > 0 ? json_object_new_uint64(file->file_bytes) : NULL);
+        json_set_bool(object, "compressed", feature_set_has(&file->features, FEATURE_COMPRESSED));
+        json_set_bool(object, "pipe_format", file->pipe_format);
+        json_set_bool(object, "big_endian", is_big_endian(file));
 
         puts(json_object_to_json_string_ext(object, JSON_C_TO_STRING_NOSLASHESCAPE));
-        json_object_put(object);
 }
 
 /* What precedes any damage is shown before the call fails. */

@@ -8,6 +8,7 @@ static const struct verb {
 } verbs[] = {
         { "info", "say what files hold", verb_info },
         { "verify", "check that files are sound", verb_verify },
+        { "doctor", "say what this machine allows, and how to mend the rest", verb_doctor },
         { 0 },
 };
 

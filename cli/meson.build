@@ -3,6 +3,8 @@ cli_sources = files(
   'census.c',
   'cli.c',
   'client.c',
+  'diagnosis.c',
+  'doctor.c',
   'info.c',
   'main.c',
   'verify.c',

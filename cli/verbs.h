@@ -5,3 +5,4 @@
 
 verb_function verb_info;
 verb_function verb_verify;
+verb_function verb_doctor;

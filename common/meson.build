@@ -7,7 +7,6 @@ common_sources = files(
   'base/flags.c',
   'base/ini-file.c',
   'base/ini-text.c',
-  'base/json-text.c',
   'base/log.c',
   'base/mounts.c',
   'base/quantity.c',

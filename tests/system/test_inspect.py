@@ -194,7 +194,9 @@ def test_a_big_endian_file(made_up, tmp_path):
     run("qemu-s390x", program, path, "label.rack=7", "note=a note")
 
     assert path.read_bytes().startswith(b"2ELIFREP")
-    assert PerfFile(path, lossy=True).report("comm", "dso") == {("made-up", "up"): 300}
+    seen = run("perf", "script", "-F", "comm,tid,ip,dso", "-i", path).stdout.splitlines()
+    assert [line.split() for line in seen] == [["made-up", "4242", f"{0x10000 + i:x}", "(/made/up)"]
+                                               for i in range(300)]
     for file in (made_up, path):
         assert_holds(perfrec_json("info", file), samples=300, lost=5, events=["cpu-clock"], labels={"rack": "7"},
                      notes=["a note"], host=socket.gethostname(), big_endian=file == path,
