@@ -47,6 +47,7 @@ common_sources = files(
 )
 subdir('perfdata/features')
 subdir('perfdata/reader')
+subdir('replay')
 subdir('varlink')
 
 common_includes = include_directories('../include')

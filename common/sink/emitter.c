@@ -106,7 +106,7 @@ int emit_unregister(struct emitter *emitter, const struct mapping *piece)
 
 static void set_identity(struct record_mmap2 *record, const struct binary *binary, bool identified)
 {
-        if (binary->kind == BINARY_ANONYMOUS) {
+        if (binary->kind == BINARY_ANONYMOUS || binary->known_by_path) {
                 record->major = major(binary->device);
                 record->minor = minor(binary->device);
                 record->inode = binary->inode;

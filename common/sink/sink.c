@@ -227,6 +227,16 @@ void sink_throttle(struct sink *sink, uint32_t event, const struct perf_event_he
                 add_count(sink, emitter->cpu, ACCOUNT_THROTTLED, 1);
 }
 
+int sink_pass(struct sink *sink, uint32_t event, const struct perf_event_header *record, const struct view *view)
+{
+        struct emitter *emitter = aim_at_record(sink, record);
+
+        int r = announcer_task(&sink->announcer, view);
+        if (r < 0)
+                return r;
+        return emit_copy(emitter, record, event) ? 0 : -ENOMEM;
+}
+
 void sink_announce(struct sink *sink, const struct view *view, uint64_t time_ns)
 {
         emitter_aim(&sink->announcer.emitter, time_ns, ANNOUNCE_ALL_LEAD_NS, 0);

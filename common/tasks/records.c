@@ -11,7 +11,7 @@ static const struct record_mmap2 *as_mmap2(const struct record_mmap *record)
         return record->header.type == PERF_RECORD_MMAP2 ? (const struct record_mmap2 *)record : NULL;
 }
 
-static struct binary *binary_from_record(const struct record_mmap *record, uint64_t time_ns)
+struct binary *binary_from_record(const struct record_mmap *record, uint64_t time_ns)
 {
         const struct record_mmap2 *full = as_mmap2(record);
         const char *path = full ? full->path : record->path;

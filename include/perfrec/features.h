@@ -93,5 +93,8 @@ int feature_set_build(struct feature_set *set, unsigned stages, const struct fea
 int feature_set_put(struct feature_set *set, enum feature feature, const void *data, size_t n_bytes);
 /* Copies the sections that the set lacks from another. CPU_TOPOLOGY is copied only if NRCPUS agrees. */
 int feature_set_fill(struct feature_set *set, const struct feature_set *from);
+/* Adds the tracepoint formats of another set's TRACING_DATA to this one's. -EBADMSG if either is damaged or of the
+ * other byte order. */
+int feature_set_join_tracing(struct feature_set *set, const struct feature_set *from);
 void feature_set_drop(struct feature_set *set, enum feature feature);
 void feature_set_done(struct feature_set *set);

@@ -3,6 +3,12 @@
 
 #include <perfrec/reader.h>
 #include <perfrec/selection.h>
+#include <sys/stat.h>
+
+static inline uint64_t file_identity_of(const struct stat *status)
+{
+        return hash_bytes(status->st_dev, &status->st_ino, sizeof(status->st_ino));
+}
 
 struct input {
         char *path;

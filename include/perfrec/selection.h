@@ -33,3 +33,6 @@ bool selection_has_event(const struct selection *selection, const char *name);
 bool selection_has_cgroup(const struct selection *selection, const char *path);
 /* Looks at the pids and the names. */
 bool selection_has_task(const struct selection *selection, const struct view *view);
+
+/* Whether the text is one of these, or matches one as a shell pattern. */
+bool patterns_match(const struct strings *patterns, const char *text);

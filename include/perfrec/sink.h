@@ -34,6 +34,9 @@ void sink_count(struct sink *sink, uint32_t cpu, enum account account, uint64_t 
 /* A THROTTLE or UNTHROTTLE record, with a trailer. The former is counted. */
 void sink_throttle(struct sink *sink, uint32_t event, const struct perf_event_header *record);
 
+/* Copies a record that changes no task, such as a context switch, after naming the thread. It has a trailer. */
+int sink_pass(struct sink *sink, uint32_t event, const struct perf_event_header *record, const struct view *view);
+
 /* For --side-band all: announces the thread and all that its process has mapped. A view of KERNEL_PID announces the
  * kernel and its modules, unless a sample has. */
 void sink_announce(struct sink *sink, const struct view *view, uint64_t time_ns);

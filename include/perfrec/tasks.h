@@ -42,3 +42,6 @@ void task_table_visit(struct task_table *table, void (*visit)(void *context, con
 /* The same for one process. */
 void task_table_visit_process(struct task_table *table, uint32_t pid,
                               void (*visit)(void *context, const struct view *view), void *context);
+
+/* The settled binary that task_table_apply() would make of an MMAP or MMAP2 record. NULL without memory. */
+struct binary *binary_from_record(const struct record_mmap *record, uint64_t time_ns);

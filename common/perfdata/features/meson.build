@@ -11,5 +11,6 @@ common_sources += files(
   'swap.c',
   'table.c',
   'topology.c',
+  'tracing-join.c',
   'tracing.c',
 )

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <perfrec/inputs.h>
+#include <perfrec/own-record.h>
+
+/* Fills in all but the path and the descriptor. The error does not name the file. */
+int input_read_head(struct input *input, int fd, struct error *error);
+void input_done(struct input *input);
+
+/* The part of the selection's window that the input covers, which may be empty. */
+struct time_span input_overlap(const struct input *input, const struct selection *selection);
+/* Returns 0 if the input has been deleted, and else 1. The error names the file. */
+int input_open_reader(const struct input *input, int *ret_fd, struct reader **ret, struct error *error);
+/* Leaves the time alone unless the record has the fact. */
+void record_read_end_fact(const struct perf_event_header *record, uint64_t *end_ns);

@@ -1,0 +1,247 @@
+#include "input.h"
+
+#include <perfrec/file.h>
+#include <perfrec/store.h>
+
+/* Retention deletes the oldest files first, and these are found first. */
+#define HELD_MAX 128U
+#define DEPTH_MAX 16U
+#define LISTINGS_MAX 4U
+
+struct search {
+        struct inputs *inputs;
+        const struct selection *selection;
+        struct error *error;
+};
+
+static void note_covered(struct inputs *inputs, uint64_t wall_ns)
+{
+        inputs->oldest_wall_ns = MIN(inputs->oldest_wall_ns ?: wall_ns, wall_ns);
+        inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, wall_ns);
+}
+
+static bool has_origin(const struct selection *selection, const struct input *input)
+{
+        const char *recording = strings_value(&input->facts, FACT_RECORDING);
+        const char *machine_id = strings_value(&input->facts, FACT_MACHINE_ID);
+
+        if (selection->recording && recording && !streq(recording, selection->recording))
+                return false;
+        ARRAY_FOREACH(label, &selection->labels)
+                if (!strings_contain(&input->facts, PATH_FORMAT(FACT_LABEL "%s", *label)))
+                        return false;
+        return selection->hosts.count == 0 || patterns_match(&selection->hosts, input->host) ||
+               (machine_id && strings_contain(&selection->hosts, machine_id));
+}
+
+static int add_file(const struct search *search, int fd, const char *path, bool hold)
+{
+        _cleanup_(input_done) struct input input = { .path = strdup(path), .fd = -1 };
+        const struct selection *selection = search->selection;
+
+        int r = input.path ? input_read_head(&input, fd, search->error) : error_no_memory(search->error);
+        if (r < 0)
+                return error_prefix(search->error, r, "%s", path);
+        if (!has_origin(selection, &input))
+                return 0;
+
+        if (input.clock.wall_ns == 0 && (selection->since_wall_ns > 0 || selection->until_wall_ns > 0))
+                return error_set(search->error, -ENODATA,
+                                 "%s: has no wall clock to select a time by; perf record stores one with -k", path);
+        if (input.clock.wall_ns > 0 && input.start_ns > 0) {
+                note_covered(search->inputs, clock_pair_to_wall(input.clock, input.start_ns));
+                if (input.end_ns != TIME_NEVER)
+                        note_covered(search->inputs, clock_pair_to_wall(input.clock, input.end_ns));
+        }
+
+        struct time_span overlap = input_overlap(&input, selection);
+        if (overlap.since_ns > overlap.until_ns)
+                return 0;
+        if (hold && (input.fd = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0)
+                return error_set(search->error, -errno, "%s: %m", path);
+        if (array_append(search->inputs, input) < 0)
+                return error_no_memory(search->error);
+        input = (struct input){ .fd = -1 };
+        return 0;
+}
+
+/* One bad file does not spoil a folder, and one that retention has just deleted is no fault at all. */
+static int add_member(const struct search *search, const char *folder, const char *name)
+{
+        char *path = PATH_FORMAT("%s/%s", folder, name);
+        _cleanup_close_ int fd = input_open(&(struct input){ .path = path, .fd = -1 });
+        if (fd == -ENOENT)
+                return 0;
+        if (fd < 0)
+                return error_set(search->error, fd, "%s: %m", path);
+
+        int r = add_file(search, fd, path, search->inputs->count < HELD_MAX);
+        if (r >= 0 || r == -ENOMEM)
+                return r;
+        return strings_add(&search->inputs->problems, search->error->text) < 0 ? error_no_memory(search->error) : 0;
+}
+
+/* A file ends where the next begins, unless the wall clock was set: hence one more on either side. The last one is
+ * always looked at, since it tells how far the recording reaches. */
+static int add_recording(const struct search *search, const char *folder, const struct store_files *files)
+{
+        uint64_t since_ns = search->selection->since_wall_ns, until_ns = search->selection->until_wall_ns;
+
+        if (files->count > 0 && search->selection->hosts.count + search->selection->labels.count == 0)
+                note_covered(search->inputs, files->items[0].start_wall_ns);
+        for (size_t i = 0; i < files->count; i++) {
+                bool early = i + 2 < files->count && files->items[i + 2].start_wall_ns <= since_ns;
+                bool late = i > 0 && until_ns > 0 && files->items[i - 1].start_wall_ns >= until_ns;
+                if (early || (late && i + 1 < files->count))
+                        continue;
+
+                int r = add_member(search, folder, STORE_NAME(files->items[i]));
+                if (r < 0)
+                        return r;
+        }
+        return 0;
+}
+
+struct listing {
+        struct store_files recorded;
+        struct strings others, folders;
+};
+
+static void listing_done(struct listing *listing)
+{
+        store_files_done(&listing->recorded);
+        strings_done(&listing->others);
+        strings_done(&listing->folders);
+        *listing = (struct listing){ 0 };
+}
+
+static int list_name(struct listing *listing, const char *folder, const char *name)
+{
+        struct store_file file;
+        struct stat status;
+
+        if (name[0] == '.')
+                return 0;
+        if (store_name_parse(name, &file) >= 0)
+                return array_append(&listing->recorded, file);
+        if (lstat(PATH_FORMAT("%s/%s", folder, name), &status) >= 0 && S_ISDIR(status.st_mode))
+                return strings_add(&listing->folders, name);
+        return endswith(name, "perf.data") ? strings_add(&listing->others, name) : 0;
+}
+
+/* A listing can miss a file that is renamed meanwhile. Sorted names are in the order of time. */
+static int list_folder(const char *folder, struct listing *listing)
+{
+        _cleanup_(strings_done) struct strings names = { 0 };
+        struct stat before, after;
+
+        for (unsigned i = 0; i < LISTINGS_MAX; i++) {
+                strings_done(&names);
+                int r = stat(folder, &before) < 0 ? -errno : folder_list(AT_FDCWD, folder, &names);
+                if (r < 0)
+                        return r;
+                if (stat(folder, &after) < 0 || timespec_to_ns(before.st_mtim) == timespec_to_ns(after.st_mtim))
+                        break;
+        }
+        ARRAY_FOREACH(name, &names)
+                if (list_name(listing, folder, *name) < 0)
+                        return -ENOMEM;
+        return 0;
+}
+
+static int add_folder(const struct search *search, const char *folder, unsigned depth) // NOLINT(misc-no-recursion)
+{
+        _cleanup_(listing_done) struct listing listing = { 0 };
+
+        if (depth > DEPTH_MAX)
+                return error_set(search->error, -ELOOP, "%s: is more than %u folders deep", folder, DEPTH_MAX);
+        int r = list_folder(folder, &listing);
+        if (r < 0)
+                return r == -ENOENT && depth > 0 ? 0 : error_set(search->error, r, "%s: %m", folder);
+
+        r = add_recording(search, folder, &listing.recorded);
+        for (size_t i = 0; r >= 0 && i < listing.others.count; i++)
+                r = add_member(search, folder, listing.others.items[i]);
+        /* A store's captures repeat the samples of its recordings. */
+        ARRAY_FOREACH(name, &listing.folders)
+                if (r >= 0 && !streq(*name, "symbols") && !streq(*name, "captures"))
+                        r = add_folder(search, PATH_FORMAT("%s/%s", folder, *name), depth + 1);
+        return r;
+}
+
+static int compare_inputs(const void *left, const void *right)
+{
+        const struct input *a = left, *b = right;
+
+        if (a->boot != b->boot)
+                return a->boot < b->boot ? -1 : 1;
+        if (a->start_ns != b->start_ns)
+                return a->start_ns < b->start_ns ? -1 : 1;
+        return (a->identity > b->identity) - (a->identity < b->identity);
+}
+
+/* A copy of a recording's file is the same file too. */
+static bool is_repeat(const struct input *a, const struct input *b)
+{
+        const char *name = basename(a->path);
+        struct store_file file;
+
+        return a->identity == b->identity ||
+               (a->boot == b->boot && a->start_ns == b->start_ns && store_name_parse(name, &file) >= 0 &&
+                file.state == STORE_CLOSED && streq(name, basename(b->path)) &&
+                strings_equal(&a->facts, &b->facts));
+}
+
+static void put_in_order(struct inputs *inputs)
+{
+        size_t n_kept = 0;
+
+        array_sort(inputs, compare_inputs);
+        ARRAY_FOREACH(input, inputs)
+                if (n_kept > 0 && is_repeat(&inputs->items[n_kept - 1], input))
+                        input_done(input);
+                else
+                        inputs->items[n_kept++] = *input;
+        inputs->count = n_kept;
+}
+
+int inputs_add(struct inputs *inputs, const char *path, const struct selection *selection, struct error *error)
+{
+        const struct search search = { inputs, selection, error };
+        struct stat status;
+
+        _cleanup_close_ int fd = input_open(&(struct input){ .path = (char *)path, .fd = -1 });
+        if (fd < 0 || fstat(fd, &status) < 0)
+                return error_set(error, fd < 0 ? fd : -errno, "%s: %m", path);
+
+        int r = S_ISDIR(status.st_mode) ? add_folder(&search, path, 0)
+                                        : add_file(&search, fd, path, inputs->count < HELD_MAX);
+        put_in_order(inputs);
+        return r;
+}
+
+int inputs_add_fd(struct inputs *inputs, int fd, const char *name, const struct selection *selection,
+                  struct error *error)
+{
+        int r = add_file(&(struct search){ inputs, selection, error }, fd, name, true);
+
+        put_in_order(inputs);
+        return r;
+}
+
+void inputs_done(struct inputs *inputs)
+{
+        ARRAY_FOREACH(input, inputs)
+                input_done(input);
+        strings_done(&inputs->problems);
+        array_done(inputs);
+}
+
+size_t inputs_count_boot(const struct inputs *inputs, size_t first)
+{
+        size_t end = first;
+
+        while (end < inputs->count && inputs->items[end].boot == inputs->items[first].boot)
+                end++;
+        return end - first;
+}

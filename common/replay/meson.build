@@ -1,0 +1,10 @@
+common_sources += files(
+  'cut.c',
+  'input.c',
+  'inputs.c',
+  'path-ids.c',
+  'replay.c',
+  'selection.c',
+  'source.c',
+  'unite.c',
+)

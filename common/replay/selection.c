@@ -1,0 +1,98 @@
+#include <fnmatch.h>
+#include <perfrec/selection.h>
+#include <perfrec/text.h>
+
+void selection_done(struct selection *selection)
+{
+        strings_done(&selection->cgroups);
+        strings_done(&selection->units);
+        strings_done(&selection->names);
+        array_done(&selection->pids);
+        strings_done(&selection->events);
+        strings_done(&selection->hosts);
+        strings_done(&selection->labels);
+}
+
+bool selection_filters_tasks(const struct selection *selection)
+{
+        return selection->cgroups.count + selection->units.count + selection->names.count + selection->pids.count >
+               0;
+}
+
+/* Names hold brackets, and those of units hold backslashes. */
+bool patterns_match(const struct strings *patterns, const char *text)
+{
+        ARRAY_FOREACH(pattern, patterns)
+                if (streq(*pattern, text) || fnmatch(*pattern, text, FNM_NOESCAPE) == 0)
+                        return true;
+        return false;
+}
+
+bool selection_has_event(const struct selection *selection, const char *name)
+{
+        ARRAY_FOREACH(wanted, &selection->events) {
+                const char *rest = startswith(name, *wanted);
+
+                if (rest && (*rest == ':' || *rest == '/'))
+                        return true;
+        }
+        return selection->events.count == 0 || patterns_match(&selection->events, name);
+}
+
+static bool is_below_any(const struct strings *cgroups, const char *path)
+{
+        ARRAY_FOREACH(cgroup, cgroups) {
+                const char *rest = startswith(path, *cgroup);
+
+                if (rest && (*rest == '\0' || *rest == '/'))
+                        return true;
+        }
+        return false;
+}
+
+static bool is_in_any_unit(const struct strings *units, const char *path)
+{
+        char part[NAME_MAX + 1];
+
+        while (*(path += strspn(path, "/"))) {
+                size_t length = strcspn(path, "/");
+
+                text_copy(part, MIN(length + 1, sizeof(part)), path);
+                /* systemd puts an underscore before a name that could be taken for a controller's file. */
+                if (patterns_match(units, part + (part[0] == '_')))
+                        return true;
+                path += length;
+        }
+        return false;
+}
+
+bool selection_has_cgroup(const struct selection *selection, const char *path)
+{
+        return (selection->cgroups.count == 0 || (path && is_below_any(&selection->cgroups, path))) &&
+               (selection->units.count == 0 || (path && is_in_any_unit(&selection->units, path)));
+}
+
+static bool has_name(const struct strings *names, const char *name)
+{
+        /* The kernel cuts a long name short. */
+        if (strlen(name) == COMM_BYTES - 1)
+                ARRAY_FOREACH(wanted, names)
+                        if (startswith(*wanted, name))
+                                return true;
+        return patterns_match(names, name);
+}
+
+static bool has_pid(const struct selection *selection, const struct view *view)
+{
+        ARRAY_FOREACH(pid, &selection->pids)
+                if (*pid == view->pid || *pid == view->tid)
+                        return true;
+        return selection->pids.count == 0;
+}
+
+bool selection_has_task(const struct selection *selection, const struct view *view)
+{
+        return has_pid(selection, view) &&
+               (selection->names.count == 0 || has_name(&selection->names, view_name(view)) ||
+                has_name(&selection->names, view_leader_name(view)));
+}

@@ -1,0 +1,347 @@
+#include "source.h"
+
+#include "input.h"
+#include "path-ids.h"
+
+#include <perfrec/quantity.h>
+
+#define KERNEL_TEXT_MAX_BYTES (256 * MIB)
+/* A table's serials stay below this bit, but for the top one. */
+#define SERIAL_INDEX_SHIFT 40
+
+enum verdict {
+        UNDECIDED,
+        WANTED,
+        UNWANTED
+};
+
+struct source {
+        struct replay_source shown;
+        const struct replay_handler *handler;
+        int fd;
+        struct reader *reader;
+        struct reader_record record;
+        bool waiting; /* the record has been read, and not played */
+        struct error damage;
+
+        struct time_span window;
+        uint64_t now_ns, end_ns;
+        bool entered; /* the window */
+        bool filters_tasks, filters_cgroups, filters_cpus, filters_samples;
+        bool *wanted_events;
+        struct u64map cgroup_verdicts, thread_cgroups;
+
+        struct path_ids path_ids;
+        uint64_t n_lost_records, n_lost_samples;
+};
+
+void source_free(struct source *source)
+{
+        if (!source)
+                return;
+
+        task_table_free(source->shown.tasks);
+        reader_free(source->reader);
+        closep(&source->fd);
+        free(source->wanted_events);
+        u64map_done(&source->cgroup_verdicts);
+        u64map_done(&source->thread_cgroups);
+        path_ids_done(&source->path_ids);
+        free(source);
+}
+
+int source_open(const struct input *input, const struct selection *selection, size_t index,
+                const struct replay_handler *handler, struct source **ret, struct error *error)
+{
+        _cleanup_(source_freep) struct source *source = malloc(sizeof(*source));
+        if (!source)
+                return error_no_memory(error);
+
+        *source = (struct source){
+                .shown = { .input = input,
+                           .selection = selection,
+                           .index = index,
+                           .covered = input_overlap(input, selection) },
+                .handler = handler,
+                .fd = -1,
+                .window = input_window(input, selection),
+                .end_ns = input->end_ns,
+                .filters_tasks = selection_filters_tasks(selection),
+                .filters_cgroups = selection->cgroups.count + selection->units.count > 0,
+                .filters_cpus = cpuset_count(&selection->cpus) > 0,
+        };
+        source->filters_samples = source->filters_tasks || selection->events.count > 0;
+        int r = input_open_reader(input, &source->fd, &source->reader, error);
+        if (r <= 0)
+                return r;
+
+        const struct reader_file *file = source->shown.file = reader_file(source->reader);
+        source->shown.tasks = task_table_new(NULL, 0);
+        source->wanted_events = calloc(file->events.count, sizeof(bool));
+        if (!source->shown.tasks || !source->wanted_events ||
+            (!input->ours && path_ids_add_section(&source->path_ids, &file->features) < 0))
+                return error_no_memory(error);
+        for (size_t i = 0; i < file->events.count; i++)
+                source->wanted_events[i] = selection_has_event(selection, file->events.items[i].name);
+
+        *ret = TAKE_PTR(source);
+        return 1;
+}
+
+struct replay_source *source_shown(struct source *source)
+{
+        return &source->shown;
+}
+
+uint64_t source_time_ns(const struct source *source)
+{
+        return source->now_ns;
+}
+
+const char *source_damage(const struct source *source)
+{
+        return source->damage.text[0] ? source->damage.text : NULL;
+}
+
+static inline void make_serials_unique(const struct source *source, struct view *view)
+{
+        view->image_serial ^= (uint64_t)source->shown.index << SERIAL_INDEX_SHIFT;
+        view->thread_serial ^= (uint64_t)source->shown.index << SERIAL_INDEX_SHIFT;
+}
+
+static inline void take_view(struct source *source, uint32_t pid, uint32_t tid, uint64_t cgroup_id,
+                             struct view *ret)
+{
+        task_table_view(source->shown.tasks, pid, tid, cgroup_id, source->now_ns, ret);
+        make_serials_unique(source, ret);
+}
+
+static inline bool wants_cpu(const struct source *source, uint32_t cpu)
+{
+        return !source->filters_cpus || cpuset_has(&source->shown.selection->cpus, cpu);
+}
+
+static bool wants_cgroup(struct source *source, const struct cgroup *cgroup)
+{
+        if (!source->filters_cgroups)
+                return true;
+        if (!cgroup || !cgroup->path)
+                return false;
+
+        uint64_t verdict = u64map_get(&source->cgroup_verdicts, cgroup->id);
+        if (verdict == UNDECIDED) {
+                verdict = selection_has_cgroup(source->shown.selection, cgroup->path) ? WANTED : UNWANTED;
+                (void)u64map_put(&source->cgroup_verdicts, cgroup->id, verdict);
+        }
+        return verdict == WANTED;
+}
+
+static inline int play_sample(struct source *source)
+{
+        const struct replay_handler *handler = source->handler;
+        struct reader_record *record = &source->record;
+        struct sample *sample = &record->sample;
+        struct view view;
+
+        if (source->entered && source->wanted_events[record->event] && wants_cpu(source, sample->cpu)) {
+                if (sample->cgroup_id == 0)
+                        sample->cgroup_id = u64map_get(&source->thread_cgroups, sample->tid);
+                take_view(source, sample->pid, sample->tid, sample->cgroup_id, &view);
+                if (!source->filters_tasks ||
+                    (wants_cgroup(source, view.cgroup) && selection_has_task(source->shown.selection, &view)))
+                        return handler->sample(handler->context, &source->shown, record, &view);
+        }
+        if (sample->counters.count > 0 && handler->skipped)
+                handler->skipped(handler->context, &source->shown, record);
+        return 0;
+}
+
+static void count(const struct source *source, uint32_t cpu, enum account account, uint64_t n)
+{
+        if (n > 0 && source->entered && source->handler->count && wants_cpu(source, cpu))
+                source->handler->count(source->handler->context, cpu, account, n, source->now_ns);
+}
+
+static void play_accounts(const struct source *source, const struct own_record *own)
+{
+        struct own_account entry;
+
+        for (size_t offset = 0; offset + sizeof(entry) <= own->payload_bytes; offset += sizeof(entry)) {
+                memcpy(&entry, own->payload + offset, sizeof(entry));
+
+                bool of_written = entry.account == ACCOUNT_LATE || entry.account == ACCOUNT_UNRESOLVED;
+                if (entry.account < ACCOUNT_COUNT && entry.account != ACCOUNT_WRITTEN &&
+                    entry.account != ACCOUNT_THROTTLED && !(of_written && source->filters_samples))
+                        count(source, entry.cpu, entry.account, entry.count);
+        }
+}
+
+static int play_own(struct source *source, const struct perf_event_header *record)
+{
+        const struct own_record *own;
+
+        if ((own = own_record_cast(record, OWN_THREAD_CGROUP))) {
+                const struct own_thread_cgroup *entry = (const void *)own->payload;
+
+                if (entry->cgroup_id != 0)
+                        return u64map_put(&source->thread_cgroups, entry->tid, entry->cgroup_id);
+                u64map_remove(&source->thread_cgroups, entry->tid);
+        } else if ((own = own_record_cast(record, OWN_ACCOUNTS))) {
+                play_accounts(source, own);
+        }
+        record_read_end_fact(record, &source->end_ns);
+        return task_table_apply(source->shown.tasks, record, source->now_ns, NULL) == -ENOMEM ? -ENOMEM : 0;
+}
+
+/* perf may report one loss in both kinds of record, so the larger sum counts. Our own files have accounts. */
+static void play_loss(struct source *source, uint64_t *sum, uint64_t n)
+{
+        uint64_t before = MAX(source->n_lost_records, source->n_lost_samples);
+
+        *sum = saturating_add(*sum, n);
+        if (!source->shown.input->ours)
+                count(source, source->record.trailer.cpu, ACCOUNT_LOST_IN_KERNEL, saturating_sub(*sum, before));
+}
+
+/* Older versions of perf let the kernel's mapping reach from 0, or up to the end of memory across the modules. Its
+ * offset is where the text really starts. */
+static void trim_kernel_mapping(struct record_mmap *map)
+{
+        uint64_t end = saturating_add(map->start, map->length);
+
+        if (map->file_offset > map->start && map->file_offset < end)
+                map->start = map->file_offset;
+        map->length = MIN(end - map->start, KERNEL_TEXT_MAX_BYTES);
+}
+
+static int apply_foreign_mapping(struct source *source, struct record_mmap *map)
+{
+        if (record_in_kernel(&map->header))
+                map->pid = KERNEL_PID;
+
+        _cleanup_(binary_unrefp) struct binary *binary = binary_from_record(map, source->now_ns);
+        if (!binary)
+                return -ENOMEM;
+        if (binary->kind == BINARY_KERNEL)
+                trim_kernel_mapping(map);
+        path_ids_identify(&source->path_ids, binary);
+        return task_table_apply(source->shown.tasks, &map->header, source->now_ns, binary);
+}
+
+static bool is_mapping(const struct perf_event_header *record)
+{
+        return record->type == PERF_RECORD_MMAP || record->type == PERF_RECORD_MMAP2;
+}
+
+static int show_other(struct source *source)
+{
+        struct reader_record *record = &source->record;
+        uint32_t type = record->header->type, pid = record->trailer.pid, tid = record->trailer.tid;
+        bool throttle = type == PERF_RECORD_THROTTLE || type == PERF_RECORD_UNTHROTTLE;
+        bool switches = type == PERF_RECORD_SWITCH || type == PERF_RECORD_SWITCH_CPU_WIDE;
+        struct view view;
+
+        if (type == PERF_RECORD_FORK || type == PERF_RECORD_EXIT) {
+                pid = ((const struct record_task *)record->header)->pid;
+                tid = ((const struct record_task *)record->header)->tid;
+        } else if (type == PERF_RECORD_COMM || is_mapping(record->header)) {
+                pid = ((const struct record_comm *)record->header)->pid;
+                tid = ((const struct record_comm *)record->header)->tid;
+        } else if (type == PERF_RECORD_KSYMBOL || type == PERF_RECORD_CGROUP) {
+                pid = tid = KERNEL_PID;
+        }
+        if ((throttle && !source->wanted_events[record->event]) ||
+            ((throttle || switches) && !wants_cpu(source, record->trailer.cpu)))
+                return 0;
+
+        take_view(source, pid, tid, 0, &view);
+        if (pid != KERNEL_PID && !throttle && !selection_has_task(source->shown.selection, &view))
+                return 0;
+        record->time_ns = record->trailer.time_ns = source->now_ns;
+        return source->handler->other(source->handler->context, &source->shown, record, &view);
+}
+
+static int play_other(struct source *source)
+{
+        struct perf_event_header *record = source->record.header;
+
+        switch (record->type) {
+        case RECORD_EVENT_TYPE:
+                return play_own(source, record);
+        case RECORD_BUILD_ID:
+                return path_ids_add_record(&source->path_ids, record);
+        case PERF_RECORD_LOST:
+                play_loss(source, &source->n_lost_records, ((const struct record_lost *)record)->count);
+                return 0;
+        case PERF_RECORD_LOST_SAMPLES:
+                play_loss(source, &source->n_lost_samples, ((const struct record_lost_samples *)record)->count);
+                return 0;
+        case PERF_RECORD_FORK:
+                u64map_remove(&source->thread_cgroups, ((const struct record_task *)record)->tid);
+                break;
+        default:
+                if (source->record.event == READER_NO_EVENT)
+                        return 0;
+        }
+
+        task_table_expire(source->shown.tasks, source->now_ns);
+        int r = is_mapping(record) && !source->shown.input->ours
+                        ? apply_foreign_mapping(source, (struct record_mmap *)record)
+                        : task_table_apply(source->shown.tasks, record, source->now_ns, NULL);
+        if (r == -ENOMEM)
+                return r;
+        return source->entered && source->handler->other ? show_other(source) : 0;
+}
+
+static void show_alive(void *context, const struct view *view)
+{
+        const struct source *source = context;
+        struct view unique = *view;
+
+        make_serials_unique(source, &unique);
+        if (selection_has_task(source->shown.selection, view))
+                source->handler->alive(source->handler->context, &unique, source->now_ns);
+}
+
+static void enter_window(struct source *source)
+{
+        source->entered = true;
+        if (source->handler->alive)
+                task_table_visit(source->shown.tasks, show_alive, source);
+}
+
+/* A file that does not say where it ends is known to reach as far as its last record. */
+static int finish(struct source *source)
+{
+        bool open_ended = source->end_ns == TIME_NEVER || source_damage(source);
+
+        source->shown.covered.until_ns =
+                MIN(source->window.until_ns, open_ended ? saturating_add(source->now_ns, 1) : source->end_ns);
+        return 0;
+}
+
+int source_play(struct source *source, uint64_t limit_ns)
+{
+        for (;;) {
+                if (!source->waiting) {
+                        int r = reader_next(source->reader, &source->record, &source->damage);
+                        if (r <= 0)
+                                return r == -ENOMEM ? r : finish(source);
+                        source->now_ns = MAX(source->now_ns, source->record.time_ns);
+                }
+                if (source->now_ns >= source->window.until_ns && source->window.until_ns != TIME_NEVER)
+                        return finish(source);
+                source->waiting = source->now_ns > limit_ns;
+                if (source->waiting)
+                        return 1;
+                /* The first records have no time, and are taken to be at the file's start. */
+                if (!source->entered &&
+                    MAX(source->now_ns, source->shown.input->start_ns) >= source->window.since_ns)
+                        enter_window(source);
+
+                int r = source->record.header->type == PERF_RECORD_SAMPLE ? play_sample(source)
+                                                                          : play_other(source);
+                if (r < 0)
+                        return r;
+        }
+}

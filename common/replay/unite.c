@@ -1,0 +1,282 @@
+#include "unite.h"
+
+#include "input.h"
+
+#include <perfrec/feature-parse.h>
+
+#define NOTES_MAX 1024U
+
+static uint64_t united_sample_type(uint64_t type)
+{
+        return (type | SINK_FIELDS) & ~(uint64_t)(PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CGROUP);
+}
+
+/* What is counted and how a sample is laid out, but not the rate. */
+static uint64_t hash_event(uint64_t seed, const struct file_event *event)
+{
+        const struct perf_event_attr *attr = &event->attr;
+        const uint64_t words[] = {
+                attr->type,
+                attr->config,
+                attr->config1,
+                attr->config2,
+                attr->bp_type,
+                attr->exclude_user,
+                attr->exclude_kernel,
+                united_sample_type(attr->sample_type) | PERF_SAMPLE_PERIOD,
+                attr->sample_type & PERF_SAMPLE_READ ? attr->read_format : 0,
+                attr->branch_sample_type,
+                attr->sample_regs_user,
+                attr->sample_regs_intr,
+        };
+
+        return hash_bytes(hash_bytes(seed, words, sizeof(words)), event->name, strlen(event->name));
+}
+
+/* Walks a file's groups, of which a lone event is one. */
+struct groups {
+        const struct file_events *events;
+        size_t first, count;
+        uint64_t key;
+        struct u64map repeats;
+};
+
+static void groups_done(struct groups *groups)
+{
+        u64map_done(&groups->repeats);
+}
+
+static int groups_next(struct groups *groups)
+{
+        groups->first += groups->count;
+        if (groups->first >= groups->events->count)
+                return 0;
+
+        const struct file_event *leader = &groups->events->items[groups->first];
+        uint64_t key = 0;
+        groups->count = MIN(MAX(leader->group_size, 1), groups->events->count - groups->first);
+        for (size_t i = 0; i < groups->count; i++)
+                key = hash_event(key, leader + i);
+
+        /* What one file keeps apart stays apart. */
+        uint64_t n_repeats = u64map_get(&groups->repeats, key);
+        groups->key = key + n_repeats;
+        return u64map_put(&groups->repeats, key, n_repeats + 1) < 0 ? -ENOMEM : 1;
+}
+
+uint32_t *united_map_events(const struct united *united, const struct file_events *events)
+{
+        _cleanup_(groups_done) struct groups groups = { .events = events };
+        _cleanup_free_ uint32_t *map = calloc(events->count, sizeof(*map));
+        int r = -ENOMEM;
+
+        while (map && (r = groups_next(&groups)) > 0) {
+                uint64_t entry = u64map_get(&united->first_events, groups.key);
+
+                for (size_t i = 0; i < groups.count; i++)
+                        map[groups.first + i] = entry > 0 ? (uint32_t)(entry - 1 + i) : READER_NO_EVENT;
+        }
+        return r < 0 ? NULL : TAKE_PTR(map);
+}
+
+static int add_event(struct united *united, const struct file_event *event, size_t group_size)
+{
+        struct file_event *added = file_events_add(&united->description->events, &event->attr, event->name);
+        if (!added)
+                return -ENOMEM;
+
+        added->attr.sample_type = united_sample_type(event->attr.sample_type);
+        added->attr.sample_id_all = 1;
+        added->attr.write_backward = 0;
+        added->group_size = group_size > 1 ? (uint32_t)group_size : 0;
+        united->has_sched_event |= startswith(event->name, "sched:") != NULL;
+        return event->group_name && !(added->group_name = strdup(event->group_name)) ? -ENOMEM : 0;
+}
+
+/* Where rates differ, each sample has to say its own weight. */
+static void join_rate(struct perf_event_attr *united, const struct perf_event_attr *attr)
+{
+        if (attr->sample_type & PERF_SAMPLE_PERIOD || attr->freq != united->freq ||
+            attr->sample_period != united->sample_period)
+                united->sample_type |= PERF_SAMPLE_PERIOD;
+}
+
+/* Returns 1 if there is a new tracepoint among them. */
+static int add_events(struct united *united, const struct file_events *events, const struct selection *selection)
+{
+        _cleanup_(groups_done) struct groups groups = { .events = events };
+        struct file_events *all = &united->description->events;
+        bool new_tracepoint = false;
+        int r;
+
+        while ((r = groups_next(&groups)) > 0) {
+                const struct file_event *leader = &events->items[groups.first];
+                uint64_t entry = u64map_get(&united->first_events, groups.key);
+                bool wanted = false;
+
+                for (size_t i = 0; i < groups.count; i++)
+                        wanted |= selection_has_event(selection, leader[i].name);
+                if (wanted && entry == 0 && u64map_put(&united->first_events, groups.key, all->count + 1) < 0)
+                        return -ENOMEM;
+                for (size_t i = 0; wanted && i < groups.count; i++) {
+                        if (entry > 0)
+                                join_rate(&all->items[entry - 1 + i].attr, &leader[i].attr);
+                        else if (add_event(united, &leader[i], i == 0 ? groups.count : 0) < 0)
+                                return -ENOMEM;
+                        new_tracepoint |= entry == 0 && leader[i].attr.type == PERF_TYPE_TRACEPOINT;
+                }
+        }
+        return r < 0 ? r : new_tracepoint;
+}
+
+/* A later value replaces an earlier one, but notes add up. */
+static int add_fact(struct strings *facts, const char *fact)
+{
+        size_t key_bytes = strcspn(fact, "=") + 1;
+
+        if (startswith(fact, FACT_START_NS "=") || startswith(fact, FACT_END_NS "=") ||
+            startswith(fact, FACT_RECOVERED "=") || strings_contain(facts, fact))
+                return 0;
+        if (startswith(fact, FACT_NOTE "="))
+                return facts->count < NOTES_MAX ? strings_add(facts, fact) : 0;
+
+        ARRAY_FOREACH(known, facts)
+                if (strncmp(*known, fact, key_bytes) == 0) {
+                        char *copy = strdup(fact);
+                        if (!copy)
+                                return -ENOMEM;
+                        free(*known);
+                        *known = copy;
+                        return 0;
+                }
+        return strings_add(facts, fact);
+}
+
+static int add_facts(struct strings *facts, const struct strings *more)
+{
+        ARRAY_FOREACH(fact, more)
+                if (add_fact(facts, *fact) < 0)
+                        return -ENOMEM;
+        return 0;
+}
+
+/* Readers want these two before any mapping. The sink lists the others as it announces them. */
+static int add_build_ids(struct build_id_list *list, const struct feature_set *features)
+{
+        _cleanup_(build_id_list_done) struct build_id_list listed = { 0 };
+
+        if (list->entries.count == 0 && feature_parse_build_ids(features, &listed) == -ENOMEM)
+                return -ENOMEM;
+        ARRAY_FOREACH(entry, &listed.entries)
+                if ((streq(entry->path, KERNEL_NAME) || streq(entry->path, VDSO_NAME)) &&
+                    build_id_list_add(list, &entry->id, entry->kernel, entry->path) < 0)
+                        return -ENOMEM;
+        return 0;
+}
+
+static int add_head(struct united *united, const struct input *input, const struct reader_file *file,
+                    const struct selection *selection)
+{
+        struct description *description = united->description;
+        struct feature_cpus cpus = { 0 };
+
+        int r = add_events(united, &file->events, selection);
+        if (r > 0 && feature_set_has(&description->features, FEATURE_TRACING_DATA))
+                r = feature_set_join_tracing(&description->features, &file->features);
+        if (r < 0)
+                return r;
+
+        (void)feature_parse_nrcpus(&file->features, &cpus);
+        description->n_cpus = MAX(description->n_cpus, MAX(cpus.n_available, 1));
+
+        /* Our compressed files have the field unasked. It would keep quipper from reading a plain one. */
+        bool unasked = input->ours && feature_set_has(&file->features, FEATURE_COMPRESSED);
+        if (!unasked || description->compression_level != COMPRESSION_NONE)
+                ARRAY_FOREACH(event, &file->events)
+                        united->has_cgroup_field |= (event->attr.sample_type & PERF_SAMPLE_CGROUP) != 0;
+
+        if (feature_set_fill(&description->features, &file->features) < 0 ||
+            add_build_ids(&description->build_ids, &file->features) < 0)
+                return -ENOMEM;
+        return add_facts(&description->facts, &input->facts);
+}
+
+static int add_input(struct united *united, const struct input *input, const struct selection *selection,
+                     struct error *error)
+{
+        struct time_span overlap = input_overlap(input, selection);
+        _cleanup_close_ int fd = -1;
+        _cleanup_(reader_freep) struct reader *reader = NULL;
+
+        int r = overlap.since_ns <= overlap.until_ns ? input_open_reader(input, &fd, &reader, error) : 0;
+        if (r <= 0)
+                return r;
+
+        if (united->description->n_cpus == 0 || overlap.since_ns < united->start.sample_ns)
+                united->start = (struct clock_pair){
+                        input->clock.wall_ns > 0 ? clock_pair_to_wall(input->clock, overlap.since_ns) : 0,
+                        overlap.since_ns,
+                };
+        r = add_head(united, input, reader_file(reader), selection);
+        if (r == -EBADMSG)
+                return error_set(error, r,
+                                 "%s: its tracepoint formats cannot be joined to those of the other files",
+                                 input->path);
+        return r < 0 ? error_no_memory(error) : 0;
+}
+
+static int finish_events(struct united *united, struct error *error)
+{
+        struct description *description = united->description;
+        uint64_t id = 0;
+
+        if (description->events.count == 0)
+                return error_set(error, -ENODATA,
+                                 description->n_cpus == 0 ? "No file covers that time"
+                                                          : "No file has such an event");
+        if (description->events.count > MIN(READER_MAX_EVENTS, READER_MAX_IDS / description->n_cpus))
+                return error_set(error, -E2BIG, "%zu events on %u CPUs are too many for one file",
+                                 description->events.count, description->n_cpus);
+
+        ARRAY_FOREACH(event, &description->events) {
+                if (united->has_cgroup_field)
+                        event->attr.sample_type |= PERF_SAMPLE_CGROUP;
+                for (uint32_t cpu = 0; cpu < description->n_cpus; cpu++)
+                        if (array_append(&event->ids, ++id) < 0)
+                                return error_no_memory(error);
+        }
+        return 0;
+}
+
+int unite_inputs(const struct cut *cut, struct united *united, struct error *error)
+{
+        const struct input *first = NULL;
+
+        united->description = description_new();
+        if (!united->description)
+                return error_no_memory(error);
+        united->description->compression_level = cut->compression_level;
+        united->has_cgroup_field = cut->all_cgroups;
+
+        for (const struct replay_part *part = cut->parts; part < cut->parts + cut->n_parts; part++)
+                for (size_t i = 0; i < part->n_inputs; i++) {
+                        const struct input *input = &part->inputs[i];
+
+                        first = first ?: input;
+                        if (input->boot != first->boot)
+                                return error_set(error, -EXDEV, "%s and %s are not of the same boot", first->path,
+                                                 input->path);
+                        int r = add_input(united, input, part->selection, error);
+                        if (r < 0)
+                                return r;
+                }
+        if (cut->facts && add_facts(&united->description->facts, cut->facts) < 0)
+                return error_no_memory(error);
+        return finish_events(united, error);
+}
+
+void united_done(struct united *united)
+{
+        description_unref(united->description);
+        u64map_done(&united->first_events);
+}
