@@ -52,7 +52,7 @@ _perfrec() {
                 *) _perfrec_offer "$word" -W "$(tr '|' '\n' <<<"$value" | grep -x '[a-z][a-z0-9-]*')" ;;
                 esac
         elif [[ $word == -* ]]; then
-                _perfrec_offer "$word" -W "$(sed -n 's/^  ... \(--[a-z0-9-]*\).*/\1/p' <<<"$help")"
+                _perfrec_offer "$word" -W "--help --version $(sed -n 's/^  ... \(--[a-z0-9-]*\).*/\1/p' <<<"$help")"
         elif [[ $verbs ]]; then
                 _perfrec_offer "$word" -W "$verbs"
         elif [[ ${help%%$'\n'*} == *FILE*...* ]]; then

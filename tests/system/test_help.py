@@ -49,7 +49,7 @@ def flags_of(*command):
 def test_every_verb_and_flag_is_completed(complete):
     assert complete(PERFREC, "") == set(verbs())
     for command in [[PERFRECD], [PERFREC], *([PERFREC, verb] for verb in verbs())]:
-        assert complete(*command, "--") == flags_of(*command) >= {"--help"}
+        assert complete(*command, "--") == flags_of(*command) | {"--help", "--version"}
 
 
 @pytest.mark.parametrize("words, offers", [
@@ -66,3 +66,13 @@ def test_every_verb_and_flag_is_completed(complete):
 ])
 def test_values_are_completed(complete, words, offers):
     assert complete(*words) == offers
+
+
+def test_the_manual_has_every_verb_and_flag(prefix):
+    page = re.sub(r"\\f[BIRP]|\\&", "", (prefix / "share/man/man1/perfrec.1").read_text()).replace("\\-", "-")
+    headings = {verb for line in re.findall(r"^\.SS (.*)", page, re.M) for verb in re.findall(r"[a-z-]+", line)}
+    entries = set(re.findall(r"^([a-z-]+).*\n\.RS", page, re.M))
+    flags = flags_of(PERFREC).union(*(flags_of(PERFREC, verb) for verb in verbs()))
+
+    assert set(verbs()) - headings - entries == set()
+    assert flags - set(re.findall(r"--[a-z0-9-]+", page)) == set()

@@ -75,6 +75,16 @@ def test_our_files(daemon, compression, side_band):
     assert perfrec("verify", *files).stdout.count(": OK, closed") == 2
 
 
+@pytest.mark.parametrize("flags", [("--call-graph", "dwarf", *TIMER), ("-e", "{cpu-clock,page-faults}:S"),
+                                   ("-e", "sched:sched_switch", "-c", "1", *MARKS, "--compress", "none")])
+def test_verify_passes_busy_recordings(daemon, cgroup, flags):
+    recorder = daemon(*flags, "-G", cgroup.path, "--rotate", "100ms")
+    run(*cgroup.wrap("sh", "-c", 'for i in $(seq 40); do "$0" 5 & "$1" getsid 50 0; done; wait', SPIN, EMIT))
+    counts = re.findall(r"OK, closed, (\d+) samples", perfrec("verify", *recorder.stop()).stdout)
+
+    assert sum(map(int, counts)) > 0
+
+
 def test_loss_adds_up_in_an_open_and_a_recovered_file(daemon, cgroup):
     recorder = daemon(*MARKS, "-G", cgroup.path, "-m", "1")
     with recorder.frozen():
@@ -151,8 +161,8 @@ def test_a_bad_file_does_not_stop_the_others(made_up, tmp_path, verb):
 def test_perfs_files(tmp_path, version, pipe, flags):
     perf = "perf" if version == "stock" else fetched("new-perf", "perf", "Debian unstable")
     path = tmp_path / "perf.data"
-    run("sh", "-c", 'exec "$@" >"$0"', path if pipe else "/dev/null", perf, "record", *MARKS, *flags, "-g", "-m", "4M",
-        "--no-buildid", "--no-bpf-event", "-o", "-" if pipe else path, EMIT, "getsid", 5000, 0)
+    run("sh", "-c", 'exec "$@" >"$0"', path if pipe else "/dev/null", perf, "record", *MARKS, *flags, "-g",
+        "-m", "4M", "--no-buildid", "--no-bpf-event", "-o", "-" if pipe else path, EMIT, "getsid", 5000, 0)
     info = perfrec_json("info", path)
 
     assert_holds(info, samples=5000, lost=0, labels={}, start=None, pipe_format=pipe, compressed=bool(flags))
@@ -160,6 +170,24 @@ def test_perfs_files(tmp_path, version, pipe, flags):
     assert "OK, closed, 5000 samples" in perfrec("verify", path).stdout
     feed = f"cat {shlex.quote(str(path))} |" if pipe else f"<{shlex.quote(str(path))}"
     assert json.loads(run("sh", "-c", f'{feed} "$0" info --json -', PERFREC).stdout)["samples"] == 5000
+
+
+@pytest.mark.parametrize("flags", [
+    ("--call-graph", "dwarf", "-z"),
+    ("-e", "{cpu-clock,page-faults}:S", "-k", "mono"),
+    ("--all-cgroups", "--namespaces", "--switch-events", "--buildid-mmap", "-d", "-s"),
+])
+@pytest.mark.parametrize("version", ["stock", "new"])
+def test_perfs_richer_files(tmp_path, version, flags):
+    perf = "perf" if version == "stock" else fetched("new-perf", "perf", "Debian unstable")
+    path = tmp_path / "perf.data"
+    run(perf, "record", *flags, "-F", "999", "--no-buildid", "--no-bpf-event", "-o", path, SPIN, 100)
+    stats = run(perf, "report", "--stats", "-i", path).stdout
+    info = perfrec_json("info", path)
+
+    assert info["samples"] == int(re.search(r" SAMPLE events: +(\d+)", stats)[1]) > 0
+    assert (info["start"] is not None) == ("-k" in flags)
+    perfrec("verify", path)
 
 
 def test_perfs_two_reports_of_a_loss_count_once(made_up):
