@@ -5,6 +5,7 @@ daemon_sources = files(
   'config/draft.c',
   'config/options.c',
   'config/recording-keys.c',
+  'config/trigger-config.c',
   'drain/batch.c',
   'drain/crew.c',
   'drain/drain.c',
@@ -42,6 +43,7 @@ subdir('output')
 subdir('elf')
 subdir('resolve')
 subdir('events')
+subdir('trigger')
 
 daemon_includes = include_directories('.')
 daemon_needs = [common, libcap, threads]

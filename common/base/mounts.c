@@ -37,8 +37,13 @@ int mounts_find_tracefs(int root_fd, char ret_path[static PATH_MAX])
         return r;
 }
 
+int mounts_find_cgroup2(int root_fd, char ret_path[static PATH_MAX])
+{
+        return find_mount(root_fd, "cgroup2", NULL, ret_path);
+}
+
 int mounts_find_perf_cgroups(int root_fd, char ret_path[static PATH_MAX])
 {
         int r = find_mount(root_fd, "cgroup", "perf_event", ret_path);
-        return r == -ENOENT ? find_mount(root_fd, "cgroup2", NULL, ret_path) : r;
+        return r == -ENOENT ? mounts_find_cgroup2(root_fd, ret_path) : r;
 }

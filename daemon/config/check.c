@@ -1,4 +1,5 @@
 #include "config/check.h"
+#include "config/trigger-config.h"
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
 #include <perfrec/text.h>
@@ -82,11 +83,10 @@ int config_check(const struct config *config, struct strings *unchecked, struct 
         return 0;
 }
 
-static void print_recording(const struct recording_config *config, FILE *stream)
+static void print_keys(const struct recording_config *config, bool rotates, FILE *stream)
 {
         const struct retention *keep = &config->keep;
 
-        fprintf(stream, "recording %s\n", config->name);
         for (const struct recording_key *key = recording_keys; key->name; key++) {
                 const char *value = strings_value(&config->settings, key->name);
 
@@ -96,7 +96,7 @@ static void print_recording(const struct recording_config *config, FILE *stream)
                 else if (streq(key->name, "label"))
                         ARRAY_FOREACH(label, &config->labels)
                                 fprintf(stream, "  label: %s\n", TEXT_ESCAPED(*label));
-                else if (streq(key->name, "rotate"))
+                else if (streq(key->name, "rotate") && rotates)
                         fprintf(stream, "  rotate: %s, %s\n", FORMAT_DURATION(config->rotate_ns),
                                 FORMAT_SIZE(config->rotate_bytes));
                 else if (streq(key->name, "keep"))
@@ -121,6 +121,12 @@ void config_print(const struct config *config, FILE *stream)
                 fprintf(stream, "  keep-free: %g%%\n", config->keep_free.ppm / 1e4);
         else
                 fprintf(stream, "  keep-free: %s\n", FORMAT_SIZE(config->keep_free.n_bytes));
-        ARRAY_FOREACH(recording, &config->recordings)
-                print_recording(recording, stream);
+        ARRAY_FOREACH(recording, &config->recordings) {
+                fprintf(stream, "recording %s\n", recording->name);
+                print_keys(recording, true, stream);
+        }
+        ARRAY_FOREACH(trigger, &config->triggers) {
+                trigger_config_print(trigger, stream);
+                print_keys(&trigger->base, false, stream);
+        }
 }

@@ -1,4 +1,5 @@
 #include "config/config.h"
+#include "config/trigger-config.h"
 #include <perfrec/clock.h>
 #include <perfrec/quantity.h>
 
@@ -88,16 +89,25 @@ int recording_config_reset(struct recording_config *config, const struct recordi
         return 0;
 }
 
-int recording_name_check(const char *name, struct error *error)
+int folder_name_check(const char *name, const char *kind, struct error *error)
 {
-        static const char *const reserved[] = { "captures", "control", "ship", "symbols" };
         size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.");
 
         if (length == 0 || name[length] || length > RECORDING_NAME_MAX_BYTES || name[0] == '.' || name[0] == '-')
                 return error_set(error, -EINVAL,
-                                 "'%s' cannot name a recording: use up to %u letters, digits and _-. and begin "
+                                 "'%s' cannot name a %s: use up to %u letters, digits and _-. and begin "
                                  "with neither . nor -",
-                                 name, RECORDING_NAME_MAX_BYTES);
+                                 name, kind, RECORDING_NAME_MAX_BYTES);
+        return 0;
+}
+
+int recording_name_check(const char *name, struct error *error)
+{
+        static const char *const reserved[] = { "captures", "control", "ship", "symbols" };
+
+        int r = folder_name_check(name, "recording", error);
+        if (r < 0)
+                return r;
         for (size_t i = 0; i < ELEMENTSOF(reserved); i++)
                 if (strcasecmp(name, reserved[i]) == 0)
                         return error_set(error, -EINVAL,
@@ -110,6 +120,9 @@ void config_done(struct config *config)
         ARRAY_FOREACH(recording, &config->recordings)
                 recording_config_done(recording);
         array_done(&config->recordings);
+        ARRAY_FOREACH(trigger, &config->triggers)
+                trigger_config_done(trigger);
+        array_done(&config->triggers);
         free(TAKE_PTR(config->store_path));
         free(TAKE_PTR(config->socket_path));
 }

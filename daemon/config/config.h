@@ -61,7 +61,8 @@ int recording_config_set(struct recording_config *config, const struct recording
 /* Gives the key its default again, as if it had never been set. */
 int recording_config_reset(struct recording_config *config, const struct recording_key *key, struct error *error);
 const struct recording_key *recording_key_find(const char *name);
-/* A name is also that of a folder in the store. */
+/* A name is also that of a folder in the store. The kind is what it names, for the message. */
+int folder_name_check(const char *name, const char *kind, struct error *error);
 int recording_name_check(const char *name, struct error *error);
 
 /* What a client of the control socket may ask for. */
@@ -81,6 +82,7 @@ struct config {
         struct capture_limits capture_limits;
         bool check_only;
         ARRAY(struct recording_config) recordings;
+        ARRAY(struct trigger_config) triggers;
 };
 
 void config_done(struct config *config);

@@ -1,4 +1,5 @@
 #include "config/draft.h"
+#include "config/trigger-config.h"
 #include <perfrec/file.h>
 #include <perfrec/text.h>
 #include <perfrec/value.h>
@@ -181,9 +182,16 @@ static int take_recording_entry(void *context, const struct ini_entry *entry, st
         return r < 0 ? error_prefix(error, r, "%s", entry->key) : 0;
 }
 
+static int take_trigger_entry(void *context, const struct ini_entry *entry, struct error *error)
+{
+        struct draft *draft = context;
+        return trigger_configs_take(&draft->config, entry, error);
+}
+
 const struct ini_section draft_sections[] = {
         { "daemon", false, take_daemon_entry },
         { "recording", true, take_recording_entry },
+        { "trigger", true, take_trigger_entry },
         { 0 },
 };
 
@@ -227,6 +235,9 @@ int draft_finish(struct draft *draft, struct config *ret, struct error *error)
                 if (array_append(&draft->config.recordings, TAKE_STRUCT(recording->config)) < 0)
                         return error_no_memory(error);
         }
+        r = trigger_configs_finish(&draft->config, error);
+        if (r < 0)
+                return r;
         *ret = TAKE_STRUCT(draft->config);
         return 0;
 }

@@ -10,6 +10,17 @@
 /* Whoever is delegated a cgroup can nest others below it without end. */
 #define DEPTH_MAX 32U
 
+char *cgroup_path_in(const char *mount, const char *name)
+{
+        char *path;
+
+        name += strspn(name, "/");
+        const char *below_mount = startswith(name, mount);
+        if (below_mount && (*below_mount == '/' || *below_mount == '\0'))
+                name = below_mount + strspn(below_mount, "/");
+        return asprintf(&path, "%s/%s", mount, name) < 0 ? NULL : path;
+}
+
 int cgroup_locate(int root_fd, const char *name, char **ret_path, struct error *error)
 {
         char mount[PATH_MAX];
@@ -20,11 +31,8 @@ int cgroup_locate(int root_fd, const char *name, char **ret_path, struct error *
                         error, r,
                         "Cannot record cgroup %s: neither cgroup2 nor the perf_event controller is mounted", name);
 
-        name += strspn(name, "/");
-        const char *below_mount = startswith(name, mount);
-        if (below_mount && (*below_mount == '/' || *below_mount == '\0'))
-                name = below_mount + strspn(below_mount, "/");
-        return asprintf(ret_path, "%s/%s", mount, name) < 0 ? error_no_memory(error) : 0;
+        *ret_path = cgroup_path_in(mount, name);
+        return *ret_path ? 0 : error_no_memory(error);
 }
 
 uint64_t cgroup_identify(int root_fd, const char *path)

@@ -7,6 +7,8 @@
 /* The name is a path in the hierarchy, or one that starts with its mount point. The result is relative to the root.
  */
 int cgroup_locate(int root_fd, const char *name, char **ret_path, struct error *error);
+/* The same in the hierarchy at this mount point. NULL without memory. */
+char *cgroup_path_in(const char *mount, const char *name);
 /* Tells apart the cgroups that have had one path. 0 if there is none now. */
 uint64_t cgroup_identify(int root_fd, const char *path);
 /* Adds the pids of the processes in it and below it. */

@@ -3,7 +3,8 @@
 
 #include <perfrec/macro.h>
 
-/* Both return -ENOENT if it is not mounted. The path is relative to the root. */
+/* All return -ENOENT if it is not mounted. The path is relative to the root. */
 int mounts_find_tracefs(int root_fd, char ret_path[static PATH_MAX]);
 /* The hierarchy that has the perf_event controller: a version 1 mount of it, or else cgroup2. */
 int mounts_find_perf_cgroups(int root_fd, char ret_path[static PATH_MAX]);
+int mounts_find_cgroup2(int root_fd, char ret_path[static PATH_MAX]);
