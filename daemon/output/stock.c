@@ -117,16 +117,27 @@ static void stock_drop_if_idle(struct stock *stock, struct stock_folder *folder)
         *folder = stock->folders.items[--stock->folders.count];
 }
 
-/* Finds the folders of recordings that are no longer configured. */
+/* Adds the names below this prefix that a recording or a trigger can have. */
+static void list_folders(const struct stock *stock, const char *prefix, struct strings *folders)
+{
+        _cleanup_(strings_done) struct strings names = { 0 };
+        struct error error;
+
+        (void)folder_list(AT_FDCWD, PATH_FORMAT("%s/%s", stock->path, prefix), &names);
+        ARRAY_FOREACH(name, &names)
+                if ((*prefix ? folder_name_check(*name, "trigger", &error) : recording_name_check(*name, &error)) >=
+                    0)
+                        (void)strings_addf(folders, "%s%s", prefix, *name);
+}
+
+/* Finds the folders of recordings and triggers that are no longer configured. */
 static void stock_discover(struct stock *stock, struct shelf_time now)
 {
         _cleanup_(strings_done) struct strings names = { 0 };
 
-        (void)folder_list(AT_FDCWD, stock->path, &names);
+        list_folders(stock, "", &names);
+        list_folders(stock, "captures/", &names);
         ARRAY_FOREACH(name, &names) {
-                struct error error;
-                if (recording_name_check(*name, &error) < 0)
-                        continue;
 
                 struct stock_folder *folder =
                         stock->folders.count < DISCOVERED_FOLDERS_MAX ? stock_folder(stock, *name) : NULL;

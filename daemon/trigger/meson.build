@@ -1,1 +1,1 @@
-daemon_sources += files('gauge.c', 'policy.c')
+daemon_sources += files('gauge.c', 'lookout.c', 'policy.c')

@@ -14,19 +14,17 @@ enum verdict firing_judge(struct firing last, uint64_t cooldown_ns, size_t n_inc
         return n_incidents < INCIDENTS_MAX ? VERDICT_FIRED : VERDICT_CROWDED;
 }
 
-struct schedule schedule_advance(struct schedule schedule, uint64_t every_ns, uint64_t jitter_ns, uint64_t random,
-                                 uint64_t now_ns)
+bool schedule_step(struct schedule *schedule, uint64_t every_ns, uint64_t jitter_ns, uint64_t random,
+                   uint64_t now_wall_ns)
 {
-        uint64_t n_missed = saturating_sub(now_ns, schedule.slot_ns + jitter_ns) / every_ns;
+        /* A slot further off than that means that the clock was set back. */
+        bool begun = schedule->slot_wall_ns > 0 && schedule->slot_wall_ns <= now_wall_ns + every_ns;
 
-        schedule.slot_ns += (n_missed + 1) * every_ns;
-        schedule.due_ns = schedule.slot_ns + (jitter_ns > 0 ? random % jitter_ns : 0);
-        return schedule;
-}
-
-bool meter_is_due(const struct meter *meter, uint64_t window_ns, uint64_t now_ns)
-{
-        return meter->count == 0 || now_ns - meter->readings[meter->count - 1].time_ns >= window_ns / METER_STEPS;
+        if (begun && now_wall_ns < schedule->due_wall_ns)
+                return false;
+        schedule->slot_wall_ns = (now_wall_ns / every_ns + 1) * every_ns;
+        schedule->due_wall_ns = schedule->slot_wall_ns + (jitter_ns > 0 ? random % jitter_ns : 0);
+        return begun;
 }
 
 static void meter_drop_oldest(struct meter *meter)

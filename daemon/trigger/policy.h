@@ -25,16 +25,17 @@ struct firing {
 uint64_t firing_cooled_ns(struct firing last, uint64_t cooldown_ns);
 enum verdict firing_judge(struct firing last, uint64_t cooldown_ns, size_t n_incidents, uint64_t now_ns);
 
-/* A schedule has one slot per period, and fires up to its jitter after each, so that delays do not add up. */
+/* A schedule has a slot at each multiple of its period on the wall clock, so that restarts cannot put it off. It is
+ * due up to its jitter after each. All zeroes is one that has not begun. */
 struct schedule {
-        uint64_t slot_ns, due_ns;
+        uint64_t slot_wall_ns, due_wall_ns;
 };
 
-/* The first slot after now. A new schedule has now as its slot. */
-struct schedule schedule_advance(struct schedule schedule, uint64_t every_ns, uint64_t jitter_ns, uint64_t random,
-                                 uint64_t now_ns);
+/* True if it is due, and it then moves on. Slots that were missed count as one. */
+bool schedule_step(struct schedule *schedule, uint64_t every_ns, uint64_t jitter_ns, uint64_t random,
+                   uint64_t now_wall_ns);
 
-/* A window slides in so many steps. */
+/* A window slides in up to so many steps. */
 #define METER_STEPS 8U
 
 struct reading {
@@ -47,7 +48,6 @@ struct meter {
         size_t count;
 };
 
-bool meter_is_due(const struct meter *meter, uint64_t window_ns, uint64_t now_ns);
 /* Returns the counter's growth as a share of the window. If that reaches the threshold the meter starts afresh, so
  * that the same growth does not count twice. */
 uint64_t meter_add(struct meter *meter, struct reading reading, uint64_t window_ns, uint64_t threshold_ppm);

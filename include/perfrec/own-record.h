@@ -53,7 +53,11 @@ struct own_cgroup_path {
 #define FACT_BOOT_ID "boot_id"
 #define FACT_LABEL "label."
 #define FACT_NOTE "note"
-#define FACT_START_NS "start_ns" /* the time covered, on the sample clock, in decimal */
+#define FACT_TRIGGER "trigger" /* the name of the one that saved the file */
+#define FACT_TRIGGER_REASON "trigger_reason"
+#define FACT_TRIGGER_NS "trigger_ns"         /* when it fired, on the sample clock */
+#define FACT_TRIGGER_MERGED "trigger_merged" /* how often it was asked to fire again meanwhile */
+#define FACT_START_NS "start_ns"             /* the time covered, on the sample clock, in decimal */
 #define FACT_END_NS "end_ns"
 #define FACT_RECOVERED "recovered" /* 1 if the writer left the file open: it then ends with its last record */
 

@@ -11,6 +11,7 @@ unit_tests = {
   'ring': {},
   'merge': {},
   'governor': {},
+  'trigger-policy': {},
   'annotate': {},
   'pipeline': {'link_args': ['-Wl,--wrap=task_table_apply']},
   'stream': {'suite': 'threads'},

@@ -1,0 +1,105 @@
+#include "trigger/lookout.h"
+#include "events/cgroup.h"
+#include <perfrec/log.h>
+#include <perfrec/quantity.h>
+
+/* A cgroup that is new since the last look has counted from zero since then. */
+static void follow_cgroup(struct lookout *lookout, uint64_t cgroup_id)
+{
+        if (cgroup_id != lookout->cgroup_id)
+                for (enum gauge gauge = 0; gauge < GAUGES_COUNT; gauge++) {
+                        lookout->meters[gauge] = (struct meter){ .readings = { { lookout->looked_ns, 0 } },
+                                                                 .count = lookout->looked_ns > 0 };
+                        lookout->shares_ppm[gauge] = 0;
+                }
+        lookout->cgroup_id = cgroup_id;
+}
+
+static void complain(struct lookout *lookout, const struct trigger_config *config)
+{
+        if (!lookout->has_complained)
+                log_recording(LOG_WARNING, NULL, "trigger-blind", "Trigger %s: %s", config->base.name,
+                              lookout->blindness.text);
+        lookout->has_complained = true;
+}
+
+static void explain(const struct trigger_config *config, enum gauge gauge, uint64_t share_ppm, struct error *reason)
+{
+        struct threshold threshold = config->thresholds[gauge];
+        const char *unit = threshold.of_one_cpu ? " CPUs" : "%";
+        double scale = threshold.of_one_cpu ? 1e6 : 1e4;
+
+        error_set(reason, 0, "%s%s of %s was %.2f%s over %s, with the threshold at %g%s",
+                  threshold.full ? "full " : "", gauge_names[gauge], config->base.cgroup ?: "the machine",
+                  (double)share_ppm / scale, unit, FORMAT_DURATION(config->window_ns),
+                  (double)threshold.ppm / scale, unit);
+}
+
+static bool check_gauge(struct lookout *lookout, const struct trigger_config *config, enum gauge gauge,
+                        const struct surroundings *surroundings, const char *folder)
+{
+        struct threshold threshold = config->thresholds[gauge];
+        uint64_t n_cpus = gauge == GAUGE_CPU_USE && !threshold.of_one_cpu ? MAX(surroundings->n_cpus, 1) : 1;
+        struct reading reading = { .time_ns = clock_now_ns() };
+
+        int r = gauge_read(surroundings->root_fd, folder, gauge, threshold.full, &reading.total_us);
+        if (r < 0) {
+                error_set(&lookout->blindness, r, "cannot read %s: %m%s", gauge_names[gauge],
+                          gauge != GAUGE_CPU_USE && (r == -ENOENT || r == -EOPNOTSUPP)
+                                  ? "; the kernel needs CONFIG_PSI, and perhaps psi=1 on its command line"
+                                  : "");
+                if (!folder || cgroup_identify(surroundings->root_fd, folder) == lookout->cgroup_id)
+                        complain(lookout, config);
+                return false;
+        }
+        lookout->shares_ppm[gauge] =
+                meter_add(&lookout->meters[gauge], reading, config->window_ns, threshold.ppm * n_cpus) / n_cpus;
+        return lookout->shares_ppm[gauge] >= threshold.ppm;
+}
+
+bool lookout_check_gauges(struct lookout *lookout, const struct trigger_config *config,
+                          const struct surroundings *surroundings, uint64_t now_ns, struct error *reason)
+{
+        const char *cgroup = config->base.cgroup;
+        bool crossed = false;
+
+        if (lookout->looked_ns > 0 && now_ns - lookout->looked_ns < config->window_ns / METER_STEPS)
+                return false;
+        if (cgroup && !*surroundings->cgroup_mount) {
+                error_set(&lookout->blindness, 0, "cannot watch cgroup %s: cgroup2 is not mounted", cgroup);
+                complain(lookout, config);
+                return false;
+        }
+
+        _cleanup_free_ char *folder = cgroup ? cgroup_path_in(surroundings->cgroup_mount, cgroup) : NULL;
+        if (cgroup)
+                follow_cgroup(lookout, folder ? cgroup_identify(surroundings->root_fd, folder) : 0);
+        lookout->looked_ns = now_ns;
+        if (cgroup && lookout->cgroup_id == 0) {
+                error_set(&lookout->blindness, 0, "waiting for cgroup %s", cgroup);
+                return false;
+        }
+
+        lookout->blindness.text[0] = '\0';
+        for (enum gauge gauge = 0; gauge < GAUGES_COUNT; gauge++)
+                if (config->thresholds[gauge].ppm > 0 &&
+                    check_gauge(lookout, config, gauge, surroundings, folder) && !crossed) {
+                        explain(config, gauge, lookout->shares_ppm[gauge], reason);
+                        crossed = true;
+                }
+        return crossed;
+}
+
+bool lookout_check_schedule(struct lookout *lookout, const struct trigger_config *config, struct error *reason)
+{
+        uint64_t random;
+
+        if (config->every_ns == 0)
+                return false;
+        arc4random_buf(&random, sizeof(random));
+        if (!schedule_step(&lookout->schedule, config->every_ns, config->jitter_ns, random,
+                           clock_read_ns(CLOCK_REALTIME)))
+                return false;
+        error_set(reason, 0, "scheduled every %s", FORMAT_DURATION(config->every_ns));
+        return true;
+}

@@ -1,0 +1,26 @@
+/* What makes a trigger fire by itself: its thresholds and its schedule. */
+#pragma once
+
+#include "trigger/gauge.h"
+#include "trigger/policy.h"
+
+/* All zeroes is one that has not looked yet. */
+struct lookout {
+        struct meter meters[GAUGES_COUNT];
+        uint64_t shares_ppm[GAUGES_COUNT]; /* the last, in the threshold's terms */
+        struct schedule schedule;
+        uint64_t looked_ns, cgroup_id;
+        struct error blindness; /* why a gauge cannot be read now, or empty */
+        bool has_complained;
+};
+
+struct surroundings {
+        int root_fd;
+        const char *cgroup_mount; /* empty if there is no cgroup2 */
+        uint32_t n_cpus;
+};
+
+/* Both are to be called each tick. They return true with the reason if the trigger should fire. */
+bool lookout_check_gauges(struct lookout *lookout, const struct trigger_config *config,
+                          const struct surroundings *surroundings, uint64_t now_ns, struct error *reason);
+bool lookout_check_schedule(struct lookout *lookout, const struct trigger_config *config, struct error *reason);

@@ -1,0 +1,213 @@
+#include "trigger/save.h"
+#include "thread.h"
+#include <perfrec/cut.h>
+#include <perfrec/file.h>
+#include <perfrec/log.h>
+#include <perfrec/own-record.h>
+#include <perfrec/quantity.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <systemd/sd-id128.h>
+
+#define NARROWINGS_MAX 5U
+
+struct stretch {
+        struct selection selection;
+        struct inputs inputs;
+};
+
+/* The recording, the raised capture, and the recording again if that ended early. */
+struct stretches {
+        struct stretch all[3];
+        struct replay_part parts[3];
+        size_t count;
+};
+
+static void stretches_done(struct stretches *stretches)
+{
+        for (size_t i = 0; i < ELEMENTSOF(stretches->all); i++)
+                inputs_done(&stretches->all[i].inputs);
+}
+
+/* The sample clock begins anew with each boot, so an earlier one may have files of the same times. */
+static struct replay_part part_of_this_boot(const struct stretch *stretch)
+{
+        const struct inputs *inputs = &stretch->inputs;
+        struct replay_part part = { .selection = &stretch->selection };
+        sd_id128_t boot_id;
+
+        bool known = sd_id128_get_boot(&boot_id) >= 0;
+        for (size_t first = 0; first < inputs->count; first += inputs_count_boot(inputs, first)) {
+                const char *theirs = strings_value(&inputs->items[first].facts, FACT_BOOT_ID);
+
+                if (!known || (theirs && streq(theirs, SD_ID128_TO_STRING(boot_id)))) {
+                        part.inputs = &inputs->items[first];
+                        part.n_inputs = inputs_count_boot(inputs, first);
+                }
+        }
+        return part;
+}
+
+/* Returns the number of its files. */
+static int add_stretch(struct stretches *stretches, const char *path, uint64_t since_ns, uint64_t until_ns,
+                       struct error *error)
+{
+        struct stretch *stretch = &stretches->all[stretches->count];
+
+        if (since_ns >= until_ns)
+                return 0;
+        stretch->selection = (struct selection){ .since_ns = since_ns, .until_ns = until_ns };
+        int r = inputs_add(&stretch->inputs, path, &stretch->selection, error);
+        if (r < 0)
+                return r;
+        stretches->parts[stretches->count] = part_of_this_boot(stretch);
+        return (int)stretches->parts[stretches->count++].n_inputs;
+}
+
+static int find_stretches(const struct save *save, struct stretches *stretches, struct error *error)
+{
+        struct time_span raised = { MIN(save->raised.since_ns, save->window.until_ns),
+                                    MIN(save->raised.until_ns, save->window.until_ns) };
+        uint64_t rest_ns = save->window.since_ns;
+
+        if (*save->raised_path) {
+                int r = add_stretch(stretches, save->recording_path, rest_ns, raised.since_ns, error);
+                if (r < 0)
+                        return r;
+                rest_ns = add_stretch(stretches, save->raised_path, raised.since_ns, raised.until_ns, error) > 0
+                                  ? raised.until_ns
+                                  : raised.since_ns;
+        }
+        return add_stretch(stretches, save->recording_path, rest_ns, save->window.until_ns, error);
+}
+
+static int write_window(struct save *save, int fd)
+{
+        _cleanup_(stretches_done) struct stretches stretches = { 0 };
+        _cleanup_(cut_result_done) struct cut_result result = { 0 };
+        struct stat status;
+
+        int r = find_stretches(save, &stretches, &save->error);
+        if (r < 0)
+                return r;
+
+        const struct cut cut = { .parts = stretches.parts,
+                                 .n_parts = stretches.count,
+                                 .compression_level = save->compression_level,
+                                 .facts = &save->facts };
+        r = cut_write(&cut, fd, &result, &save->error);
+        if (r < 0)
+                return r;
+        ARRAY_FOREACH(problem, &result.problems)
+                log_recording(LOG_WARNING, save->folder, "store-error", "%s", *problem);
+
+        /* Synced before it has its name, so that no crash leaves a torn one. */
+        if (fsync(fd) < 0 || fstat(fd, &status) < 0)
+                return error_set(&save->error, -errno, "cannot sync the file: %m");
+        save->n_samples = result.n_samples;
+        save->n_bytes = MAX((uint64_t)status.st_size, (uint64_t)status.st_blocks * S_BLKSIZE);
+        return 0;
+}
+
+/* Retention would delete a file above the budget at once, so the window closes in on the instant of firing. */
+static int write_within_budget(struct save *save, int fd)
+{
+        for (unsigned i = 0;; i++) {
+                int r = write_window(save, fd);
+                if (r < 0 || save->n_bytes <= save->keep.max_bytes)
+                        return r;
+                if (i == NARROWINGS_MAX)
+                        return error_set(&save->error, -EFBIG, "even a part of it is larger than keep = %s",
+                                         FORMAT_SIZE(save->keep.max_bytes));
+                if (i == 0) {
+                        log_recording(LOG_WARNING, save->folder, "capture-shortened",
+                                      "Shortening a capture of %s to fit keep = %s.", FORMAT_SIZE(save->n_bytes),
+                                      FORMAT_SIZE(save->keep.max_bytes));
+                        if (strings_add(&save->facts, FACT_NOTE "=shortened to fit the trigger's keep") < 0)
+                                return error_no_memory(&save->error);
+                }
+
+                double share = (double)save->keep.max_bytes / (double)save->n_bytes / 2;
+                uint64_t fired_ns = save->fired.sample_ns;
+                save->window.since_ns = fired_ns - (uint64_t)((double)(fired_ns - save->window.since_ns) * share);
+                save->window.until_ns = fired_ns + (uint64_t)((double)(save->window.until_ns - fired_ns) * share);
+                if (ftruncate(fd, 0) < 0 || lseek(fd, 0, SEEK_SET) < 0)
+                        return error_set(&save->error, -errno, "cannot empty the file: %m");
+        }
+}
+
+/* One save runs at a time, so an unfinished file is what a crash left. */
+static void remove_unfinished(int folder_fd)
+{
+        _cleanup_(store_files_done) struct store_files files = { 0 };
+
+        (void)store_list(folder_fd, ".", &files);
+        ARRAY_FOREACH(file, &files)
+                if (file->state == STORE_NEW)
+                        (void)store_remove(folder_fd, *file);
+}
+
+static int save_file(struct save *save)
+{
+        _cleanup_close_ int folder_fd = keeper_open_folder(save->keeper, save->folder, &save->error);
+        if (folder_fd < 0)
+                return folder_fd;
+        remove_unfinished(folder_fd);
+
+        _cleanup_close_ int fd =
+                store_create(folder_fd, clock_pair_to_wall(save->fired, save->window.since_ns), &save->file);
+        if (fd < 0)
+                return error_set(&save->error, fd, "cannot create a file in %s: %m", save->folder);
+
+        int r = write_within_budget(save, fd);
+        if (r >= 0 && (r = store_advance(folder_fd, &save->file, STORE_CLOSED)) < 0)
+                error_set(&save->error, r, "cannot rename %s: %m", STORE_NAME(save->file));
+        if (r < 0)
+                (void)store_remove(folder_fd, save->file);
+        return r;
+}
+
+static void *save_run(void *argument)
+{
+        struct save *save = argument;
+
+        save->result = save_file(save);
+        if (save->result >= 0)
+                keeper_hand_over(save->keeper, save->folder, save->file);
+        if (save->result == -ENOSPC)
+                keeper_report_full(save->keeper);
+        keeper_leave(save->keeper, save->folder);
+        eventfd_write(save->finished_fd, 1);
+        return NULL;
+}
+
+struct save *save_new(void)
+{
+        struct save *save = calloc(1, sizeof(*save));
+
+        if (save)
+                save->finished_fd = -1;
+        return save;
+}
+
+int save_start(struct save *save)
+{
+        save->finished_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        int r = save->finished_fd < 0 ? -errno : keeper_join(save->keeper, save->folder);
+        if (r < 0)
+                return r;
+
+        r = thread_start(&save->thread, "save", save_run, save);
+        if (r < 0)
+                keeper_leave(save->keeper, save->folder);
+        return r;
+}
+
+void save_free(struct save *save)
+{
+        if (!save)
+                return;
+        strings_done(&save->facts);
+        closep(&save->finished_fd);
+        free(save);
+}

@@ -1,0 +1,35 @@
+/* Cuts one window out of the store into a trigger's folder, on a thread of its own. */
+#pragma once
+
+#include "output/keeper.h"
+#include <perfrec/clock.h>
+#include <perfrec/inputs.h>
+
+/* The thread has all of it to itself until the descriptor is readable. */
+struct save {
+        struct keeper *keeper;
+        char folder[NAME_MAX + 1]; /* in the store */
+        char recording_path[PATH_MAX];
+        struct time_span window;
+        struct clock_pair fired;
+        char raised_path[PATH_MAX]; /* of a capture that stands in for the recording during its span, or empty */
+        struct time_span raised;
+        int32_t compression_level;
+        struct retention keep;
+        struct strings facts;
+
+        int result;
+        struct error error;
+        struct store_file file;
+        uint64_t n_samples, n_bytes;
+
+        pthread_t thread;
+        int finished_fd;
+};
+
+/* NULL without memory. */
+struct save *save_new(void);
+int save_start(struct save *save);
+/* Not while its thread runs. */
+void save_free(struct save *save);
+DEFINE_CLEANUP(struct save *, save_free)
