@@ -6,6 +6,7 @@ static const struct verb {
         const char *name, *summary;
         verb_function *run;
 } verbs[] = {
+        { "trigger", "have a configured trigger save the time around now", verb_trigger },
         { "info", "say what files hold", verb_info },
         { "verify", "check that files are sound", verb_verify },
         { "doctor", "say what this machine allows, and how to mend the rest", verb_doctor },

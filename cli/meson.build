@@ -7,6 +7,7 @@ cli_sources = files(
   'doctor.c',
   'info.c',
   'main.c',
+  'trigger.c',
   'verify.c',
 )
 cli_includes = include_directories('.')

@@ -6,3 +6,4 @@
 verb_function verb_info;
 verb_function verb_verify;
 verb_function verb_doctor;
+verb_function verb_trigger;

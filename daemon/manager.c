@@ -38,9 +38,11 @@ static void close_finished_recordings(struct manager *manager)
                 if (manager->config->duration_ns > 0)
                         progress_summarize(&totals, manager->config->store_path, recording->name);
         }
-        if (manager->stopping && manager->roster.recordings.count == 0)
+        triggers_advance(&manager->triggers, clock_now_ns());
+        bool only_saving = manager->stopping && manager->roster.recordings.count == 0;
+        if (only_saving && triggers_are_finished(&manager->triggers, clock_now_ns()))
                 sd_event_exit(manager->loop, 0);
-        if (roster_waits_for_writer(&manager->roster)) {
+        if (only_saving || roster_waits_for_writer(&manager->roster)) {
                 sd_event_source_set_time_relative(manager->close_poll, CLOSE_POLL_US);
                 sd_event_source_set_enabled(manager->close_poll, SD_EVENT_ONESHOT);
         }
@@ -58,6 +60,7 @@ static void stop(struct manager *manager)
         manager->stopping = true;
         sd_notify(0, "STOPPING=1");
         server_wind_down(manager->server);
+        triggers_close(&manager->triggers);
         captures_close(&manager->captures);
         ARRAY_FOREACH(recording, &manager->roster.recordings)
                 if (recording_end(*recording) < 0)
@@ -149,6 +152,8 @@ static int apply_new_config(struct manager *manager, struct error *error)
         manager->reloaded = TAKE_STRUCT(config);
         manager->config = &manager->reloaded;
         r = roster_commit(&manager->roster, manager->config, manager->end_ns, error);
+        if (r >= 0)
+                r = triggers_configure(&manager->triggers, manager->config, error);
         return r < 0 ? error_prefix(error, r, "Reloaded only in part") : 0;
 }
 
@@ -266,6 +271,7 @@ static int on_tick(sd_event_source *source, __attribute__((unused)) uint64_t tim
         if (manager->ready && !manager->stopping) {
                 watch_machine(manager, now_ns);
                 watch_cgroups(manager);
+                triggers_watch(&manager->triggers, now_ns);
                 budget_watch(&manager->budget, roster, manager->config->cpu_budget_ppm, now_ns);
                 service_watch(&manager->service, roster, now_ns);
         }
@@ -339,6 +345,7 @@ static int start(struct manager *manager, char *const *argv)
         if (machine_start(&manager->machine, config->store_path, manager->notify_fd, &error) < 0 ||
             captures_init(&manager->captures, &manager->roster, manager->loop, config->store_path, &error) < 0 ||
             listener_open(&manager->listener, config, &error) < 0 ||
+            triggers_configure(&manager->triggers, config, &error) < 0 ||
             roster_prepare(&manager->roster, config, &error) < 0)
                 return fail(manager, EXIT_FAILURE, &error);
         manager->absolute_store_path = realpath(config->store_path, NULL);
@@ -352,6 +359,7 @@ int manager_run(const struct config *config, char *const *argv)
         struct manager manager = {
                 .config = config,
                 .roster.machine = &manager.machine,
+                .triggers.captures = &manager.captures,
                 .listener.fd = -1,
                 .notify_fd = -1,
                 .cgroup_news_fd = -1,
@@ -367,6 +375,7 @@ int manager_run(const struct config *config, char *const *argv)
         }
 
         server_free(manager.server);
+        triggers_done(&manager.triggers);
         machine_halt(&manager.machine);
         roster_done(&manager.roster);
         listener_done(&manager.listener);

@@ -6,6 +6,7 @@
 #include "recording/capture-limits.h"
 #include "recording/capture.h"
 #include "service.h"
+#include "trigger/triggers.h"
 
 struct manager {
         const struct config *config; /* the first, or else the one below */
@@ -13,6 +14,7 @@ struct manager {
         struct machine machine;
         struct roster roster;
         struct captures captures;
+        struct triggers triggers;
         struct capture_quota capture_quota;
         struct budget budget;
         struct service service;

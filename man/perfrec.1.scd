@@ -36,6 +36,21 @@ These may stand before or after the verb.
 
 # SAVING A WINDOW OF TIME
 
+## trigger [--reason _TEXT_] [--wait] _NAME_
+
+Fires the *[trigger* _NAME_*]* of *perfrecd.conf*(5), and prints whether it fired or
+was merged into its capture under way. Exits 1 if it is refused, as during its
+cooldown.
+
+*--reason* _TEXT_
+	Up to 256 bytes, stored in the file.
+
+*--wait*
+	Wait until the file is saved, and print its path.
+
+A unit with *OnFailure=perfrec-trigger@%n.service* fires the trigger named
+failure.
+
 # EXAMINING FILES AND THE MACHINE
 
 These verbs need no daemon. A _FILE_ is any perf.data file, open or closed, of

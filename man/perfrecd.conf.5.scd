@@ -107,6 +107,45 @@ there is one recording named default.
 *label* = _KEY_=_VALUE_
 	Stored in every file.
 
+# THE [trigger NAME] SECTIONS
+
+A trigger saves the time before and after an instant as one file in _captures/NAME/_. It fires when any of its
+thresholds is reached, on its schedule, and on *perfrec trigger* _NAME_. There can be 128.
+
+*cpu-pressure*, *memory-pressure*, *io-pressure* = [some|full] _N_%
+	The share of the window in which some tasks, or with full all of them, were stalled.
+
+*cpu-use* = _N_%|_N_ CPUs
+	CPU time during the window, as a share of all online CPUs or as a number of them.
+
+*window* = _TIME_
+	For the thresholds; from 1s to 1h. Default: 2s.
+
+*cgroup* = _CGROUP_
+	The thresholds are about this cgroup of the unified hierarchy, whenever it exists, and not about the
+	machine. The file still has all that the recording has.
+
+*every* = _TIME_, *jitter* = _TIME_
+	Fire at each multiple of this time in UTC, later by a random part of the jitter.
+
+*recording* = _NAME_
+	What is saved. Default: the one named default, or else the first.
+
+*before* = _TIME_, *after* = _TIME_
+	Up to 1h and 10min; one of them may be 0. Default: 30s and 10s.
+
+*freq* = _HZ_
+	Sample the recording's events at this rate for the time after.
+
+*cooldown* = _TIME_
+	For so long after the end of a capture, only the schedule fires. Default: 5min.
+
+*keep*, *label*, *enabled*
+	As for a recording. Each trigger has its own budget. Default: 7d and 1G.
+
+*compress* = _LEVEL_|none
+	Default: none.
+
 # EXAMPLE
 
 A drop-in that replaces the default recording with one of a single service:

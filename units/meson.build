@@ -9,5 +9,11 @@ configure_file(
   },
   install_dir: unit_folder,
 )
+configure_file(
+  input: 'perfrec-trigger@.service.in',
+  output: 'perfrec-trigger@.service',
+  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+  install_dir: unit_folder,
+)
 install_data('perfrecd.socket', install_dir: unit_folder)
 install_data('perfrecd.sysusers', rename: 'perfrecd.conf', install_dir: 'lib/sysusers.d')

@@ -12,6 +12,7 @@ daemon_sources += files(
   'method-capture.c',
   'method-flush.c',
   'method-status.c',
+  'method-trigger.c',
   'methods.c',
   'server.c',
 )

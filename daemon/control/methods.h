@@ -10,3 +10,4 @@ method_function method_capture;
 method_function method_stop_capture;
 method_function method_flush;
 method_function method_get_store;
+method_function method_trigger;

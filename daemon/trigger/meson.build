@@ -1,1 +1,1 @@
-daemon_sources += files('gauge.c', 'lookout.c', 'policy.c')
+daemon_sources += files('gauge.c', 'incident.c', 'lookout.c', 'policy.c', 'save.c', 'triggers.c')

@@ -183,17 +183,16 @@ static void *save_run(void *argument)
 
 struct save *save_new(void)
 {
-        struct save *save = calloc(1, sizeof(*save));
-
-        if (save)
-                save->finished_fd = -1;
-        return save;
+        _cleanup_free_ struct save *save = calloc(1, sizeof(*save));
+        if (!save)
+                return NULL;
+        save->finished_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        return save->finished_fd < 0 ? NULL : TAKE_PTR(save);
 }
 
 int save_start(struct save *save)
 {
-        save->finished_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-        int r = save->finished_fd < 0 ? -errno : keeper_join(save->keeper, save->folder);
+        int r = keeper_join(save->keeper, save->folder);
         if (r < 0)
                 return r;
 

@@ -4,6 +4,7 @@
 #include "output/keeper.h"
 #include <perfrec/clock.h>
 #include <perfrec/inputs.h>
+#include <pthread.h>
 
 /* The thread has all of it to itself until the descriptor is readable. */
 struct save {
@@ -27,7 +28,7 @@ struct save {
         int finished_fd;
 };
 
-/* NULL without memory. */
+/* NULL sets errno. */
 struct save *save_new(void);
 int save_start(struct save *save);
 /* Not while its thread runs. */

@@ -1,0 +1,92 @@
+#include "control/methods.h"
+#include "manager.h"
+#include <perfrec/text.h>
+
+#define REASON_MAX_BYTES 256U
+
+struct wait {
+        struct incident_waiter waiter;
+        struct call *call;
+        enum verdict verdict;
+};
+
+static void reply(struct call *call, enum verdict verdict, const char *path)
+{
+        json_object *parameters = json_object_new_object();
+
+        json_set_text(parameters, "outcome", verdict == VERDICT_FIRED ? "fired" : "merged");
+        if (path)
+                json_set_path(parameters, "path", path);
+        call_reply(call, parameters);
+}
+
+static void wait_free(void *context)
+{
+        struct wait *wait = context;
+
+        LIST_REMOVE(&wait->waiter, link);
+        free(wait);
+}
+
+static void on_saved(struct incident_waiter *waiter, const char *path, const struct error *error)
+{
+        struct wait *wait = (struct wait *)waiter;
+
+        if (path)
+                reply(wait->call, wait->verdict, path);
+        else
+                call_fail(wait->call, -EIO, error);
+        wait_free(wait);
+}
+
+static int refuse_name(const struct triggers *triggers, const char *name, struct error *error)
+{
+        struct suggestion suggestion = { .word = name };
+
+        ARRAY_FOREACH(trigger, &triggers->all)
+                suggestion_offer(&suggestion, (*trigger)->config.base.name);
+        if (triggers->all.count == 0)
+                return error_set(
+                        error, -ENOENT,
+                        "There is no trigger named '%.100s': the configuration has no [trigger NAME] section",
+                        name);
+        return error_set(error, -ENOENT, "There is no trigger named '%.100s'; did you mean %s?", name,
+                         suggestion.best);
+}
+
+int method_trigger(struct manager *manager, struct call *call, json_object *parameters, struct error *error)
+{
+        const char *name = NULL, *why = "";
+        bool waits = false;
+        struct error reason;
+
+        if (json_read_text(parameters, "name", &name, error) < 0 ||
+            json_read_text(parameters, "reason", &why, error) < 0 ||
+            json_read_bool(parameters, "wait", &waits, error) < 0)
+                return -EINVAL;
+        if (!name)
+                return error_set(error, -EINVAL, "The trigger's name is missing");
+        if (strlen(why) > REASON_MAX_BYTES)
+                return error_set(error, -EINVAL, "A reason has at most %u bytes", REASON_MAX_BYTES);
+        struct trigger *trigger = triggers_find(&manager->triggers, name);
+        if (!trigger)
+                return refuse_name(&manager->triggers, name, error);
+        _cleanup_free_ struct wait *wait = malloc(sizeof(*wait));
+        if (!wait)
+                return error_no_memory(error);
+
+        error_set(&reason, 0, "requested by uid %u%s%s", call_peer(call).uid, *why ? ": " : "", TEXT_ESCAPED(why));
+        enum verdict verdict = triggers_fire(&manager->triggers, trigger, reason.text, error);
+        if (verdict != VERDICT_FIRED && verdict != VERDICT_MERGED)
+                return error_prefix(error, -EBUSY, "Trigger %s was refused", trigger->config.base.name);
+        if (!waits) {
+                reply(call, verdict, NULL);
+                return 0;
+        }
+
+        *wait = (struct wait){ .waiter.tell = on_saved, .call = call, .verdict = verdict };
+        struct incident *incident = triggers_find_incident(&manager->triggers, trigger);
+        LIST_INSERT_HEAD(&incident->waiters, &wait->waiter, link);
+        call_defer(call, wait_free, TAKE_PTR(wait));
+        return 0;
+}

@@ -1,0 +1,292 @@
+#include "trigger/triggers.h"
+#include <inttypes.h>
+#include <perfrec/file.h>
+#include <perfrec/log.h>
+#include <perfrec/mounts.h>
+#include <perfrec/quantity.h>
+
+/* Each raised rate has rings and events of its own. */
+#define RAISED_MAX 4U
+/* Well within the time that systemd gives a service to stop. */
+#define SAVE_PATIENCE_NS (45 * NS_PER_S)
+
+static struct machine *machine_of(const struct triggers *triggers)
+{
+        return triggers->captures->roster->machine;
+}
+
+struct trigger *triggers_find(const struct triggers *triggers, const char *name)
+{
+        ARRAY_FOREACH(trigger, &triggers->all)
+                if (strcasecmp((*trigger)->config.base.name, name) == 0)
+                        return *trigger;
+        return NULL;
+}
+
+struct incident *triggers_find_incident(const struct triggers *triggers, const struct trigger *trigger)
+{
+        for (size_t i = triggers->incidents.count; i-- > 0;)
+                if (streq(triggers->incidents.items[i]->config.base.name, trigger->config.base.name))
+                        return triggers->incidents.items[i];
+        return NULL;
+}
+
+static void trigger_free(struct trigger *trigger)
+{
+        trigger_config_done(&trigger->config);
+        free(trigger);
+}
+
+DEFINE_CLEANUP(struct trigger *, trigger_free)
+
+static void remove_trigger(struct triggers *triggers, size_t index)
+{
+        struct trigger **slot = &triggers->all.items[index];
+
+        keeper_leave(machine_of(triggers)->keeper, TRIGGER_FOLDER((*slot)->config.base.name));
+        trigger_free(*slot);
+        memmove(slot, slot + 1, (--triggers->all.count - index) * sizeof(*slot));
+}
+
+static int add_trigger(struct triggers *triggers, const struct trigger_config *config)
+{
+        _cleanup_(trigger_freep) struct trigger *trigger = calloc(1, sizeof(*trigger));
+
+        if (!trigger || trigger_config_copy(config, &trigger->config) < 0 ||
+            array_append(&triggers->all, trigger) < 0)
+                return -ENOMEM;
+        if (keeper_join(machine_of(triggers)->keeper, TRIGGER_FOLDER(config->base.name)) < 0) {
+                triggers->all.count--;
+                return -ENOMEM;
+        }
+        TAKE_PTR(trigger);
+        return 0;
+}
+
+static bool watch_the_same(const struct trigger_config *a, const struct trigger_config *b)
+{
+        for (enum gauge gauge = 0; gauge < GAUGES_COUNT; gauge++)
+                if (a->thresholds[gauge].ppm != b->thresholds[gauge].ppm ||
+                    a->thresholds[gauge].full != b->thresholds[gauge].full)
+                        return false;
+        return a->window_ns == b->window_ns && a->every_ns == b->every_ns && a->jitter_ns == b->jitter_ns &&
+               streq(a->base.cgroup ?: "", b->base.cgroup ?: "");
+}
+
+static int change_trigger(struct trigger *trigger, const struct trigger_config *config)
+{
+        struct trigger_config copy;
+
+        int r = trigger_config_copy(config, &copy);
+        if (r < 0)
+                return r;
+        if (!watch_the_same(&trigger->config, config))
+                trigger->lookout = (struct lookout){ 0 };
+        trigger_config_done(&trigger->config);
+        trigger->config = copy;
+        return 0;
+}
+
+static bool is_configured(const struct config *config, const struct trigger *trigger)
+{
+        ARRAY_FOREACH(wanted, &config->triggers)
+                if (streq(wanted->base.name, trigger->config.base.name))
+                        return true;
+        return false;
+}
+
+int triggers_configure(struct triggers *triggers, const struct config *config, struct error *error)
+{
+        if (mounts_find_cgroup2(machine_of(triggers)->root_fd, triggers->cgroup_mount) < 0)
+                triggers->cgroup_mount[0] = '\0';
+
+        for (size_t i = triggers->all.count; i-- > 0;)
+                if (!is_configured(config, triggers->all.items[i]))
+                        remove_trigger(triggers, i);
+        ARRAY_FOREACH(wanted, &config->triggers) {
+                struct trigger *trigger = triggers_find(triggers, wanted->base.name);
+
+                if ((trigger ? change_trigger(trigger, wanted) : add_trigger(triggers, wanted)) < 0)
+                        return error_no_memory(error);
+                keeper_set_retention(machine_of(triggers)->keeper, TRIGGER_FOLDER(wanted->base.name),
+                                     wanted->base.keep);
+        }
+        return 0;
+}
+
+static int begin_incident(struct triggers *triggers, struct trigger *trigger, struct clock_pair now,
+                          const char *reason)
+{
+        size_t n_raised = 0;
+
+        ARRAY_FOREACH(other, &triggers->incidents)
+                n_raised += (*other)->raised && (*other)->raised->recording;
+
+        _cleanup_(incident_freep) struct incident *incident =
+                incident_new(triggers->captures, &trigger->config, now, reason, n_raised < RAISED_MAX);
+        if (!incident || array_append(&triggers->incidents, incident) < 0)
+                return -ENOMEM;
+        trigger->firing = (struct firing){ true, now.sample_ns, TAKE_PTR(incident)->end_ns };
+        trigger->counts.n_fired++;
+        log_recording(LOG_NOTICE, NULL, "trigger-fired", "Trigger %s fired: %s", trigger->config.base.name, reason);
+        return 0;
+}
+
+static enum verdict fire(struct triggers *triggers, struct trigger *trigger, uint64_t cooldown_ns,
+                         const char *reason, struct error *refusal)
+{
+        struct clock_pair now = clock_pair_now();
+        enum verdict verdict = firing_judge(trigger->firing, cooldown_ns, triggers->incidents.count, now.sample_ns);
+
+        switch (verdict) {
+        case VERDICT_FIRED:
+                if (begin_incident(triggers, trigger, now, reason) >= 0)
+                        return verdict;
+                verdict = VERDICT_CROWDED;
+                error_no_memory(refusal);
+                break;
+        case VERDICT_MERGED:
+                incident_merge(triggers_find_incident(triggers, trigger), reason);
+                trigger->counts.n_merged++;
+                return verdict;
+        case VERDICT_COOLING:
+                error_set(refusal, 0, "it is cooling down for another %s",
+                          FORMAT_DURATION(ALIGN_TO(firing_cooled_ns(trigger->firing, cooldown_ns) - now.sample_ns,
+                                                   NS_PER_S)));
+                break;
+        case VERDICT_CROWDED:
+                error_set(refusal, 0, "%u captures of triggers are under way, which is the limit", INCIDENTS_MAX);
+                break;
+        }
+
+        trigger->counts.n_refused++;
+        if (rate_limit_allows(&trigger->refusal_log_limit, now.sample_ns, NS_PER_MINUTE))
+                log_recording(LOG_INFO, NULL, "trigger-refused", "Trigger %s is not firing (%s): %s",
+                              trigger->config.base.name, reason, refusal->text);
+        return verdict;
+}
+
+enum verdict triggers_fire(struct triggers *triggers, struct trigger *trigger, const char *reason,
+                           struct error *refusal)
+{
+        if (triggers->close_deadline_ns == 0)
+                return fire(triggers, trigger, trigger->config.cooldown_ns, reason, refusal);
+        error_set(refusal, 0, "the daemon is stopping");
+        return VERDICT_CROWDED;
+}
+
+/* Logs the outcome, and lets go of the incident. */
+static void finish_saving(struct triggers *triggers, int result, const struct error *error)
+{
+        struct incident *incident = TAKE_PTR(triggers->saving);
+        const struct save *save = triggers->save;
+        const char *name = incident->config.base.name;
+        struct trigger *trigger = triggers_find(triggers, name);
+        const char *path = result < 0 ? NULL
+                                      : PATH_FORMAT("%s/%s/%s", triggers->captures->store_path, save->folder,
+                                                    STORE_NAME(save->file));
+
+        if (trigger)
+                ++*(result < 0 ? &trigger->counts.n_failed : &trigger->counts.n_saved);
+        if (result < 0)
+                log_recording(LOG_ERR, NULL, "capture-failed", "Trigger %s saved nothing: %s", name, error->text);
+        else
+                log_recording(LOG_NOTICE, NULL, "capture-saved", "Trigger %s saved %s: %" PRIu64 " samples, %s.",
+                              name, path, save->n_samples, FORMAT_SIZE(save->n_bytes));
+        for (struct incident_waiter *waiter; (waiter = LIST_FIRST(&incident->waiters));)
+                waiter->tell(waiter, path, error);
+
+        size_t n_kept = 0;
+        ARRAY_FOREACH(other, &triggers->incidents)
+                if (*other != incident)
+                        triggers->incidents.items[n_kept++] = *other;
+        triggers->incidents.count = n_kept;
+        incident_free(incident);
+        triggers->save_source = sd_event_source_disable_unref(triggers->save_source);
+        save_free(TAKE_PTR(triggers->save));
+}
+
+static int on_saved(__attribute__((unused)) sd_event_source *source, __attribute__((unused)) int fd,
+                    __attribute__((unused)) uint32_t events, void *context)
+{
+        struct triggers *triggers = context;
+
+        pthread_join(triggers->save->thread, NULL);
+        finish_saving(triggers, triggers->save->result, &triggers->save->error);
+        triggers_advance(triggers, clock_now_ns());
+        return 0;
+}
+
+static void start_saving(struct triggers *triggers, struct incident *incident)
+{
+        struct error error;
+
+        triggers->saving = incident;
+        triggers->save = incident_make_save(incident);
+        int r = !triggers->save ? -errno
+                                : sd_event_add_io(triggers->captures->loop, &triggers->save_source,
+                                                  triggers->save->finished_fd, EPOLLIN, on_saved, triggers);
+        if (r >= 0)
+                r = save_start(triggers->save);
+        if (r < 0)
+                finish_saving(triggers, error_set(&error, r, "cannot start saving: %m"), &error);
+}
+
+void triggers_advance(struct triggers *triggers, uint64_t now_ns)
+{
+        struct incident *ripe = NULL;
+
+        ARRAY_FOREACH(incident, &triggers->incidents)
+                if (incident_ripen(*incident, now_ns) && !ripe)
+                        ripe = *incident;
+        if (ripe && !triggers->saving)
+                start_saving(triggers, ripe);
+}
+
+void triggers_watch(struct triggers *triggers, uint64_t now_ns)
+{
+        const struct machine *machine = machine_of(triggers);
+        const struct surroundings surroundings = { machine->root_fd, triggers->cgroup_mount,
+                                                   cpuset_count(&machine->cpus) };
+        struct error reason, refusal;
+
+        ARRAY_FOREACH(slot, &triggers->all) {
+                struct trigger *trigger = *slot;
+
+                if (lookout_check_gauges(&trigger->lookout, &trigger->config, &surroundings, now_ns, &reason))
+                        fire(triggers, trigger, trigger->config.cooldown_ns, reason.text, &refusal);
+                /* A schedule says itself how often it is meant to fire. */
+                if (lookout_check_schedule(&trigger->lookout, &trigger->config, &reason))
+                        fire(triggers, trigger, 0, reason.text, &refusal);
+        }
+}
+
+void triggers_close(struct triggers *triggers)
+{
+        uint64_t now_ns = clock_now_ns();
+
+        triggers->close_deadline_ns = triggers->close_deadline_ns ?: now_ns + SAVE_PATIENCE_NS;
+        ARRAY_FOREACH(incident, &triggers->incidents)
+                (*incident)->end_ns = MIN((*incident)->end_ns, now_ns);
+}
+
+bool triggers_are_finished(const struct triggers *triggers, uint64_t now_ns)
+{
+        return triggers->incidents.count == 0 || now_ns > triggers->close_deadline_ns;
+}
+
+void triggers_done(struct triggers *triggers)
+{
+        /* A save that is still running keeps its memory. */
+        if (triggers->save)
+                pthread_detach(triggers->save->thread);
+        sd_event_source_disable_unref(triggers->save_source);
+        ARRAY_FOREACH(incident, &triggers->incidents) {
+                log_warning(0, "Trigger %s: Gave up waiting for the disk.", (*incident)->config.base.name);
+                incident_free(*incident);
+        }
+        array_done(&triggers->incidents);
+        while (triggers->all.count > 0)
+                remove_trigger(triggers, triggers->all.count - 1);
+        array_done(&triggers->all);
+}

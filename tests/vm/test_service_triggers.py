@@ -1,0 +1,38 @@
+"""Triggers under the hardened unit."""
+
+from support.guest import Guest
+from support.service import STORE, Service
+
+TRIGGERS = """
+[trigger failure]
+before = 5min
+after = 0
+[trigger unit]
+cgroup = system.slice/rivals.service
+cpu-pressure = 10%
+after = 2s
+freq = 199
+[trigger machine]
+cpu-pressure = 1%
+after = 0
+"""
+
+
+def test_a_failure_and_pressure_fire_triggers(guest: Guest, service: Service) -> None:
+    service.configure(TRIGGERS)
+    service.systemctl("start")
+    guest.run("""
+        systemd-run --wait --unit rivals --property OnFailure=perfrec-trigger@rivals.service.service \\
+                taskset -c 0 sh -c 'spin 1500 & spin 1500; wait; false' || :
+        systemctl reset-failed rivals""")
+
+    reasons = {"failure": "rivals.service failed", "unit": "cpu-pressure of system.slice/rivals.service was",
+               "machine": "cpu-pressure of the machine was"}
+    for name, reason in reasons.items():
+        guest.wait_until(lambda: service.files(f"captures/{name}"), f"trigger {name} to save a file")
+        guest.run(f"grep -qF '{reason}' {STORE}/captures/{name}/*.perf.data")
+    for name in "failure", "unit":
+        [file] = service.files(f"captures/{name}")
+        assert sum("descend" in sample.symbols for sample in file.samples("stack")) >= 10
+    assert not [entry for entry in service.journal() if entry.get("PERFRECD_EVENT") == "trigger-not-raised"]
+    assert guest.ask(f"find {STORE}/captures -perm /027 -o ! -user perfrecd -o ! -group perfrec") == ""
