@@ -28,7 +28,8 @@ static const struct property {
         { FACT_RECORDING, "Recording", 0 },        { "host", "Host", FEATURE_HOSTNAME },
         { FACT_MACHINE_ID, "Machine id", 0 },      { FACT_BOOT_ID, "Boot id", 0 },
         { "kernel", "Kernel", FEATURE_OSRELEASE }, { "arch", "Architecture", FEATURE_ARCH },
-        { "writer", "Writer", FEATURE_VERSION },   { 0 },
+        { "writer", "Writer", FEATURE_VERSION },   { FACT_TRIGGER, "Trigger", 0 },
+        { FACT_TRIGGER_REASON, "Reason", 0 },      { 0 },
 };
 
 static const char *property_value(const struct info *info, const struct property *property)

@@ -41,7 +41,9 @@ static int commit(struct cutter *cutter)
         struct buffer *records = sink_flush(cutter->sink);
         int r = buffer_status(records) ?: writer_commit(cutter->writer, records->data, records->size);
         buffer_clear(records);
-        return r < 0 ? error_set(cutter->error, r, "Cannot write: %m") : 0;
+        if (r < 0)
+                return error_set(cutter->error, r, "Cannot write: %m");
+        return cutter->cut->grown ? cutter->cut->grown(cutter->cut->context, writer_file_bytes(cutter->writer)) : 0;
 }
 
 static inline int commit_if_due(struct cutter *cutter)

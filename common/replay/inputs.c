@@ -87,6 +87,8 @@ static int add_recording(const struct search *search, const char *folder, const 
 {
         uint64_t since_ns = search->selection->since_wall_ns, until_ns = search->selection->until_wall_ns;
 
+        if (since_ns == 0 && search->selection->since_ns > 0)
+                since_ns = clock_pair_to_wall(clock_pair_now(), search->selection->since_ns);
         if (files->count > 0 && search->selection->hosts.count + search->selection->labels.count == 0)
                 note_covered(search->inputs, files->items[0].start_wall_ns);
         for (size_t i = 0; i < files->count; i++) {

@@ -21,7 +21,7 @@ struct replay {
 static void replay_done(struct replay *replay)
 {
         for (size_t i = 0; i < replay->n_playing; i++)
-                source_free(replay->playing[i]);
+                replay_source_free(replay->playing[i]);
         array_done(&replay->entries);
 }
 
@@ -61,7 +61,7 @@ static int begin_next(struct replay *replay)
         if (replay->n_playing == REPLAY_MAX_OVERLAP)
                 return error_set(replay->error, -E2BIG, "More than %u files cover the same time",
                                  REPLAY_MAX_OVERLAP);
-        int r = source_open(entry->input, entry->selection, entry->index, handler, &source, replay->error);
+        int r = replay_source_open(entry->input, entry->selection, entry->index, handler, &source, replay->error);
         if (r <= 0)
                 return r;
 
@@ -72,7 +72,7 @@ static int begin_next(struct replay *replay)
 
 static int end_source(struct replay *replay, size_t place)
 {
-        _cleanup_(source_freep) struct source *source = replay->playing[place];
+        _cleanup_(replay_source_freep) struct source *source = replay->playing[place];
         const struct replay_handler *handler = replay->handler;
         const char *damage = source_damage(source);
 

@@ -35,7 +35,7 @@ struct source {
         uint64_t n_lost_records, n_lost_samples;
 };
 
-void source_free(struct source *source)
+void replay_source_free(struct source *source)
 {
         if (!source)
                 return;
@@ -50,10 +50,10 @@ void source_free(struct source *source)
         free(source);
 }
 
-int source_open(const struct input *input, const struct selection *selection, size_t index,
-                const struct replay_handler *handler, struct source **ret, struct error *error)
+int replay_source_open(const struct input *input, const struct selection *selection, size_t index,
+                       const struct replay_handler *handler, struct source **ret, struct error *error)
 {
-        _cleanup_(source_freep) struct source *source = malloc(sizeof(*source));
+        _cleanup_(replay_source_freep) struct source *source = malloc(sizeof(*source));
         if (!source)
                 return error_no_memory(error);
 

@@ -6,10 +6,10 @@
 struct source;
 
 /* Returns 0 if the input has been deleted, and else 1. */
-int source_open(const struct input *input, const struct selection *selection, size_t index,
-                const struct replay_handler *handler, struct source **ret, struct error *error);
-void source_free(struct source *source);
-DEFINE_CLEANUP(struct source *, source_free)
+int replay_source_open(const struct input *input, const struct selection *selection, size_t index,
+                       const struct replay_handler *handler, struct source **ret, struct error *error);
+void replay_source_free(struct source *source);
+DEFINE_CLEANUP(struct source *, replay_source_free)
 
 struct replay_source *source_shown(struct source *source);
 /* The time of its next record. */

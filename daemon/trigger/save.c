@@ -6,10 +6,12 @@
 #include <perfrec/own-record.h>
 #include <perfrec/quantity.h>
 #include <sys/eventfd.h>
-#include <sys/stat.h>
+
 #include <systemd/sd-id128.h>
 
-#define NARROWINGS_MAX 5U
+#define NARROWINGS_MAX 16U
+/* So that one capture does not push out all the others. */
+#define FILES_PER_BUDGET 2U
 
 struct stretch {
         struct selection selection;
@@ -81,11 +83,23 @@ static int find_stretches(const struct save *save, struct stretches *stretches, 
         return add_stretch(stretches, save->recording_path, rest_ns, save->window.until_ns, error);
 }
 
+/* The keeper makes room as the file grows, for the budget and for the reserve. */
+static int on_grown(void *context, uint64_t file_bytes)
+{
+        struct save *save = context;
+
+        save->n_bytes = file_bytes;
+        if (file_bytes > save->keep.max_bytes / FILES_PER_BUDGET)
+                return error_set(&save->error, -EFBIG, "even a moment is larger than half of keep = %s",
+                                 FORMAT_SIZE(save->keep.max_bytes));
+        keeper_report_open(save->keeper, save->folder, &save->file, file_bytes);
+        return 0;
+}
+
 static int write_window(struct save *save, int fd)
 {
         _cleanup_(stretches_done) struct stretches stretches = { 0 };
         _cleanup_(cut_result_done) struct cut_result result = { 0 };
-        struct stat status;
 
         int r = find_stretches(save, &stretches, &save->error);
         if (r < 0)
@@ -94,43 +108,43 @@ static int write_window(struct save *save, int fd)
         const struct cut cut = { .parts = stretches.parts,
                                  .n_parts = stretches.count,
                                  .compression_level = save->compression_level,
-                                 .facts = &save->facts };
+                                 .facts = &save->facts,
+                                 .grown = on_grown,
+                                 .context = save };
         r = cut_write(&cut, fd, &result, &save->error);
+        if (r >= 0)
+                r = on_grown(save, result.file_bytes);
         if (r < 0)
                 return r;
         ARRAY_FOREACH(problem, &result.problems)
                 log_recording(LOG_WARNING, save->folder, "store-error", "%s", *problem);
 
         /* Synced before it has its name, so that no crash leaves a torn one. */
-        if (fsync(fd) < 0 || fstat(fd, &status) < 0)
+        if (fsync(fd) < 0)
                 return error_set(&save->error, -errno, "cannot sync the file: %m");
         save->n_samples = result.n_samples;
-        save->n_bytes = MAX((uint64_t)status.st_size, (uint64_t)status.st_blocks * S_BLKSIZE);
         return 0;
 }
 
-/* Retention would delete a file above the budget at once, so the window closes in on the instant of firing. */
+/* The window closes in on the instant of firing until it fits. */
 static int write_within_budget(struct save *save, int fd)
 {
+        uint64_t fired_ns = save->fired.sample_ns;
+
         for (unsigned i = 0;; i++) {
                 int r = write_window(save, fd);
-                if (r < 0 || save->n_bytes <= save->keep.max_bytes)
+                if (r != -EFBIG || i == NARROWINGS_MAX)
                         return r;
-                if (i == NARROWINGS_MAX)
-                        return error_set(&save->error, -EFBIG, "even a part of it is larger than keep = %s",
-                                         FORMAT_SIZE(save->keep.max_bytes));
                 if (i == 0) {
                         log_recording(LOG_WARNING, save->folder, "capture-shortened",
-                                      "Shortening a capture of %s to fit keep = %s.", FORMAT_SIZE(save->n_bytes),
+                                      "Shortening a capture to fit into half of keep = %s.",
                                       FORMAT_SIZE(save->keep.max_bytes));
                         if (strings_add(&save->facts, FACT_NOTE "=shortened to fit the trigger's keep") < 0)
                                 return error_no_memory(&save->error);
                 }
 
-                double share = (double)save->keep.max_bytes / (double)save->n_bytes / 2;
-                uint64_t fired_ns = save->fired.sample_ns;
-                save->window.since_ns = fired_ns - (uint64_t)((double)(fired_ns - save->window.since_ns) * share);
-                save->window.until_ns = fired_ns + (uint64_t)((double)(save->window.until_ns - fired_ns) * share);
+                save->window.since_ns += (fired_ns - save->window.since_ns) / 2;
+                save->window.until_ns -= (save->window.until_ns - fired_ns) / 2;
                 if (ftruncate(fd, 0) < 0 || lseek(fd, 0, SEEK_SET) < 0)
                         return error_set(&save->error, -errno, "cannot empty the file: %m");
         }
@@ -174,6 +188,8 @@ static void *save_run(void *argument)
         save->result = save_file(save);
         if (save->result >= 0)
                 keeper_hand_over(save->keeper, save->folder, save->file);
+        else
+                keeper_report_open(save->keeper, save->folder, NULL, 0);
         if (save->result == -ENOSPC)
                 keeper_report_full(save->keeper);
         keeper_leave(save->keeper, save->folder);

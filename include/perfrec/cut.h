@@ -20,6 +20,9 @@ struct cut {
         bool all_cgroups;            /* keeps the cgroup field in the samples of an uncompressed file */
         const struct strings *facts; /* KEY=VALUE, besides those of the inputs; may be NULL */
         const atomic_bool *cancel;   /* ends the cut with -ECANCELED; may be NULL */
+        /* After each write. A negative errno, which leaves the error alone, ends the cut. May be NULL. */
+        int (*grown)(void *context, uint64_t file_bytes);
+        void *context;
 };
 
 struct cut_result {
