@@ -123,6 +123,7 @@ static int write_window(struct save *save, int fd)
         if (fsync(fd) < 0)
                 return error_set(&save->error, -errno, "cannot sync the file: %m");
         save->n_samples = result.n_samples;
+        save->start_wall_ns = result.start.wall_ns;
         return 0;
 }
 
@@ -150,15 +151,31 @@ static int write_within_budget(struct save *save, int fd)
         }
 }
 
-/* One save runs at a time, so an unfinished file is what a crash left. */
-static void remove_unfinished(int folder_fd)
+/* One save runs at a time, so an unfinished file is what a crash left. Returns the least name of a new file:
+ * retention goes by names, and windows may begin together. */
+static uint64_t survey_folder(int folder_fd)
 {
         _cleanup_(store_files_done) struct store_files files = { 0 };
+        uint64_t next_wall_ns = 0;
 
         (void)store_list(folder_fd, ".", &files);
         ARRAY_FOREACH(file, &files)
                 if (file->state == STORE_NEW)
                         (void)store_remove(folder_fd, *file);
+                else
+                        next_wall_ns = saturating_add(file->start_wall_ns, NS_PER_US);
+        return next_wall_ns;
+}
+
+/* Only the cut finds out where the file starts. */
+static int name_file(struct save *save, int folder_fd, uint64_t least_wall_ns)
+{
+        struct store_file named = { MAX(save->start_wall_ns, least_wall_ns) / NS_PER_US * NS_PER_US, STORE_CLOSED };
+
+        if (renameat(folder_fd, STORE_NAME(save->file), folder_fd, STORE_NAME(named)) < 0)
+                return error_set(&save->error, -errno, "cannot rename %s: %m", STORE_NAME(save->file));
+        save->file = named;
+        return 0;
 }
 
 static int save_file(struct save *save)
@@ -166,16 +183,16 @@ static int save_file(struct save *save)
         _cleanup_close_ int folder_fd = keeper_open_folder(save->keeper, save->folder, &save->error);
         if (folder_fd < 0)
                 return folder_fd;
-        remove_unfinished(folder_fd);
+        uint64_t least_wall_ns = survey_folder(folder_fd);
 
-        _cleanup_close_ int fd =
-                store_create(folder_fd, clock_pair_to_wall(save->fired, save->window.since_ns), &save->file);
+        _cleanup_close_ int fd = store_create(folder_fd, save->fired.wall_ns, &save->file);
         if (fd < 0)
                 return error_set(&save->error, fd, "cannot create a file in %s: %m", save->folder);
 
         int r = write_within_budget(save, fd);
-        if (r >= 0 && (r = store_advance(folder_fd, &save->file, STORE_CLOSED)) < 0)
-                error_set(&save->error, r, "cannot rename %s: %m", STORE_NAME(save->file));
+        keeper_report_open(save->keeper, save->folder, NULL, 0);
+        if (r >= 0)
+                r = name_file(save, folder_fd, least_wall_ns);
         if (r < 0)
                 (void)store_remove(folder_fd, save->file);
         return r;
@@ -188,8 +205,6 @@ static void *save_run(void *argument)
         save->result = save_file(save);
         if (save->result >= 0)
                 keeper_hand_over(save->keeper, save->folder, save->file);
-        else
-                keeper_report_open(save->keeper, save->folder, NULL, 0);
         if (save->result == -ENOSPC)
                 keeper_report_full(save->keeper);
         keeper_leave(save->keeper, save->folder);

@@ -22,7 +22,7 @@ struct save {
         int result;
         struct error error;
         struct store_file file;
-        uint64_t n_samples, n_bytes;
+        uint64_t start_wall_ns, n_samples, n_bytes;
 
         pthread_t thread;
         int finished_fd;

@@ -127,7 +127,7 @@ def test_a_schedule_fires_in_spite_of_the_cooldown(start):
     recorder = start(CLOCK + "[trigger often]\nevery = 1s\njitter = 200ms\nafter = 0")
     recorder.wait_for_log("Trigger often saved /", 2)
 
-    assert facts(saved(recorder, "often")[1])["trigger_reason"] == "scheduled every 1s"
+    assert facts(saved(recorder, "often")[1])["trigger_reason"] == "scheduled every 1 s"
 
 
 def fire_all(socket, names):
@@ -179,7 +179,7 @@ def test_a_trigger_stays_within_its_own_budget(start, socket):
 
 def test_a_window_above_the_budget_is_shortened(start, socket):
     recorder = start(MARKS + "[trigger small]\nbefore = 5min\nafter = 0\nkeep = 128K")
-    run(EMIT, "getsid", 5000)
+    run(EMIT, "getsid", 5000, 10000)
     perfrec(*socket, "trigger", "small", "--wait")
 
     [file] = saved(recorder, "small")
@@ -190,7 +190,7 @@ def test_a_window_above_the_budget_is_shortened(start, socket):
     ("cpu-presure = 5%", ":2: unknown key 'cpu-presure' in [trigger a]; did you mean 'cpu-pressure'?"),
     ("io-pressure = 5", ":2: io-pressure: '5' is not a share"),
     ("cpu-use = 200%", "or 1.5 CPUs"),
-    ("window = 100ms", ":2: window: '100ms' is not from 1s to 1h"),
+    ("window = 100ms", ":2: window: '100ms' is not from 1 s to 1 h"),
     ("after = 10", ":2: after: '10' is not a duration"),
     ("event = cycles", "belongs in the trigger's [recording NAME]"),
     ("recording = web", ":1: [trigger a]: recording: no recording named 'web'"),
@@ -213,5 +213,5 @@ def test_check_shows_what_sections_amount_to(config):
                       "[trigger b]\nenabled = no\n[Trigger A]\nbefore =\ncpu_use = 2cpus\nkeep = 2d")
 
     assert run(PERFRECD, "--check", "--config", config).stdout.endswith(
-        "trigger a\n  recording: web\n  memory-pressure: full 2.5%\n  cpu-use: 2 CPUs\n  window: 2s\n"
-        "  before: 30s\n  after: 10s\n  cooldown: 5min\n  keep: 2d, 1 GiB\n")
+        "trigger a\n  recording: web\n  memory-pressure: full 2.5%\n  cpu-use: 2 CPUs\n  window: 2 s\n"
+        "  before: 30 s\n  after: 10 s\n  cooldown: 5 min\n  keep: 2 d, 1 GiB\n")
