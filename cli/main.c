@@ -7,6 +7,12 @@ static const struct verb {
         verb_function *run;
 } verbs[] = {
         { "trigger", "have a configured trigger save the time around now", verb_trigger },
+        { "status", "show what is recorded, lost and spent", verb_status },
+        { "list", "list the stored files", verb_list },
+        { "rotate", "begin new files", verb_rotate },
+        { "reload", "read the configuration again", verb_reload },
+        { "pause", "stop sampling", verb_pause },
+        { "resume", "sample again", verb_resume },
         { "info", "say what files hold", verb_info },
         { "verify", "check that files are sound", verb_verify },
         { "doctor", "say what this machine allows, and how to mend the rest", verb_doctor },

@@ -6,8 +6,11 @@ cli_sources = files(
   'diagnosis.c',
   'doctor.c',
   'info.c',
+  'list.c',
   'main.c',
   'trigger.c',
+  'orders.c',
+  'status.c',
   'verify.c',
 )
 cli_includes = include_directories('.')

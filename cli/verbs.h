@@ -4,6 +4,9 @@
 #include "cli.h"
 
 verb_function verb_info;
+verb_function verb_list;
+verb_function verb_pause, verb_reload, verb_resume, verb_rotate; /* in orders.c */
+verb_function verb_status;
 verb_function verb_verify;
 verb_function verb_doctor;
 verb_function verb_trigger;

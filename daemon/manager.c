@@ -157,20 +157,25 @@ static int apply_new_config(struct manager *manager, struct error *error)
         return r < 0 ? error_prefix(error, r, "Reloaded only in part") : 0;
 }
 
+int manager_reload(struct manager *manager, struct error *error)
+{
+        service_say_reloading();
+        int r = apply_new_config(manager, error);
+        if (r < 0)
+                log_recording(LOG_ERR, NULL, "reload-failed", "%s", error->text);
+        else
+                log_recording(LOG_INFO, NULL, "reloaded", "Reloaded the configuration.");
+        service_say_ready(&manager->service, &manager->roster);
+        return r;
+}
+
 static void reload(struct manager *manager)
 {
         struct error error;
 
         manager->reload_pending = !manager->ready;
-        if (!manager->ready || manager->stopping)
-                return;
-
-        service_say_reloading();
-        if (apply_new_config(manager, &error) < 0)
-                log_recording(LOG_ERR, NULL, "reload-failed", "%s", error.text);
-        else
-                log_recording(LOG_INFO, NULL, "reloaded", "Reloaded the configuration.");
-        service_say_ready(&manager->service, &manager->roster);
+        if (manager->ready && !manager->stopping)
+                (void)manager_reload(manager, &error);
 }
 
 /* Clients that came earlier have been waiting in the socket's queue. */
@@ -348,9 +353,7 @@ static int start(struct manager *manager, char *const *argv)
             triggers_configure(&manager->triggers, config, &error) < 0 ||
             roster_prepare(&manager->roster, config, &error) < 0)
                 return fail(manager, EXIT_FAILURE, &error);
-        manager->absolute_store_path = realpath(config->store_path, NULL);
-        if (!manager->absolute_store_path)
-                return log_error(-errno, "Cannot resolve %s: %m", config->store_path);
+
         return start_recordings(manager);
 }
 
@@ -361,6 +364,7 @@ int manager_run(const struct config *config, char *const *argv)
                 .roster.machine = &manager.machine,
                 .triggers.captures = &manager.captures,
                 .listener.fd = -1,
+                .born_ns = clock_now_ns(),
                 .notify_fd = -1,
                 .cgroup_news_fd = -1,
                 .end_ns = TIME_NEVER,
@@ -379,7 +383,7 @@ int manager_run(const struct config *config, char *const *argv)
         machine_halt(&manager.machine);
         roster_done(&manager.roster);
         listener_done(&manager.listener);
-        free(manager.absolute_store_path);
+
         captures_done(&manager.captures);
         machine_done(&manager.machine, clock_now_ns() + CLOSE_PATIENCE_NS);
         config_done(&manager.reloaded);

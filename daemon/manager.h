@@ -20,7 +20,7 @@ struct manager {
         struct service service;
         struct listener listener;
         struct server *server; /* NULL until it is ready, and without a socket */
-        char *absolute_store_path;
+        uint64_t born_ns;
         sd_event *loop;
         sd_event_source *close_poll;
         int notify_fd, cgroup_news_fd;
@@ -29,6 +29,9 @@ struct manager {
         int exit_status;
         struct rate_limit failure_log_limit;
 };
+
+/* Once it is ready. Logs the outcome too. */
+int manager_reload(struct manager *manager, struct error *error);
 
 /* Logs its failures, and returns the exit status. */
 int manager_run(const struct config *config, char *const *argv);

@@ -24,6 +24,7 @@ daemon_sources = files(
   'recording/describe.c',
   'recording/governor.c',
   'recording/loss-log.c',
+  'recording/pulse.c',
   'recording/recording.c',
   'recording/roster.c',
   'recording/setup.c',

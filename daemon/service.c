@@ -26,6 +26,8 @@ static void describe_recording(FILE *text, const struct recording *recording)
                 fprintf(text, " at %" PRIu64 " Hz", (uint64_t)events->items[0].attr.sample_freq);
         if (events->count > 1)
                 fprintf(text, " and %zu more", events->count - 1);
+        if (recording->paused)
+                fputs("; paused", text);
         if (write_error < 0)
                 fprintf(text, "; cannot write: %s", strerrordesc_np(-write_error));
         if (n_lost > 0)

@@ -34,6 +34,46 @@ These may stand before or after the verb.
 
 # CONTROLLING THE DAEMON
 
+The socket is *--socket*, else _DIR_/control with *--store*, else
+/run/perfrecd/control. Without a _RECORDING_, a verb is about all of them.
+
+## status [--json]
+
+Shows the daemon's cost and, for each recording, its events with the rates in
+force, its samples, its loss by cause, its disk use and the time that it covers.
+Exits 1 unless there are recordings and each is *running*. The other states are
+*paused*, *waiting* for its cgroup, *failing* to write, and *stopping*.
+
+*--json*
+	Print the reply to GetStatus, as the Varlink interface io.perfrecd defines it.
+
+## list [--json] [RECORDING]...
+
+Lists the stored files, with local times. It needs no daemon. What triggers saved
+is listed under the name *captures*.
+
+*--json*
+	Print an object whose *files* each have *recording*, *path*, *open*, *bytes*,
+	*start* and *modified*.
+
+## rotate [RECORDING]...
+
+Begins new files, and returns once the old ones are closed.
+
+## reload
+
+Has the daemon read its configuration again. After a mistake in it, recording
+goes on as it was, and the verb prints the reason and exits 2.
+
+## pause [RECORDING]...
+
+Stops sampling, until *resume* or a restart of the daemon. Files go on rotating
+and ageing, and captures still work.
+
+## resume [RECORDING]...
+
+Samples again.
+
 # SAVING A WINDOW OF TIME
 
 ## trigger [--reason _TEXT_] [--wait] _NAME_

@@ -35,6 +35,10 @@ instances can run beside the service, each on its own folder.
 *--cpu-budget* _N_%|none
 	The share of all CPUs above which rates are lowered. The default is 1%.
 
+*--socket* _PATH_
+	The control socket, unless the service manager passes one. The default is
+	_DIR_/control with *--output*, and otherwise /run/perfrecd/control.
+
 *--keep-free* _N_%|_SIZE_|none
 	What is left free on the file system. The default is 5%.
 

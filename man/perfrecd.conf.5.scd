@@ -33,6 +33,10 @@ Sizes (64M, 1GiB, 1 GB) are powers of 1024. Durations are written as 90s, 1h30mi
 *cpu-budget* = _N_%|none
 	The share of all CPUs above which sampling rates are lowered. Default: 1%.
 
+*socket* = _PATH_|auto
+	The control socket, unless the service manager passes one. A change needs a
+	restart. Default: /run/perfrecd/control.
+
 *keep-free* = _N_%|_SIZE_|none
 	What is left free on the store's file system. Default: 5%.
 

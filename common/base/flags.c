@@ -76,7 +76,8 @@ static int refuse(const struct syntax *syntax, int code, const char *argument, s
         word[strcspn(word, "=")] = '\0';
         struct suggestion suggestion = { .word = word };
         for (const struct option *option = syntax->options; option->name; option++)
-                suggestion_offer(&suggestion, option->name);
+                if (option->name[1]) /* a name of one letter only stands for the short form */
+                        suggestion_offer(&suggestion, option->name);
         return error_set(error, -EINVAL, "Unknown option --%s; did you mean --%s?", word, suggestion.best);
 }
 

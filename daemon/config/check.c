@@ -111,6 +111,8 @@ static void print_keys(const struct recording_config *config, bool rotates, FILE
 void config_print(const struct config *config, FILE *stream)
 {
         fprintf(stream, "daemon\n  output: %s\n", TEXT_ESCAPED(config->store_path));
+        if (config->socket_path)
+                fprintf(stream, "  socket: %s\n", TEXT_ESCAPED(config->socket_path));
         fprintf(stream, "  memory-limit: %s\n",
                 config->queue_limit_bytes > 0 ? FORMAT_SIZE(config->queue_limit_bytes) : "auto");
         if (config->cpu_budget_ppm > 0)

@@ -6,10 +6,12 @@ endforeach
 configure_file(output: 'interface-texts.h', configuration: interface_texts)
 
 daemon_sources += files(
+  'choice.c',
   'connection.c',
   'interface.c',
   'listener.c',
   'method-capture.c',
+  'method-change.c',
   'method-flush.c',
   'method-status.c',
   'method-trigger.c',

@@ -1,4 +1,5 @@
 /* The methods whose reply waits for the files. */
+#include "control/choice.h"
 #include "control/methods.h"
 #include "manager.h"
 #include <perfrec/quantity.h>
@@ -25,19 +26,13 @@ static void flush_free(void *context)
 
 DEFINE_CLEANUP(struct flush *, flush_free)
 
-static bool concerns(const struct flush *flush, const struct recording *recording)
-{
-        return recording_is_running(recording) &&
-               (flush->names.count == 0 || strings_contain(&flush->names, recording->name));
-}
-
 /* 1 once all is written, 0 while there is hope. */
 static int flush_check(const struct flush *flush, uint64_t waited_ns, struct error *error)
 {
         int result = 1;
 
         ARRAY_FOREACH(recording, &flush->roster->recordings) {
-                if (!concerns(flush, *recording))
+                if (!choice_includes(&flush->names, *recording))
                         continue;
                 if (!recording_flush(*recording, flush->asked_ns)) {
                         if (waited_ns >= FLUSH_PATIENCE_NS)
@@ -73,8 +68,6 @@ static int on_poll(sd_event_source *timer, __attribute__((unused)) uint64_t time
         return 0;
 }
 
-typedef int recording_action(struct recording *recording, struct error *error);
-
 /* The action may be NULL. */
 static int act_and_flush(struct manager *manager, struct call *call, json_object *parameters, recording_action *act,
                          struct error *error)
@@ -84,15 +77,11 @@ static int act_and_flush(struct manager *manager, struct call *call, json_object
                 return error_no_memory(error);
         *flush = (struct flush){ .roster = &manager->roster, .call = call };
 
-        int r = json_read_texts(parameters, "recordings", &flush->names, error);
+        int r = choice_read(flush->roster, parameters, &flush->names, error);
+        if (r >= 0 && act)
+                r = choice_apply(flush->roster, &flush->names, act, error);
         if (r < 0)
                 return r;
-        ARRAY_FOREACH(name, &flush->names)
-                if (!roster_find(flush->roster, *name))
-                        return error_set(error, -ENOENT, "There is no recording named '%s'", *name);
-        ARRAY_FOREACH(recording, &flush->roster->recordings)
-                if (act && concerns(flush, *recording) && (r = act(*recording, error)) < 0)
-                        return error_prefix(error, r, "%s", (*recording)->name);
 
         flush->asked_ns = clock_now_ns();
         r = sd_event_add_time(manager->loop, &flush->timer, CLOCK_MONOTONIC, flush->asked_ns / NS_PER_US, 1,
@@ -106,4 +95,17 @@ static int act_and_flush(struct manager *manager, struct call *call, json_object
 int method_flush(struct manager *manager, struct call *call, json_object *parameters, struct error *error)
 {
         return act_and_flush(manager, call, parameters, NULL, error);
+}
+
+static int rotate(struct recording *recording, struct error *error)
+{
+        if (recording->pulse.stalled)
+                return error_set(error, -EBUSY, "No file can begin while the disk stalls");
+        recording_rotate(recording);
+        return 0;
+}
+
+int method_rotate(struct manager *manager, struct call *call, json_object *parameters, struct error *error)
+{
+        return act_and_flush(manager, call, parameters, rotate, error);
 }

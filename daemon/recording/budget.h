@@ -7,7 +7,7 @@
 /* All zeroes is the start. */
 struct budget {
         struct governor governor;
-        uint64_t window_start_ns, window_start_cpu_ns;
+        uint64_t window_start_ns, window_start_cpu_ns, window_start_manager_cpu_ns;
         uint32_t used_ppm; /* of all CPUs, in the last window */
 };
 

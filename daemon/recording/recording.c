@@ -104,7 +104,7 @@ static int post_plan(struct recording *recording, const struct setup *setup, str
 /* Both sets of events run across the instant of the plan, which says whose samples count on either side. */
 static int take_over(struct recording *recording, struct setup *successor, struct error *error)
 {
-        int r = source_enable(successor->source, error);
+        int r = recording->paused ? 0 : source_enable(successor->source, error);
         if (r < 0)
                 return r;
         if (recording->setup)
@@ -157,6 +157,21 @@ void recording_rotate(struct recording *recording)
                                   (struct command){ .kind = COMMAND_CUT, .recording = recording->number });
 }
 
+int recording_set_paused(struct recording *recording, bool paused, struct error *error)
+{
+        if (recording->paused == paused)
+                return 0;
+
+        int r = paused ? 0 : source_enable(recording->setup->source, error);
+        if (paused || r < 0)
+                source_disable(recording->setup->source);
+        if (r < 0)
+                return r;
+        recording->paused = paused;
+        log_recording(LOG_NOTICE, recording->name, paused ? "paused" : "resumed", paused ? "Paused." : "Resumed.");
+        return 0;
+}
+
 bool recording_flush(struct recording *recording, uint64_t until_ns)
 {
         struct stream *stream = recording->machine->stream;
@@ -203,6 +218,7 @@ void recording_watch(struct recording *recording, uint64_t now_ns)
                 return;
         source_post_losses(recording->setup->source, recording->machine->stream, false);
         struct recorder_totals totals = recording_totals(recording);
+        pulse_take(&recording->pulse, recording->output, totals.accounts.of[ACCOUNT_WRITTEN], now_ns);
         loss_log_update(&recording->loss_log, recording->name, &totals.accounts, now_ns);
         recording_follow(recording, now_ns);
 }

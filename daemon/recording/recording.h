@@ -2,6 +2,7 @@
 #pragma once
 
 #include "recording/loss-log.h"
+#include "recording/pulse.h"
 #include "recording/setup.h"
 #include "stream/recorder.h"
 
@@ -26,6 +27,8 @@ struct recording {
         uint64_t close_deadline_ns; /* 0 until only the writer is left */
         uint32_t halvings;          /* of its rates, as the CPU budget asks; it follows at the next tick */
 
+        bool paused; /* its events are off, and all else goes on */
+        struct pulse pulse;
         uint64_t flush_posted_ns;
         bool needs_reopening;
         struct rate_limit failure_log_limit;
@@ -49,6 +52,7 @@ bool recording_is_running(const struct recording *recording);
 void recording_set_queue_limit(struct recording *recording, size_t limit_bytes);
 struct recorder_totals recording_totals(const struct recording *recording);
 void recording_rotate(struct recording *recording);
+int recording_set_paused(struct recording *recording, bool paused, struct error *error);
 /* Hurries all up to this past instant to the disk, and says whether the writer is done with it. To be called until
  * it is, while the recording runs. */
 bool recording_flush(struct recording *recording, uint64_t until_ns);

@@ -1,6 +1,7 @@
 # Each is a libFuzzer program: fuzz-NAME -max_total_time=60 CORPUS_FOLDER
 fuzzers = {
   'config': daemon,
+  'control': daemon,
   'events': daemon,
   'reader': common,
 }

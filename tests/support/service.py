@@ -26,7 +26,7 @@ class Service:
         """Stops it, and undoes what tests do to it and to the machine."""
         self.guest.run(f"""
             if mountpoint -q {STORE}; then fsfreeze --unfreeze {STORE} || :; fi
-            systemctl stop perfrecd
+            systemctl stop perfrecd.socket perfrecd
             if mountpoint -q {STORE}; then umount {STORE}; fi
             if [ -e {DROP_IN} ]; then rm {DROP_IN}; systemctl daemon-reload; fi
             rm -rf {CONFIG} {STORE}

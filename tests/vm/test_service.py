@@ -71,6 +71,17 @@ def test_only_operators_read_recordings(guest: Guest, service: Service) -> None:
     assert "Permission denied" in guest.run(f"{AS_NOBODY} --clear-groups head -c 8 {path}", check=False).stderr
 
 
+def test_only_operators_ask_for_the_status(guest: Guest, service: Service) -> None:
+    guest.run("systemctl is-enabled perfrecd.socket; systemctl start perfrecd.socket")
+    assert "default: running" in guest.ask(f"{AS_NOBODY} --groups perfrec perfrec status")
+    guest.run(f"{AS_NOBODY} --groups perfrec perfrec rotate")
+    assert any("Request Rotate from uid 65534" in entry["MESSAGE"] for entry in service.journal())
+
+    stranger = guest.run(f"{AS_NOBODY} --clear-groups perfrec status", check=False)
+    assert (stranger.returncode, stranger.stdout) == (1, "")
+    assert "Permission denied" in stranger.stderr
+
+
 def test_reload_adds_a_recording_and_survives_a_bad_file(guest: Guest, service: Service) -> None:
     service.systemctl("start")
     pid = service.show()["MainPID"]

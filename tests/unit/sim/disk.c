@@ -190,6 +190,16 @@ int output_end_file(struct output *output, struct file_summary *summary)
         return queue(output, (struct job){ .kind = JOB_END, .summary = TAKE_STRUCT(*summary) });
 }
 
+uint64_t output_ticket(__attribute__((unused)) const struct output *output)
+{
+        return 0;
+}
+
+bool output_has_served(__attribute__((unused)) const struct output *output, __attribute__((unused)) uint64_t ticket)
+{
+        return true;
+}
+
 size_t output_queued_bytes(const struct output *output)
 {
         return output->queued_bytes;

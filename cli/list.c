@@ -1,0 +1,144 @@
+#include "client.h"
+#include "verbs.h"
+#include <perfrec/file.h>
+#include <perfrec/log.h>
+#include <perfrec/quantity.h>
+#include <perfrec/store.h>
+#include <perfrec/text.h>
+#include <sys/stat.h>
+
+struct listing {
+        const char *store;
+        bool as_json, incomplete;
+        size_t n_files;
+};
+
+static void print_time(uint64_t wall_ns)
+{
+        time_t seconds = timespec_from_ns(wall_ns).tv_sec;
+        char text[64] = "-";
+        struct tm parts;
+
+        if (wall_ns > 0)
+                strftime(text, sizeof(text), "%F %T", localtime_r(&seconds, &parts));
+        printf("%-19s  ", text);
+}
+
+/* Each is printed as it is found, so that memory does not grow with the store. */
+static void print_file(struct listing *listing, const char *folder, const char *name, struct store_file file,
+                       const struct stat *status)
+{
+        const char *path = PATH_FORMAT("%s/%s/%s", listing->store, folder, name);
+        uint64_t modified_wall_ns = timespec_to_ns(status->st_mtim);
+
+        if (listing->as_json) {
+                _cleanup_json_ json_object *entry = json_object_new_object();
+
+                json_set_text(entry, "recording", folder);
+                json_set_path(entry, "path", path);
+                json_set_bool(entry, "open", file.state == STORE_OPEN);
+                json_set_u64(entry, "bytes", (uint64_t)status->st_size);
+                json_set_time(entry, "start", file.start_wall_ns);
+                json_set_time(entry, "modified", modified_wall_ns);
+                printf("%s\n  %s", listing->n_files > 0 ? "," : "",
+                       json_object_to_json_string_ext(entry, JSON_C_TO_STRING_NOSLASHESCAPE));
+        } else {
+                if (listing->n_files == 0)
+                        printf("%-19s  %-19s  %10s  %s\n", "START", "LAST WRITTEN", "SIZE", "FILE");
+                print_time(file.start_wall_ns);
+                print_time(modified_wall_ns);
+                printf("%10s  %s\n", FORMAT_SIZE((uint64_t)status->st_size),
+                       text_escape(path, (char[4 * PATH_MAX]){ 0 }, (size_t)4 * PATH_MAX));
+        }
+        listing->n_files++;
+}
+
+/* Retention may take anything away meanwhile, and not all in the store is a folder. */
+static void list_names(struct listing *listing, const char *folder, struct strings *names)
+{
+        int r = folder_list(AT_FDCWD, PATH_FORMAT("%s/%s", listing->store, folder), names);
+
+        if (r < 0 && r != -ENOENT && r != -ENOTDIR) {
+                log_error(r, "Cannot list %s/%s: %m", listing->store, folder);
+                listing->incomplete = true;
+        }
+}
+
+static void list_files(struct listing *listing, const char *folder, bool any_name)
+{
+        _cleanup_(strings_done) struct strings names = { 0 };
+
+        list_names(listing, folder, &names);
+        ARRAY_FOREACH(name, &names) {
+                struct store_file file = { .state = STORE_CLOSED };
+                struct stat status;
+
+                if (**name != '.' &&
+                    (store_name_parse(*name, &file) >= 0 || (any_name && endswith(*name, ".perf.data"))) &&
+                    stat(PATH_FORMAT("%s/%s/%s", listing->store, folder, *name), &status) >= 0 &&
+                    S_ISREG(status.st_mode))
+                        print_file(listing, folder, *name, file, &status);
+        }
+}
+
+static void list_captures(struct listing *listing)
+{
+        _cleanup_(strings_done) struct strings triggers = { 0 };
+
+        list_files(listing, "captures", true);
+        list_names(listing, "captures", &triggers);
+        ARRAY_FOREACH(trigger, &triggers)
+                if (**trigger != '.')
+                        list_files(listing, PATH_FORMAT("captures/%s", *trigger), true);
+}
+
+static int list_store(struct listing *listing, const struct strings *wanted, struct error *error)
+{
+        _cleanup_(strings_done) struct strings folders = { 0 };
+
+        int r = folder_list(AT_FDCWD, listing->store, &folders);
+        if (r < 0)
+                return error_set(error, r, "Cannot list %s: %m", listing->store);
+        ARRAY_FOREACH(name, wanted)
+                if (!strings_contain(&folders, *name))
+                        return error_set(error, -ENOENT, "%s has no recording named '%s'", listing->store, *name);
+
+        if (listing->as_json)
+                printf("{\"files\": [");
+        ARRAY_FOREACH(folder, wanted->count > 0 ? wanted : &folders)
+                if (streq(*folder, "captures"))
+                        list_captures(listing);
+                else if (**folder != '.' && !streq(*folder, "symbols") && !streq(*folder, "lost+found"))
+                        list_files(listing, *folder, false);
+        if (listing->as_json)
+                puts("\n]}");
+        else if (listing->n_files == 0)
+                log_info("%s holds no files.", listing->store);
+        return listing->incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int verb_list(struct cli *cli, int argc, char **argv, struct error *error)
+{
+        static const struct flag flags[] = { { "json", 0, NULL, "print JSON", flag_set_true }, { 0 } };
+        _cleanup_(strings_done) struct strings wanted = { 0 };
+        _cleanup_free_ char *store = NULL;
+        struct listing listing = { 0 };
+        const struct usage usage = {
+                .synopsis = "perfrec list [OPTION]... [RECORDING]...",
+                .summary = "Lists the stored files, each recording's oldest first. The daemon need not run.",
+                .groups = (const struct flag_group[]){ { NULL, flags, &listing.as_json },
+                                                       { NULL, cli_flags, cli },
+                                                       { 0 } },
+        };
+
+        int first = flags_parse(&usage, argc, argv, error);
+        if (first <= 0)
+                return first;
+        for (int i = first; i < argc; i++)
+                if (strings_add(&wanted, argv[i]) < 0)
+                        return error_no_memory(error);
+
+        int r = client_find_store(cli, &store, error);
+        listing.store = store;
+        return r < 0 ? r : list_store(&listing, &wanted, error);
+}

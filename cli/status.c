@@ -1,0 +1,100 @@
+#include "client.h"
+#include "verbs.h"
+#include <inttypes.h>
+#include <perfrec/accounts.h>
+#include <perfrec/quantity.h>
+#include <perfrec/text.h>
+
+#define TEXT_OF(object, key) TEXT_ESCAPED(json_get_text(object, key))
+
+static double decimal_of(json_object *object, const char *key)
+{
+        return json_object_get_double(json_object_object_get(object, key));
+}
+
+static void print_events(json_object *recording)
+{
+        JSON_FOREACH(event, json_object_object_get(recording, "events"))
+        {
+                printf("  event    %s", TEXT_OF(event, "name"));
+                if (json_get_u64(event, "freq_hz") > 0)
+                        printf(" at %" PRIu64 " Hz", json_get_u64(event, "freq_hz"));
+                else if (json_get_u64(event, "period") > 1)
+                        printf(", one in %" PRIu64, json_get_u64(event, "period"));
+                putchar('\n');
+        }
+        if (*json_get_text(recording, "cgroup"))
+                printf("  cgroup   %s\n", TEXT_OF(recording, "cgroup"));
+        JSON_FOREACH(note, json_object_object_get(recording, "notes"))
+        printf("  note     %s\n", TEXT_ESCAPED(json_object_get_string(note)));
+}
+
+static void print_recording(json_object *recording)
+{
+        printf("\n%s: %s%s%s\n", TEXT_OF(recording, "name"), TEXT_OF(recording, "state"),
+               *json_get_text(recording, "problem") ? ", " : "", TEXT_OF(recording, "problem"));
+        print_events(recording);
+        printf("  samples  %" PRIu64 ", now %.0f a second\n", json_get_u64(recording, "samples"),
+               decimal_of(recording, "samples_per_second"));
+        printf("  lost     %" PRIu64, json_get_u64(recording, "lost"));
+        for (enum account account = ACCOUNT_WRITTEN + 1; account < ACCOUNT_COUNT; account++) {
+                uint64_t count = json_get_u64(json_object_object_get(recording, "accounts"), account_name(account));
+                if (count > 0)
+                        printf("; %s %" PRIu64, account_name(account), count);
+        }
+
+        uint64_t n_files = json_get_u64(recording, "files");
+        printf("\n  disk     %s in %" PRIu64 " file%s\n", FORMAT_SIZE(json_get_u64(recording, "disk_bytes")),
+               n_files, n_files == 1 ? "" : "s");
+        if (n_files > 0)
+                printf("  covers   %.19sZ to %.19sZ\n", TEXT_OF(recording, "start"), TEXT_OF(recording, "end"));
+}
+
+static void print_status(json_object *status)
+{
+        printf("perfrecd %s, pid %" PRIu64 ", up %s\n", TEXT_OF(status, "version"), json_get_u64(status, "pid"),
+               FORMAT_DURATION(ALIGN_TO(json_get_u64(status, "uptime_ns"), NS_PER_S)));
+        printf("  store    %s\n", TEXT_OF(status, "store"));
+        printf("  cost     %.3f%% of all CPUs, %s of memory\n", decimal_of(status, "cpu_percent"),
+               FORMAT_SIZE(json_get_u64(status, "memory_bytes")));
+        printf("  lag      %" PRIu64 " ms\n", json_get_u64(status, "lag_ns") / NS_PER_MS);
+        if (json_get_u64(status, "captures") > 0)
+                printf("  captures %" PRIu64 "\n", json_get_u64(status, "captures"));
+        JSON_FOREACH(recording, json_object_object_get(status, "recordings"))
+        print_recording(recording);
+}
+
+static int judge(json_object *recordings, struct error *error)
+{
+        if (!json_element(recordings, 0))
+                return error_set(error, -ENODATA, "Every recording is switched off");
+        JSON_FOREACH(recording, recordings)
+        if (!streq(json_get_text(recording, "state"), "running"))
+                return EXIT_FAILURE;
+        return EXIT_SUCCESS;
+}
+
+int verb_status(struct cli *cli, int argc, char **argv, struct error *error)
+{
+        static const struct flag flags[] = { { "json", 0, NULL, "print JSON", flag_set_true }, { 0 } };
+        _cleanup_json_ json_object *status = NULL;
+        bool as_json = false;
+        const struct usage usage = {
+                .synopsis = "perfrec status [OPTION]...",
+                .summary = "Shows what the daemon records, loses and costs. Exits 1 unless every recording is "
+                           "running.",
+                .groups = (const struct flag_group[]){ { NULL, flags, &as_json }, { NULL, cli_flags, cli }, { 0 } },
+        };
+
+        int first = flags_parse(&usage, argc, argv, error);
+        if (first <= 0)
+                return first;
+        if (first < argc)
+                return error_set(error, -EINVAL, "Unexpected argument '%s'", argv[first]);
+
+        int r = client_call(cli, "GetStatus", NULL, &status, error);
+        if (r < 0)
+                return r;
+        (as_json ? json_print : print_status)(status);
+        return judge(json_object_object_get(status, "recordings"), error);
+}
