@@ -6,6 +6,7 @@ static const struct verb {
         const char *name, *summary;
         verb_function *run;
 } verbs[] = {
+        { "capture", "record other events, or at another rate, for a while", verb_capture },
         { "trigger", "have a configured trigger save the time around now", verb_trigger },
         { "status", "show what is recorded, lost and spent", verb_status },
         { "list", "list the stored files", verb_list },

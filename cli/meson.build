@@ -1,5 +1,7 @@
 cli_sources = files(
   'audit.c',
+  'capture-run.c',
+  'capture.c',
   'census.c',
   'cli.c',
   'client.c',
@@ -11,6 +13,7 @@ cli_sources = files(
   'trigger.c',
   'orders.c',
   'status.c',
+  'unit-cgroup.c',
   'verify.c',
 )
 cli_includes = include_directories('.')
