@@ -50,6 +50,24 @@ static void print_recording(json_object *recording)
                 printf("  covers   %.19sZ to %.19sZ\n", TEXT_OF(recording, "start"), TEXT_OF(recording, "end"));
 }
 
+static void print_trigger(json_object *trigger)
+{
+        uint64_t n_files = json_get_u64(trigger, "files");
+
+        printf("\ntrigger %s: %s%s%s\n", TEXT_OF(trigger, "name"), TEXT_OF(trigger, "state"),
+               *json_get_text(trigger, "problem") ? ", " : "", TEXT_OF(trigger, "problem"));
+        printf("  counts   %" PRIu64 " fired, %" PRIu64 " merged, %" PRIu64 " refused",
+               json_get_u64(trigger, "fired"), json_get_u64(trigger, "merged"), json_get_u64(trigger, "refused"));
+        if (json_get_u64(trigger, "failed") > 0)
+                printf("; %" PRIu64 " could not be saved", json_get_u64(trigger, "failed"));
+        putchar('\n');
+        if (*json_get_text(trigger, "last_fired"))
+                printf("  last     %.19sZ\n", TEXT_OF(trigger, "last_fired"));
+        if (n_files > 0)
+                printf("  disk     %s in %" PRIu64 " file%s\n", FORMAT_SIZE(json_get_u64(trigger, "disk_bytes")),
+                       n_files, n_files == 1 ? "" : "s");
+}
+
 static void print_status(json_object *status)
 {
         printf("perfrecd %s, pid %" PRIu64 ", up %s\n", TEXT_OF(status, "version"), json_get_u64(status, "pid"),
@@ -62,6 +80,8 @@ static void print_status(json_object *status)
                 printf("  captures %" PRIu64 "\n", json_get_u64(status, "captures"));
         JSON_FOREACH(recording, json_object_object_get(status, "recordings"))
         print_recording(recording);
+        JSON_FOREACH(trigger, json_object_object_get(status, "triggers"))
+        print_trigger(trigger);
 }
 
 static int judge(json_object *recordings, struct error *error)

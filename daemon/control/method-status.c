@@ -79,6 +79,31 @@ static void describe_recording(json_object *object, const struct recording *reco
         json_set_time(object, "end", usage.n_files > 0 ? MAX(merged_wall_ns, usage.oldest_start_wall_ns) : 0);
 }
 
+static void describe_trigger(json_object *object, const struct manager *manager, const struct trigger *trigger,
+                             struct clock_pair now)
+{
+        const struct trigger_counts *counts = &trigger->counts;
+        const char *name = trigger->config.base.name, *problem = trigger->lookout.blindness.text;
+        struct keeper_usage usage = keeper_usage(manager->machine.keeper, TRIGGER_FOLDER(name));
+        bool cooling = now.sample_ns < firing_cooled_ns(trigger->firing, trigger->config.cooldown_ns);
+
+        json_set_text(object, "name", name);
+        json_set_text(object, "state",
+                      triggers_find_incident(&manager->triggers, trigger) ? "capturing"
+                      : cooling                                           ? "cooling"
+                                                                          : "armed");
+        json_set_text(object, "problem", *problem ? problem : NULL);
+        json_set_u64(object, "fired", counts->n_fired);
+        json_set_u64(object, "merged", counts->n_merged);
+        json_set_u64(object, "refused", counts->n_refused);
+        json_set_u64(object, "saved", counts->n_saved);
+        json_set_u64(object, "failed", counts->n_failed);
+        json_set_time(object, "last_fired",
+                      trigger->firing.has_fired ? clock_pair_to_wall(now, trigger->firing.fired_ns) : 0);
+        json_set_u64(object, "files", usage.n_files);
+        json_set_u64(object, "disk_bytes", usage.n_bytes);
+}
+
 static uint64_t resident_bytes(void)
 {
         char text[256] = "";
@@ -111,6 +136,10 @@ int method_get_status(struct manager *manager, struct call *call, __attribute__(
                     (!(*recording)->ending || manager->stopping))
                         describe_recording(json_append(recordings, json_object_new_object()), *recording,
                                            clock_pair_to_wall(now, merged_ns));
+
+        json_object *triggers = json_set(reply, "triggers", json_object_new_array());
+        ARRAY_FOREACH(trigger, &manager->triggers.all)
+                describe_trigger(json_append(triggers, json_object_new_object()), manager, *trigger, now);
         call_reply(call, reply);
         return 0;
 }

@@ -18,7 +18,7 @@ static int raise_rate(struct incident *incident, struct error *error)
         const struct trigger_config *trigger = &incident->config;
         const struct recording *recording = roster_find(incident->captures->roster, trigger->recording);
 
-        if (!recording || !recording_is_running(recording))
+        if (!recording || !recording_is_running(recording) || recording->paused)
                 return error_set(error, -ENOENT, "the recording %s is not running", trigger->recording);
 
         struct recording_config config = recording->setup->config;

@@ -109,7 +109,8 @@ def test_a_cgroup_that_comes_later_fires_its_threshold(start, socket, cgroup, ba
         cgroup.folder.mkdir()
     wait_until(lambda: not counts(socket)["busy"]["problem"], "it to be found")
     assert counts(socket)["busy"]["fired"] == 0
-    rivals = [background(*cgroup.wrap("taskset", "-c", min(os.sched_getaffinity(0)), SPIN, 60000)) for _ in range(2)]
+    cpu = min(os.sched_getaffinity(0))
+    rivals = [background(*cgroup.wrap("taskset", "-c", cpu, SPIN, 60000)) for _ in range(2)]
 
     file = first_saved(recorder, "busy")
     assert facts(file.path)["trigger_reason"].startswith(f"{threshold.split()[0]} of {cgroup.path} was ")
@@ -163,7 +164,7 @@ def test_the_cooldown_refuses_across_a_reload(start, socket):
 
     assert "cooling down" in perfrec(*socket, "trigger", "once", status=1).stderr
     assert counts(socket)["once"].items() >= {("fired", 1), ("refused", 1), ("saved", 1)}
-    assert re.search(r"once\b.*1 fired, 0 merged, 1 refused", perfrec(*socket, "status").stdout)
+    assert re.search(r"trigger once: cooling\n.* 1 fired, 0 merged, 1 refused", perfrec(*socket, "status").stdout)
 
 
 def test_a_trigger_stays_within_its_own_budget(start, socket):
@@ -184,6 +185,28 @@ def test_a_window_above_the_budget_is_shortened(start, socket):
 
     [file] = saved(recorder, "small")
     assert file.stat().st_size <= 128 << 10 and "shortened" in facts(file)["note"]
+
+
+def test_a_file_that_cannot_be_made_is_counted_and_reported(start, socket):
+    recorder = start(CLOCK + "[trigger blocked]\nafter = 0\ncooldown = 0")
+    (recorder.store / "captures").mkdir(exist_ok=True)
+    (recorder.store / "captures/blocked").touch()
+
+    assert "Not a directory" in perfrec(*socket, "trigger", "blocked", "--wait", status=1).stderr
+    (recorder.store / "captures/blocked").unlink()
+    perfrec(*socket, "trigger", "blocked", "--wait")
+    assert counts(socket)["blocked"].items() >= {("fired", 2), ("failed", 1), ("saved", 1)}
+
+
+def test_the_reserve_takes_the_files_of_a_trigger_that_is_gone(daemon, config, small_disk):
+    folder = small_disk / "captures/gone"
+    folder.mkdir(parents=True)
+    for day in range(1, 4):
+        (folder / f"2020010{day}T000000.000000Z.perf.data").write_bytes(bytes(1 << 20))
+    config.write_text(CLOCK)
+    daemon("--config", config, "--socket", config.with_name("control"), "--keep-free", "2M", store=small_disk)
+
+    wait_until(lambda: os.listdir(folder) == ["20200103T000000.000000Z.perf.data"], "room to be made")
 
 
 @pytest.mark.parametrize("text, complaint", [
