@@ -133,11 +133,12 @@ int client_find_store(const struct cli *cli, char **ret, struct error *error)
         return *ret ? 0 : error_no_memory(error);
 }
 
-void client_flush(const struct cli *cli)
+bool client_flush(const struct cli *cli)
 {
         struct error error;
 
         int r = client_call(cli, "Flush", NULL, NULL, &error);
         if (r < 0 && r != -ENOTCONN)
                 log_warning(0, "The last moments may be missing. %s", error.text);
+        return r >= 0;
 }

@@ -14,6 +14,7 @@ static const struct verb {
         { "reload", "read the configuration again", verb_reload },
         { "pause", "stop sampling", verb_pause },
         { "resume", "sample again", verb_resume },
+        { "dump", "save a window of time as one file", verb_dump },
         { "info", "say what files hold", verb_info },
         { "verify", "check that files are sound", verb_verify },
         { "doctor", "say what this machine allows, and how to mend the rest", verb_doctor },

@@ -7,6 +7,8 @@ cli_sources = files(
   'client.c',
   'diagnosis.c',
   'doctor.c',
+  'draft.c',
+  'dump.c',
   'info.c',
   'list.c',
   'main.c',
@@ -14,7 +16,10 @@ cli_sources = files(
   'orders.c',
   'status.c',
   'unit-cgroup.c',
+  'query-flags.c',
+  'query.c',
   'verify.c',
+  'when.c',
 )
 cli_includes = include_directories('.')
 cli_needs = [common]

@@ -76,6 +76,65 @@ Samples again.
 
 # SAVING A WINDOW OF TIME
 
+## dump [_OPTION_]... [_FILE_|_FOLDER_]...
+
+Writes the selected samples as one perf.data file that stands alone. Without
+operands it reads the store, up to this moment if the daemon runs. A _FILE_ is
+any perf.data file, or *-* for standard input. A _FOLDER_ is a store, or is
+searched for names that end in perf.data, leaving out captures/ and symbols/.
+Up to 256 files may cover the same time. Events that differ only in their rate
+become one.
+
+A sample must meet every kind of selection that is given, and any one value of
+a flag that is repeated. Names may be shell patterns.
+
+*-S*, *--since* _WHEN_; *-U*, *--until* _WHEN_
+	From the one time up to, but not including, the other. _WHEN_ is a date, a
+	time of today or both (*03:12*, *"2026-12-25 03:12:00.5"*), or *yesterday*,
+	*today* or *tomorrow*, in local time unless a zone follows (*UTC*, *+01:00*,
+	*Asia/Tokyo*); RFC 3339; *now*; a distance (*-5min*, *"1h ago"*); or seconds
+	since 1970 (*@1798168320.5*). A file of perf's has a wall clock only if it
+	was recorded with *-k*.
+
+*-G*, *--cgroup* _PATH_; *-u*, *--unit* _NAME_
+	This cgroup or systemd unit, and all below it. A unit without a type is a
+	service. A file of perf's needs to have been recorded with *--all-cgroups*.
+
+*-p*, *--pid* _PIDS_; *--comm* _NAME_
+	These processes or threads.
+
+*-C*, *--cpu* _CPUS_; *-e*, *--event* _EVENTS_
+	These CPUs or events.
+
+*--recording* _NAME_
+	Which recording of a store to read: by default the one named default, or
+	the only one.
+
+*--host* _NAME_; *--label* _KEY_=_VALUE_
+	The files of this host name or machine id, or with all of these labels.
+
+*-o*, *--output* _FILE_
+	The file appears only once it is complete, with mode 0600, and never
+	replaces an input. Samples of several boots or machines go to _FILE_.1,
+	_FILE_.2 and so on, oldest first. The default is perf.data, and an earlier
+	one becomes perf.data.old. With *-* or a pipe, the file is made in *$TMPDIR*
+	or /var/tmp and then copied; perf reads it once it is stored again, and not
+	from the pipe.
+
+*--compress* _LEVEL_|none
+	A zstd level from 1 to 19. The default is none.
+
+*--all-cgroups*
+	Keep the cgroup field in the samples of an uncompressed file, for
+	*perf report --sort cgroup*. quipper refuses such a file.
+
+*--side-band* needed|all
+	Whether to keep the tasks and mappings that no selected sample needs. The
+	default is all if there is a sched: tracepoint and no selection by task.
+
+It exits 1, with no file, if nothing matches. If an input is damaged, it writes
+what can be saved, gives the offset and the cause, and exits 1 too.
+
 ## trigger [--reason _TEXT_] [--wait] _NAME_
 
 Fires the *[trigger* _NAME_*]* of *perfrecd.conf*(5), and prints whether it fired or

@@ -78,3 +78,15 @@ int value_parse_percent(const char *text, uint32_t *ret_ppm, struct error *error
         *ret_ppm = (uint32_t)((uint64_t)(percent * 20000 + 1) / 2);
         return 0;
 }
+
+int value_parse_compression(const char *text, int32_t *ret_level, struct error *error)
+{
+        const unsigned level_max = 19;
+        uint64_t level = 0;
+
+        if (strcasecmp(text, "none") != 0 && (parse_u64(text, 10, &level) < 0 || level > level_max))
+                return error_set(error, -EINVAL, "'%s' is neither none nor a zstd level from 1 to %u", text,
+                                 level_max);
+        *ret_level = (int32_t)level;
+        return 0;
+}

@@ -10,7 +10,6 @@
 #define ROTATE_MIN_BYTES KIB
 /* Less would not hold even a few empty files. */
 #define KEEP_MIN_BYTES (64 * KIB)
-#define COMPRESSION_LEVEL_MAX 19U
 #define LABEL_MAX_BYTES 1024U
 
 static int set_event(struct recording_config *config, const char *value, struct error *error)
@@ -110,13 +109,7 @@ static int set_side_band(struct recording_config *config, const char *value, str
 
 static int set_compress(struct recording_config *config, const char *value, struct error *error)
 {
-        uint64_t level = COMPRESSION_NONE;
-
-        if (strcasecmp(value, "none") != 0 && (parse_u64(value, 10, &level) < 0 || level > COMPRESSION_LEVEL_MAX))
-                return error_set(error, -EINVAL, "'%s' is neither none nor a zstd level from 1 to %u", value,
-                                 COMPRESSION_LEVEL_MAX);
-        config->compression_level = (int32_t)level;
-        return 0;
+        return value_parse_compression(value, &config->compression_level, error);
 }
 
 static int set_rotate(struct recording_config *config, const char *value, struct error *error)

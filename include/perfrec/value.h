@@ -14,3 +14,5 @@ int value_parse_limit(const char *text, uint64_t *bytes, uint64_t *ns, struct er
 bool value_is_none(const char *text);
 /* "1%" or "0.5 %", up to 100, in parts per million. */
 int value_parse_percent(const char *text, uint32_t *ret_ppm, struct error *error);
+/* A zstd level, or 0 for "none". */
+int value_parse_compression(const char *text, int32_t *ret_level, struct error *error);

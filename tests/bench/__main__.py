@@ -10,11 +10,11 @@ from pathlib import Path
 from support.machine import isolate, run
 from support.workloads import CROWD, Workload
 
-from . import capture, endurance, profiling, start, tracing
+from . import capture, dumping, endurance, profiling, start, tracing
 from .figures import Benchmark, Values, table
 from .measure import OURS, PERF
 
-BENCHMARKS = {benchmark.name: benchmark for module in (profiling, tracing, start, capture, endurance)
+BENCHMARKS = {benchmark.name: benchmark for module in (profiling, tracing, start, capture, dumping, endurance)
               for benchmark in module.BENCHMARKS}
 IDLE_PROCESSES, IDLE_THREADS = 2000, 5000
 

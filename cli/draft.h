@@ -1,0 +1,22 @@
+/* An output file that gets its name only once it is complete. */
+#pragma once
+
+#include <perfrec/error.h>
+
+struct draft {
+        int fd;     /* empty and seekable */
+        char *path; /* NULL if it is bound for a stream */
+};
+
+/* "-" is standard output. That, a pipe and a device are streams, which get a copy of the finished file. */
+bool target_is_stream(const char *target);
+
+int draft_open(struct draft *draft, const char *target, struct error *error);
+/* The target may differ from the first in its last part. A link stays, and its file is replaced. */
+int draft_publish(struct draft *draft, const char *target, struct error *error);
+/* Removes the file, unless it was published. */
+void draft_done(struct draft *draft);
+
+/* Returns the descriptor of a file without a name, in $TMPDIR or /var/tmp. */
+int scratch_file_open(struct error *error);
+int stream_copy(int from_fd, int to_fd);

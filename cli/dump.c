@@ -1,0 +1,257 @@
+#include "draft.h"
+#include "query.h"
+#include "verbs.h"
+#include "when.h"
+
+#include <inttypes.h>
+#include <perfrec/cut.h>
+#include <perfrec/file.h>
+#include <perfrec/log.h>
+#include <perfrec/quantity.h>
+#include <perfrec/store.h>
+#include <perfrec/value.h>
+#include <signal.h>
+
+#define DEFAULT_OUTPUT "perf.data"
+
+/* The file of one boot. */
+struct piece {
+        struct draft draft;
+        struct cut_result result;
+        const char *host;
+};
+
+struct dump {
+        struct query query;
+        struct cut cut;
+        const char *output;
+        char **operands;
+        size_t n_operands, n_problems;
+        ARRAY(struct piece) pieces;
+};
+
+/* A signal handler can reach nothing else. */
+static atomic_bool interrupted; // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
+static void piece_done(struct piece *piece)
+{
+        draft_done(&piece->draft);
+        cut_result_done(&piece->result);
+}
+
+static void dump_done(struct dump *dump)
+{
+        ARRAY_FOREACH(piece, &dump->pieces)
+                piece_done(piece);
+        array_done(&dump->pieces);
+        query_done(&dump->query);
+}
+
+static int take_option(void *context, const struct flag *flag, const char *value, struct error *error)
+{
+        struct dump *dump = context;
+
+        if (streq(flag->name, "output"))
+                return flag_set_text(&dump->output, flag, value, error);
+        if (streq(flag->name, "all-cgroups"))
+                return flag_set_true(&dump->cut.all_cgroups, flag, value, error);
+        if (streq(flag->name, "compress"))
+                return value_parse_compression(value, &dump->cut.compression_level, error);
+
+        if (!streq(value, "needed") && !streq(value, "all"))
+                return error_set(error, -EINVAL, "'%s' is neither needed nor all", value);
+        dump->cut.side_band = streq(value, "all") ? CUT_SIDE_BAND_ALL : CUT_SIDE_BAND_NEEDED;
+        return 0;
+}
+
+static const struct flag dump_flags[] = {
+        { "output", 'o', "FILE", "where to write, or - for standard output (" DEFAULT_OUTPUT ")", take_option },
+        { "compress", 0, "LEVEL|none", "zstd level (none)", take_option },
+        { "all-cgroups", 0, NULL, "keep the cgroup field in an uncompressed file too", take_option },
+        { "side-band", 0, "needed|all", "which records of tasks and mappings the file gets", take_option },
+        { 0 },
+};
+
+static void note_interruption(__attribute__((unused)) int signal)
+{
+        atomic_store(&interrupted, true);
+}
+
+/* So that no draft is left behind. A signal that is ignored, as under nohup, stays so. */
+static void catch_signals(void)
+{
+        static const int signals[] = { SIGINT, SIGTERM, SIGHUP };
+        struct sigaction before;
+
+        for (size_t i = 0; i < ELEMENTSOF(signals); i++)
+                if (sigaction(signals[i], NULL, &before) >= 0 && before.sa_handler != SIG_IGN)
+                        sigaction(signals[i], &(struct sigaction){ .sa_handler = note_interruption }, NULL);
+        signal(SIGXFSZ, SIG_IGN);
+}
+
+static int check_target(const struct dump *dump, const char *target, struct error *error)
+{
+        struct stat status, operand;
+        struct store_file file;
+        char resolved[PATH_MAX];
+        bool is_input = false;
+
+        if (target_is_stream(target) || stat(target, &status) < 0)
+                return 0;
+        ARRAY_FOREACH(input, &dump->query.inputs)
+                is_input |= input->identity == file_identity_of(&status);
+        for (size_t i = 0; i < dump->n_operands; i++)
+                is_input |= stat(dump->operands[i], &operand) >= 0 &&
+                            file_identity_of(&operand) == file_identity_of(&status);
+        if (is_input || (realpath(target, resolved) && store_name_parse(basename(resolved), &file) >= 0))
+                return error_set(error, -EINVAL, "%s is %s; name another file with -o", target,
+                                 is_input ? "an input" : "part of a recording");
+        return 0;
+}
+
+static uint64_t end_wall_ns(const struct cut_result *result)
+{
+        return result->start.wall_ns > 0 ? clock_pair_to_wall(result->start, result->end_ns) : 0;
+}
+
+/* Adds a piece if the boot has a selected sample. */
+static int cut_boot(struct dump *dump, const struct replay_part *part, const char *target, struct error *error)
+{
+        _cleanup_(piece_done) struct piece piece = { .draft.fd = -1, .host = part->inputs->host };
+        struct inputs *inputs = &dump->query.inputs;
+        struct cut cut = dump->cut;
+
+        cut.parts = part;
+        cut.n_parts = 1;
+        int r = draft_open(&piece.draft, target, error);
+        if (r >= 0)
+                r = cut_write(&cut, piece.draft.fd, &piece.result, error);
+        /* Another boot may have the event. */
+        if (r < 0)
+                return r == -ENODATA && part->n_inputs < inputs->count ? 0 : r;
+
+        ARRAY_FOREACH(problem, &piece.result.problems)
+                log_warning(0, "Read only a part of %s", *problem);
+        dump->n_problems += piece.result.problems.count;
+        if (piece.result.end_ns > piece.result.start.sample_ns)
+                inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, end_wall_ns(&piece.result));
+        if (piece.result.n_samples + piece.result.n_lost == 0)
+                return 0;
+
+        /* There may be more boots than a process may have descriptors. */
+        if (piece.draft.path && close(TAKE_FD(piece.draft.fd)) < 0)
+                return error_set(error, -errno, "Cannot write %s: %m", target);
+        if (array_append(&dump->pieces, piece) < 0)
+                return error_no_memory(error);
+        piece = (struct piece){ .draft.fd = -1 };
+        return 0;
+}
+
+static int compare_pieces(const void *left, const void *right)
+{
+        const struct piece *a = left, *b = right;
+        uint64_t a_ns = a->result.start.wall_ns, b_ns = b->result.start.wall_ns;
+
+        return a_ns != b_ns ? (a_ns > b_ns) - (a_ns < b_ns) : strcmp(a->host, b->host);
+}
+
+static void report_piece(const struct piece *piece, const char *target, bool with_host)
+{
+        const struct cut_result *result = &piece->result;
+        const char *span =
+                PATH_FORMAT(", %s to %s", FORMAT_WHEN(result->start.wall_ns), FORMAT_WHEN(end_wall_ns(result)));
+
+        log_info("Wrote %s: %" PRIu64 " samples, %" PRIu64 " lost, %s%s%s%s",
+                 streq(target, "-") ? "standard output" : target, result->n_samples, result->n_lost,
+                 FORMAT_SIZE(result->file_bytes),
+                 result->start.wall_ns > 0 && result->start.sample_ns > 0 ? span : "",
+                 with_host && *piece->host ? ", of " : "", with_host ? piece->host : "");
+        if (result->gap_ns > 0)
+                log_warning(0, "The window is only partly covered: nothing was recorded for %s of it",
+                            FORMAT_DURATION(result->gap_ns / NS_PER_MS * NS_PER_MS));
+}
+
+static char *piece_name(const struct dump *dump, const char *target, size_t index, char name[static PATH_MAX])
+{
+        return dump->pieces.count == 1 ? path_format(name, "%s", target)
+                                       : path_format(name, "%s.%zu", target, index + 1);
+}
+
+static int publish(struct dump *dump, const char *target, struct error *error)
+{
+        size_t count = dump->pieces.count;
+        char name[PATH_MAX];
+        int r = 0;
+
+        if (count > 1 && target_is_stream(target))
+                return error_set(error, -EINVAL,
+                                 "The samples are of %zu boots, and each needs a file; name one with -o", count);
+        for (size_t i = 0; r >= 0 && i < count; i++)
+                r = check_target(dump, piece_name(dump, target, i, name), error);
+        /* As perf record does, since nobody asked for that file to be replaced. */
+        if (r >= 0 && !dump->output && count == 1)
+                r = check_target(dump, DEFAULT_OUTPUT ".old", error);
+        if (r >= 0 && !dump->output && count == 1 && rename(DEFAULT_OUTPUT, DEFAULT_OUTPUT ".old") < 0 &&
+            errno != ENOENT)
+                r = error_set(error, -errno, "Cannot rename " DEFAULT_OUTPUT " to " DEFAULT_OUTPUT ".old: %m");
+        if (r < 0)
+                return r;
+
+        if (count > 1)
+                log_info("The samples are of %zu boots, and each gets a file", count);
+        array_sort(&dump->pieces, compare_pieces);
+        uint64_t last_wall_ns = 0;
+        for (size_t i = 0; i < count; i++) {
+                struct piece *piece = &dump->pieces.items[i];
+
+                r = draft_publish(&piece->draft, piece_name(dump, target, i, name), error);
+                if (r < 0)
+                        return r;
+                report_piece(piece, name, count > 1);
+                last_wall_ns = MAX(last_wall_ns, end_wall_ns(&piece->result));
+        }
+        query_warn_uncovered(&dump->query, dump->pieces.items[0].result.start.wall_ns, last_wall_ns);
+        return 0;
+}
+
+static int run(struct dump *dump, struct error *error)
+{
+        const struct inputs *inputs = &dump->query.inputs;
+        const char *target = dump->output ?: DEFAULT_OUTPUT;
+
+        catch_signals();
+        int r = check_target(dump, target, error);
+        for (size_t first = 0, count; r >= 0 && first < inputs->count; first += count) {
+                count = inputs_count_boot(inputs, first);
+                r = cut_boot(dump, &(struct replay_part){ inputs->items + first, count, &dump->query.selection },
+                             target, error);
+        }
+        if (r >= 0)
+                r = dump->pieces.count > 0 ? publish(dump, target, error)
+                                           : query_explain_nothing(&dump->query, error);
+        if (r < 0)
+                return r;
+        return dump->n_problems + inputs->problems.count > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int verb_dump(struct cli *cli, int argc, char **argv, struct error *error)
+{
+        _cleanup_(dump_done) struct dump dump = { .cut.cancel = &interrupted };
+        const struct usage usage = {
+                .synopsis = "perfrec dump [OPTION]... [FILE|FOLDER]...",
+                .summary = "Saves the selected samples of the store, or of these files, as one perf.data file.",
+                .groups = (const struct flag_group[]){ { "Selection", query_flags, &dump.query },
+                                                       { "Output", dump_flags, &dump },
+                                                       { NULL, cli_flags, cli },
+                                                       { 0 } },
+        };
+
+        int first = flags_parse(&usage, argc, argv, error);
+        if (first <= 0)
+                return first;
+
+        dump.operands = argv + first;
+        dump.n_operands = (size_t)(argc - first);
+        int r = query_find_inputs(&dump.query, cli, dump.operands, dump.n_operands, error);
+        return r < 0 ? r : run(&dump, error);
+}

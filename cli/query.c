@@ -1,0 +1,159 @@
+#include "query.h"
+
+#include "client.h"
+#include "draft.h"
+#include "when.h"
+
+#include <perfrec/file.h>
+#include <perfrec/log.h>
+#include <perfrec/store.h>
+
+#define DEFAULT_RECORDING "default"
+/* What is older than this has reached the files by itself. */
+#define RECENT_NS (10 * NS_PER_S)
+
+static bool is_folder(const char *path)
+{
+        struct stat status;
+
+        return stat(path, &status) >= 0 && S_ISDIR(status.st_mode);
+}
+
+/* The names of the folders in it that hold a recording's files, separated by commas. Returns how many. */
+static int list_recordings(const char *store, struct buffer *text)
+{
+        _cleanup_(strings_done) struct strings names = { 0 };
+        int count = 0;
+
+        int r = folder_list(AT_FDCWD, store, &names);
+        if (r < 0)
+                return r;
+        ARRAY_FOREACH(name, &names) {
+                _cleanup_(store_files_done) struct store_files files = { 0 };
+
+                if (streq(*name, "captures") ||
+                    store_list(AT_FDCWD, PATH_FORMAT("%s/%s", store, *name), &files) < 0 || files.count == 0)
+                        continue;
+                if (count++ > 0)
+                        buffer_append(text, ", ", 2);
+                buffer_append(text, *name, strlen(*name));
+        }
+        buffer_append_string(text, "");
+        return buffer_status(text) ?: count;
+}
+
+/* Recordings may hold the same samples, so only one of a store's is read. Any other folder is read whole. */
+static int add_store(struct query *query, const char *store, bool is_operand, struct error *error)
+{
+        const char *wanted = query->selection.recording;
+        const char *folder = PATH_FORMAT("%s/%s", store, wanted ?: DEFAULT_RECORDING);
+        _cleanup_(buffer_done) struct buffer names = { 0 };
+
+        if (is_folder(folder))
+                return inputs_add(&query->inputs, folder, &query->selection, error);
+
+        int count = is_operand ? 0 : list_recordings(store, &names);
+        if (count < 0)
+                return error_set(error, count, "Cannot read the recordings in %s: %m", store);
+        if (count > 0 && wanted)
+                return error_set(error, -ENOENT, "%s has no recording named '%s', but has: %s", store, wanted,
+                                 (char *)names.data);
+        if (count > 1)
+                return error_set(error, -EINVAL, "Choose one of the recordings with --recording: %s",
+                                 (char *)names.data);
+        return inputs_add(&query->inputs, store, &query->selection, error);
+}
+
+/* An input is read more than once, so what comes through a pipe is kept in a temporary file. */
+static int add_stream(struct query *query, int fd, const char *name, struct error *error)
+{
+        if (isatty(fd))
+                return error_set(error, -EINVAL, "%s is a terminal, and not a perf.data file", name);
+
+        _cleanup_close_ int copy_fd = scratch_file_open(error);
+        if (copy_fd < 0)
+                return copy_fd;
+        int r = stream_copy(fd, copy_fd);
+        if (r < 0)
+                return error_set(error, r, "Cannot copy %s to a temporary file: %m", name);
+        return inputs_add_fd(&query->inputs, copy_fd, name, &query->selection, error);
+}
+
+static int add_operand(struct query *query, const char *path, struct error *error)
+{
+        struct stat status;
+
+        if (streq(path, "-"))
+                return add_stream(query, STDIN_FILENO, "standard input", error);
+        if (is_folder(path))
+                return add_store(query, path, true, error);
+        if (stat(path, &status) < 0 || !S_ISFIFO(status.st_mode))
+                return inputs_add(&query->inputs, path, &query->selection, error);
+
+        _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC);
+        return fd < 0 ? error_set(error, -errno, "%s: %m", path) : add_stream(query, fd, path, error);
+}
+
+int query_find_inputs(struct query *query, const struct cli *cli, char **operands, size_t n_operands,
+                      struct error *error)
+{
+        uint64_t since_ns = query->selection.since_wall_ns, until_ns = query->selection.until_wall_ns;
+        _cleanup_free_ char *store = NULL;
+        int r = 0;
+
+        query->now_wall_ns = query->now_wall_ns ?: clock_read_ns(CLOCK_REALTIME);
+        if (until_ns > 0 && until_ns <= since_ns)
+                return error_set(error, -EINVAL, "--until (%s) is not after --since (%s)", FORMAT_WHEN(until_ns),
+                                 FORMAT_WHEN(since_ns));
+
+        for (size_t i = 0; r >= 0 && i < n_operands; i++)
+                r = add_operand(query, operands[i], error);
+        if (n_operands == 0 && (r = client_find_store(cli, &store, error)) >= 0) {
+                if (until_ns == 0 || saturating_add(until_ns, RECENT_NS) > query->now_wall_ns)
+                        query->flushed = client_flush(cli);
+                r = add_store(query, store, false, error);
+        }
+        ARRAY_FOREACH(problem, &query->inputs.problems)
+                log_warning(0, "Left out %s", *problem);
+        return r;
+}
+
+void query_done(struct query *query)
+{
+        selection_done(&query->selection);
+        inputs_done(&query->inputs);
+}
+
+int query_explain_nothing(const struct query *query, struct error *error)
+{
+        const struct inputs *inputs = &query->inputs;
+        uint64_t since_ns = query->selection.since_wall_ns;
+        const char *finding = inputs->count > 0 ? "No sample matches" : "Nothing is recorded for that time";
+
+        if (inputs->oldest_wall_ns == 0)
+                return error_set(error, -ENODATA, "%s", inputs->count > 0 ? finding : "Found no files that match");
+        if (since_ns > query->now_wall_ns)
+                finding = "That time is in the future";
+        return error_set(error, -ENODATA, "%s; the files cover %s to %s", finding,
+                         FORMAT_WHEN(inputs->oldest_wall_ns),
+                         FORMAT_WHEN(query->flushed ? query->now_wall_ns : inputs->newest_wall_ns));
+}
+
+void query_warn_uncovered(const struct query *query, uint64_t first_wall_ns, uint64_t last_wall_ns)
+{
+        uint64_t since_ns = query->selection.since_wall_ns, until_ns = query->selection.until_wall_ns;
+
+        /* An open file shows no more than its last record, however long the machine has been idle since. */
+        ARRAY_FOREACH(input, &query->inputs)
+                if (query->flushed && input->end_ns == TIME_NEVER)
+                        last_wall_ns = MAX(last_wall_ns, query->now_wall_ns);
+        if (since_ns > 0 && until_ns == 0 && !query->flushed)
+                until_ns = query->now_wall_ns;
+
+        if (since_ns > 0 && saturating_sub(first_wall_ns, since_ns) >= NS_PER_MS)
+                log_warning(0, "The window is only partly covered: it has nothing before %s",
+                            FORMAT_WHEN(first_wall_ns));
+        if (saturating_sub(until_ns, last_wall_ns) >= NS_PER_MS)
+                log_warning(0, "The window is only partly covered: it has nothing after %s",
+                            FORMAT_WHEN(last_wall_ns));
+}

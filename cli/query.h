@@ -1,0 +1,27 @@
+/* What the verbs that read recordings share: the flags that select samples, and the search for their files. */
+#pragma once
+
+#include "cli.h"
+
+#include <perfrec/inputs.h>
+
+/* All zeroes is a query for everything. */
+struct query {
+        struct selection selection;
+        struct inputs inputs;
+        uint64_t now_wall_ns; /* one instant for all relative times */
+        bool flushed;         /* a daemon has written everything up to that instant */
+};
+
+/* For a group whose context is the struct query. */
+extern const struct flag query_flags[];
+
+/* The operands are files, folders, or "-" for standard input. Without any, it is the store. */
+int query_find_inputs(struct query *query, const struct cli *cli, char **operands, size_t n_operands,
+                      struct error *error);
+void query_done(struct query *query);
+
+/* Says why nothing was found, and what is covered. Returns -ENODATA. */
+int query_explain_nothing(const struct query *query, struct error *error);
+/* Warns where the window reaches beyond the time that was read. */
+void query_warn_uncovered(const struct query *query, uint64_t first_wall_ns, uint64_t last_wall_ns);
