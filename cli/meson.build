@@ -1,5 +1,6 @@
 cli_sources = files(
   'audit.c',
+  'capture-request.c',
   'capture-run.c',
   'capture.c',
   'census.c',

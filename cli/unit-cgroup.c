@@ -5,16 +5,6 @@
 /* Whoever is delegated a cgroup can nest others below it without end. */
 #define DEPTH_MAX 32U
 
-static bool has_type(const char *unit)
-{
-        static const char *const types[] = { ".service", ".scope", ".slice", ".socket", ".mount", ".swap" };
-
-        for (size_t i = 0; i < ELEMENTSOF(types); i++)
-                if (endswith(unit, types[i]))
-                        return true;
-        return false;
-}
-
 /* Replaces the cgroups with those right below them. */
 static int descend(const char *mount, struct strings *cgroups)
 {
@@ -31,11 +21,11 @@ static int descend(const char *mount, struct strings *cgroups)
         return 0;
 }
 
-int unit_cgroup_find(const char *unit, char **ret_path, struct error *error)
+int unit_cgroup_find(const char *name, char **ret_path, struct error *error)
 {
         _cleanup_close_ int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
         _cleanup_(strings_done) struct strings cgroups = { 0 };
-        const char *name = PATH_FORMAT("%s%s", unit, has_type(unit) ? "" : ".service"), *found = NULL;
+        const char *found = NULL;
         char mount[PATH_MAX];
 
         int r = mounts_find_perf_cgroups(root_fd, mount);

@@ -135,6 +135,30 @@ a flag that is repeated. Names may be shell patterns.
 It exits 1, with no file, if nothing matches. If an input is damaged, it writes
 what can be saved, gives the offset and the cause, and exits 1 too.
 
+## capture [--duration _TIME_] [--before _TIME_] [_OPTION_]... -o _FILE_
+
+Has the daemon record other events, or at another rate, for the duration or until
+SIGINT or SIGTERM, and writes them to one file. The recordings go on as they were.
+The limits are in *perfrecd.conf*(5).
+
+*-e*, *-F*, *-c*, *--call-graph*, *--idle*, *-C*, *-G*, *-m*, *--label*
+	As in *perfrecd*(8), with the same defaults.
+
+*-p*, *--pid* _PIDS_
+	Only these processes, up to 64, with their threads and descendants.
+
+*-u*, *--unit* _UNIT_
+	Only this systemd unit's cgroup.
+
+*--before* _TIME_
+	Add this much of a recording, up to the instant at which the capture begins.
+
+*--recording* _NAME_
+	The recording for *--before*. The default is *default*, or the only one.
+
+*-o*, *--output* _FILE_, *--compress*, *--side-band*, *--all-cgroups*
+	As for *dump*.
+
 ## trigger [--reason _TEXT_] [--wait] _NAME_
 
 Fires the *[trigger* _NAME_*]* of *perfrecd.conf*(5), and prints whether it fired or

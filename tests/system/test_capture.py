@@ -130,12 +130,18 @@ def test_unit_is_found_by_its_cgroup(daemon, capture, background, cgroup):
     name = f"{cgroup.folder.name}-web"
     unit = cgroup.folder / f"{name}.service"
     unit.mkdir()
+
+    def in_unit(*command):
+        return "sh", "-c", 'echo $$ >"$0" && exec "$@"', unit / "cgroup.procs", *command
+
     try:
-        taking = capture(daemon(), *MARKS, "--unit", name)
+        running = daemon(*MARKS)
+        emit(background, 20, cgroup.wrap)
+        earlier = emit(background, 30, in_unit)
+        taking = capture(running, *MARKS, "--unit", name, "--before", "1min")
         emit(background, 50, cgroup.wrap)
-        inside = emit(background, 70, lambda *command: ("sh", "-c", 'echo $$ >"$0" && exec "$@"',
-                                                        unit / "cgroup.procs", *command))
-        assert Counter(sample.pid for sample in samples_in(taking.stop())) == {inside: 70}
+        inside = emit(background, 70, in_unit)
+        assert Counter(sample.pid for sample in samples_in(taking.stop())) == {earlier: 30, inside: 70}
     finally:
         unit.rmdir()
 
@@ -189,12 +195,27 @@ def test_refusals_name_their_cause(daemon, refusal, tmp_path):
                          (("-G", "../.."), "not the path of a cgroup"),
                          (("--unit", "no-such-unit"), "no-such-unit.service is not running"),
                          (("-p", 2**22 + 1), "no process"),
-                         (("--before", "1s", "--recording", "absent"), "absent"),
+                         (("-G", "a", "--unit", "b"), "one --unit or one --cgroup"),
                          (("--output", tmp_path / "absent/out.data"), "absent/out.data"),
                          (("--output", tmp_path), str(tmp_path))]:
         assert cause in refusal(running, *flags)
     assert "Started capture" not in running.log()
+    assert "no recording named 'absent'" in refusal(running, "--before", "1s", "--recording", "absent")
     wait_for_no_folder(running)
+
+
+def test_the_cpu_budget_waits_for_its_end(daemon, capture, background):
+    """Any work is over this budget, and three windows of 2 s are enough to lower a rate."""
+    background(SPIN, 10**9)
+    running = daemon(*TIMER, "--cpu-budget", "0.001%")
+    taking = capture(running, *TIMER, "--duration", "7s")
+    [path] = taking.wait()
+    last_ns = max(sample.time_ns for sample in samples_in([path]))
+    assert [attr["rate"] for attr in PerfFile(path).events().values()] == ["999"]
+    running.wait_for_log("CPU budget")
+    # A new rate begins a new file.
+    running.wait_for_files(1)
+    assert max(sample.time_ns for sample in samples_in(running.files()[:1])) > last_ns
 
 
 def test_rate_of_captures_is_limited(daemon, capture, refusal):
