@@ -41,7 +41,7 @@ int capture_limits_check(const struct capture_limits *limits, const struct recor
                          const struct event_list *events, uint64_t duration_ns, uid_t uid, struct error *error)
 {
         if (duration_ns > limits->duration_ns)
-                return error_set(error, -ERANGE, "%s is too long: the daemon's capture-duration is %s",
+                return error_set(error, -EINVAL, "%s is too long: the daemon's capture-duration is %s",
                                  FORMAT_DURATION(duration_ns), FORMAT_DURATION(limits->duration_ns));
         if (config->ring_bytes > RING_MAX_BYTES && uid != 0)
                 return error_set(error, -EPERM, "Only root may ask for rings above %s",
@@ -49,7 +49,7 @@ int capture_limits_check(const struct capture_limits *limits, const struct recor
 
         ARRAY_FOREACH(event, events) {
                 if (rate_hz(&event->attr) > limits->freq_hz)
-                        return error_set(error, -ERANGE,
+                        return error_set(error, -EINVAL,
                                          "%s at %" PRIu64 " Hz is too fast: the daemon's capture-freq is %" PRIu64,
                                          event->name, rate_hz(&event->attr), limits->freq_hz);
                 if ((event->attr.sample_type & PERF_SAMPLE_STACK_USER) && uid != 0 && !limits->stacks_for_all)

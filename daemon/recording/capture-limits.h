@@ -15,6 +15,6 @@ int capture_quota_check(const struct capture_quota *quota, const struct capture_
 /* Returns the capture's number, from 1. */
 uint64_t capture_quota_take(struct capture_quota *quota, const struct capture_limits *limits, uint64_t now_ns);
 
-/* -ERANGE above a limit, and -EPERM for what this user may not have. */
+/* -EINVAL above a limit, and -EPERM for what this user may not have. */
 int capture_limits_check(const struct capture_limits *limits, const struct recording_config *config,
                          const struct event_list *events, uint64_t duration_ns, uid_t uid, struct error *error);
