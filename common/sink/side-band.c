@@ -43,7 +43,8 @@ static int pass_fork(struct announcer *announcer, const struct record_task *fork
         if (r < 0)
                 return r;
 
-        if (parent && leader)
+        /* A FORK from a file may have the flag already, and then the reader copies nothing. */
+        if (parent && leader && !(fork->header.misc & PERF_RECORD_MISC_FORK_EXEC))
                 thread->process->pieces.announced = maps_ref(parent->process->pieces.announced);
         if (parent && parent->named && parent->name[0])
                 announced_thread_set_name(thread, parent->name);
