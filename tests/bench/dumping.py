@@ -28,10 +28,11 @@ def cost(scratch: Path, *command: Argument) -> dict[str, float]:
 
 
 def record(store: Path, flags: list[Argument], *workload: Argument) -> Path:
-    with closing(Daemon(store, *flags)) as recorder:
+    with closing(Daemon(store, "--cpu-budget", "none", *flags)) as recorder:
         run(*workload)
-        [path] = recorder.stop()
-    return path
+        files = recorder.stop()
+        assert len(files) == 1, recorder.log()
+    return files[0]
 
 
 def wall_clock_bytes(path: Path) -> bytes:
@@ -65,20 +66,28 @@ def measure_window(_side: str) -> Values:
         return values
 
 
+def record_many(store: Path) -> Path:
+    return record(store, ["-e", "syscalls:sys_enter_getppid", "-c", 1, "-g", "--compress", "none", "--rotate", "1G",
+                          "-m", "16M"], EMIT, "getppid", EVENTS, EVENTS // 2)
+
+
 def measure_whole(side: str) -> Values:
     with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as name:
-        scratch = Path(name)
-        path = record(scratch / "store", ["-e", "syscalls:sys_enter_getppid", "-c", 1, "-g", "--compress", "none",
-                                          "--rotate", "1G", "-m", "16M"], EMIT, "getppid", EVENTS, EVENTS // 2)
-        info = perfrec_json("info", path)
-        if side != OURS:
-            return cost(scratch, "perf", "inject", "-b", "-i", path, "-o", scratch / "out") | {GROWTH: 0}
+        path, out = record_many(Path(name, "store")), Path(name, "out")
+        command: list[Argument] = [PERFREC, "dump"] if side == OURS else ["perf", "inject", "-b", "-i"]
+        values = cost(Path(name), *command, path, "-o", out)
+        assert perfrec_json("info", out)["samples"] == perfrec_json("info", path)["samples"]
+        return values
 
+
+def measure_growth(_side: str) -> Values:
+    with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as name:
+        path, out = record_many(Path(name, "store")), Path(name, "out")
+        info = perfrec_json("info", path)
         start_s, end_s = (datetime.fromisoformat(info[key]).timestamp() for key in ("start", "end"))
-        tenth = cost(scratch, PERFREC, "dump", path, "--until", f"@{start_s + (end_s - start_s) / 10:.6f}",
-                     "-o", scratch / "tenth")
-        whole = cost(scratch, PERFREC, "dump", path, "-o", scratch / "out")
-        assert perfrec_json("info", scratch / "out")["samples"] == info["samples"]
+        tenth_s = start_s + (end_s - start_s) / 10
+        tenth = cost(Path(name), PERFREC, "dump", path, "--until", f"@{tenth_s:.6f}", "-o", out)
+        whole = cost(Path(name), PERFREC, "dump", path, "-o", out)
         return whole | {GROWTH: whole[MEMORY] / tenth[MEMORY]}
 
 
@@ -86,5 +95,7 @@ BENCHMARKS = [
     Benchmark("dump-minute", f"one minute out of a store of {FILES:,} files", measure_window,
               [Figure(ELAPSED, at_most=0.5), Figure(CPU), Figure(MEMORY)], runs=1, beside_perf=False),
     Benchmark("dump-whole", f"a plain file of {EVENTS:,} samples with call chains, beside perf inject -b",
-              measure_whole, [Figure(ELAPSED, times_less=1), Figure(CPU), Figure(MEMORY), Figure(GROWTH, at_most=1.2)]),
+              measure_whole, [Figure(ELAPSED, times_less=1), Figure(CPU), Figure(MEMORY)]),
+    Benchmark("dump-memory", "the same file, beside a tenth of it", measure_growth,
+              [Figure(MEMORY), Figure(GROWTH, at_most=1.2)], runs=1, beside_perf=False),
 ]

@@ -116,7 +116,8 @@ def test_filters(daemon, emit, actor, cgroup, out, compression):
     assert selected("--event", "*getppid", "--comm", "em*") == {other_event}
     assert pinned in selected("--cpu", cpu)
     assert {sample.cpu for sample in PerfFile(out).samples()} == {cpu}
-    assert "No sample matches" in perfrec("dump", recorder.store, "-G", cgroup.path[:-1], "-o", out, status=1).stderr
+    said = perfrec("dump", recorder.store, "-G", cgroup.path[:-1], "-o", out, status=1).stderr
+    assert "No sample matches" in said
 
 
 def test_restarts_unite_events(daemon, emit, out, tmp_path):
