@@ -8,7 +8,7 @@
 #define POLL_MIN_US 2000U
 
 struct flush {
-        const struct roster *roster;
+        const struct manager *manager;
         struct call *call;
         struct strings names; /* empty for all */
         uint64_t asked_ns;
@@ -31,7 +31,9 @@ static int flush_check(const struct flush *flush, uint64_t waited_ns, struct err
 {
         int result = 1;
 
-        ARRAY_FOREACH(recording, &flush->roster->recordings) {
+        if (flush->manager->stopping)
+                return error_set(error, -EBUSY, "The daemon is stopping");
+        ARRAY_FOREACH(recording, &flush->manager->roster.recordings) {
                 if (!choice_includes(&flush->names, *recording))
                         continue;
                 if (!recording_flush(*recording, flush->asked_ns)) {
@@ -75,11 +77,11 @@ static int act_and_flush(struct manager *manager, struct call *call, json_object
         _cleanup_(flush_freep) struct flush *flush = malloc(sizeof(*flush));
         if (!flush)
                 return error_no_memory(error);
-        *flush = (struct flush){ .roster = &manager->roster, .call = call };
+        *flush = (struct flush){ .manager = manager, .call = call };
 
-        int r = choice_read(flush->roster, parameters, &flush->names, error);
+        int r = choice_read(&manager->roster, parameters, &flush->names, error);
         if (r >= 0 && act)
-                r = choice_apply(flush->roster, &flush->names, act, error);
+                r = choice_apply(&manager->roster, &flush->names, act, error);
         if (r < 0)
                 return r;
 
@@ -101,8 +103,9 @@ static int rotate(struct recording *recording, struct error *error)
 {
         if (recording->pulse.stalled)
                 return error_set(error, -EBUSY, "No file can begin while the disk stalls");
-        recording_rotate(recording);
-        return 0;
+        /* Forced, since the reply says that it has happened. */
+        const struct command cut = { .kind = COMMAND_CUT, .recording = recording->number, .forced = true };
+        return stream_post(recording->machine->stream, cut) < 0 ? error_no_memory(error) : 0;
 }
 
 int method_rotate(struct manager *manager, struct call *call, json_object *parameters, struct error *error)

@@ -25,6 +25,7 @@ struct command {
         struct snapshot *snapshot;
         struct tap *tap;
         uint64_t n_lost;
+        bool forced; /* a cut, however far behind the disk is */
 };
 
 static inline void command_done(struct command *command)

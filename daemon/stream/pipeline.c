@@ -255,7 +255,7 @@ void pipeline_command(struct pipeline *pipeline, struct command *command)
         if (command->kind == COMMAND_PLAN)
                 intake_set_plan(intake ? intake : add_intake(pipeline, command), TAKE_PTR(command->plan), time_ns);
         else if (command->kind == COMMAND_CUT && intake)
-                intake_cut(intake, time_ns);
+                (command->forced ? intake_force_cut : intake_cut)(intake, time_ns);
         else if (command->kind == COMMAND_FLUSH && intake)
                 intake_flush(intake, time_ns);
         else if (command->kind == COMMAND_END && intake)

@@ -201,7 +201,7 @@ def test_list_needs_no_daemon(daemon):
     (recorder.store / "default/notes.txt").touch()
     assert not (recorder.store / "control").exists()
     listed = perfrec_json("--store", recorder.store, "list")["files"]
-    assert [(file["path"], file["bytes"]) for file in listed] == [(str(path), path.stat().st_size) for path in files]
+    assert [(one["path"], one["bytes"]) for one in listed] == [(str(path), path.stat().st_size) for path in files]
     assert "not running" in ask(recorder, "status", status=1).stderr
     assert "no recording named 'absent'" in ask(recorder, "list", "absent", status=1).stderr
 
@@ -235,7 +235,8 @@ def test_a_passed_socket_is_used_and_left(daemon, tmp_path):
 def test_a_looser_mode_lets_others_look_but_not_change(daemon):
     def as_nobody(verb, groups):
         return run("sh", "-c", 'cd "$0" && exec 5<"$1" && shift && exec "$@"', recorder.store, PERFREC, "setpriv",
-                   "--reuid=65534", "--regid=65534", groups, "/proc/self/fd/5", "--socket=control", verb, check=False)
+                   "--reuid=65534", "--regid=65534", groups, "/proc/self/fd/5", "--socket=control", verb,
+                   check=False)
 
     recorder = daemon()
     recorder.store.chmod(0o755)
