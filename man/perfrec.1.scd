@@ -141,8 +141,8 @@ Has the daemon record other events, or at another rate, for the duration or unti
 SIGINT or SIGTERM, and writes them to one file. The recordings go on as they were.
 The limits are in *perfrecd.conf*(5).
 
-*-e*, *-F*, *-c*, *--call-graph*, *--idle*, *-C*, *-G*, *-m*, *--label*
-	As in *perfrecd*(8), with the same defaults.
+*--event*, *--freq*, *--count*, *--call-graph*, *--idle*, *--cpu*, *--cgroup*, *--mmap-pages*, *--label*
+	As in *perfrecd*(8), with the same short forms and defaults.
 
 *-p*, *--pid* _PIDS_
 	Only these processes, up to 64, with their threads and descendants.
