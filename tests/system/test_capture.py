@@ -246,7 +246,8 @@ def test_copies_of_stacks_need_root_or_the_setting(daemon, cgroup):
     strict, lenient = daemon(), daemon("--capture-stacks", "all")
     for stacks in ("call-graph=dwarf", "event=cpu-clock/call-graph=dwarf/"):
         settings = [stacks, f"cgroup={cgroup.path}"]
-        assert "capture-stacks" in first_reply(strict, NOBODY, "Capture", settings=settings)["parameters"]["message"]
+        refused = first_reply(strict, NOBODY, "Capture", settings=settings)
+        assert "capture-stacks" in refused["parameters"]["message"]
         assert first_reply(strict, 0, "Capture", settings=settings)["continues"]
         assert first_reply(lenient, NOBODY, "Capture", settings=settings)["continues"]
 
