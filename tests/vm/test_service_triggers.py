@@ -29,7 +29,8 @@ def test_a_failure_and_pressure_fire_triggers(guest: Guest, service: Service) ->
     reasons = {"failure": "rivals.service failed", "unit": "cpu-pressure of system.slice/rivals.service was",
                "machine": "cpu-pressure of the machine was"}
     for name, reason in reasons.items():
-        guest.wait_until(lambda: service.files(f"captures/{name}"), f"trigger {name} to save a file")
+        guest.wait_until(lambda: guest.ask(f"find {STORE} -path '*/captures/{name}/*.perf.data'"),
+                         f"trigger {name} to save a file")
         guest.run(f"grep -qF '{reason}' {STORE}/captures/{name}/*.perf.data")
     for name in "failure", "unit":
         [file] = service.files(f"captures/{name}")
