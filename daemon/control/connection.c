@@ -31,11 +31,9 @@ static void choose_events(struct connection *connection)
 {
         uint32_t events = EPOLLIN;
 
-        if (connection->output.size > 0)
-                events = EPOLLOUT;
-        else if (connection->call.open)
+        if (connection->call.open && connection->output.size == 0)
                 events = 0; /* a hang-up is reported anyway */
-        else if (connection->closing || varlink_has_message(&connection->input))
+        else if (connection->output.size > 0 || connection->closing || varlink_has_message(&connection->input))
                 events = EPOLLOUT;
         (void)sd_event_source_set_io_events(connection->source, events);
 }
