@@ -221,7 +221,7 @@ static int run(struct dump *dump, struct error *error)
 
         catch_signals();
         int r = check_target(dump, target, error);
-        for (size_t first = 0, count; r >= 0 && first < inputs->count; first += count) {
+        for (size_t first = 0, count; r >= 0 && inputs->items && first < inputs->count; first += count) {
                 count = inputs_count_boot(inputs, first);
                 r = cut_boot(dump, &(struct replay_part){ inputs->items + first, count, &dump->query.selection },
                              target, error);
