@@ -277,7 +277,9 @@ static int on_tick(sd_event_source *source, __attribute__((unused)) uint64_t tim
                 watch_machine(manager, now_ns);
                 watch_cgroups(manager);
                 triggers_watch(&manager->triggers, now_ns);
-                budget_watch(&manager->budget, roster, manager->config->cpu_budget_ppm, now_ns);
+                budget_watch(&manager->budget, roster, manager->config->cpu_budget_ppm,
+                             triggers_saving_cpu_ns(&manager->triggers), now_ns);
+                server_watch(manager->server, &manager->listener);
                 service_watch(&manager->service, roster, now_ns);
         }
         ARRAY_FOREACH(recording, &roster->recordings)

@@ -38,8 +38,6 @@ static int create(struct listener *listener, const char *path, struct error *err
         if (!own_path)
                 return error_no_memory(error);
 
-        /* If this matters, the next step fails too. */
-        (void)mkdir(dirname(PATH_FORMAT("%s", path)), 0755);
         _cleanup_close_ int fd = varlink_listen(path);
         if (fd == -EADDRINUSE)
                 return error_set(error, fd, "Cannot listen on %s: another daemon does, or it is not a socket",
@@ -50,20 +48,41 @@ static int create(struct listener *listener, const char *path, struct error *err
         return 0;
 }
 
+static int create_with_folder(struct listener *listener, const char *path, struct error *error)
+{
+        /* If this matters, the next step fails too. */
+        (void)mkdir(dirname(PATH_FORMAT("%s", path)), 0755);
+        return create(listener, path, error);
+}
+
 int listener_open(struct listener *listener, const struct config *config, struct error *error)
 {
         if (sd_listen_fds(false) > 0)
                 return adopt(listener, SD_LISTEN_FDS_START, error);
         if (config->socket_path)
-                return create(listener, config->socket_path, error);
+                return create_with_folder(listener, config->socket_path, error);
 
         /* A store on a full disk, or on a file system without sockets, is no reason not to record. */
-        if (create(listener,
-                   config->has_own_store ? PATH_FORMAT("%s/" STORE_SOCKET_NAME, config->store_path)
-                                         : DEFAULT_SOCKET_PATH,
-                   error) < 0)
+        if (create_with_folder(listener,
+                               config->has_own_store ? PATH_FORMAT("%s/" STORE_SOCKET_NAME, config->store_path)
+                                                     : DEFAULT_SOCKET_PATH,
+                               error) < 0)
                 log_warning(0, "%s. Going on without a control socket; --socket names another path.", error->text);
         return 0;
+}
+
+int listener_renew(struct listener *listener)
+{
+        struct listener old = *listener;
+        struct error error;
+
+        /* A store is made again by its keeper, which knows its mode. */
+        if (!old.own_path || access(old.own_path, F_OK) >= 0 || errno != ENOENT ||
+            create(listener, old.own_path, &error) < 0)
+                return -1;
+        log_warning(0, "The control socket %s was removed, and has been made again.", old.own_path);
+        free(old.own_path);
+        return old.fd;
 }
 
 void listener_done(struct listener *listener)

@@ -11,4 +11,7 @@ struct listener {
 
 /* The store must be locked. If only the default path is unusable, that is logged and the descriptor stays -1. */
 int listener_open(struct listener *listener, const struct config *config, struct error *error);
+/* Makes our own socket again if it was removed and its folder exists. If so, the descriptor is a new one, and the
+ * old one is returned for the caller to close. Otherwise -1. */
+int listener_renew(struct listener *listener);
 void listener_done(struct listener *listener);

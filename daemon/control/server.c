@@ -156,6 +156,18 @@ void server_free(struct server *server)
         free(server);
 }
 
+void server_watch(struct server *server, struct listener *listener)
+{
+        _cleanup_close_ int old_fd = server ? listener_renew(listener) : -1;
+        if (old_fd < 0)
+                return;
+
+        server->operators = listener->operators;
+        int r = sd_event_source_set_io_fd(server->source, listener->fd);
+        if (r < 0)
+                log_error(r, "Cannot answer on the new control socket: %m");
+}
+
 void server_wind_down(struct server *server)
 {
         if (server)

@@ -13,7 +13,7 @@ static uint64_t highest_rate_hz(const struct roster *roster)
 }
 
 static void judge_window(struct budget *budget, struct roster *roster, uint32_t limit_ppm, uint64_t elapsed_ns,
-                         uint64_t used_ns, uint64_t manager_ns)
+                         uint64_t used_ns, uint64_t exempt_ns)
 {
         uint64_t ns_per_ppm = elapsed_ns * MAX(cpuset_count(&roster->machine->cpus), 1) / MILLION;
 
@@ -21,16 +21,17 @@ static void judge_window(struct budget *budget, struct roster *roster, uint32_t 
         /* What a capture costs was asked for, and must not slow the recordings. */
         if (roster_count_captures(roster) > 0 || roster->last_capture_end_ns > budget->window_start_ns)
                 return;
-        /* Lower rates would not make this thread cheaper, and a busy client must not be able to thin a recording.
-         */
+        /* This thread and the saving of incidents are exempt: neither a busy client nor a trigger may thin a
+         * recording. */
         budget->governor = limit_ppm == 0 ? (struct governor){ 0 }
-                                          : governor_step(budget->governor, saturating_sub(used_ns, manager_ns),
+                                          : governor_step(budget->governor, saturating_sub(used_ns, exempt_ns),
                                                           limit_ppm * ns_per_ppm, highest_rate_hz(roster));
         ARRAY_FOREACH(recording, &roster->recordings)
                 (*recording)->halvings = budget->governor.halvings;
 }
 
-void budget_watch(struct budget *budget, struct roster *roster, uint32_t limit_ppm, uint64_t now_ns)
+void budget_watch(struct budget *budget, struct roster *roster, uint32_t limit_ppm, uint64_t saving_cpu_ns,
+                  uint64_t now_ns)
 {
         uint64_t elapsed_ns = now_ns - budget->window_start_ns;
 
@@ -39,11 +40,11 @@ void budget_watch(struct budget *budget, struct roster *roster, uint32_t limit_p
                 return;
 
         uint64_t cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
-        uint64_t manager_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+        uint64_t exempt_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + saving_cpu_ns;
         if (budget->window_start_ns > 0)
                 judge_window(budget, roster, limit_ppm, elapsed_ns, cpu_ns - budget->window_start_cpu_ns,
-                             manager_cpu_ns - budget->window_start_manager_cpu_ns);
-        budget->window_start_manager_cpu_ns = manager_cpu_ns;
+                             exempt_cpu_ns - budget->window_start_exempt_cpu_ns);
+        budget->window_start_exempt_cpu_ns = exempt_cpu_ns;
         budget->window_start_ns = now_ns;
         budget->window_start_cpu_ns = cpu_ns;
 }

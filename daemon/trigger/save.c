@@ -208,6 +208,7 @@ static void *save_run(void *argument)
         if (save->result == -ENOSPC)
                 keeper_report_full(save->keeper);
         keeper_leave(save->keeper, save->folder);
+        save->final_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
         eventfd_write(save->finished_fd, 1);
         return NULL;
 }
@@ -231,6 +232,17 @@ int save_start(struct save *save)
         if (r < 0)
                 keeper_leave(save->keeper, save->folder);
         return r;
+}
+
+uint64_t save_cpu_ns(const struct save *save)
+{
+        struct timespec used = { 0 };
+        clockid_t clock;
+
+        /* The clock goes with the thread, which leaves its total first. */
+        if (pthread_getcpuclockid(save->thread, &clock) == 0)
+                (void)clock_gettime(clock, &used);
+        return save->final_cpu_ns ?: (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
 }
 
 void save_free(struct save *save)

@@ -24,6 +24,7 @@ struct save {
         struct store_file file;
         uint64_t start_wall_ns, n_samples, n_bytes;
 
+        _Atomic(uint64_t) final_cpu_ns;
         pthread_t thread;
         int finished_fd;
 };
@@ -31,6 +32,8 @@ struct save {
 /* NULL sets errno. */
 struct save *save_new(void);
 int save_start(struct save *save);
+/* What its thread has used so far. From its start until it is joined. */
+uint64_t save_cpu_ns(const struct save *save);
 /* Not while its thread runs. */
 void save_free(struct save *save);
 DEFINE_CLEANUP(struct save *, save_free)

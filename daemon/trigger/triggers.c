@@ -212,6 +212,7 @@ static int on_saved(__attribute__((unused)) sd_event_source *source, __attribute
         struct triggers *triggers = context;
 
         pthread_join(triggers->save->thread, NULL);
+        triggers->past_saves_cpu_ns += triggers->save->final_cpu_ns;
         finish_saving(triggers, triggers->save->result, &triggers->save->error);
         triggers_advance(triggers, clock_now_ns());
         return 0;
@@ -289,4 +290,9 @@ void triggers_done(struct triggers *triggers)
         while (triggers->all.count > 0)
                 remove_trigger(triggers, triggers->all.count - 1);
         array_done(&triggers->all);
+}
+
+uint64_t triggers_saving_cpu_ns(const struct triggers *triggers)
+{
+        return triggers->past_saves_cpu_ns + (triggers->save ? save_cpu_ns(triggers->save) : 0);
 }

@@ -26,6 +26,7 @@ struct triggers {
         struct incident *saving; /* one of those, or NULL */
         struct save *save;
         sd_event_source *save_source;
+        uint64_t past_saves_cpu_ns;
         uint64_t close_deadline_ns; /* 0 until the daemon stops */
 };
 
@@ -41,6 +42,8 @@ enum verdict triggers_fire(struct triggers *triggers, struct trigger *trigger, c
 
 /* To be called each tick. */
 void triggers_watch(struct triggers *triggers, uint64_t now_ns);
+/* The CPU time of all saves so far. */
+uint64_t triggers_saving_cpu_ns(const struct triggers *triggers);
 /* Starts a save if one is due. */
 void triggers_advance(struct triggers *triggers, uint64_t now_ns);
 /* Ends the window of every incident now, and fires no more. */

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import sys
 import threading
@@ -219,6 +220,17 @@ def test_only_an_abandoned_socket_is_replaced(daemon, tmp_path):
     assert "not running" in perfrec("--socket", path, "status", status=1).stderr
     daemon("--socket", path)
     perfrec("--socket", path, "status")
+
+
+def test_the_socket_comes_back_with_a_removed_store(daemon, connect, tmp_path):
+    recorder = daemon()
+    earlier = connect(recorder)
+    recorder.store.rename(tmp_path / "moved")
+    shutil.rmtree(tmp_path / "moved", ignore_errors=True)
+    recorder.wait_for_log("control was removed")
+    assert (recorder.store / "control").stat().st_mode & 0o777 == 0o660
+    for client in earlier, connect(recorder):
+        assert client.call("org.varlink.service.GetInfo")["parameters"]["interfaces"]
 
 
 def test_a_passed_socket_is_used_and_left(daemon, tmp_path):
