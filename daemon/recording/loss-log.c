@@ -8,7 +8,8 @@ static const struct {
         enum account account;
         const char *text;
 } causes[] = {
-        { ACCOUNT_LOST_IN_KERNEL, "samples lost in the kernel, as a ring was full; a larger --mmap-pages helps" },
+        { ACCOUNT_LOST_IN_KERNEL,
+          "samples lost in the kernel; a larger --mmap-pages helps if a ring was full, and else a lower rate" },
         { ACCOUNT_DROPPED_QUEUE, "samples lost, dropped as they came faster than they could be merged" },
         { ACCOUNT_DROPPED_DISK, "samples lost, dropped as the disk did not take them" },
         { ACCOUNT_SIDE_BAND_LOST,

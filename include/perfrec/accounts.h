@@ -6,7 +6,7 @@
 /* These numbers are in the files. */
 enum account {
         ACCOUNT_WRITTEN = 0,
-        ACCOUNT_LOST_IN_KERNEL = 1, /* the ring was full */
+        ACCOUNT_LOST_IN_KERNEL = 1, /* for a full ring, or before any ring */
         ACCOUNT_DROPPED_QUEUE = 2,  /* the recording's share of the buffers was spent */
         ACCOUNT_DROPPED_DISK = 3,   /* the disk stalled or refused */
         ACCOUNT_THROTTLED =
