@@ -11,6 +11,8 @@ static int check_output(const char *target, struct error *error)
 {
         _cleanup_(draft_done) struct draft draft = { .fd = -1 };
 
+        if (target_is_recorded(target))
+                return error_set(error, -EINVAL, "%s is part of a recording; name another file with -o", target);
         return draft_open(&draft, target, error);
 }
 
@@ -95,6 +97,8 @@ int verb_capture(struct cli *cli, int argc, char **argv, struct error *error)
                 return r;
 
         r = check_output(request.output, error);
+        if (r >= 0 && request.before_ns > 0)
+                r = query_check_recording(&request.past, cli, error);
         if (r >= 0)
                 r = capture_run_start(&run, capture_request_parameters(&request), error);
         if (r >= 0 && request.before_ns > 0)

@@ -1,25 +1,60 @@
 #include "client.h"
+#include "unit-cgroup.h"
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
 #include <perfrec/store.h>
 #include <poll.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 
 #define REPLY_MAX_BYTES (16 * MIB)
 
-static bool is_default_store(const char *path)
+static bool is_same_folder(const char *one, const char *other)
 {
-        struct stat given, usual;
+        struct stat a, b;
 
-        return stat(path, &given) >= 0 && stat(DEFAULT_STORE_PATH, &usual) >= 0 && given.st_dev == usual.st_dev &&
-               given.st_ino == usual.st_ino;
+        return stat(one, &a) >= 0 && stat(other, &b) >= 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static bool has_own_socket(const char *store)
+{
+        return access(PATH_FORMAT("%s/" STORE_SOCKET_NAME, store), F_OK) >= 0;
+}
+
+static bool holds_file(const char *store, enum store_state state)
+{
+        _cleanup_(strings_done) struct strings names = { 0 };
+
+        if (folder_list(AT_FDCWD, store, &names) < 0)
+                return false;
+        ARRAY_FOREACH(name, &names) {
+                _cleanup_(store_files_done) struct store_files files = { 0 };
+
+                if (store_list(AT_FDCWD, PATH_FORMAT("%s/%s", store, *name), &files) < 0)
+                        continue;
+                ARRAY_FOREACH(file, &files)
+                        if (file->state == state)
+                                return true;
+        }
+        return false;
+}
+
+/* Found out without connecting, upon which systemd would start the service. */
+static bool default_store_is_at_rest(void)
+{
+        _cleanup_free_ char *cgroup = NULL;
+        struct error error;
+
+        return sd_booted() > 0 && unit_cgroup_find("perfrecd.service", &cgroup, &error) < 0 &&
+               holds_file(DEFAULT_STORE_PATH, STORE_CLOSED) && !holds_file(DEFAULT_STORE_PATH, STORE_OPEN);
 }
 
 int client_connect(struct client *client, const struct cli *cli, struct error *error)
 {
         const char *in_store = PATH_FORMAT("%s/" STORE_SOCKET_NAME, cli->store_path ?: "");
-        bool is_in_store = cli->store_path && (access(in_store, F_OK) >= 0 || !is_default_store(cli->store_path));
+        bool is_in_store = cli->store_path && (has_own_socket(cli->store_path) ||
+                                               !is_same_folder(cli->store_path, DEFAULT_STORE_PATH));
         const char *path = cli->socket_path ?: is_in_store ? in_store : DEFAULT_SOCKET_PATH;
 
         int r = varlink_connect(path, CLIENT_PATIENCE_NS);
@@ -125,7 +160,12 @@ int client_find_store(const struct cli *cli, char **ret, struct error *error)
 {
         _cleanup_json_ json_object *reply = NULL;
 
-        int r = cli->store_path ? 0 : client_call(cli, "GetStore", NULL, &reply, error);
+        bool is_at_rest = !cli->store_path && !cli->socket_path && default_store_is_at_rest();
+
+        if (is_at_rest)
+                log_info("perfrecd.service is stopped; reading " DEFAULT_STORE_PATH
+                         ". --store names another folder.");
+        int r = cli->store_path || is_at_rest ? 0 : client_call(cli, "GetStore", NULL, &reply, error);
         /* The default store has nothing to do with a daemon that was named. */
         if (r < 0 && cli->socket_path)
                 return error_prefix(error, r, "Cannot ask for the folder of recordings, which --store would name");
@@ -133,12 +173,32 @@ int client_find_store(const struct cli *cli, char **ret, struct error *error)
         return *ret ? 0 : error_no_memory(error);
 }
 
-bool client_flush(const struct cli *cli)
+/* 1 if the system's daemon has flushed this store, and 0 if it does not write it. */
+static int flush_service(const char *store, struct error *error)
+{
+        const struct cli service = { .socket_path = DEFAULT_SOCKET_PATH };
+        _cleanup_json_ json_object *reply = NULL;
+
+        if (is_same_folder(store, DEFAULT_STORE_PATH) ? default_store_is_at_rest() : !holds_file(store, STORE_OPEN))
+                return 0;
+        int r = client_call(&service, "GetStore", NULL, &reply, error);
+        if (r < 0)
+                return r;
+
+        _cleanup_free_ char *served = json_get_path(reply, "path");
+        if (!served)
+                return error_no_memory(error);
+        return is_same_folder(store, served) ? client_call(&service, "Flush", NULL, NULL, error) ?: 1 : 0;
+}
+
+bool client_flush(const struct cli *cli, const char *store)
 {
         struct error error;
 
-        int r = client_call(cli, "Flush", NULL, NULL, &error);
+        int r = cli->socket_path || (cli->store_path ? has_own_socket(store) : !default_store_is_at_rest())
+                        ? client_call(cli, "Flush", NULL, NULL, &error) ?: 1
+                        : flush_service(store, &error);
         if (r < 0 && r != -ENOTCONN)
                 log_warning(0, "The last moments may be missing. %s", error.text);
-        return r >= 0;
+        return r > 0;
 }

@@ -2,6 +2,8 @@
 
 #include <libgen.h>
 #include <perfrec/file.h>
+#include <perfrec/log.h>
+#include <perfrec/store.h>
 #include <sys/stat.h>
 
 bool target_is_stream(const char *target)
@@ -9,6 +11,14 @@ bool target_is_stream(const char *target)
         struct stat status;
 
         return streq(target, "-") || (stat(target, &status) >= 0 && !S_ISREG(status.st_mode));
+}
+
+bool target_is_recorded(const char *target)
+{
+        char resolved[PATH_MAX];
+        struct store_file file;
+
+        return realpath(target, resolved) && store_name_parse(strrchr(resolved, '/') + 1, &file) >= 0;
 }
 
 int scratch_file_open(struct error *error)
@@ -71,6 +81,12 @@ static int copy_to_stream(int fd, const char *target)
         _cleanup_close_ int stream_fd = streq(target, "-") ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3)
                                                            : open(target, O_WRONLY | O_CLOEXEC | O_NOCTTY);
 
+        struct stat status;
+
+        /* Said first, since perf hangs up on it. */
+        if (stream_fd >= 0 && fstat(stream_fd, &status) >= 0 && S_ISFIFO(status.st_mode))
+                log_info("This is not perf's pipe format: perf reads it once it is stored in a file, not with -i "
+                         "-.");
         return stream_fd < 0 || lseek(fd, 0, SEEK_SET) < 0 ? -errno : stream_copy(fd, stream_fd);
 }
 

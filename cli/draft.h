@@ -10,6 +10,8 @@ struct draft {
 
 /* "-" is standard output. That, a pipe and a device are streams, which get a copy of the finished file. */
 bool target_is_stream(const char *target);
+/* Whether it is an existing file of a recording, which no output may replace. */
+bool target_is_recorded(const char *target);
 
 int draft_open(struct draft *draft, const char *target, struct error *error);
 /* The target may differ from the first in its last part. A link stays, and its file is replaced. */

@@ -8,7 +8,6 @@
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
-#include <perfrec/store.h>
 #include <perfrec/value.h>
 #include <signal.h>
 
@@ -92,8 +91,6 @@ static void catch_signals(void)
 static int check_target(const struct dump *dump, const char *target, struct error *error)
 {
         struct stat status, operand;
-        struct store_file file;
-        char resolved[PATH_MAX];
         bool is_input = false;
 
         if (target_is_stream(target) || stat(target, &status) < 0)
@@ -103,7 +100,7 @@ static int check_target(const struct dump *dump, const char *target, struct erro
         for (size_t i = 0; i < dump->n_operands; i++)
                 is_input |= stat(dump->operands[i], &operand) >= 0 &&
                             file_identity_of(&operand) == file_identity_of(&status);
-        if (is_input || (realpath(target, resolved) && store_name_parse(basename(resolved), &file) >= 0))
+        if (is_input || target_is_recorded(target))
                 return error_set(error, -EINVAL, "%s is %s; name another file with -o", target,
                                  is_input ? "an input" : "part of a recording");
         return 0;

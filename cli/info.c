@@ -8,8 +8,6 @@
 #include <perfrec/quantity.h>
 #include <perfrec/text.h>
 
-#define INSTANT_TEXT_BYTES 48
-
 struct info {
         const char *path;
         const char *damage; /* NULL if it was read to its end */
@@ -39,15 +37,6 @@ static const char *property_value(const struct info *info, const struct property
         if (property->feature == 0)
                 return strings_value(&info->census->facts, property->key);
         return feature_parse_string(&info->file->features, property->feature, &value) >= 0 && *value ? value : NULL;
-}
-
-static void format_instant(uint64_t wall_ns, char text[static INSTANT_TEXT_BYTES])
-{
-        struct timespec time = timespec_from_ns(wall_ns);
-        struct tm fields;
-
-        size_t n = strftime(text, INSTANT_TEXT_BYTES, "%FT%T", gmtime_r(&time.tv_sec, &fields));
-        snprintf(text + n, INSTANT_TEXT_BYTES - n, ".%09ldZ", time.tv_nsec);
 }
 
 static void find_span(struct info *info)

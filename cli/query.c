@@ -43,14 +43,13 @@ static int list_recordings(const char *store, struct buffer *text)
 }
 
 /* Recordings may hold the same samples, so only one of a store's is read. Any other folder is read whole. */
-static int add_store(struct query *query, const char *store, bool is_operand, struct error *error)
+static int choose_folder(const char *store, const char *wanted, bool is_operand, char folder[static PATH_MAX],
+                         struct error *error)
 {
-        const char *wanted = query->selection.recording;
-        const char *folder = PATH_FORMAT("%s/%s", store, wanted ?: DEFAULT_RECORDING);
         _cleanup_(buffer_done) struct buffer names = { 0 };
 
-        if (is_folder(folder))
-                return inputs_add(&query->inputs, folder, &query->selection, error);
+        if (is_folder(path_format(folder, "%s/%s", store, wanted ?: DEFAULT_RECORDING)))
+                return 0;
 
         int count = is_operand ? 0 : list_recordings(store, &names);
         if (count < 0)
@@ -61,7 +60,25 @@ static int add_store(struct query *query, const char *store, bool is_operand, st
         if (count > 1)
                 return error_set(error, -EINVAL, "Choose one of the recordings with --recording: %s",
                                  (char *)names.data);
-        return inputs_add(&query->inputs, store, &query->selection, error);
+        path_format(folder, "%s", store);
+        return 0;
+}
+
+static int add_store(struct query *query, const char *store, bool is_operand, struct error *error)
+{
+        char folder[PATH_MAX];
+
+        int r = choose_folder(store, query->selection.recording, is_operand, folder, error);
+        return r < 0 ? r : inputs_add(&query->inputs, folder, &query->selection, error);
+}
+
+int query_check_recording(const struct query *query, const struct cli *cli, struct error *error)
+{
+        _cleanup_free_ char *store = NULL;
+        char folder[PATH_MAX];
+
+        int r = client_find_store(cli, &store, error);
+        return r < 0 ? r : choose_folder(store, query->selection.recording, false, folder, error);
 }
 
 /* An input is read more than once, so what comes through a pipe is kept in a temporary file. */
@@ -110,7 +127,7 @@ int query_find_inputs(struct query *query, const struct cli *cli, char **operand
                 r = add_operand(query, operands[i], error);
         if (n_operands == 0 && (r = client_find_store(cli, &store, error)) >= 0) {
                 if (until_ns == 0 || saturating_add(until_ns, RECENT_NS) > query->now_wall_ns)
-                        query->flushed = client_flush(cli);
+                        query->flushed = client_flush(cli, store);
                 r = add_store(query, store, false, error);
         }
         ARRAY_FOREACH(problem, &query->inputs.problems)

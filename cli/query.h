@@ -19,6 +19,8 @@ extern const struct flag query_flags[];
 /* The operands are files, folders, or "-" for standard input. Without any, it is the store. */
 int query_find_inputs(struct query *query, const struct cli *cli, char **operands, size_t n_operands,
                       struct error *error);
+/* Fails as that would if the store lacks the recording, or has several and none is chosen. Reads no file. */
+int query_check_recording(const struct query *query, const struct cli *cli, struct error *error);
 void query_done(struct query *query);
 
 /* Says why nothing was found, and what is covered. Returns -ENODATA. */

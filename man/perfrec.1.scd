@@ -35,7 +35,8 @@ These may stand before or after the verb.
 # CONTROLLING THE DAEMON
 
 The socket is *--socket*, else _DIR_/control with *--store*, else
-/run/perfrecd/control. Without a _RECORDING_, a verb is about all of them.
+/run/perfrecd/control. *dump* also finds the system's daemon if that writes to
+_DIR_. Without a _RECORDING_, a verb is about all of them.
 
 ## status [--json]
 

@@ -153,3 +153,13 @@ char *format_duration(uint64_t ns, char text[static QUANTITY_TEXT_BYTES])
         static const struct display_unit zero = { "s", 1 };
         return format_quantity(ns, ns > 0 ? units : &zero, text);
 }
+
+char *format_instant(uint64_t wall_ns, char text[static INSTANT_TEXT_BYTES])
+{
+        struct timespec time = timespec_from_ns(wall_ns);
+        struct tm fields;
+
+        size_t n = strftime(text, INSTANT_TEXT_BYTES, "%FT%T", gmtime_r(&time.tv_sec, &fields));
+        snprintf(text + n, INSTANT_TEXT_BYTES - n, ".%09ldZ", time.tv_nsec);
+        return text;
+}

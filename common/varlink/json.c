@@ -1,6 +1,6 @@
 #include <perfrec/buffer.h>
-#include <perfrec/clock.h>
 #include <perfrec/json.h>
+#include <perfrec/quantity.h>
 #include <perfrec/text.h>
 
 json_object *json_text(const char *text)
@@ -76,13 +76,7 @@ void json_set_decimal(json_object *object, const char *key, double value)
 
 void json_set_time(json_object *object, const char *key, uint64_t wall_ns)
 {
-        struct timespec time = timespec_from_ns(wall_ns);
-        struct tm parts;
-        char text[64];
-
-        size_t n = strftime(text, sizeof(text), "%Y-%m-%dT%H:%M:%S", gmtime_r(&time.tv_sec, &parts));
-        snprintf(text + n, sizeof(text) - n, ".%06ldZ", time.tv_nsec / (long)NS_PER_US);
-        json_set_text(object, key, wall_ns > 0 ? text : NULL);
+        json_set_text(object, key, wall_ns > 0 ? FORMAT_INSTANT(wall_ns) : NULL);
 }
 
 static int read_field(json_object *object, const char *key, json_type type, json_object **ret, struct error *error)

@@ -21,3 +21,8 @@ char *format_size(uint64_t n_bytes, char text[static QUANTITY_TEXT_BYTES]);
 char *format_duration(uint64_t ns, char text[static QUANTITY_TEXT_BYTES]);
 #define FORMAT_SIZE(n_bytes) format_size(n_bytes, (char[QUANTITY_TEXT_BYTES]){ 0 })
 #define FORMAT_DURATION(ns) format_duration(ns, (char[QUANTITY_TEXT_BYTES]){ 0 })
+
+/* RFC 3339 in UTC, to the nanosecond. */
+#define INSTANT_TEXT_BYTES 48
+char *format_instant(uint64_t wall_ns, char text[static INSTANT_TEXT_BYTES]);
+#define FORMAT_INSTANT(wall_ns) format_instant(wall_ns, (char[INSTANT_TEXT_BYTES]){ 0 })

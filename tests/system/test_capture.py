@@ -199,8 +199,9 @@ def test_refusals_name_their_cause(daemon, refusal, tmp_path):
                          (("--output", tmp_path / "absent/out.data"), "absent/out.data"),
                          (("--output", tmp_path), str(tmp_path))]:
         assert cause in refusal(running, *flags)
-    assert "Started capture" not in running.log()
+    assert "part of a recording" in refusal(running, "--duration", "1s", "--output", running.open_files()[0])
     assert "no recording named 'absent'" in refusal(running, "--before", "1s", "--recording", "absent")
+    assert "Started capture" not in running.log()
     wait_for_no_folder(running)
 
 

@@ -116,7 +116,8 @@ def test_status_tells_what_was_recorded_in_the_declared_fields(marks, emit, conn
     assert recording["events"] == [{"name": "syscalls:sys_enter_getsid", "period": 1}]
     assert (recording["samples"], recording["lost"], recording["accounts"]["written"]) == (500, 0, 500)
     assert recording["disk_bytes"] >= recorder.files()[0].stat().st_size
-    assert recorder.files()[0].name.startswith(re.sub("[-:]", "", recording["start"]))
+    assert recorder.files()[0].name.startswith(re.sub("[-:]|000(?=Z)", "", recording["start"]))
+    assert re.fullmatch(r".*\.\d{9}Z", recording["start"])
     assert datetime.fromisoformat(recording["end"]) < datetime.now(timezone.utc)
     assert re.search(r"default: running\n.*samples +500,.*in 2 files", ask(recorder, "status").stdout, re.S)
 

@@ -2,8 +2,10 @@
 
 import os
 import re
+import select
 import shlex
 import shutil
+import socket
 import subprocess
 import time
 from collections import Counter
@@ -136,6 +138,66 @@ def test_restarts_unite_events(daemon, emit, out, tmp_path):
     assert numbers_in([out], pids[1]) == list(range(100))
 
 
+def test_window_across_reloads(daemon, emit, actor, out, tmp_path):
+    config = tmp_path / "perfrecd.conf"
+
+    def write(*calls):
+        config.write_text("[recording default]\ncount = 1\n" +
+                          "".join(f"event = syscalls:sys_enter_{call}\n" for call in calls))
+
+    write("getsid")
+    recorder = daemon("--config", config)
+    lasting, pids = actor(ALPHA), []
+    for calls in (("getppid", "getsid"), ("getsid",)):
+        lasting.do("mark")
+        write(*calls)
+        recorder.reload()
+        pids += [emit(100, kind=call) for call in calls]
+    lasting.do("mark")
+
+    perfrec("--store", recorder.store, "dump", "-o", out)
+    assert counts(out, pids) == dict.fromkeys(pids, 100)
+    assert len(PerfFile(out).events()) == 2
+    perfrec("verify", out)
+    perfrec("--store", recorder.store, "dump", "-e", "*getsid", "-o", out)
+    assert marks_in([out], lasting.pids) == lasting.marks
+
+
+@pytest.fixture
+def on_own_system(tmp_path):
+    """Runs perfrec where run/ and lib/ are /run and /var/lib, under a systemd that runs no unit."""
+    for folder in ("run/perfrecd", "run/systemd/system", "lib"):
+        (tmp_path / folder).mkdir(parents=True)
+    script = ('mount -n --bind "$0/lib" /var/lib && mount -n -t tmpfs none /sys/fs/cgroup && '
+              'mount -n --bind "$0/run" /run && exec "$@"')
+    return lambda *arguments: run("unshare", "-m", "sh", "-c", script, tmp_path, PERFREC, *arguments)
+
+
+def test_flushes_the_systems_daemon_only_for_its_own_store(daemon, emit, on_own_system, out, tmp_path):
+    recorder = daemon(*MARKS, "--socket", tmp_path / "run/perfrecd/control")
+    (tmp_path / "link").symlink_to(recorder.store)
+    since, pid = now(), emit(100)
+    assert "partly" not in on_own_system("--store", tmp_path / "link", "dump", "--since", since, "-o", out).stderr
+    assert counts(out, {pid}) == {pid: 100}
+
+    copy = shutil.copytree(recorder.store, tmp_path / "copy")
+    assert "nothing after" in on_own_system("--store", copy, "dump", "--since", since, "-o", out).stderr
+
+
+def test_reading_does_not_activate_a_stopped_service(daemon, emit, on_own_system, out, tmp_path):
+    recorder = daemon(*MARKS, store=tmp_path / "lib/perfrecd")
+    pid = emit(10)
+    [path] = recorder.stop()
+    with socket.socket(socket.AF_UNIX) as activator:
+        activator.bind(str(tmp_path / "run/perfrecd/control"))
+        activator.listen()
+        for flags in ((), ("--store", "/var/lib/perfrecd")):
+            assert path.name in on_own_system(*flags, "list").stdout
+            on_own_system(*flags, "dump", "-o", out)
+            assert counts(out, {pid}) == {pid: 10}
+        assert not select.select([activator], [], [], 0)[0]
+
+
 def test_a_file_for_each_boot(daemon, emit, out):
     recorder = daemon(*MARKS, *PLAIN)
     before = emit(10)
@@ -234,6 +296,7 @@ def test_streams(made_up, out):
     perfrec("dump", made_up, "-o", out)
     piped = subprocess.run([PERFREC, "dump", "-", "-o", "-"], input=made_up.read_bytes(), capture_output=True)
     assert piped.stdout == out.read_bytes()
+    assert b"not perf's pipe format" in piped.stderr
 
 
 def test_failure_leaves_files_alone(made_up, out, tmp_path):

@@ -231,6 +231,12 @@ def test_a_big_endian_file(made_up, tmp_path):
                      start="2026-12-25T17:04:12.123456789Z", end="2026-12-25T17:04:13.123456789Z")
         perfrec("verify", file)
 
+    converted = tmp_path / "converted.data"
+    perfrec("dump", path, "-o", converted)
+    assert run("perf", "script", "-F", "comm,tid,ip,dso", "-i", converted).stdout.splitlines() == seen
+    assert_holds(perfrec_json("info", converted), samples=300, lost=5, labels={"rack": "7"},
+                 start="2026-12-25T17:04:12.123456789Z")
+
 
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="the files of other perf versions are not here")
 def test_files_of_other_perf_versions():
