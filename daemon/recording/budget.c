@@ -1,6 +1,8 @@
 #include "recording/budget.h"
 
 #define MILLION 1000000U
+/* How long captures may keep the governor waiting for a window that it can measure without them. */
+#define CAPTURE_WINDOWS_MAX 5U
 
 static uint64_t highest_rate_hz(const struct roster *roster)
 {
@@ -18,14 +20,25 @@ static void judge_window(struct budget *budget, struct roster *roster, uint32_t 
         uint64_t ns_per_ppm = elapsed_ns * MAX(cpuset_count(&roster->machine->cpus), 1) / MILLION;
 
         budget->used_ppm = (uint32_t)(used_ns / ns_per_ppm);
-        /* What a capture costs was asked for, and must not slow the recordings. */
-        if (roster_count_captures(roster) > 0 || roster->last_capture_end_ns > budget->window_start_ns)
-                return;
         /* This thread and the saving of incidents are exempt: neither a busy client nor a trigger may thin a
          * recording. */
+        uint64_t charged_ns = saturating_sub(used_ns, exempt_ns);
+
+        /* What a capture costs was asked for, and must not slow the recordings. Their own part can only be
+         * estimated. */
+        struct load load = roster_take_load(roster);
+        bool has_captures =
+                roster_count_captures(roster) > 0 || roster->last_capture_end_ns > budget->window_start_ns;
+        budget->n_capture_windows = has_captures ? budget->n_capture_windows + 1 : 0;
+        if (has_captures && limit_ppm > 0 && budget->n_capture_windows <= CAPTURE_WINDOWS_MAX)
+                return;
+        if (load.of_captures > 0)
+                charged_ns = (uint64_t)((double)charged_ns * (double)load.of_recordings /
+                                        (double)(load.of_recordings + load.of_captures));
+
         budget->governor = limit_ppm == 0 ? (struct governor){ 0 }
-                                          : governor_step(budget->governor, saturating_sub(used_ns, exempt_ns),
-                                                          limit_ppm * ns_per_ppm, highest_rate_hz(roster));
+                                          : governor_step(budget->governor, charged_ns, limit_ppm * ns_per_ppm,
+                                                          highest_rate_hz(roster));
         ARRAY_FOREACH(recording, &roster->recordings)
                 (*recording)->halvings = budget->governor.halvings;
 }

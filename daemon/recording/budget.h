@@ -8,7 +8,8 @@
 struct budget {
         struct governor governor;
         uint64_t window_start_ns, window_start_cpu_ns, window_start_exempt_cpu_ns;
-        uint32_t used_ppm; /* of all CPUs, in the last window */
+        uint32_t n_capture_windows; /* in a row */
+        uint32_t used_ppm;          /* of all CPUs, in the last window */
 };
 
 /* To be called each tick. A limit of 0 is none. The time spent on saving is a running total. */

@@ -10,6 +10,7 @@
 #define CLOSE_PATIENCE_NS (10 * NS_PER_S)
 
 struct recording {
+        uint64_t n_weighed_samples; /* already in the roster's load */
         struct machine *machine;
         uint32_t number;
         char *name;

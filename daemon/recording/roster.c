@@ -4,6 +4,7 @@
 
 #define QUEUE_LIMIT_BYTES (64 * MIB)
 #define QUEUE_LIMIT_PER_CPU_BYTES MIB
+#define TYPICAL_SAMPLE_BYTES 256U
 
 struct recording *roster_find(const struct roster *roster, const char *name)
 {
@@ -33,12 +34,36 @@ static void share_queue_limit(struct roster *roster)
                                                               ((*recording)->is_capture ? MAX(n_captures, 1) : 1));
 }
 
+static void weigh(struct load *load, struct recording *recording)
+{
+        if (!recording->setup)
+                return;
+
+        struct recorder_totals totals = recording_totals(recording);
+        uint64_t n_samples = totals.accounts.of[ACCOUNT_WRITTEN] + account_row_lost(&totals.accounts);
+        uint64_t stack_bytes = 0;
+
+        ARRAY_FOREACH(event, &recording->setup->events)
+                stack_bytes = MAX(stack_bytes, event->attr.sample_stack_user);
+        *(recording->is_capture ? &load->of_captures : &load->of_recordings) +=
+                saturating_sub(n_samples, recording->n_weighed_samples) * (TYPICAL_SAMPLE_BYTES + stack_bytes);
+        recording->n_weighed_samples = n_samples;
+}
+
+struct load roster_take_load(struct roster *roster)
+{
+        ARRAY_FOREACH(recording, &roster->recordings)
+                weigh(&roster->load, *recording);
+        return TAKE_STRUCT(roster->load);
+}
+
 static struct recording *take_out(struct roster *roster, size_t index)
 {
         struct recording **slot = &roster->recordings.items[index], *recording = *slot;
 
         memmove(slot, slot + 1, (--roster->recordings.count - index) * sizeof(*slot));
         share_queue_limit(roster);
+        weigh(&roster->load, recording);
         if (recording->is_capture)
                 roster->last_capture_end_ns = clock_now_ns();
         return recording;

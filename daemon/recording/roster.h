@@ -3,12 +3,18 @@
 
 #include "recording/recording.h"
 
+/* Roughly the bytes of samples that were handled, which is what CPU time goes by. */
+struct load {
+        uint64_t of_recordings, of_captures;
+};
+
 struct roster {
         struct machine *machine;
         ARRAY(struct recording *) recordings;
         uint32_t last_number;
         uint64_t queue_limit_bytes;
         uint64_t last_capture_end_ns;
+        struct load load;
 };
 
 /* Opens the events of every recording that is new or changed. Disturbs nothing, and after a failure leaves nothing
@@ -23,6 +29,8 @@ int roster_commit(struct roster *roster, const struct config *config, uint64_t e
 int roster_start_capture(struct roster *roster, const struct recording_config *config, const char *folder,
                          struct recording **ret, struct error *error);
 size_t roster_count_captures(const struct roster *roster);
+/* The load since the last call. */
+struct load roster_take_load(struct roster *roster);
 
 /* The one of this name that is neither ending nor a capture, or NULL. */
 struct recording *roster_find(const struct roster *roster, const char *name);

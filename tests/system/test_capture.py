@@ -219,6 +219,15 @@ def test_the_cpu_budget_waits_for_its_end(daemon, capture, background):
     assert max(sample.time_ns for sample in samples_in(running.files()[:1])) > last_ns
 
 
+def test_a_long_one_does_not_switch_the_cpu_budget_off(daemon, capture, background):
+    background(SPIN, 10**9)
+    running = daemon(*TIMER, "--cpu-budget", "0.001%")
+    taking = capture(running, *TIMER)
+    running.wait_for_log("CPU budget")
+    [path] = taking.stop()
+    assert [attr["rate"] for attr in PerfFile(path).events().values()] == ["999"]
+
+
 def test_rate_of_captures_is_limited(daemon, capture, refusal):
     running = daemon("--captures-per-minute", 1)
     capture(running, "--duration", "10ms").wait()
