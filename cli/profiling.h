@@ -1,0 +1,37 @@
+/* What the verbs that show profiles share: from flags and operands to a profile, and to another to compare with. */
+#pragma once
+
+#include "query.h"
+
+#include <perfrec/profile.h>
+
+/* All zeroes is the default. */
+struct profiling {
+        struct query query; /* the context for query_flags */
+        struct symbolizer_options symbols;
+        struct profile_options options; /* for the verb to set */
+        struct profile profile;
+
+        /* The baseline has the query's filters, with a window or files of its own. */
+        struct query baseline_query;
+        struct strings baseline_paths;
+        bool has_baseline;
+        struct profile baseline;
+};
+
+/* For groups whose context is the struct profiling: --symbols and its kin; --diff and its kin. */
+extern const struct flag profiling_symbol_flags[], profiling_diff_flags[];
+
+/* Fills the profile and, if asked for, the baseline. Warns of damage, and fails if either has no sample. */
+int profiling_run(struct profiling *profiling, const struct cli *cli, char **operands, size_t n_operands,
+                  struct error *error);
+void profiling_done(struct profiling *profiling);
+
+/* For a verb that shows one event: the first, with a note on the others. The baseline's index is that of the same
+ * name, and may be NULL. Fails if the baseline lacks the event. */
+int profiling_choose_event(const struct profiling *profiling, uint32_t *ret, uint32_t *ret_baseline,
+                           struct error *error);
+/* -EINVAL if writing there would replace an input or a part of a recording. */
+int profiling_check_target(const struct profiling *profiling, const char *target, struct error *error);
+/* What a verb returns after its output: EXIT_FAILURE if an input was damaged. */
+int profiling_exit_status(const struct profiling *profiling);

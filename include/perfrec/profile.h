@@ -1,0 +1,113 @@
+/* Samples, summed by stack, task, event and time, with names for their code. Part of the library "symbols".
+ *
+ * The tables refer to each other by index, and hold each thing once. Every text is untrusted, is never NULL, and
+ * belongs to the profile, in which equal texts are one pointer. */
+#pragma once
+
+#include <perfrec/replay.h>
+#include <perfrec/symbolizer.h>
+
+#define PROFILE_UNKNOWN "[unknown]"
+/* A profile whose tables outgrow this fails with -E2BIG. */
+#define PROFILE_MAX_BYTES (UINT64_C(4) << 30)
+
+struct profile_binary {
+        const char *path;   /* PROFILE_UNKNOWN for addresses outside any mapping */
+        const char *name;   /* the last part of the path */
+        struct build_id id; /* empty if there is none */
+        enum binary_kind kind;
+        uint64_t start, end; /* around the addresses of its locations */
+};
+
+/* One name in one binary. */
+struct profile_function {
+        const char *name; /* demangled. For all of a binary's unknown code, "[NAME OF THE BINARY]" */
+        const char *system_name;
+        uint32_t binary;
+        bool known;
+};
+
+struct profile_frame {
+        uint32_t function;
+        uint32_t line;    /* 0 if unknown */
+        const char *file; /* empty if unknown */
+};
+
+struct profile_location {
+        /* The offset in the file for BINARY_FILE, else the address. Of a caller, one byte before the return. */
+        uint64_t address;
+        uint32_t binary;
+        uint32_t first_frame, n_frames; /* one or more, innermost first; all but the last are inlined */
+};
+
+struct profile_stack {
+        uint32_t first, depth; /* in stack_locations: one or more, the sampled instruction first */
+};
+
+struct profile_task {
+        const char *process, *thread; /* PROFILE_UNKNOWN if unknown */
+        const char *cgroup, *host;    /* empty if unknown */
+        uint32_t pid, tid;            /* 0 unless the options ask for threads */
+};
+
+/* Events of one name are one. Weights of different events must not be added, unless both are nanoseconds. */
+struct profile_event {
+        const char *name;
+        bool nanoseconds; /* the unit of its period; otherwise that counts events */
+        uint64_t samples, period;
+        uint64_t unknown_samples; /* whose sampled instruction has no name */
+};
+
+struct profile_entry {
+        uint32_t stack, task, event;
+        uint64_t wall_ns; /* the start of its bucket, or 0 without buckets. On the sample clock if a file has no
+                             other */
+        uint64_t samples, period;
+};
+
+struct profile {
+        ARRAY(struct profile_binary) binaries;
+        ARRAY(struct profile_function) functions;
+        ARRAY(struct profile_frame) frames;
+        ARRAY(struct profile_location) locations;
+        ARRAY(uint32_t) stack_locations;
+        ARRAY(struct profile_stack) stacks;
+        ARRAY(struct profile_task) tasks;
+        ARRAY(struct profile_event) events; /* those with samples, in the order of the files' lists */
+        ARRAY(struct profile_entry) entries;
+
+        uint64_t bucket_ns;                   /* 0 without buckets */
+        uint64_t first_wall_ns, last_wall_ns; /* of the samples; 0 if the files have no wall clock */
+        uint64_t duration_ns;                 /* from the first sample to the last, known also without one */
+        uint64_t covered_since_wall_ns, covered_until_wall_ns; /* what the files cover of the window, or 0 */
+        uint64_t lost_samples;                                 /* in the window, of any task and event */
+        struct strings problems;                               /* a message for each damaged input */
+        struct u64map texts;
+};
+
+struct profile_options {
+        uint64_t bucket_ns; /* buckets start at multiples of it; 0 for none */
+        /* If not 0, the buckets' width doubles until the samples span no more than so many. */
+        uint32_t max_buckets;
+        bool threads; /* keep pids and tids apart */
+};
+
+int profile_build(const struct replay_part *parts, size_t n_parts, const struct profile_options *options,
+                  struct symbolizer *symbolizer, struct profile *ret, struct error *error);
+/* All zeroes is an empty profile. */
+void profile_done(struct profile *profile);
+
+/* Depth 0 is the sampled instruction. */
+static inline const struct profile_location *profile_stack_location(const struct profile *profile, uint32_t stack,
+                                                                    uint32_t depth)
+{
+        return &profile->locations
+                        .items[profile->stack_locations.items[profile->stacks.items[stack].first + depth]];
+}
+
+/* Index 0 is the innermost. */
+static inline const struct profile_frame *
+profile_location_frame(const struct profile *profile, const struct profile_location *location, uint32_t index)
+{
+        return &profile->frames.items[location->first_frame + index];
+}

@@ -1,0 +1,40 @@
+/* Names the code at an address. A name is right or unknown: it comes only from a file with the recorded build-id.
+ * Part of the library "symbols". */
+#pragma once
+
+#include <perfrec/inputs.h>
+
+/* Of functions inlined into each other at one address. The outermost is always among them. */
+#define SYMBOL_FRAMES_MAX 32U
+
+struct symbolizer_options {
+        struct strings folders; /* in perf's cache layout; searched in order, before the machine's own places */
+        bool no_inline;         /* read no DWARF: no inlined functions, files or lines */
+        bool no_demangle;
+};
+
+/* The texts are untrusted, and last until the symbolizer's next call. */
+struct symbol_frame {
+        const char *name;
+        const char *system_name; /* as the linker knows it */
+        const char *file;        /* NULL if unknown */
+        uint32_t line;           /* 0 if unknown */
+};
+
+/* Where code is, whichever process had it mapped and wherever. */
+struct symbol_site {
+        const struct input *input;
+        const struct mapping *mapping;
+        uint64_t address; /* inside the mapping; of a return address, pass the byte before */
+};
+
+struct symbolizer;
+
+/* Borrows the options. It keeps no descriptor, and drops the tables used least lately when they grow too large. */
+int symbolizer_new(const struct symbolizer_options *options, struct symbolizer **ret);
+void symbolizer_free(struct symbolizer *symbolizer);
+DEFINE_CLEANUP(struct symbolizer *, symbolizer_free)
+
+/* Returns the number of frames, innermost first, which is 0 if the code is unknown; or -ENOMEM. */
+int symbolizer_resolve(struct symbolizer *symbolizer, const struct symbol_site *site,
+                       struct symbol_frame ret[static SYMBOL_FRAMES_MAX]);
