@@ -33,6 +33,7 @@ common_sources = files(
   'store/recover.c',
   'store/retention.c',
   'store/store.c',
+  'store/symbol-store.c',
   'tasks/binary.c',
   'tasks/cgroups.c',
   'tasks/kernel.c',

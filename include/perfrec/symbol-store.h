@@ -1,0 +1,42 @@
+/* The layout of DIR/symbols, which is that of perf's build-id cache. Paths are relative to that folder.
+ *
+ *   .build-id/ab/cdef.../{elf,debug,vdso}
+ *   [kernel.kallsyms]/abcdef.../kallsyms
+ *
+ * A file appears whole, by a link, and is never replaced. */
+#pragma once
+
+#include <limits.h>
+#include <perfrec/build-id.h>
+
+#define SYMBOL_STORE_NAME "symbols"
+#define SYMBOL_STORE_IDS_FOLDER ".build-id"
+#define SYMBOL_STORE_KERNELS_FOLDER "[kernel.kallsyms]"
+
+enum symbol_file {
+        SYMBOL_FILE_ELF,
+        SYMBOL_FILE_DEBUG,
+        SYMBOL_FILE_VDSO,
+        SYMBOL_FILE_KALLSYMS,
+};
+
+#define BUILD_ID_TEXT_BYTES (2 * BUILD_ID_MAX_BYTES + 1)
+char *build_id_to_text(const struct build_id *id, char text[static BUILD_ID_TEXT_BYTES]);
+#define BUILD_ID_TEXT(id) build_id_to_text(id, (char[BUILD_ID_TEXT_BYTES]){ 0 })
+/* -EINVAL for any text that build_id_to_text() does not make of an id with a size. */
+int build_id_from_text(const char *text, struct build_id *ret);
+
+#define SYMBOL_PATH_BYTES 96
+char *symbol_store_folder(const struct build_id *id, enum symbol_file file, char path[static SYMBOL_PATH_BYTES]);
+#define SYMBOL_FOLDER(id, file) symbol_store_folder(id, file, (char[SYMBOL_PATH_BYTES]){ 0 })
+char *symbol_store_path(const struct build_id *id, enum symbol_file file, char path[static SYMBOL_PATH_BYTES]);
+#define SYMBOL_PATH(id, file) symbol_store_path(id, file, (char[SYMBOL_PATH_BYTES]){ 0 })
+
+bool symbol_store_has(int symbols_fd, const struct build_id *id, enum symbol_file file);
+/* Returns a descriptor for reading. -ENOENT unless a regular file is there. */
+int symbol_store_open(int symbols_fd, const struct build_id *id, enum symbol_file file);
+
+/* Returns a descriptor of an empty file that has no name yet. */
+int symbol_store_draft(int symbols_fd);
+/* Syncs the draft and gives it its name. -EEXIST rather than replace an entry. */
+int symbol_store_link(int symbols_fd, int draft_fd, const struct build_id *id, enum symbol_file file);
