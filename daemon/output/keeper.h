@@ -1,6 +1,7 @@
 /* The thread that looks after the store, so that no writer waits for a sync or for retention. */
 #pragma once
 
+#include <perfrec/build-id.h>
 #include <perfrec/retention.h>
 #include <perfrec/store.h>
 
@@ -44,3 +45,15 @@ void keeper_report_open(struct keeper *keeper, const char *recording, const stru
 void keeper_report_full(struct keeper *keeper);
 /* Queues a file that its writer has let go of. An open one is finalized, and either kind is synced. */
 void keeper_hand_over(struct keeper *keeper, const char *recording, struct store_file file);
+
+/* For those who add to the symbol store. An entry is all that is stored under one id, and it stays while a file
+ * lists that id in its BUILD_ID section. */
+
+/* Tells that a file being written needs the entry, which holds it until that file is closed. To be called once for
+ * each file, before looking whether the entry is there: it may have left since the last. Never waits for the disk.
+ */
+void keeper_want_symbols(struct keeper *keeper, const struct build_id *id);
+/* Before a copy: makes room in the budget, and waits for that. -EDQUOT or -ENOSPC if there is none for now. */
+int keeper_reserve_symbols(struct keeper *keeper, const struct build_id *id, uint64_t n_bytes);
+/* After each reservation that succeeded, with its size, whatever became of the copy. Counts what is there. */
+void keeper_settle_symbols(struct keeper *keeper, const struct build_id *id, uint64_t n_bytes);
