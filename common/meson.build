@@ -45,6 +45,7 @@ common_sources = files(
   'tasks/space.c',
   'tasks/table.c',
   'tasks/view.c',
+  'tasks/workload.c',
 )
 subdir('perfdata/features')
 subdir('perfdata/reader')
