@@ -2,6 +2,7 @@
 #include "config/check.h"
 #include "config/options.h"
 #include "control/methods.h"
+#include "drain/continued.h"
 #include "events/cgroup.h"
 #include "progress.h"
 #include <signal.h>
@@ -219,17 +220,6 @@ static void block_signal(int number)
         pthread_sigmask(SIG_BLOCK, &set, NULL);
 }
 
-/* After SIGSTOP every drain is late, though none is starved. The signal is taken here and not by the loop, so that
- * a stop before the reading of the clock cannot go unseen. */
-static bool has_just_continued(struct manager *manager, uint64_t now_ns)
-{
-        sigset_t set = only_signal(SIGCONT);
-
-        if (sigtimedwait(&set, NULL, &(struct timespec){ 0 }) > 0)
-                manager->continued_ns = clock_now_ns();
-        return now_ns < manager->continued_ns + OVERDUE_NS;
-}
-
 static int on_stream_news(__attribute__((unused)) sd_event_source *source, int fd,
                           __attribute__((unused)) uint32_t events, void *context)
 {
@@ -238,7 +228,7 @@ static int on_stream_news(__attribute__((unused)) sd_event_source *source, int f
 
         eventfd_read(fd, &count);
         uint64_t now_ns = clock_now_ns();
-        if (!has_just_continued(manager, now_ns))
+        if (!has_just_continued(&manager->continued_ns, now_ns))
                 crew_rescue(manager->machine.crew, now_ns);
         if (!manager->ready && !manager->stopping && stream_is_primed(manager->machine.stream))
                 become_ready(manager);

@@ -40,6 +40,7 @@ def assert_accounted(files, produced):
 
 
 @each_format
+@pytest.mark.alone
 def test_a_flood_into_a_tiny_ring_is_written_or_counted(daemon, cgroup, compression):
     recorder = daemon(*MARKS, *compression, "-G", cgroup.path, "-m", "1", "--rotate", "200ms")
     with recorder.frozen():

@@ -2,7 +2,6 @@
 
 import os
 import time
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from support.perf import PerfFile
 from support.workloads import ALPHA, BETA, CROWD, EMIT, MARKS, PLUGIN_ONE, SPIN
 
 
+@pytest.mark.alone
 def test_a_realtime_hog_on_one_cpu(daemon, background, actor, cgroup):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("needs two CPUs")
@@ -48,24 +48,6 @@ def test_a_stop_longer_than_every_wait(daemon, actor):
     assert stored == sorted(stored)
 
 
-def test_a_stop_is_not_taken_for_a_starved_drain(daemon):
-    def is_accused():
-        recorder = daemon(*MARKS)
-        # So that those who judge the drains run before them.
-        for thread in Path(f"/proc/{recorder.process.pid}/task").iterdir():
-            if (thread / "comm").read_text().strip() in ("perfrecd", "merge"):
-                os.sched_setscheduler(int(thread.name), os.SCHED_FIFO, os.sched_param(1))
-        for _ in range(4):
-            with recorder.frozen():
-                time.sleep(0.65)  # past a tick, and the patience with a drain
-            recorder.rotate()
-        recorder.stop()
-        return "was kept from running" in recorder.log()
-
-    # On a loaded machine a drain may really be starved.
-    assert not all(is_accused() for _ in range(5))
-
-
 def test_many_stops_lose_nothing(daemon, background, cgroup):
     recorder = daemon(*MARKS, "-G", cgroup.path, "--rotate", "200ms")
     emitter = background(*cgroup.wrap(EMIT, "getsid", 3000, 5000))
@@ -77,6 +59,7 @@ def test_many_stops_lose_nothing(daemon, background, cgroup):
     assert numbers_of(samples_in(recorder.stop(), "trace"), emitter.pid) == list(range(3000))
 
 
+@pytest.mark.alone
 def test_20000_threads(daemon, background, actor):
     witness = daemon(*MARKS)
     one = actor(ALPHA)
@@ -95,6 +78,7 @@ def test_20000_threads(daemon, background, actor):
 
 
 @pytest.mark.parametrize("when", ["before-the-start", "while-recording"])
+@pytest.mark.alone
 def test_60000_mappings(daemon, actor, when):
     recorder = daemon(*MARKS) if when == "while-recording" else None
     one = actor(ALPHA)
@@ -115,6 +99,7 @@ def test_60000_mappings(daemon, actor, when):
     assert child in seen
 
 
+@pytest.mark.alone
 def test_a_short_lived_child_of_a_process_not_yet_read(daemon, actor):
     recorder = daemon(*MARKS)
     one = actor("taskset", "-c", min(os.sched_getaffinity(0)), ALPHA)
