@@ -1,0 +1,13 @@
+/* The functions that an ELF file lists, by virtual address. What is damaged is left out; only memory can fail. */
+#pragma once
+
+#include "symbol-table.h"
+
+#include <gelf.h>
+
+/* The first section of this type and, unless that is NULL, this name. */
+Elf_Scn *elf_find_section(Elf *elf, uint32_t type, const char *name, GElf_Shdr *ret_header);
+/* The type is SHT_SYMTAB or SHT_DYNSYM. */
+int elf_add_symbols(Elf *elf, uint32_t type, struct symbol_table *table);
+/* Adds NAME@plt for the stubs of x86-64 and aarch64. */
+int elf_add_stubs(Elf *elf, struct symbol_table *table);

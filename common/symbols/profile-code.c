@@ -1,0 +1,176 @@
+#include "profile-code.h"
+
+#include <perfrec/file.h>
+
+#define HELD_MAX 65536U
+
+const char *profile_text(struct profile *profile, const char *text)
+{
+        size_t n_bytes = strlen(text) + 1;
+        uint64_t hash = hash_bytes(0, text, n_bytes);
+
+        for (const char *known; (known = u64map_get_pointer(&profile->texts, hash)); hash++)
+                if (streq(known, text))
+                        return known;
+
+        char *copy = u64map_ensure(&profile->texts, hash, n_bytes);
+        return copy ? memcpy(copy, text, n_bytes) : NULL;
+}
+
+static int add_binary(struct profile_code *code, const struct input *input, struct binary *binary, uint32_t *ret)
+{
+        struct profile_binary shown = {
+                .path = profile_text(code->profile, binary ? binary->path : PROFILE_UNKNOWN),
+                .kind = binary ? binary->kind : BINARY_ANONYMOUS,
+                .start = UINT64_MAX,
+        };
+        if (!shown.path)
+                return -ENOMEM;
+
+        const char *slash = strrchr(shown.path, '/');
+        shown.name = profile_text(code->profile, slash && slash[1] ? slash + 1 : shown.path);
+        if (!shown.name)
+                return -ENOMEM;
+        if (binary && !build_id_is_placeholder(&binary->id))
+                shown.id = binary->id;
+
+        /* The kernel's code lies elsewhere in each boot. */
+        bool moves = shown.kind == BINARY_KERNEL || shown.kind == BINARY_MODULE;
+        uint64_t key[7] = { (uintptr_t)shown.path, shown.kind, binary && binary->known_by_path,
+                            moves ? input->boot : 0 };
+        memcpy(&key[4], &shown.id, sizeof(shown.id));
+
+        int r = interner_add(&code->binary_keys, key, sizeof(key), ret);
+        if (r <= 0)
+                return r;
+        if (array_append(&code->binaries, (struct code_binary){ .binary = binary, .input = input }) < 0)
+                return -ENOMEM;
+        if (binary)
+                binary_ref(binary);
+        return array_append(&code->profile->binaries, shown);
+}
+
+static void release_binaries(struct profile_code *code)
+{
+        U64MAP_FOREACH(slot, &code->held)
+                binary_unref(u64map_pointer(slot->key));
+        u64map_done(&code->held);
+}
+
+int profile_code_binary(struct profile_code *code, const struct input *input, const struct mapping *mapping,
+                        uint32_t *ret)
+{
+        struct binary *binary = mapping ? mapping->binary : NULL;
+        uint64_t found = u64map_get(&code->held, (uintptr_t)binary);
+
+        if (found != 0) {
+                *ret = (uint32_t)(found - 1);
+                return 0;
+        }
+        if (code->held.count >= HELD_MAX)
+                release_binaries(code);
+        if (add_binary(code, input, binary, ret) < 0 ||
+            u64map_put(&code->held, (uintptr_t)binary, *ret + UINT64_C(1)) < 0)
+                return -ENOMEM;
+        if (binary)
+                binary_ref(binary);
+        return 0;
+}
+
+/* The symbol is NULL for unknown code. */
+static int add_frame(struct profile_code *code, uint32_t binary, const struct symbol_frame *symbol)
+{
+        struct profile *profile = code->profile;
+        const char *home = profile->binaries.items[binary].name;
+        const char *name = symbol ? symbol->name : *home == '[' ? home : PATH_FORMAT("[%s]", home);
+        struct profile_function function = { .name = profile_text(profile, name),
+                                             .binary = binary,
+                                             .known = symbol };
+        struct profile_frame frame = {
+                .file = profile_text(profile, symbol && symbol->file ? symbol->file : ""),
+                .line = symbol ? symbol->line : 0,
+        };
+        const uint64_t key[] = { (uintptr_t)function.name, binary, function.known };
+
+        int r = function.name && frame.file ? interner_add(&code->function_keys, key, sizeof(key), &frame.function)
+                                            : -ENOMEM;
+        if (r > 0) {
+                function.system_name = symbol ? profile_text(profile, symbol->system_name) : function.name;
+                r = function.system_name ? array_append(&profile->functions, function) : -ENOMEM;
+        }
+        return r < 0 ? r : array_append(&profile->frames, frame);
+}
+
+static int name_location(struct profile_code *code, uint32_t index, const struct symbol_site *site)
+{
+        struct profile_location *location = &code->profile->locations.items[index];
+        struct symbol_frame frames[SYMBOL_FRAMES_MAX];
+
+        int count = site->mapping ? symbolizer_resolve(code->symbolizer, site, frames) : 0;
+        if (count < 0)
+                return count;
+
+        location->first_frame = (uint32_t)code->profile->frames.count;
+        location->n_frames = (uint32_t)MAX(count, 1);
+        for (uint32_t i = 0; i < location->n_frames; i++)
+                if (add_frame(code, location->binary, count > 0 ? &frames[i] : NULL) < 0)
+                        return -ENOMEM;
+        return 0;
+}
+
+int profile_code_location(struct profile_code *code, uint32_t binary, const struct symbol_site *site, uint32_t *ret)
+{
+        struct profile *profile = code->profile;
+        struct profile_binary *shown = &profile->binaries.items[binary];
+        struct u64map *locations = &code->binaries.items[binary].locations;
+        bool in_file = shown->kind == BINARY_FILE;
+        uint64_t address =
+                in_file ? site->address - site->mapping->start + site->mapping->file_offset : site->address;
+        uint64_t found = u64map_get(locations, address);
+
+        if (found != 0) {
+                *ret = (uint32_t)(found - 1);
+                return 0;
+        }
+
+        *ret = (uint32_t)profile->locations.count;
+        shown->start = MIN(shown->start, address);
+        shown->end = MAX(shown->end, saturating_add(address, 1));
+        if (array_append(&profile->locations, (struct profile_location){ .address = address, .binary = binary }) <
+                    0 ||
+            u64map_put(locations, address, profile->locations.count) < 0)
+                return -ENOMEM;
+        return in_file ? 0 : name_location(code, *ret, site);
+}
+
+int profile_code_finish(struct profile_code *code)
+{
+        ARRAY_FOREACH(entry, &code->binaries) {
+                const struct mapping whole = { .end = UINT64_MAX, .binary = entry->binary };
+
+                if (!entry->binary || entry->binary->kind != BINARY_FILE)
+                        continue;
+                U64MAP_FOREACH(slot, &entry->locations) {
+                        const struct symbol_site site = { .input = entry->input,
+                                                          .mapping = &whole,
+                                                          .address = slot->key };
+
+                        int r = name_location(code, (uint32_t)(slot->value - 1), &site);
+                        if (r < 0)
+                                return r;
+                }
+        }
+        return 0;
+}
+
+void profile_code_done(struct profile_code *code)
+{
+        release_binaries(code);
+        ARRAY_FOREACH(entry, &code->binaries) {
+                binary_unref(entry->binary);
+                u64map_done(&entry->locations);
+        }
+        array_done(&code->binaries);
+        interner_done(&code->binary_keys);
+        interner_done(&code->function_keys);
+}
