@@ -51,6 +51,7 @@ libseccomp = dependency('libseccomp')
 libsystemd = dependency('libsystemd')
 libzstd = dependency('libzstd')
 threads = dependency('threads')
+zlib = dependency('zlib')
 
 subdir('common')
 subdir('daemon')

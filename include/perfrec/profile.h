@@ -48,6 +48,7 @@ struct profile_task {
         const char *process, *thread; /* PROFILE_UNKNOWN if unknown */
         const char *cgroup, *host;    /* empty if unknown */
         uint32_t pid, tid;            /* 0 unless the options ask for threads */
+        uint32_t origin;              /* in origins */
 };
 
 /* Events of one name are one. Weights of different events must not be added, unless both are nanoseconds. */
@@ -73,6 +74,7 @@ struct profile {
         ARRAY(uint32_t) stack_locations;
         ARRAY(struct profile_stack) stacks;
         ARRAY(struct profile_task) tasks;
+        ARRAY(struct strings) origins; /* the facts that tell files apart: machine id, boot id and labels */
         ARRAY(struct profile_event) events; /* those with samples, in the order of the files' lists */
         ARRAY(struct profile_entry) entries;
 
