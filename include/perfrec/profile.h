@@ -48,7 +48,7 @@ struct profile_task {
         const char *process, *thread; /* PROFILE_UNKNOWN if unknown */
         const char *cgroup, *host;    /* empty if unknown */
         uint32_t pid, tid;            /* 0 unless the options ask for threads */
-        uint32_t origin;              /* in origins */
+        uint64_t origin;              /* in origins */
 };
 
 /* Events of one name are one. Weights of different events must not be added, unless both are nanoseconds. */
