@@ -1,7 +1,7 @@
 # Apart from the rest of common/, so that perfrecd does not link libelf.
 symbols_sources = files('elf.c')
 
-symbols_sources += files('pprof.c', 'protobuf.c')
+symbols_sources += files('pprof.c', 'profile-origin.c', 'protobuf.c')
 
 symbols_needs = [common, libelf, zlib]
 symbols = declare_dependency(

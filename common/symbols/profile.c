@@ -1,4 +1,5 @@
 #include "profile-code.h"
+#include "profile-origin.h"
 
 #include <perfrec/quantity.h>
 
@@ -12,6 +13,8 @@ struct builder {
         struct interner stack_keys, task_keys, entry_keys, event_keys;
         struct u64map file_events; /* the index plus one, by the source's index and the event's */
         struct u64map last_tasks;  /* the index plus one of the task of each thread's last sample */
+        struct u64map origins;
+        struct u64map input_origins; /* the index plus one, by the input */
         struct account_row accounts;
         uint64_t first_ns, last_ns;
         uint32_t stack[DEPTH_MAX], depth;
@@ -34,6 +37,9 @@ void profile_done(struct profile *profile)
         array_done(&profile->stack_locations);
         array_done(&profile->stacks);
         array_done(&profile->tasks);
+        ARRAY_FOREACH(origin, &profile->origins)
+                strings_done(origin);
+        array_done(&profile->origins);
         array_done(&profile->events);
         array_done(&profile->entries);
         strings_done(&profile->problems);
@@ -50,6 +56,8 @@ static void builder_free(struct builder *builder)
         interner_done(&builder->event_keys);
         u64map_done(&builder->file_events);
         u64map_done(&builder->last_tasks);
+        u64map_done(&builder->origins);
+        u64map_done(&builder->input_origins);
         free(builder);
 }
 DEFINE_CLEANUP(struct builder *, builder_free)
@@ -144,6 +152,7 @@ static struct profile_task describe_task(const struct builder *builder, const st
                 .thread = thread,
                 .cgroup = view->cgroup && view->cgroup->path ? view->cgroup->path : "",
                 .host = input->host,
+                .origin = u64map_get(&builder->input_origins, (uintptr_t)input) - 1,
                 .pid = builder->options->threads ? view->pid : 0,
                 .tid = builder->options->threads ? view->tid : 0,
         };
@@ -151,8 +160,8 @@ static struct profile_task describe_task(const struct builder *builder, const st
 
 static bool task_equal(const struct profile_task *a, const struct profile_task *b)
 {
-        return a->pid == b->pid && streq(a->thread, b->thread) && streq(a->process, b->process) &&
-               streq(a->cgroup, b->cgroup) && streq(a->host, b->host);
+        return a->pid == b->pid && a->origin == b->origin && streq(a->thread, b->thread) &&
+               streq(a->process, b->process) && streq(a->cgroup, b->cgroup) && streq(a->host, b->host);
 }
 
 static int intern_task(struct builder *builder, const struct input *input, const struct view *view, uint32_t *ret)
@@ -193,6 +202,11 @@ static bool counts_time(const struct file_event *event)
 static int begin_source(void *context, const struct replay_source *source)
 {
         struct builder *builder = context;
+
+        uint64_t origin;
+        if (profile_origin(&builder->profile, &builder->origins, source->input, &origin) < 0 ||
+            u64map_put(&builder->input_origins, (uintptr_t)source->input, origin + 1) < 0)
+                return -ENOMEM;
 
         for (size_t i = 0; i < source->file->events.count; i++) {
                 const struct file_event *listed = &source->file->events.items[i];
