@@ -47,6 +47,7 @@ def test_rotation_by_time_keeps_files_without_samples(daemon, cgroup):
 
 
 @pytest.mark.parametrize("compression", FORMATS.values(), ids=FORMATS)
+@pytest.mark.alone
 def test_rotation_by_uncompressed_size(daemon, background, compression):
     limit = 256 << 10
     recorder = daemon(*MARKS, *compression, "--call-graph", "none", "--rotate", "256K", "-m", "4M")
@@ -61,6 +62,7 @@ def test_rotation_by_uncompressed_size(daemon, background, compression):
         assert limit // 128 < PerfFile(path).record_counts()["SAMPLE"] <= limit // 64
 
 
+@pytest.mark.alone
 def test_compression_shrinks_the_file(daemon):
     zstd, plain = daemon(*MARKS, "-m", "4M", "--compress", "1"), daemon(*MARKS, "-m", "4M", *PLAIN)
     run(EMIT, "getsid", 10000, 0)

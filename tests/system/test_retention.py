@@ -54,6 +54,7 @@ def test_20_restarts_leave_the_store_within_its_budget(daemon, cgroup, tmp_path)
     assert used_bytes(store / "default") > 256 * KIB
 
 
+@pytest.mark.alone
 def test_a_budget_below_the_rotation_size_keeps_the_latest_samples(daemon, background):
     recorder = daemon(*MARKS, *PLAIN, "--keep", "1M", "-m", "8M")
     emitter = background(EMIT, "getsid", 40000, 40000)

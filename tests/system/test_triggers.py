@@ -167,20 +167,21 @@ def test_the_cooldown_refuses_across_a_reload(start, socket):
     assert re.search(r"trigger once: cooling\n.* 1 fired, 0 merged, 1 refused", perfrec(*socket, "status").stdout)
 
 
-def test_a_trigger_stays_within_its_own_budget(start, socket):
-    recorder = start(MARKS + "[trigger small]\nbefore = 5min\nafter = 0\ncooldown = 0\nkeep = 128K")
+def test_a_trigger_stays_within_its_own_budget(start, socket, cgroup):
+    recorder = start(MARKS + f"cgroup = {cgroup.path}\n"
+                     "[trigger small]\nbefore = 5min\nafter = 0\ncooldown = 0\nkeep = 64K")
     paths = []
     while all(map(os.path.exists, paths)):
         assert len(paths) < 40
         paths.append(perfrec(*socket, "trigger", "small", "--wait").stdout.strip())
-    wait_until(lambda: sum(file.stat().st_size for file in saved(recorder, "small")) <= 128 << 10, "retention")
+    wait_until(lambda: sum(file.stat().st_size for file in saved(recorder, "small")) <= 64 << 10, "retention")
 
     assert os.path.exists(paths[-1]) and not os.path.exists(paths[0])
 
 
-def test_a_window_above_the_budget_is_shortened(start, socket):
-    recorder = start(MARKS + "[trigger small]\nbefore = 5min\nafter = 0\nkeep = 128K")
-    run(EMIT, "getsid", 5000, 10000)
+def test_a_window_above_the_budget_is_shortened(start, socket, cgroup):
+    recorder = start(MARKS + f"cgroup = {cgroup.path}\n[trigger small]\nbefore = 5min\nafter = 0\nkeep = 128K")
+    run(*cgroup.wrap(EMIT, "getsid", 5000, 10000))
     perfrec(*socket, "trigger", "small", "--wait")
 
     [file] = saved(recorder, "small")
