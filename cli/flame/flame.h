@@ -1,0 +1,73 @@
+/* A flame graph: a call tree with weights over time, and perhaps those of a baseline. */
+#pragma once
+
+#include <perfrec/profile.h>
+#include <perfrec/u64map.h>
+
+#define FLAME_ROOT 0U
+/* A tree that outgrows this while it is built fails with -E2BIG. */
+#define FLAME_NODES_MAX 50000000U
+
+enum flame_kind {
+        FLAME_GROUP, /* the root and the processes */
+        FLAME_USER,
+        FLAME_INLINED,
+        FLAME_KERNEL,
+        FLAME_JIT,
+        FLAME_UNKNOWN,
+};
+
+enum flame_side {
+        FLAME_AFTER,
+        FLAME_BEFORE,
+};
+
+struct flame_frame {
+        char *name, *binary;
+        enum flame_kind kind;
+};
+
+/* A parent's index is below its children's. */
+struct flame_node {
+        uint32_t parent, frame;
+        uint64_t self[2]; /* by side */
+};
+
+/* A part of a node's own weight on the side FLAME_AFTER. */
+struct flame_cell {
+        uint32_t node, slice;
+        uint64_t weight;
+};
+
+struct flame {
+        ARRAY(struct flame_frame) frames;
+        ARRAY(struct flame_node) nodes;
+        ARRAY(struct flame_cell) cells;
+        struct u64map frame_by_hash, node_by_edge;
+        uint64_t total[2];
+
+        const char *title, *unit;
+        struct strings notes;
+        uint64_t start_ns, slice_ns; /* 0 without a timeline */
+        double cpu_ns_each;          /* what a weight of 1 stands for; 0 if that is not CPU time */
+        bool wall_clock;
+};
+
+/* Adds the root to a flame of all zeroes. */
+int flame_init(struct flame *flame);
+void flame_done(struct flame *flame);
+
+/* These find or add, and return an index or a negative errno. A negative index is passed on. */
+int flame_frame(struct flame *flame, const char *name, const char *binary, enum flame_kind kind);
+int flame_child(struct flame *flame, int parent, int frame);
+/* -EOVERFLOW if the total would be more than the page can count exactly. */
+int flame_add(struct flame *flame, int node, enum flame_side side, uint32_t slice, uint64_t weight);
+
+int flame_read_folded(struct flame *flame, const char *path, enum flame_side side, struct error *error);
+/* The baseline may be NULL. */
+int flame_read_profile(struct flame *flame, const struct profile *profile, uint32_t event,
+                       const struct profile *baseline, uint32_t baseline_event);
+
+/* Bounds the size, and sorts: the nodes into preorder by name, the cells by node and slice. Add nothing later. */
+int flame_finish(struct flame *flame);
+int flame_write_page(const struct flame *flame, FILE *file);

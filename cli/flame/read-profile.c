@@ -1,0 +1,124 @@
+#include "flame.h"
+
+#include <inttypes.h>
+
+#define NS_PER_WEIGHT 1000U
+
+struct reading {
+        struct flame *flame;
+        const struct profile *profile;
+        int *frames; /* for each function: its frame when called, and when inlined; 0 until it is needed */
+};
+
+static enum flame_kind kind_of(const struct profile_function *function, enum binary_kind binary, bool inlined)
+{
+        if (binary != BINARY_FILE && binary != BINARY_ANONYMOUS)
+                return FLAME_KERNEL;
+        if (!function->known)
+                return FLAME_UNKNOWN;
+        if (inlined)
+                return FLAME_INLINED;
+        return binary == BINARY_ANONYMOUS ? FLAME_JIT : FLAME_USER;
+}
+
+static int frame_of(struct reading *reading, uint32_t index, bool inlined)
+{
+        const struct profile_function *function = &reading->profile->functions.items[index];
+        const struct profile_binary *binary = &reading->profile->binaries.items[function->binary];
+        enum flame_kind kind = kind_of(function, binary->kind, inlined);
+        int *frame = &reading->frames[2 * (size_t)index + inlined];
+
+        /* The name of JIT code's binary may hold a pid, which would keep equal functions apart. */
+        if (*frame == 0)
+                *frame = flame_frame(reading->flame, function->name,
+                                     binary->kind == BINARY_ANONYMOUS ? "" : binary->name, kind);
+        return *frame;
+}
+
+static int node_of(struct reading *reading, const struct profile_entry *entry)
+{
+        const struct profile *profile = reading->profile;
+        int node = flame_child(
+                reading->flame, FLAME_ROOT,
+                flame_frame(reading->flame, profile->tasks.items[entry->task].process, "", FLAME_GROUP));
+
+        for (uint32_t depth = profile->stacks.items[entry->stack].depth; depth-- > 0;) {
+                const struct profile_location *location = profile_stack_location(profile, entry->stack, depth);
+
+                for (uint32_t i = location->n_frames; i-- > 0;)
+                        node = flame_child(reading->flame, node,
+                                           frame_of(reading, profile_location_frame(profile, location, i)->function,
+                                                    i + 1 < location->n_frames));
+        }
+        return node;
+}
+
+/* Returns a node, from the cache if the stack was seen in this task before. */
+static int node_cached(struct reading *reading, struct u64map *nodes, const struct profile_entry *entry)
+{
+        uint64_t key = (uint64_t)entry->stack << 32 | entry->task;
+        int node = (int)u64map_get(nodes, key);
+        if (node > 0)
+                return node;
+
+        node = node_of(reading, entry);
+        return node >= 0 && u64map_put(nodes, key, (uint64_t)node) < 0 ? -ENOMEM : node;
+}
+
+static int add_side(struct flame *flame, const struct profile *profile, uint32_t event, enum flame_side side,
+                    bool by_samples)
+{
+        _cleanup_free_ int *frames = calloc(2 * profile->functions.count, sizeof(*frames));
+        _cleanup_(u64map_done) struct u64map nodes = { 0 };
+        struct reading reading = { flame, profile, frames };
+        uint64_t divisor = profile->events.items[event].nanoseconds ? NS_PER_WEIGHT : 1;
+
+        if (!frames)
+                return -ENOMEM;
+        ARRAY_FOREACH(entry, &profile->entries) {
+                if (entry->event != event)
+                        continue;
+                uint64_t slice = side == FLAME_AFTER ? (entry->wall_ns - flame->start_ns) / flame->slice_ns : 0;
+                int r = flame_add(flame, node_cached(&reading, &nodes, entry), side, (uint32_t)slice,
+                                  by_samples ? entry->samples : (entry->period + divisor / 2) / divisor);
+                if (r < 0)
+                        return r;
+        }
+        return 0;
+}
+
+static bool has_one_period(const struct profile *profile, uint32_t event)
+{
+        uint64_t period = profile->events.items[event].period / profile->events.items[event].samples;
+
+        ARRAY_FOREACH(entry, &profile->entries)
+                if (entry->event == event && entry->period != entry->samples * period)
+                        return false;
+        return true;
+}
+
+int flame_read_profile(struct flame *flame, const struct profile *profile, uint32_t event,
+                       const struct profile *baseline, uint32_t baseline_event)
+{
+        const struct profile_event *shown = &profile->events.items[event];
+        /* Where the rate changed, counting samples would favour the time at the higher one. */
+        bool by_samples = has_one_period(profile, event) && (!baseline || has_one_period(baseline, baseline_event));
+
+        flame->unit = by_samples ? "samples" : shown->nanoseconds ? "µs" : "events";
+        if (shown->nanoseconds)
+                flame->cpu_ns_each = by_samples ? (double)shown->period / (double)shown->samples : NS_PER_WEIGHT;
+        flame->wall_clock = profile->first_wall_ns > 0;
+        flame->slice_ns = profile->bucket_ns;
+        flame->start_ns = UINT64_MAX;
+        ARRAY_FOREACH(entry, &profile->entries)
+                flame->start_ns = MIN(flame->start_ns, entry->wall_ns);
+
+        int r = strings_add(&flame->notes, shown->name);
+        if (r >= 0 && profile->lost_samples > 0)
+                r = strings_addf(&flame->notes, "%" PRIu64 " samples were lost", profile->lost_samples);
+        if (r >= 0 && profile->problems.count > 0)
+                r = strings_add(&flame->notes, "some input was damaged");
+        if (r >= 0)
+                r = add_side(flame, profile, event, FLAME_AFTER, by_samples);
+        return r >= 0 && baseline ? add_side(flame, baseline, baseline_event, FLAME_BEFORE, by_samples) : r;
+}
