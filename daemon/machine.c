@@ -172,6 +172,11 @@ int machine_start(struct machine *machine, const char *store_path, int notify_fd
         if (r < 0)
                 return r;
 
+        r = jit_follower_start(store_path, &machine->jit);
+        if (r < 0)
+                return error_set(error, r, "Cannot start the thread for JIT symbols: %m");
+        stream_set_jit(machine->stream, machine->jit);
+
         r = stream_start(machine->stream, machine->scanner);
         return r < 0 ? error_set(error, r, "Cannot start the merge thread: %m") : 0;
 }
@@ -184,6 +189,7 @@ void machine_halt(struct machine *machine)
 void machine_done(struct machine *machine, uint64_t deadline_ns)
 {
         machine_halt(machine);
+        jit_follower_stop(machine->jit, deadline_ns);
         scanner_stop(machine->scanner);
         source_free(machine->side_band);
         crew_free(machine->crew);

@@ -13,6 +13,7 @@ struct machine {
         struct keeper *keeper;
         struct resolver *resolver;
         struct scanner *scanner;
+        struct jit_follower *jit;
         struct hub *hub;
         struct crew *crew;
         struct stream *stream;

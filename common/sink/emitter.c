@@ -120,15 +120,37 @@ static void set_identity(struct record_mmap2 *record, const struct binary *binar
         memcpy(record->id, id.bytes, sizeof(record->id));
 }
 
-int emit_mapping(struct emitter *emitter, uint32_t pid, uint32_t tid, const struct mapping *piece, bool identified)
+/* 0 if it has none. */
+static uint64_t jit_key_of(const struct emitter *emitter, const struct view *view, const struct mapping *piece,
+                           bool identified)
 {
+        if (!view || piece->binary->kind != BINARY_ANONYMOUS || mapping_is_data(piece))
+                return 0;
+        if (emitter->jit.follow)
+                return emitter->jit.follow(emitter->jit.context, view, emitter->due_ns);
+        return identified && build_id_is_jit(&piece->binary->id) ? jit_id_to_key(&piece->binary->id) : 0;
+}
+
+static int set_jit_key(struct emitter *emitter, struct record_mmap2 *record, uint64_t key)
+{
+        struct build_id id = jit_id_from_key(key);
+
+        record->inode = key;
+        record->generation = JIT_MARK;
+        return build_id_list_add(&emitter->build_ids, &id, false, JIT_NAME);
+}
+
+int emit_mapping(struct emitter *emitter, const struct view *view, const struct mapping *piece, bool identified)
+{
+        uint32_t pid = view ? view->pid : KERNEL_PID, tid = view ? view->tid : KERNEL_PID;
+        uint64_t jit_key = jit_key_of(emitter, view, piece, identified);
         const struct binary *binary = piece->binary;
         bool kernel = pid == KERNEL_PID;
         const char *path = binary->kind == BINARY_KERNEL ? KERNEL_NAME : binary->path;
 
         if (binary->kind == BINARY_BPF || binary->kind == BINARY_TRAMPOLINE)
                 return emit_ksymbol(emitter, piece, 0);
-        if (identified && build_id_list_add(&emitter->build_ids, &binary->id, kernel, path) < 0)
+        if (identified && jit_key == 0 && build_id_list_add(&emitter->build_ids, &binary->id, kernel, path) < 0)
                 return -ENOMEM;
 
         struct record_mmap2 record = {
@@ -143,6 +165,8 @@ int emit_mapping(struct emitter *emitter, uint32_t pid, uint32_t tid, const stru
                 .flags = piece->flags,
         };
         set_identity(&record, binary, identified);
+        if (jit_key != 0 && set_jit_key(emitter, &record, jit_key) < 0)
+                return -ENOMEM;
         if (mapping_is_data(piece))
                 record.header.misc |= PERF_RECORD_MISC_MMAP_DATA;
 

@@ -4,7 +4,7 @@
 
 #include <perfrec/buffer.h>
 #include <perfrec/description.h>
-#include <perfrec/mapping.h>
+#include <perfrec/jit.h>
 #include <perfrec/own-record.h>
 
 /* How long before a sample its announcements start. */
@@ -14,6 +14,7 @@ struct emitter {
         struct buffer records;
         struct description *description; /* NULL between files */
         struct build_id_list build_ids;
+        struct jit_client jit;
         uint64_t last_ns; /* of the newest record */
         /* The record that announcements are being made for. */
         uint64_t due_ns, lead_ns;
@@ -52,8 +53,8 @@ static inline void *emitter_reserve(struct emitter *emitter, size_t n_bytes)
 /* These are announcements. */
 int emit_fork(struct emitter *emitter, uint32_t pid, uint32_t tid, uint32_t parent_pid);
 int emit_comm(struct emitter *emitter, uint32_t pid, uint32_t tid, const char *name);
-/* The pid and tid of kernel code are KERNEL_PID. Unless identified, a file gets a placeholder for its id. */
-int emit_mapping(struct emitter *emitter, uint32_t pid, uint32_t tid, const struct mapping *piece, bool identified);
+/* The view is NULL for kernel code. Unless identified, a file gets a placeholder for its id. */
+int emit_mapping(struct emitter *emitter, const struct view *view, const struct mapping *piece, bool identified);
 int emit_unregister(struct emitter *emitter, const struct mapping *piece);
 int emit_cgroup(struct emitter *emitter, uint64_t id, const char *path);
 int emit_thread_cgroup(struct emitter *emitter, const struct own_thread_cgroup *entry);

@@ -89,6 +89,14 @@ static bool piece_agrees(const struct mapping *told, const struct mapping *piece
                           : a->device == b->device && a->inode == b->inode;
 }
 
+/* The flags of an announced piece are the pid that it was announced for. A child that inherits anonymous code in
+ * the reader inherits its parent's JIT key, and needs its own. */
+static bool has_foreign_key(const struct mapping *told, const struct emitter *emitter, const struct view *view)
+{
+        return told->binary->kind == BINARY_ANONYMOUS && told->flags != view->pid &&
+               (emitter->jit.follow || told->prot & PROT_IDENTIFIED);
+}
+
 /* These two change a copy of the set, so that a failure leaves it in step with the file. */
 static int announce(struct pieces *pieces, struct emitter *emitter, const struct view *view,
                     const struct mapping *piece, bool identified)
@@ -97,10 +105,10 @@ static int announce(struct pieces *pieces, struct emitter *emitter, const struct
         struct mapping told = *piece;
 
         told.prot = (identified ? PROT_IDENTIFIED : 0) | (mapping_is_data(piece) ? PROT_DATA : 0);
+        told.flags = view ? view->pid : KERNEL_PID;
         int r = maps_insert(&changed, &told);
         if (r >= 0)
-                r = emit_mapping(emitter, view ? view->pid : KERNEL_PID, view ? view->tid : KERNEL_PID, piece,
-                                 identified);
+                r = emit_mapping(emitter, view, piece, identified);
 
         maps_unref(r < 0 ? changed : pieces->announced);
         if (r < 0)
@@ -138,7 +146,8 @@ int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const s
                 return told ? -ESTALE : 0;
 
         enum binary_state state = binary_state(piece.binary);
-        if (!told || !piece_agrees(told, &piece, state == BINARY_IDENTIFIED)) {
+        if (!told || !piece_agrees(told, &piece, state == BINARY_IDENTIFIED) ||
+            has_foreign_key(told, emitter, view)) {
                 int r = announce(pieces, emitter, view, &piece, state == BINARY_IDENTIFIED);
                 if (r < 0)
                         return r;
@@ -173,7 +182,8 @@ static int announce_whole(struct pieces *pieces, struct emitter *emitter, const 
 {
         const struct mapping *told = maps_find(pieces->announced, piece->start);
 
-        if (told && told->end >= piece->end && piece_agrees(told, piece, identified))
+        if (told && told->end >= piece->end && piece_agrees(told, piece, identified) &&
+            !has_foreign_key(told, emitter, view))
                 return 0;
         return announce(pieces, emitter, view, piece, identified);
 }

@@ -21,6 +21,11 @@ struct sink *sink_new(void)
         return calloc(1, sizeof(struct sink));
 }
 
+void sink_set_jit(struct sink *sink, struct jit_client client)
+{
+        sink->announcer.emitter.jit = client;
+}
+
 static void drop_file(struct sink *sink)
 {
         struct emitter *emitter = &sink->announcer.emitter;

@@ -47,10 +47,8 @@ char *symbol_store_folder(const struct build_id *id, enum symbol_file file, char
 char *symbol_store_path(const struct build_id *id, enum symbol_file file, char path[static SYMBOL_PATH_BYTES])
 {
         static const char *const names[] = {
-                [SYMBOL_FILE_ELF] = "elf",
-                [SYMBOL_FILE_DEBUG] = "debug",
-                [SYMBOL_FILE_VDSO] = "vdso",
-                [SYMBOL_FILE_KALLSYMS] = "kallsyms",
+                [SYMBOL_FILE_ELF] = "elf",           [SYMBOL_FILE_DEBUG] = "debug", [SYMBOL_FILE_VDSO] = "vdso",
+                [SYMBOL_FILE_KALLSYMS] = "kallsyms", [SYMBOL_FILE_JIT] = "jit",
         };
         size_t length = strlen(symbol_store_folder(id, file, path));
 

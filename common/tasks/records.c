@@ -1,6 +1,7 @@
 /* Decodes side-band records for the parts of the task table. */
 #include "table.h"
 
+#include <perfrec/jit.h>
 #include <perfrec/own-record.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
@@ -33,6 +34,8 @@ struct binary *binary_from_record(const struct record_mmap *record, uint64_t tim
         } else if (full) {
                 binary->device = makedev(full->major, full->minor);
                 binary->inode = full->inode;
+                if (binary->kind == BINARY_ANONYMOUS && full->generation == JIT_MARK)
+                        id = jit_id_from_key(full->inode);
         }
         binary_settle(binary, &id);
         return binary;

@@ -56,6 +56,7 @@ static inline void view_of_process(const struct process *process, struct view *r
         ret->pid = process->pid;
         ret->parent_pid = process->parent_pid;
         ret->image_serial = process->serial;
+        ret->image_start_ns = process->start_ns;
         memcpy(ret->leader_name, process->name, COMM_BYTES);
         ret->user = process->space.now;
 }

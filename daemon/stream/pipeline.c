@@ -4,6 +4,7 @@
 struct pipeline {
         struct pipeline_client client;
         struct task_table *tasks;
+        struct jit_follower *jit; /* may be NULL */
         struct annotate annotate;
         uint64_t time_ns; /* of the last record, cut or command; nothing may come before it any more */
         uint64_t cut_ns;  /* no intake cuts earlier */
@@ -42,6 +43,11 @@ void pipeline_free(struct pipeline *pipeline)
         task_table_free(pipeline->tasks);
         u64map_done(&pipeline->modules);
         free(pipeline);
+}
+
+void pipeline_set_jit(struct pipeline *pipeline, struct jit_follower *jit)
+{
+        pipeline->jit = jit;
 }
 
 void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns)
@@ -122,6 +128,9 @@ static void take_side_band(struct pipeline *pipeline, const struct tap *tap, str
                         intake_witness(intake, record);
                 return;
         }
+
+        if (pipeline->jit)
+                jit_follower_witness(pipeline->jit, record, pipeline->time_ns);
 
         /* Without memory the table has already noted a loss. A limit concerns one entry, and no scan would lift it.
          */
@@ -239,6 +248,8 @@ static struct intake *add_intake(struct pipeline *pipeline, const struct command
                 .tasks = pipeline->tasks,
                 .annotate = &pipeline->annotate,
         };
+        if (pipeline->jit)
+                recorder_set_jit(intake->recorder, jit_follower_client(pipeline->jit));
         return intake;
 }
 
@@ -298,6 +309,8 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns, bool flush)
         if (flush || (pipeline->was_waiting && !pipeline_is_waiting(pipeline)))
                 flush_recorders(pipeline);
         pipeline->was_waiting = pipeline_is_waiting(pipeline);
+        if (pipeline->jit)
+                jit_follower_advance(pipeline->jit, time_ns);
         hand_back_ended(pipeline);
         task_table_expire(pipeline->tasks, time_ns);
 }

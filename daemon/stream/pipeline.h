@@ -1,6 +1,7 @@
 /* All that happens to records once they are in time order. It has no thread and reads no clock. */
 #pragma once
 
+#include "jit/follower.h"
 #include "stream/command.h"
 #include <perfrec/tasks.h>
 
@@ -20,6 +21,8 @@ struct pipeline_client {
 struct pipeline *pipeline_new(const struct pipeline_client *client, uint64_t trusted_from_ns);
 void pipeline_free(struct pipeline *pipeline);
 
+/* Without one, anonymous code gets no keys. */
+void pipeline_set_jit(struct pipeline *pipeline, struct jit_follower *jit);
 /* The real time, by which waits end. To be set before each run of the merge. */
 void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns);
 /* A merge_visitor, whose context is the pipeline. */

@@ -43,6 +43,11 @@ void recorder_free(struct recorder *recorder)
         free(recorder);
 }
 
+void recorder_set_jit(struct recorder *recorder, struct jit_client client)
+{
+        sink_set_jit(recorder->sink, client);
+}
+
 static inline bool is_congested(const struct recorder *recorder)
 {
         return output_queued_bytes(recorder->output) >=

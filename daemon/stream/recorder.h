@@ -3,6 +3,7 @@
 
 #include "output/output.h"
 #include "stream/item.h"
+#include <perfrec/jit.h>
 
 struct recorder;
 
@@ -12,6 +13,7 @@ void recorder_free(struct recorder *recorder);
 
 /* For the merge thread. */
 
+void recorder_set_jit(struct recorder *recorder, struct jit_client client);
 void recorder_deliver(const struct item *item);
 /* Has what it holds written. */
 void recorder_flush(struct recorder *recorder);

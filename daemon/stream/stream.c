@@ -15,6 +15,7 @@ struct commands {
 struct stream {
         struct hub *hub;
         struct scanner *scanner;
+        struct jit_follower *jit;
         int notify_fd;
         pthread_t thread;
         atomic_bool stopping, primed;
@@ -215,6 +216,11 @@ static void *run(void *argument)
         return NULL;
 }
 
+void stream_set_jit(struct stream *stream, struct jit_follower *jit)
+{
+        stream->jit = jit;
+}
+
 int stream_start(struct stream *stream, struct scanner *scanner)
 {
         const struct pipeline_client client = { { request_snapshot, stream }, request_rescan, notify_manager };
@@ -226,6 +232,7 @@ int stream_start(struct stream *stream, struct scanner *scanner)
         if (!stream->pipeline)
                 return -ENOMEM;
 
+        pipeline_set_jit(stream->pipeline, stream->jit);
         int r = thread_start(&stream->thread, "merge", run, stream);
         if (r < 0) {
                 pipeline_free(TAKE_PTR(stream->pipeline));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "drain/hub.h"
+#include "jit/follower.h"
 #include "resolve/scanner.h"
 #include "stream/command.h"
 
@@ -11,6 +12,8 @@ struct stream;
 int stream_new(struct hub *hub, int notify_fd, struct stream **ret);
 /* What the stream needs of a scanner. */
 struct scanner_client stream_scanner_client(struct stream *stream);
+/* Optional, and before the start. */
+void stream_set_jit(struct stream *stream, struct jit_follower *jit);
 /* To be called once the side-band events are on. */
 int stream_start(struct stream *stream, struct scanner *scanner);
 /* Recordings that are still running end where the stream is. */

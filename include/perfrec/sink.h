@@ -4,7 +4,7 @@
 
 #include <perfrec/accounts.h>
 #include <perfrec/description.h>
-#include <perfrec/view.h>
+#include <perfrec/jit.h>
 
 struct sink;
 
@@ -13,6 +13,9 @@ struct sink;
 struct sink *sink_new(void);
 void sink_free(struct sink *sink);
 DEFINE_CLEANUP(struct sink *, sink_free)
+
+/* Without a client, anonymous code keeps the key that it came with, if any. */
+void sink_set_jit(struct sink *sink, struct jit_client client);
 
 /* Starts a file: forgets what was announced. Each of the description's events has one id per CPU, in CPU order.
  * Where a sample has a cgroup id and its event's attr has no such field, OWN_THREAD_CGROUP records say it instead.

@@ -18,6 +18,7 @@ enum symbol_file {
         SYMBOL_FILE_DEBUG,
         SYMBOL_FILE_VDSO,
         SYMBOL_FILE_KALLSYMS,
+        SYMBOL_FILE_JIT, /* named "jit"; unlike the others it grows in place, see jit.h */
 };
 
 #define BUILD_ID_TEXT_BYTES (2 * BUILD_ID_MAX_BYTES + 1)

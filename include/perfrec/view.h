@@ -26,6 +26,7 @@ struct view {
         /* Never 0 and never reused by a table. The image changes with a fork, an exec, or the loss of what we knew
          * of the process; the thread also when its tid is reused. */
         uint64_t image_serial, thread_serial;
+        uint64_t image_start_ns;                        /* 0 if unknown */
         char name[COMM_BYTES], leader_name[COMM_BYTES]; /* empty if unknown, or known only to the backfill */
         struct space user, kernel;
         struct cgroup *cgroup; /* may be NULL */
