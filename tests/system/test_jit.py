@@ -1,0 +1,180 @@
+"""Names for generated code, read after the processes and their files are gone."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+from support.cli import perfrec
+from support.machine import Cgroup, wait_until, words
+from support.perf import PerfFile
+from support.recorders import Daemon
+from support.workloads import WORKLOADS
+
+JIT = WORKLOADS / "jit"
+SCRIPT = """
+function hotSpot(n) { let a = []; for (let i = 0; i < n; i++) a.push({i}); return a.length; }
+process.stdin.on("data", () => { for (let i = 0; i < 20; i++) hotSpot(1e5); console.log("ok"); });
+console.log("ok");
+"""
+
+
+class Scene:
+    """Records every page fault of its programs. Each is pid 1 of a namespace, whose /tmp is a folder of ours."""
+
+    def __init__(self, folder):
+        self.folder, self.cgroup, self.programs = folder, Cgroup(), []
+        self.daemon = Daemon(folder / "store", "-e", "page-faults:u", "-c", "1", "--cgroup", self.cgroup.path)
+
+    def tmp(self, name):
+        (self.folder / name).mkdir(exist_ok=True)
+        return self.folder / name
+
+    def start(self, name, *command):
+        """The name is that of its /tmp and of the process."""
+        tmp = self.tmp(name)
+        if not command:
+            command = (f"/tmp/{name}",)
+            shutil.copy(JIT, tmp / name)
+        script = 'mount --bind "$0" /tmp && cd /tmp && exec "$@"'
+        program = subprocess.Popen(
+            words(self.cgroup.wrap("unshare", "--mount", "--pid", "--fork", "sh", "-c", script, tmp, *command)),
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.programs.append(program)
+        assert program.stdout.readline() == "ok\n"
+        return program
+
+    def stored(self):
+        return b"".join(path.read_bytes() for path in self.daemon.store.glob("symbols/.build-id/*/*/jit"))
+
+    def wait_for(self, *names):
+        wait_until(lambda: all(name.encode() in self.stored() for name in names), f"{names} to be stored")
+
+    def close(self):
+        self.daemon.close()
+        for program in self.programs:
+            with suppress(BrokenPipeError):
+                program.stdin.close()
+            program.stdout.close()
+            program.wait()
+        self.cgroup.close()
+
+
+def do(program, *steps):
+    for step in steps:
+        print(step, file=program.stdin, flush=True)
+        assert program.stdout.readline() == "ok\n"
+
+
+def finish(program):
+    program.stdin.close()
+    assert program.wait() == 0
+
+
+def play(scene):
+    (scene.tmp("stale") / "perf-1.map").write_text("20000000 400 fn_stale\n")
+    (scene.folder / "secret").write_text("20000000 400 fn_secret\n")
+    for name in ("foreign", "linked", "fifo"):
+        scene.tmp(name)
+    nodes = [scene.start(name, "node", flag, "-e", SCRIPT)
+             for name, flag in (("node-map", "--perf-basic-prof"), ("node-dump", "--perf-prof"))]
+    for node in nodes:
+        do(node, "go")
+
+    programs = {name: scene.start(name) for name in ("grows", "dumps", "execs", "reused", "stale", "foreign",
+                                                     "linked", "fifo")}
+    os.chown(shutil.copy(scene.folder / "secret", scene.tmp("foreign") / "perf-1.map"), 65534, 65534)
+    (scene.tmp("linked") / "target").write_text("20000000 400 fn_secret\n")
+    (scene.tmp("linked") / "perf-1.map").symlink_to("target")
+    os.mkfifo(scene.tmp("fifo") / "perf-1.map")
+    for name in ("foreign", "linked", "fifo"):
+        do(programs[name], "run 0")
+    do(programs["stale"], "run 0")
+    do(programs["grows"], "map 0 fn_first", "run 0", "run 1")
+    do(programs["dumps"], "dump /tmp", "run 0", "load 0 fn_old", "run 0", "load 0 fn_new", "run 0", "move 0 1",
+       "run 1", "run 0")
+    do(programs["execs"], "map 0 fn_before", "run 0")
+    do(programs["reused"], "map 0 fn_elder", "run 0", "run 1")
+    scene.wait_for("fn_first", "fn_new", "fn_before", "fn_elder", "hotSpot")
+
+    do(programs["execs"], "exec", "run 0")
+    do(programs["stale"], "map 1 fn_fresh", "run 1")
+    finish(programs["reused"])
+    time.sleep(0.05)  # files are stamped by the kernel's tick
+    (scene.tmp("reused") / "perf-1.map").write_text("")
+    programs["reused"] = scene.start("reused")
+    do(programs["reused"], "map 1 fn_younger", "run 1", "run 0")
+    do(programs["grows"], "map 0 fn_second", "run 0")
+    scene.wait_for("fn_younger", "fn_second", "fn_fresh")
+
+    do(programs["grows"], "map 1 fn_at_exit")
+    for program in (*programs.values(), *nodes):
+        finish(program)
+    scene.wait_for("fn_at_exit")
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    with closing(Scene(tmp_path_factory.mktemp("jit"))) as scene:
+        play(scene)
+        scene.daemon.stop()
+        for path in (*scene.folder.glob("*/perf-1.map"), *scene.folder.glob("*/jit-1.dump")):
+            path.unlink()
+        yield scene
+
+
+def leaves(*arguments):
+    """How often each function of generated code was sampled, by the name of the process."""
+    found = {}
+    for line in perfrec("export", "--format", "folded", *arguments).stdout.splitlines():
+        stack, count = line.rsplit(" ", 1)
+        process, *_, leaf = stack.split(";")
+        if leaf.startswith(("fn_", "[anon]")) or "hotSpot" in leaf:
+            found.setdefault(process, Counter())[leaf] += int(count)
+    return found
+
+
+@pytest.fixture(scope="module")
+def names(scene):
+    return leaves(*scene.daemon.files())
+
+
+@pytest.mark.parametrize("process, expected", [
+    ("grows", {"fn_first": 1, "fn_second": 1, "fn_at_exit": 1}),
+    ("dumps", {"fn_old": 1, "fn_new": 2, "[anon]": 2}),
+    ("execs", {"fn_before": 1, "[anon]": 1}),
+    ("reused", {"fn_elder": 1, "fn_younger": 1, "[anon]": 2}),
+    ("stale", {"fn_fresh": 1, "[anon]": 1}),
+    ("foreign", {"[anon]": 1}),
+    ("linked", {"[anon]": 1}),
+    ("fifo", {"[anon]": 1}),
+])
+def test_names(names, process, expected):
+    assert names[process] == expected
+
+
+def test_stores_each_line_once_and_only_what_is_the_processes_own(scene):
+    stored = scene.stored()
+    assert [stored.count(name) for name in (b"fn_first", b"fn_before", b"fn_secret", b"fn_stale")] == [1, 1, 0, 0]
+
+
+def test_node(scene, names):
+    entries = [path.read_bytes() for path in scene.daemon.store.glob("symbols/.build-id/*/*/jit")]
+    assert sum(b"hotSpot" in entry for entry in entries) == 2
+    assert any("hotSpot" in name for name in names["node"])
+
+
+def test_a_dump_keeps_the_names(scene, names, tmp_path):
+    perfrec("dump", *scene.daemon.files(), "-o", tmp_path / "cut.data")
+    assert leaves(tmp_path / "cut.data", "--symbols", scene.daemon.store / "symbols") == names
+
+
+def test_perf_still_looks_for_the_live_map(scene):
+    samples = [sample for path in scene.daemon.files() for sample in PerfFile(path).samples("stack")]
+    assert any(sample.stack[0].dso == str(Path(f"/tmp/perf-{sample.pid}.map"))
+               for sample in samples if sample.comm == "grows" and sample.stack)
