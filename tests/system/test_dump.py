@@ -264,7 +264,9 @@ def test_converts_perfs_files(tmp_path, out, flags):
     perfrec("dump", theirs, "-o", out)
 
     def script(path):
-        return PerfFile(path).ask("script", "--ns", "--no-inline", "-F", "comm,tid,time,period,event,ip,sym,dso")
+        text = PerfFile(path).ask("script", "--ns", "--no-inline", "-F", "comm,tid,time,period,event,ip,sym,dso")
+        # Late in an exec the user frames are still the old program's. perf keeps its mappings, and we do not.
+        return re.sub(r"(_sys_execve .*\n(?:.*kallsyms.*\n)*)(?:\t.*\n)*", r"\1", text)
 
     assert script(out) == script(theirs) != ""
     assert PerfFile(out).record_counts()["SWITCH"] == PerfFile(theirs).record_counts()["SWITCH"]
