@@ -15,6 +15,8 @@ static const struct verb {
         { "pause", "stop sampling", verb_pause },
         { "resume", "sample again", verb_resume },
         { "dump", "save a window of time as one file", verb_dump },
+        { "report", "list the functions that took the most", verb_report },
+        { "export", "convert samples for other tools", verb_export },
         { "info", "say what files hold", verb_info },
         { "verify", "check that files are sound", verb_verify },
         { "doctor", "say what this machine allows, and how to mend the rest", verb_doctor },

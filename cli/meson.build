@@ -10,7 +10,12 @@ cli_sources = files(
   'doctor.c',
   'draft.c',
   'dump.c',
+  'export-folded.c',
+  'export.c',
   'info.c',
+  'profiling.c',
+  'ranking.c',
+  'report.c',
   'list.c',
   'main.c',
   'trigger.c',
@@ -23,4 +28,4 @@ cli_sources = files(
   'when.c',
 )
 cli_includes = include_directories('.')
-cli_needs = [common]
+cli_needs = [symbolizer, common]

@@ -31,6 +31,9 @@ void profiling_done(struct profiling *profiling);
  * name, and may be NULL. Fails if the baseline lacks the event. */
 int profiling_choose_event(const struct profiling *profiling, uint32_t *ret, uint32_t *ret_baseline,
                            struct error *error);
+/* The baseline's event of the same name as this one of the profile's. */
+int profiling_match_event(const struct profiling *profiling, uint32_t event, uint32_t *ret_baseline,
+                          struct error *error);
 /* -EINVAL if writing there would replace an input or a part of a recording. */
 int profiling_check_target(const struct profiling *profiling, const char *target, struct error *error);
 /* What a verb returns after its output: EXIT_FAILURE if an input was damaged. */

@@ -12,3 +12,5 @@ verb_function verb_status;
 verb_function verb_verify;
 verb_function verb_doctor;
 verb_function verb_trigger;
+verb_function verb_export;
+verb_function verb_report;

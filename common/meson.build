@@ -7,6 +7,7 @@ common_sources = files(
   'base/flags.c',
   'base/ini-file.c',
   'base/ini-text.c',
+  'base/interner.c',
   'base/log.c',
   'base/mounts.c',
   'base/quantity.c',

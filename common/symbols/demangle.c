@@ -35,6 +35,13 @@ static bool expand(const char *mangled, const char *suffix, struct output *outpu
         return output->length > 0;
 }
 
+static bool expand_if_it_fits(const char *mangled, const char *suffix, struct output *output)
+{
+        if (setjmp(output->full) != 0)
+                return false;
+        return expand(mangled, suffix, output);
+}
+
 const char *demangle(const char *name, char text[static SYMBOL_NAME_MAX_BYTES])
 {
         struct output output = { .text = text };
@@ -45,7 +52,5 @@ const char *demangle(const char *name, char text[static SYMBOL_NAME_MAX_BYTES])
                 return name;
         memcpy(mangled, name, length);
         mangled[length] = '\0';
-        if (setjmp(output.full) != 0)
-                return name;
-        return expand(mangled, name + length, &output) ? text : name;
+        return expand_if_it_fits(mangled, name + length, &output) ? text : name;
 }

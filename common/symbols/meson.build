@@ -8,3 +8,24 @@ symbols = declare_dependency(
   link_with: static_library('symbols', symbols_sources, dependencies: symbols_needs),
   dependencies: symbols_needs,
 )
+
+# Only perfrec reads DWARF or asks servers.
+symbolizer_sources = files(
+  'demangle.c',
+  'elf-stubs.c',
+  'elf-symbols.c',
+  'finder.c',
+  'kernel-symbols.c',
+  'object.c',
+  'profile-code.c',
+  'profile.c',
+  'source-index.c',
+  'symbol-table.c',
+  'symbolizer.c',
+)
+
+symbolizer_needs = [symbols, dependency('libdw'), dependency('libdebuginfod'), cc.find_library('iberty')]
+symbolizer = declare_dependency(
+  link_with: static_library('symbolizer', symbolizer_sources, dependencies: symbolizer_needs),
+  dependencies: symbolizer_needs,
+)

@@ -17,8 +17,10 @@ const char *profile_text(struct profile *profile, const char *text)
         return copy ? memcpy(copy, text, n_bytes) : NULL;
 }
 
-static int add_binary(struct profile_code *code, const struct input *input, struct binary *binary, uint32_t *ret)
+static int add_binary(struct profile_code *code, const struct input *input, const struct mapping *mapping,
+                      uint32_t *ret)
 {
+        struct binary *binary = mapping ? mapping->binary : NULL;
         struct profile_binary shown = {
                 .path = profile_text(code->profile, binary ? binary->path : PROFILE_UNKNOWN),
                 .kind = binary ? binary->kind : BINARY_ANONYMOUS,
@@ -34,11 +36,11 @@ static int add_binary(struct profile_code *code, const struct input *input, stru
         if (binary && !build_id_is_placeholder(&binary->id))
                 shown.id = binary->id;
 
-        /* The kernel's code lies elsewhere in each boot. */
+        /* The kernel's code lies elsewhere in each boot, and a module's each time that it is loaded. */
         bool moves = shown.kind == BINARY_KERNEL || shown.kind == BINARY_MODULE;
-        uint64_t key[7] = { (uintptr_t)shown.path, shown.kind, binary && binary->known_by_path,
-                            moves ? input->boot : 0 };
-        memcpy(&key[4], &shown.id, sizeof(shown.id));
+        uint64_t key[8] = { (uintptr_t)shown.path, shown.kind, binary && binary->known_by_path,
+                            moves ? input->boot : 0, moves ? mapping->start : 0 };
+        memcpy(&key[5], &shown.id, sizeof(shown.id));
 
         int r = interner_add(&code->binary_keys, key, sizeof(key), ret);
         if (r <= 0)
@@ -69,7 +71,7 @@ int profile_code_binary(struct profile_code *code, const struct input *input, co
         }
         if (code->held.count >= HELD_MAX)
                 release_binaries(code);
-        if (add_binary(code, input, binary, ret) < 0 ||
+        if (add_binary(code, input, mapping, ret) < 0 ||
             u64map_put(&code->held, (uintptr_t)binary, *ret + UINT64_C(1)) < 0)
                 return -ENOMEM;
         if (binary)

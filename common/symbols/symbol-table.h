@@ -10,10 +10,9 @@
 
 struct symbol {
         uint64_t start, end;
-        uint32_t name;  /* an offset in the names */
-        uint32_t rank;  /* of those that start together, the highest stays */
-        uint32_t owner; /* for the caller */
-        bool sizeless;  /* it ends at the next symbol, if that comes sooner */
+        uint32_t name; /* an offset in the names */
+        uint32_t rank; /* of those that start together, the highest stays */
+        bool sizeless; /* it ends at the next symbol, if that comes sooner */
 };
 
 /* All zeroes is an empty table. */

@@ -1,4 +1,4 @@
-/* Samples, summed by stack, task, event and time, with names for their code. Part of the library "symbols".
+/* Samples, summed by stack, task, event and time, with names for their code. Part of the library "symbolizer".
  *
  * The tables refer to each other by index, and hold each thing once. Every text is untrusted, is never NULL, and
  * belongs to the profile, in which equal texts are one pointer. */

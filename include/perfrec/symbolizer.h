@@ -1,5 +1,5 @@
 /* Names the code at an address. A name is right or unknown: it comes only from a file with the recorded build-id.
- * Part of the library "symbols". */
+ * Part of the library "symbolizer". */
 #pragma once
 
 #include <perfrec/inputs.h>

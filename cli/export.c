@@ -1,0 +1,108 @@
+#include "export.h"
+
+#include "draft.h"
+#include "verbs.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <perfrec/log.h>
+#include <perfrec/text.h>
+
+static const struct format {
+        const char *name;
+        export_function *write;
+        struct profile_options options;
+        bool binary; /* not for a terminal */
+} formats[] = {
+        { .name = "folded", .write = export_folded },
+};
+
+struct export
+{
+        struct profiling profiling;
+        const struct format *format;
+        const char *output;
+};
+
+static void export_done(struct export *export)
+{
+        profiling_done(&export->profiling);
+}
+
+static int take_option(void *context, const struct flag *flag, const char *value, struct error *error)
+{
+        struct export *export = context;
+        struct suggestion suggestion = { .word = value };
+
+        if (streq(flag->name, "output"))
+                return flag_set_text(&export->output, flag, value, error);
+        for (size_t i = 0; i < ELEMENTSOF(formats); i++) {
+                if (streq(formats[i].name, value)) {
+                        export->format = &formats[i];
+                        return 0;
+                }
+                suggestion_offer(&suggestion, formats[i].name);
+        }
+        return error_set(error, -EINVAL, "'%s' is no format; did you mean %s?", value, suggestion.best);
+}
+
+static const struct flag export_flags[] = {
+        { "format", 0, "FORMAT", "folded", take_option },
+        { "output", 'o', "FILE", "where to write (standard output)", take_option },
+        { 0 },
+};
+
+static int write_file(const struct export *export, struct error *error)
+{
+        _cleanup_(draft_done) struct draft draft = { .fd = -1 };
+
+        int r = profiling_check_target(&export->profiling, export->output, error)
+                        ?: draft_open(&draft, export->output, error);
+        if (r < 0)
+                return r;
+
+        _cleanup_close_ int fd = fcntl(draft.fd, F_DUPFD_CLOEXEC, 3);
+        _cleanup_(fclosep) FILE *stream = fd >= 0 ? fdopen(fd, "w") : NULL;
+        if (stream) {
+                fd = -1;
+                r = export->format->write(&export->profiling, stream, error);
+        }
+        if (r >= 0 && (!stream || fflush(stream) != 0 || ferror(stream)))
+                r = error_set(error, -(errno ?: EIO), "Cannot write %s: %m", export->output);
+        return r < 0 ? r : draft_publish(&draft, export->output, error);
+}
+
+int verb_export(struct cli *cli, int argc, char **argv, struct error *error)
+{
+        _cleanup_(export_done) struct export export = { .output = "-" };
+        struct profiling *profiling = &export.profiling;
+        const struct usage usage = {
+                .synopsis = "perfrec export --format FORMAT [OPTION]... [FILE|FOLDER]...",
+                .summary = "Converts the selected samples, with their symbols, for other tools.",
+                .groups = (const struct flag_group[]){ { "Selection", query_flags, &profiling->query },
+                                                       { "Symbols", profiling_symbol_flags, profiling },
+                                                       { "Output", export_flags, &export },
+                                                       { NULL, cli_flags, cli },
+                                                       { 0 } },
+        };
+
+        int first = flags_parse(&usage, argc, argv, error);
+        if (first <= 0)
+                return first;
+        if (!export.format)
+                return error_set(error, -EINVAL, "--format is missing; see --help");
+
+        bool to_stdout = streq(export.output, "-");
+        if (export.format->binary && to_stdout && isatty(STDOUT_FILENO))
+                return error_set(error, -EINVAL, "Standard output is a terminal; name a file with -o");
+
+        profiling->options = export.format->options;
+        int r = profiling_run(profiling, cli, argv + first, (size_t)(argc - first), error);
+        if (r >= 0)
+                r = to_stdout ? export.format->write(profiling, stdout, error) : write_file(&export, error);
+        if (r < 0)
+                return r;
+        if (profiling->profile.lost_samples > 0)
+                log_warning(0, "%" PRIu64 " samples were lost in this window", profiling->profile.lost_samples);
+        return profiling_exit_status(profiling);
+}

@@ -1,0 +1,168 @@
+#include "demangle.h"
+#include "kernel-symbols.h"
+#include "object.h"
+
+#include <perfrec/elf.h>
+#include <perfrec/quantity.h>
+
+/* Beside the tables that are in use. */
+#define CACHE_MAX_BYTES (512 * MIB)
+
+/* The tables of one binary, which stay empty if nothing was found. */
+struct cached {
+        uint64_t key;
+        struct cached *older, *newer;
+        struct object object;
+};
+
+struct symbolizer {
+        const struct symbolizer_options *options;
+        struct finder finder;
+        struct u64map cache;
+        struct cached ring; /* `newer` is the oldest, and `older` the newest */
+        size_t cached_bytes;
+        char names[SYMBOL_FRAMES_MAX][SYMBOL_NAME_MAX_BYTES];
+};
+
+int symbolizer_new(const struct symbolizer_options *options, struct symbolizer **ret)
+{
+        _cleanup_(symbolizer_freep) struct symbolizer *symbolizer = calloc(1, sizeof(*symbolizer));
+        if (!symbolizer)
+                return -ENOMEM;
+
+        symbolizer->options = options;
+        symbolizer->ring.older = symbolizer->ring.newer = &symbolizer->ring;
+        int r = finder_init(&symbolizer->finder, &options->folders);
+        if (r >= 0)
+                *ret = TAKE_PTR(symbolizer);
+        return r;
+}
+
+static void leave_ring(struct cached *entry)
+{
+        entry->older->newer = entry->newer;
+        entry->newer->older = entry->older;
+}
+
+static void drop(struct symbolizer *symbolizer, struct cached *entry)
+{
+        leave_ring(entry);
+        u64map_remove(&symbolizer->cache, entry->key);
+        symbolizer->cached_bytes -= sizeof(*entry) + entry->object.n_bytes;
+        object_done(&entry->object);
+        free(entry);
+}
+
+void symbolizer_free(struct symbolizer *symbolizer)
+{
+        if (!symbolizer)
+                return;
+
+        U64MAP_FOREACH(slot, &symbolizer->cache)
+                object_done(&((struct cached *)u64map_pointer(slot->value))->object);
+        u64map_done_free(&symbolizer->cache);
+        finder_done(&symbolizer->finder);
+        free(symbolizer);
+}
+
+static uint64_t key_of(const struct symbol_site *site)
+{
+        const struct binary *binary = site->mapping->binary;
+        const uint64_t place[] = { site->input->boot, site->mapping->start };
+        uint64_t key =
+                hash_bytes(hash_bytes(0, &binary->id, sizeof(binary->id)), binary->path, strlen(binary->path));
+
+        return binary->kind == BINARY_FILE ? key : hash_bytes(key, place, sizeof(place));
+}
+
+static int load(struct symbolizer *symbolizer, const struct symbol_site *site, struct object *object)
+{
+        const struct binary *binary = site->mapping->binary;
+        struct build_id id = binary->id;
+
+        if (binary->kind != BINARY_FILE) {
+                int r = kernel_symbols_load(&object->table, &symbolizer->finder, site);
+
+                object->n_bytes = symbol_table_bytes(&object->table);
+                return r;
+        }
+        /* The id of what is at the path now still leads to its debug file. */
+        if (binary->known_by_path && binary->path[0] == '/') {
+                _cleanup_close_ int fd = regular_file_open(binary->path);
+
+                if (fd >= 0)
+                        (void)elf_file_build_id(fd, &id);
+        }
+        return object_load(object, &symbolizer->finder, &id, binary->path, !symbolizer->options->no_inline);
+}
+
+/* NULL without memory. */
+static struct object *object_of(struct symbolizer *symbolizer, const struct symbol_site *site)
+{
+        struct cached *ring = &symbolizer->ring;
+        uint64_t key = key_of(site);
+        struct cached *entry = u64map_get_pointer(&symbolizer->cache, key);
+        int r = 0;
+
+        if (entry) {
+                leave_ring(entry);
+        } else {
+                while (symbolizer->cached_bytes > CACHE_MAX_BYTES)
+                        drop(symbolizer, ring->newer);
+                entry = u64map_ensure(&symbolizer->cache, key, sizeof(*entry));
+                if (!entry)
+                        return NULL;
+                entry->key = key;
+                r = load(symbolizer, site, &entry->object);
+                symbolizer->cached_bytes += sizeof(*entry) + entry->object.n_bytes;
+        }
+
+        entry->newer = ring;
+        entry->older = ring->older;
+        ring->older->newer = entry;
+        ring->older = entry;
+        if (r >= 0)
+                return &entry->object;
+        drop(symbolizer, entry);
+        return NULL;
+}
+
+static int name_only(const char *name, struct symbol_frame *ret)
+{
+        *ret = (struct symbol_frame){ .name = name, .system_name = name };
+        return *name != '\0';
+}
+
+static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site, struct symbol_frame *ret)
+{
+        const struct mapping *mapping = site->mapping;
+        const struct binary *binary = mapping->binary;
+
+        if (binary->kind == BINARY_BPF || binary->kind == BINARY_TRAMPOLINE)
+                return name_only(binary->path, ret);
+        if (binary->kind == BINARY_ANONYMOUS)
+                return 0;
+        if (binary->kind == BINARY_FILE &&
+            (binary->id.size > 0 ? build_id_is_placeholder(&binary->id) : !binary->known_by_path))
+                return 0;
+
+        struct object *object = object_of(symbolizer, site);
+        if (!object)
+                return -ENOMEM;
+        if (binary->kind == BINARY_FILE)
+                return object_resolve(object, site->address - mapping->start + mapping->file_offset, ret);
+
+        const struct symbol *symbol = symbol_table_find(&object->table, site->address);
+        return symbol ? name_only(symbol_name(&object->table, symbol), ret) : 0;
+}
+
+int symbolizer_resolve(struct symbolizer *symbolizer, const struct symbol_site *site,
+                       struct symbol_frame ret[static SYMBOL_FRAMES_MAX])
+{
+        int count = resolve(symbolizer, site, ret);
+
+        for (int i = 0; i < count; i++)
+                ret[i].name = symbolizer->options->no_demangle ? ret[i].system_name
+                                                               : demangle(ret[i].system_name, symbolizer->names[i]);
+        return count;
+}
