@@ -175,6 +175,58 @@ cooldown.
 A unit with *OnFailure=perfrec-trigger@%n.service* fires the trigger named
 failure.
 
+# LOOKING AT A PROFILE
+
+These verbs take the operands and the selection of *dump*. A function's name
+comes only from a file with the recorded build-id; code without a name is shown
+as its binary in brackets. Servers in *DEBUGINFOD_URLS* are asked for what the
+machine lacks.
+
+*--symbols* _DIR_
+	Look here first: the symbols folder of a store, or a build-id cache of
+	perf's. May be repeated. The store's own, and one beside or up to two
+	folders above a _FILE_, are found without it.
+
+*--inline*, *--no-inline*
+	Show inlined functions where there is DWARF, or count them as part of their
+	callers. Only *report* does the second by default.
+
+*--no-demangle*
+	Leave C++ and Rust names as the linker has them.
+
+## report [_OPTION_]... [_FILE_|_FOLDER_]...
+
+Lists functions for each event, with their share of its period: SELF in the
+function itself, and TOTAL with all that it called. It also says how many samples
+fell in unknown code, and how many were lost.
+
+*--group-by* _KEY_
+	One list for each *process*, *thread*, *unit*, *container*, *pod*, *cgroup*,
+	*host* or *binary*. Processes and threads go by name.
+
+*--sort* *self*|*total*
+	The default is *self*.
+
+*-n*, *--limit* _N_|*none*
+	So many groups, and functions in each. The default is 30, or 10 with groups,
+	or all with *--json*.
+
+*--diff* _FILE_|_WHEN_.._WHEN_
+	Compare with this file or folder, or with this window of the same inputs,
+	such as *-2h..-1h*; give both for a window of a file. The other filters hold
+	for both sides. CHANGE is in percentage points, and the largest comes first.
+
+*--json*
+	Print JSON.
+
+## export --format _FORMAT_ [-o _FILE_] [_OPTION_]... [_FILE_|_FOLDER_]...
+
+Writes to standard output, or to the file of *-o* or *--output*.
+
+*--format folded*
+	A line for each stack of the first event: the process and the functions,
+	outermost first and separated by semicolons, and the number of samples.
+
 # EXAMINING FILES AND THE MACHINE
 
 These verbs need no daemon. A _FILE_ is any perf.data file, open or closed, of

@@ -23,7 +23,7 @@ static bool parse_line(char *text, struct line *ret)
         char *rest;
 
         ret->address = strtoull(text, &rest, 16);
-        if (ret->address == 0 || rest[0] != ' ' || !rest[1] || rest[2] != ' ')
+        if (rest == text || rest[0] != ' ' || !rest[1] || rest[2] != ' ')
                 return false;
         ret->type = rest[1];
         rest += 3;
@@ -44,7 +44,8 @@ static char *module_tag(const char *path, char tag[static PATH_MAX])
 }
 
 /* Gives the address by which the mapping is placed: the kernel's first label, or a module's first function. */
-static int read_list(struct symbol_table *table, const char *path, const struct binary *binary, uint64_t *ret_start)
+static int read_list(struct symbol_table *table, const char *path, const struct binary *binary, bool stored,
+                     uint64_t *ret_start)
 {
         _cleanup_(buffer_done) struct buffer list = { 0 };
         char tag[PATH_MAX] = "";
@@ -57,7 +58,8 @@ static int read_list(struct symbol_table *table, const char *path, const struct 
                 module_tag(binary->path, tag);
 
         for (char *rest = (char *)list.data, *text; r >= 0 && (text = strsep(&rest, "\n"));) {
-                if (!parse_line(text, &line) || !streq(line.module, tag) || line.name[0] == '$')
+                if (!parse_line(text, &line) || !(streq(line.module, tag) || (stored && *tag)) ||
+                    line.name[0] == '$')
                         continue;
 
                 bool is_code = strchr("tTwW", line.type);
@@ -75,14 +77,18 @@ static int read_list(struct symbol_table *table, const char *path, const struct 
 }
 
 /* Returns 1 if the list fits the mapping. */
-static int try_list(struct symbol_table *table, const char *path, const struct mapping *mapping, bool may_move)
+static int try_list(struct symbol_table *table, const char *path, const struct mapping *mapping, bool stored)
 {
-        uint64_t start = UINT64_MAX;
+        uint64_t start = UINT64_MAX, shift = 0;
+        bool is_kernel = mapping->binary->kind == BINARY_KERNEL;
 
-        int r = read_list(table, path, mapping->binary, &start);
-        uint64_t shift = mapping->binary->kind == BINARY_KERNEL ? mapping->start - start : 0;
-        bool fits = start != UINT64_MAX && (shift == 0 || (may_move && shift % KERNEL_ALIGNMENT_BYTES == 0)) &&
-                    start + shift >= mapping->start && start + shift < mapping->end;
+        /* A stored module counts from its start. Without the right to see them, all addresses in /proc are 0. */
+        int r = read_list(table, path, mapping->binary, stored, &start);
+        if (stored)
+                shift = is_kernel ? mapping->start - start : mapping->start;
+        bool fits = start != UINT64_MAX && start + shift >= mapping->start && start + shift < mapping->end &&
+                    (!is_kernel ||
+                     (start != 0 && start + shift == mapping->start && shift % KERNEL_ALIGNMENT_BYTES == 0));
         if (r < 0 || !fits) {
                 symbol_table_done(table);
                 return r;
@@ -139,7 +145,7 @@ int kernel_symbols_load(struct symbol_table *table, const struct finder *finder,
         int r = 0;
 
         ARRAY_FOREACH(folder, &finder->folders)
-                if (r == 0 && binary->kind == BINARY_KERNEL && binary->id.size > 0)
+                if (r == 0 && binary->id.size > 0)
                         r = try_list(table,
                                      PATH_FORMAT("%s/%s", *folder, SYMBOL_PATH(&binary->id, SYMBOL_FILE_KALLSYMS)),
                                      site->mapping, true);
