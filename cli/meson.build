@@ -12,6 +12,7 @@ cli_sources = files(
   'dump.c',
   'export-folded.c',
   'export.c',
+  'flamegraph.c',
   'info.c',
   'profiling.c',
   'ranking.c',
@@ -29,3 +30,4 @@ cli_sources = files(
 )
 cli_includes = include_directories('.')
 cli_needs = [symbolizer, common]
+subdir('flame')

@@ -5,6 +5,7 @@
 
 verb_function verb_capture;
 verb_function verb_dump;
+verb_function verb_flamegraph;
 verb_function verb_info;
 verb_function verb_list;
 verb_function verb_pause, verb_reload, verb_resume, verb_rotate; /* in orders.c */

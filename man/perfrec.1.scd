@@ -233,6 +233,22 @@ These verbs need no daemon. A _FILE_ is any perf.data file, open or closed, of
 either byte order. *-* is standard input, where a pipe must carry the pipe
 format of *perf record -o -*. AUX traces and *--threads* folders are refused.
 
+## flamegraph [_OPTION_]... [_FILE_|_FOLDER_]...
+
+Writes a flame graph as one HTML page that needs no network, with zoom, search
+and a timeline. It takes the operands and the selection of *dump*, and the flags
+of *report* for symbols and for a baseline.
+
+*-o*, *--output* _FILE_
+	Where to write, or *-* for standard output. The default is flamegraph.html.
+
+*--title* _TEXT_
+	The page's heading.
+
+*--folded*
+	Read folded stacks, from the files or else from standard input. A regular
+	file of text is read so without this flag.
+
 ## info [--json] FILE...
 
 Says where and when each file was recorded, and counts its samples and its
