@@ -14,8 +14,8 @@ from . import capture, dumping, endurance, profiling, reporting, start, tracing
 from .figures import Benchmark, Values, table
 from .measure import OURS, PERF
 
-BENCHMARKS = {benchmark.name: benchmark for module in (profiling, tracing, start, capture, dumping, reporting,
-                                                      endurance)
+BENCHMARKS = {benchmark.name: benchmark
+              for module in (profiling, tracing, start, capture, dumping, reporting, endurance)
               for benchmark in module.BENCHMARKS}
 IDLE_PROCESSES, IDLE_THREADS = 2000, 5000
 
