@@ -120,6 +120,17 @@ static int name_location(struct profile_code *code, uint32_t index, const struct
         return 0;
 }
 
+/* One address of generated code is a location for each name that it has had. */
+static int add_name_to_key(struct profile_code *code, const struct symbol_site *site, uint64_t *key)
+{
+        struct symbol_frame frames[SYMBOL_FRAMES_MAX];
+
+        int count = symbolizer_resolve(code->symbolizer, site, frames);
+        if (count > 0)
+                *key = hash_bytes(hash_bytes(0, key, sizeof(*key)), frames[0].name, strlen(frames[0].name));
+        return count;
+}
+
 int profile_code_location(struct profile_code *code, uint32_t binary, const struct symbol_site *site, uint32_t *ret)
 {
         struct profile *profile = code->profile;
@@ -128,7 +139,12 @@ int profile_code_location(struct profile_code *code, uint32_t binary, const stru
         bool in_file = shown->kind == BINARY_FILE;
         uint64_t address =
                 in_file ? site->address - site->mapping->start + site->mapping->file_offset : site->address;
-        uint64_t found = u64map_get(locations, address);
+        uint64_t key = address;
+
+        if (shown->kind == BINARY_ANONYMOUS && shown->id.size > 0 && add_name_to_key(code, site, &key) < 0)
+                return -ENOMEM;
+
+        uint64_t found = u64map_get(locations, key);
 
         if (found != 0) {
                 *ret = (uint32_t)(found - 1);
@@ -140,7 +156,7 @@ int profile_code_location(struct profile_code *code, uint32_t binary, const stru
         shown->end = MAX(shown->end, saturating_add(address, 1));
         if (array_append(&profile->locations, (struct profile_location){ .address = address, .binary = binary }) <
                     0 ||
-            u64map_put(locations, address, profile->locations.count) < 0)
+            u64map_put(locations, key, profile->locations.count) < 0)
                 return -ENOMEM;
         return in_file ? 0 : name_location(code, *ret, site);
 }

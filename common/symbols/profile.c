@@ -26,6 +26,7 @@ struct walk {
         const struct space *space; /* NULL for a guest's code */
         struct mapping mapping;
         uint32_t binary;
+        uint64_t time_ns;
 };
 
 void profile_done(struct profile *profile)
@@ -74,7 +75,9 @@ static bool is_too_large(const struct builder *builder)
 
 static int push_frame(struct builder *builder, struct walk *walk, uint64_t address)
 {
-        struct symbol_site site = { .input = walk->input, .mapping = &walk->mapping, .address = address };
+        struct symbol_site site = {
+                .input = walk->input, .mapping = &walk->mapping, .address = address, .time_ns = walk->time_ns
+        };
 
         if (address < walk->mapping.start || address >= walk->mapping.end) {
                 if (!walk->space || !space_find(walk->space, address, &walk->mapping) ||
@@ -99,7 +102,7 @@ static int walk_stack(struct builder *builder, const struct input *input, const 
                       const struct view *view)
 {
         unsigned mode = sample->record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
-        struct walk walk = { .input = input };
+        struct walk walk = { .input = input, .time_ns = sample->time_ns };
         bool returns = false; /* the first address in each space is where it was interrupted */
 
         builder->depth = 0;

@@ -26,6 +26,7 @@ struct symbol_site {
         const struct input *input;
         const struct mapping *mapping;
         uint64_t address; /* inside the mapping; of a return address, pass the byte before */
+        uint64_t time_ns; /* of the sample, since a JIT reuses addresses */
 };
 
 struct symbolizer;
