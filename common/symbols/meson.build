@@ -15,6 +15,7 @@ symbolizer_sources = files(
   'elf-stubs.c',
   'elf-symbols.c',
   'finder.c',
+  'jit-table.c',
   'kernel-symbols.c',
   'object.c',
   'profile-code.c',

@@ -128,6 +128,7 @@ int object_load(struct object *object, const struct finder *finder, const struct
 
 void object_done(struct object *object)
 {
+        jit_table_free(TAKE_PTR(object->jit));
         source_index_done(&object->source);
         debug_file_done(&object->debug);
         debug_file_done(&object->shared);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "finder.h"
+#include "jit-table.h"
 #include "source-index.h"
 #include "symbol-table.h"
 
@@ -16,7 +17,8 @@ struct object {
         struct symbol_table table;
         struct debug_file debug, shared; /* dwz moves what several files have in common to the second */
         struct source_index source;
-        size_t n_bytes; /* of memory, roughly */
+        struct jit_table *jit; /* of anonymous code, which has nothing else */
+        size_t n_bytes;        /* of memory, roughly */
 };
 
 /* Fails only without memory. */

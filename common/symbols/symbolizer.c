@@ -3,6 +3,8 @@
 #include "object.h"
 
 #include <perfrec/elf.h>
+#include <perfrec/file.h>
+#include <perfrec/jit.h>
 #include <perfrec/quantity.h>
 
 /* Beside the tables that are in use. */
@@ -72,7 +74,24 @@ static uint64_t key_of(const struct symbol_site *site)
         uint64_t key =
                 hash_bytes(hash_bytes(0, &binary->id, sizeof(binary->id)), binary->path, strlen(binary->path));
 
-        return binary->kind == BINARY_FILE ? key : hash_bytes(key, place, sizeof(place));
+        return binary->kind == BINARY_FILE || binary->kind == BINARY_ANONYMOUS
+                       ? key
+                       : hash_bytes(key, place, sizeof(place));
+}
+
+static int load_jit(const struct finder *finder, const struct build_id *id, struct object *object)
+{
+        ARRAY_FOREACH(folder, &finder->folders) {
+                _cleanup_close_ int fd =
+                        regular_file_open(PATH_FORMAT("%s/%s", *folder, SYMBOL_PATH(id, SYMBOL_FILE_JIT)));
+
+                int r = fd < 0 ? fd : jit_table_read(fd, &object->jit);
+                if (r >= 0)
+                        object->n_bytes = jit_table_bytes(object->jit);
+                if (r >= 0 || r == -ENOMEM)
+                        return r;
+        }
+        return 0;
 }
 
 static int load(struct symbolizer *symbolizer, const struct symbol_site *site, struct object *object)
@@ -80,6 +99,8 @@ static int load(struct symbolizer *symbolizer, const struct symbol_site *site, s
         const struct binary *binary = site->mapping->binary;
         struct build_id id = binary->id;
 
+        if (binary->kind == BINARY_ANONYMOUS)
+                return load_jit(&symbolizer->finder, &id, object);
         if (binary->kind != BINARY_FILE) {
                 int r = kernel_symbols_load(&object->table, &symbolizer->finder, site);
 
@@ -140,7 +161,7 @@ static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site
 
         if (binary->kind == BINARY_BPF || binary->kind == BINARY_TRAMPOLINE)
                 return name_only(binary->path, ret);
-        if (binary->kind == BINARY_ANONYMOUS)
+        if (binary->kind == BINARY_ANONYMOUS && !build_id_is_jit(&binary->id))
                 return 0;
         if (binary->kind == BINARY_FILE &&
             (binary->id.size > 0 ? build_id_is_placeholder(&binary->id) : !binary->known_by_path))
@@ -149,6 +170,9 @@ static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site
         struct object *object = object_of(symbolizer, site);
         if (!object)
                 return -ENOMEM;
+        if (binary->kind == BINARY_ANONYMOUS)
+                return object->jit ? name_only(jit_table_find(object->jit, site->address, site->time_ns) ?: "", ret)
+                                   : 0;
         if (binary->kind == BINARY_FILE)
                 return object_resolve(object, site->address - mapping->start + mapping->file_offset, ret);
 

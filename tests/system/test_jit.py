@@ -141,7 +141,7 @@ def leaves(*arguments):
 
 @pytest.fixture(scope="module")
 def names(scene):
-    return leaves(*scene.daemon.files())
+    return leaves(*scene.daemon.files(), "--symbols", scene.daemon.store / "symbols")
 
 
 @pytest.mark.parametrize("process, expected", [
