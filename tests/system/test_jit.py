@@ -1,12 +1,13 @@
 """Names for generated code, read after the processes and their files are gone."""
 
 import os
+import re
 import shutil
 import subprocess
 import time
 from collections import Counter
 from contextlib import closing, suppress
-from pathlib import Path
+
 
 import pytest
 
@@ -175,6 +176,6 @@ def test_a_dump_keeps_the_names(scene, names, tmp_path):
 
 
 def test_perf_still_looks_for_the_live_map(scene):
-    samples = [sample for path in scene.daemon.files() for sample in PerfFile(path).samples("stack")]
-    assert any(sample.stack[0].dso == str(Path(f"/tmp/perf-{sample.pid}.map"))
-               for sample in samples if sample.comm == "grows" and sample.stack)
+    (path,) = scene.daemon.files()
+    script = PerfFile(path).ask("script", "--comms", "grows", "--hide-call-graph", "-F", "pid,ip,dso")
+    assert len(re.findall(r"^ *(\d+) +200000\w\w \(/tmp/perf-\1\.map\)$", script, re.M)) == 3
