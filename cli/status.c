@@ -68,6 +68,20 @@ static void print_trigger(json_object *trigger)
                        n_files, n_files == 1 ? "" : "s");
 }
 
+static void print_symbols(json_object *symbols)
+{
+        static const char *const others[] = { "pending", "gone", "too_large", "unreadable", "failed" };
+
+        if (streq(json_get_text(symbols, "level"), "none"))
+                return;
+        printf("  symbols  %" PRIu64 " stored, %s", json_get_u64(symbols, "stored"),
+               FORMAT_SIZE(json_get_u64(symbols, "stored_bytes")));
+        for (size_t i = 0; i < ELEMENTSOF(others); i++)
+                if (json_get_u64(symbols, others[i]) > 0)
+                        printf("; %s %" PRIu64, others[i], json_get_u64(symbols, others[i]));
+        putchar('\n');
+}
+
 static void print_status(json_object *status)
 {
         printf("perfrecd %s, pid %" PRIu64 ", up %s\n", TEXT_OF(status, "version"), json_get_u64(status, "pid"),
@@ -76,6 +90,7 @@ static void print_status(json_object *status)
         printf("  cost     %.3f%% of all CPUs, %s of memory\n", decimal_of(status, "cpu_percent"),
                FORMAT_SIZE(json_get_u64(status, "memory_bytes")));
         printf("  lag      %" PRIu64 " ms\n", json_get_u64(status, "lag_ns") / NS_PER_MS);
+        print_symbols(json_object_object_get(status, "symbols"));
         if (json_get_u64(status, "captures") > 0)
                 printf("  captures %" PRIu64 "\n", json_get_u64(status, "captures"));
         JSON_FOREACH(recording, json_object_object_get(status, "recordings"))

@@ -149,6 +149,8 @@ static int start_threads(struct machine *machine, int notify_fd, struct error *e
         if (r < 0)
                 return r;
 
+        resolver_offer_to(machine->resolver, machine->archivist);
+
         r = hub_new(machine->n_possible_cpus, &machine->hub);
         if (r >= 0)
                 r = crew_new(machine->hub, machine->resolver, machine->root_fd, machine->n_possible_cpus,
@@ -165,6 +167,8 @@ int machine_start(struct machine *machine, const char *store_path, int notify_fd
         int r = negotiate_side_band(machine, error);
         if (r >= 0)
                 r = keeper_start(store_path, &machine->keeper, error);
+        if (r >= 0)
+                r = archivist_start(store_path, &machine->archivist, error);
         if (r >= 0)
                 r = start_threads(machine, notify_fd, error);
         if (r >= 0)
@@ -195,6 +199,7 @@ void machine_done(struct machine *machine, uint64_t deadline_ns)
         crew_free(machine->crew);
         stream_free(machine->stream);
         hub_free(machine->hub);
+        archivist_stop(machine->archivist);
         if (machine->keeper)
                 keeper_stop(machine->keeper, deadline_ns);
         resolver_stop(machine->resolver);

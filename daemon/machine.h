@@ -3,6 +3,7 @@
 
 #include "events/source.h"
 #include "output/keeper.h"
+#include "symbols/archivist.h"
 
 struct machine {
         int root_fd;
@@ -11,6 +12,7 @@ struct machine {
         struct strings command_line;
 
         struct keeper *keeper;
+        struct archivist *archivist;
         struct resolver *resolver;
         struct scanner *scanner;
         struct jit_follower *jit;

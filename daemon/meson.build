@@ -40,6 +40,10 @@ daemon_sources = files(
   'stream/plan.c',
   'stream/recorder.c',
   'stream/stream.c',
+  'symbols/access.c',
+  'symbols/archivist.c',
+  'symbols/copier.c',
+  'symbols/deposit.c',
   'thread.c',
 )
 subdir('control')

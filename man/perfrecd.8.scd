@@ -42,6 +42,9 @@ instances can run beside the service, each on its own folder.
 *--keep-free* _N_%|_SIZE_|none
 	What is left free on the file system. The default is 5%.
 
+*--symbols* none|tables|dwarf, *--symbol-file-size* _SIZE_
+	What the symbol store keeps; see *perfrecd.conf*(5).
+
 *--max-captures*, *--captures-per-minute*, *--capture-duration*, *--capture-freq*, *--capture-size*, *--capture-stacks* _VALUE_
 	Limits on *perfrec capture*; see *perfrecd.conf*(5).
 

@@ -40,6 +40,15 @@ Sizes (64M, 1GiB, 1 GB) are powers of 1024. Durations are written as 90s, 1h30mi
 *keep-free* = _N_%|_SIZE_|none
 	What is left free on the store's file system. Default: 5%.
 
+*symbols* = none|tables|dwarf
+	Unless none, each binary that a sample touched is kept in the store's folder
+	_symbols_. Of its separate debug file, tables keeps all but DWARF, and dwarf
+	keeps all. Default: tables.
+
+*symbol-file-size* = _SIZE_
+	A larger binary or debug file is kept without its DWARF if that makes it fit,
+	and otherwise not at all. Default: 256M.
+
 *max-captures* = _N_
 	The captures that clients may have at once, from 0 to 16. Default: 4.
 

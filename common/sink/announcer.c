@@ -241,6 +241,8 @@ static inline struct range walk_address(struct walk *walk, struct pieces *pieces
                 return *range;
         if (pieces && !pieces->complete)
                 walk_announce(walk, pieces, address);
+        else if (pieces)
+                pieces_touch(pieces, &walk->announcer->emitter, walk->view, address);
         return (struct range){ 0 };
 }
 

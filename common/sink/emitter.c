@@ -8,6 +8,8 @@
 #define PATH_BYTES PATH_MAX
 #define KSYMBOL_NAME_BYTES 256U
 
+#define TOUCHED_MAX 16384U
+
 /* Rises by 1 ns. Once the lead is used up, announcements share the last instant that is left. */
 static uint64_t next_stamp(const struct emitter *emitter)
 {
@@ -236,4 +238,24 @@ int emit_loss(struct emitter *emitter, uint64_t count)
         return emit_at(emitter,
                        &(struct parts){ &samples.header, sizeof(samples), NULL, 0, KERNEL_PID, KERNEL_PID },
                        emitter->due_ns);
+}
+
+void emitter_touch(struct emitter *emitter, const struct view *view, const struct mapping *piece)
+{
+        const struct binary *binary = piece->binary;
+
+        if (!emitter->listener.touched || binary->kind != BINARY_FILE || binary_state(binary) != BINARY_IDENTIFIED)
+                return;
+
+        uint64_t key = hash_bytes(0, &binary->id, sizeof(binary->id)), process_key = key + view->pid;
+        if (u64map_get(&emitter->touched, process_key))
+                return;
+        if (emitter->touched.count >= TOUCHED_MAX)
+                u64map_done(&emitter->touched);
+
+        /* To forget costs only another call. */
+        bool first = !u64map_get(&emitter->touched, key);
+        (void)u64map_put(&emitter->touched, key, true);
+        (void)u64map_put(&emitter->touched, process_key, true);
+        emitter->listener.touched(emitter->listener.context, view->pid, view->tid, piece, first);
 }

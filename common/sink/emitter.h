@@ -6,6 +6,7 @@
 #include <perfrec/description.h>
 #include <perfrec/jit.h>
 #include <perfrec/own-record.h>
+#include <perfrec/touch.h>
 
 /* How long before a sample its announcements start. */
 #define EMITTER_LEAD_NS 64U
@@ -15,7 +16,9 @@ struct emitter {
         struct description *description; /* NULL between files */
         struct build_id_list build_ids;
         struct jit_client jit;
-        uint64_t last_ns; /* of the newest record */
+        struct touch_listener listener;
+        struct u64map touched; /* hashes of the ids that the listener has heard of, alone and with each pid */
+        uint64_t last_ns;      /* of the newest record */
         /* The record that announcements are being made for. */
         uint64_t due_ns, lead_ns;
         uint32_t cpu;
@@ -49,6 +52,9 @@ static inline void *emitter_reserve(struct emitter *emitter, size_t n_bytes)
         records->failed = false;
         return room;
 }
+
+/* Tells the listener, unless it knows. */
+void emitter_touch(struct emitter *emitter, const struct view *view, const struct mapping *piece);
 
 /* These are announcements. */
 int emit_fork(struct emitter *emitter, uint32_t pid, uint32_t tid, uint32_t parent_pid);

@@ -156,8 +156,19 @@ int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const s
         if (state == BINARY_PENDING)
                 return PIECES_PENDING;
 
+        emitter_touch(emitter, view, &piece);
         remember_range(pieces, &piece, told);
         return 0;
+}
+
+void pieces_touch(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address)
+{
+        struct mapping piece;
+
+        if (emitter->listener.touched && space_find(&pieces->checked, address, &piece)) {
+                emitter_touch(emitter, view, &piece);
+                remember_range(pieces, &piece, &piece);
+        }
 }
 
 static bool has_stale_piece(const struct pieces *pieces, const struct maps *implied)
@@ -238,6 +249,8 @@ int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, con
         if (r >= 0)
                 r = announce_space(pieces, emitter, view, implied);
         maps_unref(implied);
+        for (struct mapping piece = { 0 }; with_implied && space_next(&pieces->checked, piece.end, &piece);)
+                emitter_touch(emitter, view, &piece);
         pieces->has_implied = r >= 0 && final && pieces->complete;
         return r;
 }

@@ -63,6 +63,8 @@ void pieces_doubt(struct pieces *pieces);
 int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address);
 int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view,
                              bool with_implied);
+/* For a sample's address in a space that is complete. */
+void pieces_touch(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address);
 int pieces_announce_kernel(struct pieces *pieces, struct emitter *emitter, uint64_t address);
 /* perf warns of a file without the kernel's text, even if no sample is there. */
 int pieces_announce_kernel_text(struct pieces *pieces, struct emitter *emitter);

@@ -26,6 +26,11 @@ void sink_set_jit(struct sink *sink, struct jit_client client)
         sink->announcer.emitter.jit = client;
 }
 
+void sink_set_touch_listener(struct sink *sink, struct touch_listener listener)
+{
+        sink->announcer.emitter.listener = listener;
+}
+
 static void drop_file(struct sink *sink)
 {
         struct emitter *emitter = &sink->announcer.emitter;
@@ -34,6 +39,7 @@ static void drop_file(struct sink *sink)
         counters_begin_file(&sink->counters);
         description_unref(TAKE_PTR(emitter->description));
         build_id_list_done(&emitter->build_ids);
+        u64map_done(&emitter->touched);
         buffer_clear(&emitter->records);
         emitter->last_ns = sink->flushed_bytes = sink->first_sample_ns = sink->last_sample_ns = 0;
 

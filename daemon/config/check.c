@@ -123,6 +123,8 @@ void config_print(const struct config *config, FILE *stream)
                 fprintf(stream, "  keep-free: %g%%\n", config->keep_free.ppm / 1e4);
         else
                 fprintf(stream, "  keep-free: %s\n", FORMAT_SIZE(config->keep_free.n_bytes));
+        fprintf(stream, "  symbols: %s\n  symbol-file-size: %s\n", symbol_level_names[config->symbols.level],
+                FORMAT_SIZE(config->symbols.file_max_bytes));
         ARRAY_FOREACH(recording, &config->recordings) {
                 fprintf(stream, "recording %s\n", recording->name);
                 print_keys(recording, true, stream);

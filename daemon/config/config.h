@@ -2,6 +2,7 @@
 #pragma once
 
 #include "events/event.h"
+#include "symbols/settings.h"
 #include <perfrec/retention.h>
 #include <perfrec/store.h>
 
@@ -28,7 +29,7 @@ struct recording_config {
         struct cpuset cpus; /* empty for all */
         char *cgroup;
         uint32_t pids[CAPTURE_PIDS_MAX], n_pids; /* of a capture: only these processes and their descendants */
-        uint64_t ring_bytes;             /* 0 leaves it to us */
+        uint64_t ring_bytes;                     /* 0 leaves it to us */
         enum side_band_mode side_band;
         bool all_cgroups;
         int32_t compression_level;
@@ -79,6 +80,7 @@ struct config {
         uint64_t queue_limit_bytes; /* 0 leaves it to us */
         uint32_t cpu_budget_ppm;    /* of all CPUs together; 0 for none */
         struct reserve keep_free;
+        struct symbol_settings symbols;
         struct capture_limits capture_limits;
         bool check_only;
         ARRAY(struct recording_config) recordings;

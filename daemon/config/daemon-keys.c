@@ -65,6 +65,23 @@ static int set_keep_free(struct config *config, const char *value, struct error 
                          value);
 }
 
+static int set_symbols(struct config *config, const char *value, struct error *error)
+{
+        for (enum symbol_level level = SYMBOLS_NONE; level <= SYMBOLS_DWARF; level++)
+                if (strcasecmp(value, symbol_level_names[level]) == 0) {
+                        config->symbols.level = level;
+                        return 0;
+                }
+        return error_set(error, -EINVAL, "'%s' is not none, tables or dwarf", value);
+}
+
+static int set_symbol_file_size(struct config *config, const char *value, struct error *error)
+{
+        if (parse_size(value, &config->symbols.file_max_bytes) < 0 || config->symbols.file_max_bytes == 0)
+                return error_set(error, -EINVAL, "'%s' is not a size above zero with a unit, such as 256M", value);
+        return 0;
+}
+
 static int set_max_captures(struct config *config, const char *value, struct error *error)
 {
         return value_parse_number(value, 0, CAPTURES_MAX, &config->capture_limits.n_at_once, error);
@@ -106,6 +123,8 @@ const struct daemon_key daemon_keys[] = {
         { "memory-limit", 0, "SIZE", "for samples that wait in queues", "auto", set_memory_limit },
         { "cpu-budget", 0, "N%|none", "share of all CPUs above which rates are lowered", "1%", set_cpu_budget },
         { "keep-free", 0, "N%|SIZE|none", "what is left free on the file system", "5%", set_keep_free },
+        { "symbols", 0, "none|tables|dwarf", "what the symbol store keeps", "tables", set_symbols },
+        { "symbol-file-size", 0, "SIZE", "the largest file in the symbol store", "256M", set_symbol_file_size },
         { "max-captures", 0, "N", "captures that clients may have at once", "4", set_max_captures },
         { "captures-per-minute", 0, "N", "captures that clients may start", "60", set_captures_per_minute },
         { "capture-duration", 0, "TIME", "the longest capture", "1h", set_capture_duration },

@@ -12,6 +12,7 @@ struct flush {
         struct call *call;
         struct strings names; /* empty for all */
         uint64_t asked_ns;
+        struct archivist_wait symbols_wait;
         sd_event_source *timer;
 };
 
@@ -58,7 +59,8 @@ static int on_poll(sd_event_source *timer, __attribute__((unused)) uint64_t time
         struct error error;
 
         int r = flush_check(flush, waited_ns, &error);
-        if (r == 0) {
+        if (r == 0 ||
+            (r > 0 && !archivist_has_caught_up(flush->manager->machine.archivist, &flush->symbols_wait))) {
                 sd_event_source_set_time_relative(timer, POLL_MIN_US + waited_ns / NS_PER_US / 8);
                 return sd_event_source_set_enabled(timer, SD_EVENT_ONESHOT);
         }

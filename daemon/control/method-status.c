@@ -104,6 +104,20 @@ static void describe_trigger(json_object *object, const struct manager *manager,
         json_set_u64(object, "disk_bytes", usage.n_bytes);
 }
 
+static void describe_symbols(json_object *object, const struct manager *manager)
+{
+        struct archivist_counts counts = archivist_counts(manager->machine.archivist);
+
+        json_set_text(object, "level", symbol_level_names[manager->config->symbols.level]);
+        json_set_u64(object, "stored", counts.n_stored);
+        json_set_u64(object, "stored_bytes", counts.n_stored_bytes);
+        json_set_u64(object, "pending", counts.n_pending);
+        json_set_u64(object, "gone", counts.n_gone);
+        json_set_u64(object, "too_large", counts.n_too_large);
+        json_set_u64(object, "unreadable", counts.n_unreadable);
+        json_set_u64(object, "failed", counts.n_failed);
+}
+
 static uint64_t resident_bytes(void)
 {
         char text[256] = "";
@@ -128,6 +142,7 @@ int method_get_status(struct manager *manager, struct call *call, __attribute__(
         json_set_u64(reply, "memory_bytes", resident_bytes());
         json_set_u64(reply, "lag_ns", saturating_sub(now.sample_ns, merged_ns));
         json_set_u64(reply, "captures", roster_count_captures(&manager->roster));
+        describe_symbols(json_set(reply, "symbols", json_object_new_object()), manager);
 
         /* One that a reload has removed is no longer anyone's concern. */
         json_object *recordings = json_set(reply, "recordings", json_object_new_array());

@@ -43,7 +43,12 @@ static int job_run(const struct job *job, struct elf_reply *reply)
         switch (job->request.kind) {
         case ELF_REQUEST_FILE_ID:
                 reply->segments = elf_file_segments(job->fds[0]);
-                return elf_file_build_id(job->fds[0], &reply->id);
+                return elf_file_id(job->fds[0], &reply->id);
+        case ELF_REQUEST_COPY:
+                return elf_copy(job->fds[0], job->fds[1], &job->request.id, job->request.with_dwarf,
+                                job->request.max_bytes);
+        case ELF_REQUEST_DEBUG_FACTS:
+                return elf_file_debug_facts(job->fds[0], &reply->debug);
         case ELF_REQUEST_NOTES_ID:
                 return identify_notes(job->fds[0], &reply->id);
         case ELF_REQUEST_VDSO_ID:

@@ -2,23 +2,29 @@
  * The helper sends one reply when its sandbox is up, and then one for each request. Files travel as descriptors. */
 #pragma once
 
-#include <perfrec/build-id.h>
+#include <perfrec/elf-copy.h>
 #include <perfrec/segments.h>
 
 /* An upgrade can put a newer helper under a running daemon. Raise this when an existing message changes. */
-#define ELF_PROTOCOL_VERSION 2U
+#define ELF_PROTOCOL_VERSION 3U
 
 /* An input and an output. */
 #define ELF_REQUEST_FDS_MAX 2U
 
 enum elf_request_kind {
-        ELF_REQUEST_FILE_ID = 1,  /* takes an ELF file */
-        ELF_REQUEST_NOTES_ID = 2, /* takes a file of bare notes */
-        ELF_REQUEST_VDSO_ID = 3,  /* takes nothing */
+        ELF_REQUEST_FILE_ID = 1,     /* takes an ELF file */
+        ELF_REQUEST_NOTES_ID = 2,    /* takes a file of bare notes */
+        ELF_REQUEST_VDSO_ID = 3,     /* takes nothing */
+        ELF_REQUEST_COPY = 4,        /* takes an ELF file, and an empty file to fill */
+        ELF_REQUEST_DEBUG_FACTS = 5, /* takes an ELF file */
 };
 
 struct elf_request {
         uint32_t kind;
+        /* For ELF_REQUEST_COPY. */
+        struct build_id id;
+        uint8_t with_dwarf, padding[6];
+        uint64_t max_bytes;
 };
 
 struct elf_reply {
@@ -26,5 +32,6 @@ struct elf_reply {
         int32_t status; /* 0 or a negative errno; -EOPNOTSUPP for an unknown kind */
         struct build_id id;
         uint8_t padding[3];
-        struct segments segments; /* for ELF_REQUEST_FILE_ID */
+        struct segments segments;     /* for ELF_REQUEST_FILE_ID */
+        struct elf_debug_facts debug; /* for ELF_REQUEST_DEBUG_FACTS */
 };

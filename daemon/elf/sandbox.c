@@ -1,5 +1,6 @@
 #include "sandbox.h"
 
+#include <linux/fs.h>
 #include <perfrec/file.h>
 #include <seccomp.h>
 #include <signal.h>
@@ -44,7 +45,7 @@ static int allow_calls(scmp_filter_ctx filter)
                 SCMP_SYS(brk),         SCMP_SYS(close), SCMP_SYS(exit_group), SCMP_SYS(fstat),
                 SCMP_SYS(fstat64),     SCMP_SYS(futex), SCMP_SYS(mremap),     SCMP_SYS(munmap),
                 SCMP_SYS(pread64),     SCMP_SYS(read),  SCMP_SYS(recvmsg),    SCMP_SYS(restart_syscall),
-                SCMP_SYS(sigaltstack), SCMP_SYS(write),
+                SCMP_SYS(sigaltstack), SCMP_SYS(write), SCMP_SYS(pwrite64),
         };
         const struct {
                 int call;
@@ -57,6 +58,7 @@ static int allow_calls(scmp_filter_ctx filter)
                 { SCMP_SYS(madvise), 2, UINT32_MAX, MADV_DONTNEED },
                 { SCMP_SYS(fcntl), 1, UINT32_MAX, F_GETFD },
                 { SCMP_SYS(fcntl64), 1, UINT32_MAX, F_GETFD },
+                { SCMP_SYS(ioctl), 1, UINT32_MAX, FICLONE },
                 /* What glibc makes of fstat(). */
                 { SCMP_SYS(newfstatat), 3, AT_EMPTY_PATH, AT_EMPTY_PATH },
                 { SCMP_SYS(statx), 2, AT_EMPTY_PATH, AT_EMPTY_PATH },

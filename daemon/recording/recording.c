@@ -26,6 +26,8 @@ int recording_new(struct machine *machine, uint32_t number, const char *name, co
         recording->recorder = recorder_new(recording->output, 0);
         if (!recording->recorder)
                 return error_no_memory(error);
+        recorder_set_touch_listener(recording->recorder,
+                                    (struct touch_listener){ archivist_need, machine->archivist });
         *ret = TAKE_PTR(recording);
         return 0;
 }
@@ -264,7 +266,8 @@ bool recording_wind_down(struct recording *recording, uint64_t now_ns)
                 recording->close_deadline_ns = now_ns + CLOSE_PATIENCE_NS;
                 output_finish(recording->output);
         }
-        return output_is_finished(recording->output) || now_ns >= recording->close_deadline_ns;
+        return archivist_has_caught_up(recording->machine->archivist, &recording->symbols_wait) &&
+               (output_is_finished(recording->output) || now_ns >= recording->close_deadline_ns);
 }
 
 int recording_close(struct recording *recording, struct recorder_totals *ret)

@@ -25,6 +25,7 @@ struct recording {
         uint64_t end_ns;  /* when it is meant to end, or TIME_NEVER */
         uint64_t plan_ns; /* from when the setup in use counts */
         bool ending;
+        struct archivist_wait symbols_wait;
         uint64_t close_deadline_ns; /* 0 until only the writer is left */
         uint32_t halvings;          /* of its rates, as the CPU budget asks; it follows at the next tick */
 
@@ -66,7 +67,8 @@ void recording_watch(struct recording *recording, uint64_t now_ns);
 
 /* Stops its events. */
 int recording_end(struct recording *recording);
-/* Ends the writer once the stream has carried the last samples. True when that has finished, or is overdue. */
+/* Ends the writer once the stream has carried the last samples. True when that has finished and their binaries are
+ * stored, or either is overdue. */
 bool recording_wind_down(struct recording *recording, uint64_t now_ns);
 /* Once it has finished: gives the final figures, and returns the error that cost the last file its end, if any. */
 int recording_close(struct recording *recording, struct recorder_totals *ret);

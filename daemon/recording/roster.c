@@ -181,6 +181,7 @@ int roster_commit(struct roster *roster, const struct config *config, uint64_t e
                         ?: QUEUE_LIMIT_BYTES + roster->machine->n_present_cpus * QUEUE_LIMIT_PER_CPU_BYTES;
         share_queue_limit(roster);
         keeper_set_reserve(roster->machine->keeper, config->keep_free);
+        archivist_configure(roster->machine->archivist, config->symbols);
 
         ARRAY_FOREACH(recording, &roster->recordings) {
                 int r = commit_one(*recording, config, end_ns, error);

@@ -1,11 +1,14 @@
 #include "helper.h"
 
+#include <linux/ioprio.h>
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define HELPER_NAME "perfrecd-elf"
@@ -68,7 +71,7 @@ static int spawn(const char *path, int socket_fd, pid_t *ret)
         return -r;
 }
 
-static int receive_reply(struct helper *helper, int timeout_ms, struct elf_reply *ret)
+int helper_receive(struct helper *helper, int timeout_ms, struct elf_reply *ret)
 {
         struct pollfd readable = { .fd = helper->socket_fd, .events = POLLIN };
         struct elf_reply reply;
@@ -85,7 +88,9 @@ static int receive_reply(struct helper *helper, int timeout_ms, struct elf_reply
 
         *ret = (struct elf_reply){ .status = reply.status,
                                    .id = build_id_make(reply.id.bytes, reply.id.size),
-                                   .segments = reply.segments };
+                                   .segments = reply.segments,
+                                   .debug = reply.debug };
+        ret->debug.link[DEBUG_LINK_BYTES - 1] = '\0';
         return 0;
 }
 
@@ -108,7 +113,7 @@ int helper_start(const char *path, struct helper **ret, struct error *error)
         if (r < 0)
                 return error_set(error, r, "cannot run %s: %m", path);
 
-        r = receive_reply(helper, START_TIMEOUT_MS, &greeting);
+        r = helper_receive(helper, START_TIMEOUT_MS, &greeting);
         if (r == -EPROTO)
                 return error_set(error, r, "%s belongs to another version of perfrecd", path);
         if (r < 0)
@@ -133,29 +138,35 @@ void helper_stop(struct helper *helper)
         free(helper);
 }
 
-static int send_request(struct helper *helper, struct elf_request request, int fd)
+void helper_make_idle(struct helper *helper)
 {
-        _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = { 0 };
+        sched_setscheduler(helper->pid, SCHED_IDLE, &(struct sched_param){ 0 });
+        syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, helper->pid, IOPRIO_PRIO_VALUE(IOPRIO_CLASS_IDLE, 0));
+}
+
+int helper_send(struct helper *helper, struct elf_request request, const int *fds, size_t n_fds)
+{
+        _Alignas(struct cmsghdr) char control[CMSG_SPACE(ELF_REQUEST_FDS_MAX * sizeof(*fds))] = { 0 };
         struct iovec data = { &request, sizeof(request) };
         struct msghdr message = { .msg_iov = &data, .msg_iovlen = 1 };
 
-        if (fd >= 0) {
+        if (n_fds > 0) {
                 message.msg_control = control;
-                message.msg_controllen = sizeof(control);
+                message.msg_controllen = CMSG_SPACE(n_fds * sizeof(*fds));
                 struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
-                rights->cmsg_len = CMSG_LEN(sizeof(fd));
+                rights->cmsg_len = CMSG_LEN(n_fds * sizeof(*fds));
                 rights->cmsg_level = SOL_SOCKET;
                 rights->cmsg_type = SCM_RIGHTS;
-                memcpy(CMSG_DATA(rights), &fd, sizeof(fd));
+                memcpy(CMSG_DATA(rights), fds, n_fds * sizeof(*fds));
         }
         return sendmsg(helper->socket_fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
 int helper_ask(struct helper *helper, enum elf_request_kind kind, int fd, struct elf_reply *ret)
 {
-        int r = send_request(helper, (struct elf_request){ kind }, fd);
+        int r = helper_send(helper, (struct elf_request){ .kind = kind }, &fd, fd >= 0);
 
         /* Not held during the wait: any child that we spawn would close its copy, which a FUSE server can stall. */
         closep(&fd);
-        return r < 0 ? r : receive_reply(helper, ANSWER_TIMEOUT_MS, ret);
+        return r < 0 ? r : helper_receive(helper, ANSWER_TIMEOUT_MS, ret);
 }

@@ -161,11 +161,34 @@ static int examine(struct search *search, int path_fd)
         return 0;
 }
 
+/* The subvolumes of btrfs share a device and repeat inode numbers, so there only a link in /proc proves which file
+ * was mapped. */
+static bool has_ambiguous_inode(int path_fd)
+{
+        struct statfs file_system;
+
+        return fstatfs(path_fd, &file_system) < 0 || (uint32_t)file_system.f_type == BTRFS_SUPER_MAGIC;
+}
+
+/* A process that /proc showed will probably still be there for its first sample, and so will a file with a name. */
+static void offer(const struct search *search, int path_fd)
+{
+        struct stat status;
+
+        if (search->identifier->archivist && search->facts.id.size > 0 &&
+            (!search->sighting->scanned || (fstat(path_fd, &status) == 0 && status.st_nlink == 0)))
+                archivist_offer(search->identifier->archivist, &search->facts.id, path_fd, search->sighting->tid);
+}
+
+/* O_NOFOLLOW is for a path that a user controls. */
 static int try_path(struct search *search, const char *path, int flags)
 {
         _cleanup_close_ int path_fd = open(path, O_PATH | O_CLOEXEC | flags);
 
-        return path_fd < 0 ? -errno : examine(search, path_fd);
+        int r = path_fd < 0 ? -errno : examine(search, path_fd);
+        if (r >= 0 && !(flags & O_NOFOLLOW && has_ambiguous_inode(path_fd)))
+                offer(search, path_fd);
+        return r;
 }
 
 /* /proc/TID works like /proc/PID, and still does when the leader has exited. */
@@ -191,18 +214,18 @@ static int try_task(struct search *search, uint32_t tid)
         return try_path(search, PATH_FORMAT("/proc/%u/exe", tid), 0);
 }
 
-/* For a process that is gone. The subvolumes of btrfs share a device and repeat inode numbers, so there nothing
- * tells a container's file from ours. */
+/* For a process that is gone. */
 static int try_own_root(struct search *search)
 {
-        struct statfs file_system;
-
         _cleanup_close_ int path_fd = open(search->binary->path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-        if (path_fd < 0 || fstatfs(path_fd, &file_system) < 0)
+        if (path_fd < 0)
                 return -errno;
 
         search->still_mapped = false;
-        return (uint32_t)file_system.f_type == BTRFS_SUPER_MAGIC ? -ESTALE : examine(search, path_fd);
+        int r = has_ambiguous_inode(path_fd) ? -ESTALE : examine(search, path_fd);
+        if (r >= 0)
+                offer(search, path_fd);
+        return r;
 }
 
 int identify_binary(struct identifier *identifier, const struct binary *binary, const struct sighting *sighting,

@@ -3,7 +3,7 @@
 
 #include "helper-pool.h"
 #include "id-cache.h"
-#include <perfrec/mapping.h>
+#include "symbols/archivist.h"
 
 /* Reopens a descriptor, such as one of O_PATH, with no second look-up of its name. */
 #define FD_PATH(fd) PATH_FORMAT("/proc/self/fd/%d", fd)
@@ -11,6 +11,7 @@
 struct identifier {
         struct helper_pool helpers;
         struct id_cache cache;
+        struct archivist *archivist; /* may be NULL */
 };
 
 /* Where a binary was seen. */

@@ -34,6 +34,7 @@ void resolver_unref(struct resolver *resolver)
 
         requests_done(&resolver->requests);
         id_cache_done(&resolver->identifier.cache);
+        archivist_unref(resolver->identifier.archivist);
         free(resolver);
 }
 
@@ -150,6 +151,11 @@ int resolver_start(struct resolver **ret, struct error *error)
 
         int r = helper_find(helper_path, error);
         return r < 0 ? r : resolver_start_with(helper_path, ret, error);
+}
+
+void resolver_offer_to(struct resolver *resolver, struct archivist *archivist)
+{
+        resolver->identifier.archivist = archivist_ref(archivist);
 }
 
 void resolver_stop(struct resolver *resolver)

@@ -4,12 +4,15 @@
 #include <perfrec/error.h>
 #include <perfrec/mapping.h>
 
+struct archivist;
 struct resolver;
 
 /* Starts the helper, and learns the ids of the kernel and the vdso from it. */
 int resolver_start(struct resolver **ret, struct error *error);
 /* The same with a given perfrecd-elf. */
 int resolver_start_with(const char *helper_path, struct resolver **ret, struct error *error);
+/* Before the first submission: passes on the files that may be gone by their first sample. */
+void resolver_offer_to(struct resolver *resolver, struct archivist *archivist);
 /* Does not wait for a thread that a file system holds. */
 void resolver_stop(struct resolver *resolver);
 DEFINE_CLEANUP(struct resolver *, resolver_stop)

@@ -48,6 +48,11 @@ void recorder_set_jit(struct recorder *recorder, struct jit_client client)
         sink_set_jit(recorder->sink, client);
 }
 
+void recorder_set_touch_listener(struct recorder *recorder, struct touch_listener listener)
+{
+        sink_set_touch_listener(recorder->sink, listener);
+}
+
 static inline bool is_congested(const struct recorder *recorder)
 {
         return output_queued_bytes(recorder->output) >=

@@ -4,12 +4,14 @@
 #include "output/output.h"
 #include "stream/item.h"
 #include <perfrec/jit.h>
+#include <perfrec/touch.h>
 
 struct recorder;
 
 /* The manager makes and frees it; in between it belongs to the merge thread. NULL without memory. */
 struct recorder *recorder_new(struct output *output, size_t queue_limit_bytes);
 void recorder_free(struct recorder *recorder);
+void recorder_set_touch_listener(struct recorder *recorder, struct touch_listener listener);
 
 /* For the merge thread. */
 

@@ -5,6 +5,7 @@
 #include <perfrec/accounts.h>
 #include <perfrec/description.h>
 #include <perfrec/jit.h>
+#include <perfrec/touch.h>
 
 struct sink;
 
@@ -16,6 +17,7 @@ DEFINE_CLEANUP(struct sink *, sink_free)
 
 /* Without a client, anonymous code keeps the key that it came with, if any. */
 void sink_set_jit(struct sink *sink, struct jit_client client);
+void sink_set_touch_listener(struct sink *sink, struct touch_listener listener);
 
 /* Starts a file: forgets what was announced. Each of the description's events has one id per CPU, in CPU order.
  * Where a sample has a cgroup id and its event's attr has no such field, OWN_THREAD_CGROUP records say it instead.

@@ -70,8 +70,9 @@ class Daemon(Recorder):
         self._notify = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._notify.bind("")  # the kernel picks an abstract name
         address = "@" + self._notify.getsockname()[1:].decode()
-        # With the default reserve, files would be deleted on a machine whose disk is nearly full.
-        super().__init__([*wrapper, PERFRECD, "--output", store, "--keep-free", "none", *flags],
+        # With the default reserve, files would be deleted on a machine whose disk is nearly full. A test that wants
+        # binaries stored passes --symbols, which overrides this one.
+        super().__init__([*wrapper, PERFRECD, "--output", store, "--keep-free", "none", "--symbols", "none", *flags],
                          {"NOTIFY_SOCKET": address})
         self._wait_for_message(self._notify.fileno(), b"READY=1")
         # Later messages must not find a full socket.

@@ -1,0 +1,41 @@
+/* Sees to it that the binaries which samples touch are in the symbol store. Any thread may call, and no call but
+ * the stop waits for a file system. */
+#pragma once
+
+#include "symbols/settings.h"
+#include <perfrec/error.h>
+#include <perfrec/mapping.h>
+
+struct archivist;
+
+/* It stores nothing until it is configured. */
+int archivist_start(const char *store_path, struct archivist **ret, struct error *error);
+/* Drops what is pending. The calls of those who still have a reference do nothing. */
+void archivist_stop(struct archivist *archivist);
+struct archivist *archivist_ref(struct archivist *archivist);
+void archivist_unref(struct archivist *archivist);
+
+void archivist_configure(struct archivist *archivist, struct symbol_settings settings);
+
+/* Holds a copy of the O_PATH descriptor of a file that the thread has mapped for a few seconds, in case a
+ * sample needs it when the process is gone. */
+void archivist_offer(struct archivist *archivist, const struct build_id *id, int path_fd, uint32_t tid);
+/* For a touch_listener, whose context is the archivist. */
+void archivist_need(void *context, uint32_t pid, uint32_t tid, const struct mapping *mapping, bool first_in_file);
+
+/* All zeroes before the first call. */
+struct archivist_wait {
+        uint64_t ticket, deadline_ns;
+};
+
+/* To be polled. Hurries what was needed before the first call, and says whether that is done or has had its time.
+ */
+bool archivist_has_caught_up(struct archivist *archivist, struct archivist_wait *wait);
+
+/* Since the start. Binaries that could not be stored count once for each cause in a row. */
+struct archivist_counts {
+        uint64_t n_stored, n_stored_bytes, n_pending;
+        uint64_t n_gone, n_too_large, n_unreadable, n_failed;
+};
+
+struct archivist_counts archivist_counts(struct archivist *archivist);
