@@ -147,7 +147,7 @@ def test_only_what_samples_touch_is_stored_and_again_once_removed(daemon, actor,
     busy.do("mark")
     wait_until(entry(recorder.store, busy_id).exists, "the copy at idle priority")
     perfrec(recorder, "rotate")
-    shutil.rmtree(recorder.store / "symbols")
+    shutil.rmtree(entry(recorder.store, busy_id).parent)
     busy.do("mark")
 
     assert functions(recorder.stop()[-1], "busy") == ["work_alpha"]
