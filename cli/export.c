@@ -15,6 +15,7 @@ static const struct format {
         bool binary; /* not for a terminal */
 } formats[] = {
         { .name = "folded", .write = export_folded },
+        { .name = "pprof", .write = export_pprof, .options.threads = true, .binary = true },
 };
 
 struct export
@@ -47,7 +48,7 @@ static int take_option(void *context, const struct flag *flag, const char *value
 }
 
 static const struct flag export_flags[] = {
-        { "format", 0, "FORMAT", "folded", take_option },
+        { "format", 0, "FORMAT", "folded or pprof", take_option },
         { "output", 'o', "FILE", "where to write (standard output)", take_option },
         { 0 },
 };

@@ -7,3 +7,4 @@
 typedef int export_function(const struct profiling *profiling, FILE *stream, struct error *error);
 
 export_function export_folded;
+export_function export_pprof;

@@ -11,6 +11,7 @@ cli_sources = files(
   'draft.c',
   'dump.c',
   'export-folded.c',
+  'export-pprof.c',
   'export.c',
   'flamegraph.c',
   'info.c',

@@ -227,6 +227,11 @@ Writes to standard output, or to the file of *-o* or *--output*.
 	A line for each stack of the first event: the process and the functions,
 	outermost first and separated by semicolons, and the number of samples.
 
+*--format pprof*
+	A compressed profile of every event for *go tool pprof*, which then needs
+	no binaries. Samples have labels for their process, thread, cgroup, unit,
+	container, pod and host. It is not written to a terminal.
+
 # EXAMINING FILES AND THE MACHINE
 
 These verbs need no daemon. A _FILE_ is any perf.data file, open or closed, of
