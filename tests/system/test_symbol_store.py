@@ -9,10 +9,12 @@ from types import SimpleNamespace
 import pytest
 
 from judge import build_id, work_function
-from support.machine import BUILD, run, wait_until
+from support import cli
+from support.machine import run, wait_until
 from support.perf import PerfFile
 from support.recorders import Daemon
 from support.workloads import ALPHA, BETA, DELTA, GAMMA, MARKS, Actor
+from test_readers import fetched
 
 
 class StoredFile(PerfFile):
@@ -30,7 +32,7 @@ def entry(store, binary_id, name="elf"):
 
 
 def perfrec(recorder, *words):
-    return run(BUILD / "perfrec", *words, "--store", recorder.store).stdout
+    return cli.perfrec(*words, "--store", recorder.store).stdout
 
 
 def variant(path, source=ALPHA):
@@ -93,7 +95,8 @@ def scene(tmp_path_factory):
         actors.append(start("unshare", "--mount", "sh", "-ec",
                             'mount -t tmpfs -o mode=755 none /usr/local; cp -a "$1" "$2" /usr/local; '
                             'mount -t overlay -o lowerdir=/usr/local:/usr/lib none /usr/lib; '
-                            'chmod -R a+rX /usr/local; exec /usr/local/packaged', "sh", top / "debug", apps / "packaged"))
+                            'chmod -R a+rX /usr/local; exec /usr/local/packaged',
+                            "sh", top / "debug", apps / "packaged"))
         for one in actors:
             one.do("mark")
 
@@ -107,6 +110,7 @@ def scene(tmp_path_factory):
         yield SimpleNamespace(store=recorder.store, file=recorder.stop()[0], ids=ids, counts=status["symbols"])
 
 
+@pytest.mark.parametrize("reader", ["stock", "new"])
 @pytest.mark.parametrize("comm, expected", [
     ("replaced", ["work_alpha", "work_beta"]),
     ("early", ["work_alpha"]),
@@ -115,8 +119,9 @@ def scene(tmp_path_factory):
     ("linked", ["work_alpha"]),
     ("packaged", ["work_alpha"]),
 ])
-def test_perf_names_the_functions(scene, comm, expected):
-    assert functions(scene.file, comm) == expected
+def test_perf_names_the_functions(scene, comm, expected, reader):
+    program = fetched("new-perf", "perf", "Debian unstable") if reader == "new" else "perf"
+    assert functions(scene.file, comm, program) == expected
 
 
 def test_a_copy_is_exact_and_a_debug_file_has_no_dwarf(scene):
