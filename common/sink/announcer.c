@@ -227,7 +227,7 @@ static void walk_announce(struct walk *walk, struct pieces *pieces, uint64_t add
         if (walk->result < 0)
                 return;
         if (pieces == walk->user)
-                walk_note(walk, pieces_announce_user(pieces, emitter, walk->view, address));
+                walk_note(walk, pieces_announce_user(pieces, emitter, walk->view, address, true));
         else
                 walk_note(walk, pieces_announce_kernel(pieces, emitter, address));
 }

@@ -135,7 +135,8 @@ static int retract(struct pieces *pieces, struct emitter *emitter, const struct 
         return 0;
 }
 
-int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address)
+int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address,
+                         bool sampled)
 {
         const struct mapping *told = maps_find(pieces->announced, address);
         struct mapping piece;
@@ -156,8 +157,11 @@ int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const s
         if (state == BINARY_PENDING)
                 return PIECES_PENDING;
 
-        emitter_touch(emitter, view, &piece);
-        remember_range(pieces, &piece, told);
+        /* A sample in a remembered range gets no closer look, so the listener would never hear of it. */
+        if (sampled) {
+                emitter_touch(emitter, view, &piece);
+                remember_range(pieces, &piece, told);
+        }
         return 0;
 }
 

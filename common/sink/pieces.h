@@ -60,7 +60,8 @@ void pieces_doubt(struct pieces *pieces);
 
 /* Make the reader agree on one address, or on all. -ESTALE if that takes a FORK, as when it has a mapping where
  * none is known. */
-int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address);
+int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address,
+                         bool sampled);
 int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view,
                              bool with_implied);
 /* For a sample's address in a space that is complete. */

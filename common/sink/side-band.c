@@ -118,7 +118,7 @@ static int pass_user_mapping(struct announcer *announcer, uint64_t start, const 
 
         announcer->n_user_pieces++;
         pieces_follow(&thread->process->pieces, &view->user);
-        return pieces_announce_user(&thread->process->pieces, &announcer->emitter, view, start);
+        return pieces_announce_user(&thread->process->pieces, &announcer->emitter, view, start, false);
 }
 
 static int pass_kernel_change(struct announcer *announcer, uint64_t start, const struct view *view)

@@ -72,8 +72,8 @@ class Daemon(Recorder):
         address = "@" + self._notify.getsockname()[1:].decode()
         # With the default reserve, files would be deleted on a machine whose disk is nearly full. A test that wants
         # binaries stored passes --symbols, which overrides this one.
-        super().__init__([*wrapper, PERFRECD, "--output", store, "--keep-free", "none", "--symbols", "none", *flags],
-                         {"NOTIFY_SOCKET": address})
+        super().__init__([*wrapper, PERFRECD, "--output", store, "--keep-free", "none", "--symbols", "none",
+                          *flags], {"NOTIFY_SOCKET": address})
         self._wait_for_message(self._notify.fileno(), b"READY=1")
         # Later messages must not find a full socket.
         if not supervised:

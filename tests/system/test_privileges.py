@@ -128,6 +128,18 @@ def test_the_service_user_names_what_root_already_runs(start, actor, home, neede
     assert marks_in([Path(shutil.copy(*recorder.stop(), home / "copy"))], one.pids) == one.marks
 
 
+def test_the_service_user_stores_a_deleted_binary_of_root(own, actor, home, needed, programs, tmp_path):
+    app = Path(shutil.copy(ALPHA, tmp_path / "app"))
+    app.chmod(0o700)
+    one = actor(app)
+    app.unlink()
+    recorder = own(Daemon(home, *MARKS, "--symbols", "tables", wrapper=as_user(needed)))
+    one.do("mark")
+    recorder.stop()
+
+    assert ALPHA.read_bytes() in [path.read_bytes() for path in home.glob("symbols/.build-id/*/*/elf")]
+
+
 def test_sys_admin_stands_in_for_perfmon(start, actor, tmp_path, programs):
     recorder = start(tmp_path / "store", "setpriv", "--bounding-set=-perfmon")
 
