@@ -45,6 +45,7 @@ endif
 
 inih = dependency('inih')
 json_c = dependency('json-c')
+libarchive = dependency('libarchive')
 libcap = dependency('libcap')
 libelf = dependency('libelf')
 libseccomp = dependency('libseccomp')

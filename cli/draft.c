@@ -21,9 +21,14 @@ bool target_is_recorded(const char *target)
         return realpath(target, resolved) && store_name_parse(strrchr(resolved, '/') + 1, &file) >= 0;
 }
 
+const char *scratch_folder(void)
+{
+        return secure_getenv("TMPDIR") ?: "/var/tmp";
+}
+
 int scratch_file_open(struct error *error)
 {
-        const char *folder = secure_getenv("TMPDIR") ?: "/var/tmp";
+        const char *folder = scratch_folder();
         char *path = PATH_FORMAT("%s/perfrec-XXXXXX", folder);
 
         int fd = mkostemp(path, O_CLOEXEC);

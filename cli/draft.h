@@ -19,6 +19,8 @@ int draft_publish(struct draft *draft, const char *target, struct error *error);
 /* Removes the file, unless it was published. */
 void draft_done(struct draft *draft);
 
-/* Returns the descriptor of a file without a name, in $TMPDIR or /var/tmp. */
+/* $TMPDIR or /var/tmp. */
+const char *scratch_folder(void);
+/* Returns the descriptor of a file there that has no name. */
 int scratch_file_open(struct error *error);
 int stream_copy(int from_fd, int to_fd);

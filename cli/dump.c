@@ -1,3 +1,4 @@
+#include "client.h"
 #include "draft.h"
 #include "query.h"
 #include "verbs.h"
@@ -8,10 +9,12 @@
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
+#include <perfrec/symbol-store.h>
 #include <perfrec/value.h>
 #include <signal.h>
 
 #define DEFAULT_OUTPUT "perf.data"
+#define DEFAULT_BUNDLE "perf" BUNDLE_SUFFIX
 
 /* The file of one boot. */
 struct piece {
@@ -24,6 +27,7 @@ struct dump {
         struct query query;
         struct cut cut;
         const char *output;
+        bool bundle;
         char **operands;
         size_t n_operands, n_problems;
         ARRAY(struct piece) pieces;
@@ -54,6 +58,8 @@ static int take_option(void *context, const struct flag *flag, const char *value
                 return flag_set_text(&dump->output, flag, value, error);
         if (streq(flag->name, "all-cgroups"))
                 return flag_set_true(&dump->cut.all_cgroups, flag, value, error);
+        if (streq(flag->name, "bundle"))
+                return flag_set_true(&dump->bundle, flag, value, error);
         if (streq(flag->name, "compress"))
                 return value_parse_compression(value, &dump->cut.compression_level, error);
 
@@ -65,6 +71,7 @@ static int take_option(void *context, const struct flag *flag, const char *value
 
 static const struct flag dump_flags[] = {
         { "output", 'o', "FILE", "where to write, or - for standard output (" DEFAULT_OUTPUT ")", take_option },
+        { "bundle", 0, NULL, "write a tar.zst that also has the symbols (" DEFAULT_BUNDLE ")", take_option },
         { "compress", 0, "LEVEL|none", "zstd level (none)", take_option },
         { "all-cgroups", 0, NULL, "keep the cgroup field in an uncompressed file too", take_option },
         { "side-band", 0, "needed|all", "which records of tasks and mappings the file gets", take_option },
@@ -111,6 +118,23 @@ static uint64_t end_wall_ns(const struct cut_result *result)
         return result->start.wall_ns > 0 ? clock_pair_to_wall(result->start, result->end_ns) : 0;
 }
 
+static int write_piece(const struct dump *dump, const struct cut *cut, const char *target, struct piece *piece,
+                       struct error *error)
+{
+        if (!dump->bundle)
+                return cut_write(cut, piece->draft.fd, &piece->result, error);
+
+        _cleanup_close_ int fd = scratch_file_open(error);
+        int r = fd < 0 ? fd : cut_write(cut, fd, &piece->result, error);
+        if (r < 0 || piece->result.n_samples + piece->result.n_lost == 0)
+                return r;
+
+        r = bundle_write(&(struct bundle_order){ fd, target, &dump->query.symbol_folders, &interrupted },
+                         piece->draft.fd, error);
+        piece->result.file_bytes = (uint64_t)lseek(piece->draft.fd, 0, SEEK_END);
+        return r;
+}
+
 /* Adds a piece if the boot has a selected sample. */
 static int cut_boot(struct dump *dump, const struct replay_part *part, const char *target, struct error *error)
 {
@@ -122,7 +146,7 @@ static int cut_boot(struct dump *dump, const struct replay_part *part, const cha
         cut.n_parts = 1;
         int r = draft_open(&piece.draft, target, error);
         if (r >= 0)
-                r = cut_write(&cut, piece.draft.fd, &piece.result, error);
+                r = write_piece(dump, &cut, target, &piece, error);
         /* Another boot may have the event. */
         if (r < 0)
                 return r == -ENODATA && part->n_inputs < inputs->count ? 0 : r;
@@ -176,6 +200,7 @@ static char *piece_name(const struct dump *dump, const char *target, size_t inde
 
 static int publish(struct dump *dump, const char *target, struct error *error)
 {
+        const char *old = PATH_FORMAT("%s.old", target);
         size_t count = dump->pieces.count;
         char name[PATH_MAX];
         int r = 0;
@@ -187,10 +212,9 @@ static int publish(struct dump *dump, const char *target, struct error *error)
                 r = check_target(dump, piece_name(dump, target, i, name), error);
         /* As perf record does, since nobody asked for that file to be replaced. */
         if (r >= 0 && !dump->output && count == 1)
-                r = check_target(dump, DEFAULT_OUTPUT ".old", error);
-        if (r >= 0 && !dump->output && count == 1 && rename(DEFAULT_OUTPUT, DEFAULT_OUTPUT ".old") < 0 &&
-            errno != ENOENT)
-                r = error_set(error, -errno, "Cannot rename " DEFAULT_OUTPUT " to " DEFAULT_OUTPUT ".old: %m");
+                r = check_target(dump, old, error);
+        if (r >= 0 && !dump->output && count == 1 && rename(target, old) < 0 && errno != ENOENT)
+                r = error_set(error, -errno, "Cannot rename %s to %s: %m", target, old);
         if (r < 0)
                 return r;
 
@@ -214,7 +238,7 @@ static int publish(struct dump *dump, const char *target, struct error *error)
 static int run(struct dump *dump, struct error *error)
 {
         const struct inputs *inputs = &dump->query.inputs;
-        const char *target = dump->output ?: DEFAULT_OUTPUT;
+        const char *target = dump->output ?: (dump->bundle ? DEFAULT_BUNDLE : DEFAULT_OUTPUT);
 
         catch_signals();
         int r = check_target(dump, target, error);
@@ -229,6 +253,19 @@ static int run(struct dump *dump, struct error *error)
         if (r < 0)
                 return r;
         return dump->n_problems + inputs->problems.count > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+/* A file that was saved earlier may still have its symbols in this machine's store. */
+static int add_own_symbols(struct dump *dump, const struct cli *cli, struct error *error)
+{
+        _cleanup_free_ char *store = NULL;
+
+        if (client_find_store(cli, &store, error) < 0)
+                return 0;
+        const char *folder = PATH_FORMAT("%s/" SYMBOL_STORE_NAME, store);
+        return access(folder, X_OK) >= 0 && strings_add(&dump->query.symbol_folders, folder) < 0
+                       ? error_no_memory(error)
+                       : 0;
 }
 
 int verb_dump(struct cli *cli, int argc, char **argv, struct error *error)
@@ -250,5 +287,7 @@ int verb_dump(struct cli *cli, int argc, char **argv, struct error *error)
         dump.operands = argv + first;
         dump.n_operands = (size_t)(argc - first);
         int r = query_find_inputs(&dump.query, cli, dump.operands, dump.n_operands, error);
+        if (r >= 0 && dump.bundle && dump.n_operands > 0)
+                r = add_own_symbols(&dump, cli, error);
         return r < 0 ? r : run(&dump, error);
 }

@@ -1,5 +1,7 @@
 cli_sources = files(
   'audit.c',
+  'bundle-read.c',
+  'bundle-write.c',
   'capture-request.c',
   'capture-run.c',
   'capture.c',
@@ -30,5 +32,5 @@ cli_sources = files(
   'when.c',
 )
 cli_includes = include_directories('.')
-cli_needs = [symbolizer, common]
+cli_needs = [symbolizer, common, libarchive]
 subdir('flame')

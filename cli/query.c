@@ -7,6 +7,7 @@
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/store.h>
+#include <perfrec/symbol-store.h>
 
 #define DEFAULT_RECORDING "default"
 /* What is older than this has reached the files by itself. */
@@ -81,6 +82,55 @@ int query_check_recording(const struct query *query, const struct cli *cli, stru
         return r < 0 ? r : choose_folder(store, query->selection.recording, false, folder, error);
 }
 
+static int add_bundle(struct query *query, int fd, const char *name, struct error *error)
+{
+        struct bundle *bundle = array_push(&query->bundles);
+        if (!bundle)
+                return error_no_memory(error);
+
+        int r = bundle_unpack(fd, name, bundle, error);
+        if (r < 0)
+                return r;
+        if (strings_addf(&query->symbol_folders, "%s/" SYMBOL_STORE_NAME, bundle->folder) < 0)
+                return error_no_memory(error);
+
+        _cleanup_close_ int data_fd = open(PATH_FORMAT("%s/" BUNDLE_DATA, bundle->folder), O_RDONLY | O_CLOEXEC);
+        return data_fd < 0 ? error_set(error, -errno, "%s: %m", name)
+                           : inputs_add_fd(&query->inputs, data_fd, name, &query->selection, error);
+}
+
+static int add_file(struct query *query, const char *path, struct error *error)
+{
+        _cleanup_close_ int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+        return fd >= 0 && bundle_detect(fd) ? add_bundle(query, fd, path, error)
+                                            : inputs_add(&query->inputs, path, &query->selection, error);
+}
+
+/* A recording's files are one folder below their store, and a trigger's two. */
+static int find_symbol_folders(struct query *query)
+{
+        static const char *const ways[] = { "..", "../.." };
+        char previous[PATH_MAX] = "", resolved[PATH_MAX];
+        struct store_file file;
+
+        ARRAY_FOREACH(input, &query->inputs) {
+                const char *name = basename(input->path);
+                const char *folder = PATH_FORMAT("%.*s", (int)(name - input->path), input->path);
+
+                if (store_name_parse(name, &file) < 0 || (*folder && streq(folder, previous)))
+                        continue;
+                path_format(previous, "%s", folder);
+                for (size_t i = 0; i < ELEMENTSOF(ways); i++)
+                        if (realpath(PATH_FORMAT("%s%s/" SYMBOL_STORE_NAME, folder, ways[i]), resolved) &&
+                            (i == 0 || is_folder(PATH_FORMAT("%s/../captures", resolved))) &&
+                            !strings_contain(&query->symbol_folders, resolved) &&
+                            strings_add(&query->symbol_folders, resolved) < 0)
+                                return -ENOMEM;
+        }
+        return 0;
+}
+
 /* An input is read more than once, so what comes through a pipe is kept in a temporary file. */
 static int add_stream(struct query *query, int fd, const char *name, struct error *error)
 {
@@ -93,7 +143,8 @@ static int add_stream(struct query *query, int fd, const char *name, struct erro
         int r = stream_copy(fd, copy_fd);
         if (r < 0)
                 return error_set(error, r, "Cannot copy %s to a temporary file: %m", name);
-        return inputs_add_fd(&query->inputs, copy_fd, name, &query->selection, error);
+        return bundle_detect(copy_fd) ? add_bundle(query, copy_fd, name, error)
+                                      : inputs_add_fd(&query->inputs, copy_fd, name, &query->selection, error);
 }
 
 static int add_operand(struct query *query, const char *path, struct error *error)
@@ -105,7 +156,7 @@ static int add_operand(struct query *query, const char *path, struct error *erro
         if (is_folder(path))
                 return add_store(query, path, true, error);
         if (stat(path, &status) < 0 || !S_ISFIFO(status.st_mode))
-                return inputs_add(&query->inputs, path, &query->selection, error);
+                return add_file(query, path, error);
 
         _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC);
         return fd < 0 ? error_set(error, -errno, "%s: %m", path) : add_stream(query, fd, path, error);
@@ -132,13 +183,17 @@ int query_find_inputs(struct query *query, const struct cli *cli, char **operand
         }
         ARRAY_FOREACH(problem, &query->inputs.problems)
                 log_warning(0, "Left out %s", *problem);
-        return r;
+        return r >= 0 && find_symbol_folders(query) < 0 ? error_no_memory(error) : r;
 }
 
 void query_done(struct query *query)
 {
         selection_done(&query->selection);
         inputs_done(&query->inputs);
+        ARRAY_FOREACH(bundle, &query->bundles)
+                bundle_done(bundle);
+        array_done(&query->bundles);
+        strings_done(&query->symbol_folders);
 }
 
 int query_explain_nothing(const struct query *query, struct error *error)

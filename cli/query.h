@@ -1,6 +1,7 @@
 /* What the verbs that read recordings share: the flags that select samples, and the search for their files. */
 #pragma once
 
+#include "bundle.h"
 #include "cli.h"
 
 #include <perfrec/inputs.h>
@@ -9,14 +10,16 @@
 struct query {
         struct selection selection;
         struct inputs inputs;
-        uint64_t now_wall_ns; /* one instant for all relative times */
-        bool flushed;         /* a daemon has written everything up to that instant */
+        ARRAY(struct bundle) bundles;
+        struct strings symbol_folders; /* of the bundles and the stores that the inputs are from */
+        uint64_t now_wall_ns;          /* one instant for all relative times */
+        bool flushed;                  /* a daemon has written everything up to that instant */
 };
 
 /* For a group whose context is the struct query. */
 extern const struct flag query_flags[];
 
-/* The operands are files, folders, or "-" for standard input. Without any, it is the store. */
+/* The operands are files, bundles, folders, or "-" for standard input. Without any, it is the store. */
 int query_find_inputs(struct query *query, const struct cli *cli, char **operands, size_t n_operands,
                       struct error *error);
 /* Fails as that would if the store lacks the recording, or has several and none is chosen. Reads no file. */

@@ -31,6 +31,7 @@ common_sources = files(
   'sink/pieces.c',
   'sink/side-band.c',
   'sink/sink.c',
+  'store/kernel-symbols.c',
   'store/recover.c',
   'store/retention.c',
   'store/store.c',

@@ -181,6 +181,10 @@ int machine_start(struct machine *machine, const char *store_path, int notify_fd
                 return error_set(error, r, "Cannot start the thread for JIT symbols: %m");
         stream_set_jit(machine->stream, machine->jit);
 
+        r = kernel_copier_start(store_path, machine->keeper, machine->resolver, &machine->kernel_copier);
+        if (r < 0)
+                return error_set(error, r, "Cannot start a thread: %m");
+
         r = stream_start(machine->stream, machine->scanner);
         return r < 0 ? error_set(error, r, "Cannot start the merge thread: %m") : 0;
 }
@@ -200,6 +204,7 @@ void machine_done(struct machine *machine, uint64_t deadline_ns)
         stream_free(machine->stream);
         hub_free(machine->hub);
         archivist_stop(machine->archivist);
+        kernel_copier_stop(machine->kernel_copier, deadline_ns);
         if (machine->keeper)
                 keeper_stop(machine->keeper, deadline_ns);
         resolver_stop(machine->resolver);
@@ -242,6 +247,7 @@ int machine_watch(struct machine *machine, struct cpuset *ret_unaffected, struct
                 return 0;
 
         scanner_request_modules(machine->scanner);
+        kernel_copier_check_modules(machine->kernel_copier);
         int r = follow_hotplug(machine, ret_unaffected, error);
         if (r < 0)
                 machine->uevent_count = 0; /* so that the next tick tries again */

@@ -3,6 +3,7 @@
 
 #include "events/source.h"
 #include "output/keeper.h"
+#include "output/kernel-copier.h"
 #include "symbols/archivist.h"
 
 struct machine {
@@ -13,6 +14,7 @@ struct machine {
 
         struct keeper *keeper;
         struct archivist *archivist;
+        struct kernel_copier *kernel_copier;
         struct resolver *resolver;
         struct scanner *scanner;
         struct jit_follower *jit;

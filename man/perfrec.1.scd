@@ -133,6 +133,13 @@ a flag that is repeated. Names may be shell patterns.
 	Whether to keep the tasks and mappings that no selected sample needs. The
 	default is all if there is a sched: tracepoint and no selection by task.
 
+*--bundle*
+	Writes a tar.zst (perf.tar.zst) with the file, the stored symbols that it
+	needs, and *open.sh*, which opens it in stock perf on any machine. A bundle
+	can be the _FILE_ of any verb that selects samples. It is unpacked in
+	*$TMPDIR* while the verb runs, and refused if that takes more than half the
+	free space there, or more than 256M and 1000 times its size.
+
 It exits 1, with no file, if nothing matches. If an input is damaged, it writes
 what can be saved, gives the offset and the cause, and exits 1 too.
 

@@ -29,7 +29,7 @@ void shelf_clear(struct shelf *shelf)
 {
         array_done(&shelf->files);
         shelf->first = 0;
-        shelf->n_bytes = 0;
+        shelf->n_bytes = shelf->unread_wall_ns = 0;
 }
 
 /* The index of the first file that starts at this time or later. */
@@ -70,6 +70,7 @@ void shelf_restock(struct shelf *shelf, struct shelf_files *found, struct shelf_
                 uint64_t gap_ns = MIN(saturating_sub(next_end_wall_ns, end_wall_ns), gap_max_ns);
 
                 age_ns = known ? age_at(known, now.steady_ns) : saturating_add(age_ns, gap_ns);
+                file->read = known && known->read && known->file.state == file->file.state;
                 file->age_ns = age_ns;
                 file->aged_steady_ns = now.steady_ns;
                 n_bytes += file->n_bytes;
@@ -94,6 +95,7 @@ int shelf_put(struct shelf *shelf, struct shelf_file file)
                 return -ENOMEM;
 
         files->items[i] = file;
+        shelf->unread_wall_ns = MIN(shelf->unread_wall_ns, file.file.start_wall_ns);
         shelf->n_bytes += file.n_bytes;
         return 0;
 }
@@ -119,6 +121,21 @@ const struct shelf_file *shelf_oldest(const struct shelf *shelf)
         return shelf_count(shelf) > 0 ? &shelf->files.items[shelf->first] : NULL;
 }
 
+const struct shelf_file *shelf_newest(const struct shelf *shelf)
+{
+        return shelf_count(shelf) > 0 ? &shelf->files.items[shelf->files.count - 1] : NULL;
+}
+
+struct shelf_file *shelf_next_unread(struct shelf *shelf)
+{
+        for (size_t i = shelf_search(shelf, shelf->unread_wall_ns); i < shelf->files.count; i++) {
+                shelf->unread_wall_ns = shelf->files.items[i].file.start_wall_ns;
+                if (!shelf->files.items[i].read)
+                        return &shelf->files.items[i];
+        }
+        return NULL;
+}
+
 const struct shelf_file *shelf_oldest_spare(const struct shelf *shelf)
 {
         size_t count = shelf_count(shelf);
@@ -134,7 +151,7 @@ const struct shelf_file *shelf_oldest_spare(const struct shelf *shelf)
 
 static uint64_t shelf_used_bytes(const struct shelf *shelf)
 {
-        return saturating_add(shelf->n_bytes, shelf->other_bytes);
+        return saturating_add(shelf->n_bytes + shelf->symbols_bytes, shelf->other_bytes);
 }
 
 static uint64_t shelf_target_bytes(const struct shelf *shelf)

@@ -1,6 +1,6 @@
 #include "output/keeper.h"
 
-#include "output/stock.h"
+#include "output/symbol-stock.h"
 #include "thread.h"
 #include <perfrec/file.h>
 #include <perfrec/log.h>
@@ -11,6 +11,9 @@
 
 /* Beyond this a closed file is left to the kernel's writeback, and an open one to the next start. */
 #define CHORES_MAX 16384U
+
+/* A recording that has had no file for this long holds no symbols back. */
+#define IDLE_NS NS_PER_MINUTE
 
 struct chore {
         STAILQ_ENTRY(chore) link;
@@ -31,6 +34,8 @@ struct tenant {
         uint64_t step_bytes; /* the most that one write has added lately */
         uint64_t room_bytes; /* how much more may be written before a round is due */
         struct keeper_usage closed;
+        /* Symbols are asked for ahead of the write, so perhaps before the last file was closed. */
+        uint64_t closed_ns, closed_before_ns;
 };
 
 struct keeper {
@@ -40,6 +45,7 @@ struct keeper {
 
         /* The thread's own. */
         struct stock stock;
+        struct symbol_stock symbols;
         struct chores chores;
         int logged_error;
 
@@ -56,7 +62,7 @@ struct keeper {
         bool round_due, full, stopping;
 };
 
-static struct keeper *keeper_ref(struct keeper *keeper)
+struct keeper *keeper_ref(struct keeper *keeper)
 {
         atomic_fetch_add_explicit(&keeper->references, 1, memory_order_relaxed);
         return keeper;
@@ -71,7 +77,7 @@ static struct chore *chores_pop(struct chores *chores)
         return chore;
 }
 
-static void keeper_unref(struct keeper *keeper)
+void keeper_unref(struct keeper *keeper)
 {
         if (atomic_fetch_sub_explicit(&keeper->references, 1, memory_order_acq_rel) > 1)
                 return;
@@ -79,6 +85,7 @@ static void keeper_unref(struct keeper *keeper)
         for (struct chore *chore; (chore = chores_pop(&keeper->arrivals));)
                 free(chore);
         stock_done(&keeper->stock);
+        symbol_stock_done(&keeper->symbols);
         closep(&keeper->lock_fd);
         array_done(&keeper->tenants);
         free(keeper->store_path);
@@ -276,6 +283,18 @@ static void keeper_take_reports(struct keeper *keeper, struct chores *arrivals, 
         }
 }
 
+/* What was wanted before this time was for files that have been handed over. */
+static uint64_t keeper_horizon_ns(struct keeper *keeper)
+{
+        uint64_t now_ns = clock_now_ns(), horizon_ns = now_ns;
+        LOCK_SCOPE(&keeper->mutex);
+
+        ARRAY_FOREACH(tenant, &keeper->tenants)
+                if (tenant->writing || tenant->closed_ns + IDLE_NS > now_ns)
+                        horizon_ns = MIN(horizon_ns, tenant->closed_before_ns);
+        return horizon_ns;
+}
+
 static void keeper_publish(struct keeper *keeper)
 {
         LOCK_SCOPE(&keeper->mutex);
@@ -307,6 +326,7 @@ static uint64_t keeper_do_round(struct keeper *keeper)
         bool full;
 
         keeper_take_limits(keeper);
+        uint64_t horizon_ns = keeper_horizon_ns(keeper);
         stock_scan(&keeper->stock, now);
         keeper_take_reports(keeper, &arrivals, &reserve, &full);
         for (struct chore *chore; (chore = chores_pop(&arrivals));) {
@@ -314,7 +334,7 @@ static uint64_t keeper_do_round(struct keeper *keeper)
                 STAILQ_INSERT_TAIL(&keeper->chores, chore, link);
         }
 
-        uint64_t wait_ns = stock_enforce(&keeper->stock, reserve, full, now);
+        uint64_t wait_ns = symbol_stock_enforce(&keeper->symbols, &keeper->stock, horizon_ns, reserve, full, now);
         keeper_publish(keeper);
         return clock_now_ns() + wait_ns;
 }
@@ -349,6 +369,10 @@ static void *keeper_run(void *argument)
 
 static void tenant_close_file(struct tenant *tenant)
 {
+        if (tenant->writing) {
+                tenant->closed_before_ns = tenant->closed_ns;
+                tenant->closed_ns = clock_now_ns();
+        }
         tenant->writing = false;
         tenant->open_bytes = 0;
         tenant->step_bytes -= tenant->step_bytes / 8;
@@ -416,6 +440,7 @@ int keeper_join(struct keeper *keeper, const char *recording)
                         return -ENOMEM;
                 snprintf(tenant->recording, sizeof(tenant->recording), "%s", recording);
                 tenant->retention = RETENTION_UNLIMITED;
+                tenant->closed_ns = tenant->closed_before_ns = clock_now_ns();
         }
         tenant->n_outputs++;
         keeper_ref(keeper);
@@ -451,6 +476,7 @@ int keeper_start(const char *store_path, struct keeper **ret, struct error *erro
                 .waiting_since_ns = TIME_NEVER,
         };
         keeper->stock.path = keeper->store_path;
+        symbol_stock_init(&keeper->symbols);
         int r = keeper->store_path ? keeper_lock_store(keeper, error) : error_no_memory(error);
         if (r < 0)
                 return r;
@@ -509,4 +535,30 @@ void keeper_set_reserve(struct keeper *keeper, struct reserve reserve)
 
         keeper->reserve = reserve;
         keeper_wake(keeper);
+}
+
+void keeper_want_symbols(struct keeper *keeper, const struct build_id *id)
+{
+        symbol_desk_want(&keeper->symbols.desk, id, clock_now_ns());
+}
+
+void keeper_pin_symbols(struct keeper *keeper, const struct build_id *id)
+{
+        symbol_desk_want(&keeper->symbols.desk, id, TIME_NEVER);
+}
+
+int keeper_reserve_symbols(struct keeper *keeper, const struct build_id *id, uint64_t n_bytes)
+{
+        keeper_want_symbols(keeper, id);
+        symbol_desk_ask(&keeper->symbols.desk, id, n_bytes);
+        pthread_mutex_lock(&keeper->mutex);
+        keeper_wake(keeper);
+        pthread_mutex_unlock(&keeper->mutex);
+        return symbol_desk_await(&keeper->symbols.desk);
+}
+
+void keeper_settle_symbols(struct keeper *keeper, const struct build_id *id, uint64_t n_bytes)
+{
+        keeper_want_symbols(keeper, id);
+        symbol_desk_settle(&keeper->symbols.desk, id, n_bytes);
 }

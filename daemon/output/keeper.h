@@ -12,6 +12,10 @@ int keeper_start(const char *store_path, struct keeper **ret, struct error *erro
 /* Finishes its queue, but gives up at the deadline. Every output must have stopped. */
 void keeper_stop(struct keeper *keeper, uint64_t deadline_ns);
 
+/* For a thread that may outlast the stop. */
+struct keeper *keeper_ref(struct keeper *keeper);
+void keeper_unref(struct keeper *keeper);
+
 /* None of these three waits for the disk. Until limits are set, nothing is deleted. A recording's limits hold while
  * it has an output; after that its folder is left alone, except for the reserve. */
 void keeper_set_retention(struct keeper *keeper, const char *recording, struct retention retention);
@@ -53,6 +57,8 @@ void keeper_hand_over(struct keeper *keeper, const char *recording, struct store
  * each file, before looking whether the entry is there: it may have left since the last. Never waits for the disk.
  */
 void keeper_want_symbols(struct keeper *keeper, const struct build_id *id);
+/* Holds the entry for as long as the daemon runs. */
+void keeper_pin_symbols(struct keeper *keeper, const struct build_id *id);
 /* Before a copy: makes room in the budget, and waits for that. -EDQUOT or -ENOSPC if there is none for now. */
 int keeper_reserve_symbols(struct keeper *keeper, const struct build_id *id, uint64_t n_bytes);
 /* After each reservation that succeeded, with its size, whatever became of the copy. Counts what is there. */

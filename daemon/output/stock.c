@@ -14,6 +14,7 @@
 #define SCAN_SHARE 8U
 /* Others fill the file system too. */
 #define SPACE_INTERVAL_NS (5 * NS_PER_S)
+#define INCOMING_SHARE 4U
 #define DISCOVERED_FOLDERS_MAX 1024U
 
 void stock_done(struct stock *stock)
@@ -107,6 +108,7 @@ static void folder_scan_if_due(const struct stock *stock, struct stock_folder *f
                 folder_complain(folder, r, "list the files");
         folder->next_scan_steady_ns = now.steady_ns + (r < 0 ? SPACE_INTERVAL_NS : SCAN_INTERVAL_NS);
         folder->n_added = 0;
+        folder->scan_failed = r < 0 && r != -ENOTDIR && r != -ELOOP;
 }
 
 static void stock_drop_if_idle(struct stock *stock, struct stock_folder *folder)
@@ -232,6 +234,9 @@ static void folder_measure_space(const struct stock *stock, struct stock_folder 
         uint64_t wanted_bytes = saturating_add(reserve_bytes(reserve, (uint64_t)space.f_blocks * space.f_frsize),
                                                folder->shelf.headroom_bytes);
 
+        /* No one binary is worth much of the history. */
+        if (stock->incoming_bytes <= folder->shelf.n_bytes / INCOMING_SHARE)
+                wanted_bytes = saturating_add(wanted_bytes, stock->incoming_bytes);
         folder->device = status.st_dev;
         folder->short_bytes = MAX(saturating_sub(wanted_bytes, free_bytes), full ? 1U : 0U);
         folder->room_bytes = MIN(folder->room_bytes, saturating_sub(free_bytes, wanted_bytes));

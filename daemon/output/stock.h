@@ -13,6 +13,7 @@ struct stock_folder {
 
         uint64_t next_scan_steady_ns;
         size_t n_added; /* since the last scan */
+        bool scan_failed;
         int logged_error;
         dev_t device;
         uint64_t short_bytes; /* of the reserve on its file system */
@@ -22,6 +23,7 @@ struct stock {
         const char *path;
         ARRAY(struct stock_folder) folders;
         uint64_t next_scan_steady_ns, next_warning_steady_ns;
+        uint64_t incoming_bytes; /* of symbols that are about to be written */
 };
 
 void stock_done(struct stock *stock);

@@ -1,6 +1,7 @@
 #include "resolver.h"
 
 #include "requests.h"
+#include <perfrec/file.h>
 #include <perfrec/record.h>
 
 /* Two run unless file systems stall: one works, and one stands by. */
@@ -220,4 +221,19 @@ const struct build_id *resolver_vdso_id(const struct resolver *resolver)
 int resolver_identify_notes(struct resolver *resolver, const char *path, struct build_id *ret)
 {
         return helper_pool_identify(&resolver->identifier.helpers, ELF_REQUEST_NOTES_ID, path, ret, NULL);
+}
+
+struct build_id resolver_identify_kernel_code(struct resolver *resolver, const char *root,
+                                              const struct binary *binary)
+{
+        struct build_id id = { 0 };
+
+        if (binary->kind == BINARY_KERNEL)
+                id = resolver->kernel_id;
+        else if (binary->kind == BINARY_MODULE)
+                resolver_identify_notes(resolver,
+                                        PATH_FORMAT("%s/sys/module/%.*s/notes/.note.gnu.build-id", root,
+                                                    (int)strlen(binary->path) - 2, binary->path + 1),
+                                        &id);
+        return id;
 }

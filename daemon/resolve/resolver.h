@@ -33,3 +33,6 @@ const struct build_id *resolver_kernel_id(const struct resolver *resolver);
 const struct build_id *resolver_vdso_id(const struct resolver *resolver);
 /* Asks the helper about the ELF notes in a file of sysfs, and waits for the answer. */
 int resolver_identify_notes(struct resolver *resolver, const char *path, struct build_id *ret);
+/* The id of the kernel, or of a module from the sysfs under this root. Of size 0 for other code. */
+struct build_id resolver_identify_kernel_code(struct resolver *resolver, const char *root,
+                                              const struct binary *binary);

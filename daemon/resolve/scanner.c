@@ -124,15 +124,8 @@ static bool serve_single_processes(void *context)
 
 static void identify_kernel_code(struct scanner *scanner, struct binary *binary)
 {
-        struct build_id id = { 0 };
+        struct build_id id = resolver_identify_kernel_code(scanner->resolver, scanner->root, binary);
 
-        if (binary->kind == BINARY_KERNEL)
-                id = *resolver_kernel_id(scanner->resolver);
-        else if (binary->kind == BINARY_MODULE)
-                resolver_identify_notes(scanner->resolver,
-                                        PATH_FORMAT("%s/sys/module/%.*s/notes/.note.gnu.build-id", scanner->root,
-                                                    (int)strlen(binary->path) - 2, binary->path + 1),
-                                        &id);
         binary_settle(binary, &id);
 }
 

@@ -30,6 +30,7 @@ struct shelf_file {
         struct store_file file;
         uint64_t n_bytes, modified_wall_ns;
         uint64_t age_ns, aged_steady_ns; /* its age at that instant */
+        bool read;                       /* for the symbols that it needs */
 };
 
 struct shelf_files {
@@ -42,6 +43,8 @@ struct shelf {
         struct retention retention;
         uint64_t other_bytes;    /* what else counts against the budget, such as the open file */
         uint64_t headroom_bytes; /* what is about to be added to that */
+        uint64_t symbols_bytes;  /* its part of the symbol store */
+        uint64_t unread_wall_ns; /* all files that start earlier are read */
 
         struct shelf_files files; /* those before the first have left */
         size_t first;
@@ -59,6 +62,9 @@ void shelf_remove(struct shelf *shelf, const struct shelf_file *file);
 /* The files that these return last until the shelf changes. NULL if there is none. */
 const struct shelf_file *shelf_find(const struct shelf *shelf, uint64_t start_wall_ns);
 const struct shelf_file *shelf_oldest(const struct shelf *shelf);
+const struct shelf_file *shelf_newest(const struct shelf *shelf);
+/* The oldest that is not marked as read. */
+struct shelf_file *shelf_next_unread(struct shelf *shelf);
 /* The oldest file that may go for age or for free space: neither the newest, nor the newest closed one. */
 const struct shelf_file *shelf_oldest_spare(const struct shelf *shelf);
 /* The next file that the shelf's own limits want gone. */

@@ -3,6 +3,10 @@
  *   .build-id/ab/cdef.../{elf,debug,vdso}
  *   [kernel.kallsyms]/abcdef.../kallsyms
  *
+ * A kallsyms file holds the code of one id, so it serves every boot and module set. The kernel's has the addresses
+ * of some boot, and is to be moved by _text or _stext. A module's is under the module's id, and counts from its
+ * start.
+ *
  * A file appears whole, by a link, and is never replaced. */
 #pragma once
 
@@ -19,6 +23,7 @@ enum symbol_file {
         SYMBOL_FILE_VDSO,
         SYMBOL_FILE_KALLSYMS,
         SYMBOL_FILE_JIT, /* named "jit"; unlike the others it grows in place, see jit.h */
+        SYMBOL_FILE_KINDS,
 };
 
 #define BUILD_ID_TEXT_BYTES (2 * BUILD_ID_MAX_BYTES + 1)

@@ -1,0 +1,51 @@
+/* What the threads that add to the symbol store and the keeper's tell each other. No lock here is held while
+ * waiting for the disk. Times are on the sample clock. */
+#pragma once
+
+#include <perfrec/build-id.h>
+#include <pthread.h>
+
+struct build_ids {
+        struct build_id *items;
+        size_t count, capacity;
+};
+
+struct symbol_desk {
+        pthread_mutex_t mutex;
+        pthread_cond_t changed;
+        struct u64map wanted; /* when last */
+        struct build_ids settled;
+        uint64_t reserved_bytes;
+
+        /* One request at a time. */
+        bool busy;
+        uint64_t n_asked, n_answered, asked_bytes;
+        struct build_id asked_id;
+        int answer;
+};
+
+#define SYMBOL_DESK_INIT                                                                                           \
+        {                                                                                                          \
+                .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER                            \
+        }
+void symbol_desk_done(struct symbol_desk *desk);
+
+/* TIME_NEVER holds the entry for good. */
+void symbol_desk_want(struct symbol_desk *desk, const struct build_id *id, uint64_t time_ns);
+/* Posts a request. The keeper is to be woken before the wait for its answer. */
+void symbol_desk_ask(struct symbol_desk *desk, const struct build_id *id, uint64_t n_bytes);
+int symbol_desk_await(struct symbol_desk *desk);
+void symbol_desk_settle(struct symbol_desk *desk, const struct build_id *id, uint64_t n_bytes);
+
+/* The rest is for the keeper. */
+struct symbol_mail {
+        struct build_ids settled;
+        uint64_t reserved_bytes;       /* for copies under way */
+        uint64_t request, asked_bytes; /* 0 if none waits */
+        struct build_id asked_id;
+};
+
+struct symbol_mail symbol_desk_take(struct symbol_desk *desk);
+void symbol_desk_answer(struct symbol_desk *desk, uint64_t request, int answer);
+bool symbol_desk_is_wanted(struct symbol_desk *desk, const struct build_id *id, uint64_t since_ns);
+void symbol_desk_forget_wants(struct symbol_desk *desk, uint64_t before_ns);
