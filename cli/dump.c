@@ -9,7 +9,6 @@
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
-#include <perfrec/symbol-store.h>
 #include <perfrec/value.h>
 #include <signal.h>
 
@@ -262,10 +261,7 @@ static int add_own_symbols(struct dump *dump, const struct cli *cli, struct erro
 
         if (client_find_store(cli, &store, error) < 0)
                 return 0;
-        const char *folder = PATH_FORMAT("%s/" SYMBOL_STORE_NAME, store);
-        return access(folder, X_OK) >= 0 && strings_add(&dump->query.symbol_folders, folder) < 0
-                       ? error_no_memory(error)
-                       : 0;
+        return symbol_folders_add(&dump->query.symbol_folders, store) < 0 ? error_no_memory(error) : 0;
 }
 
 int verb_dump(struct cli *cli, int argc, char **argv, struct error *error)

@@ -7,11 +7,7 @@
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/store.h>
-#include <perfrec/symbol-store.h>
 #include <perfrec/text.h>
-
-/* A trigger's file lies deepest, in DIR/captures/NAME. */
-#define LEVELS_BELOW_STORE 3
 
 static int take_folder(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
                        struct error *error)
@@ -72,29 +68,6 @@ const struct flag profiling_diff_flags[] = {
         { 0 },
 };
 
-static int add_folder_in(struct strings *folders, const char *parent)
-{
-        const char *path = PATH_FORMAT("%s/" SYMBOL_STORE_NAME, parent);
-
-        return strings_contain(folders, path) || access(path, F_OK) < 0 ? 0 : strings_add(folders, path);
-}
-
-static int add_folders_around(struct strings *folders, const struct inputs *inputs)
-{
-        char path[PATH_MAX], *slash;
-        int r = 0;
-
-        ARRAY_FOREACH(input, inputs) {
-                if (!realpath(input->path, path))
-                        continue;
-                for (int level = 0; r >= 0 && level < LEVELS_BELOW_STORE && (slash = strrchr(path, '/')); level++) {
-                        *slash = '\0';
-                        r = add_folder_in(folders, path);
-                }
-        }
-        return r;
-}
-
 /* A dump lies anywhere, while its symbols are still in the store. */
 static int find_folders(struct profiling *profiling, const struct cli *cli, struct error *error)
 {
@@ -103,9 +76,9 @@ static int find_folders(struct profiling *profiling, const struct cli *cli, stru
 
         if (cli->socket_path)
                 (void)client_find_store(cli, &store, error);
-        if (add_folders_around(folders, &profiling->query.inputs) < 0 ||
-            add_folders_around(folders, &profiling->baseline_query.inputs) < 0 ||
-            add_folder_in(folders, store ?: cli->store_path ?: DEFAULT_STORE_PATH) < 0)
+        if (strings_extend(folders, &profiling->query.symbol_folders) < 0 ||
+ strings_extend(folders, &profiling->baseline_query.symbol_folders) < 0 ||
+ symbol_folders_add(folders, store ?: cli->store_path ?: DEFAULT_STORE_PATH) < 0)
                 return error_no_memory(error);
         return 0;
 }

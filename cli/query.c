@@ -9,6 +9,8 @@
 #include <perfrec/store.h>
 #include <perfrec/symbol-store.h>
 
+/* A trigger's file lies deepest, in DIR/captures/NAME. */
+#define LEVELS_BELOW_STORE 3
 #define DEFAULT_RECORDING "default"
 /* What is older than this has reached the files by itself. */
 #define RECENT_NS (10 * NS_PER_S)
@@ -107,28 +109,27 @@ static int add_file(struct query *query, const char *path, struct error *error)
                                             : inputs_add(&query->inputs, path, &query->selection, error);
 }
 
-/* A recording's files are one folder below their store, and a trigger's two. */
-static int find_symbol_folders(struct query *query)
+int symbol_folders_add(struct strings *folders, const char *parent)
 {
-        static const char *const ways[] = { "..", "../.." };
-        char previous[PATH_MAX] = "", resolved[PATH_MAX];
-        struct store_file file;
+        const char *path = PATH_FORMAT("%s/" SYMBOL_STORE_NAME, parent);
 
-        ARRAY_FOREACH(input, &query->inputs) {
-                const char *name = basename(input->path);
-                const char *folder = PATH_FORMAT("%.*s", (int)(name - input->path), input->path);
+        return strings_contain(folders, path) || access(path, F_OK) < 0 ? 0 : strings_add(folders, path);
+}
 
-                if (store_name_parse(name, &file) < 0 || (*folder && streq(folder, previous)))
+static int add_folders_around(struct strings *folders, const struct inputs *inputs)
+{
+        char path[PATH_MAX], *slash;
+        int r = 0;
+
+        ARRAY_FOREACH(input, inputs) {
+                if (!realpath(input->path, path))
                         continue;
-                path_format(previous, "%s", folder);
-                for (size_t i = 0; i < ELEMENTSOF(ways); i++)
-                        if (realpath(PATH_FORMAT("%s%s/" SYMBOL_STORE_NAME, folder, ways[i]), resolved) &&
-                            (i == 0 || is_folder(PATH_FORMAT("%s/../captures", resolved))) &&
-                            !strings_contain(&query->symbol_folders, resolved) &&
-                            strings_add(&query->symbol_folders, resolved) < 0)
-                                return -ENOMEM;
+                for (int level = 0; r >= 0 && level < LEVELS_BELOW_STORE && (slash = strrchr(path, '/')); level++) {
+                        *slash = '\0';
+                        r = symbol_folders_add(folders, path);
+                }
         }
-        return 0;
+        return r;
 }
 
 /* An input is read more than once, so what comes through a pipe is kept in a temporary file. */
@@ -183,7 +184,8 @@ int query_find_inputs(struct query *query, const struct cli *cli, char **operand
         }
         ARRAY_FOREACH(problem, &query->inputs.problems)
                 log_warning(0, "Left out %s", *problem);
-        return r >= 0 && find_symbol_folders(query) < 0 ? error_no_memory(error) : r;
+        return r >= 0 && add_folders_around(&query->symbol_folders, &query->inputs) < 0 ? error_no_memory(error)
+                                                                                        : r;
 }
 
 void query_done(struct query *query)

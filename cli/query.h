@@ -30,3 +30,6 @@ void query_done(struct query *query);
 int query_explain_nothing(const struct query *query, struct error *error);
 /* Warns where the window reaches beyond the time that was read. */
 void query_warn_uncovered(const struct query *query, uint64_t first_wall_ns, uint64_t last_wall_ns);
+
+/* Adds the symbols of the store at this path, if it has any. */
+int symbol_folders_add(struct strings *folders, const char *parent);

@@ -176,7 +176,7 @@ int machine_start(struct machine *machine, const char *store_path, int notify_fd
         if (r < 0)
                 return r;
 
-        r = jit_follower_start(store_path, &machine->jit);
+        r = jit_follower_start(store_path, machine->keeper, &machine->jit);
         if (r < 0)
                 return error_set(error, r, "Cannot start the thread for JIT symbols: %m");
         stream_set_jit(machine->stream, machine->jit);

@@ -81,7 +81,7 @@ static int open_entry(const struct jit_copy *copy, int store_fd)
         return fd;
 }
 
-static int store_chunk(struct jit_copy *copy, int store_fd, enum jit_chunk_kind kind, const struct jit_file *file,
+static int write_chunk(struct jit_copy *copy, int store_fd, enum jit_chunk_kind kind, const struct jit_file *file,
                        const void *bytes, size_t n_bytes)
 {
         struct jit_chunk head = { .kind = htole32(kind),
@@ -102,6 +102,18 @@ static int store_chunk(struct jit_copy *copy, int store_fd, enum jit_chunk_kind 
 
         copy->stored_bytes += sizeof(head) + n_bytes;
         return 0;
+}
+
+static int store_chunk(struct jit_copy *copy, int store_fd, enum jit_chunk_kind kind, const struct jit_file *file,
+                       const void *bytes, size_t n_bytes)
+{
+        int r = keeper_reserve_symbols(copy->keeper, &copy->id, n_bytes);
+        if (r < 0)
+                return r;
+
+        r = write_chunk(copy, store_fd, kind, file, bytes, n_bytes);
+        keeper_settle_symbols(copy->keeper, &copy->id, n_bytes);
+        return r;
 }
 
 /* Asked after a read: whether what was read is the image's, and not its successor's under the same pid. */
@@ -170,6 +182,7 @@ static int update_file(struct jit_copy *copy, int store_fd, enum jit_chunk_kind 
 int jit_copy_update(struct jit_copy *copy, int store_fd, uint64_t ran_until_ns)
 {
         if (copy->stored_bytes > 0) {
+                keeper_want_symbols(copy->keeper, &copy->id);
                 _cleanup_close_ int fd = open_entry(copy, store_fd);
                 if (fd < 0)
                         return fd;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jit/origin.h"
+#include "output/keeper.h"
 #include <perfrec/jit.h>
 
 struct jit_file {
@@ -13,6 +14,7 @@ struct jit_file {
 };
 
 struct jit_copy {
+        struct keeper *keeper; /* to be set before an update */
         struct build_id id;
         struct jit_origin origin;
         struct jit_file files[JIT_CHUNK_DUMP + 1];

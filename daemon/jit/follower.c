@@ -32,6 +32,7 @@ struct image {
 };
 
 struct jit_follower {
+        struct keeper *keeper;
         int store_fd, wake_fd, epoll_fd;
         uint64_t salt;
         pthread_t thread;
@@ -178,6 +179,7 @@ static bool look_at(struct jit_follower *follower, struct image *image, bool las
         if (witnessed_ns < image->opened_ns)
                 return true;
 
+        image->copy.keeper = follower->keeper;
         int r = jit_copy_update(&image->copy, follower->store_fd, news.ran_until_ns);
         if (r == -ESTALE)
                 return false;
@@ -252,16 +254,18 @@ static void follower_free(struct jit_follower *follower)
         closep(&follower->wake_fd);
         closep(&follower->epoll_fd);
         u64map_done(&follower->newest);
+        keeper_unref(follower->keeper);
         free(follower);
 }
 DEFINE_CLEANUP(struct jit_follower *, follower_free)
 
-int jit_follower_start(const char *store_path, struct jit_follower **ret)
+int jit_follower_start(const char *store_path, struct keeper *keeper, struct jit_follower **ret)
 {
         _cleanup_(follower_freep) struct jit_follower *follower = calloc(1, sizeof(*follower));
         if (!follower)
                 return -ENOMEM;
 
+        follower->keeper = keeper_ref(keeper);
         pthread_mutex_init(&follower->mutex, NULL);
         follower->wake_fd = follower->epoll_fd = -1;
         if ((follower->store_fd = open(store_path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0 ||

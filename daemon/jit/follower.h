@@ -4,8 +4,9 @@
 #include <perfrec/jit.h>
 
 struct jit_follower;
+struct keeper;
 
-int jit_follower_start(const char *store_path, struct jit_follower **ret);
+int jit_follower_start(const char *store_path, struct keeper *keeper, struct jit_follower **ret);
 /* Takes a last look at every file, unless a file system holds the thread past the deadline. */
 void jit_follower_stop(struct jit_follower *follower, uint64_t deadline_ns);
 
