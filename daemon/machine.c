@@ -168,7 +168,7 @@ int machine_start(struct machine *machine, const char *store_path, int notify_fd
         if (r >= 0)
                 r = keeper_start(store_path, &machine->keeper, error);
         if (r >= 0)
-                r = archivist_start(store_path, &machine->archivist, error);
+                r = archivist_start(store_path, machine->keeper, &machine->archivist, error);
         if (r >= 0)
                 r = start_threads(machine, notify_fd, error);
         if (r >= 0)

@@ -48,6 +48,7 @@ struct worker {
 struct archivist {
         atomic_uint references;
         char store_path[PATH_MAX], helper_path[PATH_MAX];
+        struct keeper *keeper;
         size_t held_max, n_workers;
         struct worker workers[WORKERS];
 
@@ -175,6 +176,8 @@ void archivist_need(void *context, uint32_t pid, uint32_t tid, const struct mapp
         struct archivist *archivist = context;
         if (streq(mapping->binary->path, VDSO_NAME))
                 return;
+        if (first_in_file)
+                keeper_want_symbols(archivist->keeper, &mapping->binary->id);
         LOCK_SCOPE(&archivist->lock);
 
         /* Each file checks anew, since the entry may have left with the last one. Another process helps only if the
@@ -255,6 +258,7 @@ static void work(struct worker *worker, struct copier *copier, struct job *job)
         struct deposit deposit = {
                 .store_path = archivist->store_path,
                 .settings = archivist->settings,
+                .keeper = archivist->keeper,
                 .copier = copier,
                 .held = job->origin,
                 .uses = job->uses,
@@ -326,7 +330,7 @@ static void *worker_run(void *argument)
         return NULL;
 }
 
-int archivist_start(const char *store_path, struct archivist **ret, struct error *error)
+int archivist_start(const char *store_path, struct keeper *keeper, struct archivist **ret, struct error *error)
 {
         struct archivist *archivist = calloc(1, sizeof(*archivist));
         struct rlimit descriptors = { 0 };
@@ -334,6 +338,7 @@ int archivist_start(const char *store_path, struct archivist **ret, struct error
         if (!archivist)
                 return error_no_memory(error);
         atomic_init(&archivist->references, 1);
+        archivist->keeper = keeper_ref(keeper);
         pthread_mutex_init(&archivist->lock, NULL);
         pthread_cond_init(&archivist->news, NULL);
         TAILQ_INIT(&archivist->jobs);
@@ -394,6 +399,7 @@ void archivist_unref(struct archivist *archivist)
         U64MAP_FOREACH(slot, &archivist->entries)
                 origin_done(&((struct entry *)u64map_pointer(slot->value))->held);
         u64map_done_free(&archivist->entries);
+        keeper_unref(archivist->keeper);
         free(archivist);
 }
 

@@ -7,9 +7,10 @@
 #include <perfrec/mapping.h>
 
 struct archivist;
+struct keeper;
 
 /* It stores nothing until it is configured. */
-int archivist_start(const char *store_path, struct archivist **ret, struct error *error);
+int archivist_start(const char *store_path, struct keeper *keeper, struct archivist **ret, struct error *error);
 /* Drops what is pending. The calls of those who still have a reference do nothing. */
 void archivist_stop(struct archivist *archivist);
 struct archivist *archivist_ref(struct archivist *archivist);

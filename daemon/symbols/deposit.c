@@ -23,6 +23,30 @@ static const struct build_id *id_of(const struct deposit *deposit)
         return &deposit->uses[0].binary->id;
 }
 
+/* Room in the budget for one file. */
+struct room {
+        const struct deposit *deposit;
+        uint64_t n_bytes;
+};
+
+static void room_done(struct room *room)
+{
+        if (room->n_bytes > 0)
+                keeper_settle_symbols(room->deposit->keeper, id_of(room->deposit), TAKE_STRUCT(room->n_bytes));
+}
+
+static int room_ensure(struct room *room, uint64_t n_bytes)
+{
+        if (n_bytes <= room->n_bytes)
+                return 0;
+
+        room_done(room);
+        int r = keeper_reserve_symbols(room->deposit->keeper, id_of(room->deposit), n_bytes);
+        if (r >= 0)
+                room->n_bytes = n_bytes;
+        return r;
+}
+
 /* Takes over the O_PATH descriptor, which may be negative. -ENOENT unless it is the file that is wanted. */
 static int copy_file(struct deposit *deposit, int symbols_fd, int candidate_fd, enum symbol_file kind)
 {
@@ -48,7 +72,12 @@ static int copy_file(struct deposit *deposit, int symbols_fd, int candidate_fd, 
                 .with_dwarf = kind == SYMBOL_FILE_ELF || deposit->settings.level == SYMBOLS_DWARF,
                 .max_bytes = deposit->settings.file_max_bytes,
         };
-        int r = copier_ask(deposit->copier, request, input_fd, draft_fd, &reply);
+        /* What is left of a file that gets stripped is known only afterwards. */
+        _cleanup_(room_done) struct room room = { .deposit = deposit };
+        bool whole = request.with_dwarf && (uint64_t)before.st_size <= request.max_bytes;
+        int r = whole ? room_ensure(&room, (uint64_t)before.st_size) : 0;
+        if (r >= 0)
+                r = copier_ask(deposit->copier, request, input_fd, draft_fd, &reply);
         if (r < 0)
                 return r == -ESTALE ? -ENOENT : r;
 
@@ -59,7 +88,9 @@ static int copy_file(struct deposit *deposit, int symbols_fd, int candidate_fd, 
         if ((uint64_t)copy.st_size > request.max_bytes)
                 return -EFBIG;
 
-        r = symbol_store_link(symbols_fd, draft_fd, &request.id, kind);
+        r = room_ensure(&room, (uint64_t)copy.st_size);
+        if (r >= 0)
+                r = symbol_store_link(symbols_fd, draft_fd, &request.id, kind);
         if (r >= 0) {
                 deposit->n_files_added++;
                 deposit->n_bytes_added += (uint64_t)copy.st_size;

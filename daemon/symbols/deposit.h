@@ -1,6 +1,7 @@
 /* Puts one binary into the store, with its separate debug file. It blocks for as long as file systems do. */
 #pragma once
 
+#include "output/keeper.h"
 #include "resolve/identify.h"
 #include "symbols/copier.h"
 #include "symbols/settings.h"
@@ -23,6 +24,7 @@ struct use {
 struct deposit {
         const char *store_path;
         struct symbol_settings settings;
+        struct keeper *keeper;
         struct copier *copier;
         struct origin held;
         const struct use *uses; /* at least one, all of the same id */

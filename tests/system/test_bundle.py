@@ -27,7 +27,8 @@ def plant_entry(store, build_id, name="elf"):
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    recorder = Daemon(tmp_path_factory.mktemp("bundle") / "store", "-e", "cpu-clock", "-F", 999, "-g")
+    recorder = Daemon(tmp_path_factory.mktemp("bundle") / "store", "-e", "cpu-clock", "-F", 999, "-g",
+                      "--symbols", "tables")
     try:
         run(SPIN, 100, "kernel")
         run(SPIN, 100, "vdso")
