@@ -7,7 +7,7 @@ from support.workloads import EMIT, MARKS
 
 def test_ever_new_binaries_stay_within_the_budget_and_the_newest_is_kept(daemon, cgroup, tmp_path):
     count, budget_bytes = 80, 50 * max(EMIT.stat().st_size, 32768)
-    recorder = daemon(*MARKS, "-g", "-G", cgroup.path, "--symbols", "tables", "--keep", budget_bytes)
+    recorder = daemon(*MARKS, "-g", "-G", cgroup.path, "--symbols", "tables", "--keep", f"{budget_bytes // 1024}K")
     peak_bytes, last_id = churn(recorder, cgroup, tmp_path, count, per_file=4)
     recorder.stop()
 
