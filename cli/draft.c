@@ -81,6 +81,12 @@ int draft_open(struct draft *draft, const char *target, struct error *error)
         return 0;
 }
 
+static bool is_perf_data(int fd)
+{
+        char magic[8];
+        return pread(fd, magic, sizeof(magic), 0) == sizeof(magic) && memcmp(magic, "PERFILE2", sizeof(magic)) == 0;
+}
+
 static int copy_to_stream(int fd, const char *target)
 {
         _cleanup_close_ int stream_fd = streq(target, "-") ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3)
@@ -89,7 +95,7 @@ static int copy_to_stream(int fd, const char *target)
         struct stat status;
 
         /* Said first, since perf hangs up on it. */
-        if (stream_fd >= 0 && fstat(stream_fd, &status) >= 0 && S_ISFIFO(status.st_mode))
+        if (stream_fd >= 0 && fstat(stream_fd, &status) >= 0 && S_ISFIFO(status.st_mode) && is_perf_data(fd))
                 log_info("This is not perf's pipe format: perf reads it once it is stored in a file, not with -i "
                          "-.");
         return stream_fd < 0 || lseek(fd, 0, SEEK_SET) < 0 ? -errno : stream_copy(fd, stream_fd);

@@ -90,6 +90,10 @@ void recorder_flush(UNUSED struct recorder *recorder)
 {
 }
 
+void recorder_set_jit(UNUSED struct recorder *recorder, UNUSED struct jit_client client)
+{
+}
+
 bool recorder_wants_cut(UNUSED const struct recorder *recorder)
 {
         return false;
