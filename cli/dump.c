@@ -27,8 +27,7 @@ struct dump {
         struct cut cut;
         const char *output;
         bool bundle;
-        char **operands;
-        size_t n_operands, n_problems;
+        size_t n_problems;
         ARRAY(struct piece) pieces;
 };
 
@@ -92,24 +91,6 @@ static void catch_signals(void)
                 if (sigaction(signals[i], NULL, &before) >= 0 && before.sa_handler != SIG_IGN)
                         sigaction(signals[i], &(struct sigaction){ .sa_handler = note_interruption }, NULL);
         signal(SIGXFSZ, SIG_IGN);
-}
-
-static int check_target(const struct dump *dump, const char *target, struct error *error)
-{
-        struct stat status, operand;
-        bool is_input = false;
-
-        if (target_is_stream(target) || stat(target, &status) < 0)
-                return 0;
-        ARRAY_FOREACH(input, &dump->query.inputs)
-                is_input |= input->identity == file_identity_of(&status);
-        for (size_t i = 0; i < dump->n_operands; i++)
-                is_input |= stat(dump->operands[i], &operand) >= 0 &&
-                            file_identity_of(&operand) == file_identity_of(&status);
-        if (is_input || target_is_recorded(target))
-                return error_set(error, -EINVAL, "%s is %s; name another file with -o", target,
-                                 is_input ? "an input" : "part of a recording");
-        return 0;
 }
 
 static uint64_t end_wall_ns(const struct cut_result *result)
@@ -208,10 +189,10 @@ static int publish(struct dump *dump, const char *target, struct error *error)
                 return error_set(error, -EINVAL,
                                  "The samples are of %zu boots, and each needs a file; name one with -o", count);
         for (size_t i = 0; r >= 0 && i < count; i++)
-                r = check_target(dump, piece_name(dump, target, i, name), error);
+                r = query_check_target(&dump->query, piece_name(dump, target, i, name), error);
         /* As perf record does, since nobody asked for that file to be replaced. */
         if (r >= 0 && !dump->output && count == 1)
-                r = check_target(dump, old, error);
+                r = query_check_target(&dump->query, old, error);
         if (r >= 0 && !dump->output && count == 1 && rename(target, old) < 0 && errno != ENOENT)
                 r = error_set(error, -errno, "Cannot rename %s to %s: %m", target, old);
         if (r < 0)
@@ -240,7 +221,7 @@ static int run(struct dump *dump, struct error *error)
         const char *target = dump->output ?: (dump->bundle ? DEFAULT_BUNDLE : DEFAULT_OUTPUT);
 
         catch_signals();
-        int r = check_target(dump, target, error);
+        int r = query_check_target(&dump->query, target, error);
         for (size_t first = 0, count; r >= 0 && inputs->items && first < inputs->count; first += count) {
                 count = inputs_count_boot(inputs, first);
                 r = cut_boot(dump, &(struct replay_part){ inputs->items + first, count, &dump->query.selection },
@@ -280,10 +261,8 @@ int verb_dump(struct cli *cli, int argc, char **argv, struct error *error)
         if (first <= 0)
                 return first;
 
-        dump.operands = argv + first;
-        dump.n_operands = (size_t)(argc - first);
-        int r = query_find_inputs(&dump.query, cli, dump.operands, dump.n_operands, error);
-        if (r >= 0 && dump.bundle && dump.n_operands > 0)
+        int r = query_find_inputs(&dump.query, cli, argv + first, (size_t)(argc - first), error);
+        if (r >= 0 && dump.bundle && dump.query.n_operands > 0)
                 r = add_own_symbols(&dump, cli, error);
         return r < 0 ? r : run(&dump, error);
 }

@@ -1,7 +1,6 @@
 #include "profiling.h"
 
 #include "client.h"
-#include "draft.h"
 #include "when.h"
 
 #include <perfrec/file.h>
@@ -181,19 +180,8 @@ int profiling_choose_event(const struct profiling *profiling, uint32_t *ret, uin
 
 int profiling_check_target(const struct profiling *profiling, const char *target, struct error *error)
 {
-        struct stat status;
-        bool is_input = false;
-
-        if (target_is_stream(target) || stat(target, &status) < 0)
-                return 0;
-        ARRAY_FOREACH(input, &profiling->query.inputs)
-                is_input |= input->identity == file_identity_of(&status);
-        ARRAY_FOREACH(input, &profiling->baseline_query.inputs)
-                is_input |= input->identity == file_identity_of(&status);
-        if (is_input || target_is_recorded(target))
-                return error_set(error, -EINVAL, "%s is %s; name another file with -o", target,
-                                 is_input ? "an input" : "part of a recording");
-        return 0;
+        return query_check_target(&profiling->query, target, error)
+                       ?: query_check_target(&profiling->baseline_query, target, error);
 }
 
 int profiling_exit_status(const struct profiling *profiling)

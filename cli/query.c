@@ -170,6 +170,8 @@ int query_find_inputs(struct query *query, const struct cli *cli, char **operand
         _cleanup_free_ char *store = NULL;
         int r = 0;
 
+        query->operands = operands;
+        query->n_operands = n_operands;
         query->now_wall_ns = query->now_wall_ns ?: clock_read_ns(CLOCK_REALTIME);
         if (until_ns > 0 && until_ns <= since_ns)
                 return error_set(error, -EINVAL, "--until (%s) is not after --since (%s)", FORMAT_WHEN(until_ns),
@@ -186,6 +188,24 @@ int query_find_inputs(struct query *query, const struct cli *cli, char **operand
                 log_warning(0, "Left out %s", *problem);
         return r >= 0 && add_folders_around(&query->symbol_folders, &query->inputs) < 0 ? error_no_memory(error)
                                                                                         : r;
+}
+
+int query_check_target(const struct query *query, const char *target, struct error *error)
+{
+        struct stat status, operand;
+        bool is_input = false;
+
+        if (target_is_stream(target) || stat(target, &status) < 0)
+                return 0;
+        ARRAY_FOREACH(input, &query->inputs)
+                is_input |= input->identity == file_identity_of(&status);
+        for (size_t i = 0; i < query->n_operands; i++)
+                is_input |= stat(query->operands[i], &operand) >= 0 &&
+                            file_identity_of(&operand) == file_identity_of(&status);
+        if (is_input || target_is_recorded(target))
+                return error_set(error, -EINVAL, "%s is %s; name another file with -o", target,
+                                 is_input ? "an input" : "part of a recording");
+        return 0;
 }
 
 void query_done(struct query *query)

@@ -10,6 +10,8 @@
 struct query {
         struct selection selection;
         struct inputs inputs;
+        char **operands; /* borrowed */
+        size_t n_operands;
         ARRAY(struct bundle) bundles;
         struct strings symbol_folders; /* of the bundles and the stores that the inputs are from */
         uint64_t now_wall_ns;          /* one instant for all relative times */
@@ -24,6 +26,8 @@ int query_find_inputs(struct query *query, const struct cli *cli, char **operand
                       struct error *error);
 /* Fails as that would if the store lacks the recording, or has several and none is chosen. Reads no file. */
 int query_check_recording(const struct query *query, const struct cli *cli, struct error *error);
+/* -EINVAL if writing there would replace an input, even one that was left out, or a part of a recording. */
+int query_check_target(const struct query *query, const char *target, struct error *error);
 void query_done(struct query *query);
 
 /* Says why nothing was found, and what is covered. Returns -ENODATA. */

@@ -53,9 +53,9 @@ def isolate(home: Path) -> None:
 class Cgroup:
     """A new cgroup. Closing it kills what is left inside."""
 
-    def __init__(self) -> None:
+    def __init__(self, suffix: str = "") -> None:
         root = run("findmnt", "--noheadings", "--first-only", "--types", "cgroup2", "--output", "TARGET").stdout
-        self.folder = Path(tempfile.mkdtemp(prefix="perfrecd-test-", dir=root.strip()))
+        self.folder = Path(tempfile.mkdtemp(suffix, prefix="perfrecd-test-", dir=root.strip()))
         self.path = f"/{self.folder.name}"
 
     def wrap(self, *command: Argument) -> list[Argument]:

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -13,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 from judge import PLAIN, TIMER, build_id
-from support.cli import PERFREC, perfrec
+from support.cli import PERFREC, perfrec, perfrec_json
 from support.machine import Cgroup, run
 from support.perf import PerfFile
 from support.recorders import Daemon
@@ -39,7 +40,7 @@ def export(source, target, *flags):
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pprof")
-    with closing(Cgroup()) as cgroup:
+    with closing(Cgroup(suffix=".service")) as cgroup:
         inner = cgroup.folder / f"pod{POD}" / CONTAINER
         inner.mkdir(parents=True)
         try:
@@ -52,7 +53,7 @@ def recorded(tmp_path_factory):
         finally:
             inner.rmdir()
             inner.parent.rmdir()
-    return SimpleNamespace(data=data, profile=export(data, folder / "all.pb.gz"))
+    return SimpleNamespace(data=data, unit=cgroup.folder.name, profile=export(data, folder / "all.pb.gz"))
 
 
 def test_counts_per_function_are_perfs(recorded):
@@ -97,3 +98,29 @@ def test_a_pipe_gets_it_and_a_terminal_does_not(recorded):
     with open(ours, "rb"), open(theirs, "wb") as terminal:
         refused = subprocess.run(command, stdout=terminal, stderr=subprocess.PIPE, text=True)
     assert refused.returncode != 0 and "terminal" in refused.stderr
+
+
+@pytest.mark.parametrize("key, name", [("process", "spin"), ("unit", None), ("container", CONTAINER), ("pod", POD)])
+def test_report_groups_as_the_labels_do(recorded, key, name):
+    name = name or recorded.unit
+    [event] = perfrec_json("report", recorded.data, "--event", "cpu-clock", "--group-by", key, "-n", "none")["events"]
+    [samples] = [group["self"]["samples"] for group in event["groups"] if group["name"] == name]
+    labelled = re.search(rf"([\d.]+) \(.*%\): {re.escape(name)}$",
+                         pprof(recorded.profile, "-tags", "-sample_index=0", f"-tagshow=^{key}$"), re.M)
+    assert 20 < samples == float(labelled[1]) <= event["samples"]
+    assert (samples == event["samples"]) == (key == "unit")
+    assert sum(group["self"]["samples"] for group in event["groups"]) == event["samples"]
+
+
+@pytest.mark.parametrize("verb", [("export", "--format", "pprof"), ("flamegraph",), ("dump",)])
+def test_an_input_outside_the_window_is_not_replaced(recorded, tmp_path, verb):
+    old = tmp_path / "old.data"
+    perfrec("dump", recorded.data, "-o", old)
+    content = old.read_bytes()
+    with closing(Cgroup()) as cgroup, closing(Daemon(tmp_path / "store", *TIMER, "-G", cgroup.path, *PLAIN)) as daemon:
+        since = f"@{time.time():.6f}"
+        run(*cgroup.wrap(SPIN, 30))
+        [new] = daemon.stop()
+    refused = subprocess.run([PERFREC, *verb, "--since", since, "-o", old, old, new], capture_output=True, text=True)
+    assert refused.returncode != 0 and "is an input" in refused.stderr
+    assert old.read_bytes() == content
