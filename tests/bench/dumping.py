@@ -66,9 +66,13 @@ def measure_window(_side: str) -> Values:
         return values
 
 
-def record_many(store: Path) -> Path:
+def record_getppid(store: Path, *workload: Argument) -> Path:
     return record(store, ["-e", "syscalls:sys_enter_getppid", "-c", 1, "-g", "--compress", "none", "--rotate", "1G",
-                          "-m", "16M"], EMIT, "getppid", EVENTS, EVENTS // 2)
+                          "--keep", "8G", "-m", "16M"], *workload)
+
+
+def record_many(store: Path) -> Path:
+    return record_getppid(store, EMIT, "getppid", EVENTS, EVENTS // 2)
 
 
 def measure_whole(side: str) -> Values:

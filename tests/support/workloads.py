@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .machine import BUILD, Argument, words
 
 WORKLOADS = BUILD / "tests/workloads"
-CROWD, EMIT, SPIN = (WORKLOADS / name for name in ("crowd", "emit", "spin"))
+CROWD, EMIT, SPIN, STACKS = (WORKLOADS / name for name in ("crowd", "emit", "spin", "stacks"))
 ALPHA, BETA, GAMMA, DELTA = (WORKLOADS / f"actor-{name}" for name in ("alpha", "beta", "gamma", "delta"))
 UNWOUND = {name: WORKLOADS / f"unwound-{name}" for name in ("pie", "fixed", "joined", "static")}
 PLUGIN_ONE, PLUGIN_TWO = (WORKLOADS / f"plugin-{name}.so" for name in ("one", "two"))
