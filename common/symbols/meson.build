@@ -11,6 +11,7 @@ symbols = declare_dependency(
 
 # Only perfrec reads DWARF or asks servers.
 symbolizer_sources = files(
+  'chain-cache.c',
   'demangle.c',
   'elf-stubs.c',
   'elf-symbols.c',

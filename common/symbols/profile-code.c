@@ -141,7 +141,7 @@ int profile_code_location(struct profile_code *code, uint32_t binary, const stru
                 in_file ? site->address - site->mapping->start + site->mapping->file_offset : site->address;
         uint64_t key = address;
 
-        if (shown->kind == BINARY_ANONYMOUS && shown->id.size > 0 && add_name_to_key(code, site, &key) < 0)
+        if (profile_binary_is_jit(shown) && add_name_to_key(code, site, &key) < 0)
                 return -ENOMEM;
 
         uint64_t found = u64map_get(locations, key);

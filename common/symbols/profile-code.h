@@ -31,3 +31,8 @@ int profile_code_location(struct profile_code *code, uint32_t binary, const stru
 /* Names the locations in files, one file after the other, so that each is read once however large they are. */
 int profile_code_finish(struct profile_code *code);
 void profile_code_done(struct profile_code *code);
+
+static inline bool profile_binary_is_jit(const struct profile_binary *binary)
+{
+        return binary->kind == BINARY_ANONYMOUS && binary->id.size > 0;
+}

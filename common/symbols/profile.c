@@ -1,3 +1,4 @@
+#include "chain-cache.h"
 #include "profile-code.h"
 #include "profile-origin.h"
 
@@ -10,14 +11,17 @@ struct builder {
         const struct profile_options *options;
         struct profile profile;
         struct profile_code code;
+        struct chain_cache chains;
         struct interner stack_keys, task_keys, entry_keys, event_keys;
-        struct u64map file_events; /* the index plus one, by the source's index and the event's */
-        struct u64map last_tasks;  /* the index plus one of the task of each thread's last sample */
+        struct u64map file_events;    /* the index plus one, by the source's index and the event's */
+        struct u64map last_tasks;     /* the index plus one of the task of each thread's last sample */
+        ARRAY(uint32_t) last_entries; /* by stack: a guess at the entry of its next sample */
         struct u64map origins;
         struct u64map input_origins; /* the index plus one, by the input */
         struct account_row accounts;
         uint64_t first_ns, last_ns;
         uint32_t stack[DEPTH_MAX], depth;
+        bool has_jit_frame; /* whose name depends on the time */
 };
 
 /* The mapping of the frame before, which is most often that of the next. */
@@ -49,6 +53,7 @@ void profile_done(struct profile *profile)
 
 static void builder_free(struct builder *builder)
 {
+        chain_cache_done(&builder->chains);
         profile_code_done(&builder->code);
         profile_done(&builder->profile);
         interner_done(&builder->stack_keys);
@@ -57,6 +62,7 @@ static void builder_free(struct builder *builder)
         interner_done(&builder->event_keys);
         u64map_done(&builder->file_events);
         u64map_done(&builder->last_tasks);
+        array_done(&builder->last_entries);
         u64map_done(&builder->origins);
         u64map_done(&builder->input_origins);
         free(builder);
@@ -88,6 +94,7 @@ static int push_frame(struct builder *builder, struct walk *walk, uint64_t addre
                 }
                 if (profile_code_binary(&builder->code, walk->input, site.mapping, &walk->binary) < 0)
                         return -ENOMEM;
+                builder->has_jit_frame |= profile_binary_is_jit(&builder->profile.binaries.items[walk->binary]);
         }
         return profile_code_location(&builder->code, walk->binary, &site, &builder->stack[builder->depth++]);
 }
@@ -106,6 +113,7 @@ static int walk_stack(struct builder *builder, const struct input *input, const 
         bool returns = false; /* the first address in each space is where it was interrupted */
 
         builder->depth = 0;
+        builder->has_jit_frame = false;
         enter_space(&walk, view, mode == PERF_RECORD_MISC_KERNEL, mode == PERF_RECORD_MISC_USER);
         const struct space *sampled_space = walk.space;
         int r = push_frame(builder, &walk, sample->ip);
@@ -138,9 +146,25 @@ static int intern_stack(struct builder *builder, uint32_t *ret)
 
         r = array_append(&profile->stacks,
                          (struct profile_stack){ (uint32_t)profile->stack_locations.count, builder->depth });
+        if (r >= 0)
+                r = array_append(&builder->last_entries, UINT32_MAX);
         for (uint32_t i = 0; r >= 0 && i < builder->depth; i++)
                 r = array_append(&profile->stack_locations, builder->stack[i]);
         return r;
+}
+
+static int find_stack(struct builder *builder, const struct input *input, const struct sample *sample,
+                      const struct view *view, uint32_t *ret)
+{
+        struct chain_key key = chain_key_of(input, sample, view);
+
+        if (chain_cache_find(&builder->chains, key, ret))
+                return 0;
+
+        int r = walk_stack(builder, input, sample, view);
+        if (r >= 0)
+                r = intern_stack(builder, ret);
+        return r < 0 || builder->has_jit_frame ? r : chain_cache_add(&builder->chains, key, view, *ret);
 }
 
 static struct profile_task describe_task(const struct builder *builder, const struct input *input,
@@ -226,18 +250,26 @@ static int begin_source(void *context, const struct replay_source *source)
         return 0;
 }
 
+static bool entry_has_key(const struct profile_entry *a, const struct profile_entry *b)
+{
+        return a->stack == b->stack && a->task == b->task && a->event == b->event && a->wall_ns == b->wall_ns;
+}
+
 static int add_entry(struct builder *builder, struct profile_entry entry)
 {
         struct profile *profile = &builder->profile;
-        uint32_t index;
+        uint32_t *index = &builder->last_entries.items[entry.stack];
 
         entry.wall_ns = profile->bucket_ns > 0 ? entry.wall_ns - entry.wall_ns % profile->bucket_ns : 0;
-        const uint64_t key[] = { (uint64_t)entry.stack << 32 | entry.task, entry.event, entry.wall_ns };
-        int r = interner_add(&builder->entry_keys, key, sizeof(key), &index);
-        if (r != 0)
-                return r < 0 ? r : is_too_large(builder) ? -E2BIG : array_append(&profile->entries, entry);
+        if (*index >= profile->entries.count || !entry_has_key(&profile->entries.items[*index], &entry)) {
+                const uint64_t key[] = { (uint64_t)entry.stack << 32 | entry.task, entry.event, entry.wall_ns };
 
-        struct profile_entry *sum = &profile->entries.items[index];
+                int r = interner_add(&builder->entry_keys, key, sizeof(key), index);
+                if (r != 0)
+                        return r < 0 ? r : is_too_large(builder) ? -E2BIG : array_append(&profile->entries, entry);
+        }
+
+        struct profile_entry *sum = &profile->entries.items[*index];
         sum->samples += entry.samples;
         sum->period = saturating_add(sum->period, entry.period);
         return 0;
@@ -290,9 +322,7 @@ static int take_sample(void *context, const struct replay_source *source, struct
                 .period = record->sample.period,
         };
 
-        int r = walk_stack(builder, source->input, &record->sample, view);
-        if (r >= 0)
-                r = intern_stack(builder, &entry.stack);
+        int r = find_stack(builder, source->input, &record->sample, view, &entry.stack);
         if (r >= 0)
                 r = intern_task(builder, source->input, view, &entry.task);
         if (r >= 0)
