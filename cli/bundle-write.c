@@ -4,6 +4,7 @@
 #include <archive_entry.h>
 #include <perfrec/feature-parse.h>
 #include <perfrec/file.h>
+#include <perfrec/jit.h>
 #include <perfrec/kernel-symbols.h>
 #include <perfrec/log.h>
 #include <perfrec/reader.h>
@@ -107,7 +108,7 @@ static int add_symbols(struct packer *packer)
 {
         _cleanup_(u64map_done) struct u64map added = { 0 };
         const char *first_missing = NULL;
-        size_t n_missing = 0;
+        size_t n_binaries = 0, n_missing = 0;
 
         ARRAY_FOREACH(entry, &packer->ids.entries) {
                 uint64_t key = hash_bytes(0, &entry->id, sizeof(entry->id));
@@ -128,12 +129,16 @@ static int add_symbols(struct packer *packer)
                 }
                 if (r < 0)
                         return r;
+                /* Most anonymous code has no names to store. */
+                if (streq(entry->path, JIT_NAME))
+                        continue;
+                n_binaries++;
                 if (!found && n_missing++ == 0)
                         first_missing = entry->path;
         }
         if (n_missing > 0)
                 log_warning(0, "No symbols are stored for %zu of the %zu binaries, such as %s", n_missing,
-                            added.count, first_missing);
+                            n_binaries, first_missing);
         return 0;
 }
 

@@ -36,7 +36,7 @@ struct jit_follower {
         int store_fd, wake_fd, epoll_fd;
         uint64_t salt;
         pthread_t thread;
-        atomic_bool stopping;
+        atomic_bool enabled, stopping;
         _Atomic(uint64_t) witnessed_ns;
         struct rate_limit log_limit;
 
@@ -93,6 +93,8 @@ static uint64_t follow(void *context, const struct view *view, uint64_t time_ns)
 {
         struct jit_follower *follower = context;
         uint64_t key = hash_bytes(follower->salt, &view->image_serial, sizeof(view->image_serial));
+        if (!follower->enabled)
+                return key;
         LOCK_SCOPE(&follower->mutex);
 
         struct image *image = u64map_get_pointer(&follower->newest, view->pid);
@@ -180,7 +182,8 @@ static bool look_at(struct jit_follower *follower, struct image *image, bool las
                 return true;
 
         image->copy.keeper = follower->keeper;
-        int r = jit_copy_update(&image->copy, follower->store_fd, news.ran_until_ns);
+        /* The image stays while copying is off, so that its entry can go on where it ended. */
+        int r = follower->enabled ? jit_copy_update(&image->copy, follower->store_fd, news.ran_until_ns) : 0;
         if (r == -ESTALE)
                 return false;
         if (r < 0 && rate_limit_allows(&follower->log_limit, clock_now_ns(), NS_PER_MINUTE))
@@ -280,6 +283,11 @@ int jit_follower_start(const char *store_path, struct keeper *keeper, struct jit
         if (r >= 0)
                 *ret = TAKE_PTR(follower);
         return r;
+}
+
+void jit_follower_enable(struct jit_follower *follower, bool enabled)
+{
+        follower->enabled = enabled;
 }
 
 void jit_follower_stop(struct jit_follower *follower, uint64_t deadline_ns)

@@ -7,6 +7,8 @@ struct jit_follower;
 struct keeper;
 
 int jit_follower_start(const char *store_path, struct keeper *keeper, struct jit_follower **ret);
+/* Nothing is stored until it is enabled. */
+void jit_follower_enable(struct jit_follower *follower, bool enabled);
 /* Takes a last look at every file, unless a file system holds the thread past the deadline. */
 void jit_follower_stop(struct jit_follower *follower, uint64_t deadline_ns);
 

@@ -182,6 +182,7 @@ int roster_commit(struct roster *roster, const struct config *config, uint64_t e
         share_queue_limit(roster);
         keeper_set_reserve(roster->machine->keeper, config->keep_free);
         archivist_configure(roster->machine->archivist, config->symbols);
+        jit_follower_enable(roster->machine->jit, config->symbols.level != SYMBOLS_NONE);
         kernel_copier_enable(roster->machine->kernel_copier, config->symbols.level != SYMBOLS_NONE);
 
         ARRAY_FOREACH(recording, &roster->recordings) {

@@ -28,9 +28,10 @@ console.log("ok");
 class Scene:
     """Records every page fault of its programs. Each is pid 1 of a namespace, whose /tmp is a folder of ours."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, symbols="tables"):
         self.folder, self.cgroup, self.programs = folder, Cgroup(), []
-        self.daemon = Daemon(folder / "store", "-e", "page-faults:u", "-c", "1", "--cgroup", self.cgroup.path)
+        self.daemon = Daemon(folder / "store", "-e", "page-faults:u", "-c", "1", "--cgroup", self.cgroup.path,
+                             "--symbols", symbols)
 
     def tmp(self, name):
         (self.folder / name).mkdir(exist_ok=True)
@@ -173,6 +174,20 @@ def test_node(scene, names):
 def test_a_dump_keeps_the_names(scene, names, tmp_path):
     perfrec("dump", *scene.daemon.files(), "-o", tmp_path / "cut.data")
     assert leaves(tmp_path / "cut.data", "--symbols", scene.daemon.store / "symbols") == names
+
+
+def test_a_bundle_keeps_the_names(scene, names, tmp_path):
+    made = perfrec("dump", "--bundle", scene.daemon.store, "-o", tmp_path / "all.tar.zst")
+    assert "[jit]" not in made.stderr
+    assert leaves(tmp_path / "all.tar.zst") == names
+
+
+def test_nothing_is_stored_with_symbols_off(tmp_path):
+    with closing(Scene(tmp_path, "none")) as scene:
+        do(scene.start("grows"), "map 0 fn_first", "run 0")
+        perfrec("rotate", "--store", scene.daemon.store)
+        assert leaves(*scene.daemon.stop())["grows"] == {"[anon]": 1}
+        assert scene.stored() == b""
 
 
 def test_perf_still_looks_for_the_live_map(scene):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -136,6 +137,34 @@ def test_what_a_user_cannot_read_is_not_stored(scene):
     for name in ("private", "escaping"):
         assert entry(scene.store, scene.ids[name]).exists()
         assert not entry(scene.store, scene.ids[name], "debug").exists()
+
+
+def test_report_reads_a_bundle_without_the_originals(scene, tmp_path):
+    bundle = tmp_path / "scene.tar.zst"
+    cli.perfrec("dump", "--bundle", "--comm", "nameless", "-o", bundle, scene.store)
+    report = cli.perfrec("report", bundle).stdout
+    assert "work_alpha" in report and "work_beta" in report
+
+
+def test_an_absolute_link_stays_in_its_container(daemon, actor, tmp_path):
+    recorder = daemon(*MARKS, "--symbols", "tables")
+    # Everybody may read the target outside, so only the container's root keeps it out of the store.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
+        public, image, ids = Path(name), tmp_path / "image", {}
+        for comm, holder in (("inward", image), ("outward", public)):
+            ids[comm] = variant(image / comm)
+            split(image / comm, holder / "targets" / f"{comm}.debug")
+            (image / f"{comm}.debug").symlink_to(public / "targets" / f"{comm}.debug")
+        run("chmod", "-R", "a+rX", public, image)
+        for comm in ids:
+            actor("unshare", "--mount", "sh", "-ec", 'mount --bind "$1" "$2"; exec "$2/$3"',
+                  "sh", image, public, comm).do("mark")
+        perfrec(recorder, "rotate")
+        recorder.stop()
+
+    assert entry(recorder.store, ids["inward"], "debug").exists()
+    assert entry(recorder.store, ids["outward"]).exists()
+    assert not entry(recorder.store, ids["outward"], "debug").exists()
 
 
 def test_the_counts(scene):
