@@ -103,7 +103,7 @@ def test_a_pipe_gets_it_and_a_terminal_does_not(recorded):
 @pytest.mark.parametrize("key, name", [("process", "spin"), ("unit", None), ("container", CONTAINER), ("pod", POD)])
 def test_report_groups_as_the_labels_do(recorded, key, name):
     name = name or recorded.unit
-    [event] = perfrec_json("report", recorded.data, "--event", "cpu-clock", "--group-by", key, "-n", "none")["events"]
+    [event] = perfrec_json("report", recorded.data, "--event", "cpu-clock", "--group-by", key)["events"]
     [samples] = [group["self"]["samples"] for group in event["groups"] if group["name"] == name]
     labelled = re.search(rf"([\d.]+) \(.*%\): {re.escape(name)}$",
                          pprof(recorded.profile, "-tags", "-sample_index=0", f"-tagshow=^{key}$"), re.M)
@@ -117,10 +117,11 @@ def test_an_input_outside_the_window_is_not_replaced(recorded, tmp_path, verb):
     old = tmp_path / "old.data"
     perfrec("dump", recorded.data, "-o", old)
     content = old.read_bytes()
-    with closing(Cgroup()) as cgroup, closing(Daemon(tmp_path / "store", *TIMER, "-G", cgroup.path, *PLAIN)) as daemon:
+    with closing(Cgroup()) as cgroup, closing(Daemon(tmp_path / "s", *TIMER, "-G", cgroup.path, *PLAIN)) as daemon:
         since = f"@{time.time():.6f}"
         run(*cgroup.wrap(SPIN, 30))
         [new] = daemon.stop()
-    refused = subprocess.run([PERFREC, *verb, "--since", since, "-o", old, old, new], capture_output=True, text=True)
+    refused = subprocess.run([PERFREC, *verb, "--since", since, "-o", old, old, new],
+                             capture_output=True, text=True)
     assert refused.returncode != 0 and "is an input" in refused.stderr
     assert old.read_bytes() == content

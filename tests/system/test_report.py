@@ -170,3 +170,29 @@ def test_diff_against_a_file_and_a_window(gone, ours, tmp_path):
 
 def test_an_input_is_not_overwritten(gone):
     assert "is an input" in perfrec("export", "--format", "folded", gone.file, "-o", gone.file, status=2).stderr
+
+
+def test_one_chain_gets_the_names_of_what_was_mapped_each_time(tmp_path):
+    (tmp_path / "plugin.c").write_text("void WORK(void) { for (volatile int i = 0; i < 30000000; i++); }")
+    (tmp_path / "host.c").write_text(r"""
+        #include <dlfcn.h>
+        #include <stdio.h>
+        int main(int argc, char **argv) {
+            for (int i = 1; i < argc; i += 2) {
+                void *plugin = dlopen(argv[i], RTLD_NOW), (*work)(void) = dlsym(plugin, argv[i + 1]);
+                printf("%p\n", work);
+                work();
+                dlclose(plugin);
+            }
+        }""")
+    run("gcc", "-o", tmp_path / "host", tmp_path / "host.c")
+    for name in ("one", "two"):
+        run("gcc", "-shared", "-fPIC", f"-DWORK={name}", "-o", tmp_path / name, tmp_path / "plugin.c")
+    path = record(tmp_path / "data", "sh", "-c", '"$@" >"$0"', tmp_path / "addresses", tmp_path / "host",
+                  tmp_path / "one", "one", tmp_path / "two", "two")
+    assert len(set((tmp_path / "addresses").read_text().split())) == 1
+
+    expected = Counter(PerfFile(path).ask("script", "-G", "-F", "ip,sym").split())
+    [event] = perfrec_json("report", path)["events"]
+    found = {row["name"]: row["self"]["samples"] for row in event["functions"]}
+    assert found["one"] == expected["one"] > 0 and found["two"] == expected["two"] > 0
