@@ -10,6 +10,7 @@
 #define LIST_MAX_BYTES (256 * MIB)
 /* Randomization moves a kernel as a whole, by a multiple of this. */
 #define KERNEL_ALIGNMENT_BYTES (64 * KIB)
+#define MODULE_ALIGNMENT_BYTES 4096U
 
 struct line {
         uint64_t address;
@@ -86,7 +87,9 @@ static int try_list(struct symbol_table *table, const char *path, const struct m
         int r = read_list(table, path, mapping->binary, stored, &start);
         if (stored)
                 shift = is_kernel ? mapping->start - start : mapping->start;
-        bool fits = start != UINT64_MAX && start + shift >= mapping->start && start + shift < mapping->end &&
+        /* A module that was loaded again since may overlap its old place, but starts on another page. */
+        uint64_t latest = stored ? mapping->end : MIN(mapping->end, mapping->start + MODULE_ALIGNMENT_BYTES);
+        bool fits = start != UINT64_MAX && start + shift >= mapping->start && start + shift < latest &&
                     (!is_kernel ||
                      (start != 0 && start + shift == mapping->start && shift % KERNEL_ALIGNMENT_BYTES == 0));
         if (r < 0 || !fits) {

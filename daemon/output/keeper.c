@@ -549,7 +549,6 @@ void keeper_pin_symbols(struct keeper *keeper, const struct build_id *id)
 
 int keeper_reserve_symbols(struct keeper *keeper, const struct build_id *id, uint64_t n_bytes)
 {
-        keeper_want_symbols(keeper, id);
         symbol_desk_ask(&keeper->symbols.desk, id, n_bytes);
         pthread_mutex_lock(&keeper->mutex);
         keeper_wake(keeper);
@@ -559,6 +558,5 @@ int keeper_reserve_symbols(struct keeper *keeper, const struct build_id *id, uin
 
 void keeper_settle_symbols(struct keeper *keeper, const struct build_id *id, uint64_t n_bytes)
 {
-        keeper_want_symbols(keeper, id);
         symbol_desk_settle(&keeper->symbols.desk, id, n_bytes);
 }

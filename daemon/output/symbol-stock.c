@@ -244,6 +244,9 @@ static void shrink(const struct round *round, uint64_t incoming_bytes, uint64_t 
         for (struct claimant *picked; used_bytes(symbols) > target_bytes && (picked = pick_claimant(round));) {
                 struct ledger_entry *entry = TAILQ_FIRST(&picked->claims)->entry;
 
+                /* Giving up its claim would free nothing now, and lose it later. */
+                if (symbol_desk_is_wanted(&symbols->desk, &entry->id, symbols->horizon_ns))
+                        break;
                 ledger_release(&symbols->ledger, picked, TAILQ_FIRST(&picked->claims), round->now_ns);
                 if (entry->n_claims == 0 && delete_unless_wanted(round, entry))
                         warn_of_limit(round, limit_bytes);

@@ -205,27 +205,23 @@ def test_refusals_name_their_cause(daemon, refusal, tmp_path):
     wait_for_no_folder(running)
 
 
-def test_the_cpu_budget_waits_for_its_end(daemon, capture, background):
-    """Any work is over this budget, and three windows of 2 s are enough to lower a rate."""
+def test_the_cpu_budget_waits_for_it_but_not_forever(daemon, capture, background, tmp_path):
+    """Any work is over this budget. Three windows of 2 s lower a rate, and a capture gets five before those."""
+    config = tmp_path / "perfrecd.conf"
+    config.write_text("[daemon]\ncpu-budget = none\n")
     background(SPIN, 10**9)
-    running = daemon(*TIMER, "--cpu-budget", "0.001%")
-    taking = capture(running, *TIMER, "--duration", "7s")
-    [path] = taking.wait()
-    last_ns = max(sample.time_ns for sample in samples_in([path]))
-    assert [attr["rate"] for attr in PerfFile(path).events().values()] == ["999"]
-    running.wait_for_log("CPU budget")
-    # A new rate begins a new file.
-    running.wait_for_files(1)
-    assert max(sample.time_ns for sample in samples_in(running.files()[:1])) > last_ns
-
-
-def test_a_long_one_does_not_switch_the_cpu_budget_off(daemon, capture, background):
-    background(SPIN, 10**9)
-    running = daemon(*TIMER, "--cpu-budget", "0.001%")
+    running = daemon(*TIMER, "--config", config)
     taking = capture(running, *TIMER)
+    config.write_text("[daemon]\ncpu-budget = 0.001%\n")
+    running.reload()
     running.wait_for_log("CPU budget")
     [path] = taking.stop()
     assert [attr["rate"] for attr in PerfFile(path).events().values()] == ["999"]
+
+    # A new rate begins a new file.
+    running.wait_for_files(1)
+    slowed_ns = samples_in(running.files()[:1])[-1].time_ns
+    assert slowed_ns - samples_in([path])[0].time_ns > 10 * 10**9
 
 
 def test_rate_of_captures_is_limited(daemon, capture, refusal):

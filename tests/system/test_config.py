@@ -27,6 +27,8 @@ MEANING = """daemon
   memory-limit: auto
   cpu-budget: 0.5%
   keep-free: 2 GiB
+  symbols: tables
+  symbol-file-size: 256 MiB
 recording web
   event: cpu-clock
   call-graph: none
