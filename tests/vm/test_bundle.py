@@ -11,9 +11,10 @@ from support.service import STORE, Service
 def test_a_bundle_shows_the_guests_symbols_on_the_host(guest: Guest, service: Service, tmp_path: Path) -> None:
     guest.run("install -d -o nobody -m 700 /srv/own; install -o nobody -m 700 /usr/local/bin/spin /srv/own/spin")
     wanted = {guest.ask("perf buildid-list -i /srv/own/spin"), guest.ask("perf buildid-list --kernel")}
+    # perf names only the modules that a file has from its start.
+    guest.run("modprobe brd rd_nr=1 rd_size=65536")
     service.systemctl("start")
     guest.run("""
-        modprobe brd rd_nr=1 rd_size=65536
         setpriv --reuid nobody --regid nogroup --clear-groups sh -c '/srv/own/spin 1000; /srv/own/spin 1000 kernel'
         for pass in 1 2 3 4 5 6; do dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct; done""")
     service.systemctl("stop")
