@@ -1,0 +1,82 @@
+/* Turns a sample's registers and stack bytes into a call chain, by tables made from each binary's call frame
+ * information. Any build unwinds both architectures. Only 64-bit processes are understood. */
+#pragma once
+
+#include <perfrec/macro.h>
+
+#define UNWIND_TABLE_MAX_BYTES ((size_t)64 * 1024 * 1024)
+
+enum unwind_arch {
+        UNWIND_ARCH_NONE,
+        UNWIND_ARCH_X86_64,
+        UNWIND_ARCH_AARCH64,
+};
+
+#if defined(__x86_64__)
+#define UNWIND_ARCH_NATIVE UNWIND_ARCH_X86_64
+#elif defined(__aarch64__)
+#define UNWIND_ARCH_NATIVE UNWIND_ARCH_AARCH64
+#else
+#define UNWIND_ARCH_NATIVE UNWIND_ARCH_NONE
+#endif
+
+/* What goes into attr.sample_regs_user: the general registers and the instruction pointer. */
+static inline uint64_t unwind_register_mask(enum unwind_arch arch)
+{
+        return arch == UNWIND_ARCH_X86_64 ? 0xff01ff : arch == UNWIND_ARCH_AARCH64 ? 0x1ffffffff : 0;
+}
+
+/* A checked view of a table's bytes. It owns nothing. */
+struct unwind_table {
+        enum unwind_arch arch;
+        uint32_t n_rows;
+        const struct unwind_rule *rules;
+        const uint32_t *row_offsets;
+        const uint16_t *row_rules;
+};
+
+/* Checks untrusted bytes, which are aligned to 4, outlive the view and can no longer change. -EBADMSG if they are
+ * no table, -EPROTONOSUPPORT if they are one of another version. */
+int unwind_table_parse(const void *bytes, size_t n_bytes, struct unwind_table *ret);
+
+enum unwind_place {
+        UNWIND_PLACE_NO_CODE,  /* no executable mapping holds the address */
+        UNWIND_PLACE_NO_TABLE, /* code without a table, such as a JIT's: frame pointers are followed */
+        UNWIND_PLACE_TABLE,    /* both outputs are set */
+};
+
+/* Called once for each frame. The file offset is address - mapping start + mapping offset. */
+typedef enum unwind_place (*unwind_locate_fn)(void *userdata, uint64_t address,
+                                              const struct unwind_table **ret_table, uint64_t *ret_file_offset);
+
+struct unwind_sample {
+        enum unwind_arch arch;
+        const uint64_t *registers; /* as the kernel writes them for unwind_register_mask(), after the ABI word */
+        const void *stack;         /* starts at the stack pointer */
+        size_t stack_bytes;        /* those really copied: dyn_size */
+        const uint64_t *chain;     /* the kernel's entries after PERF_CONTEXT_USER; may be empty */
+        size_t n_chain;
+};
+
+enum unwind_outcome {
+        UNWIND_COMPLETE,    /* it reached the thread's entry point */
+        UNWIND_TRUNCATED,   /* the copy ended, and the kernel's chain could not be trusted to the end */
+        UNWIND_NO_TABLE,    /* code that has neither a rule nor a frame pointer */
+        UNWIND_BAD_RULE,    /* a rule that tables cannot express, or that needs a register whose value is lost */
+        UNWIND_BAD_ADDRESS, /* an address outside all code; as a return address, it is left out */
+        UNWIND_TOO_DEEP,    /* there are more frames than room */
+        UNWIND_OUTCOME_COUNT,
+};
+
+/* Writes the sampled address, then the return addresses, as the kernel would: at least one frame, for which there
+ * must be room. The frames hold whatever the outcome. Pure, and it allocates nothing. */
+enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn locate, void *userdata,
+                           uint64_t *frames, size_t max_frames, size_t *ret_n_frames);
+
+/* The rest is the library "unwind_compiler", which needs libdw and stays out of the daemon. */
+
+/* Fills an empty file, by pwrite(), with the table of an ELF file. -ENOEXEC if that is not 64-bit ELF for one of
+ * the architectures, -ENODATA if it yields no rule, -EFBIG past UNWIND_TABLE_MAX_BYTES. */
+int unwind_table_compile(int elf_fd, int output_fd);
+/* The same for the calling process's vdso. */
+int unwind_table_compile_vdso(int output_fd);
