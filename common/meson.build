@@ -48,6 +48,8 @@ common_sources = files(
   'tasks/table.c',
   'tasks/view.c',
   'tasks/workload.c',
+  'unwind/table.c',
+  'unwind/unwind.c',
 )
 subdir('perfdata/features')
 subdir('perfdata/reader')
@@ -63,3 +65,4 @@ common = declare_dependency(
 )
 
 subdir('symbols')
+subdir('unwind')
