@@ -1,4 +1,4 @@
-/* One line for each stack: "process;outermost;...;innermost SAMPLES". */
+/* One line for each stack: "process;outermost;...;innermost WEIGHT", in samples or microseconds. */
 #include "export.h"
 
 #include <inttypes.h>
@@ -8,7 +8,8 @@
 /* Stacks that differ only in addresses, threads or binaries are one line. */
 struct folding {
         struct interner lines; /* each a row of pointers to the profile's texts */
-        ARRAY(uint64_t) samples;
+        ARRAY(uint64_t) weights;
+        bool by_time;
         struct buffer line;
         struct u64map escaped; /* by the pointer to a text */
 };
@@ -16,7 +17,7 @@ struct folding {
 static void folding_done(struct folding *folding)
 {
         interner_done(&folding->lines);
-        array_done(&folding->samples);
+        array_done(&folding->weights);
         buffer_done(&folding->line);
         u64map_done_free(&folding->escaped);
 }
@@ -38,10 +39,14 @@ static int fold_entry(struct folding *folding, const struct profile *profile, co
                                                   .name);
         }
 
+        if (entry->state != STATE_RUNNING)
+                buffer_append_u64(line, (uintptr_t)profile_state_frame(entry->state));
+
+        uint64_t weight = folding->by_time ? entry->period : entry->samples;
         int r = buffer_status(line) ?: interner_add(&folding->lines, line->data, line->size, &index);
         if (r == 0)
-                folding->samples.items[index] += entry->samples;
-        return r > 0 ? array_append(&folding->samples, entry->samples) : r;
+                folding->weights.items[index] = saturating_add(folding->weights.items[index], weight);
+        return r > 0 ? array_append(&folding->weights, weight) : r;
 }
 
 /* NULL without memory. */
@@ -76,7 +81,9 @@ static int print_line(struct folding *folding, uint32_t index, FILE *stream)
                         fputc_unlocked(';', stream);
                 fputs_unlocked(name, stream);
         }
-        fprintf(stream, " %" PRIu64 "\n", folding->samples.items[index]);
+        uint64_t weight = folding->weights.items[index];
+        fprintf(stream, " %" PRIu64 "\n",
+                folding->by_time ? saturating_add(weight, NS_PER_US / 2) / NS_PER_US : weight);
         return 0;
 }
 
@@ -89,10 +96,11 @@ int export_folded(const struct profiling *profiling, FILE *stream, struct error 
         if (r < 0)
                 return r;
 
+        folding.by_time = profiling->profile.events.items[event].time != PROFILE_EVENTS;
         ARRAY_FOREACH(entry, &profiling->profile.entries)
                 if (r >= 0 && entry->event == event)
                         r = fold_entry(&folding, &profiling->profile, entry);
-        for (uint32_t i = 0; r >= 0 && i < folding.samples.count; i++)
+        for (uint32_t i = 0; r >= 0 && i < folding.weights.count; i++)
                 r = print_line(&folding, i, stream);
         return r < 0 ? error_no_memory(error) : 0;
 }

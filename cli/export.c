@@ -11,11 +11,11 @@
 static const struct format {
         const char *name;
         export_function *write;
-        struct profile_options options;
-        bool binary; /* not for a terminal */
+        bool threads; /* keeps them apart */
+        bool binary;  /* not for a terminal */
 } formats[] = {
         { .name = "folded", .write = export_folded },
-        { .name = "pprof", .write = export_pprof, .options.threads = true, .binary = true },
+        { .name = "pprof", .write = export_pprof, .threads = true, .binary = true },
 };
 
 struct export
@@ -81,6 +81,7 @@ int verb_export(struct cli *cli, int argc, char **argv, struct error *error)
                 .synopsis = "perfrec export --format FORMAT [OPTION]... [FILE|FOLDER]...",
                 .summary = "Converts the selected samples, with their symbols, for other tools.",
                 .groups = (const struct flag_group[]){ { "Selection", query_flags, &profiling->query },
+                                                       { "Weight", profiling_time_flags, profiling },
                                                        { "Symbols", profiling_symbol_flags, profiling },
                                                        { "Output", export_flags, &export },
                                                        { NULL, cli_flags, cli },
@@ -97,7 +98,7 @@ int verb_export(struct cli *cli, int argc, char **argv, struct error *error)
         if (export.format->binary && to_stdout && isatty(STDOUT_FILENO))
                 return error_set(error, -EINVAL, "Standard output is a terminal; name a file with -o");
 
-        profiling->options = export.format->options;
+        profiling->options.threads = export.format->threads;
         int r = profiling_run(profiling, cli, argv + first, (size_t)(argc - first), error);
         if (r >= 0)
                 r = to_stdout ? export.format->write(profiling, stdout, error) : write_file(&export, error);

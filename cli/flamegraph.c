@@ -90,6 +90,8 @@ static int read_folded(struct flamegraph *graph, struct error *error)
         if (selects(&profiling->query) || selects(&profiling->baseline_query) ||
             (profiling->has_baseline && baseline->count == 0))
                 return error_set(error, -EINVAL, "Folded stacks have no times or tasks to select by");
+        if (profiling->options.time != PROFILE_EVENTS)
+                return error_set(error, -EINVAL, "Folded stacks have their weights already; give --time to export");
         if (graph->n_operands == 0 && isatty(STDIN_FILENO))
                 return error_set(error, -EINVAL, "Name a file of folded stacks, or pipe them in");
 
@@ -104,7 +106,8 @@ static int read_recordings(struct flamegraph *graph, const struct cli *cli, stru
         struct profiling *profiling = &graph->profiling;
         uint32_t event = 0, baseline_event = 0;
 
-        profiling->options = (struct profile_options){ .bucket_ns = SLICE_NS, .max_buckets = SLICES_MAX };
+        profiling->options.bucket_ns = SLICE_NS;
+        profiling->options.max_buckets = SLICES_MAX;
         int r = profiling_run(profiling, cli, graph->operands, graph->n_operands, error);
         if (r >= 0)
                 r = profiling_choose_event(profiling, &event, profiling->has_baseline ? &baseline_event : NULL,
@@ -149,6 +152,7 @@ int verb_flamegraph(struct cli *cli, int argc, char **argv, struct error *error)
                 .synopsis = "perfrec flamegraph [OPTION]... [FILE|FOLDER]...",
                 .summary = "Draws the selected samples, or folded stacks, as one page that needs no network.",
                 .groups = (const struct flag_group[]){ { "Selection", query_flags, &graph.profiling.query },
+                                                       { "Weight", profiling_time_flags, &graph.profiling },
                                                        { "Comparison", profiling_diff_flags, &graph.profiling },
                                                        { "Symbols", profiling_symbol_flags, &graph.profiling },
                                                        { "Page", flamegraph_flags, &graph },

@@ -8,6 +8,22 @@
 #include <perfrec/store.h>
 #include <perfrec/text.h>
 
+static int take_time(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
+                     struct error *error)
+{
+        for (enum profile_time time = PROFILE_ON_CPU; time < PROFILE_TIME_COUNT; time++)
+                if (streq(value, profile_time_names[time])) {
+                        ((struct profiling *)context)->options.time = time;
+                        return 0;
+                }
+        return error_set(error, -EINVAL, "'%s' is not on-cpu, off-cpu or wall; for a window, see --since", value);
+}
+
+const struct flag profiling_time_flags[] = {
+        { "time", 0, "KIND", "weigh by time: on-cpu, off-cpu, or wall for both", take_time },
+        { 0 },
+};
+
 static int take_folder(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
                        struct error *error)
 {
@@ -111,6 +127,9 @@ static int build(struct query *query, const struct profile_options *options, str
         ARRAY_FOREACH(problem, &profile->problems)
                 log_warning(0, "Read only a part of %s", *problem);
         inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, profile->covered_until_wall_ns);
+        if (profile->entries.count == 0 && profile->hidden_sleeps > 0)
+                return error_set(error, -ENODATA,
+                                 "All samples that match are off the CPU; see them with --time off-cpu");
         if (profile->entries.count == 0)
                 return query_explain_nothing(query, error);
         query_warn_uncovered(query, profile->covered_since_wall_ns, profile->covered_until_wall_ns);
@@ -134,6 +153,8 @@ int profiling_run(struct profiling *profiling, const struct cli *cli, char **ope
                 return error_no_memory(error);
 
         r = build(&profiling->query, &profiling->options, symbolizer, &profiling->profile, error);
+        if (r >= 0 && profiling->options.time == PROFILE_EVENTS && profiling->profile.hidden_sleeps > 0)
+                log_info("Time off the CPU is left out; see it with --time off-cpu or --time wall");
         if (r < 0 || !profiling->has_baseline)
                 return r;
         r = build(&profiling->baseline_query, &profiling->options, symbolizer, &profiling->baseline, error);

@@ -19,8 +19,8 @@ struct profiling {
         struct profile baseline;
 };
 
-/* For groups whose context is the struct profiling: --symbols and its kin; --diff and its kin. */
-extern const struct flag profiling_symbol_flags[], profiling_diff_flags[];
+/* For groups whose context is the struct profiling: --time; --symbols and its kin; --diff and its kin. */
+extern const struct flag profiling_time_flags[], profiling_symbol_flags[], profiling_diff_flags[];
 
 /* Fills the profile and, if asked for, the baseline. Warns of damage, and fails if either has no sample. */
 int profiling_run(struct profiling *profiling, const struct cli *cli, char **operands, size_t n_operands,

@@ -100,6 +100,8 @@ static void add_weight(struct weight *weight, const struct profile_entry *entry)
 {
         weight->samples += entry->samples;
         weight->period = saturating_add(weight->period, entry->period);
+        weight->period_by_state[entry->state] =
+                saturating_add(weight->period_by_state[entry->state], entry->period);
 }
 
 static void count(struct rank *rank, enum side side, const struct profile_entry *entry, bool innermost)

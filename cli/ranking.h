@@ -25,6 +25,7 @@ enum side {
 
 struct weight {
         uint64_t samples, period;
+        uint64_t period_by_state[STATE_COUNT];
         double percent; /* of the event's period, or of its samples if they have none */
 };
 

@@ -189,6 +189,13 @@ comes only from a file with the recorded build-id; code without a name is shown
 as its binary in brackets. Servers in *DEBUGINFOD_URLS* are asked for what the
 machine lacks.
 
+*--time* *on-cpu*|*off-cpu*|*wall*
+	Weigh stacks by the time that threads ran, by the time that they were
+	blocked or preempted, or by both. Time on the CPU needs *cpu-clock*,
+	*task-clock*, or *cycles* sampled by frequency; time off it needs a
+	recording with *--off-cpu*. Without this flag each event is shown for
+	itself, but *offcpu-time* and *preempted-time* only if *--event* selects them.
+
 *--symbols* _DIR_
 	Look here first: the symbols folder of a store, or a build-id cache of
 	perf's. May be repeated. The store's own, and one beside or up to two
@@ -205,14 +212,15 @@ machine lacks.
 
 Lists functions for each event, with their share of its period: SELF in the
 function itself, and TOTAL with all that it called. It also says how many samples
-fell in unknown code, and how many were lost.
+fell in unknown code, and how many were lost. With *--time*, RUNNING, BLOCKED and
+PREEMPTED divide the TOTAL into seconds.
 
 *--group-by* _KEY_
 	One list for each *process*, *thread*, *unit*, *container*, *pod*, *cgroup*,
 	*host* or *binary*. Processes and threads go by name.
 
 *--sort* *self*|*total*
-	The default is *self*.
+	The default is *self*, or *total* where time off the CPU is shown.
 
 *-n*, *--limit* _N_|*none*
 	So many groups, and functions in each. The default is 30, or 10 with groups,
@@ -233,6 +241,8 @@ Writes to standard output, or to the file of *-o* or *--output*.
 *--format folded*
 	A line for each stack of the first event: the process and the functions,
 	outermost first and separated by semicolons, and the number of samples.
+	With *--time* the number is microseconds, and a stack off the CPU ends in
+	[blocked] or [preempted].
 
 *--format pprof*
 	A compressed profile of every event for *go tool pprof*, which then needs

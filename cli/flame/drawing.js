@@ -4,6 +4,12 @@ const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const number = value => value.toLocaleString("en-US", { maximumFractionDigits: 2 });
 const percent = (part, whole) => `${(100 * part / (whole || 1)).toFixed(2)}%`;
 
+function quantity(weight, unit) {
+  if (unit !== "µs" || weight < 1e3)
+    return `${number(weight)} ${unit}`;
+  return weight < 1e6 ? `${number(weight / 1e3)} ms` : `${number(weight / 1e6)} s`;
+}
+
 function textElement(tag, text) {
   return Object.assign(document.createElement(tag), { textContent: text });
 }

@@ -15,6 +15,8 @@ enum flame_kind {
         FLAME_KERNEL,
         FLAME_JIT,
         FLAME_UNKNOWN,
+        FLAME_BLOCKED, /* these two top the stack at which a thread left the CPU */
+        FLAME_PREEMPTED,
 };
 
 enum flame_side {
@@ -49,7 +51,8 @@ struct flame {
         const char *title, *unit;
         struct strings notes;
         uint64_t start_ns, slice_ns; /* 0 without a timeline */
-        double cpu_ns_each;          /* what a weight of 1 stands for; 0 if that is not CPU time */
+        double ns_each;              /* what a weight of 1 stands for; 0 if that is not time */
+        const char *rate_unit;       /* what one second of that in each second is */
         bool wall_clock;
 };
 
@@ -59,6 +62,7 @@ void flame_done(struct flame *flame);
 
 /* These find or add, and return an index or a negative errno. A negative index is passed on. */
 int flame_frame(struct flame *flame, const char *name, const char *binary, enum flame_kind kind);
+int flame_state_frame(struct flame *flame, enum profile_state state);
 int flame_child(struct flame *flame, int parent, int frame);
 /* -EOVERFLOW if the total would be more than the page can count exactly. */
 int flame_add(struct flame *flame, int node, enum flame_side side, uint32_t slice, uint64_t weight);

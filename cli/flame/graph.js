@@ -76,7 +76,7 @@ class Graph {
 
   describe(node) {
     const { tree } = this, { name, kind, binary } = tree.frame(node);
-    const share = (weight, sums) => `${number(weight)} ${tree.data.unit} (${percent(weight, sums.total[0])})`;
+    const share = (weight, sums) => `${quantity(weight, tree.data.unit)} (${percent(weight, sums.total[0])})`;
     const lines = [name];
 
     if (kind !== "group")

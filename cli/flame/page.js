@@ -1,5 +1,6 @@
 const KINDS = {
   group: "Process", user: "User", inlined: "Inlined", kernel: "Kernel", jit: "JIT", unknown: "Unknown",
+  blocked: "Blocked", preempted: "Preempted",
 };
 const CHANGES = { more: "Larger share than before", same: "Same", less: "Smaller share" };
 
@@ -19,7 +20,7 @@ function matcher(query) {
 }
 
 function showHeading(tree) {
-  const { data } = tree, amount = sums => `${number(sums.total[0])} ${data.unit}`;
+  const { data } = tree, amount = sums => quantity(sums.total[0], data.unit);
   const kinds = new Set(data.frames.map(([, kind]) => kind).slice(1));
 
   document.title = byId("title").textContent = data.title;
@@ -42,9 +43,10 @@ function main() {
     graph.paint();
     timeline?.paint(graph.zoom);
 
+    const bare = weight => tree.data.unit === "µs" ? quantity(weight, "µs") : number(weight);
     const matched = tree.matchedWeight(graph.sums, graph.zoom), whole = graph.sums.total[graph.zoom];
     byId("matched").textContent = search.value &&
-      `Matched ${number(matched)} of ${number(whole)} (${percent(matched, whole)})`;
+      `Matched ${bare(matched)} of ${bare(whole)} (${percent(matched, whole)})`;
     byId("status").textContent = graph.describe(graph.cursor).join(" · ");
     byId("reset").disabled = graph.zoom === 0 && (timeline?.isWhole ?? true);
   }

@@ -19,6 +19,10 @@ static int frame_of(struct flame *flame, char *name)
                         return flame_frame(flame, name, "", marks[i].kind);
                 }
         }
+        for (enum profile_state state = STATE_BLOCKED; state < STATE_COUNT; state++)
+                if (streq(name, profile_state_frame(state)))
+                        return flame_state_frame(flame, state);
+
         bool unknown = !*name || (*name == '[' && endswith(name, "]"));
         return flame_frame(flame, *name ? name : PROFILE_UNKNOWN, "", unknown ? FLAME_UNKNOWN : FLAME_USER);
 }

@@ -54,7 +54,7 @@ static int node_of(struct reading *reading, const struct profile_entry *entry)
 }
 
 /* Returns a node, from the cache if the stack was seen in this task before. */
-static int node_cached(struct reading *reading, struct u64map *nodes, const struct profile_entry *entry)
+static int stack_node(struct reading *reading, struct u64map *nodes, const struct profile_entry *entry)
 {
         uint64_t key = (uint64_t)entry->stack << 32 | entry->task;
         int node = (int)u64map_get(nodes, key);
@@ -63,6 +63,15 @@ static int node_cached(struct reading *reading, struct u64map *nodes, const stru
 
         node = node_of(reading, entry);
         return node >= 0 && u64map_put(nodes, key, (uint64_t)node) < 0 ? -ENOMEM : node;
+}
+
+static int entry_node(struct reading *reading, struct u64map *nodes, const struct profile_entry *entry)
+{
+        int node = stack_node(reading, nodes, entry);
+
+        if (entry->state == STATE_RUNNING)
+                return node;
+        return flame_child(reading->flame, node, flame_state_frame(reading->flame, entry->state));
 }
 
 static int add_side(struct flame *flame, const struct profile *profile, uint32_t event, enum flame_side side,
@@ -79,7 +88,7 @@ static int add_side(struct flame *flame, const struct profile *profile, uint32_t
                 if (entry->event != event)
                         continue;
                 uint64_t slice = side == FLAME_AFTER ? (entry->wall_ns - flame->start_ns) / flame->slice_ns : 0;
-                int r = flame_add(flame, node_cached(&reading, &nodes, entry), side, (uint32_t)slice,
+                int r = flame_add(flame, entry_node(&reading, &nodes, entry), side, (uint32_t)slice,
                                   by_samples ? entry->samples : (entry->period + divisor / 2) / divisor);
                 if (r < 0)
                         return r;
@@ -102,18 +111,22 @@ int flame_read_profile(struct flame *flame, const struct profile *profile, uint3
 {
         const struct profile_event *shown = &profile->events.items[event];
         /* Where the rate changed, counting samples would favour the time at the higher one. */
-        bool by_samples = has_one_period(profile, event) && (!baseline || has_one_period(baseline, baseline_event));
+        bool by_samples = shown->time == PROFILE_EVENTS && has_one_period(profile, event) &&
+                          (!baseline || has_one_period(baseline, baseline_event));
 
         flame->unit = by_samples ? "samples" : shown->nanoseconds ? "µs" : "events";
         if (shown->nanoseconds)
-                flame->cpu_ns_each = by_samples ? (double)shown->period / (double)shown->samples : NS_PER_WEIGHT;
+                flame->ns_each = by_samples ? (double)shown->period / (double)shown->samples : NS_PER_WEIGHT;
+        flame->rate_unit = shown->time == PROFILE_WALL      ? "threads"
+                           : shown->time == PROFILE_OFF_CPU ? "threads waiting"
+                                                            : "CPUs";
         flame->wall_clock = profile->first_wall_ns > 0;
         flame->slice_ns = profile->bucket_ns;
         flame->start_ns = UINT64_MAX;
         ARRAY_FOREACH(entry, &profile->entries)
                 flame->start_ns = MIN(flame->start_ns, entry->wall_ns);
 
-        int r = strings_add(&flame->notes, shown->name);
+        int r = strings_addf(&flame->notes, "%s%s", shown->name, profile_event_suffix(shown));
         if (r >= 0 && profile->lost_samples > 0)
                 r = strings_addf(&flame->notes, "%" PRIu64 " samples were lost", profile->lost_samples);
         if (r >= 0 && profile->problems.count > 0)

@@ -3,6 +3,7 @@ class Timeline {
   constructor(tree, onChange) {
     Object.assign(this, tree.data.timeline, { tree, onChange, first: 0, canvas: byId("timeline") });
     this.end = this.slices;
+    this.hasSleeps = tree.data.frames.some(([, kind]) => kind === "blocked" || kind === "preempted");
     this.bars = this.sum(() => true);
     this.peak = Math.max(...this.bars);
 
@@ -47,8 +48,8 @@ class Timeline {
   }
 
   use(weight) {
-    return this.cpu_ms_each > 0 ? `${number(weight * this.cpu_ms_each / this.slice_ms)} CPUs`
-                                : `${number(weight * 1000 / this.slice_ms)} ${this.tree.data.unit}/s`;
+    return this.ms_each > 0 ? `${number(weight * this.ms_each / this.slice_ms)} ${this.rate_unit}`
+                            : `${number(weight * 1000 / this.slice_ms)} ${this.tree.data.unit}/s`;
   }
 
   // In the reader's time zone.
@@ -97,7 +98,17 @@ class Timeline {
     const height = this.canvas.clientHeight, slicePx = this.canvas.clientWidth / this.slices;
     const edge = slice => Math.round(slice * slicePx);
     const inZoom = node => node >= zoom && node < tree.end[zoom];
-    const layers = { line: this.bars, bar: this.sum(inZoom), match: this.sum(n => inZoom(n) && tree.inMatch[n]) };
+    const isOf = (node, ...kinds) => kinds.includes(tree.data.frames[tree.data.nodes[node]][1]);
+    // Each is painted over the one before, which stacks running, preempted and blocked time from the bottom up.
+    const layers = {
+      line: this.bars,
+      ...this.hasSleeps && {
+        blocked: this.sum(inZoom),
+        preempted: this.sum(n => inZoom(n) && !isOf(n, "blocked")),
+      },
+      bar: this.sum(n => inZoom(n) && !(this.hasSleeps && isOf(n, "blocked", "preempted"))),
+      match: this.sum(n => inZoom(n) && tree.inMatch[n]),
+    };
 
     for (const [name, bars] of Object.entries(layers)) {
       pen.fillStyle = colour(name);
@@ -113,6 +124,6 @@ class Timeline {
     if (!this.isWhole)
       pen.strokeRect(edge(this.first), 1, edge(this.end) - edge(this.first), height - 2);
     byId("range").textContent = this.isWhole ? "Drag to pick a range" :
-      `${this.when(this.first)} to ${this.when(this.end)}: ${number(tree.after.total[0])} ${tree.data.unit}`;
+      `${this.when(this.first)} to ${this.when(this.end)}: ${quantity(tree.after.total[0], tree.data.unit)}`;
   }
 }

@@ -42,6 +42,12 @@ int flame_frame(struct flame *flame, const char *name, const char *binary, enum 
         return (int)flame->frames.count - 1;
 }
 
+int flame_state_frame(struct flame *flame, enum profile_state state)
+{
+        return flame_frame(flame, profile_state_frame(state), "",
+                           state == STATE_BLOCKED ? FLAME_BLOCKED : FLAME_PREEMPTED);
+}
+
 int flame_child(struct flame *flame, int parent, int frame)
 {
         if (parent < 0 || frame < 0)

@@ -32,8 +32,10 @@ static const char *comma(size_t index)
 static void write_frames(const struct flame *flame, FILE *file)
 {
         static const char *const kinds[] = {
-                [FLAME_GROUP] = "group",   [FLAME_USER] = "user", [FLAME_INLINED] = "inlined",
-                [FLAME_KERNEL] = "kernel", [FLAME_JIT] = "jit",   [FLAME_UNKNOWN] = "unknown",
+                [FLAME_GROUP] = "group",     [FLAME_USER] = "user",
+                [FLAME_INLINED] = "inlined", [FLAME_KERNEL] = "kernel",
+                [FLAME_JIT] = "jit",         [FLAME_UNKNOWN] = "unknown",
+                [FLAME_BLOCKED] = "blocked", [FLAME_PREEMPTED] = "preempted",
         };
 
         fputs(",\n\"frames\":[", file);
@@ -89,9 +91,9 @@ static void write_cells(const struct flame *flame, FILE *file)
         if (flame->slice_ns > 0)
                 fprintf(file,
                         ",\n\"timeline\":{\"start_ms\":%" PRIu64 ",\"slice_ms\":%" PRIu64 ",\"slices\":%" PRIu32
-                        ",\"cpu_ms_each\":%.9g,\"wall_clock\":%s}",
+                        ",\"ms_each\":%.9g,\"rate_unit\":\"%s\",\"wall_clock\":%s}",
                         flame->start_ns / NS_PER_MS, flame->slice_ns / NS_PER_MS, last_slice + 1,
-                        flame->cpu_ns_each / (double)NS_PER_MS, flame->wall_clock ? "true" : "false");
+                        flame->ns_each / (double)NS_PER_MS, flame->rate_unit, flame->wall_clock ? "true" : "false");
 }
 
 int flame_write_page(const struct flame *flame, FILE *file)

@@ -1,6 +1,8 @@
 #include <ctype.h>
 #include <perfrec/text.h>
 
+#define ESCAPE_BYTES (sizeof("\\xNN") - 1)
+
 /* The length of the printable UTF-8 character at the text's start, or 0. */
 static size_t printable_length(const unsigned char *text)
 {
@@ -41,6 +43,32 @@ char *text_escape(const char *text, char *target, size_t target_bytes)
         }
         target[used] = '\0';
         return target;
+}
+
+/* Whether the text starts with something that text_escape() writes. systemd's \x2d is not among these. */
+static bool looks_escaped(const char *text)
+{
+        if (text[0] != '\\' || text[1] != 'x' || strspn(text + 2, "0123456789abcdef") < 2)
+                return false;
+        return text[2] < '2' || text[2] > '7' || strncmp(text + 2, "7f", 2) == 0 || strncmp(text + 2, "5c", 2) == 0;
+}
+
+void text_append_distinct(struct buffer *target, const char *text)
+{
+        while (*text) {
+                if (looks_escaped(text)) {
+                        buffer_append(target, "\\x5c", ESCAPE_BYTES);
+                        text++;
+                }
+                size_t n_bytes = 1 + strcspn(text + 1, "\\"), room = (n_bytes + 1) * ESCAPE_BYTES + 1;
+                char *piece = strndup(text, n_bytes), *end = buffer_reserve(target, room);
+                if (piece && end)
+                        target->size += strlen(text_escape(piece, end, room));
+                else
+                        target->failed = true;
+                free(piece);
+                text += n_bytes;
+        }
 }
 
 void text_copy(char *target, size_t target_bytes, const char *text)

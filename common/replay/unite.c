@@ -93,12 +93,14 @@ static int add_event(struct united *united, const struct file_event *event, size
         return event->group_name && !(added->group_name = strdup(event->group_name)) ? -ENOMEM : 0;
 }
 
-/* Where rates differ, each sample has to say its own weight. */
-static void join_rate(struct perf_event_attr *united, const struct perf_event_attr *attr)
+/* Where rates differ, each sample has to say its own weight. Returns whether the frequency no longer holds. */
+static bool join_rate(struct perf_event_attr *united, const struct perf_event_attr *attr)
 {
-        if (attr->sample_type & PERF_SAMPLE_PERIOD || attr->freq != united->freq ||
-            attr->sample_period != united->sample_period)
+        bool differs = attr->freq != united->freq || attr->sample_period != united->sample_period;
+
+        if (attr->sample_type & PERF_SAMPLE_PERIOD || differs)
                 united->sample_type |= PERF_SAMPLE_PERIOD;
+        return differs && united->freq;
 }
 
 /* Returns 1 if there is a new tracepoint among them. */
@@ -120,7 +122,8 @@ static int add_events(struct united *united, const struct file_events *events, c
                         return -ENOMEM;
                 for (size_t i = 0; wanted && i < groups.count; i++) {
                         if (entry > 0)
-                                join_rate(&all->items[entry - 1 + i].attr, &leader[i].attr);
+                                united->has_mixed_rates |=
+                                        join_rate(&all->items[entry - 1 + i].attr, &leader[i].attr);
                         else if (add_event(united, &leader[i], i == 0 ? groups.count : 0) < 0)
                                 return -ENOMEM;
                         new_tracepoint |= entry == 0 && leader[i].attr.type == PERF_TYPE_TRACEPOINT;
@@ -270,7 +273,8 @@ int unite_inputs(const struct cut *cut, struct united *united, struct error *err
                         if (r < 0)
                                 return r;
                 }
-        if (cut->facts && add_facts(&united->description->facts, cut->facts) < 0)
+        if ((cut->facts && add_facts(&united->description->facts, cut->facts) < 0) ||
+            (united->has_mixed_rates && add_fact(&united->description->facts, FACT_MIXED_RATES "=1") < 0))
                 return error_no_memory(error);
         return finish_events(united, error);
 }

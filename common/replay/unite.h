@@ -10,7 +10,7 @@ struct united {
         struct description *description;
         struct u64map first_events; /* from the key of an event or a group to its index plus one */
         struct clock_pair start;
-        bool has_cgroup_field, has_sched_event;
+        bool has_cgroup_field, has_sched_event, has_mixed_rates;
 };
 
 int unite_inputs(const struct cut *cut, struct united *united, struct error *error);

@@ -20,6 +20,7 @@ symbolizer_sources = files(
   'kernel-symbols.c',
   'object.c',
   'profile-code.c',
+  'profile-time.c',
   'profile.c',
   'source-index.c',
   'symbol-table.c',

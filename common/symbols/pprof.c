@@ -8,7 +8,6 @@
 #include <zlib.h>
 
 #define FLUSH_BYTES (64U << 10)
-#define ESCAPE_BYTES (sizeof("\\xNN") - 1)
 
 /* The field numbers of profile.proto. */
 enum {
@@ -108,33 +107,6 @@ static void finish_item(struct encoder *encoder, unsigned field)
                 flush(encoder);
 }
 
-/* Whether the text starts with something that escape() writes. systemd's \x2d is not among these. */
-static bool looks_escaped(const char *text)
-{
-        if (text[0] != '\\' || text[1] != 'x' || strspn(text + 2, "0123456789abcdef") < 2)
-                return false;
-        return text[2] < '2' || text[2] > '7' || strncmp(text + 2, "7f", 2) == 0 || strncmp(text + 2, "5c", 2) == 0;
-}
-
-/* Makes printable UTF-8, such that different texts stay different. */
-static void escape(struct buffer *target, const char *text)
-{
-        while (*text) {
-                if (looks_escaped(text)) {
-                        buffer_append(target, "\\x5c", ESCAPE_BYTES);
-                        text++;
-                }
-                size_t n_bytes = 1 + strcspn(text + 1, "\\"), room = (n_bytes + 1) * ESCAPE_BYTES + 1;
-                char *piece = strndup(text, n_bytes), *end = buffer_reserve(target, room);
-                if (piece && end)
-                        target->size += strlen(text_escape(piece, end, room));
-                else
-                        target->failed = true;
-                free(piece);
-                text += n_bytes;
-        }
-}
-
 static uint64_t text_id(struct encoder *encoder, const char *text)
 {
         if (!*text || encoder->status < 0)
@@ -147,7 +119,7 @@ static uint64_t text_id(struct encoder *encoder, const char *text)
 
         note_status(encoder, strings_add(&encoder->texts, text));
         note_status(encoder, u64map_put(&encoder->text_ids, key, encoder->texts.count));
-        escape(&encoder->escaped, text);
+        text_append_distinct(&encoder->escaped, text);
         protobuf_nest(&encoder->out, TOP_STRING, &encoder->escaped);
         return encoder->texts.count;
 }
@@ -172,9 +144,13 @@ static const char *weight_unit(const struct profile_event *event)
 /* Profile stores know CPU time by the name that Go gives it. */
 static const char *weight_name(const struct profile *profile, const struct profile_event *event)
 {
+        static const char *const names[] = {
+                [PROFILE_ON_CPU] = "cpu", [PROFILE_OFF_CPU] = "off_cpu", [PROFILE_WALL] = "wall"
+        };
         bool is_cpu_time =
                 event->nanoseconds && (strstr(event->name, "cpu-clock") || strstr(event->name, "task-clock"));
-        return is_cpu_time && profile->events.count == 1 ? "cpu" : event->name;
+
+        return profile->events.count > 1 ? event->name : names[is_cpu_time ? PROFILE_ON_CPU : event->time] ?: event->name;
 }
 
 static void write_header(struct encoder *encoder)
@@ -339,6 +315,8 @@ static void write_sample(struct encoder *encoder, const struct profile_entry *en
         protobuf_nest(&encoder->item, STACK_VALUES, &encoder->part);
 
         buffer_append(&encoder->item, labels->data, labels->size);
+        if (profile_time_has_sleeps(profile->events.items[entry->event].time))
+                put_label(encoder, &encoder->item, "state", profile_state_names[entry->state]);
         finish_item(encoder, TOP_SAMPLE);
 }
 

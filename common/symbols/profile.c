@@ -1,21 +1,28 @@
 #include "chain-cache.h"
 #include "profile-code.h"
 #include "profile-origin.h"
+#include "profile-time.h"
 
 #include <perfrec/quantity.h>
 
 /* Every frame that a record can hold, and the sampled instruction. */
 #define DEPTH_MAX (UINT16_MAX / sizeof(uint64_t) + 1)
 
+struct source_events {
+        struct event_use *uses;
+        uint32_t *sums; /* the index of each among the profile's events */
+};
+
 struct builder {
         const struct profile_options *options;
+        struct error *error;
         struct profile profile;
         struct profile_code code;
         struct chain_cache chains;
         struct interner stack_keys, task_keys, entry_keys, event_keys;
-        struct u64map file_events;    /* the index plus one, by the source's index and the event's */
-        struct u64map last_tasks;     /* the index plus one of the task of each thread's last sample */
-        ARRAY(uint32_t) last_entries; /* by stack: a guess at the entry of its next sample */
+        ARRAY(struct source_events) sources; /* by the source's index, while it is read */
+        struct u64map last_tasks;            /* the index plus one of the task of each thread's last sample */
+        ARRAY(uint32_t) last_entries;        /* by stack: a guess at the entry of its next sample */
         struct u64map origins;
         struct u64map input_origins; /* the index plus one, by the input */
         struct account_row accounts;
@@ -51,6 +58,13 @@ void profile_done(struct profile *profile)
         u64map_done_free(&profile->texts);
 }
 
+static void source_events_done(struct source_events *events)
+{
+        free(events->uses);
+        free(events->sums);
+        *events = (struct source_events){ 0 };
+}
+
 static void builder_free(struct builder *builder)
 {
         chain_cache_done(&builder->chains);
@@ -60,7 +74,9 @@ static void builder_free(struct builder *builder)
         interner_done(&builder->task_keys);
         interner_done(&builder->entry_keys);
         interner_done(&builder->event_keys);
-        u64map_done(&builder->file_events);
+        ARRAY_FOREACH(events, &builder->sources)
+                source_events_done(events);
+        array_done(&builder->sources);
         u64map_done(&builder->last_tasks);
         array_done(&builder->last_entries);
         u64map_done(&builder->origins);
@@ -215,15 +231,13 @@ static int intern_task(struct builder *builder, const struct input *input, const
         return r < 0 ? r : u64map_put(&builder->last_tasks, view->tid, *ret + UINT64_C(1));
 }
 
-static uint64_t file_event_key(const struct replay_source *source, size_t event)
+static int intern_event(struct builder *builder, struct profile_event event, uint32_t *ret)
 {
-        return source->index * READER_MAX_EVENTS + event;
-}
+        event.name = profile_text(&builder->profile, event.name);
 
-static bool counts_time(const struct file_event *event)
-{
-        return event->attr.type == PERF_TYPE_SOFTWARE &&
-               (event->attr.config == PERF_COUNT_SW_CPU_CLOCK || event->attr.config == PERF_COUNT_SW_TASK_CLOCK);
+        const uint64_t key[] = { (uintptr_t)event.name, event.nanoseconds };
+        int r = event.name ? interner_add(&builder->event_keys, key, sizeof(key), ret) : -ENOMEM;
+        return r > 0 ? array_append(&builder->profile.events, event) : r;
 }
 
 static int begin_source(void *context, const struct replay_source *source)
@@ -235,24 +249,27 @@ static int begin_source(void *context, const struct replay_source *source)
             u64map_put(&builder->input_origins, (uintptr_t)source->input, origin + 1) < 0)
                 return -ENOMEM;
 
-        for (size_t i = 0; i < source->file->events.count; i++) {
-                const struct file_event *listed = &source->file->events.items[i];
-                struct profile_event event = { .name = profile_text(&builder->profile, listed->name),
-                                               .nanoseconds = counts_time(listed) };
-                const uint64_t key[] = { (uintptr_t)event.name, event.nanoseconds };
-                uint32_t index;
-
-                int r = event.name ? interner_add(&builder->event_keys, key, sizeof(key), &index) : -ENOMEM;
-                if (r < 0 || (r > 0 && array_append(&builder->profile.events, event) < 0) ||
-                    u64map_put(&builder->file_events, file_event_key(source, i), index + UINT64_C(1)) < 0)
+        while (builder->sources.count <= source->index)
+                if (array_append(&builder->sources, (struct source_events){ 0 }) < 0)
                         return -ENOMEM;
-        }
-        return 0;
+
+        struct source_events *events = &builder->sources.items[source->index];
+        size_t count = source->file->events.count;
+        events->uses = calloc(count, sizeof(*events->uses));
+        events->sums = calloc(count, sizeof(*events->sums));
+        if (!events->uses || !events->sums)
+                return -ENOMEM;
+
+        int r = profile_time_plan(source, builder->options->time, events->uses, builder->error);
+        for (size_t i = 0; r >= 0 && i < count; i++)
+                r = intern_event(builder, events->uses[i].sum, &events->sums[i]);
+        return r;
 }
 
 static bool entry_has_key(const struct profile_entry *a, const struct profile_entry *b)
 {
-        return a->stack == b->stack && a->task == b->task && a->event == b->event && a->wall_ns == b->wall_ns;
+        return a->stack == b->stack && a->task == b->task && a->event == b->event && a->state == b->state &&
+               a->wall_ns == b->wall_ns;
 }
 
 static int add_entry(struct builder *builder, struct profile_entry entry)
@@ -262,7 +279,8 @@ static int add_entry(struct builder *builder, struct profile_entry entry)
 
         entry.wall_ns = profile->bucket_ns > 0 ? entry.wall_ns - entry.wall_ns % profile->bucket_ns : 0;
         if (*index >= profile->entries.count || !entry_has_key(&profile->entries.items[*index], &entry)) {
-                const uint64_t key[] = { (uint64_t)entry.stack << 32 | entry.task, entry.event, entry.wall_ns };
+                const uint64_t key[] = { (uint64_t)entry.stack << 32 | entry.task,
+                                         (uint64_t)entry.event << 32 | entry.state, entry.wall_ns };
 
                 int r = interner_add(&builder->entry_keys, key, sizeof(key), index);
                 if (r != 0)
@@ -312,22 +330,56 @@ static int note_time(struct builder *builder, const struct input *input, uint64_
         return fit_buckets(builder);
 }
 
+/* The entry's time is the end of the sleep. */
+static int add_sleep(struct builder *builder, struct profile_entry entry)
+{
+        struct profile *profile = &builder->profile;
+        uint64_t start_ns = saturating_sub(entry.wall_ns, entry.period);
+
+        builder->first_ns = MIN(builder->first_ns, start_ns);
+        int r = fit_buckets(builder);
+
+        /* Only their greatest number bounds this work. */
+        while (r >= 0 && builder->options->max_buckets > 0 && profile->bucket_ns > 0 &&
+               start_ns / profile->bucket_ns < entry.wall_ns / profile->bucket_ns) {
+                struct profile_entry part = entry;
+
+                part.samples = 0;
+                part.wall_ns = start_ns;
+                part.period = profile->bucket_ns - start_ns % profile->bucket_ns;
+                start_ns += part.period;
+                entry.period -= part.period;
+                r = add_entry(builder, part);
+        }
+        return r < 0 ? r : add_entry(builder, entry);
+}
+
 static int take_sample(void *context, const struct replay_source *source, struct reader_record *record,
                        const struct view *view)
 {
         struct builder *builder = context;
+        const struct source_events *events = &builder->sources.items[source->index];
+        const struct event_use *use = &events->uses[record->event];
         struct profile_entry entry = {
-                .event = (uint32_t)u64map_get(&builder->file_events, file_event_key(source, record->event)) - 1,
+                .event = events->sums[record->event],
+                .state = use->state,
                 .samples = 1,
-                .period = record->sample.period,
+                .period = use->ns_each ?: record->sample.period,
         };
+
+        if (!use->counted) {
+                builder->profile.hidden_sleeps += use->state != STATE_RUNNING;
+                return 0;
+        }
 
         int r = find_stack(builder, source->input, &record->sample, view, &entry.stack);
         if (r >= 0)
                 r = intern_task(builder, source->input, view, &entry.task);
         if (r >= 0)
                 r = note_time(builder, source->input, record->time_ns, &entry.wall_ns);
-        return r < 0 ? r : add_entry(builder, entry);
+        if (r < 0)
+                return r;
+        return entry.state == STATE_RUNNING ? add_entry(builder, entry) : add_sleep(builder, entry);
 }
 
 static void take_count(void *context, __attribute__((unused)) uint32_t cpu, enum account account, uint64_t count,
@@ -340,8 +392,11 @@ static void take_count(void *context, __attribute__((unused)) uint32_t cpu, enum
 
 static int end_source(void *context, const struct replay_source *source)
 {
-        struct profile *profile = &((struct builder *)context)->profile;
+        struct builder *builder = context;
+        struct profile *profile = &builder->profile;
         struct clock_pair clock = source->input->clock;
+
+        source_events_done(&builder->sources.items[source->index]);
 
         if (clock.wall_ns > 0 && source->covered.since_ns < source->covered.until_ns) {
                 uint64_t since_ns = clock_pair_to_wall(clock, source->covered.since_ns);
@@ -367,6 +422,8 @@ static int total_events(struct profile *profile)
 
                 event->samples += entry->samples;
                 event->period = saturating_add(event->period, entry->period);
+                event->period_by_state[entry->state] =
+                        saturating_add(event->period_by_state[entry->state], entry->period);
                 if (!profile->functions.items[profile_location_frame(profile, leaf, 0)->function].known)
                         event->unknown_samples += entry->samples;
         }
@@ -397,6 +454,7 @@ int profile_build(const struct replay_part *parts, size_t n_parts, const struct 
                 .end = end_source,
         };
         builder->options = options;
+        builder->error = error;
         builder->code = (struct profile_code){ .profile = profile, .symbolizer = symbolizer };
         builder->first_ns = TIME_NEVER;
         profile->bucket_ns = options->bucket_ns;

@@ -59,7 +59,8 @@ struct own_cgroup_path {
 #define FACT_TRIGGER_MERGED "trigger_merged" /* how often it was asked to fire again meanwhile */
 #define FACT_START_NS "start_ns"             /* the time covered, on the sample clock, in decimal */
 #define FACT_END_NS "end_ns"
-#define FACT_RECOVERED "recovered" /* 1 if the writer left the file open: it then ends with its last record */
+#define FACT_MIXED_RATES "mixed_rates" /* 1 if an event's frequency holds for only some of its samples */
+#define FACT_RECOVERED "recovered"     /* 1 if the writer left the file open: it then ends with its last record */
 
 void own_record_append(struct buffer *records, enum own_kind kind, const void *payload, size_t n_bytes);
 void own_record_append_facts(struct buffer *records, const struct strings *facts);

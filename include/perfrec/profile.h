@@ -51,16 +51,43 @@ struct profile_task {
         uint64_t origin;              /* in origins */
 };
 
+enum profile_time {
+        PROFILE_EVENTS, /* each event for itself; off-CPU time only if the selection names events */
+        /* These make one event, in nanoseconds, of all that tell such time. */
+        PROFILE_ON_CPU,
+        PROFILE_OFF_CPU,
+        PROFILE_WALL,
+        PROFILE_TIME_COUNT,
+};
+
+enum profile_state {
+        STATE_RUNNING,
+        STATE_BLOCKED,
+        STATE_PREEMPTED,
+        STATE_COUNT,
+};
+
+extern const char *const profile_time_names[PROFILE_TIME_COUNT], *const profile_state_names[STATE_COUNT];
+
+static inline bool profile_time_has_sleeps(enum profile_time time)
+{
+        return time == PROFILE_OFF_CPU || time == PROFILE_WALL;
+}
+
 /* Events of one name are one. Weights of different events must not be added, unless both are nanoseconds. */
 struct profile_event {
         const char *name;
         bool nanoseconds; /* the unit of its period; otherwise that counts events */
+        enum profile_time time;
         uint64_t samples, period;
+        uint64_t period_by_state[STATE_COUNT];
         uint64_t unknown_samples; /* whose sampled instruction has no name */
 };
 
+/* A sleep's period is spread over the buckets that it lasted, and its sample counts in the last. */
 struct profile_entry {
         uint32_t stack, task, event;
+        enum profile_state state;
         uint64_t wall_ns; /* the start of its bucket, or 0 without buckets. On the sample clock if a file has no
                              other */
         uint64_t samples, period;
@@ -74,7 +101,7 @@ struct profile {
         ARRAY(uint32_t) stack_locations;
         ARRAY(struct profile_stack) stacks;
         ARRAY(struct profile_task) tasks;
-        ARRAY(struct strings) origins; /* the facts that tell files apart: machine id, boot id and labels */
+        ARRAY(struct strings) origins;      /* the facts that tell files apart: machine id, boot id and labels */
         ARRAY(struct profile_event) events; /* those with samples, in the order of the files' lists */
         ARRAY(struct profile_entry) entries;
 
@@ -83,7 +110,8 @@ struct profile {
         uint64_t duration_ns;                 /* from the first sample to the last, known also without one */
         uint64_t covered_since_wall_ns, covered_until_wall_ns; /* what the files cover of the window, or 0 */
         uint64_t lost_samples;                                 /* in the window, of any task and event */
-        struct strings problems;                               /* a message for each damaged input */
+        uint64_t hidden_sleeps;  /* selected off-CPU samples that the options left out */
+        struct strings problems; /* a message for each damaged input */
         struct u64map texts;
 };
 
@@ -92,12 +120,27 @@ struct profile_options {
         /* If not 0, the buckets' width doubles until the samples span no more than so many. */
         uint32_t max_buckets;
         bool threads; /* keep pids and tids apart */
+        enum profile_time time;
 };
 
 int profile_build(const struct replay_part *parts, size_t n_parts, const struct profile_options *options,
                   struct symbolizer *symbolizer, struct profile *ret, struct error *error);
 /* All zeroes is an empty profile. */
 void profile_done(struct profile *profile);
+
+/* What tops the stack of a thread that is off the CPU. */
+static inline const char *profile_state_frame(enum profile_state state)
+{
+        static const char *const names[] = { [STATE_BLOCKED] = "[blocked]", [STATE_PREEMPTED] = "[preempted]" };
+
+        return names[state];
+}
+
+/* What follows the name in a heading, as in "wall time". */
+static inline const char *profile_event_suffix(const struct profile_event *event)
+{
+        return event->time != PROFILE_EVENTS && streq(event->name, profile_time_names[event->time]) ? " time" : "";
+}
 
 /* Depth 0 is the sampled instruction. */
 static inline const struct profile_location *profile_stack_location(const struct profile *profile, uint32_t stack,

@@ -1,11 +1,16 @@
 /* Handling of text that people typed or that untrusted users chose. */
 #pragma once
 
+#include <perfrec/buffer.h>
 #include <perfrec/macro.h>
 
 /* Copies the text with control characters and invalid UTF-8 as \xNN, cut to fit. Returns the target. */
 char *text_escape(const char *text, char *target, size_t target_bytes);
 #define TEXT_ESCAPED(text) text_escape(text, (char[1024]){ 0 }, 1024)
+
+/* Escapes likewise, and also a backslash that could pass for an escape, so that different texts stay different.
+ * Adds no NUL. */
+void text_append_distinct(struct buffer *target, const char *text);
 
 /* Copies as much as fits, always with a NUL, and zeroes the rest. */
 void text_copy(char *target, size_t target_bytes, const char *text);

@@ -1,0 +1,16 @@
+/* Which events of a file a profile counts, and as what. */
+#pragma once
+
+#include <perfrec/profile.h>
+
+/* What becomes of the samples of one event of one file. */
+struct event_use {
+        bool counted;
+        enum profile_state state;
+        uint64_t ns_each;         /* the weight of a sample; 0 for its period */
+        struct profile_event sum; /* what it is added to. The name is borrowed */
+};
+
+/* Fills one use for each of the file's events. -ENODATA if the file cannot give the time that is asked for. */
+int profile_time_plan(const struct replay_source *source, enum profile_time time, struct event_use *uses,
+                      struct error *error);
