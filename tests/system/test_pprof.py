@@ -56,6 +56,11 @@ def recorded(tmp_path_factory):
     return SimpleNamespace(data=data, unit=cgroup.folder.name, profile=export(data, folder / "all.pb.gz"))
 
 
+def test_report_keeps_the_same_names_apart(recorded):
+    event = perfrec_json("report", "--group-by", "process", recorded.data)["events"][0]
+    assert set(NAMES.values()) <= {group["name"] for group in event["groups"]}
+
+
 def test_counts_per_function_are_perfs(recorded):
     samples = PerfFile(recorded.data).ask("report", "--stdio", "--no-children", "-g", "none", "--comms", "spin",
                                           "--dsos", "spin", "-F", "sample,sym").split("page-faults")[0]

@@ -1,0 +1,125 @@
+"""--time in report, flamegraph and export, beside the sums of perf."""
+
+import re
+import struct
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from support.browser import Browser
+from support.cli import perfrec, perfrec_json
+from support.machine import run
+from support.perf import PerfFile
+from support.workloads import SPIN
+
+STATES = {"cpu-clock": "running", "offcpu-time": "blocked", "preempted-time": "preempted"}
+KINDS = {"on-cpu": ["running"], "off-cpu": ["blocked", "preempted"], "wall": ["running", "blocked", "preempted"]}
+
+
+def record(path, *flags):
+    run("perf", "record", "-N", "--no-bpf-event", "-g", *flags, "-o", path, SPIN, 100)
+    return path
+
+
+def perfs_sums(path):
+    sums = Counter()
+    for line in PerfFile(path).ask("script", "-F", "event,period", "-G").splitlines():
+        period, event = line.split()
+        sums[event.rstrip(":")] += int(period)
+    return sums
+
+
+def as_cycles(path):
+    """What a machine with a PMU would have recorded: the same samples, of hardware event 0."""
+    content = bytearray(path.read_bytes())
+    struct.pack_into("=I", content, struct.unpack_from("=Q", content, 24)[0], 0)
+    path.write_bytes(content.replace(b"cpu-clock\0", b"cycles\0\0\0\0"))
+    return path
+
+
+def refusal(*arguments):
+    return perfrec("report", *arguments, status=1).stderr
+
+
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    """Clocks under the names of the off-CPU events give a file that has every state, whatever the load."""
+    path = record(tmp_path_factory.mktemp("both") / "perf.data", "-e", "cpu-clock/name=offcpu-time,period=700000/",
+                  "-e", "cpu-clock/name=preempted-time,period=3000000/",
+                  "-e", "cpu-clock/name=cpu-clock,period=1000000/")
+    sums = perfs_sums(path)
+    assert sums.keys() == STATES.keys()
+    return path, {STATES[event]: ns for event, ns in sums.items()}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_output_has_perfs_sums(both, kind, tmp_path):
+    path, sums = both
+    expected = {state: sums[state] for state in KINDS[kind]}
+
+    [event] = perfrec_json("report", "--time", kind, path)["events"]
+    assert (event["name"], event["unit"], event["period"]) == (kind, "nanoseconds", sum(expected.values()))
+    for state, ns in expected.items():
+        assert event[f"{state}_ns"] == sum(row["self"][f"{state}_ns"] for row in event["functions"]) == ns
+    text = perfrec("report", "--time", kind, path).stdout
+    assert text.startswith(f"{kind} time: " + "".join(f"{ns / 1e9:.3f}s {state}, " for state, ns in expected.items()))
+    assert text.splitlines()[2].split() == ["SELF", "TOTAL", *map(str.upper, expected), "FUNCTION"]
+
+    folded = Counter()
+    for line in perfrec("export", "--format", "folded", "--time", kind, path).stdout.splitlines():
+        state, us = re.search(r"(?:;\[(blocked|preempted)\])? (\d+)$", line).groups()
+        folded[state or "running"] += int(us) * 1000
+    assert folded == expected
+
+    perfrec("export", "--format", "pprof", "--time", kind, "-o", tmp_path / "out", path)
+    raw = run("go", "tool", "pprof", "-symbolize=none", "-raw", tmp_path / "out").stdout
+    assert {"on-cpu": "cpu", "off-cpu": "off_cpu", "wall": "wall"}[kind] + "/nanoseconds" in raw
+    labelled = Counter()
+    for ns, labels in re.findall(r"^ +\d+ +(\d+):.*\n(.*)", raw, re.M):
+        labelled[(re.findall(r"state:\[(\w+)\]", labels) or ["running"])[0]] += int(ns)
+    assert labelled == expected
+
+
+def test_time_off_the_cpu_is_shown_only_on_request(both):
+    path, sums = both
+    assert [event["name"] for event in perfrec_json("report", path)["events"]] == ["cpu-clock"]
+    folded = perfrec("export", "--format", "folded", path)
+    assert "--time off-cpu" in folded.stderr and "[blocked]" not in folded.stdout
+    for flags in [], ["--time", "off-cpu"]:
+        [event] = perfrec_json("report", "-e", "offcpu-time", *flags, path)["events"]
+        assert event["period"] == event["blocked_ns"] == sums["blocked"]
+
+
+def test_page_has_the_units_and_colours_of_its_time(both, tmp_path):
+    path, sums = both
+    with closing(Browser(tmp_path)) as page:
+        for kind, unit in ("on-cpu", "CPUs"), ("off-cpu", "threads waiting"), ("wall", "threads"):
+            perfrec("flamegraph", "--time", kind, "-o", tmp_path / f"{kind}.html", path)
+            page.open(tmp_path / f"{kind}.html")
+            assert re.fullmatch(rf"Peak: [\d.]+ {unit}", page.text("peak"))
+            amount, scale = re.fullmatch(rf"([\d.]+) (m?s) · {kind} time", page.text("summary")).groups()
+            assert float(amount) * {"ms": 1e6, "s": 1e9}[scale] == pytest.approx(
+                sum(sums[state] for state in KINDS[kind]), rel=0.01)
+            assert all((word in page.text("legend")) == (kind != "on-cpu") for word in ("Blocked", "Preempted"))
+        assert page.problems == []
+
+
+def test_two_clocks_count_once(tmp_path):
+    path = record(tmp_path / "perf.data", "-e", "page-faults,cpu-clock,task-clock")
+    [event] = perfrec_json("report", "--time", "on-cpu", path)["events"]
+    assert event["period"] == perfs_sums(path)["cpu-clock"]
+    assert "page-faults cannot be turned into time" in refusal("--time", "on-cpu", "-e", "page-faults", path)
+    assert "record with --off-cpu" in refusal("--time", "wall", path)
+
+
+def test_cycles_tell_time_by_their_frequency_alone(tmp_path):
+    slow, fast = (as_cycles(record(tmp_path / f"{hz}.data", "-e", "cpu-clock", "-F", hz)) for hz in (500, 2000))
+    n_slow, n_fast = (perfrec_json("info", path)["samples"] for path in (slow, fast))
+    [event] = perfrec_json("report", "--time", "on-cpu", slow, fast)["events"]
+    assert event["period"] == n_slow * 2_000_000 + n_fast * 500_000
+
+    fixed = as_cycles(record(tmp_path / "fixed.data", "-e", "cpu-clock", "-c", 1_000_000))
+    assert "cycles cannot be turned into time" in refusal("--time", "on-cpu", fixed)
+    perfrec("dump", slow, fast, "-o", tmp_path / "joined")
+    assert "several sampling rates" in refusal("--time", "on-cpu", tmp_path / "joined")
