@@ -39,6 +39,7 @@ daemon_sources = files(
   'stream/pipeline.c',
   'stream/plan.c',
   'stream/recorder.c',
+  'stream/sleeps.c',
   'stream/stream.c',
   'symbols/access.c',
   'symbols/archivist.c',
