@@ -149,7 +149,7 @@ Has the daemon record other events, or at another rate, for the duration or unti
 SIGINT or SIGTERM, and writes them to one file. The recordings go on as they were.
 The limits are in *perfrecd.conf*(5).
 
-*--event*, *--freq*, *--count*, *--call-graph*, *--idle*, *--cpu*, *--cgroup*, *--mmap-pages*, *--label*
+*--event*, *--freq*, *--count*, *--call-graph*, *--idle*, *--off-cpu*, *--cpu*, *--cgroup*, *--mmap-pages*, *--label*
 	As in *perfrecd*(8), with the same short forms and defaults.
 
 *-p*, *--pid* _PIDS_

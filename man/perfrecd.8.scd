@@ -73,6 +73,12 @@ The rest describe the recording named _default_. Sizes are powers of 1024
 *--idle*
 	Keep time and cycle samples of idle CPUs.
 
+*--off-cpu*[=_TIME_]
+	Also record each sleep that is longer than this, or than 1ms, as a sample of
+	the event offcpu-time, or of preempted-time if the thread could have run on.
+	Its period is the nanoseconds spent off the CPU. This slows every context
+	switch.
+
 *-C*, *--cpu* _CPUS_
 	Only these CPUs, such as 0-3,8.
 

@@ -93,6 +93,10 @@ there is one recording named default.
 *idle* = yes|no
 	Keep time and cycle samples of idle CPUs. Default: no.
 
+*off-cpu* = yes|no|_TIME_
+	Also record sleeps that are longer than this; yes means 1ms. See *--off-cpu*
+	in *perfrecd*(8). Default: no.
+
 *cpu* = _CPUS_
 	Only these CPUs, such as 0-3,8.
 

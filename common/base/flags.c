@@ -19,6 +19,13 @@ struct syntax {
         size_t count;
 };
 
+static int argument_kind(const struct flag *flag)
+{
+        if (!flag->argument)
+                return no_argument;
+        return startswith(flag->argument, "[=") ? optional_argument : required_argument;
+}
+
 static void make_syntax(const struct usage *usage, struct syntax *syntax)
 {
         char *letter = stpcpy(syntax->letters, usage->stop_at_operand ? "+:h" : ":h");
@@ -30,11 +37,10 @@ static void make_syntax(const struct usage *usage, struct syntax *syntax)
                         syntax->entries[i].flag = flag;
                         syntax->entries[i].context = group->context;
                         syntax->options[i] =
-                                (struct option){ flag->name, flag->argument ? required_argument : no_argument, NULL,
-                                                 CODE_FIRST + (int)i };
+                                (struct option){ flag->name, argument_kind(flag), NULL, CODE_FIRST + (int)i };
                         if (flag->letter)
                                 *letter++ = flag->letter;
-                        if (flag->letter && flag->argument)
+                        if (flag->letter && argument_kind(flag) == required_argument)
                                 *letter++ = ':';
                 }
         syntax->options[syntax->count] = (struct option){ "help", no_argument, NULL, 'h' };
@@ -43,8 +49,11 @@ static void make_syntax(const struct usage *usage, struct syntax *syntax)
 
 static void print_flag(const struct flag *flag)
 {
-        printf("  %c%c%c --%s %-*s %s\n", flag->letter ? '-' : ' ', flag->letter ?: ' ', flag->letter ? ',' : ' ',
-               flag->name, MAX(22 - (int)strlen(flag->name), 0), flag->argument ?: "", flag->help);
+        bool joined = argument_kind(flag) == optional_argument;
+
+        printf("  %c%c%c --%s%s%-*s %s\n", flag->letter ? '-' : ' ', flag->letter ?: ' ', flag->letter ? ',' : ' ',
+               flag->name, joined ? "" : " ", MAX(22 + joined - (int)strlen(flag->name), 0), flag->argument ?: "",
+               flag->help);
 }
 
 static void print_help(const struct usage *usage)

@@ -10,6 +10,7 @@
 #define ROTATE_MIN_BYTES KIB
 /* Less would not hold even a few empty files. */
 #define KEEP_MIN_BYTES (64 * KIB)
+#define OFF_CPU_DEFAULT_NS NS_PER_MS
 #define LABEL_MAX_BYTES 1024U
 
 static int set_event(struct recording_config *config, const char *value, struct error *error)
@@ -46,6 +47,21 @@ static int set_call_graph(struct recording_config *config, const char *value, st
 static int set_idle(struct recording_config *config, const char *value, struct error *error)
 {
         return value_parse_boolean(value, &config->request.idle, error);
+}
+
+/* A bare 0 could mean never or always, so it is refused. */
+static int set_off_cpu(struct recording_config *config, const char *value, struct error *error)
+{
+        uint64_t *threshold_ns = &config->request.off_cpu_threshold_ns;
+        bool wanted;
+
+        if (!streq(value, "0") && !streq(value, "1") && value_parse_boolean(value, &wanted, error) >= 0)
+                *threshold_ns = wanted ? OFF_CPU_DEFAULT_NS : 0;
+        else if (value_parse_duration(value, threshold_ns, error) < 0)
+                return error_set(error, -EINVAL,
+                                 "'%s' is not yes, no, or a duration above zero with a unit, such as 10ms or 1us",
+                                 value);
+        return 0;
 }
 
 static int set_cpu(struct recording_config *config, const char *value, struct error *error)
@@ -169,6 +185,7 @@ const struct recording_key recording_keys[] = {
         { "count", 'c', "PERIOD", "sample every so many events instead", set_count },
         { "call-graph", 0, "MODE", "fp, dwarf, lbr or none (fp)", set_call_graph },
         { "idle", 0, NULL, "keep time and cycle samples of idle CPUs", set_idle },
+        { "off-cpu", 0, "[=TIME]", "also record sleeps that are longer than this (1ms)", set_off_cpu },
         { "cpu", 'C', "CPUS", "only these CPUs, such as 0-3,8", set_cpu },
         { "cgroup", 'G', "CGROUP", "only this cgroup and those below it", set_cgroup },
         { "all-cgroups", 0, NULL, "keep the cgroup field in uncompressed files too", set_all_cgroups },

@@ -66,7 +66,7 @@ static void on_finished(void *context, struct capture *capture)
 /* A key that is added to recordings is closed to clients until it is named here. */
 static const struct recording_key *find_open_key(const char *name)
 {
-        static const char *const names[] = { "event", "freq",   "count",      "call-graph", "idle",
+        static const char *const names[] = { "event", "freq",   "count",      "call-graph", "idle", "off-cpu",
                                              "cpu",   "cgroup", "mmap-pages", "side-band",  "label" };
 
         for (size_t i = 0; i < ELEMENTSOF(names); i++)

@@ -47,7 +47,8 @@ struct record_shortfall {
         uint64_t n_lost;        /* by the kernel, as told by LOST records among those dropped */
         uint64_t n_lost_by_pmu; /* the same for LOST_SAMPLES records */
         uint64_t n_throttled;   /* THROTTLE records among those dropped */
-        uint64_t gap_until_ns;  /* side-band records may be missing from the trailer's time until then; else 0 */
+        uint64_t gap_until_ns;  /* side-band or switch records may be missing from the trailer's time until then;
+                                   else 0 */
         struct record_trailer trailer;
 };
 

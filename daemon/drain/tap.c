@@ -7,6 +7,9 @@
  */
 #define SIDE_BAND_HEADROOM_BYTES (PATH_MAX + 256)
 
+/* The same for a switch record. */
+#define SWITCH_HEADROOM_BYTES 256U
+
 struct tap *tap_new(uint32_t cpu, uint32_t recording, int fd, struct ring ring, struct share *share)
 {
         struct tap *tap = aligned_alloc(_Alignof(struct tap), sizeof(*tap));
@@ -152,13 +155,32 @@ static struct batch *take_span(struct tap *tap, size_t n_bytes, size_t *ret_fill
         return batch;
 }
 
+static uint64_t last_time_ns(struct batch *batch)
+{
+        uint64_t last_ns = 0;
+
+        RECORD_FOREACH(header, batch->data, batch->size)
+                last_ns = batch_record_time_ns(header);
+        return last_ns;
+}
+
+/* A missing switch record would make a sleep endless, and the LOST record comes too late to prevent that. What a
+ * full ring has lost lies behind all that it holds. */
 static void drain_samples(struct tap *tap, uint64_t head, const struct tap_client *client)
 {
         size_t fill_bytes;
         struct batch *batch = take_span(tap, ring_span(&tap->ring, head, BATCH_MAX_BYTES), &fill_bytes);
 
+        tap->has_overflowed |= fill_bytes + SWITCH_HEADROOM_BYTES > tap->ring.size_bytes;
+        bool gap = tap->has_switches && (!batch || (tap->has_overflowed && tap->ring.tail == head));
+        uint64_t last_ns = gap && batch ? last_time_ns(batch) : 0;
+
         if (batch)
                 client->deliver(client->context, batch);
+        if (gap)
+                shortfall_at(tap, last_ns)->gap_until_ns = client->now_ns(client->context);
+        if (tap->ring.tail == head)
+                tap->has_overflowed = false;
         if (fill_bytes + RECORD_MAX_BYTES > tap->ring.size_bytes)
                 tap->was_full = true;
 }

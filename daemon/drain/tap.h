@@ -14,13 +14,15 @@ struct tap {
         int fd;      /* of the dummy event that owns the ring */
         uint64_t id; /* the kernel's, for that event */
         struct share *share;
-        atomic_bool closing;  /* its events are closed: drain it once more and let it go */
-        atomic_bool was_full; /* the kernel may know of a loss that no record has told yet */
+        atomic_bool closing;      /* its events are closed: drain it once more and let it go */
+        atomic_bool was_full;     /* the kernel may know of a loss that no record has told yet */
+        atomic_bool has_switches; /* switch records have been sent to it */
 
         /* The drain thread's. */
         struct ring ring;
         struct tap *next_new;
         struct record_shortfall shortfall; /* yet to be sent, if it has a size */
+        bool has_overflowed;               /* during this drain */
 
         /* The merge thread's. */
         _Alignas(64) struct batch *first, *last;

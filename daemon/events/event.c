@@ -4,6 +4,8 @@
 #include "lookup.h"
 #include "sampling.h"
 
+#include <perfrec/off-cpu.h>
+
 #define DEFAULT_EVENT "cycles"
 
 struct builder {
@@ -235,6 +237,31 @@ static int builder_add_list(struct builder *builder, const char *text, struct er
         return 0;
 }
 
+/* Its samples need a user frame, which is how the stream knows a thread that will run again. A software event has
+ * no branch records. */
+static int builder_add_off_cpu(struct builder *builder, struct error *error)
+{
+        const struct event_request *asked = builder->request;
+        struct event_request request = { .period = 1, .call_graph = asked->call_graph };
+
+        if (asked->call_graph.mode == CALL_GRAPH_LBR)
+                request.call_graph = (struct call_graph){ .mode = CALL_GRAPH_FP };
+        else if (asked->call_graph.mode == CALL_GRAPH_NONE)
+                request.call_graph = (struct call_graph){ .mode = CALL_GRAPH_FP, .max_frames = 1 };
+
+        builder->request = &request;
+        int r = builder_add_list(builder, "context-switches/name='" OFF_CPU_EVENT_NAME "'/", error);
+        builder->request = asked;
+        if (r < 0)
+                return r;
+
+        struct event *event = &builder->list.items[builder->list.count - 1];
+        event->times_sleeps = true;
+        event->attr.sample_type |= PERF_SAMPLE_PERIOD;
+        event->attr.exclude_callchain_kernel = asked->call_graph.mode == CALL_GRAPH_NONE;
+        return 0;
+}
+
 int event_list_parse(const struct event_request *request, int root_fd, struct event_list *ret, struct error *error)
 {
         _cleanup_(builder_done) struct builder builder = { .request = request };
@@ -249,6 +276,8 @@ int event_list_parse(const struct event_request *request, int root_fd, struct ev
                 r = builder_add_list(&builder, DEFAULT_EVENT, error);
         for (size_t i = 0; r >= 0 && i < request->specs.count; i++)
                 r = builder_add_list(&builder, request->specs.items[i], error);
+        if (r >= 0 && request->off_cpu_threshold_ns > 0)
+                r = builder_add_off_cpu(&builder, error);
         if (r < 0)
                 return r;
 

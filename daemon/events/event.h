@@ -31,7 +31,8 @@ struct event_request {
         struct strings specs;     /* one per -e, each perhaps a list; none means the default event */
         uint64_t freq_hz, period; /* at most one is set; with neither, each event has its own default */
         struct call_graph call_graph;
-        bool idle; /* keep time and cycle samples of idle CPUs */
+        bool idle;                     /* keep time and cycle samples of idle CPUs */
+        uint64_t off_cpu_threshold_ns; /* above 0, an event that times sleeps follows the others */
 };
 
 struct event {
@@ -42,6 +43,7 @@ struct event {
         char *group_name;        /* may be NULL */
         struct cpuset cpus;      /* where its PMU counts; empty for everywhere */
         bool skip_idle;          /* the kernel does not leave out idle samples, so we must */
+        bool times_sleeps;       /* it samples context switches, which the stream makes into time off the CPU */
         bool highest_precision;  /* :P */
         bool weak_group;         /* :W */
         bool may_include_guests; /* attr.exclude_guest is our default and not the user's wish */

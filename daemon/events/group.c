@@ -113,6 +113,8 @@ int group_open(const struct event *leader, struct outlet *outlet, int cgroup_fd,
                     ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, outlet->tap->fd) < 0)
                         return error_set(error, -errno, "Cannot connect event %s to its ring: %m", leader[i].name);
         }
+        if (leader->attr.context_switch)
+                outlet->tap->has_switches = true;
         *ret = TAKE_PTR(group);
         return 0;
 }

@@ -64,10 +64,12 @@ static int add_member(struct station *station, const struct station *predecessor
                       const struct source_request *request, const struct event *leader, struct outlet *outlet,
                       uint32_t first_route, struct error *error)
 {
+        bool in_cgroup = leader != request->switches;
+        uint64_t cgroup_id = in_cgroup ? request->cgroup_id : 0;
         _cleanup_(group_unrefp) struct group *group =
-                inherit_group(station, predecessor, outlet, group_key(leader, request->cgroup_id));
+                inherit_group(station, predecessor, outlet, group_key(leader, cgroup_id));
         if (!group) {
-                int r = group_open(leader, outlet, request->cgroup_fd, request->cgroup_id, &group, error);
+                int r = group_open(leader, outlet, in_cgroup ? request->cgroup_fd : -1, cgroup_id, &group, error);
                 if (r < 0)
                         return r;
         }
@@ -89,6 +91,12 @@ static int station_open(struct station *station, const struct station *predecess
                 r = outlet_open(request->owner, cpu, request->ring_bytes, request->recording, request->share,
                                 crew_drain(request->crew, cpu), &station->outlet, error);
 
+        if (r >= 0 && request->switches)
+                r = add_member(station, predecessor, request, request->switches, station->outlet, ROUTE_WITNESS,
+                               error);
+        if (!cpuset_has(&request->cpus, cpu))
+                return r;
+
         for (uint32_t i = 0; r >= 0 && i < request->events->count; i++) {
                 const struct event *event = &request->events->items[i];
                 if (event->group_size > 0 && cpuset_allows(&event->cpus, cpu))
@@ -100,20 +108,25 @@ static int station_open(struct station *station, const struct station *predecess
         return r;
 }
 
+static const struct cpuset *cpus_with_rings(const struct source_request *request)
+{
+        return request->switches ? &request->switch_cpus : &request->cpus;
+}
+
 /* A ring counts as locked memory until its drain lets go, and would crowd out the smaller ones that are tried next.
  */
 static void await_release_of_rings(const struct source_request *request)
 {
         uint64_t deadline_ns = clock_now_ns() + RELEASE_PATIENCE_NS;
 
-        CPUSET_FOREACH(cpu, &request->cpus)
+        CPUSET_FOREACH(cpu, cpus_with_rings(request))
                 drain_await_removals(crew_drain(request->crew, cpu), deadline_ns);
 }
 
 int source_open(const struct source_request *request, const struct source *predecessor, struct source **ret,
                 struct error *error)
 {
-        uint32_t n_cpus = cpuset_end(&request->cpus);
+        uint32_t n_cpus = cpuset_end(cpus_with_rings(request));
         _cleanup_(source_freep) struct source *source =
                 calloc(1, sizeof(*source) + n_cpus * sizeof(struct station));
         if (!source)
@@ -121,7 +134,7 @@ int source_open(const struct source_request *request, const struct source *prede
         source->recording = request->recording;
         source->n_cpus = n_cpus;
 
-        CPUSET_FOREACH(cpu, &request->cpus) {
+        CPUSET_FOREACH(cpu, cpus_with_rings(request)) {
                 int r = station_open(&source->stations[cpu], find_station(predecessor, cpu), request, cpu, error);
                 if (r == -ENOBUFS) {
                         source_free(TAKE_PTR(source));

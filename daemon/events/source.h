@@ -23,6 +23,10 @@ struct source_request {
         /* Both or neither: an event that reports the cgroup's tasks, and the source to whose rings it writes. */
         const struct event *witness;
         const struct source *side_band;
+        /* NULL, or an event that reports every switch on these CPUs, whatever the cgroup: a thread may wake
+         * anywhere. */
+        const struct event *switches;
+        struct cpuset switch_cpus;
 };
 
 /* What is new starts out disabled. A CPU that turns out to be offline is left out. The predecessor may be NULL.

@@ -1,4 +1,5 @@
 #include "recording/describe.h"
+#include <perfrec/off-cpu.h>
 #include <perfrec/own-record.h>
 #include <systemd/sd-id128.h>
 
@@ -22,6 +23,17 @@ static int add_event(struct description *description, const struct event *event,
                 if (array_append(&added->ids, first_id + cpu) < 0)
                         return -ENOMEM;
         return 0;
+}
+
+/* One event of the kernel feeds both this one and the one before it. */
+static int add_preempted_event(struct description *description, const struct event *of_sleeps,
+                               const struct setup *setup)
+{
+        char name[] = PREEMPTED_EVENT_NAME;
+        struct event event = *of_sleeps;
+
+        event.name = name;
+        return add_event(description, &event, setup);
 }
 
 /* A machine that has no such id, as in some containers, goes without the fact. */
@@ -72,7 +84,8 @@ int describe_setup(const struct setup *setup, const struct machine *machine, str
         description->n_cpus = machine->n_present_cpus;
         description->compression_level = setup->config.compression_level;
         ARRAY_FOREACH(event, &setup->events)
-                if (add_event(description, event, setup) < 0)
+                if (add_event(description, event, setup) < 0 ||
+                    (event->times_sleeps && add_preempted_event(description, event, setup) < 0))
                         return error_no_memory(error);
         if (add_facts(&description->facts, setup) < 0 || make_command_line(&command_line, setup, machine) < 0 ||
             build_id_list_add(&description->build_ids, resolver_kernel_id(machine->resolver), true, KERNEL_NAME) <

@@ -87,6 +87,23 @@ static void log_changes(const struct recording *recording, const struct setup *b
                               after->cgroup_path);
 }
 
+/* Only the timing of sleeps needs to know when the events are on. */
+static int post_switch(struct recording *recording, enum command_kind kind)
+{
+        if (!setup_times_sleeps(recording->setup))
+                return 0;
+        return stream_post(recording->machine->stream,
+                           (struct command){ .kind = kind, .recording = recording->number });
+}
+
+static int switch_on(struct recording *recording, struct error *error)
+{
+        int r = source_enable(recording->setup->source, error);
+        if (r < 0)
+                return r;
+        return post_switch(recording, COMMAND_RESUME) < 0 ? error_no_memory(error) : 0;
+}
+
 static int post_plan(struct recording *recording, const struct setup *setup, struct error *error)
 {
         struct command command = {
@@ -98,6 +115,7 @@ static int post_plan(struct recording *recording, const struct setup *setup, str
         if (!command.plan)
                 return error_no_memory(error);
         command.plan->end_ns = recording->end_ns;
+        command.plan->off_cpu.paused = recording->paused || (!recording->setup && !recording->is_capture);
         return stream_post_timed(recording->machine->stream, command, &recording->plan_ns) < 0
                        ? error_no_memory(error)
                        : 0;
@@ -129,7 +147,7 @@ int recording_commit(struct recording *recording, struct error *error)
         setup_free(recording->setup);
         recording->setup = TAKE_PTR(successor);
         recording->needs_reopening = false;
-        return first ? source_enable(recording->setup->source, error) : 0;
+        return first ? switch_on(recording, error) : 0;
 }
 
 /* The recorder takes a sample for written once the writer has it. */
@@ -164,7 +182,10 @@ int recording_set_paused(struct recording *recording, bool paused, struct error 
         if (recording->paused == paused)
                 return 0;
 
-        int r = paused ? 0 : source_enable(recording->setup->source, error);
+        if (paused && post_switch(recording, COMMAND_PAUSE) < 0)
+                return error_no_memory(error);
+
+        int r = paused ? 0 : switch_on(recording, error);
         if (paused || r < 0)
                 source_disable(recording->setup->source);
         if (r < 0)
@@ -247,6 +268,7 @@ int recording_end(struct recording *recording)
         struct stream *stream = recording->machine->stream;
 
         if (recording_is_running(recording)) {
+                (void)post_switch(recording, COMMAND_PAUSE);
                 source_disable(recording->setup->source);
                 source_post_losses(recording->setup->source, stream, true);
                 int r = stream_post(stream,

@@ -78,7 +78,7 @@ static int apply_budget(struct setup *setup, uint32_t halvings, struct error *er
         return 0;
 }
 
-/* The owner of the rings and, after it, the witness. */
+/* The owner of the rings, the witness, and the reporter of switches. */
 static int make_dummies(const struct setup *setup, const struct machine *machine, struct event_list *dummies,
                         struct error *error)
 {
@@ -86,9 +86,11 @@ static int make_dummies(const struct setup *setup, const struct machine *machine
 
         /* Waking at a quarter leaves the rest of the ring for the time that the drain takes to get its CPU. */
         if (event_list_add_dummy(dummies, false, (uint32_t)(setup->ring_bytes / 4)) < 0 ||
-            event_list_add_dummy(dummies, false, 1) < 0)
+            event_list_add_dummy(dummies, false, 1) < 0 || event_list_add_dummy(dummies, false, 1) < 0)
                 return error_no_memory(error);
         dummies->items[1].attr.comm = dummies->items[1].attr.task = true;
+        dummies->items[2].attr.context_switch = setup_times_sleeps(setup);
+        dummies->items[2].attr.read_format = PERF_FORMAT_ID | PERF_FORMAT_LOST;
         return event_list_negotiate(dummies, &machine->cpus, machine->root_fd, &notes, error);
 }
 
@@ -116,6 +118,10 @@ static int open_source(struct setup *setup, const struct setup_context *context,
         CPUSET_FOREACH(cpu, &machine->cpus)
                 if (cpuset_allows(&setup->config.cpus, cpu) && (cgroup_fd >= 0 || !setup->cgroup_path))
                         cpuset_add(&request.cpus, cpu);
+        if (setup_times_sleeps(setup) && cpuset_count(&request.cpus) > 0) {
+                request.switches = &dummies.items[2];
+                request.switch_cpus = machine->cpus;
+        }
         return source_open(&request, context->predecessor ? context->predecessor->source : NULL, &setup->source,
                            error);
 }
@@ -198,6 +204,22 @@ int setup_new(const struct recording_config *config, const struct setup_context 
         return 0;
 }
 
+static struct plan_off_cpu plan_off_cpu(const struct setup *setup)
+{
+        const struct recording_config *config = &setup->config;
+        uint32_t event = (uint32_t)setup->events.count - 1;
+        struct cpuset watched = source_cpus(setup->source);
+        uint64_t key = group_key(&setup->events.items[event], setup->cgroup_id);
+
+        return (struct plan_off_cpu){
+                .threshold_ns = config->request.off_cpu_threshold_ns,
+                .event = event,
+                .preempted_event = event + 1,
+                .key = hash_bytes(key, &config->cpus, sizeof(config->cpus)),
+                .cpus_key = hash_bytes(0, &watched, sizeof(watched)),
+        };
+}
+
 struct plan *setup_make_plan(const struct setup *setup, const struct machine *machine)
 {
         _cleanup_(plan_freep) struct plan *plan = plan_new(setup->description);
@@ -207,6 +229,8 @@ struct plan *setup_make_plan(const struct setup *setup, const struct machine *ma
         ARRAY_FOREACH(event, &setup->events)
                 if (array_append(&plan->events, (struct plan_event){ event->attr, event->skip_idle }) < 0)
                         return NULL;
+        if (setup_times_sleeps(setup))
+                plan->off_cpu = plan_off_cpu(setup);
         plan->rotate_ns = setup->config.rotate_ns;
         plan->rotate_bytes = MIN(setup->config.rotate_bytes, retention_file_limit_bytes(setup->config.keep));
         plan->all_side_band = setup->all_side_band;

@@ -34,5 +34,10 @@ int setup_new(const struct recording_config *config, const struct setup_context 
 void setup_free(struct setup *setup);
 DEFINE_CLEANUP(struct setup *, setup_free)
 
+static inline bool setup_times_sleeps(const struct setup *setup)
+{
+        return setup->config.request.off_cpu_threshold_ns > 0;
+}
+
 /* NULL without memory. */
 struct plan *setup_make_plan(const struct setup *setup, const struct machine *machine);

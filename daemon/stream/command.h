@@ -9,6 +9,8 @@ enum command_kind {
         COMMAND_PLAN, /* starts or changes a recording */
         COMMAND_CUT,
         COMMAND_FLUSH,
+        COMMAND_PAUSE,  /* the events are about to go off, so the end of a sleep would be missed */
+        COMMAND_RESUME, /* they are on, on every CPU */
         COMMAND_END,
         COMMAND_LOST, /* a ring's loss so far, as read from its events */
         COMMAND_GAP,  /* side-band records went unseen, from wherever the stream is until the command's time */

@@ -51,6 +51,72 @@ static void announce_kernel(struct intake *intake, uint64_t time_ns)
         annotate_push(intake->annotate, &item);
 }
 
+static void push_sleep_part(void *context, const struct sleep_part *part)
+{
+        struct intake *intake = context;
+        const struct plan_off_cpu *off_cpu = &intake->plan->off_cpu;
+        struct item item = item_at(intake, ITEM_SAMPLE, part->end_ns);
+
+        item.event = part->preempted ? off_cpu->preempted_event : off_cpu->event;
+        item.view = *part->view;
+        if (sample_parse(&intake->plan->events.items[off_cpu->event].attr, part->record, &item.sample) >= 0)
+                annotate_push(intake->annotate, &item);
+}
+
+static struct sleep_listener sleep_listener(struct intake *intake)
+{
+        return (struct sleep_listener){ push_sleep_part, intake };
+}
+
+/* The instant of a cut belongs to the next file. */
+static void settle_sleeps_before(struct intake *intake, uint64_t time_ns)
+{
+        sleeps_settle(&intake->sleeps, saturating_sub(time_ns, 1), sleep_listener(intake));
+}
+
+static void end_sleeps(struct intake *intake, uint64_t time_ns)
+{
+        settle_sleeps_before(intake, time_ns);
+        sleeps_forget(&intake->sleeps);
+}
+
+void intake_switch(struct intake *intake, struct perf_event_header *record)
+{
+        sleeps_switch(&intake->sleeps, record, sleep_listener(intake));
+}
+
+void intake_set_paused(struct intake *intake, bool paused, uint64_t time_ns)
+{
+        end_sleeps(intake, time_ns);
+        intake->plan->off_cpu.paused = paused;
+}
+
+void intake_lose_switches(struct intake *intake, uint64_t time_ns, uint64_t until_ns)
+{
+        sleeps_settle(&intake->sleeps, time_ns, sleep_listener(intake));
+        sleeps_forget(&intake->sleeps);
+        intake->sleeps.blind_until_ns = MAX(intake->sleeps.blind_until_ns, until_ns);
+}
+
+void intake_settle_long_sleeps(struct intake *intake, uint64_t time_ns)
+{
+        sleeps_settle_long(&intake->sleeps, time_ns, sleep_listener(intake));
+}
+
+/* While the old plan holds, whose events the open file has. */
+static void hand_over_sleeps(struct intake *intake, const struct plan *next, uint64_t time_ns)
+{
+        const struct plan_off_cpu *before = &intake->plan->off_cpu, *after = &next->off_cpu;
+
+        /* A CPU that came online has been running threads unseen. */
+        if (before->key == after->key && before->cpus_key != after->cpus_key)
+                sleeps_forget(&intake->sleeps);
+        else if (before->key != after->key)
+                end_sleeps(intake, time_ns);
+        else if (intake->plan->description != next->description)
+                settle_sleeps_before(intake, time_ns);
+}
+
 static void cut(struct intake *intake, uint64_t time_ns, bool forced)
 {
         if (!recorder_admit_cut(intake->recorder, forced)) {
@@ -58,6 +124,7 @@ static void cut(struct intake *intake, uint64_t time_ns, bool forced)
                 return;
         }
 
+        settle_sleeps_before(intake, time_ns);
         announce_kernel(intake, time_ns);
 
         struct item item = item_at(intake, ITEM_CUT, time_ns);
@@ -85,6 +152,8 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
 {
         _cleanup_(plan_freep) struct plan *previous = intake->plan;
 
+        if (previous)
+                hand_over_sleeps(intake, plan, time_ns);
         intake->plan = plan;
         if (plan->family_only && previous) {
                 u64map_done(&plan->members);
@@ -95,6 +164,8 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
                 cut(intake, time_ns, true);
         else
                 intake->cut_ns = MAX(time_ns, plan_next_cut_ns(plan, intake->file_start_ns));
+        /* After the cut, or a lower one would let sleeps into the old file under the new plan's events. */
+        intake->sleeps.threshold_ns = plan->off_cpu.threshold_ns;
 }
 
 void intake_flush(struct intake *intake, uint64_t time_ns)
@@ -107,6 +178,8 @@ void intake_flush(struct intake *intake, uint64_t time_ns)
 void intake_end(struct intake *intake, uint64_t time_ns)
 {
         struct item item = item_at(intake, ITEM_END, time_ns);
+
+        end_sleeps(intake, time_ns);
 
         announce_kernel(intake, time_ns);
 
@@ -170,7 +243,12 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
         item.recorder = intake->recorder;
         item.sample.time_ns = time_ns;
         task_table_view(intake->tasks, head->pid, head->tid, item.sample.cgroup_id, time_ns, &item.view);
-        annotate_push(intake->annotate, &item);
+
+        const struct plan_off_cpu *off_cpu = &intake->plan->off_cpu;
+        if (off_cpu->threshold_ns == 0 || item.event != off_cpu->event)
+                annotate_push(intake->annotate, &item);
+        else if (!off_cpu->paused && sleeps_begin(&intake->sleeps, &item.sample, &item.view) < 0)
+                intake_count(intake, head->cpu, ACCOUNT_DROPPED_QUEUE, 1, time_ns);
 }
 
 static struct item item_of_record(const struct intake *intake, enum item_kind kind,

@@ -4,6 +4,7 @@
 #include "stream/annotate.h"
 #include "stream/plan.h"
 #include "stream/recorder.h"
+#include "stream/sleeps.h"
 #include <perfrec/tasks.h>
 
 struct intake {
@@ -13,6 +14,7 @@ struct intake {
         struct annotate *annotate;
         struct plan *plan; /* NULL once it has ended */
         uint64_t file_start_ns, cut_ns;
+        struct sleeps sleeps;
 };
 
 /* Takes the plan, which holds from this instant. */
@@ -27,6 +29,13 @@ void intake_end(struct intake *intake, uint64_t time_ns);
 void intake_sample(struct intake *intake, struct perf_event_header *record, uint64_t time_ns);
 void intake_throttle(struct intake *intake, struct perf_event_header *record);
 void intake_count(struct intake *intake, uint32_t cpu, enum account account, uint64_t count, uint64_t time_ns);
+
+/* These matter to --off-cpu. */
+void intake_switch(struct intake *intake, struct perf_event_header *record);
+void intake_set_paused(struct intake *intake, bool paused, uint64_t time_ns);
+/* Switch records may be missing between the two times. */
+void intake_lose_switches(struct intake *intake, uint64_t time_ns, uint64_t until_ns);
+void intake_settle_long_sleeps(struct intake *intake, uint64_t time_ns);
 
 /* These three matter to --side-band all. The task table has already taken in the record or the snapshot. */
 void intake_side_band(struct intake *intake, struct perf_event_header *record);

@@ -117,8 +117,14 @@ static void take_shortfall(struct pipeline *pipeline, struct tap *tap, const str
         count(pipeline, tap, ACCOUNT_LOST_IN_KERNEL, shortfall->n_lost_by_pmu);
         count(pipeline, tap, ACCOUNT_THROTTLED, shortfall->n_throttled);
         raise_lost(pipeline, tap, tap->lost_by_records += shortfall->n_lost);
-        if (shortfall->gap_until_ns > 0)
+        if (shortfall->gap_until_ns == 0)
+                return;
+
+        struct intake *intake = find_intake(pipeline, tap->recording);
+        if (tap->recording == SIDE_BAND)
                 lose_side_band(pipeline, shortfall->gap_until_ns);
+        else if (intake)
+                intake_lose_switches(intake, pipeline->time_ns, shortfall->gap_until_ns);
 }
 
 static void take_side_band(struct pipeline *pipeline, const struct tap *tap, struct perf_event_header *record)
@@ -165,6 +171,10 @@ static void take_other_record(struct pipeline *pipeline, struct tap *tap, struct
         case PERF_RECORD_UNTHROTTLE:
                 if (intake)
                         intake_throttle(intake, record);
+                break;
+        case PERF_RECORD_SWITCH_CPU_WIDE:
+                if (intake)
+                        intake_switch(intake, record);
                 break;
         case PERF_RECORD_FORK:
         case PERF_RECORD_EXIT:
@@ -269,6 +279,8 @@ void pipeline_command(struct pipeline *pipeline, struct command *command)
                 (command->forced ? intake_force_cut : intake_cut)(intake, time_ns);
         else if (command->kind == COMMAND_FLUSH && intake)
                 intake_flush(intake, time_ns);
+        else if ((command->kind == COMMAND_PAUSE || command->kind == COMMAND_RESUME) && intake)
+                intake_set_paused(intake, command->kind == COMMAND_PAUSE, time_ns);
         else if (command->kind == COMMAND_END && intake)
                 intake_end(intake, time_ns);
         else if (command->kind == COMMAND_LOST)
@@ -305,6 +317,9 @@ static void flush_recorders(struct pipeline *pipeline)
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns, bool flush)
 {
         cut_until(pipeline, time_ns);
+        RUNNING_INTAKE_FOREACH(intake, pipeline)
+                if (intake->sleeps.by_tid.count > 0)
+                        intake_settle_long_sleeps(intake, move_to(pipeline, time_ns));
         annotate_release(&pipeline->annotate);
         if (flush || (pipeline->was_waiting && !pipeline_is_waiting(pipeline)))
                 flush_recorders(pipeline);

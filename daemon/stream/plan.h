@@ -3,7 +3,8 @@
 
 #include <perfrec/description.h>
 
-/* The route of a dummy event whose records show which processes are in the recording's cgroup. */
+/* The route of a dummy event whose records show which processes are in the recording's cgroup, or when threads
+ * switch. */
 #define ROUTE_WITNESS UINT32_MAX
 
 struct plan_event {
@@ -11,11 +12,20 @@ struct plan_event {
         bool skip_idle;
 };
 
+struct plan_off_cpu {
+        uint64_t threshold_ns;           /* 0 if no sleeps are timed */
+        uint32_t event, preempted_event; /* only the description has the second */
+        uint64_t key;                    /* equal for plans between which a sleep can go on */
+        uint64_t cpus_key;               /* equal for plans that see the switches of the same CPUs */
+        bool paused;                     /* the events are not on until a COMMAND_RESUME */
+};
+
 struct plan {
         struct description *description; /* a new one begins a new file */
         ARRAY(struct plan_event) events;
         struct u64map
                 routes; /* from the kernel's ids to the event's index plus one; others' samples are not ours */
+        struct plan_off_cpu off_cpu;
         uint64_t rotate_ns, rotate_bytes;
         uint64_t end_ns; /* when it is meant to end, so that no file is begun just then; or TIME_NEVER */
         bool all_side_band;

@@ -6,7 +6,7 @@
 struct flag {
         const char *name;
         char letter;          /* of the short form, or 0 */
-        const char *argument; /* its name in the help; NULL if it takes none */
+        const char *argument; /* its name in the help; NULL if it takes none, and [=NAME] if it is optional */
         const char *help;     /* NULL hides it */
         /* The value is NULL without an argument, and otherwise one of the words. The parser names the flag in front
          * of an error. */
