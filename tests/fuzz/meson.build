@@ -4,6 +4,7 @@ fuzzers = {
   'control': daemon,
   'events': daemon,
   'reader': common,
+  'unwind': common,
 }
 
 foreach name, needs : fuzzers

@@ -24,6 +24,7 @@ unit_tests = {
   'resolver': {'sources': ['elf-image.c'], 'needs': [symbols], 'suite': 'threads'},
   'scanner': {'sources': ['elf-image.c'], 'suite': 'threads'},
   'maps': {},
+  'unwind': {},
   'workload': {},
   'task-model': {'sources': files('tasks-rig.c'), 'link_args': ['-Wl,--wrap=calloc']},
   'task-views': {'sources': files('tasks-rig.c')},

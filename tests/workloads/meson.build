@@ -62,3 +62,5 @@ shared_module(
   override_options: ['b_sanitize=none'],
   dependencies: dependency('dl'),
 )
+
+executable('unwind-judge', 'unwind-judge.c', dependencies: unwind_compiler)
