@@ -199,6 +199,16 @@ static int open_sources(struct compiler *compiler, Elf *elf)
         return r < 0 ? r : known_code_find(elf, compiler->arch, &compiler->known);
 }
 
+/* The length of an entry point's code is a guess, which is needed only if the binary does not describe it. */
+static void drop_described_entry(struct compiler *compiler)
+{
+        ARRAY_FOREACH(span, &compiler->known)
+                if (span->rule.kind == RULE_OUTERMOST && compiler->starts.count > 0 &&
+                    bsearch(&span->start, compiler->starts.items, compiler->starts.count, sizeof(uint64_t),
+                            compare_addresses))
+                        span->start = span->end = 0;
+}
+
 static int write_table(const struct compiler *compiler, int fd)
 {
         size_t n_rows = compiler->row_rules.count;
@@ -237,8 +247,11 @@ static int compile(Elf *elf, int output_fd)
         compiler.arch = header.e_machine == EM_X86_64 ? UNWIND_ARCH_X86_64 : UNWIND_ARCH_AARCH64;
 
         int r = open_sources(&compiler, elf);
-        if (r >= 0)
-                r = add_segments(&compiler, elf);
+        if (r < 0)
+                return r;
+
+        drop_described_entry(&compiler);
+        r = add_segments(&compiler, elf);
         if (r < 0)
                 return r;
         return compiler.row_rules.count > 1 ? write_table(&compiler, output_fd) : -ENODATA;

@@ -1,6 +1,8 @@
 #include "format.h"
 
 #define WORD_BYTES 8U
+/* A frame pointer that is further off holds something else. */
+#define FRAME_MAX_BYTES (UINT64_C(8) * 1024 * 1024)
 #define BIT(n) (UINT64_C(1) << (n))
 /* What a step returns in place of an outcome when it has found the caller. */
 #define STEPPED UNWIND_OUTCOME_COUNT
@@ -147,8 +149,8 @@ static enum unwind_outcome step_by_frame_pointer(struct walk *walk, const struct
                 return UNWIND_NO_TABLE;
         if (rule->is_go && record == 0)
                 return UNWIND_COMPLETE;
-        /* Where the stack pointer is not known, it is still a lower bound. */
-        if (!rule->is_go && record < walk->registers[sp])
+        /* Where the stack pointer is not known, it is still a lower bound. Only Go moves between stacks. */
+        if (!rule->is_go && record - walk->registers[sp] > FRAME_MAX_BYTES)
                 return UNWIND_NO_TABLE;
         if (!read_word(walk, record, &caller_fp) || !read_word(walk, record + WORD_BYTES, &return_address))
                 return join_chain(walk, rule);

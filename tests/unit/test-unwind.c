@@ -123,6 +123,8 @@ static void test_each_failure_is_named_and_adds_no_frame(void **state)
         (void)state;
         EXPECT(data, UNWIND_BAD_ADDRESS, PLAIN);
         EXPECT(no_pointer, UNWIND_NO_TABLE, JIT);
+        EXPECT(((struct scene){ .pc = JIT, .fp = 2 * STACK, .chain = { JIT, PLAIN }, .n_chain = 2 }),
+               UNWIND_NO_TABLE, JIT);
         EXPECT(circle, UNWIND_NO_TABLE, JIT, JIT);
         EXPECT(strange, UNWIND_BAD_RULE, PLAIN, STRANGE);
         EXPECT(deep, UNWIND_TOO_DEEP, PLAIN, PLAIN, PLAIN, PLAIN, PLAIN);
