@@ -15,21 +15,17 @@ struct timed_sample {
 
 struct sleep {
         uint64_t start_ns, reported_until_ns;
+        size_t n_bytes;
         bool preempted;
         struct view view;
         struct timed_sample sample; /* the rest of the record follows */
 };
 
-static size_t sleep_bytes(const struct perf_event_header *record)
-{
-        return offsetof(struct sleep, sample) + record->size;
-}
-
 static void sleep_free(struct sleeps *sleeps, struct sleep *sleep)
 {
         if (!sleep)
                 return;
-        sleeps->held_bytes -= sleep_bytes(&sleep->sample.head.header);
+        sleeps->held_bytes -= sleep->n_bytes;
         view_release(&sleep->view);
         free(sleep);
 }
@@ -52,7 +48,7 @@ static bool has_user_memory(const struct sample *sample)
 
 int sleeps_begin(struct sleeps *sleeps, const struct sample *sample, const struct view *view)
 {
-        size_t n_bytes = sleep_bytes(sample->record);
+        size_t n_bytes = offsetof(struct sleep, sample) + sample->record->size;
 
         /* If it was thought to be asleep, nobody knows when it woke. */
         sleep_free(sleeps, take_sleep(sleeps, sample->tid));
@@ -68,6 +64,7 @@ int sleeps_begin(struct sleeps *sleeps, const struct sample *sample, const struc
                 return -ENOBUFS;
         }
         sleep->start_ns = sleep->reported_until_ns = sample->time_ns;
+        sleep->n_bytes = n_bytes;
         sleep->preempted = false;
         sleep->view = *view;
         view_hold(&sleep->view);

@@ -9,6 +9,7 @@ unit_support = static_library(
 unit_tests = {
   'base': {},
   'ring': {},
+  'sleeps': {},
   'starvation': {},
   'merge': {},
   'governor': {},
