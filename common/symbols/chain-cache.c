@@ -1,5 +1,7 @@
 #include "chain-cache.h"
 
+/* Once for each sample, the calls into the library cost as much as the hashing. */
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #define STACKS_MAX (1U << 19)

@@ -16,6 +16,13 @@ struct chain_key {
 };
 
 struct chain_key chain_key_of(const struct input *input, const struct sample *sample, const struct view *view);
+/* Reading the samples keeps the table out of the CPU's cache. Other work can be done while a slot is fetched. */
+static inline void chain_cache_prefetch(const struct chain_cache *cache, struct chain_key key)
+{
+        if (cache->stacks.count > 0)
+                __builtin_prefetch(&cache->stacks.slots[u64map_home(&cache->stacks, key.low)]);
+}
+
 bool chain_cache_find(const struct chain_cache *cache, struct chain_key key, uint32_t *ret_stack);
 /* A full cache starts afresh. */
 int chain_cache_add(struct chain_cache *cache, struct chain_key key, const struct view *view, uint32_t stack);

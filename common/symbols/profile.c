@@ -8,6 +8,9 @@
 /* Every frame that a record can hold, and the sampled instruction. */
 #define DEPTH_MAX (UINT16_MAX / sizeof(uint64_t) + 1)
 
+/* Entries are summed so many at a time, which lets their cache misses overlap. */
+#define BATCH_MAX 64U
+
 struct source_events {
         struct event_use *uses;
         uint32_t *sums; /* the index of each among the profile's events */
@@ -23,6 +26,11 @@ struct builder {
         ARRAY(struct source_events) sources; /* by the source's index, while it is read */
         struct u64map last_tasks;            /* the index plus one of the task of each thread's last sample */
         ARRAY(uint32_t) last_entries;        /* by stack: a guess at the entry of its next sample */
+        struct profile_entry batch[BATCH_MAX];
+        uint32_t n_batched;
+        struct view last_view; /* of which only the names and numbers last */
+        const struct input *last_input;
+        uint32_t last_task;
         struct u64map origins;
         struct u64map input_origins; /* the index plus one, by the input */
         struct account_row accounts;
@@ -170,9 +178,8 @@ static int intern_stack(struct builder *builder, uint32_t *ret)
 }
 
 static int find_stack(struct builder *builder, const struct input *input, const struct sample *sample,
-                      const struct view *view, uint32_t *ret)
+                      const struct view *view, struct chain_key key, uint32_t *ret)
 {
-        struct chain_key key = chain_key_of(input, sample, view);
 
         if (chain_cache_find(&builder->chains, key, ret))
                 return 0;
@@ -181,6 +188,11 @@ static int find_stack(struct builder *builder, const struct input *input, const 
         if (r >= 0)
                 r = intern_stack(builder, ret);
         return r < 0 || builder->has_jit_frame ? r : chain_cache_add(&builder->chains, key, view, *ret);
+}
+
+static const char *cgroup_of(const struct view *view)
+{
+        return view->cgroup && view->cgroup->path ? view->cgroup->path : "";
 }
 
 static struct profile_task describe_task(const struct builder *builder, const struct input *input,
@@ -193,7 +205,7 @@ static struct profile_task describe_task(const struct builder *builder, const st
         return (struct profile_task){
                 .process = *process ? process : thread,
                 .thread = thread,
-                .cgroup = view->cgroup && view->cgroup->path ? view->cgroup->path : "",
+                .cgroup = cgroup_of(view),
                 .host = input->host,
                 .origin = u64map_get(&builder->input_origins, (uintptr_t)input) - 1,
                 .pid = builder->options->threads ? view->pid : 0,
@@ -229,6 +241,28 @@ static int intern_task(struct builder *builder, const struct input *input, const
         if (r > 0)
                 r = array_append(&profile->tasks, task);
         return r < 0 ? r : u64map_put(&builder->last_tasks, view->tid, *ret + UINT64_C(1));
+}
+
+/* Samples of one thread come in runs. */
+static int find_task(struct builder *builder, const struct input *input, const struct view *view, uint32_t *ret)
+{
+        struct view *last = &builder->last_view;
+
+        if (input == builder->last_input && view->pid == last->pid && view->tid == last->tid && view->name[0] &&
+            view->leader_name[0] && memcmp(view->name, last->name, COMM_BYTES) == 0 &&
+            memcmp(view->leader_name, last->leader_name, COMM_BYTES) == 0 &&
+            streq(cgroup_of(view), builder->profile.tasks.items[builder->last_task].cgroup)) {
+                *ret = builder->last_task;
+                return 0;
+        }
+
+        int r = intern_task(builder, input, view, ret);
+        if (r < 0)
+                return r;
+        *last = *view;
+        builder->last_input = input;
+        builder->last_task = *ret;
+        return 0;
 }
 
 static int intern_event(struct builder *builder, struct profile_event event, uint32_t *ret)
@@ -354,32 +388,53 @@ static int add_sleep(struct builder *builder, struct profile_entry entry)
         return r < 0 ? r : add_entry(builder, entry);
 }
 
+static int add_batch(struct builder *builder)
+{
+        const struct profile_entry *end = builder->batch + builder->n_batched;
+        int r = 0;
+
+        for (const struct profile_entry *entry = builder->batch; entry < end; entry++) {
+                uint32_t guess = builder->last_entries.items[entry->stack];
+
+                if (guess < builder->profile.entries.count) {
+                        __builtin_prefetch(&builder->profile.entries.items[guess]);
+                        __builtin_prefetch(&builder->profile.entries.items[guess].period);
+                }
+        }
+        for (const struct profile_entry *entry = builder->batch; r >= 0 && entry < end; entry++)
+                r = entry->state == STATE_RUNNING ? add_entry(builder, *entry) : add_sleep(builder, *entry);
+        builder->n_batched = 0;
+        return r;
+}
+
 static int take_sample(void *context, const struct replay_source *source, struct reader_record *record,
                        const struct view *view)
 {
         struct builder *builder = context;
         const struct source_events *events = &builder->sources.items[source->index];
         const struct event_use *use = &events->uses[record->event];
-        struct profile_entry entry = {
-                .event = events->sums[record->event],
-                .state = use->state,
-                .samples = 1,
-                .period = use->ns_each ?: record->sample.period,
-        };
+        struct profile_entry *entry = &builder->batch[builder->n_batched];
 
         if (!use->counted) {
                 builder->profile.hidden_sleeps += use->state != STATE_RUNNING;
                 return 0;
         }
 
-        int r = find_stack(builder, source->input, &record->sample, view, &entry.stack);
+        struct chain_key key = chain_key_of(source->input, &record->sample, view);
+        chain_cache_prefetch(&builder->chains, key);
+        *entry = (struct profile_entry){
+                .event = events->sums[record->event],
+                .state = use->state,
+                .samples = 1,
+                .period = use->ns_each ?: record->sample.period,
+        };
+
+        int r = find_task(builder, source->input, view, &entry->task);
         if (r >= 0)
-                r = intern_task(builder, source->input, view, &entry.task);
+                r = note_time(builder, source->input, record->time_ns, &entry->wall_ns);
         if (r >= 0)
-                r = note_time(builder, source->input, record->time_ns, &entry.wall_ns);
-        if (r < 0)
-                return r;
-        return entry.state == STATE_RUNNING ? add_entry(builder, entry) : add_sleep(builder, entry);
+                r = find_stack(builder, source->input, &record->sample, view, key, &entry->stack);
+        return r < 0 || ++builder->n_batched < BATCH_MAX ? r : add_batch(builder);
 }
 
 static void take_count(void *context, __attribute__((unused)) uint32_t cpu, enum account account, uint64_t count,
@@ -460,6 +515,8 @@ int profile_build(const struct replay_part *parts, size_t n_parts, const struct 
         profile->bucket_ns = options->bucket_ns;
 
         int r = replay_run(parts, n_parts, &handler, &profile->problems, error);
+        if (r >= 0)
+                r = add_batch(builder);
         if (r >= 0)
                 r = profile_code_finish(&builder->code) ?: total_events(profile);
         if (r == -E2BIG)

@@ -1,5 +1,8 @@
 #include "order.h"
 
+#define CACHE_LINE_BYTES 64U
+#define PREFETCH_AHEAD_BYTES 1024U
+
 static bool run_precedes(const struct run *a, const struct run *b)
 {
         return a->time_ns != b->time_ns ? a->time_ns < b->time_ns : a->sequence < b->sequence;
@@ -8,6 +11,17 @@ static bool run_precedes(const struct run *a, const struct run *b)
 static struct perf_event_header *run_first(const struct run *run)
 {
         return (struct perf_event_header *)(run->block->bytes + run->start);
+}
+
+/* Records that have waited for a round are no longer in the CPU's cache. Fetches as much ahead as was just taken.
+ */
+static void run_prefetch(const struct run *run, uint32_t n_bytes)
+{
+        uint32_t end = MIN(run->start + PREFETCH_AHEAD_BYTES, run->end);
+
+        for (uint32_t at = run->start + PREFETCH_AHEAD_BYTES - MIN(n_bytes, PREFETCH_AHEAD_BYTES); at < end;
+             at += CACHE_LINE_BYTES)
+                __builtin_prefetch(run->block->bytes + at);
 }
 
 static void run_exchange(struct run *a, struct run *b)
@@ -145,6 +159,7 @@ bool order_take(struct order *order, struct stream *stream, const struct decoder
         run->start += ret->header->size;
         run->offset += run->compressed ? 0 : ret->header->size;
         if (run->start < run->end) {
+                run_prefetch(run, ret->header->size);
                 run->event = decoder_find_event(decoder, run_first(run), false);
                 run->time_ns = sorting_time(decoder, run_first(run), run->event, run->time_ns);
         } else {
