@@ -241,8 +241,8 @@ Writes to standard output, or to the file of *-o* or *--output*.
 *--format folded*
 	A line for each stack of the first event: the process and the functions,
 	outermost first and separated by semicolons, and the number of samples.
-	With *--time* the number is microseconds, and a stack off the CPU ends in
-	[blocked] or [preempted].
+	With *--time* the number is microseconds, and a stack off the CPU ends
+	in [blocked] or [preempted].
 
 *--format pprof*
 	A compressed profile of every event for *go tool pprof*, which then needs
