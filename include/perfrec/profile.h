@@ -107,7 +107,7 @@ struct profile {
 
         uint64_t bucket_ns;                   /* 0 without buckets */
         uint64_t first_wall_ns, last_wall_ns; /* of the samples; 0 if the files have no wall clock */
-        uint64_t duration_ns;                 /* from the first sample to the last, known also without one */
+        uint64_t duration_ns;                 /* from the first sample or sleep to the last, even without one */
         uint64_t covered_since_wall_ns, covered_until_wall_ns; /* what the files cover of the window, or 0 */
         uint64_t lost_samples;                                 /* in the window, of any task and event */
         uint64_t hidden_sleeps;  /* selected off-CPU samples that the options left out */

@@ -1,9 +1,11 @@
 """--time in report, flamegraph and export, beside the sums of perf."""
 
+import json
 import re
 import struct
 from collections import Counter
 from contextlib import closing
+from itertools import accumulate
 
 import pytest
 
@@ -11,6 +13,7 @@ from support.browser import Browser
 from support.cli import perfrec, perfrec_json
 from support.machine import run
 from support.perf import PerfFile
+from support.recorders import Daemon
 from support.workloads import SPIN
 
 STATES = {"cpu-clock": "running", "offcpu-time": "blocked", "preempted-time": "preempted"}
@@ -63,7 +66,8 @@ def test_every_output_has_perfs_sums(both, kind, tmp_path):
     for state, ns in expected.items():
         assert event[f"{state}_ns"] == sum(row["self"][f"{state}_ns"] for row in event["functions"]) == ns
     text = perfrec("report", "--time", kind, path).stdout
-    assert text.startswith(f"{kind} time: " + "".join(f"{ns / 1e9:.3f}s {state}, " for state, ns in expected.items()))
+    parts = ", ".join(f"{ns / 1e9:.3f}s {state}" for state, ns in expected.items())
+    assert text.startswith(f"{kind} time: {parts}, ")
     assert text.splitlines()[2].split() == ["SELF", "TOTAL", *map(str.upper, expected), "FUNCTION"]
 
     folded = Counter()
@@ -103,6 +107,30 @@ def test_page_has_the_units_and_colours_of_its_time(both, tmp_path):
                 sum(sums[state] for state in KINDS[kind]), rel=0.01)
             assert all((word in page.text("legend")) == (kind != "on-cpu") for word in ("Blocked", "Preempted"))
         assert page.problems == []
+
+
+def test_a_recorded_sleep_has_perfs_sum_and_its_place_in_time(cgroup, tmp_path):
+    with closing(Daemon(tmp_path / "store", "-e", "cpu-clock", "-F", 999, "-g", "-G", cgroup.path,
+                        "--off-cpu")) as daemon:
+        run(*cgroup.wrap(SPIN, 150))
+        run(*cgroup.wrap("sleep", 0.6))
+        [path] = daemon.stop()
+    sums = perfs_sums(path)
+    assert sums["offcpu-time"] > 500_000_000 and sums["cpu-clock"] > 0
+    [event] = perfrec_json("report", "--time", "wall", path)["events"]
+    assert {name: event[f"{state}_ns"] for name, state in STATES.items()} == {name: sums[name] for name in STATES}
+    assert [event["name"] for event in perfrec_json("report", path)["events"]] == ["cpu-clock"]
+
+    page = perfrec("flamegraph", "--time", "off-cpu", "--comm", "sleep", "-o", "-", path).stdout
+    data = json.loads(re.search(r'type="application/json">(.*?)</script>', page, re.S)[1])
+    bars = Counter()
+    for cells in data["cells"]:
+        for place, us in zip(accumulate(cells[::2]), cells[1::2]):
+            bars[place] += us
+    # One thread fills several slices, and none more than once.
+    full_us = data["timeline"]["slice_ms"] * 1000
+    assert sum(us == pytest.approx(full_us, rel=0.001) for us in bars.values()) >= 3
+    assert max(bars.values()) <= full_us * 1.001
 
 
 def test_two_clocks_count_once(tmp_path):
