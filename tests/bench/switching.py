@@ -31,6 +31,6 @@ def measure(side: str) -> Values:
 
 
 BENCHMARKS = [
-    Benchmark("off-cpu", "two threads that wake each other on one CPU, beside perf's samples of every switch", measure,
-              [Figure(SLOWDOWN), Figure(ADDED), Figure(CPU), Figure(BYTES)]),
+    Benchmark("off-cpu", "two threads that wake each other on one CPU, beside perf's samples of every switch",
+              measure, [Figure(SLOWDOWN), Figure(ADDED), Figure(CPU), Figure(BYTES)]),
 ]
