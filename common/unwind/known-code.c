@@ -42,7 +42,7 @@ static int add_stubs(Elf *elf, enum unwind_arch arch, const char *name, known_sp
 {
         static const uint8_t x86_64_push[] = { 0xff, 0x35 }, aarch64_push[] = { 0xf0, 0x7b, 0xbf, 0xa9 };
         struct unwind_rule rule = leaf_rule(arch, 0);
-        GElf_Shdr header;
+        GElf_Shdr header = { 0 };
         int r = 0;
 
         Elf_Data *code = elf_getdata(elf_section_named(elf, name, &header), NULL);

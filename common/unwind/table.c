@@ -47,8 +47,11 @@ const struct unwind_rule *unwind_table_find(const struct unwind_table *table, ui
         if (file_offset < table->row_offsets[0])
                 return NULL;
 
-        /* Written so that it compiles without a branch on the data, which no predictor would guess. */
-        for (size_t n = table->n_rows; n > 1; n -= n / 2)
+        /* No predictor would guess these comparisons. So there is no branch, and both ways are fetched ahead. */
+        for (size_t n = table->n_rows; n > 1; n -= n / 2) {
+                __builtin_prefetch(&table->row_offsets[row + n / 4]);
+                __builtin_prefetch(&table->row_offsets[row + n / 2 + n / 4]);
                 row += table->row_offsets[row + n / 2] <= file_offset ? n / 2 : 0;
+        }
         return &table->rules[table->row_rules[row]];
 }

@@ -1,6 +1,8 @@
 #include "format.h"
 
 #define WORD_BYTES 8U
+#define CACHE_LINE_BYTES 64U
+#define PREFETCH_BYTES 4096U
 /* A frame pointer that is further off holds something else. */
 #define FRAME_MAX_BYTES (UINT64_C(8) * 1024 * 1024)
 #define BIT(n) (UINT64_C(1) << (n))
@@ -291,6 +293,10 @@ enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn 
                 .is_x86 = sample->arch == UNWIND_ARCH_X86_64,
         };
         size_t n_frames = 0;
+
+        /* Each read decides where the next one is, so a cold stack would cost one cache miss after another. */
+        for (size_t at = 0; at < MIN(sample->stack_bytes, PREFETCH_BYTES); at += CACHE_LINE_BYTES)
+                __builtin_prefetch((const uint8_t *)sample->stack + at);
 
         enter_interrupted(&walk, sample->registers, x86_64_sample_order);
         walk.stack_start = walk.registers[walk.names.sp];

@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define APART __attribute__((noipa))
+#define APART __attribute__((noinline, used))
 #define DEPTH 14
 
 extern volatile int n_snapshots;
@@ -86,10 +86,11 @@ static void catch_signal(void)
 #else
 static void catch_signal(void)
 {
-        signal(SIGUSR1, on_signal);
+        sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = on_signal }, NULL);
 }
 #endif
 
+/* NOLINTNEXTLINE(misc-no-recursion): depth is the point */
 APART static void descend(int depth)
 {
         int numbers[] = { 5, 3, 8, 1, 9, 2 };

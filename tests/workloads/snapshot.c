@@ -72,7 +72,7 @@ __attribute__((constructor)) static void start(int argc, char **argv)
 
         (void)argc;
         stack_top = (uint64_t)argv;
-        output_fd = open(getenv("SNAPSHOTS"), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+        output_fd = open(getenv("SNAPSHOTS") ?: "snapshots", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
         sigfillset(&action.sa_mask);
         sigaction(SIGALRM, &action, NULL);
         sigaction(SIGTRAP, &action, NULL);
@@ -83,7 +83,7 @@ __attribute__((destructor)) static void stop(void)
 {
         signal(SIGALRM, SIG_IGN);
 
-        FILE *list = fopen(getenv("SNAPSHOT_CODE"), "we");
+        FILE *list = fopen(getenv("SNAPSHOT_CODE") ?: "code", "we");
         dl_iterate_phdr(list_code, list);
         fclose(list);
 }

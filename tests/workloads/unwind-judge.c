@@ -130,6 +130,7 @@ static void load_code(struct judge *judge, const char *list_path, const char *ro
         char path[1024];
         uint64_t bias;
 
+        /* NOLINTNEXTLINE(cert-err34-c): snapshot.c wrote these numbers */
         while (list && fscanf(list, "%" SCNx64 "%" SCNx64 "%" SCNx64 "%" SCNx64 " %1023[^\n]", &bias, &code.start,
                               &code.n_bytes, &code.file_offset, path) == 5) {
                 bool is_vdso = startswith(path, "linux-vdso");
