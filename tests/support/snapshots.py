@@ -19,7 +19,8 @@ def compile_with_snapshots(arch: str, output: Path, *arguments: Argument) -> Pat
 
 
 def judge_run(folder: Path, *command: Argument, arch: str = NATIVE) -> dict[str, float]:
-    snapshots, code, root = folder / "snapshots", folder / "code", "" if arch == NATIVE else f"/usr/{arch}-linux-gnu"
+    snapshots, code = folder / "snapshots", folder / "code"
+    root = "" if arch == NATIVE else f"/usr/{arch}-linux-gnu"
     # The default way to sign pointers is very slow to emulate.
     emulator = [] if arch == NATIVE else [f"qemu-{arch}", "-L", root, "-cpu", "max,pauth-impdef=on"]
     run("env", f"SNAPSHOTS={snapshots}", f"SNAPSHOT_CODE={code}", *emulator, *command)
