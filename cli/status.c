@@ -29,6 +29,25 @@ static void print_events(json_object *recording)
         printf("  note     %s\n", TEXT_ESCAPED(json_object_get_string(note)));
 }
 
+static void print_stacks(json_object *stacks)
+{
+        static const char *const others[] = { "truncated", "shortened", "table_late", "no_table", "broken" };
+        uint64_t n_complete = json_get_u64(stacks, "complete"), n_all = n_complete;
+
+        for (size_t i = 0; i < ELEMENTSOF(others); i++)
+                n_all += json_get_u64(stacks, others[i]);
+        if (n_all == 0)
+                return;
+
+        /* Rounded down, so that 100% means all. */
+        uint64_t per_mille = n_complete * 1000 / n_all;
+        printf("\n  stacks   %" PRIu64 ".%" PRIu64 "%% of %" PRIu64 " complete", per_mille / 10, per_mille % 10,
+               n_all);
+        for (size_t i = 0; i < ELEMENTSOF(others); i++)
+                if (json_get_u64(stacks, others[i]) > 0)
+                        printf("; %s %" PRIu64, others[i], json_get_u64(stacks, others[i]));
+}
+
 static void print_recording(json_object *recording)
 {
         printf("\n%s: %s%s%s\n", TEXT_OF(recording, "name"), TEXT_OF(recording, "state"),
@@ -42,6 +61,8 @@ static void print_recording(json_object *recording)
                 if (count > 0)
                         printf("; %s %" PRIu64, account_name(account), count);
         }
+
+        print_stacks(json_object_object_get(recording, "stacks"));
 
         uint64_t n_files = json_get_u64(recording, "files");
         printf("\n  disk     %s in %" PRIu64 " file%s\n", FORMAT_SIZE(json_get_u64(recording, "disk_bytes")),

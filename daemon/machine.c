@@ -1,4 +1,5 @@
 #include "machine.h"
+#include "unwind/unwinder.h"
 #include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
@@ -185,6 +186,11 @@ int machine_start(struct machine *machine, const char *store_path, int notify_fd
         if (r < 0)
                 return error_set(error, r, "Cannot start a thread: %m");
 
+        r = unwinder_new(machine->archivist, &machine->unwinder, error);
+        if (r < 0)
+                return r;
+        stream_set_unwinder(machine->stream, machine->unwinder);
+
         r = stream_start(machine->stream, machine->scanner);
         return r < 0 ? error_set(error, r, "Cannot start the merge thread: %m") : 0;
 }
@@ -198,6 +204,7 @@ void machine_done(struct machine *machine, uint64_t deadline_ns)
 {
         machine_halt(machine);
         jit_follower_stop(machine->jit, deadline_ns);
+        unwinder_free(machine->unwinder);
         scanner_stop(machine->scanner);
         source_free(machine->side_band);
         crew_free(machine->crew);

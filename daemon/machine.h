@@ -18,6 +18,7 @@ struct machine {
         struct resolver *resolver;
         struct scanner *scanner;
         struct jit_follower *jit;
+        struct unwinder *unwinder;
         struct hub *hub;
         struct crew *crew;
         struct stream *stream;

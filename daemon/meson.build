@@ -12,6 +12,7 @@ daemon_sources = files(
   'drain/hub.c',
   'drain/ring.c',
   'drain/tap.c',
+  'drain/trim.c',
   'file-identity.c',
   'jit/copy.c',
   'jit/follower.c',
@@ -46,6 +47,11 @@ daemon_sources = files(
   'symbols/copier.c',
   'symbols/deposit.c',
   'thread.c',
+  'unwind/fetch.c',
+  'unwind/job.c',
+  'unwind/tables.c',
+  'unwind/unwinder.c',
+  'unwind/workers.c',
 )
 subdir('control')
 subdir('output')

@@ -67,8 +67,9 @@ The rest describe the recording named _default_. Sizes are powers of 1024
 *-c*, *--count* _PERIOD_
 	Sample every so many events instead.
 
-*--call-graph* fp|dwarf|lbr|none
-	How call graphs are taken. The default is fp.
+*--call-graph* fp|unwind|dwarf|lbr|none
+	How call graphs are taken. The default is fp. With unwind, the daemon follows
+	each binary's unwind tables, needs no frame pointers, and stores no stack.
 
 *--idle*
 	Keep time and cycle samples of idle CPUs.

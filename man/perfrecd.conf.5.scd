@@ -87,7 +87,7 @@ there is one recording named default.
 	Samples per second and CPU, or events per sample. They exclude each other in one file; in a later file,
 	either replaces the other. Default: 99 Hz, and every hit of a tracepoint.
 
-*call-graph* = fp|dwarf|lbr|none
+*call-graph* = fp|unwind|dwarf|lbr|none
 	Default: fp.
 
 *idle* = yes|no

@@ -84,6 +84,7 @@ static struct cursor take_rare_fields(struct cursor rest, const struct perf_even
                 if (attr->branch_sample_type & SAMPLE_BRANCH_COUNTERS)
                         take(cursor, count, sizeof(uint64_t));
         }
+        const uint8_t *registers = cursor->next;
         if (type & PERF_SAMPLE_REGS_USER)
                 skip_registers(cursor, attr->sample_regs_user);
         if (type & PERF_SAMPLE_STACK_USER) {
@@ -91,6 +92,11 @@ static struct cursor take_rare_fields(struct cursor rest, const struct perf_even
                 take(cursor, room_bytes, 1);
                 uint64_t copied_bytes = take_word(cursor, room_bytes > 0);
                 sample->user_stack_bytes = (uint32_t)MIN(copied_bytes, room_bytes);
+        }
+        if (attr_is_unwound(attr)) {
+                sample->unwind_offset = (uint16_t)(registers - (uint8_t *)sample->record);
+                sample->unwind_end_offset = (uint16_t)(cursor->next - (uint8_t *)sample->record);
+                sample->max_frames = attr->sample_max_stack;
         }
         take_word(cursor, type & PERF_SAMPLE_WEIGHT_TYPE);
         skip_words(cursor, type & (PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION));
@@ -153,7 +159,7 @@ int sample_parse(const struct perf_event_attr *attr, struct perf_event_header *r
                 take(&cursor, ALIGN_TO((uint64_t)take_half(&cursor, true) + 4, 8) - 4, 1);
 
         ret->branches = NULL;
-        ret->n_branches = ret->user_stack_bytes = 0;
+        ret->n_branches = ret->user_stack_bytes = ret->unwind_offset = 0;
         if (type & RARE_FIELDS)
                 cursor = take_rare_fields(cursor, attr, ret);
 

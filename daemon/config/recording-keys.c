@@ -183,7 +183,7 @@ const struct recording_key recording_keys[] = {
         { "event", 'e', "EVENT", "what to sample, in perf's spelling (cycles, or else cpu-clock)", set_event },
         { "freq", 'F', "HZ", "samples per second and CPU (99)", set_freq },
         { "count", 'c', "PERIOD", "sample every so many events instead", set_count },
-        { "call-graph", 0, "MODE", "fp, dwarf, lbr or none (fp)", set_call_graph },
+        { "call-graph", 0, "MODE", "fp, unwind, dwarf, lbr or none (fp)", set_call_graph },
         { "idle", 0, NULL, "keep time and cycle samples of idle CPUs", set_idle },
         { "off-cpu", 0, "[=TIME]", "also record sleeps that are longer than this (1ms)", set_off_cpu },
         { "cpu", 'C', "CPUS", "only these CPUs, such as 0-3,8", set_cpu },

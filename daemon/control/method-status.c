@@ -57,6 +57,21 @@ static void describe_setup(json_object *object, const struct setup *setup)
                 json_append(notes, json_text(*note));
 }
 
+static void describe_stacks(json_object *object, const struct recording *recording)
+{
+        struct recorder_totals totals = recording_totals(recording);
+        bool unwinds = false;
+
+        ARRAY_FOREACH(event, &recording->setup->events)
+                unwinds |= attr_is_unwound(&event->attr);
+        if (!unwinds)
+                return;
+
+        json_object *stacks = json_set(object, "stacks", json_object_new_object());
+        for (enum stack_outcome outcome = 0; outcome < STACK_OUTCOMES; outcome++)
+                json_set_u64(stacks, stack_outcome_names[outcome], totals.n_stacks[outcome]);
+}
+
 static void describe_recording(json_object *object, const struct recording *recording, uint64_t merged_wall_ns)
 {
         struct account_row totals = recording_totals(recording).accounts;
@@ -72,6 +87,7 @@ static void describe_recording(json_object *object, const struct recording *reco
         json_object *accounts = json_set(object, "accounts", json_object_new_object());
         for (enum account account = 0; account < ACCOUNT_COUNT; account++)
                 json_set_u64(accounts, account_name(account), totals.of[account]);
+        describe_stacks(object, recording);
 
         json_set_u64(object, "files", usage.n_files);
         json_set_u64(object, "disk_bytes", usage.n_bytes);

@@ -5,7 +5,7 @@ struct share *share_new(size_t limit_bytes)
 {
         struct share *share = malloc(sizeof(*share));
         if (share)
-                *share = (struct share){ .references = 1, .limit_bytes = limit_bytes };
+                *share = (struct share){ .references = 1, .limit_bytes = limit_bytes, .trim = TRIM_RULES_NONE };
         return share;
 }
 
@@ -17,8 +17,10 @@ struct share *share_ref(struct share *share)
 
 void share_unref(struct share *share)
 {
-        if (share && --share->references == 0)
-                free(share);
+        if (!share || --share->references > 0)
+                return;
+        trim_events_done(&share->trim.events);
+        free(share);
 }
 
 bool share_has_room(const struct share *share)
@@ -35,6 +37,13 @@ struct batch *batch_new(struct tap *tap, size_t n_bytes)
         *batch = (struct batch){ .tap = tap_ref(tap), .size = n_bytes };
         tap->share->used_bytes += sizeof(*batch) + n_bytes;
         return batch;
+}
+
+struct batch *batch_shrink(struct batch *batch, size_t n_bytes)
+{
+        batch->tap->share->used_bytes -= batch->size - n_bytes;
+        batch->size = n_bytes;
+        return realloc(batch, sizeof(*batch) + n_bytes) ?: batch;
 }
 
 struct batch *batch_free(struct batch *batch)

@@ -1,6 +1,7 @@
 /* Records on their way from one ring to the merge, and the memory that they may take. */
 #pragma once
 
+#include "drain/trim.h"
 #include <perfrec/mapping.h>
 #include <perfrec/record.h>
 
@@ -8,6 +9,7 @@
 struct share {
         atomic_uint references;
         atomic_size_t used_bytes, limit_bytes;
+        struct trim_rules trim;
 };
 
 /* NULL without memory. */
@@ -28,6 +30,8 @@ struct batch {
 
 /* Holds the tap, and is charged to its share. NULL without memory. */
 struct batch *batch_new(struct tap *tap, size_t n_bytes);
+/* Gives back what is beyond this size. The batch may move. */
+struct batch *batch_shrink(struct batch *batch, size_t n_bytes);
 /* Returns the next batch. */
 struct batch *batch_free(struct batch *batch);
 

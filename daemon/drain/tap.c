@@ -144,9 +144,14 @@ static uint64_t show_mappings(struct batch *batch, const struct tap_client *clie
 static struct batch *take_span(struct tap *tap, size_t n_bytes, size_t *ret_fill_bytes)
 {
         uint64_t start = tap->ring.tail;
-        struct batch *batch = share_has_room(tap->share) ? batch_new(tap, n_bytes) : NULL;
+        struct share *share = tap->share;
+        size_t stack_limit_bytes = trim_stack_limit_bytes(share->used_bytes, share->limit_bytes);
+        struct batch *batch = share_has_room(share) ? batch_new(tap, n_bytes) : NULL;
 
-        if (batch)
+        if (batch && share->trim.apply)
+                batch = batch_shrink(batch,
+                                     trim_copy(&share->trim, &tap->ring, n_bytes, stack_limit_bytes, batch->data));
+        else if (batch)
                 ring_copy(&tap->ring, 0, batch->data, n_bytes);
         else
                 count_dropped(tap, n_bytes);

@@ -4,6 +4,7 @@
 
 #include <perfrec/elf.h>
 #include <perfrec/error.h>
+#include <perfrec/unwind.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -38,6 +39,15 @@ static int identify_notes(int fd, struct build_id *ret)
         return n < 0 ? -errno : elf_notes_build_id(notes, (size_t)n, 4, ret);
 }
 
+static int compile_table(const struct job *job)
+{
+        struct build_id id;
+
+        if (elf_file_id(job->fds[0], &id) < 0 || memcmp(&id, &job->request.id, sizeof(id)) != 0)
+                return -ESTALE;
+        return unwind_table_compile(job->fds[0], job->fds[1]);
+}
+
 static int job_run(const struct job *job, struct elf_reply *reply)
 {
         switch (job->request.kind) {
@@ -53,6 +63,10 @@ static int job_run(const struct job *job, struct elf_reply *reply)
                 return identify_notes(job->fds[0], &reply->id);
         case ELF_REQUEST_VDSO_ID:
                 return elf_vdso_build_id(&reply->id);
+        case ELF_REQUEST_UNWIND_TABLE:
+                return compile_table(job);
+        case ELF_REQUEST_VDSO_UNWIND_TABLE:
+                return unwind_table_compile_vdso(job->fds[0]);
         default:
                 return -EOPNOTSUPP;
         }

@@ -4,8 +4,11 @@
 
 #include <perfrec/quantity.h>
 #include <perfrec/text.h>
+#include <perfrec/unwind.h>
 
-#define DEFAULT_STACK_BYTES 8192U
+#define DWARF_STACK_BYTES 8192U
+/* None of it is stored, so more is affordable. */
+#define UNWIND_STACK_BYTES 16384U
 
 /* The registers that an unwinder starts from, as bits numbered by asm/perf_regs.h. */
 #if defined(__x86_64__)
@@ -16,6 +19,11 @@
 #define UNWIND_REGISTERS UINT64_C(0)
 #endif
 
+static uint32_t default_stack_bytes(enum call_graph_mode mode)
+{
+        return mode == CALL_GRAPH_UNWIND ? UNWIND_STACK_BYTES : DWARF_STACK_BYTES;
+}
+
 static int parse_mode(const char *text, enum call_graph_mode *ret, struct error *error)
 {
         static const struct {
@@ -23,7 +31,7 @@ static int parse_mode(const char *text, enum call_graph_mode *ret, struct error 
                 enum call_graph_mode mode;
         } modes[] = {
                 { "fp", CALL_GRAPH_FP },     { "dwarf", CALL_GRAPH_DWARF }, { "lbr", CALL_GRAPH_LBR },
-                { "none", CALL_GRAPH_NONE }, { "no", CALL_GRAPH_NONE },
+                { "none", CALL_GRAPH_NONE }, { "no", CALL_GRAPH_NONE },     { "unwind", CALL_GRAPH_UNWIND },
         };
         struct suggestion suggestion = { .word = text };
 
@@ -47,13 +55,14 @@ static int parse_limit(const char *text, struct call_graph *call_graph, struct e
                         return error_set(error, -EINVAL, "fp takes from 1 to %u frames, not '%s'", UINT16_MAX,
                                          TEXT_ESCAPED(text));
                 call_graph->max_frames = (uint16_t)value;
-        } else if (call_graph->mode == CALL_GRAPH_DWARF) {
+        } else if (call_graph_copies_stack(call_graph)) {
                 if ((!is_number && parse_size(text, &value) < 0) || value == 0 || value > STACK_BYTES_MAX)
-                        return error_set(error, -EINVAL, "dwarf copies from 1 to %u bytes of stack, not '%s'",
-                                         STACK_BYTES_MAX, TEXT_ESCAPED(text));
+                        return error_set(error, -EINVAL, "%s copies from 1 to %u bytes of stack, not '%s'",
+                                         call_graph->mode == CALL_GRAPH_DWARF ? "dwarf" : "unwind", STACK_BYTES_MAX,
+                                         TEXT_ESCAPED(text));
                 call_graph->stack_bytes = (uint32_t)ALIGN_TO(value, 8);
         } else {
-                return error_set(error, -EINVAL, "only the call graph modes fp and dwarf take a number");
+                return error_set(error, -EINVAL, "only the call graph modes fp, unwind and dwarf take a number");
         }
         return 0;
 }
@@ -70,8 +79,8 @@ int call_graph_parse(const char *text, struct call_graph *ret, struct error *err
         int r = parse_mode(text_strip(strsep(&limit, ",")), &call_graph.mode, error);
         if (r < 0)
                 return r;
-        if (call_graph.mode == CALL_GRAPH_DWARF)
-                call_graph.stack_bytes = DEFAULT_STACK_BYTES;
+        if (call_graph_copies_stack(&call_graph))
+                call_graph.stack_bytes = default_stack_bytes(call_graph.mode);
 
         r = limit ? parse_limit(text_strip(limit), &call_graph, error) : 0;
         if (r >= 0)
@@ -87,14 +96,16 @@ int call_graph_apply(const struct call_graph *call_graph, struct perf_event_attr
         attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
         attr->sample_max_stack = call_graph->max_frames;
 
-        if (call_graph->mode == CALL_GRAPH_DWARF) {
+        if (call_graph_copies_stack(call_graph)) {
                 if (UNWIND_REGISTERS == 0)
-                        return error_set(error, -EOPNOTSUPP, "dwarf call graphs need x86-64 or aarch64");
+                        return error_set(error, -EOPNOTSUPP, "unwind and dwarf call graphs need x86-64 or aarch64");
                 attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-                attr->sample_regs_user = UNWIND_REGISTERS;
-                attr->sample_stack_user =
-                        call_graph->stack_bytes > 0 ? call_graph->stack_bytes : DEFAULT_STACK_BYTES;
-                attr->exclude_callchain_user = true;
+                attr->sample_regs_user = call_graph->mode == CALL_GRAPH_DWARF
+                                                 ? UNWIND_REGISTERS
+                                                 : unwind_register_mask(UNWIND_ARCH_NATIVE);
+                attr->sample_stack_user = call_graph->stack_bytes > 0 ? call_graph->stack_bytes
+                                                                      : default_stack_bytes(call_graph->mode);
+                attr->exclude_callchain_user = call_graph->mode == CALL_GRAPH_DWARF;
         } else if (call_graph->mode == CALL_GRAPH_LBR) {
                 attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;
                 attr->branch_sample_type = PERF_SAMPLE_BRANCH_USER | PERF_SAMPLE_BRANCH_CALL_STACK |

@@ -15,6 +15,7 @@
 
 enum call_graph_mode {
         CALL_GRAPH_FP,
+        CALL_GRAPH_UNWIND,
         CALL_GRAPH_DWARF,
         CALL_GRAPH_LBR,
         CALL_GRAPH_NONE,
@@ -22,7 +23,7 @@ enum call_graph_mode {
 
 struct call_graph {
         enum call_graph_mode mode;
-        uint32_t stack_bytes; /* dwarf: how much stack is copied */
+        uint32_t stack_bytes; /* unwind and dwarf: how much stack is copied */
         uint16_t max_frames;  /* fp: 0 for the kernel's limit */
 };
 
@@ -58,7 +59,7 @@ struct event_list {
 
 void event_list_done(struct event_list *list);
 
-/* "fp[,FRAMES]", "dwarf[,BYTES]", "lbr" or "none". */
+/* "fp[,FRAMES]", "unwind[,BYTES]", "dwarf[,BYTES]", "lbr" or "none". */
 int call_graph_parse(const char *text, struct call_graph *ret, struct error *error);
 
 /* Parses the request, looking names up below the root: "/", or a tree shaped like it. Opens no event.

@@ -50,8 +50,8 @@ static int parse_call_graph(const struct terms *terms, struct call_graph *call_g
         if (r < 0)
                 return r;
 
-        if (stack && call_graph->mode != CALL_GRAPH_DWARF)
-                return error_set(error, -EINVAL, "stack-size= needs dwarf call graphs");
+        if (stack && !call_graph_copies_stack(call_graph))
+                return error_set(error, -EINVAL, "stack-size= needs dwarf or unwind call graphs");
         if (stack)
                 call_graph->stack_bytes = (uint32_t)ALIGN_TO(stack_bytes, 8);
         if (frames)

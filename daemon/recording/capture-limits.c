@@ -52,7 +52,8 @@ int capture_limits_check(const struct capture_limits *limits, const struct recor
                         return error_set(error, -EINVAL,
                                          "%s at %" PRIu64 " Hz is too fast: the daemon's capture-freq is %" PRIu64,
                                          event->name, rate_hz(&event->attr), limits->freq_hz);
-                if ((event->attr.sample_type & PERF_SAMPLE_STACK_USER) && uid != 0 && !limits->stacks_for_all)
+                if ((event->attr.sample_type & PERF_SAMPLE_STACK_USER) && !attr_is_unwound(&event->attr) &&
+                    uid != 0 && !limits->stacks_for_all)
                         return error_set(error, -EPERM,
                                          "Copies of stacks can hold secrets, so only root may capture them, unless "
                                          "the daemon has capture-stacks = all");

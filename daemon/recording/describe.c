@@ -15,6 +15,11 @@ static int add_event(struct description *description, const struct event *event,
         if (setup->config.compression_level == COMPRESSION_NONE && !setup->config.all_cgroups)
                 added->attr.sample_type &= ~(uint64_t)PERF_SAMPLE_CGROUP;
 
+        if (attr_is_unwound(&added->attr)) {
+                added->attr.sample_type &= ~(uint64_t)(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
+                added->attr.sample_regs_user = added->attr.sample_stack_user = 0;
+        }
+
         added->group_size = event->group_size > 1 ? event->group_size : 0;
         added->group_name = event->group_name ? strdup(event->group_name) : NULL;
         if (event->group_name && !added->group_name)

@@ -104,6 +104,24 @@ static int switch_on(struct recording *recording, struct error *error)
         return post_switch(recording, COMMAND_RESUME) < 0 ? error_no_memory(error) : 0;
 }
 
+/* Without memory, samples merely go untrimmed. */
+static void set_trim_rules(struct share *share, const struct plan *plan)
+{
+        _cleanup_(trim_events_done) struct trim_events events = { 0 };
+        bool unwinds = false;
+
+        ARRAY_FOREACH(event, &plan->events)
+                unwinds |= attr_is_unwound(&event->attr);
+        if (unwinds) {
+                ARRAY_FOREACH(event, &plan->events)
+                        if (array_append(&events.attrs, event->attr) < 0)
+                                break;
+                U64MAP_FOREACH(slot, &plan->routes)
+                        (void)u64map_put(&events.routes, slot->key, slot->value);
+        }
+        trim_rules_swap(&share->trim, &events);
+}
+
 static int post_plan(struct recording *recording, const struct setup *setup, struct error *error)
 {
         struct command command = {
@@ -116,6 +134,7 @@ static int post_plan(struct recording *recording, const struct setup *setup, str
                 return error_no_memory(error);
         command.plan->end_ns = recording->end_ns;
         command.plan->off_cpu.paused = recording->paused || (!recording->setup && !recording->is_capture);
+        set_trim_rules(recording->share, command.plan);
         return stream_post_timed(recording->machine->stream, command, &recording->plan_ns) < 0
                        ? error_no_memory(error)
                        : 0;

@@ -10,6 +10,8 @@
 #define RING_BYTES (512 * KIB)
 /* For events whose rate we do not set, and for copies of stacks. */
 #define RING_FOR_BURSTS_BYTES (2 * MIB)
+#define RING_FOR_STACKS_MAX_BYTES (8 * MIB)
+#define BURST_RATE_HZ 1000U
 #define RING_SHRUNK_MIN_BYTES (16 * KIB)
 
 void setup_free(struct setup *setup)
@@ -36,8 +38,25 @@ static int parse_events(const struct recording_config *config, const struct mach
         return event_list_parse(&config->request, machine->root_fd, ret, error);
 }
 
+/* In a ring, a sample takes the whole size of the copy. There is room for a quarter of a second of them. */
+static size_t ring_bytes_for_stacks(const struct event_list *events)
+{
+        uint64_t bytes_per_s = 0;
+        size_t ring_bytes = RING_FOR_BURSTS_BYTES;
+
+        ARRAY_FOREACH(event, events)
+                bytes_per_s += event->attr.sample_stack_user *
+                               (event->attr.freq ? MIN(event->attr.sample_freq, UINT32_MAX) : BURST_RATE_HZ);
+        while (ring_bytes < bytes_per_s / 4 && ring_bytes < RING_FOR_STACKS_MAX_BYTES)
+                ring_bytes *= 2;
+        return ring_bytes;
+}
+
 static size_t default_ring_bytes(const struct event_list *events)
 {
+        ARRAY_FOREACH(event, events)
+                if (attr_is_unwound(&event->attr))
+                        return ring_bytes_for_stacks(events);
         ARRAY_FOREACH(event, events)
                 if (event->attr.type == PERF_TYPE_TRACEPOINT || event->attr.sample_stack_user > 0 ||
                     (!event->attr.freq && event->attr.sample_period > 0))

@@ -1,16 +1,24 @@
-/* Holds items back, in order, while one of them waits for a build-id or for /proc. */
+/* Holds items back, in order, while one of them waits for a build-id, for /proc or for an unwind table, and has
+ * samples unwound meanwhile. */
 #pragma once
 
 #include "stream/item.h"
+#include "unwind/unwinder.h"
 
 struct held_item;
 
 /* All zeroes, with a way to deliver, is empty. */
 struct annotate {
         void (*deliver)(const struct item *item);
+        /* Both or neither. Without them, samples keep the frame pointers' chain. */
+        struct unwinder *unwinder;
+        void (*count_stack)(struct recorder *recorder, enum stack_outcome outcome);
+
         struct held_item *first, *last;
-        size_t held_bytes;
-        uint64_t now_ns; /* the real time, which the stream lags; its owner keeps it up */
+        struct held_item *first_raw, **raw_end; /* those that are yet to be unwound */
+        size_t held_bytes, stack_bytes;         /* the second is the samples that came with a stack */
+        size_t fresh_bytes;                     /* of those, since the last round of unwinding */
+        uint64_t now_ns;                        /* the real time, which the stream lags; its owner keeps it up */
 };
 
 /* Borrows the item. With nothing held and nothing to wait for, it goes straight through. */

@@ -50,6 +50,12 @@ void pipeline_set_jit(struct pipeline *pipeline, struct jit_follower *jit)
         pipeline->jit = jit;
 }
 
+void pipeline_set_unwinder(struct pipeline *pipeline, struct unwinder *unwinder)
+{
+        pipeline->annotate.unwinder = unwinder;
+        pipeline->annotate.count_stack = recorder_count_stack;
+}
+
 void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns)
 {
         pipeline->annotate.now_ns = now_ns;

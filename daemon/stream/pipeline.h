@@ -9,6 +9,7 @@
 #define PIPELINE_RECORDINGS_MAX 128U
 
 struct pipeline;
+struct unwinder;
 
 struct pipeline_client {
         struct task_table_client snapshots;
@@ -23,6 +24,8 @@ void pipeline_free(struct pipeline *pipeline);
 
 /* Without one, anonymous code gets no keys. */
 void pipeline_set_jit(struct pipeline *pipeline, struct jit_follower *jit);
+/* Without one, no stack is unwound. */
+void pipeline_set_unwinder(struct pipeline *pipeline, struct unwinder *unwinder);
 /* The real time, by which waits end. To be set before each run of the merge. */
 void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns);
 /* A merge_visitor, whose context is the pipeline. */

@@ -15,9 +15,10 @@ struct recorder {
         bool in_file, opening, has_sample, file_spent, ended;
         struct accounts carried; /* what a file that failed should have told, for the next one */
         struct account_row totals;
+        uint64_t n_stacks[STACK_OUTCOMES];
 
         atomic_size_t queue_limit_bytes;
-        _Atomic(uint64_t) shown_totals[ACCOUNT_COUNT], n_files;
+        _Atomic(uint64_t) shown_totals[ACCOUNT_COUNT], shown_stacks[STACK_OUTCOMES], n_files;
         _Atomic(uint64_t) flush_ticket, flush_ns; /* stored in this order, and loaded in the other */
         atomic_bool handed_back;
 };
@@ -99,6 +100,8 @@ static void show_totals(struct recorder *recorder)
 {
         struct account_row of_sink = sink_totals(recorder->sink);
 
+        for (enum stack_outcome outcome = 0; outcome < STACK_OUTCOMES; outcome++)
+                recorder->shown_stacks[outcome] = recorder->n_stacks[outcome];
         recorder->totals.of[ACCOUNT_THROTTLED] = of_sink.of[ACCOUNT_THROTTLED];
         recorder->totals.of[ACCOUNT_UNRESOLVED] = of_sink.of[ACCOUNT_UNRESOLVED];
         for (enum account account = 0; account < ACCOUNT_COUNT; account++)
@@ -250,6 +253,11 @@ void recorder_deliver(const struct item *item)
                 write_block(recorder);
 }
 
+void recorder_count_stack(struct recorder *recorder, enum stack_outcome outcome)
+{
+        recorder->n_stacks[outcome]++;
+}
+
 void recorder_flush(struct recorder *recorder)
 {
         if (recorder->ended)
@@ -293,6 +301,8 @@ struct recorder_totals recorder_totals(const struct recorder *recorder)
 
         for (enum account account = 0; account < ACCOUNT_COUNT; account++)
                 totals.accounts.of[account] = recorder->shown_totals[account];
+        for (enum stack_outcome outcome = 0; outcome < STACK_OUTCOMES; outcome++)
+                totals.n_stacks[outcome] = recorder->shown_stacks[outcome];
         return totals;
 }
 

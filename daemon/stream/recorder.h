@@ -3,6 +3,7 @@
 
 #include "output/output.h"
 #include "stream/item.h"
+#include "unwind/outcome.h"
 #include <perfrec/jit.h>
 #include <perfrec/touch.h>
 
@@ -17,6 +18,7 @@ void recorder_set_touch_listener(struct recorder *recorder, struct touch_listene
 
 void recorder_set_jit(struct recorder *recorder, struct jit_client client);
 void recorder_deliver(const struct item *item);
+void recorder_count_stack(struct recorder *recorder, enum stack_outcome outcome);
 /* Has what it holds written. */
 void recorder_flush(struct recorder *recorder);
 /* The file is full, or has been given up. True until the next cut has been asked for. */
@@ -32,6 +34,7 @@ void recorder_hand_back(struct recorder *recorder);
 struct recorder_totals {
         struct account_row accounts;
         uint64_t n_files;
+        uint64_t n_stacks[STACK_OUTCOMES];
 };
 
 struct recorder_totals recorder_totals(const struct recorder *recorder);

@@ -16,6 +16,7 @@ struct stream {
         struct hub *hub;
         struct scanner *scanner;
         struct jit_follower *jit;
+        struct unwinder *unwinder;
         int notify_fd;
         pthread_t thread;
         atomic_bool stopping, primed;
@@ -221,6 +222,11 @@ void stream_set_jit(struct stream *stream, struct jit_follower *jit)
         stream->jit = jit;
 }
 
+void stream_set_unwinder(struct stream *stream, struct unwinder *unwinder)
+{
+        stream->unwinder = unwinder;
+}
+
 int stream_start(struct stream *stream, struct scanner *scanner)
 {
         const struct pipeline_client client = { { request_snapshot, stream }, request_rescan, notify_manager };
@@ -233,6 +239,7 @@ int stream_start(struct stream *stream, struct scanner *scanner)
                 return -ENOMEM;
 
         pipeline_set_jit(stream->pipeline, stream->jit);
+        pipeline_set_unwinder(stream->pipeline, stream->unwinder);
         int r = thread_start(&stream->thread, "merge", run, stream);
         if (r < 0) {
                 pipeline_free(TAKE_PTR(stream->pipeline));

@@ -7,6 +7,7 @@
 #include "stream/command.h"
 
 struct stream;
+struct unwinder;
 
 /* The eventfd is written when a recorder is handed back, a drain is overdue or a scan has ended. */
 int stream_new(struct hub *hub, int notify_fd, struct stream **ret);
@@ -14,6 +15,7 @@ int stream_new(struct hub *hub, int notify_fd, struct stream **ret);
 struct scanner_client stream_scanner_client(struct stream *stream);
 /* Optional, and before the start. */
 void stream_set_jit(struct stream *stream, struct jit_follower *jit);
+void stream_set_unwinder(struct stream *stream, struct unwinder *unwinder);
 /* To be called once the side-band events are on. */
 int stream_start(struct stream *stream, struct scanner *scanner);
 /* Recordings that are still running end where the stream is. */

@@ -2,6 +2,7 @@
 #include "symbols/deposit.h"
 #include <perfrec/file.h>
 #include <perfrec/record.h>
+#include <perfrec/symbol-store.h>
 #include <perfrec/text.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
@@ -152,6 +153,28 @@ void archivist_offer(struct archivist *archivist, const struct build_id *id, int
         if (TAILQ_EMPTY(&archivist->held))
                 pthread_cond_broadcast(&archivist->news);
         TAILQ_INSERT_TAIL(&archivist->held, entry, held_link);
+}
+
+static int copy_held_fd(struct archivist *archivist, const struct build_id *id)
+{
+        LOCK_SCOPE(&archivist->lock);
+        const struct entry *entry = u64map_get_pointer(&archivist->entries, key_of(id));
+        if (!entry)
+                return -1;
+
+        int fd = entry->held.file_fd < 0 && entry->queued ? entry->queued->origin.file_fd : entry->held.file_fd;
+        return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+}
+
+int archivist_lend(struct archivist *archivist, const struct build_id *id)
+{
+        int fd = copy_held_fd(archivist, id);
+
+        if (fd < 0)
+                fd = open(PATH_FORMAT("%s/" SYMBOL_STORE_NAME "/%s", archivist->store_path,
+                                      SYMBOL_PATH(id, SYMBOL_FILE_ELF)),
+                          O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        return fd < 0 ? -errno : fd;
 }
 
 static struct job *enqueue(struct archivist *archivist, struct entry *entry)

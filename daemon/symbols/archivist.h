@@ -21,6 +21,9 @@ void archivist_configure(struct archivist *archivist, struct symbol_settings set
 /* Holds a copy of the O_PATH descriptor of a file that the thread has mapped for a few seconds, in case a
  * sample needs it when the process is gone. */
 void archivist_offer(struct archivist *archivist, const struct build_id *id, int path_fd, uint32_t tid);
+/* An O_PATH descriptor of the file with this id, as it was offered or as it is stored; or a negative errno. This
+ * one may wait for the store's file system. */
+int archivist_lend(struct archivist *archivist, const struct build_id *id);
 /* For a touch_listener, whose context is the archivist. */
 void archivist_need(void *context, uint32_t pid, uint32_t tid, const struct mapping *mapping, bool first_in_file);
 

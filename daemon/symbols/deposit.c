@@ -18,6 +18,12 @@ int process_open_root(uint32_t tid)
         return open(PATH_FORMAT("/proc/%u/root", tid), O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
+int sighting_open_mapped(const struct sighting *sighting, uint32_t tid)
+{
+        return open(PATH_FORMAT("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tid, sighting->start, sighting->end),
+                    O_PATH | O_CLOEXEC);
+}
+
 static const struct build_id *id_of(const struct deposit *deposit)
 {
         return &deposit->uses[0].binary->id;
@@ -127,11 +133,7 @@ static int copy_from_use(struct deposit *deposit, int symbols_fd, const struct r
         int r = -ENOENT;
 
         for (size_t i = 0; r == -ENOENT && i < ELEMENTSOF(tids); i++)
-                r = copy_file(deposit, symbols_fd,
-                              open(PATH_FORMAT("/proc/%u/map_files/%" PRIx64 "-%" PRIx64, tids[i], sighting->start,
-                                               sighting->end),
-                                   O_PATH | O_CLOEXEC),
-                              SYMBOL_FILE_ELF);
+                r = copy_file(deposit, symbols_fd, sighting_open_mapped(sighting, tids[i]), SYMBOL_FILE_ELF);
         if (r == -ENOENT)
                 r = copy_by_path(deposit, symbols_fd, roots, use->binary, use->binary->path, SYMBOL_FILE_ELF);
         if (r == -ENOENT)

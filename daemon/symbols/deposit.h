@@ -15,6 +15,9 @@ struct origin {
 void origin_done(struct origin *origin);
 int process_open_root(uint32_t tid);
 
+/* An O_PATH descriptor, or -1, of what this thread has mapped there now. */
+int sighting_open_mapped(const struct sighting *sighting, uint32_t tid);
+
 /* A mapping in which a sample fell. */
 struct use {
         struct binary *binary;

@@ -7,6 +7,14 @@
 /* The size of the attrs that we open and write. perf 6.1 refuses longer ones, even with a zero tail. */
 #define ATTR_BYTES 128U
 
+/* A copy of the stack that is taken beside the frame pointers' chain is one that the daemon unwinds and discards.
+ */
+static inline bool attr_is_unwound(const struct perf_event_attr *attr)
+{
+        return (attr->sample_type & PERF_SAMPLE_STACK_USER) && (attr->sample_type & PERF_SAMPLE_CALLCHAIN) &&
+               !attr->exclude_callchain_user;
+}
+
 struct file_event {
         struct perf_event_attr attr;
         char *name;

@@ -142,6 +142,9 @@ struct sample {
         const uint64_t *frames; /* with PERF_CONTEXT_ markers */
         const struct perf_branch_entry *branches;
         uint32_t user_stack_bytes; /* what the kernel really copied */
+        /* If the sample is yet to be unwound, where its user registers and stack begin; else 0. */
+        uint16_t unwind_offset;
+        uint16_t unwind_end_offset, max_frames; /* valid with the above; no limit is 0 */
         struct sample_counters counters;
 };
 

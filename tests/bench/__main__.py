@@ -10,12 +10,12 @@ from pathlib import Path
 from support.machine import isolate, run
 from support.workloads import CROWD, Workload
 
-from . import capture, churning, dumping, endurance, profiling, reporting, start, switching, tracing, unwinder
+from . import capture, churning, dumping, endurance, profiling, reporting, stacks, start, switching, tracing, unwinder
 from .figures import Benchmark, Values, table
 from .measure import OURS, PERF
 
 BENCHMARKS = {benchmark.name: benchmark
-              for module in (profiling, tracing, switching, start, capture, dumping, reporting, churning, endurance,
+              for module in (profiling, stacks, tracing, switching, start, capture, dumping, reporting, churning, endurance,
                              unwinder)
               for benchmark in module.BENCHMARKS}
 IDLE_PROCESSES, IDLE_THREADS = 2000, 5000

@@ -13,6 +13,7 @@ CROWD, EMIT, SPIN, STACKS = (WORKLOADS / name for name in ("crowd", "emit", "spi
 WAITS = WORKLOADS / "waits"
 ALPHA, BETA, GAMMA, DELTA = (WORKLOADS / f"actor-{name}" for name in ("alpha", "beta", "gamma", "delta"))
 UNWOUND = {name: WORKLOADS / f"unwound-{name}" for name in ("pie", "fixed", "joined", "static")}
+SECRETIVE = WORKLOADS / "secretive"
 PLUGIN_ONE, PLUGIN_TWO = (WORKLOADS / f"plugin-{name}.so" for name in ("one", "two"))
 
 # The flags that record every mark of an actor or of "emit getsid".

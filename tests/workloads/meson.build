@@ -6,6 +6,14 @@ foreach name : ['crowd', 'emit', 'jit', 'spin', 'stacks', 'waits']
   executable(name, name + '.c', c_args: workload_args, dependencies: workload_needs)
 endforeach
 
+executable(
+  'secretive',
+  'secretive.c',
+  c_args: ['-O2', '-fomit-frame-pointer', '-fno-optimize-sibling-calls'],
+  override_options: ['b_sanitize=none'],
+  dependencies: workload_needs,
+)
+
 executable('made-up', 'made-up.c', dependencies: common)
 
 # The same code under different names, with a build-id of each length that linkers make.

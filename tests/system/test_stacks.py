@@ -1,0 +1,155 @@
+"""--call-graph unwind: whole stacks without frame pointers, and no byte of them in the store."""
+
+import os
+import shutil
+import struct
+import subprocess
+from collections import Counter
+
+import pytest
+
+from support.capture import Capture
+from support.cli import perfrec, perfrec_json
+from support.machine import run, wait_until, words
+from support.perf import PerfFile
+from support.workloads import ALPHA, MARKS, SECRETIVE, UNWOUND
+
+RECORD_COMPRESSED = 81
+SECRET = "correct-horse-battery-staple"
+# Debian's programs have no symbol tables, but the C library names the function that _start calls.
+ENTRY = "__libc_start_main"
+
+
+def unwinding(daemon, cgroup, *flags, mode="unwind"):
+    return daemon(*(flags or MARKS), "--call-graph", mode, "-G", cgroup.path)
+
+
+def stacks_of(recorder):
+    perfrec("--store", recorder.store, "rotate")
+    [recording] = perfrec_json("--store", recorder.store, "status")["recordings"]
+    return {outcome: count for outcome, count in recording["stacks"].items() if count}
+
+
+def first_file(recorder):
+    return PerfFile(recorder.stop()[0])
+
+
+def reaches_entry(sample):
+    """In the dynamic linker, before the program runs, the entry point is the linker's own."""
+    last = sample.stack[-2:]
+    return last[0].symbol.startswith(ENTRY) or (len(last) == 2 and all("/ld-" in frame.dso for frame in last))
+
+
+def test_stacks_are_whole_and_the_attr_tells_what_is_stored(daemon, cgroup):
+    recorder = unwinding(daemon, cgroup)
+    run(*cgroup.wrap(SECRETIVE, 150, 3, SECRET))
+    for program in UNWOUND.values():
+        run(*cgroup.wrap(program))
+
+    assert stacks_of(recorder) == {"complete": 154}
+    assert "stacks   100.0% of 154 complete\n" in perfrec("--store", recorder.store, "status").stdout
+    file = first_file(recorder)
+    attr = file.events()["syscalls:sys_enter_getsid"]
+    assert "CALLCHAIN" in attr["sample_type"] and "_USER" not in attr["sample_type"]
+    assert not {"sample_stack_user", "sample_regs_user", "exclude_callchain_user"} & set(attr)
+    samples = file.samples("stack")
+    assert len(samples) == 154
+    for sample in samples:
+        assert sample.symbols[-1] == "_start" and "compare" in sample.symbols
+        callers = "descend descend descend main" if sample.comm == "secretive" else "sort_pair main"
+        assert callers in " ".join(sample.symbols)
+    assert all("pid: 0x00000000" in sample.payload for sample in file.samples("trace") if sample.comm == "secretive")
+
+
+def inflate(content):
+    offset, size = struct.unpack_from("QQ", content, 40)
+    end, frames = offset + size, b""
+    while offset < end:
+        kind, _, size = struct.unpack_from("IHH", content, offset)
+        if kind == RECORD_COMPRESSED:
+            frames += content[offset + 8:offset + size]
+        offset += size
+    return subprocess.run(["zstd", "-dc"], input=frames, capture_output=True, check=False).stdout
+
+
+def stored_bytes(recorder):
+    contents = [path.read_bytes() for path in recorder.store.rglob("*") if path.is_file()]
+    return b"".join(contents + [inflate(path.read_bytes()) for path in recorder.files()])
+
+
+@pytest.mark.parametrize("compress", ["1", "none"])
+@pytest.mark.parametrize("mode", ["unwind", "dwarf"])
+def test_only_dwarf_stores_a_secret_from_the_stack(daemon, cgroup, mode, compress):
+    recorder = unwinding(daemon, cgroup, *MARKS, "--compress", compress, mode=mode)
+    run(*cgroup.wrap(SECRETIVE, 20, 3, SECRET))
+
+    assert len(first_file(recorder).samples()) == 20
+    found = SECRET[:8].encode() in stored_bytes(recorder)
+    assert found == (mode == "dwarf")
+
+
+def test_a_stack_deeper_than_the_copy_is_counted_and_has_no_false_frame(daemon, cgroup):
+    recorder = unwinding(daemon, cgroup, mode="unwind,4096")
+    run(*cgroup.wrap(SECRETIVE, 5, 20, SECRET))
+
+    assert stacks_of(recorder) == {"truncated": 5}
+    samples = first_file(recorder).samples("stack")
+    assert [sample.symbols[sample.symbols.index("descend"):] for sample in samples] == [["descend"] * 4] * 5
+
+
+def test_a_full_queue_shortens_stacks_and_keeps_the_samples(daemon, cgroup):
+    recorder = unwinding(daemon, cgroup, *MARKS, "-m", "16M", "--memory-limit", "16M")
+    with recorder.frozen():
+        run(*cgroup.wrap("taskset", "-c", min(os.sched_getaffinity(0)), SECRETIVE, 900, 8, SECRET))
+
+    stacks = stacks_of(recorder)
+    assert set(stacks) == {"complete", "shortened"} and sum(stacks.values()) == 900
+    assert len(first_file(recorder).samples()) == 900
+
+
+def test_a_binary_that_is_gone_before_its_table_is_made(daemon, cgroup, actor, tmp_path):
+    recorder = unwinding(daemon, cgroup, *MARKS, "--symbols", "tables")
+    program = shutil.copy(ALPHA, tmp_path / "brief")
+    one = actor(*cgroup.wrap(program))
+    os.unlink(program)
+    one.do("mark")
+
+    assert stacks_of(recorder) == {"complete": 1}
+
+
+def test_a_capture_is_unwound(daemon, cgroup, own, tmp_path):
+    capture = own(Capture(daemon(), tmp_path / "capture.data", *MARKS, "--call-graph", "unwind", "-G", cgroup.path))
+    run(*cgroup.wrap(SECRETIVE, 10, 2, SECRET))
+
+    samples = PerfFile(*capture.stop()).samples("stack")
+    assert [sample.symbols[-1] for sample in samples] == ["_start"] * 10
+
+
+PROGRAMS = {
+    "python3": ["/usr/bin/python3", "-c",
+                "import json, re\nfor i in range(30000): re.sub('a', 'b', json.dumps({'a': [i, str(i)]}))"],
+    "gcc": ["gcc", "-O2", "-S", "-o", "/dev/null", "-x", "c", "-"],
+    "xz": ["xz", "-T1", "-c", "/bin/bash"],
+}
+SOURCE = "".join(f"int f{i}(int *a, int n) {{ int s = 0; while (n--) s += a[n] % {i + 2}; return s; }}\n"
+                 for i in range(60))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_distributions_programs_reach_their_entry_point(daemon, cgroup, name):
+    recorder = unwinding(daemon, cgroup, "-e", "cpu-clock:u", "-F", "999", "--cpu-budget", "none")
+    totals = [Counter()]
+
+    def runs_with_its_tables_in_time():
+        subprocess.run(words(cgroup.wrap(*PROGRAMS[name])), input=SOURCE.encode(), stdout=subprocess.DEVNULL,
+                       check=True)
+        totals.append(Counter(stacks_of(recorder)))
+        return totals[-1]["table_late"] == totals[-2]["table_late"]
+
+    # On a loaded machine, the table of a compiler can take longer than samples wait for it.
+    wait_until(runs_with_its_tables_in_time, "a run with no late table")
+    stacks = totals[-1] - totals[-2]
+    n_whole = sum(map(reaches_entry, PerfFile(recorder.stop()[len(totals) - 2]).samples("stack")))
+    n_fitting = stacks.total() - stacks["truncated"]
+    print(name, totals[1:], n_whole)
+    assert n_fitting > 50 and n_whole >= 0.99 * n_fitting, stacks
