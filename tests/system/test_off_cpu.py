@@ -74,7 +74,7 @@ def ask(recorder, *words):
     return perfrec("--socket", recorder.store / "control", *words)
 
 
-@pytest.mark.parametrize("mode, places", [("fp", KERNEL_PLACES), ("dwarf", PLACES)])
+@pytest.mark.parametrize("mode, places", [("fp", KERNEL_PLACES), ("dwarf", PLACES), ("unwind", PLACES)])
 def test_known_waits_add_up_across_rotations(daemon, background, cgroup, mode, places):
     recorder = daemon("--off-cpu=1us", "--call-graph", mode, "-G", cgroup.path, "--rotate", "450ms")
     pid, measured = run_known(background, cgroup)
