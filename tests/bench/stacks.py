@@ -11,7 +11,7 @@ from .measure import OURS, recording
 CPU, BYTES = "CPU, ms", "bytes"
 WORK = """
 import json, re, time
-while time.process_time() < 4:
+while time.process_time() < 20:
     for i in range(1000):
         re.sub("a", "b", json.dumps({"a": [i, str(i)]}))
 """
@@ -31,6 +31,6 @@ def measure(side: str) -> Values:
 
 
 BENCHMARKS = [
-    Benchmark("stacks", "4 s of python3 at 999 Hz, beside dwarf and perf script", measure,
+    Benchmark("stacks", "20 s of python3 at 999 Hz, beside dwarf and perf script", measure,
               [Figure(CPU, times_less=10), Figure(BYTES, times_less=10)]),
 ]

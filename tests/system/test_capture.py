@@ -258,6 +258,11 @@ def test_copies_of_stacks_need_root_or_the_setting(daemon, cgroup):
         assert first_reply(lenient, NOBODY, "Capture", settings=settings)["continues"]
 
 
+def test_unwinding_needs_no_root(daemon, cgroup):
+    settings = ["call-graph=unwind", f"cgroup={cgroup.path}"]
+    assert first_reply(daemon(), NOBODY, "Capture", settings=settings)["continues"]
+
+
 def test_a_client_can_neither_set_other_keys_nor_stop_anothers_capture(daemon, capture):
     running = daemon()
     for setting in ("output=/tmp", "keep=none", "freq", ""):

@@ -86,6 +86,10 @@ void recorder_deliver(const struct item *item)
 
 #define UNUSED __attribute__((unused))
 
+void recorder_count_stack(UNUSED struct recorder *recorder, UNUSED enum stack_outcome outcome)
+{
+}
+
 void recorder_flush(UNUSED struct recorder *recorder)
 {
 }
