@@ -10,7 +10,8 @@ from pathlib import Path
 from support.machine import isolate, run
 from support.workloads import CROWD, Workload
 
-from . import capture, churning, dumping, endurance, profiling, reporting, stacks, start, switching, tracing, unwinder
+from . import (capture, churning, dumping, endurance, profiling, reporting, stacks, start, switching,
+               tracing, unwinder)
 from .figures import Benchmark, Values, table
 from .measure import OURS, PERF
 

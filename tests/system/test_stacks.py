@@ -58,7 +58,8 @@ def test_stacks_are_whole_and_the_attr_tells_what_is_stored(daemon, cgroup):
         assert sample.symbols[-1] == "_start" and "compare" in sample.symbols
         callers = "descend descend descend main" if sample.comm == "secretive" else "sort_pair main"
         assert callers in " ".join(sample.symbols)
-    assert all("pid: 0x00000000" in sample.payload for sample in file.samples("trace") if sample.comm == "secretive")
+    payloads = [sample.payload for sample in file.samples("trace") if sample.comm == "secretive"]
+    assert sum("pid: 0x00000000" in payload for payload in payloads) == 150
 
 
 def inflate(content):
