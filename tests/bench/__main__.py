@@ -16,7 +16,8 @@ from .figures import Benchmark, Values, table
 from .measure import OURS, PERF
 
 BENCHMARKS = {benchmark.name: benchmark
-              for module in (profiling, stacks, tracing, switching, start, capture, dumping, reporting, churning, endurance,
+              for module in (profiling, stacks, tracing, switching, start, capture, dumping, reporting,
+                             churning, endurance,
                              unwinder)
               for benchmark in module.BENCHMARKS}
 IDLE_PROCESSES, IDLE_THREADS = 2000, 5000
