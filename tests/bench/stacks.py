@@ -2,6 +2,7 @@
 
 import subprocess
 from contextlib import closing
+from functools import partial
 
 from support.machine import Cgroup, run, words
 
@@ -17,20 +18,23 @@ while time.process_time() < 20:
 """
 
 
-def measure(side: str) -> Values:
+def measure(copy_kib: int, side: str) -> Values:
     with closing(Cgroup("work")) as work:
-        mode = ["unwind", "--cpu-budget", "none"] if side == OURS else ["dwarf", "-z"]
+        size = copy_kib * 1024
+        mode = [f"unwind,{size}", "--cpu-budget", "none"] if side == OURS else [f"dwarf,{size}", "-z"]
         cgroup = work.path if side == OURS else work.folder.name
         with recording(side, ["-e", "cpu-clock", "-F", 999, "-G", cgroup, "--call-graph", *mode]) as subject:
             run(*work.wrap("/usr/bin/python3", "-c", WORK))
             files = subject.recorder.stop()
             for path in files if side != OURS else []:
-                subprocess.run(words(subject.cgroup.wrap("perf", "script", "--no-inline", "-i", path)),
+                subprocess.run(words(subject.cgroup.wrap("perf", "script", "-i", path)),
                                stdout=subprocess.DEVNULL, check=True)
             return {CPU: 1000 * subject.cgroup.cpu_s(), BYTES: sum(path.stat().st_size for path in files)}
 
 
+# Both sides copy the same: perf's default, and then ours.
 BENCHMARKS = [
-    Benchmark("stacks", "20 s of python3 at 999 Hz, beside dwarf and perf script", measure,
-              [Figure(CPU, times_less=10), Figure(BYTES, times_less=10)]),
+    Benchmark(name, f"20 s of python3 at 999 Hz, copying {copy_kib}K, beside dwarf and perf script",
+              partial(measure, copy_kib), [Figure(CPU, times_less=10), Figure(BYTES, times_less=10)])
+    for name, copy_kib in (("stacks", 8), ("stacks-16k", 16))
 ]
