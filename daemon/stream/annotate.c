@@ -8,6 +8,8 @@
 /* Samples gather for a round of unwinding until they would no longer fit a CPU's cache. */
 #define ROUND_BYTES MIB
 #define ROUND_JOBS_MAX 512U
+/* More than this between two releases means that the merge is behind, and the workers are worth a copy. */
+#define IN_PLACE_MAX_BYTES (4 * MIB)
 
 struct held_item {
         struct held_item *next, *next_raw;
@@ -136,6 +138,7 @@ static void deliver_ready(struct annotate *annotate)
 
 void annotate_release(struct annotate *annotate)
 {
+        annotate->in_place_bytes = 0;
         if (annotate->unwinder)
                 unwind_raw(annotate);
         deliver_ready(annotate);
@@ -190,4 +193,20 @@ void annotate_push(struct annotate *annotate, const struct item *item)
         if (annotate->fresh_bytes >= ROUND_BYTES)
                 unwind_raw(annotate);
         deliver_ready(annotate);
+}
+
+void annotate_push_expendable(struct annotate *annotate, struct item *item)
+{
+        if (is_raw(item) && annotate->unwinder && annotate->in_place_bytes < IN_PLACE_MAX_BYTES &&
+            !must_wait(item, annotate->now_ns)) {
+                struct unwind_job job = { .sample = &item->sample,
+                                          .view = &item->view,
+                                          .deadline_ns = annotate->now_ns + TABLE_WAIT_NS };
+
+                annotate->in_place_bytes += item->sample.record->size;
+                unwinder_run(annotate->unwinder, &(struct unwind_job *){ &job }, 1, annotate->now_ns);
+                if (unwind_job_is_done(&job))
+                        count_stack(annotate, item, &job);
+        }
+        annotate_push(annotate, item);
 }

@@ -246,7 +246,7 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
 
         const struct plan_off_cpu *off_cpu = &intake->plan->off_cpu;
         if (off_cpu->threshold_ns == 0 || item.event != off_cpu->event)
-                annotate_push(intake->annotate, &item);
+                annotate_push_expendable(intake->annotate, &item);
         else if (!off_cpu->paused && sleeps_begin(&intake->sleeps, &item.sample, &item.view) < 0)
                 intake_count(intake, head->cpu, ACCOUNT_DROPPED_QUEUE, 1, time_ns);
 }
