@@ -124,7 +124,8 @@ def test_status_tells_what_was_recorded_in_the_declared_fields(marks, emit, conn
     for opening, fields in (("method GetStatus() -> (", status), ("type Recording (", recording),
                             ("type Accounts (", recording["accounts"])):
         declaration = INTERFACE.read_text().split(opening)[1].split("\n)")[0]
-        assert re.findall(r"^  (\w+):", declaration, re.M) == list(fields)
+        # Only a recording that unwinds has stacks.
+        assert re.findall(r"^  (?!stacks:)(\w+):", declaration, re.M) == list(fields)
 
 
 def test_status_counts_loss_by_cause(marks, emit, connect):
