@@ -65,8 +65,8 @@ void source_index_done(struct source_index *index)
         array_done(&index->units);
 }
 
-static int add_functions(struct source_ranges *ranges, Dwarf_Die *parent,
-                         unsigned depth) // NOLINT(misc-no-recursion)
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than NESTING_MAX. */
+static int add_functions(struct source_ranges *ranges, Dwarf_Die *parent, unsigned depth)
 {
         Dwarf_Die child;
 
