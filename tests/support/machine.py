@@ -30,11 +30,11 @@ def run(*command: Argument, check: bool = True) -> subprocess.CompletedProcess[s
     return result
 
 
-def wait_until(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE_S
+def wait_until(condition: Callable[[], object], what: str, patience_s: int = PATIENCE_S) -> None:
+    deadline = time.monotonic() + patience_s
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {PATIENCE_S} s for {what}")
+            raise TimeoutError(f"waited {patience_s} s for {what}")
         time.sleep(0.005)
 
 
