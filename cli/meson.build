@@ -34,3 +34,4 @@ cli_sources = files(
 cli_includes = include_directories('.')
 cli_needs = [symbolizer, common, libarchive]
 subdir('flame')
+subdir('ship')

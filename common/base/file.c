@@ -121,3 +121,17 @@ char *path_format(char path[static PATH_MAX], const char *format, ...)
         va_end(arguments);
         return path;
 }
+
+int file_replace(const char *path, const void *data, size_t n_bytes, mode_t mode)
+{
+        const char *draft = PATH_FORMAT("%s.new", path);
+
+        _cleanup_close_ int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+        if (fd < 0)
+                return -errno;
+
+        int r = file_pwrite_all(fd, data, n_bytes, 0);
+        if (r >= 0 && (fdatasync(fd) < 0 || rename(draft, path) < 0))
+                return -errno;
+        return r;
+}

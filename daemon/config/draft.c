@@ -192,6 +192,7 @@ const struct ini_section draft_sections[] = {
         { "daemon", false, take_daemon_entry },
         { "recording", true, take_recording_entry },
         { "trigger", true, take_trigger_entry },
+        { "ship", false, NULL },
         { 0 },
 };
 

@@ -17,6 +17,10 @@ int folder_list(int dir_fd, const char *path, struct strings *names);
 /* opendir() relative to a descriptor. NULL sets errno. */
 DIR *folder_open(int dir_fd, const char *path);
 
+/* Writes PATH.new, syncs it and renames it, so that a crash leaves the old content or the new. One writer at a
+ * time. */
+int file_replace(const char *path, const void *data, size_t n_bytes, mode_t mode);
+
 /* -ENODATA if the file ends first. */
 int file_pread_all(int fd, void *data, size_t n_bytes, uint64_t offset);
 int file_pwrite_all(int fd, const void *data, size_t n_bytes, uint64_t offset);

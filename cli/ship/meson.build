@@ -1,0 +1,4 @@
+cli_sources += files(
+  'config.c',
+  'status.c',
+)
