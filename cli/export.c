@@ -6,16 +6,18 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <perfrec/log.h>
+#include <perfrec/quantity.h>
 #include <perfrec/text.h>
 
 static const struct format {
         const char *name;
-        export_function *write;
-        bool threads; /* keeps them apart */
-        bool binary;  /* not for a terminal */
+        export_function *write; /* NULL for rows, which are not made from one profile */
+        bool threads;           /* keeps them apart */
+        bool binary;            /* not for a terminal */
 } formats[] = {
         { .name = "folded", .write = export_folded },
         { .name = "pprof", .write = export_pprof, .threads = true, .binary = true },
+        { .name = "rows" },
 };
 
 struct export
@@ -47,13 +49,32 @@ static int take_option(void *context, const struct flag *flag, const char *value
         return error_set(error, -EINVAL, "'%s' is no format; did you mean %s?", value, suggestion.best);
 }
 
+static int take_interval(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
+                         struct error *error)
+{
+        uint64_t ns;
+
+        if (parse_duration(value, &ns) < 0 || ns == 0 || ns % NS_PER_S != 0 || ns > NS_PER_DAY)
+                return error_set(error, -EINVAL, "'%s' is not whole seconds from 1s to 1d, such as 10s or 5min",
+                                 value);
+        ((struct export *)context)->profiling.options.bucket_ns = ns;
+        return 0;
+}
+
 static const struct flag export_flags[] = {
-        { "format", 0, "FORMAT", "folded or pprof", take_option },
+        { "format", 0, "FORMAT", "folded, pprof or rows", take_option },
+        { "interval", 0, "TIME", "what rows are summed over (1min)", take_interval },
         { "output", 'o', "FILE", "where to write (standard output)", take_option },
         { 0 },
 };
 
-static int write_file(const struct export *export, struct error *error)
+static int write_stream(struct export *export, FILE *stream, struct error *error)
+{
+        return export->format->write ? export->format->write(&export->profiling, stream, error)
+                                     : export_rows(&export->profiling, stream, error);
+}
+
+static int write_file(struct export *export, struct error *error)
 {
         _cleanup_(draft_done) struct draft draft = { .fd = -1 };
 
@@ -66,7 +87,7 @@ static int write_file(const struct export *export, struct error *error)
         _cleanup_(fclosep) FILE *stream = fd >= 0 ? fdopen(fd, "w") : NULL;
         if (stream) {
                 fd = -1;
-                r = export->format->write(&export->profiling, stream, error);
+                r = write_stream(export, stream, error);
         }
         if (r >= 0 && (!stream || fflush(stream) != 0 || ferror(stream)))
                 r = error_set(error, -(errno ?: EIO), "Cannot write %s: %m", export->output);
@@ -94,14 +115,19 @@ int verb_export(struct cli *cli, int argc, char **argv, struct error *error)
         if (!export.format)
                 return error_set(error, -EINVAL, "--format is missing; see --help");
 
+        if (export.format->write && profiling->options.bucket_ns > 0)
+                return error_set(error, -EINVAL, "--interval is only for --format rows");
+
         bool to_stdout = streq(export.output, "-");
         if (export.format->binary && to_stdout && isatty(STDOUT_FILENO))
                 return error_set(error, -EINVAL, "Standard output is a terminal; name a file with -o");
 
         profiling->options.threads = export.format->threads;
-        int r = profiling_run(profiling, cli, argv + first, (size_t)(argc - first), error);
+        size_t n_operands = (size_t)(argc - first);
+        int r = export.format->write ? profiling_run(profiling, cli, argv + first, n_operands, error)
+                                     : profiling_find(profiling, cli, argv + first, n_operands, error);
         if (r >= 0)
-                r = to_stdout ? export.format->write(profiling, stdout, error) : write_file(&export, error);
+                r = to_stdout ? write_stream(&export, stdout, error) : write_file(&export, error);
         if (r < 0)
                 return r;
         if (profiling->profile.lost_samples > 0)

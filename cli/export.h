@@ -8,3 +8,6 @@ typedef int export_function(const struct profiling *profiling, FILE *stream, str
 
 export_function export_folded;
 export_function export_pprof;
+
+/* This one reads the inputs itself, one by one. Of the profile it fills only the problems and the loss. */
+int export_rows(struct profiling *profiling, FILE *stream, struct error *error);

@@ -136,17 +136,22 @@ static int build(struct query *query, const struct profile_options *options, str
         return 0;
 }
 
+int profiling_find(struct profiling *profiling, const struct cli *cli, char **operands, size_t n_operands,
+                   struct error *error)
+{
+        int r = query_find_inputs(&profiling->query, cli, operands, n_operands, error);
+        if (r >= 0 && profiling->has_baseline &&
+            (r = find_baseline(profiling, cli, operands, n_operands, error)) < 0)
+                return error_prefix(error, r, "--diff");
+        return r < 0 ? r : find_folders(profiling, cli, error);
+}
+
 int profiling_run(struct profiling *profiling, const struct cli *cli, char **operands, size_t n_operands,
                   struct error *error)
 {
         _cleanup_(symbolizer_freep) struct symbolizer *symbolizer = NULL;
 
-        int r = query_find_inputs(&profiling->query, cli, operands, n_operands, error);
-        if (r >= 0 && profiling->has_baseline &&
-            (r = find_baseline(profiling, cli, operands, n_operands, error)) < 0)
-                return error_prefix(error, r, "--diff");
-        if (r >= 0)
-                r = find_folders(profiling, cli, error);
+        int r = profiling_find(profiling, cli, operands, n_operands, error);
         if (r < 0)
                 return r;
         if (symbolizer_new(&profiling->symbols, &symbolizer) < 0)

@@ -22,6 +22,9 @@ struct profiling {
 /* For groups whose context is the struct profiling: --time; --symbols and its kin; --diff and its kin. */
 extern const struct flag profiling_time_flags[], profiling_symbol_flags[], profiling_diff_flags[];
 
+/* Finds the inputs and the folders of their symbols, for a verb that reads them itself. */
+int profiling_find(struct profiling *profiling, const struct cli *cli, char **operands, size_t n_operands,
+                   struct error *error);
 /* Fills the profile and, if asked for, the baseline. Warns of damage, and fails if either has no sample. */
 int profiling_run(struct profiling *profiling, const struct cli *cli, char **operands, size_t n_operands,
                   struct error *error);

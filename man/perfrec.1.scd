@@ -249,6 +249,16 @@ Writes to standard output, or to the file of *-o* or *--output*.
 	no binaries. Samples have labels for their process, thread, cgroup, unit,
 	container, pod and host. It is not written to a terminal.
 
+*--format rows*
+	JSON, one object to a line, which ClickHouse takes as JSONEachRow: the
+	samples of each file, summed by interval, event, process, cgroup and
+	stack, with the host and its labels. Time off the CPU is the event
+	off-cpu.
+
+*--interval* _TIME_
+	What rows are summed over, in whole seconds up to a day. The default is
+	1min.
+
 # EXAMINING FILES AND THE MACHINE
 
 These verbs need no daemon. A _FILE_ is any perf.data file, open or closed, of
