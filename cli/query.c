@@ -4,14 +4,15 @@
 #include "draft.h"
 #include "when.h"
 
+#include <perfrec/bucket.h>
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/store.h>
 #include <perfrec/symbol-store.h>
 
-/* A trigger's file lies deepest, in DIR/captures/NAME. */
+/* A trigger's file lies deepest, in DIR/captures/NAME. A bucket's folders of dates and hosts come on top. */
 #define LEVELS_BELOW_STORE 3
-#define DEFAULT_RECORDING "default"
+
 /* What is older than this has reached the files by itself. */
 #define RECENT_NS (10 * NS_PER_S)
 
@@ -118,15 +119,22 @@ int symbol_folders_add(struct strings *folders, const char *parent)
 
 static int add_folders_around(struct strings *folders, const struct inputs *inputs)
 {
-        char path[PATH_MAX], *slash;
+        char path[PATH_MAX], previous[PATH_MAX] = "", *slash;
         int r = 0;
 
         ARRAY_FOREACH(input, inputs) {
                 if (!realpath(input->path, path))
                         continue;
-                for (int level = 0; r >= 0 && level < LEVELS_BELOW_STORE && (slash = strrchr(path, '/')); level++) {
+                *basename(path) = '\0';
+                if (streq(path, previous))
+                        continue;
+                path_format(previous, "%s", path);
+                for (int level = 0; r >= 0 && level < LEVELS_BELOW_STORE && (slash = strrchr(path, '/'));) {
                         *slash = '\0';
+                        if (bucket_is_host(basename(path)) || bucket_date_wall_ns(basename(path)) > 0)
+                                continue;
                         r = symbol_folders_add(folders, path);
+                        level++;
                 }
         }
         return r;
@@ -224,7 +232,7 @@ int query_explain_nothing(const struct query *query, struct error *error)
         uint64_t since_ns = query->selection.since_wall_ns;
         const char *finding = inputs->count > 0 ? "No sample matches" : "Nothing is recorded for that time";
 
-        if (inputs->oldest_wall_ns == 0)
+        if (inputs->oldest_wall_ns == 0 || inputs->has_unseen_dates)
                 return error_set(error, -ENODATA, "%s", inputs->count > 0 ? finding : "Found no files that match");
         if (since_ns > query->now_wall_ns)
                 finding = "That time is in the future";

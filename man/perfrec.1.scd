@@ -83,8 +83,15 @@ Writes the selected samples as one perf.data file that stands alone. Without
 operands it reads the store, up to this moment if the daemon runs. A _FILE_ is
 any perf.data file, or *-* for standard input. A _FOLDER_ is a store, or is
 searched for names that end in perf.data, leaving out captures/ and symbols/.
-Up to 256 files may cover the same time. Events that differ only in their rate
-become one.
+Up to 256 files of a boot may cover the same time. Events that differ only in
+their rate become one.
+
+A _FOLDER_, or *--store*, may also be a downloaded or mounted copy of what
+*ship* has sent. One recording of each host is read, with the symbols at the top
+of the copy. *dump* writes a file for each boot of each host; the other verbs
+add them up. *--since*, *--until* and *--host* go by the names of folders, and of
+an earlier date they open at most a host's last file, which may reach into the
+window. *--label* reads the head of each file that those leave.
 
 A sample must meet every kind of selection that is given, and any one value of
 a flag that is repeated. Names may be shell patterns.
@@ -247,7 +254,7 @@ Writes to standard output, or to the file of *-o* or *--output*.
 *--format pprof*
 	A compressed profile of every event for *go tool pprof*, which then needs
 	no binaries. Samples have labels for their process, thread, cgroup, unit,
-	container, pod and host. It is not written to a terminal.
+	container, pod, host, machine id, boot id and labels. It is not written to a terminal.
 
 *--format rows*
 	JSON, one object to a line, which ClickHouse takes as JSONEachRow: the

@@ -1,5 +1,6 @@
 #include "input.h"
 
+#include <perfrec/bucket.h>
 #include <perfrec/file.h>
 #include <perfrec/store.h>
 
@@ -7,11 +8,17 @@
 #define HELD_MAX 128U
 #define DEPTH_MAX 16U
 #define LISTINGS_MAX 4U
+#define DAY_NS (86400 * NS_PER_S)
+/* Some stores keep a file's time to the second, or take it from a clock of their own. */
+#define MTIME_SLACK_NS (600 * NS_PER_S)
 
 struct search {
         struct inputs *inputs;
         const struct selection *selection;
         struct error *error;
+        /* In a bucket: the hosts that have a file from before the window, so that earlier dates add nothing. */
+        struct u64map *settled_hosts;
+        bool in_earlier_date; /* one that ends before the window */
 };
 
 static void note_covered(struct inputs *inputs, uint64_t wall_ns)
@@ -151,9 +158,110 @@ static int list_folder(const char *folder, struct listing *listing)
         return 0;
 }
 
+/* Recordings may hold the same samples, so only one of a host's is read. NULL if it has none to read. */
+static int choose_recording(const struct search *search, const char *folder, const struct strings *names,
+                            const char **ret)
+{
+        const char *wanted = search->selection->recording, *only = NULL;
+
+        if (strings_contain(names, wanted ?: DEFAULT_RECORDING)) {
+                *ret = wanted ?: DEFAULT_RECORDING;
+                return 0;
+        }
+        ARRAY_FOREACH(name, names) {
+                if (wanted || streq(*name, "captures"))
+                        continue;
+                if (only)
+                        return error_set(
+                                search->error, -EINVAL,
+                                "%s has several recordings, such as %s and %s; choose one with --recording", folder,
+                                only, *name);
+                only = *name;
+        }
+        *ret = only;
+        return 0;
+}
+
+/* A file lies under the date of its start, and may last for days. It is not written after its end. */
+static int add_overhang(const struct search *search, const char *folder, struct store_file last)
+{
+        struct stat status;
+
+        if (stat(PATH_FORMAT("%s/%s", folder, STORE_NAME(last)), &status) >= 0) {
+                uint64_t written_ns = saturating_add(timespec_to_ns(status.st_mtim), MTIME_SLACK_NS);
+                /* A mount that knows no times shows one from before the file began. */
+                if (written_ns >= last.start_wall_ns && written_ns < search->selection->since_wall_ns) {
+                        note_covered(search->inputs, last.start_wall_ns);
+                        return 0;
+                }
+        }
+        return add_member(search, folder, STORE_NAME(last));
+}
+
+static int add_host(const struct search *search, const char *folder)
+{
+        _cleanup_(listing_done) struct listing recordings = { 0 }, listing = { 0 };
+        const char *name = basename(folder), *recording = NULL;
+        uint64_t key = hash_bytes(0, name, strlen(name));
+
+        if (!bucket_host_may_match(name, &search->selection->hosts) ||
+            (search->in_earlier_date && u64map_get(search->settled_hosts, key)))
+                return 0;
+        int r = list_folder(folder, &recordings);
+        if (r < 0)
+                return error_set(search->error, r, "%s: %m", folder);
+        r = choose_recording(search, folder, &recordings.folders, &recording);
+        if (r < 0 || !recording)
+                return r;
+
+        const char *path = PATH_FORMAT("%s/%s", folder, recording);
+        const struct store_files *files = &listing.recorded;
+        r = list_folder(path, &listing);
+        if (r < 0)
+                return error_set(search->error, r, "%s: %m", path);
+        if (files->count == 0)
+                return 0;
+        if (search->settled_hosts && files->items[0].start_wall_ns <= search->selection->since_wall_ns &&
+            u64map_put(search->settled_hosts, key, 1) < 0)
+                return error_no_memory(search->error);
+        return search->in_earlier_date ? add_overhang(search, path, files->items[files->count - 1])
+                                       : add_recording(search, path, files);
+}
+
+static int add_folder(const struct search *search, const char *folder, unsigned depth);
+
+/* Goes from the newest date back, to know which hosts are settled. */
+static int add_dates(const struct search *outer, const char *folder,
+                     const struct strings *names, // NOLINT(misc-no-recursion)
+                     unsigned depth)
+{
+        _cleanup_(u64map_done) struct u64map settled_hosts = { 0 };
+        const struct selection *selection = outer->selection;
+        struct search search = *outer;
+        int r = 0;
+
+        search.settled_hosts = &settled_hosts;
+        for (size_t i = names->count; r >= 0 && i-- > 0;) {
+                uint64_t start_ns = bucket_date_wall_ns(names->items[i]);
+                if (start_ns == 0)
+                        continue;
+
+                search.in_earlier_date = start_ns + DAY_NS <= selection->since_wall_ns;
+                if (selection->until_wall_ns == 0 || start_ns < selection->until_wall_ns)
+                        r = add_folder(&search, PATH_FORMAT("%s/%s", folder, names->items[i]), depth + 1);
+                else
+                        search.inputs->has_unseen_dates = true;
+                search.inputs->has_unseen_dates |= search.in_earlier_date;
+        }
+        return r;
+}
+
 static int add_folder(const struct search *search, const char *folder, unsigned depth) // NOLINT(misc-no-recursion)
 {
         _cleanup_(listing_done) struct listing listing = { 0 };
+
+        if (bucket_is_host(basename(folder)))
+                return add_host(search, folder);
 
         if (depth > DEPTH_MAX)
                 return error_set(search->error, -ELOOP, "%s: is more than %u folders deep", folder, DEPTH_MAX);
@@ -166,9 +274,10 @@ static int add_folder(const struct search *search, const char *folder, unsigned 
                 r = add_member(search, folder, listing.others.items[i]);
         /* A store's captures repeat the samples of its recordings. */
         ARRAY_FOREACH(name, &listing.folders)
-                if (r >= 0 && !streq(*name, "symbols") && !streq(*name, "captures"))
+                if (r >= 0 && !streq(*name, "symbols") && !streq(*name, "captures") &&
+                    bucket_date_wall_ns(*name) == 0)
                         r = add_folder(search, PATH_FORMAT("%s/%s", folder, *name), depth + 1);
-        return r;
+        return r < 0 ? r : add_dates(search, folder, &listing.folders, depth);
 }
 
 static int compare_inputs(const void *left, const void *right)
@@ -209,7 +318,7 @@ static void put_in_order(struct inputs *inputs)
 
 int inputs_add(struct inputs *inputs, const char *path, const struct selection *selection, struct error *error)
 {
-        const struct search search = { inputs, selection, error };
+        const struct search search = { .inputs = inputs, .selection = selection, .error = error };
         struct stat status;
 
         _cleanup_close_ int fd = input_open(&(struct input){ .path = (char *)path, .fd = -1 });
@@ -225,7 +334,8 @@ int inputs_add(struct inputs *inputs, const char *path, const struct selection *
 int inputs_add_fd(struct inputs *inputs, int fd, const char *name, const struct selection *selection,
                   struct error *error)
 {
-        int r = add_file(&(struct search){ inputs, selection, error }, fd, name, true);
+        int r = add_file(&(struct search){ .inputs = inputs, .selection = selection, .error = error }, fd, name,
+                         true);
 
         put_in_order(inputs);
         return r;

@@ -1,4 +1,5 @@
 common_sources += files(
+  'bucket.c',
   'cut.c',
   'input.c',
   'inputs.c',

@@ -5,6 +5,8 @@
 #include <perfrec/selection.h>
 #include <sys/stat.h>
 
+#define DEFAULT_RECORDING "default"
+
 static inline uint64_t file_identity_of(const struct stat *status)
 {
         return hash_bytes(status->st_dev, &status->st_ino, sizeof(status->st_ino));
@@ -30,10 +32,12 @@ struct inputs {
         struct strings problems; /* a message for each file in a folder that could not be read */
         /* What the files that were seen cover, selected or not; 0 if unknown. */
         uint64_t oldest_wall_ns, newest_wall_ns;
+        bool has_unseen_dates; /* of a bucket, which therefore may cover more than that */
 };
 
 /* Adds a file, or all in and below a folder, unless the selection rules them out. Of a recording's folder it opens
- * only the files around the window. Links inside a folder lead only to files. */
+ * only the files around the window, and of a bucket one recording per selected host. Links inside a folder lead
+ * only to files. */
 int inputs_add(struct inputs *inputs, const char *path, const struct selection *selection, struct error *error);
 /* The same for a regular file that is open. The descriptor is duplicated, and the name is for messages. */
 int inputs_add_fd(struct inputs *inputs, int fd, const char *name, const struct selection *selection,

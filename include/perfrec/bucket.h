@@ -1,0 +1,12 @@
+/* What the names in a bucket tell: date=YYYY-MM-DD/host=HOST/RECORDING/NAME, with symbols/ at the top. */
+#pragma once
+
+#include <perfrec/strings.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The start of the UTC day on which the files in this folder begin, or 0 if the name is not date=YYYY-MM-DD. */
+uint64_t bucket_date_wall_ns(const char *name);
+bool bucket_is_host(const char *name);
+/* False only if no file in this host= folder can be of any of these host name patterns or machine ids. */
+bool bucket_host_may_match(const char *name, const struct strings *hosts);
