@@ -46,6 +46,7 @@ endif
 inih = dependency('inih')
 json_c = dependency('json-c')
 libarchive = dependency('libarchive')
+libcurl = dependency('libcurl')
 libcap = dependency('libcap')
 libelf = dependency('libelf')
 libseccomp = dependency('libseccomp')

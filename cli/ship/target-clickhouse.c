@@ -1,0 +1,197 @@
+/* Rows for ClickHouse. A repeated row replaces the first only if it is the same, and names change when symbols
+ * arrive. So a file's rows are saved before they are first sent, and kept until a batch comes without that file. */
+#include "rows.h"
+#include "ship/clickhouse-client.h"
+#include "ship/target.h"
+
+#include <inttypes.h>
+#include <perfrec/file.h>
+#include <perfrec/log.h>
+#include <perfrec/quantity.h>
+#include <perfrec/text.h>
+#include <query.h>
+#include <zlib.h>
+
+#define SAVED_FOLDER "clickhouse-rows"
+#define SAVED_DRAFT "draft"
+#define SAVED_MAX_BYTES GIB
+/* Compressed. Servers prefer few inserts, so files are sent together until they fill this. */
+#define INSERT_BYTES MIB
+
+struct sender {
+        struct ship_batch *batch;
+        int saved_fd;
+        struct symbolizer_options symbols;
+        struct symbolizer *symbolizer;
+        struct buffer rows;
+};
+
+static void sender_done(struct sender *sender)
+{
+        closep(&sender->saved_fd);
+        symbolizer_freep(&sender->symbolizer);
+        strings_done(&sender->symbols.folders);
+        buffer_done(&sender->rows);
+}
+
+#define SAVED_NAME(file) PATH_FORMAT("%016" PRIx64 ".json.gz", hash_bytes(0, (file)->path, strlen((file)->path)))
+
+static int forget_other_files(const struct sender *sender)
+{
+        _cleanup_(strings_done) struct strings names = { 0 }, wanted = { 0 };
+
+        int r = folder_list(sender->saved_fd, ".", &names);
+        for (size_t i = 0; r >= 0 && i < sender->batch->n_files; i++)
+                r = strings_add(&wanted, SAVED_NAME(&sender->batch->files[i]));
+        ARRAY_FOREACH(name, &names)
+                if (r >= 0 && !strings_contain(&wanted, *name) && unlinkat(sender->saved_fd, *name, 0) < 0)
+                        r = -errno;
+        return r;
+}
+
+static int sender_open(struct sender *sender, struct error *error)
+{
+        const struct ship_config *config = sender->batch->config;
+        const char *path = PATH_FORMAT("%s/" SAVED_FOLDER, config->state_path);
+
+        if (mkdir(path, 0700) >= 0 || errno == EEXIST)
+                sender->saved_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        int r = sender->saved_fd < 0 ? -errno : forget_other_files(sender);
+        if (r < 0)
+                return error_set(error, r, "Cannot use %s: %s", path, strerror(-r));
+        if (symbol_folders_add(&sender->symbols.folders, config->store_path) < 0 ||
+            symbolizer_new(&sender->symbols, &sender->symbolizer) < 0)
+                return error_no_memory(error);
+        return 0;
+}
+
+static ssize_t gzip_write(void *gzip, const char *data, size_t n_bytes)
+{
+        return (ssize_t)gzfwrite(data, 1, n_bytes, gzip);
+}
+
+static int gzip_close(void *gzip)
+{
+        return gzclose(gzip) == Z_OK ? 0 : EOF;
+}
+
+/* Leaves the descriptor open. NULL sets errno. */
+static FILE *gzip_open(int fd)
+{
+        _cleanup_close_ int copy = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+        gzFile gzip = copy >= 0 ? gzdopen(copy, "w1") : NULL;
+        if (!gzip)
+                return NULL;
+        copy = -1;
+
+        FILE *stream = fopencookie(gzip, "w", (cookie_io_functions_t){ .write = gzip_write, .close = gzip_close });
+        if (!stream)
+                gzclose(gzip);
+        return stream;
+}
+
+/* Sets the outcome of a file that can never be read. Other failures are passed on. */
+static int give_up(struct ship_file *file, int r, const struct error *error)
+{
+        if (!IN_SET(r, -ENOENT, -EBADMSG, -ENODATA, -EOPNOTSUPP, -E2BIG))
+                return r;
+        file->outcome = r == -ENOENT ? SHIP_GONE : SHIP_SKIPPED;
+        if (file->outcome == SHIP_SKIPPED)
+                log_warning(0, "No rows for %s: %s", TEXT_ESCAPED(file->path), error->message);
+        return 0;
+}
+
+static int save_rows(const struct sender *sender, struct ship_file *file, struct error *error)
+{
+        const struct ship_config *config = sender->batch->config;
+        _cleanup_(inputs_done) struct inputs inputs = { 0 };
+        _cleanup_(strings_done) struct strings problems = { 0 };
+        struct rows rows = {
+                .selection = &(struct selection){ 0 },
+                .symbolizer = sender->symbolizer,
+                .interval_ns = ROWS_DEFAULT_INTERVAL_NS,
+                .problems = &problems,
+        };
+
+        int r = inputs_add(&inputs, PATH_FORMAT("%s/%s", config->store_path, file->path), rows.selection, error);
+        if (r < 0)
+                return give_up(file, r, error);
+
+        _cleanup_close_ int fd =
+                openat(sender->saved_fd, SAVED_DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+        rows.stream = fd >= 0 ? gzip_open(fd) : NULL;
+        if (rows.stream) {
+                r = inputs.count > 0 ? rows_write(&rows, &inputs.items[0], error) : 0;
+                bool failed = ferror(rows.stream);
+                failed |= fclose(rows.stream) != 0;
+                if (r < 0)
+                        return give_up(file, r, error);
+
+                ARRAY_FOREACH(problem, &problems)
+                        log_warning(0, "Read only a part of %s", *problem);
+                if (rows.n_rows == 0) {
+                        file->outcome = problems.count > 0 ? SHIP_SKIPPED : SHIP_SENT;
+                        return 0;
+                }
+                if (!failed && fdatasync(fd) >= 0 &&
+                    renameat(sender->saved_fd, SAVED_DRAFT, sender->saved_fd, SAVED_NAME(file)) >= 0)
+                        return 0;
+        }
+        return error_set(error, -(errno ?: EIO), "Cannot save rows in %s/" SAVED_FOLDER ": %m", config->state_path);
+}
+
+static int gather_rows(struct sender *sender, struct ship_file *file, struct error *error)
+{
+        const char *name = SAVED_NAME(file);
+
+        int r = faccessat(sender->saved_fd, name, F_OK, 0) >= 0 ? 0 : save_rows(sender, file, error);
+        if (r < 0 || file->outcome != SHIP_PENDING)
+                return r;
+        r = file_read(sender->saved_fd, name, SAVED_MAX_BYTES, &sender->rows);
+        return r < 0 ? error_set(error, r, "Cannot read %s/" SAVED_FOLDER "/%s: %s",
+                                 sender->batch->config->state_path, name, strerror(-r))
+                     : 0;
+}
+
+static int insert_rows(struct sender *sender, struct error *error)
+{
+        if (sender->rows.size == 0)
+                return 0;
+        if (fsync(sender->saved_fd) < 0)
+                return error_set(error, -errno, "Cannot sync " SAVED_FOLDER ": %m");
+
+        int r = clickhouse_insert(sender->batch->config, &sender->rows, error);
+        buffer_clear(&sender->rows);
+        return r;
+}
+
+static int send_rows(struct ship_batch *batch, struct error *error)
+{
+        _cleanup_(sender_done) struct sender sender = { .batch = batch, .saved_fd = -1 };
+        size_t n_settled = 0;
+
+        int r = sender_open(&sender, error);
+        for (size_t i = 0; r >= 0 && i < batch->n_files; i++) {
+                r = gather_rows(&sender, &batch->files[i], error);
+                if (r < 0 || (sender.rows.size < INSERT_BYTES && i + 1 < batch->n_files))
+                        continue;
+
+                r = insert_rows(&sender, error);
+                for (; r >= 0 && n_settled <= i; n_settled++)
+                        if (batch->files[n_settled].outcome == SHIP_PENDING)
+                                batch->files[n_settled].outcome = SHIP_SENT;
+        }
+        return r;
+}
+
+/* Not the URL: the servers of a cluster are one destination, whichever of them is asked. */
+static const char *destination(const struct ship_config *config)
+{
+        return config->clickhouse_url ? config->clickhouse_table : NULL;
+}
+
+const struct ship_target ship_target_clickhouse = {
+        .name = "clickhouse",
+        .destination = destination,
+        .send = send_rows,
+};
