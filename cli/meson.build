@@ -34,6 +34,6 @@ cli_sources = files(
   'when.c',
 )
 cli_includes = include_directories('.')
-cli_needs = [symbolizer, common, libarchive]
+cli_needs = [symbolizer, common, libarchive, libcurl, zlib]
 subdir('flame')
 subdir('ship')

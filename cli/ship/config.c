@@ -1,5 +1,7 @@
 #include "ship/config.h"
 
+#include "ship/clickhouse-client.h"
+
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
 #include <perfrec/ini-file.h>
@@ -45,6 +47,32 @@ static int set_pprof(struct ship_config *config, const char *value, struct error
         return value_parse_boolean(value, &config->pprof, error);
 }
 
+static int set_clickhouse(struct ship_config *config, const char *value, struct error *error)
+{
+        int r = *value ? clickhouse_check_url(value, error) : 0;
+        return r < 0 ? r : ship_config_set_text(&config->clickhouse_url, value, error);
+}
+
+static int set_clickhouse_user(struct ship_config *config, const char *value, struct error *error)
+{
+        if (strchr(value, ':'))
+                return error_set(error, -EINVAL, "a user's name has no colon; see clickhouse-password-file");
+        return ship_config_set_text(&config->clickhouse_user, value, error);
+}
+
+static int set_clickhouse_password_file(struct ship_config *config, const char *value, struct error *error)
+{
+        if (*value && *value != '/')
+                return error_set(error, -EINVAL, "this is not the absolute path of a file");
+        return ship_config_set_text(&config->clickhouse_password_path, value, error);
+}
+
+static int set_clickhouse_table(struct ship_config *config, const char *value, struct error *error)
+{
+        return clickhouse_check_table(value, error)
+                       ?: ship_config_set_text(&config->clickhouse_table, value, error);
+}
+
 static int set_bandwidth(struct ship_config *config, const char *value, struct error *error)
 {
         const char *size = PATH_FORMAT("%.*s", (int)strlen(value) - (endswith(value, "/s") ? 2 : 0), value);
@@ -75,6 +103,11 @@ const struct ship_key ship_keys[] = {
         { "remote", "NAME:PATH", "where rclone puts files and symbols", "", set_remote },
         { "rclone-config", "FILE", "rclone's configuration", "", set_rclone_config },
         { "pprof", "yes|no", "put a pprof profile beside each file (no)", "no", set_pprof },
+        { "clickhouse", "URL", "insert rows through this server's HTTP interface", "", set_clickhouse },
+        { "clickhouse-user", "NAME", "as this user (default)", "default", set_clickhouse_user },
+        { "clickhouse-password-file", "FILE", "with the password in this file", "", set_clickhouse_password_file },
+        { "clickhouse-table", "NAME", "into this table (perfrec.samples)", "perfrec.samples",
+          set_clickhouse_table },
         { "bandwidth", "SIZE|none", "bytes per second, for each target (none)", "none", set_bandwidth },
         { "interval", "TIME", "between looks at the store (5min)", "5min", set_interval },
         { "state", "DIR", "where to remember what was sent", SHIP_DEFAULT_STATE_PATH, set_state },
@@ -161,6 +194,10 @@ void ship_config_done(struct ship_config *config)
         free(config->store_path);
         free(config->state_path);
         free(config->remote);
+        free(config->clickhouse_url);
+        free(config->clickhouse_user);
+        free(config->clickhouse_password_path);
+        free(config->clickhouse_table);
         free(config->rclone_config_path);
 }
 

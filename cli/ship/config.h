@@ -15,6 +15,9 @@ struct ship_config {
         char *remote;             /* remote */
         char *rclone_config_path; /* rclone-config */
         bool pprof;               /* pprof */
+
+        /* clickhouse, clickhouse-user, clickhouse-password-file and clickhouse-table */
+        char *clickhouse_url, *clickhouse_user, *clickhouse_password_path, *clickhouse_table;
 };
 
 struct ship_key {

@@ -1,5 +1,6 @@
 /* Rows for ClickHouse. A repeated row replaces the first only if it is the same, and names change when symbols
  * arrive. So a file's rows are saved before they are first sent, and kept until a batch comes without that file. */
+#include "query.h"
 #include "rows.h"
 #include "ship/clickhouse-client.h"
 #include "ship/target.h"
@@ -9,7 +10,7 @@
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
 #include <perfrec/text.h>
-#include <query.h>
+
 #include <zlib.h>
 
 #define SAVED_FOLDER "clickhouse-rows"
@@ -93,11 +94,11 @@ static FILE *gzip_open(int fd)
 /* Sets the outcome of a file that can never be read. Other failures are passed on. */
 static int give_up(struct ship_file *file, int r, const struct error *error)
 {
-        if (!IN_SET(r, -ENOENT, -EBADMSG, -ENODATA, -EOPNOTSUPP, -E2BIG))
+        if (r != -ENOENT && r != -EBADMSG && r != -ENODATA && r != -EOPNOTSUPP && r != -E2BIG)
                 return r;
         file->outcome = r == -ENOENT ? SHIP_GONE : SHIP_SKIPPED;
         if (file->outcome == SHIP_SKIPPED)
-                log_warning(0, "No rows for %s: %s", TEXT_ESCAPED(file->path), error->message);
+                log_warning(0, "No rows for %s: %s", TEXT_ESCAPED(file->path), error->text);
         return 0;
 }
 

@@ -43,7 +43,7 @@ struct ship_target {
 };
 
 /* Each is listed in ship.c. */
-extern const struct ship_target ship_target_rclone, ship_target_pprof;
+extern const struct ship_target ship_target_rclone, ship_target_pprof, ship_target_clickhouse;
 
 /* Symbolises one file from the store's symbols. Returns 1 with a profile, which may have no entries. Returns 0
  * after setting the outcome of a file that is gone or unreadably damaged. */
