@@ -41,21 +41,40 @@ static bool holds_file(const char *store, enum store_state state)
 }
 
 /* Found out without connecting, upon which systemd would start the service. */
-static bool default_store_is_at_rest(void)
+static bool service_is_stopped(void)
 {
         _cleanup_free_ char *cgroup = NULL;
         struct error error;
 
         return sd_booted() > 0 && unit_cgroup_find("perfrecd.service", &cgroup, &error) < 0 &&
-               holds_file(DEFAULT_STORE_PATH, STORE_CLOSED) && !holds_file(DEFAULT_STORE_PATH, STORE_OPEN);
+               !holds_file(DEFAULT_STORE_PATH, STORE_OPEN);
+}
+
+static bool default_store_is_at_rest(void)
+{
+        return service_is_stopped() && holds_file(DEFAULT_STORE_PATH, STORE_CLOSED);
+}
+
+static const char *choose_socket(const struct cli *cli, char in_store[static PATH_MAX])
+{
+        bool is_in_store = cli->store_path && (has_own_socket(cli->store_path) ||
+                                               !is_same_folder(cli->store_path, DEFAULT_STORE_PATH));
+
+        path_format(in_store, "%s/" STORE_SOCKET_NAME, cli->store_path ?: "");
+        return cli->socket_path ?: is_in_store ? in_store : DEFAULT_SOCKET_PATH;
+}
+
+bool client_would_start_service(const struct cli *cli)
+{
+        char in_store[PATH_MAX];
+
+        return streq(choose_socket(cli, in_store), DEFAULT_SOCKET_PATH) && service_is_stopped();
 }
 
 int client_connect(struct client *client, const struct cli *cli, struct error *error)
 {
-        const char *in_store = PATH_FORMAT("%s/" STORE_SOCKET_NAME, cli->store_path ?: "");
-        bool is_in_store = cli->store_path && (has_own_socket(cli->store_path) ||
-                                               !is_same_folder(cli->store_path, DEFAULT_STORE_PATH));
-        const char *path = cli->socket_path ?: is_in_store ? in_store : DEFAULT_SOCKET_PATH;
+        char in_store[PATH_MAX];
+        const char *path = choose_socket(cli, in_store);
 
         int r = varlink_connect(path, CLIENT_PATIENCE_NS);
         if (r == -ENOENT || r == -ECONNREFUSED || r == -ENOTDIR)

@@ -20,6 +20,8 @@ struct client {
 /* To --socket; else to the socket in --store; else to the system's. -ENOTCONN if no daemon is there. */
 int client_connect(struct client *client, const struct cli *cli, struct error *error);
 void client_done(struct client *client);
+/* Whether the socket is that of perfrecd.service, and the service is stopped. */
+bool client_would_start_service(const struct cli *cli);
 
 /* Takes the parameters, which may be NULL. With "more", the daemon may send several replies. */
 int client_send(struct client *client, const char *method, json_object *parameters, bool more, struct error *error);

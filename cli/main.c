@@ -9,6 +9,7 @@ static const struct verb {
         { "capture", "record other events, or at another rate, for a while", verb_capture },
         { "trigger", "have a configured trigger save the time around now", verb_trigger },
         { "status", "show what is recorded, lost and spent", verb_status },
+        { "metrics", "print the same for Prometheus", verb_metrics },
         { "list", "list the stored files", verb_list },
         { "rotate", "begin new files", verb_rotate },
         { "reload", "read the configuration again", verb_reload },

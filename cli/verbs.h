@@ -8,6 +8,7 @@ verb_function verb_dump;
 verb_function verb_flamegraph;
 verb_function verb_info;
 verb_function verb_list;
+verb_function verb_metrics;
 verb_function verb_pause, verb_reload, verb_resume, verb_rotate; /* in orders.c */
 verb_function verb_status;
 verb_function verb_verify;

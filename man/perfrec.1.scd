@@ -48,6 +48,17 @@ Exits 1 unless there are recordings and each is *running*. The other states are
 *--json*
 	Print the reply to GetStatus, as the Varlink interface io.perfrecd defines it.
 
+## metrics [-o FILE]
+
+Prints the health of the daemon and the shipper in the text format of Prometheus.
+If the daemon does not answer, it says why on standard error, prints
+*perfrec_up 0* and still exits 0. It does not start a stopped service.
+
+*-o*, *--output* _FILE_
+	Replace this file in one step, with mode 0644, as the textfile collector of
+	node_exporter needs. *perfrec-metrics.timer* does so every 30 seconds for
+	/run/perfrec-metrics/perfrec.prom.
+
 ## list [--json] [RECORDING]...
 
 Lists the stored files, with local times. It needs no daemon. What triggers saved

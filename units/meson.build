@@ -16,4 +16,11 @@ configure_file(
   install_dir: unit_folder,
 )
 install_data('perfrecd.socket', install_dir: unit_folder)
+configure_file(
+  input: 'perfrec-metrics.service.in',
+  output: 'perfrec-metrics.service',
+  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+  install_dir: unit_folder,
+)
+install_data('perfrec-metrics.timer', install_dir: unit_folder)
 install_data('perfrecd.sysusers', rename: 'perfrecd.conf', install_dir: 'lib/sysusers.d')

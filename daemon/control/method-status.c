@@ -57,6 +57,19 @@ static void describe_setup(json_object *object, const struct setup *setup)
                 json_append(notes, json_text(*note));
 }
 
+static void describe_labels(json_object *object, const struct strings *labels)
+{
+        json_object *list = json_set(object, "labels", json_object_new_array());
+
+        ARRAY_FOREACH(label, labels) {
+                json_object *entry = json_append(list, json_object_new_object());
+                size_t key_bytes = strcspn(*label, "=");
+
+                json_set_path(entry, "key", PATH_FORMAT("%.*s", (int)key_bytes, *label));
+                json_set_text(entry, "value", *label + key_bytes + 1);
+        }
+}
+
 static void describe_stacks(json_object *object, const struct recording *recording)
 {
         struct recorder_totals totals = recording_totals(recording);

@@ -1,0 +1,82 @@
+#include "metrics.h"
+#include "client.h"
+#include "draft.h"
+#include "exposition.h"
+#include "verbs.h"
+#include <perfrec/log.h>
+#include <sys/stat.h>
+
+static void print_daemon(FILE *out, const struct cli *cli)
+{
+        static const struct metric up = { "up", METRIC_GAUGE, "1 if the daemon answered." };
+        _cleanup_json_ json_object *status = NULL;
+        struct error error;
+
+        /* Being watched must not start a service that was stopped. */
+        if (client_would_start_service(cli))
+                log_info("perfrecd.service is stopped.");
+        else if (client_call(cli, "GetStatus", NULL, &status, &error) < 0)
+                log_warning(0, "%s", error.text);
+
+        metric_single(out, &up, status != NULL);
+        if (status)
+                metrics_print_daemon(out, status);
+}
+
+static void print_metrics(FILE *out, const struct cli *cli)
+{
+        static const struct metric now = { "metrics_timestamp_seconds", METRIC_GAUGE,
+                                           "When these metrics were gathered." };
+
+        print_daemon(out, cli);
+        metric_single(out, &now, clock_read_ns(CLOCK_REALTIME));
+}
+
+static int write_textfile(const char *path, const struct cli *cli, struct error *error)
+{
+        _cleanup_(draft_done) struct draft draft = { .fd = -1 };
+
+        if (target_is_recorded(path))
+                return error_set(error, -EINVAL, "%s is a file of a recording; choose another name", path);
+        int r = draft_open(&draft, path, error);
+        if (r < 0)
+                return r;
+
+        _cleanup_close_ int fd = fcntl(draft.fd, F_DUPFD_CLOEXEC, 3);
+        _cleanup_(fclosep) FILE *out = fd >= 0 ? fdopen(fd, "w") : NULL;
+        if (!out)
+                return error_set(error, -errno, "Cannot write %s: %m", path);
+        TAKE_FD(fd);
+
+        print_metrics(out, cli);
+        /* node_exporter runs as a user of its own. */
+        if (fflush(out) != 0 || ferror(out) || fchmod(draft.fd, 0644) < 0)
+                return error_set(error, -(errno ?: EIO), "Cannot write %s: %m", path);
+        return draft_publish(&draft, path, error);
+}
+
+int verb_metrics(struct cli *cli, int argc, char **argv, struct error *error)
+{
+        static const struct flag output_flags[] = {
+                { "output", 'o', "FILE", "replace this file in one step, readable by all", flag_set_text },
+                { 0 },
+        };
+        const char *output = "-";
+        const struct usage usage = {
+                .synopsis = "perfrec metrics [OPTION]...",
+                .summary = "Prints the health of the daemon and the shipper in the text format of Prometheus.",
+                .groups = (const struct flag_group[]){ { NULL, output_flags, &output },
+                                                       { NULL, cli_flags, cli },
+                                                       { 0 } },
+        };
+
+        int first = flags_parse(&usage, argc, argv, error);
+        if (first <= 0)
+                return first;
+        if (first < argc)
+                return error_set(error, -EINVAL, "Unexpected argument '%s'", argv[first]);
+        if (!streq(output, "-"))
+                return write_textfile(output, cli, error);
+        print_metrics(stdout, cli);
+        return 0;
+}
