@@ -20,6 +20,7 @@ cli_sources = files(
   'info.c',
   'exposition.c',
   'metrics-daemon.c',
+  'metrics-shipper.c',
   'metrics.c',
   'profiling.c',
   'ranking.c',

@@ -19,7 +19,7 @@ static const struct family daemon_families[] = {
         { { "resident_memory_bytes", METRIC_GAUGE, "Resident memory of the daemon." }, .field = "memory_bytes" },
         { { "lag_seconds", METRIC_GAUGE, "How far the merge is behind the clock." }, .field = "lag_ns" },
         { { "captures", METRIC_GAUGE, "Captures that are running." }, .field = "captures" },
-        { 0 },
+        {},
 };
 
 static const struct family symbol_families[] = {
@@ -29,7 +29,7 @@ static const struct family symbol_families[] = {
         { { "symbol_stored_bytes_total", METRIC_COUNTER, "Bytes put into the symbol store." },
           .field = "stored_bytes" },
         { { "symbol_pending_files", METRIC_GAUGE, "Files that wait to be stored." }, .field = "pending" },
-        { 0 },
+        {},
 };
 
 static const struct family recording_families[] = {
@@ -52,7 +52,7 @@ static const struct family recording_families[] = {
           .words = WORDS("complete", "truncated", "shortened", "table_late", "no_table", "broken") },
         { { "recording_files", METRIC_GAUGE, "Files of the recording." }, .field = "files" },
         { { "recording_disk_bytes", METRIC_GAUGE, "Disk space of the recording." }, .field = "disk_bytes" },
-        { 0 },
+        {},
 };
 
 static const struct family trigger_families[] = {
@@ -64,7 +64,7 @@ static const struct family trigger_families[] = {
           .words = WORDS("saved", "failed") },
         { { "trigger_files", METRIC_GAUGE, "Files that the trigger keeps." }, .field = "files" },
         { { "trigger_disk_bytes", METRIC_GAUGE, "Disk space of the trigger." }, .field = "disk_bytes" },
-        { 0 },
+        {},
 };
 
 /* The owner is the label that takes the object's name, or NULL. */

@@ -3,6 +3,7 @@
 #include "draft.h"
 #include "exposition.h"
 #include "verbs.h"
+#include <fcntl.h>
 #include <perfrec/log.h>
 #include <sys/stat.h>
 
@@ -23,16 +24,19 @@ static void print_daemon(FILE *out, const struct cli *cli)
                 metrics_print_daemon(out, status);
 }
 
-static void print_metrics(FILE *out, const struct cli *cli)
+static void print_metrics(FILE *out, const struct cli *cli, const char *ship_state_path)
 {
         static const struct metric now = { "metrics_timestamp_seconds", METRIC_GAUGE,
                                            "When these metrics were gathered." };
 
         print_daemon(out, cli);
+        /* The system's shipper has nothing to do with a daemon that was named. */
+        if (ship_state_path || (!cli->store_path && !cli->socket_path))
+                metrics_print_shipper(out, ship_state_path);
         metric_single(out, &now, clock_read_ns(CLOCK_REALTIME));
 }
 
-static int write_textfile(const char *path, const struct cli *cli, struct error *error)
+static int write_textfile(const char *path, const struct cli *cli, const char *ship_state_path, struct error *error)
 {
         _cleanup_(draft_done) struct draft draft = { .fd = -1 };
 
@@ -48,7 +52,7 @@ static int write_textfile(const char *path, const struct cli *cli, struct error 
                 return error_set(error, -errno, "Cannot write %s: %m", path);
         TAKE_FD(fd);
 
-        print_metrics(out, cli);
+        print_metrics(out, cli, ship_state_path);
         /* node_exporter runs as a user of its own. */
         if (fflush(out) != 0 || ferror(out) || fchmod(draft.fd, 0644) < 0)
                 return error_set(error, -(errno ?: EIO), "Cannot write %s: %m", path);
@@ -61,11 +65,16 @@ int verb_metrics(struct cli *cli, int argc, char **argv, struct error *error)
                 { "output", 'o', "FILE", "replace this file in one step, readable by all", flag_set_text },
                 { 0 },
         };
-        const char *output = "-";
+        static const struct flag state_flags[] = {
+                { "ship-state", 0, "DIR", "the state folder of the shipper (as configured)", flag_set_text },
+                { 0 },
+        };
+        const char *output = "-", *ship_state_path = NULL;
         const struct usage usage = {
                 .synopsis = "perfrec metrics [OPTION]...",
                 .summary = "Prints the health of the daemon and the shipper in the text format of Prometheus.",
                 .groups = (const struct flag_group[]){ { NULL, output_flags, &output },
+                                                       { NULL, state_flags, &ship_state_path },
                                                        { NULL, cli_flags, cli },
                                                        { 0 } },
         };
@@ -76,7 +85,7 @@ int verb_metrics(struct cli *cli, int argc, char **argv, struct error *error)
         if (first < argc)
                 return error_set(error, -EINVAL, "Unexpected argument '%s'", argv[first]);
         if (!streq(output, "-"))
-                return write_textfile(output, cli, error);
-        print_metrics(stdout, cli);
+                return write_textfile(output, cli, ship_state_path, error);
+        print_metrics(stdout, cli, ship_state_path);
         return 0;
 }

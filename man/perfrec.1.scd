@@ -48,7 +48,7 @@ Exits 1 unless there are recordings and each is *running*. The other states are
 *--json*
 	Print the reply to GetStatus, as the Varlink interface io.perfrecd defines it.
 
-## metrics [-o FILE]
+## metrics [-o FILE] [--ship-state DIR]
 
 Prints the health of the daemon and the shipper in the text format of Prometheus.
 If the daemon does not answer, it says why on standard error, prints
@@ -58,6 +58,10 @@ If the daemon does not answer, it says why on standard error, prints
 	Replace this file in one step, with mode 0644, as the textfile collector of
 	node_exporter needs. *perfrec-metrics.timer* does so every 30 seconds for
 	/run/perfrec-metrics/perfrec.prom.
+
+*--ship-state* _DIR_
+	The state folder of the shipper. Default: the configured one, or none if
+	*--store* or *--socket* is given.
 
 ## list [--json] [RECORDING]...
 

@@ -65,7 +65,7 @@ static void describe_labels(json_object *object, const struct strings *labels)
                 json_object *entry = json_append(list, json_object_new_object());
                 size_t key_bytes = strcspn(*label, "=");
 
-                json_set_path(entry, "key", PATH_FORMAT("%.*s", (int)key_bytes, *label));
+                json_set_text(entry, "key", PATH_FORMAT("%.*s", (int)key_bytes, *label));
                 json_set_text(entry, "value", *label + key_bytes + 1);
         }
 }
@@ -93,6 +93,7 @@ static void describe_recording(json_object *object, const struct recording *reco
         json_set_text(object, "name", recording->name);
         describe_state(object, recording);
         describe_setup(object, recording->setup);
+        describe_labels(object, &recording->setup->config.labels);
         json_set_u64(object, "samples", totals.of[ACCOUNT_WRITTEN]);
         json_set_decimal(object, "samples_per_second", recording->pulse.samples_per_s);
         json_set_u64(object, "lost", account_row_lost(&totals));
