@@ -125,7 +125,7 @@ def shop(server, recorded):
 def test_builds_and_what_they_changed(servers, shop):
     assert all(shard.rows("SELECT 1 FROM perfrec.samples_local WHERE unit = 'shop.service'") for shard in servers)
     builds = shop.rows(QUERIES["The builds of a service"])
-    assert sorted((row[0], row[1], row[4]) for row in builds) == [("/bin/shop", "NEW", 10), ("/bin/shop", "OLD", 12)]
+    assert sorted((*row[:2], row[4]) for row in builds) == [("/bin/shop", "NEW", 10), ("/bin/shop", "OLD", 12)]
     assert shop.rows(QUERIES["Before and after a build"]) == [
         ["retry", 0, 60, 60], ["serve", 75, 30, -45], ["parse", 25, 10, -15]]
 
