@@ -3,7 +3,6 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <ftw.h>
 #include <libgen.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
@@ -30,18 +29,6 @@ bool bundle_detect(int fd)
                memcmp(magic, "\x28\xb5\x2f\xfd", sizeof(magic)) == 0;
 }
 
-static int remove_one(const char *path, __attribute__((unused)) const struct stat *status,
-                      __attribute__((unused)) int type, __attribute__((unused)) struct FTW *walk)
-{
-        (void)remove(path);
-        return 0;
-}
-
-static void remove_folder(const char *folder)
-{
-        (void)nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-}
-
 /* Waits for the pipe to close, in a session that the terminal's signals do not reach. */
 __attribute__((noreturn)) static void run_janitor(const char *folder, int pipe_fd)
 {
@@ -51,7 +38,7 @@ __attribute__((noreturn)) static void run_janitor(const char *folder, int pipe_f
         signal(SIGTERM, SIG_IGN);
         if (dup2(pipe_fd, STDIN_FILENO) >= 0 && close_range(STDIN_FILENO + 1, ~0U, 0) >= 0 &&
             TEMP_FAILURE_RETRY(read(STDIN_FILENO, &byte, 1)) == 0)
-                remove_folder(folder);
+                folder_remove(folder);
         _exit(EXIT_SUCCESS);
 }
 
@@ -77,7 +64,7 @@ static int make_folder(struct bundle *bundle)
 void bundle_done(struct bundle *bundle)
 {
         if (bundle->folder)
-                remove_folder(bundle->folder);
+                folder_remove(bundle->folder);
         closep(&bundle->janitor_fd);
         if (bundle->janitor_pid > 0)
                 waitpid(bundle->janitor_pid, NULL, 0);

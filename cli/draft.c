@@ -1,5 +1,6 @@
 #include "draft.h"
 
+#include <ftw.h>
 #include <libgen.h>
 #include <perfrec/file.h>
 #include <perfrec/log.h>
@@ -123,4 +124,16 @@ void draft_done(struct draft *draft)
         if (draft->path)
                 unlink(draft->path);
         free(TAKE_PTR(draft->path));
+}
+
+static int remove_one(const char *path, __attribute__((unused)) const struct stat *status,
+                      __attribute__((unused)) int type, __attribute__((unused)) struct FTW *walk)
+{
+        (void)remove(path);
+        return 0;
+}
+
+void folder_remove(const char *folder)
+{
+        (void)nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }

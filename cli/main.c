@@ -19,6 +19,7 @@ static const struct verb {
         { "report", "list the functions that took the most", verb_report },
         { "export", "convert samples for other tools", verb_export },
         { "flamegraph", "draw a flame graph, as one HTML page", verb_flamegraph },
+        { "ship", "send files to a bucket or a database, as they close", verb_ship },
         { "info", "say what files hold", verb_info },
         { "verify", "check that files are sound", verb_verify },
         { "doctor", "say what this machine allows, and how to mend the rest", verb_doctor },

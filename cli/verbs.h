@@ -10,6 +10,7 @@ verb_function verb_info;
 verb_function verb_list;
 verb_function verb_metrics;
 verb_function verb_pause, verb_reload, verb_resume, verb_rotate; /* in orders.c */
+verb_function verb_ship;                                         /* in ship/ */
 verb_function verb_status;
 verb_function verb_verify;
 verb_function verb_doctor;

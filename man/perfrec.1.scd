@@ -365,6 +365,27 @@ Each line begins with *ok*, with *warn* if recording works with less, or with
 *FAIL*, which makes it exit 1. It tries things with its own privileges, so run
 it as root to see what the service can do.
 
+# SHIPPING
+
+## ship [--once] [--check] [_OPTION_]...
+
+Sends closed files, triggers' captures and symbols to the targets of the *[ship]*
+section in *perfrecd.conf*(5), until it is stopped. perfrec-ship.service runs it.
+It may be killed at any time, and resumes where it was.
+
+*--config* _FILE_
+	Read this, and conf.d/\*.conf beside it. The store is its *output*, unless
+	*--store* names another.
+
+*--check*
+	Check the settings, list the targets, and send nothing.
+
+*--once*
+	Send what waits, and exit: with 1 if a target failed.
+
+*--remote*, *--rclone-config*, *--pprof*, *--bandwidth*, *--interval*, *--state*
+	Override the keys of these names.
+
 # EXIT STATUS
 
 0 when done, 1 after a failure, 2 for wrong usage.

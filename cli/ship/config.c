@@ -102,7 +102,7 @@ static int set_state(struct ship_config *config, const char *value, struct error
 const struct ship_key ship_keys[] = {
         { "remote", "NAME:PATH", "where rclone puts files and symbols", "", set_remote },
         { "rclone-config", "FILE", "rclone's configuration", "", set_rclone_config },
-        { "pprof", "yes|no", "put a pprof profile beside each file (no)", "no", set_pprof },
+        { "pprof", "[=yes|no]", "put a pprof profile beside each file", "no", set_pprof },
         { "clickhouse", "URL", "insert rows through this server's HTTP interface", "", set_clickhouse },
         { "clickhouse-user", "NAME", "as this user (default)", "default", set_clickhouse_user },
         { "clickhouse-password-file", "FILE", "with the password in this file", "", set_clickhouse_password_file },

@@ -1,0 +1,187 @@
+#include "ship/outbox.h"
+
+#include "ship/rclone.h"
+
+#include <inttypes.h>
+#include <perfrec/file.h>
+#include <perfrec/json.h>
+#include <perfrec/store.h>
+#include <perfrec/symbol-store.h>
+#include <perfrec/text.h>
+
+#define OUTBOX "outbox"
+#define STAGING_FOLDER ".incoming"
+
+/* What a target's process knows of the remote. */
+struct remote {
+        /* A remote that can rename is a file system, where rclone may write in place. An object store cannot, and
+         * shows an object only once it is whole. */
+        bool staged;
+        bool untidy; /* something may be left in the staging folder */
+        char staging[PATH_MAX];
+};
+
+/* The objects under one top folder. rclone does not move into a folder above the source, so each goes by itself. */
+struct parcel {
+        char top[NAME_MAX + 1];
+        struct strings names; /* below the top */
+        ARRAY(struct ship_file *) files;
+};
+
+static void parcel_done(struct parcel *parcel)
+{
+        strings_done(&parcel->names);
+        array_done(&parcel->files);
+}
+
+static char *remote_path(const char *remote, const char *below, char path[static PATH_MAX])
+{
+        return path_format(path, "%s%s%s", remote, endswith(remote, ":") || endswith(remote, "/") ? "" : "/",
+                           below);
+}
+#define REMOTE_PATH(remote, below) remote_path(remote, below, (char[PATH_MAX]){ 0 })
+
+static int meet_remote(struct ship_batch *batch, struct error *error)
+{
+        _cleanup_(buffer_done) struct buffer output = { 0 };
+        char host[HOST_NAME_MAX + 1] = "", id[64] = "";
+
+        if (*batch->memory)
+                return 0;
+
+        int r = rclone_run(batch->config, (const char *[]){ "backend", "features", batch->config->remote, NULL },
+                           &output, error);
+        if (r < 0)
+                return r;
+        _cleanup_json_ json_object *root = json_tokener_parse((const char *)output.data);
+        json_object *features = json_object_object_get(root, "Features");
+        if (!features)
+                return error_set(error, -EBADMSG, "rclone does not say what the remote can do");
+
+        struct remote *remote = *batch->memory = calloc(1, sizeof(*remote));
+        if (!remote)
+                return error_no_memory(error);
+        remote->staged = remote->untidy = json_get_bool(features, "Move");
+
+        (void)gethostname(host, sizeof(host) - 1);
+        (void)file_read_text(AT_FDCWD, "/etc/machine-id", id, sizeof(id));
+        const char *sender = PATH_FORMAT("%s %s %s", host, id, batch->scratch_path);
+        remote_path(batch->config->remote,
+                    PATH_FORMAT(STAGING_FOLDER "/%016" PRIx64, hash_bytes(0, sender, strlen(sender))),
+                    remote->staging);
+        return 0;
+}
+
+int outbox_path(const struct ship_batch *batch, const char *object, char path[static PATH_MAX], struct error *error)
+{
+        path_format(path, "%s/" OUTBOX "/%s", batch->scratch_path, object);
+        if (!*path)
+                return error_set(error, -ENAMETOOLONG, "Cannot create a file in %s: %m", batch->scratch_path);
+
+        _cleanup_close_ int fd =
+                store_open_folder(AT_FDCWD, PATH_FORMAT("%.*s", (int)(strrchr(path, '/') - path), path));
+        return fd < 0 ? error_set(error, fd, "Cannot create %s: %m", path) : 0;
+}
+
+static int write_list(const char *path, const struct strings *names, struct error *error)
+{
+        _cleanup_(fclosep) FILE *stream = fopen(path, "we");
+
+        if (stream)
+                ARRAY_FOREACH(name, names)
+                        fprintf(stream, "%s\n", *name);
+        return !stream || fflush(stream) != 0 || ferror(stream)
+                       ? error_set(error, -(errno ?: EIO), "Cannot write %s: %m", path)
+                       : 0;
+}
+
+/* rclone passes over a link whose file has gone. Only the remote knows whether that was before its turn. */
+static int settle(const struct ship_batch *batch, const struct parcel *parcel, const char *source,
+                  const char *target, const char *list, struct error *error)
+{
+        _cleanup_(buffer_done) struct buffer arrived = { 0 };
+
+        for (size_t i = 0; i < parcel->files.count; i++) {
+                const char *name = parcel->names.items[i];
+                bool sent = access(PATH_FORMAT("%s/%s", source, name), F_OK) >= 0;
+
+                if (!sent && arrived.size == 0) {
+                        buffer_append(&arrived, "\n", 1);
+                        int r = rclone_run(batch->config,
+                                           (const char *[]){ "lsf", target, "--recursive", "--files-only",
+                                                             "--no-traverse", "--files-from-raw", list, NULL },
+                                           &arrived, error);
+                        if (r < 0)
+                                return r;
+                }
+                sent = sent || strstr((const char *)arrived.data, PATH_FORMAT("\n%s\n", name));
+                parcel->files.items[i]->outcome = sent ? SHIP_SENT : SHIP_GONE;
+        }
+        return 0;
+}
+
+static int send_parcel(struct ship_batch *batch, const struct parcel *parcel, struct error *error)
+{
+        const char *list = PATH_FORMAT("%s/list", batch->scratch_path);
+        const char *source = PATH_FORMAT("%s/" OUTBOX "/%s", batch->scratch_path, parcel->top);
+        const char *target = REMOTE_PATH(batch->config->remote, parcel->top);
+        /* Another host may have sent the same symbols. */
+        const char *comparison = streq(parcel->top, SYMBOL_STORE_NAME) ? "--size-only" : "--ignore-times";
+
+        if (parcel->files.count == 0)
+                return 0;
+        int r = meet_remote(batch, error) ?: write_list(list, &parcel->names, error);
+        if (r < 0)
+                return r;
+
+        struct remote *remote = *batch->memory;
+        const char *first = remote->staged ? REMOTE_PATH(remote->staging, parcel->top) : target;
+        if (remote->untidy)
+                (void)rclone_run(batch->config, (const char *[]){ "purge", remote->staging, NULL }, NULL,
+                                 &(struct error){ 0 });
+
+        /* A JIT's entry may grow meanwhile. What was there at the start is sent, and the rest the next time. */
+        r = rclone_run(batch->config,
+                       (const char *[]){ "copy", source, first, "--files-from-raw", list, "--no-traverse",
+                                         "--copy-links", "--local-no-check-updated",
+                                         remote->staged ? "--no-check-dest" : comparison, NULL },
+                       NULL, error);
+        if (r >= 0 && remote->staged)
+                r = rclone_run(batch->config,
+                               (const char *[]){ "move", first, target, "--files-from-raw", list, "--no-traverse",
+                                                 "--delete-empty-src-dirs", comparison, NULL },
+                               NULL, error);
+        remote->untidy = remote->staged && r < 0;
+        return r < 0 ? r : settle(batch, parcel, source, target, list, error);
+}
+
+int outbox_send(struct ship_batch *batch, outbox_fill_function *fill, struct error *error)
+{
+        _cleanup_(parcel_done) struct parcel parcel = { 0 };
+        char object[PATH_MAX];
+
+        /* Before profiles are made that could not be sent. */
+        int failure = meet_remote(batch, error);
+        if (failure < 0)
+                return failure;
+
+        for (struct ship_file *file = batch->files; file < batch->files + batch->n_files; file++) {
+                int r = fill(batch, file, object, error);
+                failure = r < 0 ? r : failure;
+                if (r <= 0)
+                        continue;
+
+                char *name = object;
+                const char *top = strsep(&name, "/");
+                if (!streq(top, parcel.top)) {
+                        r = send_parcel(batch, &parcel, error);
+                        if (r < 0)
+                                return r;
+                        parcel_done(&parcel);
+                        text_copy(parcel.top, sizeof(parcel.top), top);
+                }
+                if (strings_add(&parcel.names, name) < 0 || array_append(&parcel.files, file) < 0)
+                        return error_no_memory(error);
+        }
+        return send_parcel(batch, &parcel, error) ?: failure;
+}
