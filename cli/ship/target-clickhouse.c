@@ -1,11 +1,11 @@
 /* Rows for ClickHouse. A repeated row replaces the first only if it is the same, and names change when symbols
- * arrive. So a file's rows are saved before they are first sent, and kept until a batch comes without that file. */
+ * arrive. So a file's rows are saved before they are first sent. Once confirmed they are marked, and go when a
+ * batch comes without that file, which shows that the ledger has it. */
 #include "query.h"
 #include "rows.h"
 #include "ship/clickhouse-client.h"
 #include "ship/target.h"
 
-#include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
@@ -15,6 +15,7 @@
 
 #define SAVED_FOLDER "clickhouse-rows"
 #define SAVED_DRAFT "draft"
+#define CONFIRMED ".confirmed"
 #define SAVED_MAX_BYTES GIB
 /* Compressed. Servers prefer few inserts, so files are sent together until they fill this. */
 #define INSERT_BYTES MIB
@@ -25,6 +26,7 @@ struct sender {
         struct symbolizer_options symbols;
         struct symbolizer *symbolizer;
         struct buffer rows;
+        ARRAY(struct ship_file *) gathered; /* whose rows those are */
 };
 
 static void sender_done(struct sender *sender)
@@ -33,19 +35,43 @@ static void sender_done(struct sender *sender)
         symbolizer_freep(&sender->symbolizer);
         strings_done(&sender->symbols.folders);
         buffer_done(&sender->rows);
+        array_done(&sender->gathered);
 }
 
-#define SAVED_NAME(file) PATH_FORMAT("%016" PRIx64 ".json.gz", hash_bytes(0, (file)->path, strlen((file)->path)))
-
-static int forget_other_files(const struct sender *sender)
+static char *replace_all(char *text, char old, char new)
 {
-        _cleanup_(strings_done) struct strings names = { 0 }, wanted = { 0 };
+        for (char *at = text; (at = strchr(at, old));)
+                *at = new;
+        return text;
+}
 
-        int r = folder_list(sender->saved_fd, ".", &names);
-        for (size_t i = 0; r >= 0 && i < sender->batch->n_files; i++)
-                r = strings_add(&wanted, SAVED_NAME(&sender->batch->files[i]));
+/* No recording has a comma in its name. */
+#define SAVED_NAME(file, mark) replace_all(PATH_FORMAT("%s" mark, (file)->path), '/', ',')
+
+static bool is_in_store(const struct ship_config *config, const char *saved_name)
+{
+        const char *path = replace_all(PATH_FORMAT("%s", saved_name), ',', '/');
+
+        return access(PATH_FORMAT("%s/%s", config->store_path, path), F_OK) >= 0 || errno != ENOENT;
+}
+
+static int forget_finished(const struct sender *sender)
+{
+        _cleanup_(strings_done) struct strings names = { 0 };
+        int r = 0;
+
+        for (size_t i = 0; r >= 0 && i < sender->batch->n_files; i++) {
+                const struct ship_file *file = &sender->batch->files[i];
+
+                if (renameat(sender->saved_fd, SAVED_NAME(file, CONFIRMED), sender->saved_fd,
+                             SAVED_NAME(file, "")) < 0 &&
+                    errno != ENOENT)
+                        r = -errno;
+        }
+        r = r ?: folder_list(sender->saved_fd, ".", &names);
         ARRAY_FOREACH(name, &names)
-                if (r >= 0 && !strings_contain(&wanted, *name) && unlinkat(sender->saved_fd, *name, 0) < 0)
+                if (r >= 0 && (endswith(*name, CONFIRMED) || !is_in_store(sender->batch->config, *name)) &&
+                    unlinkat(sender->saved_fd, *name, 0) < 0)
                         r = -errno;
         return r;
 }
@@ -57,7 +83,7 @@ static int sender_open(struct sender *sender, struct error *error)
 
         if (mkdir(path, 0700) >= 0 || errno == EEXIST)
                 sender->saved_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        int r = sender->saved_fd < 0 ? -errno : forget_other_files(sender);
+        int r = sender->saved_fd < 0 ? -errno : forget_finished(sender);
         if (r < 0)
                 return error_set(error, r, "Cannot use %s: %s", path, strerror(-r));
         if (symbol_folders_add(&sender->symbols.folders, config->store_path) < 0 ||
@@ -135,23 +161,27 @@ static int save_rows(const struct sender *sender, struct ship_file *file, struct
                         return 0;
                 }
                 if (!failed && fdatasync(fd) >= 0 &&
-                    renameat(sender->saved_fd, SAVED_DRAFT, sender->saved_fd, SAVED_NAME(file)) >= 0)
+                    renameat(sender->saved_fd, SAVED_DRAFT, sender->saved_fd, SAVED_NAME(file, "")) >= 0)
                         return 0;
         }
         return error_set(error, -(errno ?: EIO), "Cannot save rows in %s/" SAVED_FOLDER ": %m", config->state_path);
 }
 
+/* Returns 1 if the file has rows to insert. */
 static int gather_rows(struct sender *sender, struct ship_file *file, struct error *error)
 {
-        const char *name = SAVED_NAME(file);
+        const char *name = SAVED_NAME(file, "");
+        size_t n_gathered_bytes = sender->rows.size;
 
         int r = faccessat(sender->saved_fd, name, F_OK, 0) >= 0 ? 0 : save_rows(sender, file, error);
         if (r < 0 || file->outcome != SHIP_PENDING)
                 return r;
         r = file_read(sender->saved_fd, name, SAVED_MAX_BYTES, &sender->rows);
-        return r < 0 ? error_set(error, r, "Cannot read %s/" SAVED_FOLDER "/%s: %s",
-                                 sender->batch->config->state_path, name, strerror(-r))
-                     : 0;
+        if (r >= 0)
+                return 1;
+        sender->rows.size = n_gathered_bytes;
+        return error_set(error, r, "Cannot read %s/" SAVED_FOLDER "/%s: %s", sender->batch->config->state_path,
+                         name, strerror(-r));
 }
 
 static int insert_rows(struct sender *sender, struct error *error)
@@ -162,27 +192,39 @@ static int insert_rows(struct sender *sender, struct error *error)
                 return error_set(error, -errno, "Cannot sync " SAVED_FOLDER ": %m");
 
         int r = clickhouse_insert(sender->batch->config, &sender->rows, error);
+        if (r < 0)
+                return r;
+
+        ARRAY_FOREACH(file, &sender->gathered) {
+                (*file)->outcome = SHIP_SENT;
+                /* Unmarked rows go later, with their file. */
+                (void)renameat(sender->saved_fd, SAVED_NAME(*file, ""), sender->saved_fd,
+                               SAVED_NAME(*file, CONFIRMED));
+        }
+        sender->gathered.count = 0;
         buffer_clear(&sender->rows);
-        return r;
+        return 0;
 }
 
 static int send_rows(struct ship_batch *batch, struct error *error)
 {
         _cleanup_(sender_done) struct sender sender = { .batch = batch, .saved_fd = -1 };
-        size_t n_settled = 0;
+        int file_failure = 0;
 
         int r = sender_open(&sender, error);
-        for (size_t i = 0; r >= 0 && i < batch->n_files; i++) {
-                r = gather_rows(&sender, &batch->files[i], error);
-                if (r < 0 || (sender.rows.size < INSERT_BYTES && i + 1 < batch->n_files))
-                        continue;
+        for (struct ship_file *file = batch->files; r >= 0 && file < batch->files + batch->n_files; file++) {
+                struct error reason;
 
-                r = insert_rows(&sender, error);
-                for (; r >= 0 && n_settled <= i; n_settled++)
-                        if (batch->files[n_settled].outcome == SHIP_PENDING)
-                                batch->files[n_settled].outcome = SHIP_SENT;
+                /* A file that cannot be read now does not hold up those behind it. */
+                int gathered = gather_rows(&sender, file, &reason);
+                if (gathered < 0)
+                        file_failure = error_set(error, gathered, "%s", reason.text);
+                if (gathered > 0 && array_append(&sender.gathered, file) < 0)
+                        return error_no_memory(error);
+                if (sender.rows.size >= INSERT_BYTES)
+                        r = insert_rows(&sender, error);
         }
-        return r;
+        return r < 0 ? r : insert_rows(&sender, error) ?: file_failure;
 }
 
 /* Not the URL: the servers of a cluster are one destination, whichever of them is asked. */

@@ -194,6 +194,32 @@ def test_shipped_rows_are_those_of_export(server, recorded, tmp_path):
     assert total(server) == recorded.n_samples
 
 
+def test_a_kill_after_the_insert_counts_once_and_saved_rows_go(server, recorded, tmp_path):
+    store, state = shutil.copytree(recorded.store, tmp_path / "store"), tmp_path / "state"
+    late = min(store.glob("default/*.perf.data"))
+    late.rename(tmp_path / "late")
+    inserted, killed = threading.Event(), threading.Event()
+
+    def hold_back(request, body):
+        insert(server, gzip.decompress(body).decode())
+        inserted.set()
+        killed.wait(120)
+
+    with mock(hold_back) as relay, subprocess.Popen([PERFREC, "ship", "--config", os.devnull, "--store", store,
+                                                     "--state", state, "--clickhouse", relay.url]) as shipper:
+        inserted.wait(120)
+        shipper.kill()
+        killed.set()
+    assert 0 < total(server) < recorded.n_samples
+
+    assert ship(store, state, server.url).returncode == 0
+    (tmp_path / "late").rename(late)
+    assert ship(store, state, server.url).returncode == 0
+    assert total(server) == recorded.n_samples
+    [saved] = (state / "clickhouse-rows").glob("default*")
+    assert late.name in saved.name
+
+
 def test_a_missing_table_is_named(server, recorded, tmp_path):
     result = ship(recorded.store, tmp_path, server.url, "--clickhouse-table", "perfrec.absent")
     assert result.returncode == 1 and "perfrec.absent doesn't exist" in result.stdout
