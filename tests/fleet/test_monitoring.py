@@ -54,7 +54,7 @@ def test_an_alert_fires_for_the_sick_host_only(alert, tmp_path):
     series, labels = CASES[alert]
     firing = {"exp_labels": labels | RULES[alert]["labels"], "exp_annotations": RULES[alert]["annotations"]}
     tests = [{"interval": "1m",
-              "input_series": [{"series": f"perfrec_{name}", "values": both[host]} for name, both in series.items()],
+              "input_series": [{"series": f"perfrec_{key}", "values": both[host]} for key, both in series.items()],
               "alert_rule_test": [{"eval_time": "2h", "alertname": alert, "exp_alerts": expected}]}
              for host, expected in enumerate([[firing], []])]
     (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": tests}))
@@ -65,10 +65,10 @@ def test_an_alert_fires_for_the_sick_host_only(alert, tmp_path):
 @pytest.fixture
 def recorder(tmp_path):
     """It has a series of every family, and copies the stacks of no process."""
-    (tmp_path / "perfrecd.conf").write_text("[recording default]\ncall-graph = unwind\ncgroup = perfrecd-test-absent\n"
-                                            "[trigger failure]\n")
+    config = tmp_path / "perfrecd.conf"
+    config.write_text("[recording default]\ncall-graph = unwind\ncgroup = perfrecd-absent\n[trigger failure]\n")
     write_ship_status(tmp_path, name='a"b', backlog_files=7)
-    with closing(Daemon(tmp_path / "store", "--config", tmp_path / "perfrecd.conf", "--label", f"a/b={HOSTILE}")) as one:
+    with closing(Daemon(tmp_path / "store", "--config", config, "--label", f"a/b={HOSTILE}")) as one:
         yield one
 
 

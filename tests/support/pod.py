@@ -4,7 +4,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-import yaml  # type: ignore[import]
+import yaml
 
 from .cli import PERFREC
 from .machine import BUILD, Argument, Cgroup
@@ -20,6 +20,9 @@ class Pod:
 
     def __init__(self, folder: Path, cgroup: Cgroup) -> None:
         self._cgroup = cgroup
+        # As docs/kubernetes.md advises.
+        is_paranoid = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2
+        self._extra = {"recorder": ["SYS_ADMIN"] if is_paranoid else []}
         self._root = folder / "root"
         for name in "opt", "usr", "proc", "sys", "dev", "etc":
             (self._root / name).mkdir(parents=True)
@@ -40,6 +43,7 @@ class Pod:
         self.volumes["machine-id"].write_text("0123456789abcdef" * 2 + "\n")
         for name, text in MANIFEST["ConfigMap"]["data"].items():
             (self.volumes["config"] / name).write_text(text)
+            (self.volumes["config"] / name).chmod(0o644)
         for mount in (mount for container in CONTAINERS.values() for mount in container["volumeMounts"]):
             point = self._root / mount["mountPath"][1:]
             if self.volumes[mount["name"]].is_dir():
@@ -49,6 +53,11 @@ class Pod:
         for path in self._root, *self._root.rglob("*"):
             if not path.is_symlink():
                 path.chmod(0o755)
+
+    def configure(self, text: str) -> None:
+        """Amends the ConfigMap."""
+        with open(self.volumes["config"] / "perfrecd.conf", "a") as config:
+            config.write(text)
 
     def command(self, name: str, *words: Argument) -> list[Argument]:
         """Runs the words in the container, or else its own command."""
@@ -66,7 +75,8 @@ class Pod:
                               str(self.volumes[mount["name"]]), mount["mountPath"][1:]])
                   for mount in container["volumeMounts"]]
         steps += ["pivot_root . .", "umount --lazy .", "cd /", "mount -o remount,bind,ro /", 'exec "$@"']
-        added = "".join(f",+{capability.lower()}" for capability in context["capabilities"].get("add", []))
+        granted = context["capabilities"].get("add", []) + self._extra.get(name, [])
+        added = "".join(f",+{capability.lower()}" for capability in granted)
         return self._cgroup.wrap(
             "unshare", "--mount", "--cgroup", "--ipc", "sh", "-c", " && ".join(steps), self._root,
             "setpriv", f"--reuid={context['runAsUser']}", f"--regid={context['runAsGroup']}", "--clear-groups",

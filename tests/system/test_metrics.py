@@ -27,7 +27,7 @@ def test_the_numbers_are_the_daemons_and_labels_stay_data(daemon, actor, cgroup)
 
 
 def test_without_a_daemon_the_textfile_is_replaced_and_tells_of_shipping(tmp_path):
-    write_ship_status(tmp_path, name="rclone", backlog_files=3, deleted_unsent_files=2, oldest_wall_ns=1_050_000_000)
+    write_ship_status(tmp_path, name="rclone", backlog_files=3, deleted_unsent_files=2, oldest_wall_ns=1050000000)
     textfile = tmp_path / "out/perfrec.prom"
     textfile.parent.mkdir()
     textfile.write_text("old")
