@@ -26,6 +26,7 @@ from support.workloads import SPIN
 
 ROOT = Path(__file__).parents[2]
 QUERIES = dict(re.findall(r"^### (.*?)\n.*?```sql\n(.*?)```", (ROOT / "docs/queries.md").read_text(), re.S | re.M))
+SCHEMA = (ROOT / "conf/clickhouse/schema.sql").read_text()
 NAMES = {b"q'\"`;--": "q'\"`;--", b"b\\": "b\\", b"n\n\t": r"n\x0a\x09", b"u\xff": r"u\xff", rb"u\xff": r"u\x5cxff"}
 LABEL = "team=a'b\"c\\"
 PASSWORD = "dummy pass:word"
@@ -35,8 +36,8 @@ PASSWORD = "dummy pass:word"
 def servers(tmp_path_factory):
     with closing(ClickHouseCluster(tmp_path_factory.mktemp("cluster"))) as cluster:
         for shard in cluster.shards:
-            run("clickhouse-client", "--host", LOOPBACK, "--port", shard.tcp_port, "--multiquery", "--query",
-                (ROOT / "conf/clickhouse/schema.sql").read_text())
+            run("clickhouse-client", "--host", LOOPBACK, "--port", shard.tcp_port, "--multiquery",
+                "--query", SCHEMA)
         yield cluster.shards
 
 
@@ -218,6 +219,21 @@ def test_a_kill_after_the_insert_counts_once_and_saved_rows_go(server, recorded,
     assert total(server) == recorded.n_samples
     [saved] = (state / "clickhouse-rows").glob("default*")
     assert late.name in saved.name
+
+
+def test_the_server_takes_only_the_right_password(clickhouse, recorded, tmp_path):
+    run("clickhouse-client", "--host", LOOPBACK, "--port", clickhouse.tcp_port, "--multiquery", "--query", SCHEMA)
+    clickhouse.kill()
+    users = clickhouse.folder / "users.xml"
+    users.write_text(users.read_text().replace("</users>", f"""<writer><password>{PASSWORD}</password>
+        <networks><ip>{LOOPBACK}</ip></networks>
+        <profile>default</profile><quota>default</quota></writer></users>"""))
+    clickhouse.start()
+    for password, status, n_samples in ("mistyped", 1, 0), (PASSWORD, 0, recorded.n_samples):
+        (tmp_path / "password").write_text(f"{password}\n")
+        result = ship(recorded.store, tmp_path / "state", clickhouse.url, "--clickhouse-user", "writer",
+                      "--clickhouse-password-file", tmp_path / "password")
+        assert (result.returncode, total(clickhouse)) == (status, n_samples) and password not in result.stdout
 
 
 def test_a_missing_table_is_named(server, recorded, tmp_path):
