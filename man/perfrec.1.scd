@@ -386,6 +386,10 @@ It may be killed at any time, and resumes where it was.
 *--remote*, *--rclone-config*, *--pprof*, *--bandwidth*, *--interval*, *--state*
 	Override the keys of these names.
 
+*--clickhouse*, *--clickhouse-user*, *--clickhouse-password-file*, *--clickhouse-table*
+	Likewise, for inserting the rows of *export* into ClickHouse. Without a
+	file, the password is the systemd credential clickhouse-password.
+
 # EXIT STATUS
 
 0 when done, 1 after a failure, 2 for wrong usage.
