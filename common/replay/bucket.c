@@ -33,9 +33,10 @@ static void percent_decode(char *text)
 
 bool bucket_host_may_match(const char *name, const struct strings *hosts)
 {
-        char *host = PATH_FORMAT("%s", name + strlen(HOST_PREFIX)), *id = strrchr(host, '_');
+        char *host = PATH_FORMAT("%s", name + strlen(HOST_PREFIX)), *id = strrchr(host, '-');
 
-        if (hosts->count == 0 || !id)
+        /* A name that the shipper has not made tells nothing. */
+        if (hosts->count == 0 || !id || strspn(id + 1, HEX_DIGITS) != BUCKET_ID_DIGITS || id[1 + BUCKET_ID_DIGITS])
                 return true;
         *id++ = '\0';
         ARRAY_FOREACH(wanted, hosts)

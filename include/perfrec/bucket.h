@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* HOST is the percent-encoded host name, a dash, and so many digits of the machine id. */
+#define BUCKET_ID_DIGITS 12
+
 /* The start of the UTC day on which the files in this folder begin, or 0 if the name is not date=YYYY-MM-DD. */
 uint64_t bucket_date_wall_ns(const char *name);
 bool bucket_is_host(const char *name);

@@ -19,12 +19,12 @@ from support.recorders import Daemon
 from support.workloads import ALPHA, BETA, GAMMA, MARKS, Actor
 
 # Two machines share a name.
-MACHINES = ((b"web_1", "a", ALPHA, 3), (b"db/1 %41", "b", BETA, 5), (b"web_1", "b", GAMMA, 11))
+MACHINES = ((b"web-1", "a", ALPHA, 3), (b"db/1 %41", "b", BETA, 5), (b"web-1", "b", GAMMA, 11))
 EVERYTHING = {"work_alpha": 3, "work_beta": 5, "work_gamma": 11}
 
 
 def place(bucket, host, start, recording="default"):
-    folder = bucket / f"date={start:%F}/host={quote(host.name, safe='')}_{host.machine_id}" / recording
+    folder = bucket / f"date={start:%F}/host={quote(host.name, safe='')}-{host.machine_id[:12]}" / recording
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{start:%Y%m%dT%H%M%S.%fZ}.perf.data"
 
@@ -67,7 +67,7 @@ def test_hosts_add_up_with_the_symbols_of_the_bucket(scene, tmp_path):
     assert totals(scene.bucket) == totals("--store", scene.bucket) == EVERYTHING
     assert totals(scene.files[1][1]) == totals(scene.files[1][1].parents[1]) == {"work_beta": 5}
     event, = perfrec_json("report", "--group-by", "host", scene.bucket)["events"]
-    assert {group["name"]: group["total"]["samples"] for group in event["groups"]} == {"web_1": 14, "db/1 %41": 5}
+    assert {group["name"]: group["total"]["samples"] for group in event["groups"]} == {"web-1": 14, "db/1 %41": 5}
     perfrec("flamegraph", "--store", scene.bucket, "-o", tmp_path / "graph.html")
     assert all(name in (tmp_path / "graph.html").read_text() for name in EVERYTHING)
 
@@ -75,7 +75,7 @@ def test_hosts_add_up_with_the_symbols_of_the_bucket(scene, tmp_path):
 def test_dump_gives_each_host_a_file(scene, tmp_path):
     perfrec("dump", "--store", scene.bucket, "--label", "zone=b", "-o", tmp_path / "cut")
     files = [PerfFile(path) for path in sorted(tmp_path.glob("cut*"))]
-    assert [(file.header_value("hostname"), len(file.samples())) for file in files] == [("db/1 %41", 5), ("web_1", 11)]
+    assert [(file.header_value("hostname"), len(file.samples())) for file in files] == [("db/1 %41", 5), ("web-1", 11)]
 
 
 def test_a_profile_says_where_it_is_from(scene, tmp_path):
@@ -87,10 +87,10 @@ def test_a_profile_says_where_it_is_from(scene, tmp_path):
 
 def test_other_hosts_are_not_opened(scene, bucket):
     place(bucket, SimpleNamespace(name="web", machine_id="0" * 32), scene.start).write_text("decoy")
-    assert totals(bucket, "--host", "web_*") == {"work_alpha": 3, "work_gamma": 11}
+    assert totals(bucket, "--host", "web-*") == {"work_alpha": 3, "work_gamma": 11}
     assert totals(bucket, "--host", "db/1 %41") == {"work_beta": 5}
     assert totals(bucket, "--host", scene.hosts[2].machine_id) == {"work_gamma": 11}
-    assert totals(bucket, "--host", "web_1", "--label", "zone=a") == {"work_alpha": 3}
+    assert totals(bucket, "--host", "web-1", "--label", "zone=a") == {"work_alpha": 3}
     assert "Left out" in perfrec("report", bucket, status=1).stderr
 
 
