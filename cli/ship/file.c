@@ -3,12 +3,12 @@
 #include "ship/target.h"
 
 #include <ctype.h>
+#include <perfrec/bucket.h>
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/own-record.h>
 
 #define HOST_MAX_BYTES 64U
-#define MACHINE_ID_DIGITS 12
 
 /* Returns 1 with the descriptor, or 0 if the file is gone. */
 static int open_file(const struct ship_batch *batch, struct ship_file *file, int *ret_fd, struct error *error)
@@ -108,7 +108,7 @@ int ship_file_object(const struct ship_batch *batch, struct ship_file *file, cha
                 (void)file_read_text(AT_FDCWD, "/etc/machine-id", own_id, sizeof(own_id));
         }
         path_format(object, "date=%.4s-%.2s-%.2s/host=%s-%s/%.*s", name, name + 4, name + 6,
-                    PERCENT_ENCODED(host, HOST_MAX_BYTES), PERCENT_ENCODED(id, MACHINE_ID_DIGITS),
+                    PERCENT_ENCODED(host, HOST_MAX_BYTES), PERCENT_ENCODED(id, BUCKET_ID_DIGITS),
                     (int)(strlen(file->path) - strlen(".perf.data")), file->path);
         return 1;
 }
