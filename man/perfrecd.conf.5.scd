@@ -163,6 +163,30 @@ thresholds is reached, on its schedule, and on *perfrec trigger* _NAME_. There c
 *compress* = _LEVEL_|none
 	Default: none.
 
+# THE [ship] SECTION
+
+For *perfrec ship*, which reads it when it starts. The daemon passes over it;
+check it with *perfrec ship --check*.
+
+*remote* = _NAME_:_PATH_|_FOLDER_
+	Where *rclone*(1) puts files and symbols. Parameters in it, as in
+	:s3,key=value:, are refused, since they could hold secrets.
+
+*rclone-config* = _FILE_
+	Default: the systemd credential rclone.conf, or else rclone's own choice.
+
+*pprof* = yes|no
+	Put a symbolised pprof profile beside each file. Default: no.
+
+*bandwidth* = _SIZE_|none
+	Bytes per second, for each target. Default: none.
+
+*interval* = _TIME_
+	Between looks at the store. Default: 5min.
+
+*state* = _FOLDER_
+	Where to remember what was sent. Default: /var/lib/perfrec-ship.
+
 # EXAMPLE
 
 A drop-in that replaces the default recording with one of a single service:

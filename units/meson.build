@@ -15,6 +15,12 @@ configure_file(
   configuration: {'bindir': get_option('prefix') / get_option('bindir')},
   install_dir: unit_folder,
 )
+configure_file(
+  input: 'perfrec-ship.service.in',
+  output: 'perfrec-ship.service',
+  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+  install_dir: unit_folder,
+)
 install_data('perfrecd.socket', install_dir: unit_folder)
 configure_file(
   input: 'perfrec-metrics.service.in',

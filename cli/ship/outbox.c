@@ -19,6 +19,7 @@ struct remote {
         bool staged;
         bool untidy; /* something may be left in the staging folder */
         char staging[PATH_MAX];
+        uint32_t attempt; /* names a folder in it, so that half a file that could not be purged is never moved */
 };
 
 /* The objects under one top folder. rclone does not move into a folder above the source, so each goes by itself. */
@@ -135,10 +136,14 @@ static int send_parcel(struct ship_batch *batch, const struct parcel *parcel, st
                 return r;
 
         struct remote *remote = *batch->memory;
-        const char *first = remote->staged ? REMOTE_PATH(remote->staging, parcel->top) : target;
-        if (remote->untidy)
+        if (remote->untidy) {
                 (void)rclone_run(batch->config, (const char *[]){ "purge", remote->staging, NULL }, NULL,
                                  &(struct error){ 0 });
+                remote->attempt = arc4random();
+        }
+        const char *first =
+                remote->staged ? PATH_FORMAT("%s/%08" PRIx32 "/%s", remote->staging, remote->attempt, parcel->top)
+                               : target;
 
         /* A JIT's entry may grow meanwhile. What was there at the start is sent, and the rest the next time. */
         r = rclone_run(batch->config,

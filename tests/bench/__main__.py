@@ -10,14 +10,14 @@ from pathlib import Path
 from support.machine import isolate, run
 from support.workloads import CROWD, Workload
 
-from . import (capture, churning, dumping, endurance, profiling, reporting, stacks, start, switching,
-               tracing, unwinder)
+from . import (capture, churning, dumping, endurance, profiling, reporting, shipping, stacks, start,
+               switching, tracing, unwinder)
 from .figures import Benchmark, Values, table
 from .measure import OURS, PERF
 
 BENCHMARKS = {benchmark.name: benchmark
               for module in (profiling, stacks, tracing, switching, start, capture, dumping, reporting,
-                             churning, endurance,
+                             churning, endurance, shipping,
                              unwinder)
               for benchmark in module.BENCHMARKS}
 IDLE_PROCESSES, IDLE_THREADS = 2000, 5000

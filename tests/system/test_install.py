@@ -83,10 +83,18 @@ def test_systemd_accepts_the_units(root, prefix):
 def test_the_user_belongs_to_the_operators(root, prefix):
     (root / "etc").mkdir(exist_ok=True)
     run("systemd-sysusers", "--root", root, prefix / "lib/sysusers.d/perfrecd.conf")
-    [user] = [line.split(":") for line in (root / "etc/passwd").read_text().splitlines()]
+    user, shipper = [line.split(":") for line in (root / "etc/passwd").read_text().splitlines()]
     [group] = [line.split(":") for line in (root / "etc/group").read_text().splitlines()]
 
     assert (user[0], group[0], user[3]) == ("perfrecd", "perfrec", group[2])
+    assert (shipper[0], shipper[3]) == ("perfrec-ship", group[2])
+
+
+def test_the_shipper_is_hardened(prefix):
+    service = prefix / "lib/systemd/system/perfrec-ship.service"
+    verdict = run("systemd-analyze", "security", "--offline=yes", service).stdout
+
+    assert float(re.search(r"Overall exposure level for perfrec-ship.service: ([\d.]+)", verdict)[1]) <= 2
 
 
 def test_the_manual_has_every_flag(prefix):

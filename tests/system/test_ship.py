@@ -1,0 +1,177 @@
+"""perfrec ship, with rclone's local back end."""
+
+import json
+import os
+import re
+import shutil
+import signal
+from contextlib import closing
+
+import pytest
+
+from judge import TIMER
+from support.cli import PERFREC, perfrec, perfrec_json
+from support.machine import Cgroup, run, wait_until
+from support.recorders import PERFRECD, Daemon, Recorder
+from support.workloads import SPIN
+
+SECRET = "dummy-secret-4711"
+
+
+def name(second, day=25):
+    return f"202612{day}T1704{second:02}.000000Z.perf.data"
+
+
+class Site:
+    def __init__(self, folder):
+        self.store, self.state, self.bucket = folder / "store", folder / "state", folder / "a bucket; $x"
+        self.command = ["ship", "--config", "/dev/null", "--store", self.store, "--state", self.state,
+                        "--remote", self.bucket]
+
+    def put(self, path, content):
+        (self.store / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.store / "draft").write_bytes(content)
+        (self.store / "draft").rename(self.store / path)
+
+    def once(self, *flags, status=0):
+        return perfrec(*self.command, "--once", *flags, status=status)
+
+    def start(self, *flags):
+        return Recorder([PERFREC, *self.command, "--interval", "100ms", *flags], {})
+
+    def status(self, target="rclone"):
+        path = self.state / "status.json"
+        targets = json.loads(path.read_text())["targets"] if path.exists() else []
+        return next((entry for entry in targets if entry["name"] == target), {})
+
+    def arrived(self):
+        return {re.sub(r"/host=[^/]+", "", str(path.relative_to(self.bucket))): path.read_bytes()
+                for path in self.bucket.glob("[!.]*/**/*") if path.is_file()}
+
+    def staged(self):
+        return [file for _, _, files in os.walk(self.bucket / ".incoming") for file in files]
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+def test_the_bucket_alone_gives_names(site, tmp_path):
+    program = shutil.copy(SPIN, tmp_path / "spin")
+    rename = ["unshare", "--uts", "sh", "-c", 'printf %s "$0" >/proc/sys/kernel/hostname && exec "$@"', "a/b %é"]
+    with closing(Cgroup()) as cgroup, closing(Daemon(site.store, *TIMER, "-G", cgroup.path, "--symbols", "tables",
+                                                     wrapper=rename)) as daemon:
+        run(*cgroup.wrap(program, 200))
+        wait_until(lambda: list(site.store.glob("symbols/.build-id/*/*/elf")), "symbols")
+        [original] = daemon.stop()
+    content = original.read_bytes()
+    report = perfrec("export", "--format", "folded", original).stdout
+    os.remove(program)
+    site.once("--pprof")
+    shutil.rmtree(site.store)
+
+    [copy] = site.bucket.glob("date=*/host=a%2Fb%20%25%C3%A9-*/default/*.perf.data")
+    assert copy.read_bytes() == content
+    assert sorted(perfrec("export", "--format", "folded", site.bucket).stdout.splitlines()) == sorted(
+        report.splitlines())
+    top = run("go", "tool", "pprof", "-symbolize=none", "-top", "-sample_index=0",
+              copy.with_name(copy.name.replace(".perf.data", ".pb.gz"))).stdout
+    assert f"Total samples = {perfrec_json('info', copy)['samples']}" in top
+    assert "spin_" in top
+
+
+def test_each_thing_goes_once_and_a_jit_entry_when_it_has_grown(site):
+    sent = {"symbols/.build-id/ab/cd/elf": b"elf", "symbols/.build-id/ab/ef/jit": b"jit",
+            "symbols/[kernel.kallsyms]/abcd/kallsyms": b"kernel"}
+    for path, content in sent.items():
+        site.put(path, content)
+    for day, path in [(25, f"default/{name(0)}"), (26, f"captures/slow/{name(1, 26)}")]:
+        site.put(path, path.encode())
+        sent[f"date=2026-12-{day}/{path}"] = path.encode()
+    for path in (f"default/{name(2)}.open", "default/notes", f".running-1/{name(3)}"):
+        site.put(path, b"private")
+    site.once()
+    assert site.arrived() == sent
+
+    shutil.rmtree(site.bucket)
+    site.put("symbols/.build-id/ab/ef/jit", b"jit, and more")
+    with (site.state / "rclone.ledger").open("a") as ledger:
+        ledger.write("f 0 0 default/" + name(0))  # torn by a crash
+    site.once()
+    assert site.arrived() == {"symbols/.build-id/ab/ef/jit": b"jit, and more"}
+    assert [site.status()[key] for key in ("sent_files", "sent_symbols", "backlog_files")] == [2, 4, 0]
+
+
+def test_a_kill_leaves_no_half_object_and_no_target_waits_for_another(site, own):
+    content = os.urandom(8 << 20)
+    site.put(f"default/{name(0)}", content)
+    shipper = own(site.start("--bandwidth", "16K", "--pprof"))
+    wait_until(lambda: site.staged() and site.status("pprof").get("skipped_files") == 1, "half a file")
+    assert "Another perfrec ship" in site.once(status=1).stderr
+    shipper.kill()
+    assert site.arrived() == {}
+
+    site.once()
+    assert site.arrived() == {f"date=2026-12-25/default/{name(0)}": content}
+    assert (site.staged(), site.status("pprof")) == ([], {})
+
+
+def test_an_outage_holds_files_behind_their_symbols_and_deletions_are_counted(site, own):
+    site.put("symbols/.build-id/ab/cd/elf", b"elf")
+    for second in range(2):
+        site.put(f"default/{name(second)}", b"data")
+    site.bucket.mkdir()
+    (site.bucket / "symbols").touch()
+    shipper = own(site.start())
+    wait_until(lambda: site.status().get("failures"), "a failure")
+    assert (site.arrived(), site.status()["backlog_files"], site.status()["backlog_bytes"]) == ({}, 2, 8)
+
+    site.put(f"default/{name(2)}", b"brief")
+    for second in (0, 2):
+        (site.store / "default" / name(second)).unlink()
+    (site.bucket / "symbols").unlink()
+    wait_until(lambda: site.status()["success_wall_ns"] and site.status()["deleted_unsent_files"] >= 2, "success")
+    shipper.process.send_signal(signal.SIGTERM)
+
+    assert shipper.process.wait() == 0
+    assert set(site.arrived()) == {"symbols/.build-id/ab/cd/elf", f"date=2026-12-25/default/{name(1)}"}
+    assert [site.status()[key] for key in ("sent_files", "deleted_unsent_files", "error")] == [1, 2, ""]
+
+
+def test_a_credential_is_used_and_never_shown(site, tmp_path, monkeypatch):
+    site.put(f"default/{name(0)}", b"data")
+    # rclone quotes a type that it does not know.
+    (tmp_path / "rclone.conf").write_text(f"[far]\ntype = {SECRET}\nsecret_access_key = {SECRET}\n")
+    monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path))
+    message = site.once("--remote", "far:x", status=1).stderr
+
+    assert "*" * len(SECRET) in message
+    assert SECRET not in message + "".join(path.read_text() for path in site.state.iterdir())
+
+
+@pytest.mark.parametrize("line, complaint", [
+    ("remot = a:b", ":2: unknown key 'remot' in [ship]; did you mean 'remote'?"),
+    (f"remote = :s3,secret_access_key={SECRET}:b", ":2: remote: parameters and URLs are refused"),
+    (f"remote = a,pass={SECRET}:b", ":2: remote: parameters and URLs are refused"),
+    (f"remote = sftp://me:{SECRET}@localhost/b", ":2: remote: parameters and URLs are refused"),
+    (f"secret-key = {SECRET}", "secrets belong in"),
+    ("remote = bucket", "neither NAME:PATH"),
+    ("bandwidth = 100", ":2: bandwidth: '100'"),
+    ("state = here", "not an absolute path"),
+    ("pprof = yes", "set remote"),
+    ("", "nowhere to ship to"),
+])
+def test_wrong_settings_are_explained(tmp_path, line, complaint):
+    (tmp_path / "conf").write_text(f"[ship]\n{line}\n")
+    message = perfrec("ship", "--check", "--config", tmp_path / "conf", status=2).stderr
+
+    assert complaint in message and SECRET not in message
+
+
+def test_one_file_serves_the_daemon_and_the_shipper(tmp_path):
+    (tmp_path / "conf").write_bytes(b"\xef\xbb\xbf[daemon]\r\noutput = /srv/x\r\n[recording a]\r\nfreq = 9\r\n"
+                                    b"[ship]\r\nremote = \"s3:b\" # ours\r\nbandwidth = 2 MB/s\r\npprof = yes\r\n")
+    run(PERFRECD, "--check", "--config", tmp_path / "conf")
+
+    assert perfrec("ship", "--check", "--config", tmp_path / "conf", "--pprof=no").stdout == "rclone: from /srv/x\n"
