@@ -178,6 +178,15 @@ check it with *perfrec ship --check*.
 *pprof* = yes|no
 	Put a symbolised pprof profile beside each file. Default: no.
 
+*clickhouse* = _URL_
+	Insert symbolised stacks through this server's HTTP interface.
+
+*clickhouse-user* = _NAME_, *clickhouse-table* = _NAME_
+	Default: default and perfrec.samples.
+
+*clickhouse-password-file* = _FILE_
+	Default: the systemd credential clickhouse-password, if there is one.
+
 *bandwidth* = _SIZE_|none
 	Bytes per second, for each target. Default: none.
 

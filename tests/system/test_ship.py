@@ -1,8 +1,6 @@
 """perfrec ship, with rclone's local back end."""
 
-import json
 import os
-import re
 import shutil
 import signal
 from contextlib import closing
@@ -10,46 +8,13 @@ from contextlib import closing
 import pytest
 
 from judge import TIMER
-from support.cli import PERFREC, perfrec, perfrec_json
+from support.cli import perfrec, perfrec_json
 from support.machine import Cgroup, run, wait_until
-from support.recorders import PERFRECD, Daemon, Recorder
+from support.recorders import PERFRECD, Daemon
+from support.shipper import Site, name
 from support.workloads import SPIN
 
 SECRET = "dummy-secret-4711"
-
-
-def name(second, day=25):
-    return f"202612{day}T1704{second:02}.000000Z.perf.data"
-
-
-class Site:
-    def __init__(self, folder):
-        self.store, self.state, self.bucket = folder / "store", folder / "state", folder / "a bucket; $x"
-        self.command = ["ship", "--config", "/dev/null", "--store", self.store, "--state", self.state,
-                        "--remote", self.bucket]
-
-    def put(self, path, content):
-        (self.store / path).parent.mkdir(parents=True, exist_ok=True)
-        (self.store / "draft").write_bytes(content)
-        (self.store / "draft").rename(self.store / path)
-
-    def once(self, *flags, status=0):
-        return perfrec(*self.command, "--once", *flags, status=status)
-
-    def start(self, *flags):
-        return Recorder([PERFREC, *self.command, "--interval", "100ms", *flags], {})
-
-    def status(self, target="rclone"):
-        path = self.state / "status.json"
-        targets = json.loads(path.read_text())["targets"] if path.exists() else []
-        return next((entry for entry in targets if entry["name"] == target), {})
-
-    def arrived(self):
-        return {re.sub(r"/host=[^/]+", "", str(path.relative_to(self.bucket))): path.read_bytes()
-                for path in self.bucket.glob("[!.]*/**/*") if path.is_file()}
-
-    def staged(self):
-        return [file for _, _, files in os.walk(self.bucket / ".incoming") for file in files]
 
 
 @pytest.fixture
@@ -137,6 +102,21 @@ def test_an_outage_holds_files_behind_their_symbols_and_deletions_are_counted(si
     assert shipper.process.wait() == 0
     assert set(site.arrived()) == {"symbols/.build-id/ab/cd/elf", f"date=2026-12-25/default/{name(1)}"}
     assert [site.status()[key] for key in ("sent_files", "deleted_unsent_files", "error")] == [1, 2, ""]
+
+
+def test_files_deleted_during_a_batch_count_by_whether_they_arrived(site, tmp_path, monkeypatch):
+    for second in range(3):
+        site.put(f"default/{name(second)}", b"data")
+    (tmp_path / "rclone").write_text(f"""#!/bin/sh
+        case $1 in copy) rm {site.store}/default/{name(0)};; move) rm {site.store}/default/{name(1)};; esac
+        exec {shutil.which("rclone")} "$@"
+        """)
+    (tmp_path / "rclone").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    site.once()
+
+    assert set(site.arrived()) == {f"date=2026-12-25/default/{name(second)}" for second in (1, 2)}
+    assert (site.status()["sent_files"], site.status()["deleted_unsent_files"]) == (2, 1)
 
 
 def test_a_credential_is_used_and_never_shown(site, tmp_path, monkeypatch):
