@@ -231,9 +231,8 @@ static int add_host(const struct search *search, const char *folder)
 static int add_folder(const struct search *search, const char *folder, unsigned depth);
 
 /* Goes from the newest date back, to know which hosts are settled. */
-static int add_dates(const struct search *outer, const char *folder,
-                     const struct strings *names, // NOLINT(misc-no-recursion)
-                     unsigned depth)
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static int add_dates(const struct search *outer, const char *folder, const struct strings *names, unsigned depth)
 {
         _cleanup_(u64map_done) struct u64map settled_hosts = { 0 };
         const struct selection *selection = outer->selection;

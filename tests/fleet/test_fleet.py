@@ -69,7 +69,8 @@ class Member:
     def status(self):
         assert self.shipper.process.poll() is None, self.shipper.log()
         path = self.folder / "state/status.json"
-        return {target["name"]: target for target in json.loads(path.read_text())["targets"]} if path.exists() else {}
+        targets = json.loads(path.read_text())["targets"] if path.exists() else []
+        return {target["name"]: target for target in targets}
 
     def wait_until_shipped(self):
         def done():
@@ -228,6 +229,18 @@ def test_the_bucket_alone_gives_a_flame_graph(fleet, tmp_path):
     from_sql = by_function(fleet.cluster.shards[0].execute(documented_query("Folded stacks")).decode())
     for host in fleet.hosts:
         assert from_sql[host.process, host.function] == host.n_in_function
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/fuse"), reason="this machine has no FUSE")
+def test_a_mounted_bucket_reads_like_a_copy(fleet, s3, background, tmp_path):
+    background(*s3.rclone_command("mount", "--read-only", "s3:fleet", tmp_path))
+    wait_until(tmp_path.is_mount, "the bucket to be mounted")
+    try:
+        mounted, copied = (perfrec("export", "--format", "folded", "--since", "-1h", "--store", folder).stdout
+                           for folder in (tmp_path, fleet.bucket))
+    finally:
+        run("umount", "--lazy", tmp_path)
+    assert by_function(mounted) == by_function(copied)
 
 
 def test_hosts_are_selected_in_the_bucket(fleet):

@@ -114,9 +114,12 @@ class S3(Server):
         self.rclone("copyto", "--ignore-times", "--retries=1", "--low-level-retries=1", self.folder / "s3.json",
                     "s3:probe/probe")
 
+    def rclone_command(self, *arguments: Argument) -> list[Argument]:
+        return ["env", "-i", *(f"{key}={value}" for key, value in ENVIRONMENT.items()), f"HOME={self.folder}",
+                "rclone", "--config", self.rclone_config, *arguments]
+
     def rclone(self, *arguments: Argument) -> str:
-        return run("env", "-i", *(f"{key}={value}" for key, value in ENVIRONMENT.items()), f"HOME={self.folder}",
-                   "rclone", "--config", self.rclone_config, *arguments).stdout
+        return run(*self.rclone_command(*arguments)).stdout
 
     def objects(self, bucket: str) -> set[str]:
         return {entry["Path"] for entry in json.loads(self.rclone("lsjson", "-R", "--files-only", "--no-modtime",

@@ -75,7 +75,8 @@ def test_hosts_add_up_with_the_symbols_of_the_bucket(scene, tmp_path):
 def test_dump_gives_each_host_a_file(scene, tmp_path):
     perfrec("dump", "--store", scene.bucket, "--label", "zone=b", "-o", tmp_path / "cut")
     files = [PerfFile(path) for path in sorted(tmp_path.glob("cut*"))]
-    assert [(file.header_value("hostname"), len(file.samples())) for file in files] == [("db/1 %41", 5), ("web-1", 11)]
+    assert [file.header_value("hostname") for file in files] == ["db/1 %41", "web-1"]
+    assert [len(file.samples()) for file in files] == [5, 11]
 
 
 def test_a_profile_says_where_it_is_from(scene, tmp_path):
