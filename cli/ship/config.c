@@ -165,6 +165,8 @@ static int take_daemon_entry(void *context, const struct ini_entry *entry, struc
 {
         struct ship_config *config = context;
 
+        if (entry->key && streq(entry->key, "symbols"))
+                config->dwarf = strcasecmp(entry->value, "dwarf") == 0;
         if (!entry->key || !streq(entry->key, "output"))
                 return 0;
         return check_absolute(entry, error)

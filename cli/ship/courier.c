@@ -1,6 +1,7 @@
 #include "ship/courier.h"
 
 #include "draft.h"
+#include "query.h"
 #include "ship/inventory.h"
 #include "ship/ledger.h"
 #include "ship/status.h"
@@ -172,6 +173,28 @@ static void settle(struct courier *courier, struct ledger_entry *entry, enum shi
                 log_warning(0, "%s: %s was deleted before it was sent", courier->target->name, entry->path);
 }
 
+/* Lends the batch what it needs only while it is being sent. */
+static int hand_over(struct ship_batch batch, ship_send_function *send, struct error *error)
+{
+        _cleanup_(strings_done) struct strings folders = { 0 };
+        if (symbol_folders_add(&folders, batch.config->store_path) < 0)
+                return error_no_memory(error);
+
+        /* DWARF that the machine happens to have would cost more than all the rest, and make hosts differ. */
+        const struct symbolizer_options options = { .folders = folders, .no_inline = !batch.config->dwarf };
+        _cleanup_(symbolizer_freep) struct symbolizer *symbolizer = NULL;
+        if (symbolizer_new(&options, &symbolizer) < 0)
+                return error_no_memory(error);
+        batch.symbolizer = symbolizer;
+
+        folder_remove(batch.scratch_path);
+        if (mkdir(batch.scratch_path, STORE_FOLDER_MODE) < 0)
+                return error_set(error, -errno, "Cannot create %s: %m", batch.scratch_path);
+        int r = send(&batch, error);
+        folder_remove(batch.scratch_path);
+        return r;
+}
+
 /* Sends from the next entry on, and steps past the batch. */
 static int send_batch(struct courier *courier, ship_send_function *send, const struct entries *waiting,
                       size_t *next, bool *ret_progress, struct error *error)
@@ -179,8 +202,10 @@ static int send_batch(struct courier *courier, ship_send_function *send, const s
         struct ship_file files[BATCH_MAX_FILES];
         struct ledger_entry **entries = waiting->items + *next;
         const char *scratch = PATH_FORMAT("%s/%s.scratch", courier->config->state_path, courier->target->name);
-        struct ship_batch batch = { courier->config, scratch, files, 0, &courier->memory };
+        struct ship_batch batch = { courier->config, scratch, files, 0, &courier->memory, NULL };
         size_t n_settled = 0;
+
+        *ret_progress = false;
 
         for (uint64_t n_bytes = 0;
              *next < waiting->count && batch.n_files < BATCH_MAX_FILES && n_bytes < BATCH_MAX_BYTES; ++*next) {
@@ -190,11 +215,7 @@ static int send_batch(struct courier *courier, ship_send_function *send, const s
                 n_bytes += entry->n_bytes;
         }
 
-        folder_remove(scratch);
-        int r = mkdir(scratch, STORE_FOLDER_MODE) < 0 ? error_set(error, -errno, "Cannot create %s: %m", scratch)
-                                                      : send(&batch, error);
-        folder_remove(scratch);
-
+        int r = hand_over(batch, send, error);
         for (size_t i = 0; i < batch.n_files; i++)
                 if (files[i].outcome != SHIP_PENDING) {
                         settle(courier, entries[i], files[i].outcome);

@@ -1,5 +1,4 @@
 /* What targets ask about a file of the store. */
-#include "query.h"
 #include "ship/target.h"
 
 #include <ctype.h>
@@ -32,7 +31,7 @@ static bool may_pass(int code)
 int ship_file_profile(const struct ship_batch *batch, struct ship_file *file, const struct profile_options *options,
                       struct profile *ret, struct error *error)
 {
-        _cleanup_(strings_done) struct strings folders = { 0 };
+
         _cleanup_(inputs_done) struct inputs inputs = { 0 };
         _cleanup_close_ int fd = -1;
         const struct selection everything = { 0 };
@@ -41,19 +40,11 @@ int ship_file_profile(const struct ship_batch *batch, struct ship_file *file, co
         int r = open_file(batch, file, &fd, error);
         if (r <= 0)
                 return r;
-        if (symbol_folders_add(&folders, batch->config->store_path) < 0)
-                return error_no_memory(error);
-
-        const struct symbolizer_options symbols = { .folders = folders };
-        _cleanup_(symbolizer_freep) struct symbolizer *symbolizer = NULL;
-        if (symbolizer_new(&symbols, &symbolizer) < 0)
-                return error_no_memory(error);
-
         r = inputs_add_fd(&inputs, fd, PATH_FORMAT("%s/%s", batch->config->store_path, file->path), &everything,
                           &reason);
         if (r >= 0)
                 r = profile_build(&(struct replay_part){ inputs.items, inputs.count, &everything }, 1, options,
-                                  symbolizer, ret, &reason);
+                                  batch->symbolizer, ret, &reason);
         if (may_pass(r))
                 return error_set(error, r, "%s", reason.text);
         if (r < 0) {

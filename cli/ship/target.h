@@ -28,6 +28,8 @@ struct ship_batch {
         struct ship_file *files;          /* oldest first */
         size_t n_files;
         void **memory; /* NULL at first; what the target puts there lasts as long as its process */
+        struct symbolizer
+                *symbolizer; /* for all its files, since reading symbols costs more than reading samples */
 };
 
 /* Outcomes count also if it fails. The error is logged and stored, so it holds no secret. */

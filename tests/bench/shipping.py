@@ -10,6 +10,7 @@ from pathlib import Path
 from support.cli import PERFREC
 from support.machine import Argument, Cgroup, run
 from support.recorders import Daemon
+from support.servers import LOOPBACK, ClickHouse
 from support.workloads import SPIN
 
 from .dumping import record
@@ -19,6 +20,7 @@ SHARE, FIRST = "CPU, % of a core", "CPU of the first round, with symbols, s"
 SMALL, LARGE, GROWTH = "CPU for 1,000 files, s", "CPU for 10,000 files, s", "CPU per file, 10,000 / 1,000"
 ELAPSED = "elapsed for 10,000 files, s"
 INTERVAL_MINUTES = 5
+SCHEMA = Path(__file__).parents[2] / "conf/clickhouse/schema.sql"
 
 
 def ship_cpu_s(folder: Path, *flags: Argument) -> float:
@@ -40,11 +42,14 @@ def record_interval(store: Path) -> None:
 
 
 def measure_cost(_side: str) -> Values:
-    with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as name:
+    with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as name, closing(ClickHouse(Path(name, "db"))) as db:
         folder, costs_s = Path(name), []
+        run("clickhouse-client", "--host", LOOPBACK, "--port", db.tcp_port, "--multiquery",
+            "--query", SCHEMA.read_text())
         for _ in range(2):
             record_interval(folder / "store")
-            costs_s.append(ship_cpu_s(folder, "--pprof"))
+            costs_s.append(ship_cpu_s(folder, "--pprof", "--clickhouse", db.url))
+        assert db.rows("SELECT count() FROM perfrec.samples")[0][0] > 0
         for suffix in ("perf.data", "pb.gz"):
             assert len(list(folder.glob(f"bucket/date=*/*/default/*.{suffix}"))) == 2 * INTERVAL_MINUTES
         return {FIRST: costs_s[0], SHARE: 100 * costs_s[1] / (60 * INTERVAL_MINUTES)}
@@ -71,7 +76,7 @@ def measure_backlog(_side: str) -> Values:
 
 
 BENCHMARKS = [
-    Benchmark("ship", "one default interval of a busy machine: files, symbols and pprof", measure_cost,
+    Benchmark("ship", "one default interval of a busy machine: files, symbols, pprof and ClickHouse", measure_cost,
               [Figure(SHARE, at_most=0.5), Figure(FIRST)], runs=1, beside_perf=False),
     Benchmark("backlog", "a backlog of 10,000 files, beside one of 1,000", measure_backlog,
               [Figure(SMALL), Figure(LARGE), Figure(ELAPSED), Figure(GROWTH, at_most=1.2)], runs=1,
