@@ -191,7 +191,7 @@ check it with *perfrec ship --check*.
 	Bytes per second, for each target. Default: none.
 
 *interval* = _TIME_
-	Between looks at the store. Default: 5min.
+	Between looks at the store. Default: 10min.
 
 *state* = _FOLDER_
 	Where to remember what was sent. Default: /var/lib/perfrec-ship.

@@ -109,7 +109,7 @@ const struct ship_key ship_keys[] = {
         { "clickhouse-table", "NAME", "into this table (perfrec.samples)", "perfrec.samples",
           set_clickhouse_table },
         { "bandwidth", "SIZE|none", "bytes per second, for each target (none)", "none", set_bandwidth },
-        { "interval", "TIME", "between looks at the store (5min)", "5min", set_interval },
+        { "interval", "TIME", "between looks at the store (10min)", "10min", set_interval },
         { "state", "DIR", "where to remember what was sent", SHIP_DEFAULT_STATE_PATH, set_state },
         { 0 },
 };

@@ -34,7 +34,7 @@ extern const struct ship_key ship_keys[];
 
 /* Presets, and then the files. NULL is the usual path, which may be absent. */
 int ship_config_read(struct ship_config *config, const char *path, struct error *error);
-int ship_config_set(struct ship_config *config, const char *key, const char *value, struct error *error);
+int ship_config_set(struct ship_config *config, const char *name, const char *value, struct error *error);
 void ship_config_done(struct ship_config *config);
 
 /* For the keys' setters. An empty value gives NULL. */

@@ -131,7 +131,7 @@ static int send_parcel(struct ship_batch *batch, const struct parcel *parcel, st
 
         if (parcel->files.count == 0)
                 return 0;
-        int r = meet_remote(batch, error) ?: write_list(list, &parcel->names, error);
+        int r = write_list(list, &parcel->names, error);
         if (r < 0)
                 return r;
 

@@ -23,8 +23,6 @@
 struct sender {
         struct ship_batch *batch;
         int saved_fd;
-        struct symbolizer_options symbols;
-        struct symbolizer *symbolizer;
         struct buffer rows;
         ARRAY(struct ship_file *) gathered; /* whose rows those are */
 };
@@ -32,8 +30,6 @@ struct sender {
 static void sender_done(struct sender *sender)
 {
         closep(&sender->saved_fd);
-        symbolizer_freep(&sender->symbolizer);
-        strings_done(&sender->symbols.folders);
         buffer_done(&sender->rows);
         array_done(&sender->gathered);
 }
@@ -86,9 +82,6 @@ static int sender_open(struct sender *sender, struct error *error)
         int r = sender->saved_fd < 0 ? -errno : forget_finished(sender);
         if (r < 0)
                 return error_set(error, r, "Cannot use %s: %s", path, strerror(-r));
-        if (symbol_folders_add(&sender->symbols.folders, config->store_path) < 0 ||
-            symbolizer_new(&sender->symbols, &sender->symbolizer) < 0)
-                return error_no_memory(error);
         return 0;
 }
 
@@ -135,7 +128,7 @@ static int save_rows(const struct sender *sender, struct ship_file *file, struct
         _cleanup_(strings_done) struct strings problems = { 0 };
         struct rows rows = {
                 .selection = &(struct selection){ 0 },
-                .symbolizer = sender->symbolizer,
+                .symbolizer = sender->batch->symbolizer,
                 .interval_ns = ROWS_DEFAULT_INTERVAL_NS,
                 .problems = &problems,
         };

@@ -1,4 +1,4 @@
-"""What perfrec ship costs, with all its processes. The remote is a folder, which takes more runs of rclone than S3."""
+"""What perfrec ship costs in all. The remote is a folder, which takes more runs of rclone than S3 does."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ from .figures import Benchmark, Figure, Values
 SHARE, FIRST = "CPU, % of a core", "CPU of the first round, with symbols, s"
 SMALL, LARGE, GROWTH = "CPU for 1,000 files, s", "CPU for 10,000 files, s", "CPU per file, 10,000 / 1,000"
 ELAPSED = "elapsed for 10,000 files, s"
-INTERVAL_MINUTES = 5
+INTERVAL_MINUTES = 10
 SCHEMA = Path(__file__).parents[2] / "conf/clickhouse/schema.sql"
 
 
