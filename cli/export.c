@@ -122,6 +122,9 @@ int verb_export(struct cli *cli, int argc, char **argv, struct error *error)
         if (export.format->binary && to_stdout && isatty(STDOUT_FILENO))
                 return error_set(error, -EINVAL, "Standard output is a terminal; name a file with -o");
 
+        /* As the shipper makes them by default, so that a file that is also loaded by hand counts once. */
+        if (!export.format->write && !profiling->inline_chosen)
+                profiling->symbols.no_inline = true;
         profiling->options.threads = export.format->threads;
         size_t n_operands = (size_t)(argc - first);
         int r = export.format->write ? profiling_run(profiling, cli, argv + first, n_operands, error)

@@ -41,8 +41,10 @@ static int take_switch(void *context, const struct flag *flag, __attribute__((un
 
         if (streq(flag->name, "no-demangle"))
                 symbols->no_demangle = true;
-        else
+        else {
                 symbols->no_inline = streq(flag->name, "no-inline");
+                ((struct profiling *)context)->inline_chosen = true;
+        }
         return 0;
 }
 

@@ -9,6 +9,7 @@
 struct profiling {
         struct query query; /* the context for query_flags */
         struct symbolizer_options symbols;
+        bool inline_chosen;             /* by a flag, one way or the other */
         struct profile_options options; /* for the verb to set */
         struct profile profile;
 

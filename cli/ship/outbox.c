@@ -121,7 +121,8 @@ static int settle(const struct ship_batch *batch, const struct parcel *parcel, c
         return 0;
 }
 
-static int send_parcel(struct ship_batch *batch, const struct parcel *parcel, struct error *error)
+static int send_parcel(struct ship_batch *batch, struct remote *remote, const struct parcel *parcel,
+                       struct error *error)
 {
         const char *list = PATH_FORMAT("%s/list", batch->scratch_path);
         const char *source = PATH_FORMAT("%s/" OUTBOX "/%s", batch->scratch_path, parcel->top);
@@ -135,7 +136,6 @@ static int send_parcel(struct ship_batch *batch, const struct parcel *parcel, st
         if (r < 0)
                 return r;
 
-        struct remote *remote = *batch->memory;
         if (remote->untidy) {
                 (void)rclone_run(batch->config, (const char *[]){ "purge", remote->staging, NULL }, NULL,
                                  &(struct error){ 0 });
@@ -167,7 +167,8 @@ int outbox_send(struct ship_batch *batch, outbox_fill_function *fill, struct err
 
         /* Before profiles are made that could not be sent. */
         int failure = meet_remote(batch, error);
-        if (failure < 0)
+        struct remote *remote = *batch->memory;
+        if (!remote)
                 return failure;
 
         for (struct ship_file *file = batch->files; file < batch->files + batch->n_files; file++) {
@@ -179,7 +180,7 @@ int outbox_send(struct ship_batch *batch, outbox_fill_function *fill, struct err
                 char *name = object;
                 const char *top = strsep(&name, "/");
                 if (!streq(top, parcel.top)) {
-                        r = send_parcel(batch, &parcel, error);
+                        r = send_parcel(batch, remote, &parcel, error);
                         if (r < 0)
                                 return r;
                         parcel_done(&parcel);
@@ -188,5 +189,5 @@ int outbox_send(struct ship_batch *batch, outbox_fill_function *fill, struct err
                 if (strings_add(&parcel.names, name) < 0 || array_append(&parcel.files, file) < 0)
                         return error_no_memory(error);
         }
-        return send_parcel(batch, &parcel, error) ?: failure;
+        return send_parcel(batch, remote, &parcel, error) ?: failure;
 }

@@ -101,7 +101,7 @@ def test_top_functions(server, recorded):
 def test_folded_stacks_are_those_of_export(server, recorded, tmp_path):
     insert(server, recorded.text)
     folded = server.execute(QUERIES["Folded stacks"]).decode()
-    expected = perfrec("export", "--format", "folded", *recorded.files).stdout
+    expected = perfrec("export", "--format", "folded", "--no-inline", *recorded.files).stdout
     # export shows a backslash as it is, even where it looks like an escape.
     assert sorted(folded.replace(r"\x5c", "\\").splitlines()) == sorted(expected.splitlines())
     (tmp_path / "folded").write_text(folded)
