@@ -158,9 +158,12 @@ static void settle(struct courier *courier, struct ledger_entry *entry, enum shi
 {
         struct ship_target_status *status = &courier->status;
 
+        /* It may be stored again, or become readable. The next look forgets it if it is gone. */
+        if (is_symbol(entry->path) && outcome != SHIP_SENT)
+                return;
         (void)ledger_set(&courier->ledger, entry->path, LEDGER_DONE, entry->n_bytes, entry->closed_wall_ns);
         if (is_symbol(entry->path)) {
-                status->sent_symbols += outcome == SHIP_SENT;
+                status->sent_symbols++;
                 return;
         }
         status->backlog_files--;

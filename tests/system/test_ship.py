@@ -119,6 +119,22 @@ def test_files_deleted_during_a_batch_count_by_whether_they_arrived(site, tmp_pa
     assert (site.status()["sent_files"], site.status()["deleted_unsent_files"]) == (2, 1)
 
 
+def test_a_symbol_that_missed_its_turn_goes_when_it_is_back(site, tmp_path, monkeypatch):
+    stays, leaves = "symbols/.build-id/ab/cd/elf", "symbols/.build-id/ab/ef/elf"
+    for path in (stays, leaves):
+        site.put(path, b"elf")
+    (tmp_path / "rclone").write_text(f'#!/bin/sh\nrm -f {site.store / leaves}\nexec {shutil.which("rclone")} "$@"\n')
+    (tmp_path / "rclone").chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+        site.once()
+    assert set(site.arrived()) == {stays}
+
+    site.put(leaves, b"elf")
+    site.once()
+    assert set(site.arrived()) == {stays, leaves}
+
+
 def test_a_credential_is_used_and_never_shown(site, tmp_path, monkeypatch):
     site.put(f"default/{name(0)}", b"data")
     # rclone quotes a type that it does not know.
