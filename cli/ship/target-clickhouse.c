@@ -113,7 +113,7 @@ static FILE *gzip_open(int fd)
 /* Sets the outcome of a file that can never be read. Other failures are passed on. */
 static int give_up(struct ship_file *file, int r, const struct error *error)
 {
-        if (r != -ENOENT && r != -EBADMSG && r != -ENODATA && r != -EOPNOTSUPP && r != -E2BIG)
+        if (r != -ENOENT && r != -EBADMSG && r != -ENODATA && r != -EOPNOTSUPP && r != -E2BIG && r != -EFBIG)
                 return r;
         file->outcome = r == -ENOENT ? SHIP_GONE : SHIP_SKIPPED;
         if (file->outcome == SHIP_SKIPPED)
