@@ -123,7 +123,8 @@ def test_a_symbol_that_missed_its_turn_goes_when_it_is_back(site, tmp_path, monk
     stays, leaves = "symbols/.build-id/ab/cd/elf", "symbols/.build-id/ab/ef/elf"
     for path in (stays, leaves):
         site.put(path, b"elf")
-    (tmp_path / "rclone").write_text(f'#!/bin/sh\nrm -f {site.store / leaves}\nexec {shutil.which("rclone")} "$@"\n')
+    (tmp_path / "rclone").write_text(
+        f'#!/bin/sh\nrm -f {site.store / leaves}\nexec {shutil.which("rclone")} "$@"\n')
     (tmp_path / "rclone").chmod(0o755)
     with monkeypatch.context() as patch:
         patch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
