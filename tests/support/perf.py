@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from .machine import Argument, run
 
-SAMPLE = re.compile(r" *(?P<comm>.*?) +(?P<pid>-?\d+)/(?P<tid>-?\d+) +\[(?P<cpu>\d+)\] +(?P<time>\d+\.\d{9}): +"
+NAME_BYTES = 16
+SAMPLE = re.compile(r" *(?P<comm>(?s:.*?)) +"
+                    r"(?P<pid>-?\d+)/(?P<tid>-?\d+) +\[(?P<cpu>\d+)\] +(?P<time>\d+\.\d{9}): +"
                     r"(?:(?P<period>\d+) +)?(?P<event>\S+): *(?P<rest>.*)")
 FRAME = re.compile(r"(?:^|\s)[0-9a-f]+ (?P<symbol>\S+|\S.*\S) \((?P<dso>.*)\)$")
 MMAP2 = re.compile(r"PERF_RECORD_MMAP2 (-?\d+)/-?\d+: \[.*?(?: <([0-9a-f]*)>)?\]: \S+ (.*)")
@@ -67,11 +69,17 @@ class PerfFile:
         if "trace" in fields:
             names = f"trace:{names}"  # for tracepoints only, or perf warns about the other kinds
         samples: list[Sample] = []
+        name_start = ""
         for line in filter(None, self.ask("script", "--ns", "--no-inline", "-F", names).split("\n")):
-            if not line.startswith("\t"):
-                match = SAMPLE.fullmatch(line)
+            if name_start or not line.startswith("\t"):
+                match = SAMPLE.fullmatch(name_start + line)
+                # Any process of the machine may have newlines in its name, which perf prints as they are.
+                if not match and len((name_start + line).lstrip(" ")) < NAME_BYTES:
+                    name_start += line + "\n"
+                    continue
                 if not match:
-                    raise AssertionError(f"not a sample: {line!r}")
+                    raise AssertionError(f"not a sample: {name_start + line!r}")
+                name_start = ""
                 line = match["rest"]
                 samples.append(Sample(match["comm"], int(match["pid"]), int(match["tid"]), int(match["cpu"]),
                                       int(match["time"].replace(".", "")),

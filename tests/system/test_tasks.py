@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 
-from judge import FORMATS, marks_in
+from judge import FORMATS, marks_in, samples_in
 from support.machine import run, wait_until
 from support.perf import PerfFile
-from support.workloads import ALPHA, BETA, GAMMA, MARKS, PLUGIN_ONE, PLUGIN_TWO
+from support.workloads import ALPHA, BETA, EMIT, GAMMA, MARKS, PLUGIN_ONE, PLUGIN_TWO
 
 # Long enough for a binary to be opened, which is promised of processes that live this long.
 LINGER = "nap 50"
@@ -159,3 +159,11 @@ def test_sched_timehist_names_tasks_as_on_perfs_recording(daemon, perf_record, a
     ours, perfs = map(names, files)
     assert {f"older[{older.pid}]", f"actor-beta[{newer.pid}]"} < perfs
     assert ours == perfs
+
+
+def test_a_name_with_a_newline_reaches_perf(daemon, cgroup, tmp_path):
+    program = tmp_path / "a;b\nc"
+    program.symlink_to(EMIT)
+    recorder = daemon(*MARKS, "-G", cgroup.path)
+    run(*cgroup.wrap(program, "getsid", 3, 0))
+    assert [sample.comm for sample in samples_in(recorder.stop())] == ["a;b\nc"] * 3
