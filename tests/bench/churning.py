@@ -4,7 +4,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from support.churn import allocated_bytes, churn
+from support.churn import allocated_bytes, churn, write_binaries
 from support.machine import Cgroup
 from support.recorders import Daemon
 from support.workloads import MARKS
@@ -20,7 +20,7 @@ def measure(_side: str) -> Values:
         store = Path(scratch, "store")
         with closing(Daemon(store, *MARKS, "-g", "-G", cgroup.path, "--symbols", "tables",
                             "--keep", f"{BUDGET_MIB}M")) as recorder:
-            peak_bytes, _ = churn(recorder, cgroup, Path(scratch), BINARIES, BINARIES_PER_FILE)
+            peak_bytes = churn(recorder, cgroup, list(write_binaries(Path(scratch), BINARIES)), BINARIES_PER_FILE)
             recorder.stop()
         return {PEAK: peak_bytes / 2**20, END: allocated_bytes(store) / 2**20,
                 SYMBOLS: allocated_bytes(store / "symbols") / 2**20}
