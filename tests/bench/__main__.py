@@ -10,15 +10,14 @@ from pathlib import Path
 from support.machine import isolate, run
 from support.workloads import CROWD, Workload
 
-from . import (capture, churning, dumping, endurance, profiling, reporting, shipping, stacks, start,
-               switching, tracing, unwinder)
+from . import (capture, churning, dumping, endurance, idling, mixing, profiling, reporting, scaling, shipping,
+               stacks, start, switching, tracing, unwinder)
 from .figures import Benchmark, Values, table
-from .measure import OURS, PERF
+from .measure import NEW_PERF, OURS, PERF, perf_program
 
 BENCHMARKS = {benchmark.name: benchmark
-              for module in (profiling, stacks, tracing, switching, start, capture, dumping, reporting,
-                             churning, endurance, shipping,
-                             unwinder)
+              for module in (profiling, mixing, idling, scaling, stacks, tracing, switching, start, capture,
+                             dumping, reporting, churning, endurance, shipping, unwinder)
               for benchmark in module.BENCHMARKS}
 IDLE_PROCESSES, IDLE_THREADS = 2000, 5000
 
@@ -30,7 +29,7 @@ def describe(benchmark: Benchmark) -> str:
 
 def compare(benchmark: Benchmark, runs: int) -> None:
     print(f"\n{describe(benchmark)}; runs: {runs}", flush=True)
-    results: dict[str, list[Values]] = {OURS: [], PERF: []}
+    results: dict[str, list[Values]] = {OURS: [], PERF: [], NEW_PERF: []}
     with ExitStack() as stack:
         if benchmark.crowded:
             crowd = stack.enter_context(closing(Workload(CROWD, IDLE_PROCESSES, IDLE_THREADS)))
@@ -39,13 +38,15 @@ def compare(benchmark: Benchmark, runs: int) -> None:
         # In turns, so that a change in the machine's load falls on both.
         for side in ([OURS, PERF] if benchmark.beside_perf else [OURS]) * runs:
             results[side].append(benchmark.measure(side))
-    print(table(benchmark.figures, results[OURS], results[PERF]), flush=True)
+        if benchmark.beside_new_perf and perf_program(NEW_PERF).exists():
+            results[NEW_PERF].append(benchmark.measure(NEW_PERF))
+    print(table(benchmark.figures, results[OURS], results[PERF], results[NEW_PERF]), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", formatter_class=argparse.RawDescriptionHelpFormatter,
                                      epilog="\n  ".join(["benchmarks:", *map(describe, BENCHMARKS.values())]))
-    parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="default: all, in about 10 minutes")
+    parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="default: all, in about 15 minutes")
     parser.add_argument("--runs", type=int, metavar="N", help="of each side; default: 3, or 1 for the long ones")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
@@ -57,6 +58,8 @@ def main() -> None:
         isolate(Path(home))
         print(f"Linux {platform.release()}, {platform.machine()}, {os.cpu_count()} CPUs, "
               f"load {os.getloadavg()[0]:.1f}, {run('perf', '--version').stdout.strip()}")
+        if perf_program(NEW_PERF).exists():
+            print(f"new perf: {run(perf_program(NEW_PERF), '--version').stdout.strip()}")
         for name in options.names or BENCHMARKS:
             compare(BENCHMARKS[name], options.runs or BENCHMARKS[name].runs)
 

@@ -15,6 +15,9 @@ class Figure:
     at_most: float | None = None
     times_less: int | None = None
 
+    def values(self, runs: Sequence[Values]) -> list[float]:
+        return [run[self.name] for run in runs if self.name in run]
+
     def verdict(self, ours: float, perfs: float) -> str:
         if self.times_less is not None:
             goal = f"1/{self.times_less} of perf" if self.times_less > 1 else "perf's"
@@ -35,6 +38,7 @@ class Benchmark:
     crowded: bool = False
     runs: int = 3
     beside_perf: bool = True
+    beside_new_perf: bool = False  # for one run, and with no goal
 
 
 def number(value: float) -> str:
@@ -48,12 +52,15 @@ def cell(values: Sequence[float]) -> str:
     return number(median(values)) + spread
 
 
-def table(figures: Sequence[Figure], ours: Sequence[Values], perfs: Sequence[Values]) -> str:
-    rows = [("median (range)", "perfrecd", "perf", "ratio", "goal")]
+def table(figures: Sequence[Figure], ours: Sequence[Values], perfs: Sequence[Values],
+          new_perfs: Sequence[Values]) -> str:
+    rivals = {"perf": perfs} | ({"new perf": new_perfs} if new_perfs else {})
+    rows = [["median (range)", "perfrecd", *(title for name in rivals for title in (name, "ratio")), "goal"]]
     for figure in figures:
-        our_values, perf_values = ([run[figure.name] for run in runs] for runs in (ours, perfs))
-        our, perf = median(our_values), median(perf_values or [0])
-        rows.append((figure.name, cell(our_values), cell(perf_values), f"{our / perf:.3f}" if perf else "-",
-                     figure.verdict(our, perf)))
+        our = median(figure.values(ours))
+        row = [figure.name, cell(figure.values(ours))]
+        for values in map(figure.values, rivals.values()):
+            row += [cell(values), f"{our / median(values):.3f}" if values and median(values) else "-"]
+        rows.append([*row, figure.verdict(our, median(figure.values(perfs) or [0]))])
     widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

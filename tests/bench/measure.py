@@ -1,16 +1,29 @@
 """One recorder under measurement. A cgroup of its own counts its helpers and its ended threads."""
 
+import os
 import re
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from support.machine import Argument, Cgroup
 from support.recorders import Daemon, PerfRecord, Recorder
 
-OURS, PERF = "perfrecd", "perf"
+OURS, PERF, NEW_PERF = "perfrecd", "perf", "new perf"
+SHIPPED_CONFIG = Path(__file__).resolve().parents[2] / "conf/perfrecd.conf"
+
+
+def perf_program(side: str) -> Path:
+    return Path(os.environ.get("PERFREC_READERS", ""), "new-perf/bin/perf") if side == NEW_PERF else Path("perf")
+
+
+class Usage(NamedTuple):
+    cores: float
+    peak_mib: float
 
 
 @dataclass
@@ -22,16 +35,33 @@ class Subject:
         """Summed over its processes, without the rings."""
         kib = 0
         for pid in self.cgroup.pids():
-            smaps = Path(f"/proc/{pid}/smaps").read_text(errors="replace")
+            try:
+                smaps = Path(f"/proc/{pid}/smaps").read_text(errors="replace")
+            except (FileNotFoundError, ProcessLookupError):  # a helper that had nothing more to do
+                continue
             for title, rss in re.findall(r"^([0-9a-f]+-.*)\n(?:.*\n)*?Rss: +(\d+)", smaps, re.M):
                 if not title.endswith("[perf_event]"):
                     kib += int(rss)
         return kib / 1024
 
+    def watch(self, duration_s: float) -> Usage:
+        start_cpu_s, start_s = self.cgroup.cpu_s(), time.monotonic()
+        peak_mib = 0.0
+        while (left_s := start_s + duration_s - time.monotonic()) > 0:
+            peak_mib = max(peak_mib, self.resident_mib())
+            time.sleep(min(left_s, 0.5))
+        return Usage((self.cgroup.cpu_s() - start_cpu_s) / (time.monotonic() - start_s), peak_mib)
+
+
+def launch(side: str, store: Path, *flags: Argument, wrapper: Sequence[Argument] = ()) -> Recorder:
+    """perfrecd has everything on that it is shipped with: the symbol store, retention and the control socket."""
+    if side == OURS:
+        return Daemon(store, *flags, wrapper=wrapper, presets=["--socket", store / "control"])
+    return PerfRecord(store, *flags, wrapper=wrapper, program=perf_program(side))
+
 
 @contextmanager
-def recording(side: str, flags: Sequence[Argument]) -> Iterator[Subject]:
-    start = Daemon if side == OURS else PerfRecord
+def recording(side: str, flags: Sequence[Argument], store: Path | None = None) -> Iterator[Subject]:
     with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as scratch, closing(Cgroup()) as cgroup:
-        with closing(start(Path(scratch, "store"), *flags, wrapper=cgroup.wrap())) as recorder:
+        with closing(launch(side, store or Path(scratch, "store"), *flags, wrapper=cgroup.wrap())) as recorder:
             yield Subject(recorder, cgroup)

@@ -5,17 +5,13 @@ from contextlib import closing
 from functools import partial
 
 from support.machine import Cgroup, run, words
+from support.workloads import INTERPRETER
 
 from .figures import Benchmark, Figure, Values
-from .measure import OURS, recording
+from .measure import OURS, perf_program, recording
 
 CPU, BYTES = "CPU, ms", "bytes"
-WORK = """
-import json, re, time
-while time.process_time() < 20:
-    for i in range(1000):
-        re.sub("a", "b", json.dumps({"a": [i, str(i)]}))
-"""
+WORK_S = 20
 
 
 def measure(copy_kib: int, side: str) -> Values:
@@ -24,17 +20,18 @@ def measure(copy_kib: int, side: str) -> Values:
         mode = [f"unwind,{size}", "--cpu-budget", "none"] if side == OURS else [f"dwarf,{size}", "-z"]
         cgroup = work.path if side == OURS else work.folder.name
         with recording(side, ["-e", "cpu-clock", "-F", 999, "-G", cgroup, "--call-graph", *mode]) as subject:
-            run(*work.wrap("/usr/bin/python3", "-c", WORK))
+            run(*work.wrap(*INTERPRETER, WORK_S))
             files = subject.recorder.stop()
             for path in files if side != OURS else []:
-                subprocess.run(words(subject.cgroup.wrap("perf", "script", "-i", path)),
+                subprocess.run(words(subject.cgroup.wrap(perf_program(side), "script", "-i", path)),
                                stdout=subprocess.DEVNULL, check=True)
             return {CPU: 1000 * subject.cgroup.cpu_s(), BYTES: sum(path.stat().st_size for path in files)}
 
 
 # Both sides copy the same: perf's default, and then ours.
 BENCHMARKS = [
-    Benchmark(name, f"20 s of python3 at 999 Hz, copying {copy_kib}K, beside dwarf and perf script",
-              partial(measure, copy_kib), [Figure(CPU, times_less=10), Figure(BYTES, times_less=10)])
+    Benchmark(name, f"{WORK_S} s of python3 at 999 Hz, copying {copy_kib}K, beside dwarf and perf script",
+              partial(measure, copy_kib), [Figure(CPU, times_less=10), Figure(BYTES, times_less=10)], runs=1,
+              beside_new_perf=copy_kib == 8)
     for name, copy_kib in (("stacks", 8), ("stacks-16k", 16))
 ]

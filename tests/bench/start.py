@@ -6,22 +6,20 @@ from contextlib import closing
 from pathlib import Path
 
 from support.perf import PerfFile
-from support.recorders import Daemon, PerfRecord
 from support.workloads import SPIN, Workload
 
 from .figures import Benchmark, Figure, Values
-from .measure import OURS
+from .measure import OURS, launch
 
 NAMED, READY = "first named sample, ms", "READY (perf: its first sample), ms"
 RECORDING_S = 1
 
 
 def measure(side: str) -> Values:
-    start = Daemon if side == OURS else PerfRecord
     with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as scratch, closing(Workload(SPIN, 10**9)) as busy:
         # Not in a cgroup of its own: joining one takes a good part of the time measured.
         launch_ns = time.monotonic_ns()
-        with closing(start(Path(scratch, "store"), "-e", "cpu-clock", "-F", 99, "-g")) as recorder:
+        with closing(launch(side, Path(scratch, "store"), "-e", "cpu-clock", "-F", 99, "-g")) as recorder:
             ready_ns = time.monotonic_ns()
             time.sleep(RECORDING_S)
             samples = [sample for path in recorder.stop() for sample in PerfFile(path, lossy=True).samples("stack")]

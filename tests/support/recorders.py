@@ -14,6 +14,9 @@ from .machine import BUILD, PATIENCE_S, Argument, wait_until, words
 
 # The variable selects another build of the daemon, such as a sanitized one.
 PERFRECD = Path(os.environ.get("PERFRECD") or BUILD / "perfrecd")
+# With the default reserve, files would be deleted on a machine whose disk is nearly full. A test that wants
+# binaries stored passes --symbols, which overrides this one.
+FRUGAL = ("--keep-free", "none", "--symbols", "none")
 
 
 class Recorder:
@@ -64,16 +67,13 @@ class Recorder:
 
 class Daemon(Recorder):
     def __init__(self, store: Path, *flags: Argument, wrapper: Sequence[Argument] = (),
-                 supervised: bool = False) -> None:
+                 supervised: bool = False, presets: Sequence[Argument] = FRUGAL) -> None:
         """The owner of a supervised one has to read its notifications."""
         self.store = store
         self._notify = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._notify.bind("")  # the kernel picks an abstract name
         address = "@" + self._notify.getsockname()[1:].decode()
-        # With the default reserve, files would be deleted on a machine whose disk is nearly full. A test that wants
-        # binaries stored passes --symbols, which overrides this one.
-        super().__init__([*wrapper, PERFRECD, "--output", store, "--keep-free", "none", "--symbols", "none",
-                          *flags], {"NOTIFY_SOCKET": address})
+        super().__init__([*wrapper, PERFRECD, "--output", store, *presets, *flags], {"NOTIFY_SOCKET": address})
         self._wait_for_message(self._notify.fileno(), b"READY=1")
         # Later messages must not find a full socket.
         if not supervised:
@@ -133,13 +133,14 @@ class Daemon(Recorder):
 
 
 class PerfRecord(Recorder):
-    def __init__(self, store: Path, *flags: Argument, wrapper: Sequence[Argument] = ()) -> None:
+    def __init__(self, store: Path, *flags: Argument, wrapper: Sequence[Argument] = (),
+                 program: Argument = "perf") -> None:
         self.store = store
         store.mkdir()
         self._control, theirs = socket.socketpair()
         with theirs:
             fd = theirs.fileno()
-            super().__init__([*wrapper, "perf", "record", "--all-cpus", "--clockid", "mono", "--no-buildid-cache",
+            super().__init__([*wrapper, program, "record", "--all-cpus", "--clockid", "mono", "--no-buildid-cache",
                               f"--control=fd:{fd},{fd}", "--output", store / "perf.data", *flags], {}, [fd])
         # perf answers from its main loop, which it enters after enabling the events.
         self._control.send(b"ping\n")

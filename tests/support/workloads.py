@@ -15,6 +15,13 @@ ALPHA, BETA, GAMMA, DELTA = (WORKLOADS / f"actor-{name}" for name in ("alpha", "
 UNWOUND = {name: WORKLOADS / f"unwound-{name}" for name in ("pie", "fixed", "joined", "static")}
 SECRETIVE = WORKLOADS / "secretive"
 PLUGIN_ONE, PLUGIN_TWO = (WORKLOADS / f"plugin-{name}.so" for name in ("one", "two"))
+# Takes the seconds of CPU time to use.
+INTERPRETER = ("/usr/bin/python3", "-c", """
+import json, re, sys, time
+while time.process_time() < int(sys.argv[1]):
+    for i in range(1000):
+        re.sub("a", "b", json.dumps({"a": [i, str(i)]}))
+""")
 
 # The flags that record every mark of an actor or of "emit getsid".
 MARKS = ("-e", "syscalls:sys_enter_getsid", "-c", "1")
