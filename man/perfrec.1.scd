@@ -256,6 +256,21 @@ PREEMPTED divide the TOTAL into seconds.
 *--json*
 	Print JSON.
 
+## flamegraph [_OPTION_]... [_FILE_|_FOLDER_]...
+
+Writes a flame graph as one HTML page that needs no network, with zoom, search
+and a timeline. It takes *--diff* as *report* does.
+
+*-o*, *--output* _FILE_
+	Where to write, or *-* for standard output. The default is flamegraph.html.
+
+*--title* _TEXT_
+	The page's heading.
+
+*--folded*
+	Read folded stacks, from the files or else from standard input. A regular
+	file of text is read so without this flag.
+
 ## export --format _FORMAT_ [-o _FILE_] [_OPTION_]... [_FILE_|_FOLDER_]...
 
 Writes to standard output, or to the file of *-o* or *--output*.
@@ -286,22 +301,6 @@ Writes to standard output, or to the file of *-o* or *--output*.
 These verbs need no daemon. A _FILE_ is any perf.data file, open or closed, of
 either byte order. *-* is standard input, where a pipe must carry the pipe
 format of *perf record -o -*. AUX traces and *--threads* folders are refused.
-
-## flamegraph [_OPTION_]... [_FILE_|_FOLDER_]...
-
-Writes a flame graph as one HTML page that needs no network, with zoom, search
-and a timeline. It takes the operands and the selection of *dump*, and the flags
-of *report* for symbols and for a baseline.
-
-*-o*, *--output* _FILE_
-	Where to write, or *-* for standard output. The default is flamegraph.html.
-
-*--title* _TEXT_
-	The page's heading.
-
-*--folded*
-	Read folded stacks, from the files or else from standard input. A regular
-	file of text is read so without this flag.
 
 ## info [--json] FILE...
 
@@ -397,3 +396,6 @@ It may be killed at any time, and resumes where it was.
 # SEE ALSO
 
 *perfrecd*(8), *perfrecd.conf*(5), *perf-report*(1), *perf-script*(1)
+
+The manual is in docs/ of the source, and the Debian package has it in
+/usr/share/doc/perfrecd/docs.

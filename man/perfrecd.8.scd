@@ -21,41 +21,44 @@ instances can run beside the service, each on its own folder.
 # OPTIONS
 
 *--config* _FILE_
-	Read this configuration instead of the system's.
+	Read this, and conf.d/\*.conf beside it, instead of the system's
+	configuration.
 
 *--check*
-	Validate the configuration and exit. Needs no privileges.
-
-*-o*, *--output* _DIR_
-	Where the files go. The default is _/var/lib/perfrecd_.
-
-*--memory-limit* _SIZE_
-	How much the samples that wait in queues may take.
-
-*--cpu-budget* _N_%|none
-	The share of all CPUs above which rates are lowered. The default is 1%.
-
-*--socket* _PATH_
-	The control socket, unless the service manager passes one. The default is
-	_DIR_/control with *--output*, and otherwise /run/perfrecd/control.
-
-*--keep-free* _N_%|_SIZE_|none
-	What is left free on the file system. The default is 5%.
-
-*--symbols* none|tables|dwarf, *--symbol-file-size* _SIZE_
-	What the symbol store keeps; see *perfrecd.conf*(5).
-
-*--max-captures*, *--captures-per-minute*, *--capture-duration*, *--capture-freq*, *--capture-size*, *--capture-stacks* _VALUE_
-	Limits on *perfrec capture*; see *perfrecd.conf*(5).
+	Validate the configuration, print what it amounts to, and exit. Needs no
+	privileges.
 
 *--duration* _TIME_
-	Stop after this long.
+	Stop after this long. A terminal gets a progress line and a summary.
 
 *-h*, *--help*, *--version*
 	Print the options, or the version, and exit.
 
-The rest describe the recording named _default_. Sizes are powers of 1024
-(64M, 1GiB), and times need a unit (90s, 1h30min).
+## The daemon
+
+Each sets the key of its name in the *[daemon]* section of *perfrecd.conf*(5),
+which has the values and the defaults.
+
+*-o*, *--output* _DIR_
+	Where the files go.
+
+*--socket* _PATH_
+	The control socket. With *--output* the default is _DIR_/control.
+
+*--memory-limit*, *--cpu-budget*, *--keep-free* _VALUE_
+	The budgets.
+
+*--symbols*, *--symbol-file-size* _VALUE_
+	What the symbol store keeps.
+
+*--max-captures*, *--captures-per-minute*, *--capture-duration*, *--capture-freq*, *--capture-size*, *--capture-stacks* _VALUE_
+	Limits on *perfrec capture*.
+
+## A recording
+
+These amend the recording named _default_, and add it or switch it on if need be.
+Their long names are also the keys of a *[recording]* section. Sizes are powers
+of 1024 (64M, 1GiB), and times need a unit (90s, 1h30min).
 
 *-e*, *--event* _EVENT_
 	An event, as for *perf-record*(1); may be repeated. The default is cycles,
@@ -65,7 +68,8 @@ The rest describe the recording named _default_. Sizes are powers of 1024
 	Samples per second and CPU. The default is 99.
 
 *-c*, *--count* _PERIOD_
-	Sample every so many events instead.
+	Sample every so many events instead. With neither flag, a tracepoint records
+	every hit.
 
 *--call-graph* fp|unwind|dwarf|lbr|none
 	How call graphs are taken. The default is fp. With unwind, the daemon follows
@@ -87,25 +91,36 @@ The rest describe the recording named _default_. Sizes are powers of 1024
 	Only this cgroup and those below it. One that is absent is waited for.
 
 *--all-cgroups*
-	Keep each sample's cgroup field in uncompressed files.
+	Keep each sample's cgroup field in uncompressed files too. quipper refuses
+	such a file.
 
 *-m*, *--mmap-pages* _SIZE_
-	Each CPU's ring, in pages or as a size.
+	Each CPU's ring, in pages or as a size, up to 1G. The default is 512K, or 2M
+	for tracepoints and fixed periods. With copies of stacks it holds a quarter
+	of a second of samples, within 2M to 8M.
 
 *--side-band* needed|all
-	Describe only the tasks and mappings that samples touch, or all of them.
+	Describe only the tasks and mappings that samples touch, or all of them. The
+	default is all if there is a sched: tracepoint.
 
 *--compress* _LEVEL_|none
-	The zstd level. The default is 3.
+	A zstd level from 1 to 19. The default is 3.
 
 *--rotate* _TIME_|_SIZE_
-	When to begin a new file; may be given twice. The default is 60s and 64M.
+	When to begin a new file; give it twice to set both. The size is that of the
+	uncompressed records, less the tasks and mappings that a file opens with. The
+	default is 60s and 64M.
 
 *--keep* _TIME_|_SIZE_|none
-	How much to keep; may be given twice. The default is 7d and 1G.
+	How much to keep; give it twice to set both. none, or infinity, lifts both
+	limits, but not *--keep-free*. The default is 7d and 1G.
 
 *--label* _KEY_=_VALUE_
-	Stored in every file; may be repeated.
+	Stored in every file; may be repeated, up to 64 labels of 1024 bytes each.
+	The flag goes to every recording, and wins over the configuration.
+
+*-a*, *-g*
+	Accepted, as by *perf-record*(1), and change nothing.
 
 # SIGNALS
 
@@ -117,6 +132,11 @@ The rest describe the recording named _default_. Sizes are powers of 1024
 
 *SIGUSR2*
 	Begin new files.
+
+# ENVIRONMENT
+
+*NOTIFY_SOCKET*
+	Gets READY=1 once every event is on and the running processes have been read.
 
 # PRIVILEGES
 
@@ -157,10 +177,16 @@ _/var/lib/perfrecd/NAME/\*.perf.data_
 	in _.open_ is being written. Members of the group *perfrec* can read them;
 	perf needs *-f* for that, since they belong to another user.
 
+_/run/perfrecd/control_
+	The control socket, for *perfrec*(1).
+
 # EXIT STATUS
 
 0 when done, 1 after a failure, 2 for wrong usage or configuration.
 
 # SEE ALSO
 
-*perfrecd.conf*(5), *perf-report*(1), *perf-script*(1), *capabilities*(7)
+*perfrec*(1), *perfrecd.conf*(5), *perf-report*(1), *perf-script*(1), *capabilities*(7)
+
+The manual is in docs/ of the source, and the Debian package has it in
+/usr/share/doc/perfrecd/docs.

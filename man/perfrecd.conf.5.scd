@@ -14,28 +14,44 @@ _/etc/perfrecd/conf.d/\*.conf_
 *perfrecd*(8) reads the main file, then the drop-ins in sorted order, then its flags. Later settings win.
 *perfrecd --check* validates them without privileges, and shows what they amount to.
 
-A file is UTF-8 text of sections and _KEY_ = _VALUE_ lines of up to 64 KiB. Indentation and the case of keys mean
-nothing. A # or ; begins a comment at the start of a line or value, or after a blank, unless the value is in quotes.
+In _conf.d_, names that begin with a dot, # or ~, or do not end in .conf, are ignored. That covers the copies that
+editors and package managers leave.
 
-A repeated section continues. *event* and *label* add to a list; other keys replace their value. An empty value
-restores the default.
+A repeated section continues, in the same file or a later one. *event* and *label* add to a list; other keys replace
+their value. An empty value restores the default, and empties a list.
 
-Sizes (64M, 1GiB, 1 GB) are powers of 1024. Durations are written as 90s, 1h30min or 7 days. Both need a unit.
+# SYNTAX
+
+A file is UTF-8 text of sections and _KEY_ = _VALUE_ lines, with any line ending and with or without a BOM. UTF-16 and
+NUL bytes are refused.
+
+Indentation means nothing, and no line continues another. Keys and kinds of section may be in any case, and an
+underscore stands for a hyphen. Non-breaking spaces count as spaces.
+
+A # or ; begins a comment at the start of a line or value, or after a blank. Quotes protect them: put single, double or
+typographic ones round the value, or round a label's part after the =. There are no escapes.
+
+Sizes (64M, 1GiB, 1 GB) are powers of 1024. Durations are written as 90s, 1h30min or 7 days. Both need a unit. Where
+either fits, 5m is refused: write 5min or 5M.
+
+The limits are 64 KiB a line, 4 MiB a file, 1,024 drop-ins, and 16,384 sections and settings.
 
 # THE [daemon] SECTION
 
+Each key is also a flag of *perfrecd*(8).
+
 *output* = _DIR_
-	The absolute path of the store. Default: _/var/lib/perfrecd_.
+	The absolute path of the store. A change needs a restart. Default: _/var/lib/perfrecd_.
 
 *memory-limit* = _SIZE_|auto
-	Memory for samples that wait in queues. Default: auto.
+	Memory for samples that wait in queues, from 64K up. Default: auto, which is 64M plus 1M for each CPU.
 
 *cpu-budget* = _N_%|none
 	The share of all CPUs above which sampling rates are lowered. Default: 1%.
 
 *socket* = _PATH_|auto
-	The control socket, unless the service manager passes one. A change needs a
-	restart. Default: /run/perfrecd/control.
+	The absolute path of the control socket, unless the service manager passes one. A change needs a restart.
+	Default: auto, which is /run/perfrecd/control.
 
 *keep-free* = _N_%|_SIZE_|none
 	What is left free on the store's file system. Default: 5%.
@@ -62,11 +78,11 @@ Sizes (64M, 1GiB, 1 GB) are powers of 1024. Durations are written as 90s, 1h30mi
 	The highest rate of a capture's event. Default: 25000.
 
 *capture-size* = _SIZE_
-	A capture ends once it takes this much disk. Default: 1G.
+	A capture ends within a second or so of taking this much disk. Default: 1G.
 
 *capture-stacks* = root|all
-	Who may capture with *--call-graph dwarf*, which copies stacks to the disk.
-	Default: root.
+	Who may capture with *--call-graph dwarf*, which copies stacks to the disk: root, or all who may give the daemon
+	orders. Default: root.
 
 *label* = _KEY_=_VALUE_
 	Stored in the files of every recording that has no label of that key.
@@ -74,60 +90,43 @@ Sizes (64M, 1GiB, 1 GB) are powers of 1024. Durations are written as 90s, 1h30mi
 # THE [recording NAME] SECTIONS
 
 The name is that of the recording's folder: up to 64 letters, digits, dots, hyphens and underscores, beginning with
-neither a dot nor a hyphen. The names captures, control, ship and symbols are reserved. If there is no such section,
-there is one recording named default.
+neither a dot nor a hyphen. The names captures, control, ship and symbols are reserved. Names that differ only in case
+are one recording. There can be 64 recordings; if there is no such section, there is one named default.
 
 *enabled* = yes|no
 	Lets a drop-in switch the recording off.
 
-*event* = _EVENT_
-	What to sample, in perf's spelling. Default: cycles, or cpu-clock without a PMU.
+The other keys are the long flags of a recording in *perfrecd*(8), which has their meanings and defaults.
 
-*freq* = _HZ_, *count* = _PERIOD_
-	Samples per second and CPU, or events per sample. They exclude each other in one file; in a later file,
-	either replaces the other. Default: 99 Hz, and every hit of a tracepoint.
+*event* = _EVENT_, *freq* = _HZ_|max, *count* = _PERIOD_
+	What is sampled, and how often. A recording can have 1,024 events.
 
 *call-graph* = fp|unwind|dwarf|lbr|none
-	Default: fp.
+	How stacks are taken.
 
-*idle* = yes|no
-	Keep time and cycle samples of idle CPUs. Default: no.
+*idle* = yes|no, *off-cpu* = yes|no|_TIME_
+	Whether to record idle CPUs, and sleeping threads. For *off-cpu*, yes means 1ms.
 
-*off-cpu* = yes|no|_TIME_
-	Also record sleeps that are longer than this; yes means 1ms. See *--off-cpu*
-	in *perfrecd*(8). Default: no.
-
-*cpu* = _CPUS_
-	Only these CPUs, such as 0-3,8.
-
-*cgroup* = _CGROUP_
-	Only this cgroup and those below it.
-
-*all-cgroups* = yes|no
-	Keep the cgroup field in uncompressed files too. Default: no.
+*cpu* = _CPUS_, *cgroup* = _CGROUP_
+	Where to sample.
 
 *mmap-pages* = _PAGES_|_SIZE_
 	The size of each CPU's ring.
 
-*side-band* = needed|all
-	Which records of tasks and mappings a file gets. Default: all with a sched tracepoint, otherwise needed.
+*side-band* = needed|all, *all-cgroups* = yes|no, *label* = _KEY_=_VALUE_
+	What a file holds beside the samples.
 
-*compress* = _LEVEL_|none
-	The zstd level. Default: 3.
+*compress* = _LEVEL_|none, *rotate* = _TIME_|_SIZE_, *keep* = _TIME_|_SIZE_|none
+	How files are written, and how many stay.
 
-*rotate* = _TIME_|_SIZE_
-	When a new file begins. Give it twice to set both. Default: 60s and 64M.
-
-*keep* = _TIME_|_SIZE_|none
-	How much is kept. Give it twice to set both; none or infinity lifts both limits. Default: 7d and 1G.
-
-*label* = _KEY_=_VALUE_
-	Stored in every file.
+Give *rotate* or *keep* twice to set both the time and the size. *freq* and *count* exclude each other in one file; in
+a later file or a flag, either replaces the other.
 
 # THE [trigger NAME] SECTIONS
 
 A trigger saves the time before and after an instant as one file in _captures/NAME/_. It fires when any of its
-thresholds is reached, on its schedule, and on *perfrec trigger* _NAME_. There can be 128.
+thresholds is reached, on its schedule, and on *perfrec trigger* _NAME_. There can be 128. Names are as for recordings,
+and none is reserved.
 
 *cpu-pressure*, *memory-pressure*, *io-pressure* = [some|full] _N_%
 	The share of the window in which some tasks, or with full all of them, were stalled.
@@ -143,22 +142,23 @@ thresholds is reached, on its schedule, and on *perfrec trigger* _NAME_. There c
 	machine. The file still has all that the recording has.
 
 *every* = _TIME_, *jitter* = _TIME_
-	Fire at each multiple of this time in UTC, later by a random part of the jitter.
+	Fire at each multiple of this time in UTC, later by a random part of the jitter, which may not be the longer.
 
 *recording* = _NAME_
 	What is saved. Default: the one named default, or else the first.
 
 *before* = _TIME_, *after* = _TIME_
-	Up to 1h and 10min; one of them may be 0. Default: 30s and 10s.
+	Up to 1h and 10min; one of them may be 0. The recording's *keep* must hold both together. Default: 30s and 10s.
 
 *freq* = _HZ_
-	Sample the recording's events at this rate for the time after.
+	Sample the recording's events at this rate for the time after. Samples carry their periods, so weights stay
+	right. Default: the recording's rate.
 
 *cooldown* = _TIME_
 	For so long after the end of a capture, only the schedule fires. Default: 5min.
 
 *keep*, *label*, *enabled*
-	As for a recording. Each trigger has its own budget. Default: 7d and 1G.
+	As for a recording. Each trigger has its own budget, and *keep-free* holds too. Default: 7d and 1G.
 
 *compress* = _LEVEL_|none
 	Default: none.
@@ -170,31 +170,32 @@ check it with *perfrec ship --check*.
 
 *remote* = _NAME_:_PATH_|_FOLDER_
 	Where *rclone*(1) puts files and symbols. Parameters in it, as in
-	:s3,key=value:, are refused, since they could hold secrets.
+	:s3,key=value:, are refused, since they could hold secrets. For a folder,
+	perfrec-ship.service needs ReadWritePaths= in a drop-in.
 
 *rclone-config* = _FILE_
 	Default: the systemd credential rclone.conf, or else rclone's own choice.
 
 *pprof* = yes|no
-	Put a symbolised pprof profile beside each file. Default: no.
+	Put a symbolised pprof profile beside each file that has samples. Default: no.
 
 *clickhouse* = _URL_
-	Insert symbolised stacks through this server's HTTP interface.
+	Insert symbolised stacks through this server's HTTP interface. The URL has no user and no parameters.
 
 *clickhouse-user* = _NAME_, *clickhouse-table* = _NAME_
 	Default: default and perfrec.samples.
 
 *clickhouse-password-file* = _FILE_
-	Default: the systemd credential clickhouse-password, if there is one.
+	Its first line is the password. Default: the systemd credential clickhouse-password, if there is one.
 
 *bandwidth* = _SIZE_|none
 	Bytes per second, for each target. Default: none.
 
 *interval* = _TIME_
-	Between looks at the store. Default: 10min.
+	Between looks at the store. Most of the cost is that of starting rclone, so a longer time costs less. Default: 10min.
 
 *state* = _FOLDER_
-	Where to remember what was sent. Default: /var/lib/perfrec-ship.
+	Where to remember what was sent, and the status that *perfrec metrics* prints. Default: /var/lib/perfrec-ship.
 
 # EXAMPLE
 
@@ -212,4 +213,4 @@ keep = 2d
 
 # SEE ALSO
 
-*perfrecd*(8), *perf-record*(1)
+*perfrecd*(8), *perfrec*(1), *perf-record*(1)

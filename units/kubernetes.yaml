@@ -1,4 +1,4 @@
-# perfrecd on every node. docs/kubernetes.md says what to fill in, and what each privilege is for.
+# perfrecd on every node. docs/fleet.md says what to fill in, and docs/security.md what each privilege is for.
 apiVersion: v1
 kind: Namespace
 metadata:

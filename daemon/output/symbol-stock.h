@@ -1,5 +1,5 @@
 /* The symbol store as the keeper's thread knows it: its part of the budget, and its collection. See
- * docs/storage.md for the rules. Every call may wait for the disk. */
+ * docs/symbols.md for the rules. Every call may wait for the disk. */
 #pragma once
 
 #include "output/ledger.h"

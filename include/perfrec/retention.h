@@ -1,5 +1,5 @@
 /* Which files a folder keeps: an index of them, and the policy. Nothing here touches a disk or reads a clock. See
- * docs/storage.md for the rules. */
+ * docs/running.md for the rules. */
 #pragma once
 
 #include <perfrec/store.h>

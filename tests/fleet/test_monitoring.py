@@ -87,7 +87,7 @@ def test_promtool_has_no_complaint(recorder):
 def test_the_rules_and_the_manual_name_what_is_printed(recorder):
     text = metrics(recorder)
     families = set(re.findall(r"# TYPE perfrec_(\w+)", text))
-    manual = (BUILD.parent / "docs/monitoring.md").read_text()
+    manual = (BUILD.parent / "docs/fleet.md").read_text()
 
     for rule in RULES.values():
         for name, selector in re.findall(r"perfrec_(\w+)(?:\{(.*?)\})?", rule["expr"]):
@@ -97,7 +97,7 @@ def test_the_rules_and_the_manual_name_what_is_printed(recorder):
 
 def test_node_exporter_serves_the_textfile(recorder, tmp_path):
     with closing(NodeExporter(tmp_path / "exporter")) as exporter:
-        # As docs/monitoring.md sets it up.
+        # As docs/fleet.md sets it up.
         (exporter.folder / "perfrec.prom").symlink_to(tmp_path / "perfrec.prom")
         metrics(recorder, "-o", tmp_path / "perfrec.prom")
         alive, written = exporter.scrape(), parse((tmp_path / "perfrec.prom").read_text())

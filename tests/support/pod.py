@@ -20,7 +20,7 @@ class Pod:
 
     def __init__(self, folder: Path, cgroup: Cgroup) -> None:
         self._cgroup = cgroup
-        # As docs/kubernetes.md advises.
+        # As docs/fleet.md advises.
         is_paranoid = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2
         self._extra = {"recorder": ["SYS_ADMIN"] if is_paranoid else []}
         self._root = folder / "root"
