@@ -42,9 +42,11 @@ static int create(struct listener *listener, const char *path, struct error *err
         if (fd == -EADDRINUSE)
                 return error_set(error, fd, "Cannot listen on %s: another daemon does, or it is not a socket",
                                  path);
-        if (fd < 0 || chmod(path, SOCKET_MODE) < 0)
+        struct stat status;
+        if (fd < 0 || chmod(path, SOCKET_MODE) < 0 || lstat(path, &status) < 0)
                 return error_set(error, fd < 0 ? fd : -errno, "Cannot listen on %s: %m", path);
-        *listener = (struct listener){ TAKE_FD(fd), TAKE_PTR(own_path), group_of(path) };
+        *listener =
+                (struct listener){ TAKE_FD(fd), TAKE_PTR(own_path), status.st_gid, status.st_dev, status.st_ino };
         return 0;
 }
 
@@ -85,9 +87,18 @@ int listener_renew(struct listener *listener)
         return old.fd;
 }
 
+/* The open socket keeps its inode's number from being used again. */
+static bool still_has_path(const struct listener *listener)
+{
+        struct stat status;
+
+        return listener->own_path && lstat(listener->own_path, &status) >= 0 && status.st_dev == listener->device &&
+               status.st_ino == listener->inode;
+}
+
 void listener_done(struct listener *listener)
 {
-        if (listener->own_path)
+        if (still_has_path(listener))
                 unlink(listener->own_path);
         free(TAKE_PTR(listener->own_path));
         closep(&listener->fd);

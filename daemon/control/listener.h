@@ -7,6 +7,8 @@ struct listener {
         int fd;
         char *own_path;  /* NULL if it was passed */
         gid_t operators; /* the socket's group */
+        dev_t device;    /* these two tell our own socket from whatever takes its path later */
+        ino_t inode;
 };
 
 /* The store must be locked. If only the default path is unusable, that is logged and the descriptor stays -1. */

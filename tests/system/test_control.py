@@ -224,6 +224,17 @@ def test_only_an_abandoned_socket_is_replaced(daemon, tmp_path):
     perfrec("--socket", path, "status")
 
 
+def test_a_daemon_removes_no_socket_but_its_own(daemon, tmp_path):
+    path = tmp_path / "control"
+    first, second = daemon("--socket", path), daemon("--socket", tmp_path / "other")
+    os.link(tmp_path / "other", tmp_path / "link")
+    (tmp_path / "link").rename(path)
+    first.stop()
+    assert perfrec_json("--socket", path, "status")["pid"] == second.process.pid
+    second.stop()
+    assert not (tmp_path / "other").exists()
+
+
 def test_the_socket_comes_back_with_a_removed_store(daemon, connect, tmp_path):
     recorder = daemon()
     earlier = connect(recorder)
