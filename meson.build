@@ -43,7 +43,6 @@ if get_option('fuzz')
   add_project_link_arguments('-fsanitize=fuzzer-no-link', language: 'c')
 endif
 
-inih = dependency('inih')
 json_c = dependency('json-c')
 libarchive = dependency('libarchive')
 libcurl = dependency('libcurl')

@@ -57,7 +57,7 @@ subdir('replay')
 subdir('varlink')
 
 common_includes = include_directories('../include')
-common_needs = [inih, json_c, json_c, libsystemd, libzstd]
+common_needs = [json_c, libsystemd, libzstd]
 common = declare_dependency(
   link_with: static_library('common', common_sources, include_directories: common_includes, dependencies: common_needs),
   include_directories: common_includes,

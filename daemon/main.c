@@ -1,5 +1,6 @@
 #include "config/check.h"
 #include "config/options.h"
+#include "config/print.h"
 #include "manager.h"
 #include "privileges.h"
 #include <malloc.h>

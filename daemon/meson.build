@@ -4,6 +4,8 @@ daemon_sources = files(
   'config/daemon-keys.c',
   'config/draft.c',
   'config/options.c',
+  'config/print.c',
+  'config/recording-config.c',
   'config/recording-keys.c',
   'config/trigger-config.c',
   'drain/batch.c',

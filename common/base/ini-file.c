@@ -1,7 +1,4 @@
-/* inih has short buffers, counts no lines and is silent about sections. So it is fed line by line, and sees an
- * assignment only up to its separator, while the value waits here. */
 #include "ini-text.h"
-#include <ini.h>
 #include <perfrec/file.h>
 #include <perfrec/ini-file.h>
 #include <perfrec/quantity.h>
@@ -12,12 +9,10 @@
 struct parser {
         struct ini_reader *reader;
         const char *cursor, *end;
-        char *line;  /* has room for the longest */
-        char *value; /* in the line */
+        char *line; /* has room for the longest */
         const struct ini_section *section;
         char name[WORD_BYTES];
         struct ini_entry entry;
-        int result;
         struct error *error;
 };
 
@@ -106,55 +101,32 @@ static int next_line(struct parser *parser)
         return 0;
 }
 
-/* Leaves the head empty unless the line is an assignment. */
-static int take_line(struct parser *parser, char *head, size_t head_bytes)
+static int take_assignment(struct parser *parser, char *text)
 {
-        char *text = text_strip(parser->line);
-
-        *head = '\0';
-        if (*text == '\0' || *text == '#' || *text == ';')
-                return 0;
-        if (*text == '[')
-                return take_header(parser, text + 1);
-
         size_t length = strcspn(text, "=:");
         if (length == 0 || text[length] == '\0')
                 return error_set(parser->error, -EINVAL, "'%.100s' is not KEY = VALUE, a [section] or a # comment",
                                  text);
-        parser->value = text + length + 1;
         text[length] = '\0';
-        text = text_strip(text);
-        if (strlen(text) + 2 > MIN(head_bytes, WORD_BYTES) || strchr(text, ';'))
-                return error_set(parser->error, -EINVAL, "'%.100s' is not a key", text);
+
+        char *key = text_strip(text), *value;
+        if (strlen(key) >= WORD_BYTES || strchr(key, ';'))
+                return error_set(parser->error, -EINVAL, "'%.100s' is not a key", key);
         if (!parser->section)
-                return error_set(parser->error, -EINVAL, "the key '%s' stands before any [section]", text);
-        ini_text_fold(text);
-        snprintf(head, head_bytes, "%s=", text);
-        return 0;
+                return error_set(parser->error, -EINVAL, "the key '%s' stands before any [section]", key);
+        ini_text_fold(key);
+
+        int r = ini_text_value(text + length + 1, &value, parser->error);
+        return r < 0 ? error_prefix(parser->error, r, "%s", key) : deliver(parser, key, value);
 }
 
-static char *feed(char *head, int head_bytes, void *context)
+static int take_line(struct parser *parser)
 {
-        struct parser *parser = context;
+        char *text = text_strip(parser->line);
 
-        if (parser->result < 0 || parser->cursor == parser->end)
-                return NULL;
-        parser->result = next_line(parser);
-        if (parser->result >= 0)
-                parser->result = take_line(parser, head, (size_t)head_bytes);
-        return parser->result < 0 ? NULL : head;
-}
-
-static int take_assignment(void *context, const char *section, const char *key, const char *empty)
-{
-        struct parser *parser = context;
-        char *value;
-
-        (void)section;
-        (void)empty;
-        int r = ini_text_value(parser->value, &value, parser->error);
-        parser->result = r < 0 ? error_prefix(parser->error, r, "%s", key) : deliver(parser, key, value);
-        return parser->result >= 0;
+        if (*text == '\0' || *text == '#' || *text == ';')
+                return 0;
+        return *text == '[' ? take_header(parser, text + 1) : take_assignment(parser, text);
 }
 
 static bool looks_like_utf16(const uint8_t *data, size_t n_bytes)
@@ -182,12 +154,14 @@ int ini_read_bytes(struct ini_reader *reader, const char *file, const void *data
                 .error = error,
         };
 
-        int bad_line = ini_parse_stream(feed, &parser, take_assignment, &parser);
-        if (parser.result < 0)
-                return error_prefix(error, parser.result, "%s:%u", file, parser.entry.line);
-        if (bad_line < 0)
-                return error_no_memory(error);
-        return bad_line > 0 ? error_set(error, -EINVAL, "%s:%d: the line is not KEY = VALUE", file, bad_line) : 0;
+        while (parser.cursor < parser.end) {
+                int r = next_line(&parser);
+                if (r >= 0)
+                        r = take_line(&parser);
+                if (r < 0)
+                        return error_prefix(error, r, "%s:%u", file, parser.entry.line);
+        }
+        return 0;
 }
 
 static int refuse_path(const char *path, int code, struct error *error)
@@ -240,4 +214,10 @@ int ini_read_files(struct ini_reader *reader, const char *path, bool may_be_abse
         if (r < 0)
                 return r;
         return read_drop_ins(reader, PATH_FORMAT("%.*sconf.d", slash ? (int)(slash + 1 - path) : 0, path), error);
+}
+
+int ini_refuse_key(const struct ini_entry *entry, const char *nearest, struct error *error)
+{
+        return error_set(error, -EINVAL, "unknown key '%s' in [%s%s%s]; did you mean '%s'?", entry->key,
+                         entry->kind, *entry->name ? " " : "", entry->name, nearest);
 }

@@ -79,6 +79,16 @@ void text_copy(char *target, size_t target_bytes, const char *text)
         memset(target + length, 0, target_bytes - length);
 }
 
+int text_replace(char **target, const char *text)
+{
+        char *copy = strdup(text);
+        if (!copy)
+                return -ENOMEM;
+        free(*target);
+        *target = copy;
+        return 0;
+}
+
 char *text_strip(char *text)
 {
         size_t length = strlen(text);

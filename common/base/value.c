@@ -25,6 +25,16 @@ int value_parse_number(const char *text, uint64_t minimum, uint64_t maximum, uin
         return 0;
 }
 
+int value_parse_size(const char *text, uint64_t *ret_bytes, struct error *error)
+{
+        uint64_t n_bytes;
+
+        if (parse_size(text, &n_bytes) < 0 || n_bytes == 0)
+                return error_set(error, -EINVAL, "'%s' is not a size above zero with a unit, such as 256M", text);
+        *ret_bytes = n_bytes;
+        return 0;
+}
+
 int value_parse_duration(const char *text, uint64_t *ret_ns, struct error *error)
 {
         uint64_t ns;

@@ -1,8 +1,5 @@
 #include "config/check.h"
-#include "config/trigger-config.h"
 #include <perfrec/file.h>
-#include <perfrec/quantity.h>
-#include <perfrec/text.h>
 
 static int try_events(const struct event_request *request, int root_fd, struct error *error)
 {
@@ -81,56 +78,4 @@ int config_check(const struct config *config, struct strings *unchecked, struct 
                         return r;
         }
         return 0;
-}
-
-static void print_keys(const struct recording_config *config, bool rotates, FILE *stream)
-{
-        const struct retention *keep = &config->keep;
-
-        for (const struct recording_key *key = recording_keys; key->name; key++) {
-                const char *value = strings_value(&config->settings, key->name);
-
-                if (streq(key->name, "event"))
-                        ARRAY_FOREACH(spec, &config->request.specs)
-                                fprintf(stream, "  event: %s\n", TEXT_ESCAPED(*spec));
-                else if (streq(key->name, "label"))
-                        ARRAY_FOREACH(label, &config->labels)
-                                fprintf(stream, "  label: %s\n", TEXT_ESCAPED(*label));
-                else if (streq(key->name, "rotate") && rotates)
-                        fprintf(stream, "  rotate: %s, %s\n", FORMAT_DURATION(config->rotate_ns),
-                                FORMAT_SIZE(config->rotate_bytes));
-                else if (streq(key->name, "keep"))
-                        fprintf(stream, "  keep: %s, %s\n",
-                                keep->max_age_ns == UINT64_MAX ? "any age" : FORMAT_DURATION(keep->max_age_ns),
-                                keep->max_bytes == UINT64_MAX ? "any size" : FORMAT_SIZE(keep->max_bytes));
-                else if (value)
-                        fprintf(stream, "  %s: %s\n", key->name, TEXT_ESCAPED(value));
-        }
-}
-
-void config_print(const struct config *config, FILE *stream)
-{
-        fprintf(stream, "daemon\n  output: %s\n", TEXT_ESCAPED(config->store_path));
-        if (config->socket_path)
-                fprintf(stream, "  socket: %s\n", TEXT_ESCAPED(config->socket_path));
-        fprintf(stream, "  memory-limit: %s\n",
-                config->queue_limit_bytes > 0 ? FORMAT_SIZE(config->queue_limit_bytes) : "auto");
-        if (config->cpu_budget_ppm > 0)
-                fprintf(stream, "  cpu-budget: %g%%\n", config->cpu_budget_ppm / 1e4);
-        else
-                fprintf(stream, "  cpu-budget: none\n");
-        if (config->keep_free.ppm > 0)
-                fprintf(stream, "  keep-free: %g%%\n", config->keep_free.ppm / 1e4);
-        else
-                fprintf(stream, "  keep-free: %s\n", FORMAT_SIZE(config->keep_free.n_bytes));
-        fprintf(stream, "  symbols: %s\n  symbol-file-size: %s\n", symbol_level_names[config->symbols.level],
-                FORMAT_SIZE(config->symbols.file_max_bytes));
-        ARRAY_FOREACH(recording, &config->recordings) {
-                fprintf(stream, "recording %s\n", recording->name);
-                print_keys(recording, true, stream);
-        }
-        ARRAY_FOREACH(trigger, &config->triggers) {
-                trigger_config_print(trigger, stream);
-                print_keys(&trigger->base, false, stream);
-        }
 }

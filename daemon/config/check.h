@@ -6,6 +6,3 @@
 /* -EINVAL, with file and line, for an event or a CPU that is not there. Adds a sentence to the list for whatever
  * this machine or this user cannot tell. */
 int config_check(const struct config *config, struct strings *unchecked, struct error *error);
-
-/* Shows what files and flags amount to. */
-void config_print(const struct config *config, FILE *stream);

@@ -1,6 +1,7 @@
 /* The one table of the daemon's own settings. */
 #include "config/config.h"
 #include <perfrec/quantity.h>
+#include <perfrec/text.h>
 #include <perfrec/value.h>
 
 #define MEMORY_LIMIT_MIN_BYTES (64 * KIB)
@@ -13,9 +14,7 @@ static int set_path(char **path, const char *value, struct error *error)
                 return error_set(error, -EINVAL, "the path is empty");
         if (strlen(value) >= PATH_MAX)
                 return error_set(error, -EINVAL, "the path is longer than %d bytes", PATH_MAX - 1);
-        free(*path);
-        *path = strdup(value);
-        return *path ? 0 : error_no_memory(error);
+        return text_replace(path, value) < 0 ? error_no_memory(error) : 0;
 }
 
 static int set_output(struct config *config, const char *value, struct error *error)
@@ -77,9 +76,7 @@ static int set_symbols(struct config *config, const char *value, struct error *e
 
 static int set_symbol_file_size(struct config *config, const char *value, struct error *error)
 {
-        if (parse_size(value, &config->symbols.file_max_bytes) < 0 || config->symbols.file_max_bytes == 0)
-                return error_set(error, -EINVAL, "'%s' is not a size above zero with a unit, such as 256M", value);
-        return 0;
+        return value_parse_size(value, &config->symbols.file_max_bytes, error);
 }
 
 static int set_max_captures(struct config *config, const char *value, struct error *error)
@@ -104,9 +101,7 @@ static int set_capture_freq(struct config *config, const char *value, struct err
 
 static int set_capture_size(struct config *config, const char *value, struct error *error)
 {
-        if (parse_size(value, &config->capture_limits.n_bytes) < 0 || config->capture_limits.n_bytes == 0)
-                return error_set(error, -EINVAL, "'%s' is not a size above zero with a unit, such as 1G", value);
-        return 0;
+        return value_parse_size(value, &config->capture_limits.n_bytes, error);
 }
 
 static int set_capture_stacks(struct config *config, const char *value, struct error *error)

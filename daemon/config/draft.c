@@ -4,7 +4,6 @@
 #include <perfrec/text.h>
 #include <perfrec/value.h>
 
-#define DEFAULT_NAME "default"
 #define LAYER_OF_FLAGS UINT32_MAX
 
 int draft_init(struct draft *draft, struct error *error)
@@ -47,8 +46,9 @@ static int get_recording(struct draft *draft, const char *name, struct draft_rec
                 return -EINVAL;
         }
         *ret = array_push(&draft->recordings);
-        if (!*ret ||
-            recording_config_init(&(*ret)->config, strcasecmp(name, DEFAULT_NAME) == 0 ? DEFAULT_NAME : name) < 0) {
+        if (!*ret || recording_config_init(&(*ret)->config, strcasecmp(name, DEFAULT_RECORDING_NAME) == 0
+                                                                    ? DEFAULT_RECORDING_NAME
+                                                                    : name) < 0) {
                 error_no_memory(error);
                 return -ENOMEM;
         }
@@ -89,7 +89,7 @@ int draft_take_flag(struct draft *draft, const struct recording_key *key, const 
         if (streq(key->name, "label"))
                 return recording_config_set(&draft->flagged, key, value, error);
 
-        int r = get_recording(draft, DEFAULT_NAME, &recording, error);
+        int r = get_recording(draft, DEFAULT_RECORDING_NAME, &recording, error);
         if (r < 0)
                 return r;
         recording->enabled = true;
@@ -104,17 +104,34 @@ static const struct daemon_key *daemon_key_find(const char *name)
         return NULL;
 }
 
-static int refuse_daemon_key(const char *name, struct error *error)
+static int refuse_daemon_key(const struct ini_entry *entry, struct error *error)
 {
-        struct suggestion suggestion = { .word = name };
+        struct suggestion suggestion = { .word = entry->key };
 
-        if (recording_key_find(name) || streq(name, "enabled"))
+        if (recording_key_find(entry->key) || streq(entry->key, "enabled"))
                 return error_set(error, -EINVAL, "the key '%s' belongs in a [recording NAME], not in [daemon]",
-                                 name);
+                                 entry->key);
         for (const struct daemon_key *key = daemon_keys; key->name; key++)
                 suggestion_offer(&suggestion, key->name);
         suggestion_offer(&suggestion, "label");
-        return error_set(error, -EINVAL, "unknown key '%s' in [daemon]; did you mean '%s'?", name, suggestion.best);
+        return ini_refuse_key(entry, suggestion.best, error);
+}
+
+/* In a file it would depend on where the daemon is started. */
+static bool is_relative_path(const struct daemon_key *key, const char *value)
+{
+        return (streq(key->name, "output") || streq(key->name, "socket")) && *value != '/' &&
+               !streq(value, key->preset);
+}
+
+static int assign_daemon_key(struct config *config, const struct daemon_key *key, const char *value,
+                             struct error *error)
+{
+        if (!*value)
+                return key->set(config, key->preset, error);
+        if (is_relative_path(key, value))
+                return error_set(error, -EINVAL, "'%s' is not an absolute path", value);
+        return key->set(config, value, error);
 }
 
 static int take_daemon_entry(void *context, const struct ini_entry *entry, struct error *error)
@@ -126,18 +143,12 @@ static int take_daemon_entry(void *context, const struct ini_entry *entry, struc
                 return 0;
 
         const struct daemon_key *key = daemon_key_find(entry->key);
-        const char *value = entry->value;
-        if (streq(entry->key, "label")) {
-                const struct recording_key *label = recording_key_find("label");
-                r = *value ? recording_config_set(&draft->shared, label, value, error)
-                           : recording_config_reset(&draft->shared, label, error);
-        } else if (!key)
-                return refuse_daemon_key(entry->key, error);
-        else if ((streq(key->name, "output") || (streq(key->name, "socket") && !streq(value, key->preset))) &&
-                 *value && *value != '/')
-                r = error_set(error, -EINVAL, "'%s' is not an absolute path", value);
+        if (key)
+                r = assign_daemon_key(&draft->config, key, entry->value, error);
+        else if (streq(entry->key, "label"))
+                r = recording_config_assign(&draft->shared, recording_key_find("label"), entry->value, error);
         else
-                r = key->set(&draft->config, *value ? value : key->preset, error);
+                return refuse_daemon_key(entry, error);
         return r < 0 ? error_prefix(error, r, "%s", entry->key) : 0;
 }
 
@@ -152,8 +163,7 @@ static int refuse_recording_key(const struct ini_entry *entry, struct error *err
                 suggestion_offer(&suggestion, key->name);
         suggestion_offer(&suggestion, "enabled");
         /* Spelled out, it is nearer to other keys than to its own. */
-        return error_set(error, -EINVAL, "unknown key '%s' in [recording %s]; did you mean '%s'?", entry->key,
-                         entry->name, startswith(entry->key, "freq") ? "freq" : suggestion.best);
+        return ini_refuse_key(entry, startswith(entry->key, "freq") ? "freq" : suggestion.best, error);
 }
 
 static int take_recording_entry(void *context, const struct ini_entry *entry, struct error *error)
@@ -196,19 +206,11 @@ const struct ini_section draft_sections[] = {
         { 0 },
 };
 
-static bool has_key_of_label(const struct recording_config *config, const char *label)
-{
-        ARRAY_FOREACH(own, &config->labels)
-                if (strncmp(*own, label, strcspn(label, "=") + 1) == 0)
-                        return true;
-        return false;
-}
-
 static int add_labels(struct recording_config *config, const struct strings *labels, bool replace,
                       struct error *error)
 {
         ARRAY_FOREACH(label, labels) {
-                int r = replace || !has_key_of_label(config, *label)
+                int r = replace || !recording_config_find_label(config, *label)
                                 ? recording_config_set(config, recording_key_find("label"), *label, error)
                                 : 0;
                 if (r < 0)
@@ -221,7 +223,7 @@ int draft_finish(struct draft *draft, struct config *ret, struct error *error)
 {
         struct draft_recording *only;
 
-        int r = draft->recordings.count == 0 ? get_recording(draft, DEFAULT_NAME, &only, error) : 0;
+        int r = draft->recordings.count == 0 ? get_recording(draft, DEFAULT_RECORDING_NAME, &only, error) : 0;
         if (r < 0)
                 return r;
 

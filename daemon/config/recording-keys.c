@@ -1,5 +1,5 @@
 /* The one table of a recording's settings. */
-#include "config/config.h"
+#include "config/recording-config.h"
 #include <perfrec/description.h>
 #include <perfrec/quantity.h>
 #include <perfrec/text.h>
@@ -81,12 +81,7 @@ static int set_cgroup(struct recording_config *config, const char *value, struct
                 return error_set(error, -EINVAL,
                                  "'%.200s' is not the path of a cgroup, such as system.slice/cron.service", value);
 
-        char *copy = strdup(value);
-        if (!copy)
-                return error_no_memory(error);
-        free(config->cgroup);
-        config->cgroup = copy;
-        return 0;
+        return text_replace(&config->cgroup, value) < 0 ? error_no_memory(error) : 0;
 }
 
 static int set_all_cgroups(struct recording_config *config, const char *value, struct error *error)
@@ -161,21 +156,10 @@ static int set_label(struct recording_config *config, const char *value, struct 
                 return error_set(error, -EINVAL, "'%s' is not KEY=VALUE with a key of letters, digits and _-./",
                                  value);
 
-        char *label = strdup(value);
-        if (!label)
-                return error_no_memory(error);
-        ARRAY_FOREACH(earlier, &config->labels)
-                if (strncmp(*earlier, value, key_length + 1) == 0) {
-                        free(*earlier);
-                        *earlier = label;
-                        return 0;
-                }
-
-        int r = config->labels.count < LABELS_MAX ? array_append(&config->labels, label) : -EINVAL;
-        if (r < 0)
-                free(label);
-        if (r == -EINVAL)
-                return error_set(error, r, "a recording has at most %u labels", LABELS_MAX);
+        char **earlier = recording_config_find_label(config, value);
+        if (!earlier && config->labels.count == LABELS_MAX)
+                return error_set(error, -EINVAL, "a recording has at most %u labels", LABELS_MAX);
+        int r = earlier ? text_replace(earlier, value) : strings_add(&config->labels, value);
         return r < 0 ? error_no_memory(error) : 0;
 }
 

@@ -121,9 +121,7 @@ static int set_key(struct trigger_config *config, struct suggestion *key, const 
                         return set_threshold(config, gauge, value, error);
         for (size_t i = 0; i < ELEMENTSOF(base_keys); i++)
                 if (key_is(key, base_keys[i]))
-                        return *value ? recording_config_set(&config->base, recording_key_find(key->word), value,
-                                                             error)
-                                      : recording_config_reset(&config->base, recording_key_find(key->word), error);
+                        return recording_config_assign(&config->base, recording_key_find(key->word), value, error);
         if (key_is(key, "recording"))
                 return set_recording(config, value, error);
         if (key_is(key, "enabled"))
@@ -166,14 +164,13 @@ int trigger_configs_take(struct config *config, const struct ini_entry *entry, s
                                 "the key '%s' belongs in the trigger's [recording NAME], not in [trigger %s]",
                                 entry->key, entry->name);
                 if (r == -ENOENT)
-                        return error_set(error, -EINVAL, "unknown key '%s' in [trigger %s]; did you mean '%s'?",
-                                         entry->key, entry->name, key.best);
+                        return ini_refuse_key(entry, key.best, error);
                 return r < 0 ? error_prefix(error, r, "%s", entry->key) : 0;
         }
         return add_trigger(config, entry, error);
 }
 
-static bool watches_gauge(const struct trigger_config *trigger)
+bool trigger_watches_gauge(const struct trigger_config *trigger)
 {
         for (enum gauge gauge = 0; gauge < GAUGES_COUNT; gauge++)
                 if (trigger->thresholds[gauge].ppm > 0)
@@ -185,7 +182,7 @@ static bool watches_gauge(const struct trigger_config *trigger)
 static const struct recording_config *find_recording(const struct config *config, const char *name)
 {
         ARRAY_FOREACH(recording, &config->recordings)
-                if (strcasecmp(recording->name, *name ? name : "default") == 0)
+                if (strcasecmp(recording->name, *name ? name : DEFAULT_RECORDING_NAME) == 0)
                         return recording;
         return *name || config->recordings.count == 0 ? NULL : config->recordings.items;
 }
@@ -208,7 +205,7 @@ static int finish_trigger(struct trigger_config *trigger, const struct config *c
                                  recording->name);
         if (trigger->jitter_ns > trigger->every_ns)
                 return error_set(error, -EINVAL, "jitter needs an every that is at least as long");
-        if (trigger->base.cgroup && !watches_gauge(trigger))
+        if (trigger->base.cgroup && !trigger_watches_gauge(trigger))
                 return error_set(error, -EINVAL,
                                  "cgroup says whose pressure or CPU use is watched, but neither has a threshold");
         if (!trigger->base.cgroup && cpu_pressure->ppm > 0 && cpu_pressure->full)
@@ -238,28 +235,4 @@ int trigger_configs_finish(struct config *config, struct error *error)
                         return error_prefix(error, r, "%s: [trigger %s]", trigger->base.origin, trigger->base.name);
         }
         return 0;
-}
-
-static void print_threshold(enum gauge gauge, struct threshold threshold, FILE *stream)
-{
-        if (threshold.of_one_cpu)
-                fprintf(stream, "  %s: %g CPUs\n", gauge_names[gauge], (double)threshold.ppm / 1e6);
-        else
-                fprintf(stream, "  %s: %s%g%%\n", gauge_names[gauge], threshold.full ? "full " : "",
-                        (double)threshold.ppm / 1e4);
-}
-
-void trigger_config_print(const struct trigger_config *config, FILE *stream)
-{
-        fprintf(stream, "trigger %s\n  recording: %s\n", config->base.name, config->recording);
-        for (enum gauge gauge = 0; gauge < GAUGES_COUNT; gauge++)
-                if (config->thresholds[gauge].ppm > 0)
-                        print_threshold(gauge, config->thresholds[gauge], stream);
-        if (watches_gauge(config))
-                fprintf(stream, "  window: %s\n", FORMAT_DURATION(config->window_ns));
-        if (config->every_ns > 0)
-                fprintf(stream, "  every: %s\n  jitter: %s\n", FORMAT_DURATION(config->every_ns),
-                        FORMAT_DURATION(config->jitter_ns));
-        fprintf(stream, "  before: %s\n  after: %s\n  cooldown: %s\n", FORMAT_DURATION(config->before_ns),
-                FORMAT_DURATION(config->after_ns), FORMAT_DURATION(config->cooldown_ns));
 }

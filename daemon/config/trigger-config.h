@@ -37,8 +37,8 @@ struct trigger_config {
 
 int trigger_config_copy(const struct trigger_config *config, struct trigger_config *ret);
 void trigger_config_done(struct trigger_config *config);
+bool trigger_watches_gauge(const struct trigger_config *trigger);
 
 int trigger_configs_take(struct config *config, const struct ini_entry *entry, struct error *error);
 /* Once the recordings are known: drops the triggers that are off, and checks the keys of the others together. */
 int trigger_configs_finish(struct config *config, struct error *error);
-void trigger_config_print(const struct trigger_config *config, FILE *stream);

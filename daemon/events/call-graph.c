@@ -36,7 +36,7 @@ static int parse_mode(const char *text, enum call_graph_mode *ret, struct error 
         struct suggestion suggestion = { .word = text };
 
         for (size_t i = 0; i < ELEMENTSOF(modes); i++) {
-                if (streq(text, modes[i].name)) {
+                if (strcasecmp(text, modes[i].name) == 0) {
                         *ret = modes[i].mode;
                         return 0;
                 }

@@ -39,3 +39,6 @@ struct ini_reader {
 int ini_read_files(struct ini_reader *reader, const char *path, bool may_be_absent, struct error *error);
 int ini_read_bytes(struct ini_reader *reader, const char *file, const void *data, size_t n_bytes,
                    struct error *error);
+
+/* Says that the entry's key is unknown in its section, and offers this one instead. Returns -EINVAL. */
+int ini_refuse_key(const struct ini_entry *entry, const char *nearest, struct error *error);

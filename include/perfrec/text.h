@@ -15,6 +15,9 @@ void text_append_distinct(struct buffer *target, const char *text);
 /* Copies as much as fits, always with a NUL, and zeroes the rest. */
 void text_copy(char *target, size_t target_bytes, const char *text);
 
+/* Frees the target and puts a copy of the text in its place. Without memory it stays as it was. */
+int text_replace(char **target, const char *text);
+
 /* Cuts white space off both ends, in place. */
 char *text_strip(char *text);
 

@@ -5,6 +5,8 @@
 
 int value_parse_boolean(const char *text, bool *ret, struct error *error);
 int value_parse_number(const char *text, uint64_t minimum, uint64_t maximum, uint64_t *ret, struct error *error);
+/* Both want a unit, and more than zero. */
+int value_parse_size(const char *text, uint64_t *ret_bytes, struct error *error);
 int value_parse_duration(const char *text, uint64_t *ret_ns, struct error *error);
 
 /* A size or a duration, whichever the unit says. Sets one of the two and leaves the other alone. */

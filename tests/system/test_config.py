@@ -29,6 +29,12 @@ MEANING = """daemon
   keep-free: 2 GiB
   symbols: tables
   symbol-file-size: 256 MiB
+  max-captures: 4
+  captures-per-minute: 60
+  capture-duration: 1 h
+  capture-freq: 25000
+  capture-size: 1 GiB
+  capture-stacks: root
 recording web
   event: cpu-clock
   call-graph: none
@@ -160,6 +166,24 @@ def test_flags_come_last_and_labels_reach_every_recording(check):
     assert parts["a"][2:] == ["label: x=own", "label: y=flag"]
     assert parts["default"][0] == "count: 1000"
     assert parts["default"][3:] == ["label: x=all", "label: y=flag"]
+
+
+def test_check_shows_every_key_of_the_daemon(check):
+    settings = {"output": "/store", "socket": "/socket", "memory-limit": "8 MiB", "cpu-budget": "none",
+                "keep-free": "3%", "symbols": "dwarf", "symbol-file-size": "9 MiB", "max-captures": "2",
+                "captures-per-minute": "7", "capture-duration": "5 min", "capture-freq": "999",
+                "capture-size": "6 MiB", "capture-stacks": "all"}
+    flags = run(PERFRECD, "--help").stdout.split("The daemon:")[1].split("\n\n")[0]
+    assert list(settings) == re.findall(r"(?m)^.{6}--([a-z-]+)", flags)
+
+    parts = shown(check("[daemon]\n" + "".join(f"{key} = {value}\n" for key, value in settings.items())))
+    assert parts["daemon"] == [f"{key}: {value}" for key, value in settings.items()]
+
+
+def test_words_among_the_values_may_be_in_any_case(check):
+    parts = shown(check("[daemon]\nmemory-limit = Auto\nsymbols = DWARF\ncapture-stacks = All\n[recording a]\n"
+                        "call-graph = DWARF\nfreq = MAX\nidle = Yes\nside-band = All\ncompress = None"))
+    assert "symbols: dwarf" in parts["daemon"] and "call-graph: DWARF" in parts["a"]
 
 
 def test_default_is_recorded_only_if_nothing_is_configured(check):
