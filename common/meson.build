@@ -20,6 +20,7 @@ common_sources = files(
   'perfdata/build-id.c',
   'perfdata/compressor.c',
   'perfdata/description.c',
+  'perfdata/generic-events.c',
   'perfdata/layout.c',
   'perfdata/own-record.c',
   'perfdata/record.c',

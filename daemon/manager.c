@@ -163,9 +163,9 @@ int manager_reload(struct manager *manager, struct error *error)
         service_say_reloading();
         int r = apply_new_config(manager, error);
         if (r < 0)
-                log_recording(LOG_ERR, NULL, "reload-failed", "%s", error->text);
+                log_event(LOG_ERR, "reload-failed", "%s", error->text);
         else
-                log_recording(LOG_INFO, NULL, "reloaded", "Reloaded the configuration.");
+                log_event(LOG_INFO, "reloaded", "Reloaded the configuration.");
         service_say_ready(&manager->service, &manager->roster);
         return r;
 }

@@ -63,6 +63,16 @@ int file_read_i64(int dir_fd, const char *path, int64_t *ret)
         return 0;
 }
 
+FILE *file_open_stream(int dir_fd, const char *path)
+{
+        _cleanup_close_ int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+        FILE *stream = fd >= 0 ? fdopen(fd, "r") : NULL;
+
+        if (stream)
+                TAKE_FD(fd);
+        return stream;
+}
+
 DIR *folder_open(int dir_fd, const char *path)
 {
         _cleanup_close_ int fd = openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

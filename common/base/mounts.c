@@ -8,11 +8,9 @@ static int find_mount(int root_fd, const char *type, const char *option, char re
         char line[4 * PATH_MAX];
         struct mntent mount;
 
-        _cleanup_close_ int fd = openat(root_fd, "proc/self/mounts", O_RDONLY | O_CLOEXEC);
-        _cleanup_(fclosep) FILE *mounts = fd >= 0 ? fdopen(fd, "r") : NULL;
+        _cleanup_(fclosep) FILE *mounts = file_open_stream(root_fd, "proc/self/mounts");
         if (!mounts)
                 return -errno;
-        TAKE_FD(fd);
 
         while (getmntent_r(mounts, &mount, line, sizeof(line)))
                 if (streq(mount.mnt_type, type) && (!option || hasmntopt(&mount, option))) {

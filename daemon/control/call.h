@@ -18,9 +18,11 @@ struct method {
         bool changes; /* for operators only, and logged */
 };
 
-/* Each of these two ends the call. The first takes the parameters, which may be NULL. */
+/* Each of these three ends the call. The first takes the parameters, which may be NULL. */
 void call_reply(struct call *call, json_object *parameters);
 void call_fail(struct call *call, int code, const struct error *error);
+/* With one of org.varlink.service's errors, which have one parameter each. */
+void call_refuse(struct call *call, const char *name, const char *key, const char *value);
 
 /* A reply that is not the last. It is dropped unless the client asked for more, and has read those before. */
 void call_report(struct call *call, json_object *parameters);
@@ -33,3 +35,4 @@ void call_defer(struct call *call, void (*abandoned)(void *context), void *conte
 void call_hold(struct call *call, void (*release)(void *context), void *context);
 
 struct ucred call_peer(const struct call *call);
+bool call_peer_is_in_group(const struct call *call, gid_t gid);

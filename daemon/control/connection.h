@@ -25,7 +25,3 @@ void connection_free(struct connection *connection);
 uint64_t connection_idle_since_ns(const struct connection *connection);
 /* The last words to a client that is about to be dropped. */
 void connection_refuse(struct connection *connection, int code, const struct error *error);
-
-/* Ends the call with one of org.varlink.service's errors, which have one parameter each. */
-void call_refuse(struct call *call, const char *name, const char *key, const char *value);
-bool call_peer_is_in_group(const struct call *call, gid_t gid);

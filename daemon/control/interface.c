@@ -1,5 +1,4 @@
 #include "control/interface.h"
-#include "control/connection.h"
 #include "control/interface-texts.h"
 #include <perfrec/file.h>
 

@@ -8,7 +8,7 @@
 #include <perfrec/quantity.h>
 
 /* It lasts as long as the client stays, since that has to read the files after the last reply. */
-struct order {
+struct client_capture {
         struct capture_quota *quota;
         struct capture *capture;
         struct call *call;
@@ -16,21 +16,21 @@ struct order {
         uid_t uid;
 };
 
-static void order_free(void *context)
+static void client_capture_free(void *context)
 {
-        struct order *order = context;
+        struct client_capture *client = context;
 
-        order->quota->n_held--;
-        capture_release(order->capture);
-        free(order);
+        client->quota->n_held--;
+        capture_release(client->capture);
+        free(client);
 }
 
-static json_object *describe(const struct order *order)
+static json_object *describe(const struct client_capture *client)
 {
-        const struct capture *capture = order->capture;
+        const struct capture *capture = client->capture;
         json_object *reply = json_object_new_object();
 
-        json_set_u64(reply, "id", order->id);
+        json_set_u64(reply, "id", client->id);
         json_set_path(reply, "folder", capture->path);
         json_set_u64(reply, "start_ns", capture->start.sample_ns);
         json_set_u64(reply, "elapsed_ns", MIN(capture->end_ns, clock_now_ns()) - capture->start.sample_ns);
@@ -41,9 +41,9 @@ static json_object *describe(const struct order *order)
 
 static void on_progress(void *context, __attribute__((unused)) struct capture *capture)
 {
-        const struct order *order = context;
+        const struct client_capture *client = context;
 
-        call_report(order->call, describe(order));
+        call_report(client->call, describe(client));
 }
 
 static void on_finished(void *context, struct capture *capture)
@@ -54,13 +54,13 @@ static void on_finished(void *context, struct capture *capture)
                 [CAPTURE_FULL] = "size",
                 [CAPTURE_DAEMON_STOPPED] = "shutdown",
         };
-        const struct order *order = context;
-        json_object *reply = describe(order);
+        const struct client_capture *client = context;
+        json_object *reply = describe(client);
 
         json_set_text(reply, "ending", endings[capture->ending]);
         if (capture->write_error < 0)
                 json_set_text(reply, "write_error", strerrordesc_np(-capture->write_error));
-        call_reply(order->call, reply);
+        call_reply(client->call, reply);
 }
 
 /* A key that is added to recordings is closed to clients until it is named here. */
@@ -169,11 +169,13 @@ int method_capture(struct manager *manager, struct call *call, json_object *para
 {
         const struct capture_limits *limits = &manager->config->capture_limits;
         _cleanup_(recording_config_done) struct recording_config config = { 0 };
-        _cleanup_free_ struct order *order = malloc(sizeof(*order));
+        _cleanup_free_ struct client_capture *client = malloc(sizeof(*client));
 
-        if (!order || recording_config_init(&config, "capture") < 0)
+        if (!client || recording_config_init(&config, "capture") < 0)
                 return error_no_memory(error);
-        *order = (struct order){ .quota = &manager->capture_quota, .call = call, .uid = call_peer(call).uid };
+        *client = (struct client_capture){ .quota = &manager->capture_quota,
+                                           .call = call,
+                                           .uid = call_peer(call).uid };
         /* The files are read once and thrown away. */
         config.compression_level = 1;
 
@@ -183,26 +185,25 @@ int method_capture(struct manager *manager, struct call *call, json_object *para
                 .max_bytes = limits->n_bytes,
                 .progress = on_progress,
                 .finished = on_finished,
-                .context = order,
+                .context = client,
         };
         call_hold(call, NULL, NULL);
-        int r = capture_quota_check(order->quota, limits, clock_now_ns(), error);
+        int r = capture_quota_check(client->quota, limits, clock_now_ns(), error);
         if (r >= 0)
-                r = read_request(manager, parameters, order->uid, &config, &request.duration_ns, error);
+                r = read_request(manager, parameters, client->uid, &config, &request.duration_ns, error);
         if (r >= 0)
-                r = capture_start(&manager->captures, &request, &order->capture, error);
+                r = capture_start(&manager->captures, &request, &client->capture, error);
         if (r < 0)
                 return r;
 
-        order->id = capture_quota_take(order->quota, limits, clock_now_ns());
-        log_recording(LOG_INFO, NULL, "capture-started", "Started capture %" PRIu64 " for uid %u.", order->id,
-                      order->uid);
+        client->id = capture_quota_take(client->quota, limits, clock_now_ns());
+        log_event(LOG_INFO, "capture-started", "Started capture %" PRIu64 " for uid %u.", client->id, client->uid);
 
-        json_object *reply = describe(order), *notes = json_set(reply, "notes", json_object_new_array());
-        ARRAY_FOREACH(note, &order->capture->recording->setup->notes)
+        json_object *reply = describe(client), *notes = json_set(reply, "notes", json_object_new_array());
+        ARRAY_FOREACH(note, &client->capture->recording->setup->notes)
                 json_append(notes, json_text(*note));
         call_report(call, reply);
-        call_hold(call, order_free, TAKE_PTR(order));
+        call_hold(call, client_capture_free, TAKE_PTR(client));
         return 0;
 }
 
@@ -215,12 +216,12 @@ int method_stop_capture(struct manager *manager, struct call *call, json_object 
         if (r < 0)
                 return r;
         ARRAY_FOREACH(capture, &manager->captures.all) {
-                const struct order *order = (*capture)->request.context;
+                const struct client_capture *client = (*capture)->request.context;
 
-                if ((*capture)->released || (*capture)->request.finished != on_finished || order->id != id)
+                if ((*capture)->released || (*capture)->request.finished != on_finished || client->id != id)
                         continue;
-                if (uid != 0 && uid != order->uid)
-                        return error_set(error, -EPERM, "Capture %" PRIu64 " belongs to uid %u", id, order->uid);
+                if (uid != 0 && uid != client->uid)
+                        return error_set(error, -EPERM, "Capture %" PRIu64 " belongs to uid %u", id, client->uid);
                 capture_stop(*capture);
                 call_reply(call, NULL);
                 return 0;

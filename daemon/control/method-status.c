@@ -113,7 +113,7 @@ static void describe_trigger(json_object *object, const struct manager *manager,
                              struct clock_pair now)
 {
         const struct trigger_counts *counts = &trigger->counts;
-        const char *name = trigger->config.base.name, *problem = trigger->lookout.blindness.text;
+        const char *name = trigger->config.base.name, *problem = trigger->watcher.problem.text;
         struct keeper_usage usage = keeper_usage(manager->machine.keeper, TRIGGER_FOLDER(name));
         bool cooling = now.sample_ns < firing_cooled_ns(trigger->firing, trigger->config.cooldown_ns);
 

@@ -4,7 +4,7 @@
 
 #define REASON_MAX_BYTES 256U
 
-struct wait {
+struct waiting_call {
         struct incident_waiter waiter;
         struct call *call;
         enum verdict verdict;
@@ -20,23 +20,23 @@ static void reply(struct call *call, enum verdict verdict, const char *path)
         call_reply(call, parameters);
 }
 
-static void wait_free(void *context)
+static void waiting_call_free(void *context)
 {
-        struct wait *wait = context;
+        struct waiting_call *waiting = context;
 
-        LIST_REMOVE(&wait->waiter, link);
-        free(wait);
+        LIST_REMOVE(&waiting->waiter, link);
+        free(waiting);
 }
 
 static void on_saved(struct incident_waiter *waiter, const char *path, const struct error *error)
 {
-        struct wait *wait = (struct wait *)waiter;
+        struct waiting_call *waiting = (struct waiting_call *)waiter;
 
         if (path)
-                reply(wait->call, wait->verdict, path);
+                reply(waiting->call, waiting->verdict, path);
         else
-                call_fail(wait->call, -EIO, error);
-        wait_free(wait);
+                call_fail(waiting->call, -EIO, error);
+        waiting_call_free(waiting);
 }
 
 static int refuse_name(const struct triggers *triggers, const char *name, struct error *error)
@@ -71,8 +71,8 @@ int method_trigger(struct manager *manager, struct call *call, json_object *para
         struct trigger *trigger = triggers_find(&manager->triggers, name);
         if (!trigger)
                 return refuse_name(&manager->triggers, name, error);
-        _cleanup_free_ struct wait *wait = malloc(sizeof(*wait));
-        if (!wait)
+        _cleanup_free_ struct waiting_call *waiting = malloc(sizeof(*waiting));
+        if (!waiting)
                 return error_no_memory(error);
 
         error_set(&reason, 0, "requested by uid %u%s%s", call_peer(call).uid, *why ? ": " : "", TEXT_ESCAPED(why));
@@ -84,9 +84,9 @@ int method_trigger(struct manager *manager, struct call *call, json_object *para
                 return 0;
         }
 
-        *wait = (struct wait){ .waiter.tell = on_saved, .call = call, .verdict = verdict };
+        *waiting = (struct waiting_call){ .waiter.tell = on_saved, .call = call, .verdict = verdict };
         struct incident *incident = triggers_find_incident(&manager->triggers, trigger);
-        LIST_INSERT_HEAD(&incident->waiters, &wait->waiter, link);
-        call_defer(call, wait_free, TAKE_PTR(wait));
+        LIST_INSERT_HEAD(&incident->waiters, &waiting->waiter, link);
+        call_defer(call, waiting_call_free, TAKE_PTR(waiting));
         return 0;
 }

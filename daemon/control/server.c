@@ -39,10 +39,9 @@ static int admit_change(struct server *server, struct call *call, const struct m
                 return error_no_memory(error);
 
         bool allowed = peer.uid == 0 || peer.uid == geteuid() || call_peer_is_in_group(call, server->operators);
-        log_recording(LOG_NOTICE, NULL, allowed ? "request" : "request-denied", "%s %s from uid %u, pid %d: %.400s",
-                      allowed ? "Request" : "Denied request", method->name, peer.uid, peer.pid,
-                      parameters ? json_object_to_json_string_ext(parameters, JSON_C_TO_STRING_NOSLASHESCAPE)
-                                 : "{}");
+        log_event(LOG_NOTICE, allowed ? "request" : "request-denied", "%s %s from uid %u, pid %d: %.400s",
+                  allowed ? "Request" : "Denied request", method->name, peer.uid, peer.pid,
+                  parameters ? json_object_to_json_string_ext(parameters, JSON_C_TO_STRING_NOSLASHESCAPE) : "{}");
         if (!allowed)
                 return error_set(error, -EPERM,
                                  "Only root, the daemon's user and members of group %u may ask for that",

@@ -26,16 +26,24 @@ static int matches_add_qualified(struct matches *matches, const struct event_spe
         return matches_add(matches, name, pmu, counted, error);
 }
 
-static int check_only_sampling_terms(const struct event_spec *spec, struct error *error)
+/* The first that only a PMU could make sense of, or NULL. */
+static const struct term *find_pmu_term(const struct event_spec *spec)
 {
         ARRAY_FOREACH(term, &spec->terms)
-                if (!sampling_has_term(term->key)) {
-                        struct suggestion suggestion = { .word = term->key };
+                if (!sampling_has_term(term->key))
+                        return term;
+        return NULL;
+}
 
-                        sampling_terms_offer(&suggestion);
-                        return error_unknown(error, "term", &suggestion);
-                }
-        return 0;
+static int check_only_sampling_terms(const struct event_spec *spec, struct error *error)
+{
+        const struct term *term = find_pmu_term(spec);
+        if (!term)
+                return 0;
+
+        struct suggestion suggestion = { .word = term->key };
+        sampling_terms_offer(&suggestion);
+        return error_unknown(error, "term", &suggestion);
 }
 
 static int find_tracepoints(int root_fd, const struct event_spec *spec, struct matches *matches,
@@ -78,24 +86,15 @@ static int find_generic(const struct pmus *pmus, const struct event_spec *spec, 
         return r;
 }
 
-/* Whether the slashes hold something that only a PMU could make sense of. */
-static bool names_pmu(const struct event_spec *spec)
-{
-        ARRAY_FOREACH(term, &spec->terms)
-                if (!sampling_has_term(term->key))
-                        return true;
-        return false;
-}
-
 static int error_unknown_name(const struct pmus *pmus, const struct event_spec *spec, struct error *error)
 {
         struct suggestion suggestion = { .word = spec->name };
-        const char *kind = names_pmu(spec) ? "PMU" : "event";
-        bool has_core = false;
+        bool names_pmu = find_pmu_term(spec), has_core = false;
+        const char *kind = names_pmu ? "PMU" : "event";
 
         ARRAY_FOREACH(pmu, pmus) {
                 /* By spelling alone, cpu would be nearer to msr than to cpu_core. */
-                if (names_pmu(spec) && startswith(pmu->name, spec->name)) {
+                if (names_pmu && startswith(pmu->name, spec->name)) {
                         text_copy(suggestion.best, sizeof(suggestion.best), pmu->name);
                         return error_unknown(error, kind, &suggestion);
                 }
@@ -107,9 +106,9 @@ static int error_unknown_name(const struct pmus *pmus, const struct event_spec *
                 has_core = has_core || pmu->is_core;
         }
 
-        if (!has_core && streq(spec->name, "cpu") && names_pmu(spec))
+        if (!has_core && streq(spec->name, "cpu") && names_pmu)
                 return error_set(error, -EINVAL, "unknown PMU 'cpu': this machine has no hardware counters");
-        if (!names_pmu(spec))
+        if (!names_pmu)
                 generic_events_offer(&suggestion);
         return error_unknown(error, kind, &suggestion);
 }

@@ -1,8 +1,8 @@
 /* The machine's PMUs, and the events and terms that sysfs describes for them. */
 #pragma once
 
-#include "generic.h"
 #include "syntax.h"
+#include <perfrec/generic-events.h>
 
 #include <perfrec/cpuset.h>
 #include <perfrec/strings.h>

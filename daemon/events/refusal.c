@@ -1,6 +1,6 @@
 #include "refusal.h"
 
-#include "generic.h"
+#include <perfrec/generic-events.h>
 
 #include <inttypes.h>
 #include <perfrec/file.h>

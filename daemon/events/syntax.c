@@ -1,7 +1,7 @@
 #include "syntax.h"
 
 #include "event.h"
-#include "generic.h"
+#include <perfrec/generic-events.h>
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -154,11 +154,9 @@ static int read_symbols(const struct kernel_scan *scan, struct snapshot *snapsho
         char line[1024], read_buffer[4096];
         int r = 0;
 
-        _cleanup_close_ int fd = openat(scan->root_fd, "proc/kallsyms", O_RDONLY | O_CLOEXEC);
-        _cleanup_(fclosep) FILE *file = fd >= 0 ? fdopen(fd, "r") : NULL;
+        _cleanup_(fclosep) FILE *file = file_open_stream(scan->root_fd, "proc/kallsyms");
         if (!file)
                 return -errno;
-        TAKE_FD(fd);
 
         /* procfs asks for reads of 1 KiB, which would be four times the calls. */
         setvbuf(file, read_buffer, _IOFBF, sizeof(read_buffer));

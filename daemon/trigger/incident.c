@@ -51,8 +51,8 @@ struct incident *incident_new(struct captures *captures, const struct trigger_co
                         return NULL;
 
         if (config->base.request.freq_hz > 0 && (!may_raise || raise_rate(incident, &error) < 0)) {
-                log_recording(LOG_WARNING, NULL, "trigger-not-raised", "Trigger %s: Not raising the rate: %s",
-                              config->base.name, error.text);
+                log_event(LOG_WARNING, "trigger-not-raised", "Trigger %s: Not raising the rate: %s",
+                          config->base.name, error.text);
                 if (strings_addf(&incident->facts, FACT_NOTE "=the rate was not raised: %s", error.text) < 0)
                         return NULL;
         }

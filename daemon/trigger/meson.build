@@ -1,1 +1,1 @@
-daemon_sources += files('gauge.c', 'incident.c', 'lookout.c', 'policy.c', 'save.c', 'triggers.c')
+daemon_sources += files('gauge.c', 'incident.c', 'policy.c', 'save.c', 'triggers.c', 'watcher.c')

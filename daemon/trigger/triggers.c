@@ -81,7 +81,7 @@ static int change_trigger(struct trigger *trigger, const struct trigger_config *
         if (r < 0)
                 return r;
         if (!watch_the_same(&trigger->config, config))
-                trigger->lookout = (struct lookout){ 0 };
+                trigger->watcher = (struct watcher){ 0 };
         trigger_config_done(&trigger->config);
         trigger->config = copy;
         return 0;
@@ -128,7 +128,7 @@ static int begin_incident(struct triggers *triggers, struct trigger *trigger, st
                 return -ENOMEM;
         trigger->firing = (struct firing){ true, now.sample_ns, TAKE_PTR(incident)->end_ns };
         trigger->counts.n_fired++;
-        log_recording(LOG_NOTICE, NULL, "trigger-fired", "Trigger %s fired: %s", trigger->config.base.name, reason);
+        log_event(LOG_NOTICE, "trigger-fired", "Trigger %s fired: %s", trigger->config.base.name, reason);
         return 0;
 }
 
@@ -161,8 +161,8 @@ static enum verdict fire(struct triggers *triggers, struct trigger *trigger, uin
 
         trigger->counts.n_refused++;
         if (rate_limit_allows(&trigger->refusal_log_limit, now.sample_ns, NS_PER_MINUTE))
-                log_recording(LOG_INFO, NULL, "trigger-refused", "Trigger %s is not firing (%s): %s",
-                              trigger->config.base.name, reason, refusal->text);
+                log_event(LOG_INFO, "trigger-refused", "Trigger %s is not firing (%s): %s",
+                          trigger->config.base.name, reason, refusal->text);
         return verdict;
 }
 
@@ -189,10 +189,10 @@ static void finish_saving(struct triggers *triggers, int result, const struct er
         if (trigger)
                 ++*(result < 0 ? &trigger->counts.n_failed : &trigger->counts.n_saved);
         if (result < 0)
-                log_recording(LOG_ERR, NULL, "capture-failed", "Trigger %s saved nothing: %s", name, error->text);
+                log_event(LOG_ERR, "capture-failed", "Trigger %s saved nothing: %s", name, error->text);
         else
-                log_recording(LOG_NOTICE, NULL, "capture-saved", "Trigger %s saved %s: %" PRIu64 " samples, %s.",
-                              name, path, save->n_samples, FORMAT_SIZE(save->n_bytes));
+                log_event(LOG_NOTICE, "capture-saved", "Trigger %s saved %s: %" PRIu64 " samples, %s.", name, path,
+                          save->n_samples, FORMAT_SIZE(save->n_bytes));
         for (struct incident_waiter *waiter; (waiter = LIST_FIRST(&incident->waiters));)
                 waiter->tell(waiter, path, error);
 
@@ -254,10 +254,10 @@ void triggers_watch(struct triggers *triggers, uint64_t now_ns)
         ARRAY_FOREACH(slot, &triggers->all) {
                 struct trigger *trigger = *slot;
 
-                if (lookout_check_gauges(&trigger->lookout, &trigger->config, &surroundings, now_ns, &reason))
+                if (watcher_check_gauges(&trigger->watcher, &trigger->config, &surroundings, now_ns, &reason))
                         fire(triggers, trigger, trigger->config.cooldown_ns, reason.text, &refusal);
                 /* A schedule says itself how often it is meant to fire. */
-                if (lookout_check_schedule(&trigger->lookout, &trigger->config, &reason))
+                if (watcher_check_schedule(&trigger->watcher, &trigger->config, &reason))
                         fire(triggers, trigger, 0, reason.text, &refusal);
         }
 }

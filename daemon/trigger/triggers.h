@@ -2,7 +2,7 @@
 #pragma once
 
 #include "trigger/incident.h"
-#include "trigger/lookout.h"
+#include "trigger/watcher.h"
 
 /* Since the daemon started. */
 struct trigger_counts {
@@ -11,7 +11,7 @@ struct trigger_counts {
 
 struct trigger {
         struct trigger_config config;
-        struct lookout lookout;
+        struct watcher watcher;
         struct firing firing;
         struct trigger_counts counts;
         struct rate_limit refusal_log_limit;

@@ -16,7 +16,6 @@ struct feature_cpus {
 };
 
 int feature_parse_nrcpus(const struct feature_set *set, struct feature_cpus *ret);
-int feature_parse_cmdline(const struct feature_set *set, struct strings *ret);
 
 /* Attrs, names and ids, in the order of the file's attrs. An attr is cut or zero filled to ATTR_BYTES. */
 int feature_parse_event_desc(const struct feature_set *set, struct file_events *ret);
@@ -28,15 +27,6 @@ int feature_parse_build_ids(const struct feature_set *set, struct build_id_list 
 int feature_parse_sample_time(const struct feature_set *set, uint64_t *ret_first_ns, uint64_t *ret_last_ns);
 /* -EOPNOTSUPP for an unknown version. */
 int feature_parse_clock_data(const struct feature_set *set, clockid_t *ret_clock_id, struct clock_pair *ret_pair);
-
-struct feature_compression {
-        int32_t level;
-        uint32_t ratio;
-        uint32_t frame_content_max_bytes; /* as the file claims: bound it before allocating */
-};
-
-/* -EOPNOTSUPP unless it is zstd. */
-int feature_parse_compressed(const struct feature_set *set, struct feature_compression *ret);
 
 /* Turns a section of the other byte order into ours. Go through a file's sections in ascending order, since
  * CPU_TOPOLOGY needs NRCPUS. TRACING_DATA states its own order and stays as it is. A section that is damaged

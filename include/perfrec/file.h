@@ -12,6 +12,9 @@ int file_read_text(int dir_fd, const char *path, char *text, size_t text_bytes);
 /* A file that holds one decimal number. */
 int file_read_i64(int dir_fd, const char *path, int64_t *ret);
 
+/* fopen() for reading, relative to a descriptor. NULL sets errno. */
+FILE *file_open_stream(int dir_fd, const char *path);
+
 /* Appends a folder's names, without "." and "..", and sorts the list. */
 int folder_list(int dir_fd, const char *path, struct strings *names);
 /* opendir() relative to a descriptor. NULL sets errno. */

@@ -16,6 +16,7 @@ int log_full(int priority, int code, struct log_fields fields, const char *forma
 #define log_error(code, ...) log_full(LOG_ERR, code, (struct log_fields){ 0 }, __VA_ARGS__)
 #define log_warning(code, ...) log_full(LOG_WARNING, code, (struct log_fields){ 0 }, __VA_ARGS__)
 #define log_info(...) log_full(LOG_INFO, 0, (struct log_fields){ 0 }, __VA_ARGS__)
+#define log_event(priority, event, ...) log_full(priority, 0, (struct log_fields){ NULL, event }, __VA_ARGS__)
 #define log_recording(priority, recording, event, ...)                                                             \
         log_full(priority, 0, (struct log_fields){ recording, event }, __VA_ARGS__)
 

@@ -57,8 +57,6 @@ void reader_free(struct reader *reader);
 DEFINE_CLEANUP(struct reader *, reader_free)
 
 const struct reader_file *reader_file(const struct reader *reader);
-/* The index of the event that has this id, or READER_NO_EVENT. */
-uint32_t reader_find_event(const struct reader *reader, uint64_t id);
 
 /* Returns 1 with a record that lasts until the next call, or 0 at the end. Compressed records come out as their
  * content. An open file ends where it did at opening.

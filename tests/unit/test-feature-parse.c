@@ -64,7 +64,6 @@ static int parse(const struct feature_set *set, enum feature feature)
 {
         _cleanup_(build_id_list_done) struct build_id_list ids = { 0 };
         _cleanup_(file_events_done) struct file_events events = { 0 };
-        _cleanup_(strings_done) struct strings arguments = { 0 };
 
         switch (feature) {
         case FEATURE_BUILD_ID:
@@ -73,16 +72,12 @@ static int parse(const struct feature_set *set, enum feature feature)
                 return feature_parse_string(set, feature, &(const char *){ NULL });
         case FEATURE_NRCPUS:
                 return feature_parse_nrcpus(set, &(struct feature_cpus){ 0 });
-        case FEATURE_CMDLINE:
-                return feature_parse_cmdline(set, &arguments);
         case FEATURE_EVENT_DESC:
                 return feature_parse_event_desc(set, &events);
         case FEATURE_GROUP_DESC:
                 return parse_groups(set);
         case FEATURE_SAMPLE_TIME:
                 return feature_parse_sample_time(set, &(uint64_t){ 0 }, &(uint64_t){ 0 });
-        case FEATURE_COMPRESSED:
-                return feature_parse_compressed(set, &(struct feature_compression){ 0 });
         case FEATURE_CLOCK_DATA:
                 return feature_parse_clock_data(set, &(clockid_t){ 0 }, &(struct clock_pair){ 0 });
         default:
@@ -92,9 +87,7 @@ static int parse(const struct feature_set *set, enum feature feature)
 
 TEST(short_sections_are_decoded)
 {
-        _cleanup_(strings_done) struct strings arguments = { 0 };
         SET set = example_set();
-        struct feature_compression compression;
         struct feature_cpus cpus;
         struct clock_pair pair;
         uint64_t first_ns, last_ns;
@@ -105,16 +98,10 @@ TEST(short_sections_are_decoded)
         assert_string_equal(text, "db7");
         assert_ok(feature_parse_nrcpus(&set, &cpus));
         assert_true(cpus.n_available == 2 && cpus.n_online == 1);
-        assert_ok(feature_parse_cmdline(&set, &arguments));
-        assert_int_equal(arguments.count, 2);
-        assert_string_equal(arguments.items[1], "record");
         assert_ok(feature_parse_sample_time(&set, &first_ns, &last_ns));
         assert_true(first_ns == 5 && last_ns == 9);
         assert_ok(feature_parse_clock_data(&set, &clock_id, &pair));
         assert_true(clock_id == CLOCK_MONOTONIC_RAW && pair.wall_ns == 1000 && pair.sample_ns == 3);
-        assert_ok(feature_parse_compressed(&set, &compression));
-        assert_true(compression.level == -3 && compression.ratio == 7 &&
-                    compression.frame_content_max_bytes == 8192);
 }
 
 TEST(events_are_decoded_whatever_the_size_of_their_attrs)
@@ -182,7 +169,6 @@ TEST(impossible_values_are_refused)
                 { FEATURE_HOSTNAME, "w-1|zdb7" },
                 { FEATURE_NRCPUS, "w1|w2" },
                 { FEATURE_NRCPUS, "w-1|w2" },
-                { FEATURE_CMDLINE, "w-1|sperf" },
                 { FEATURE_EVENT_DESC, "w1|w0|w0|sname" },
                 { FEATURE_EVENT_DESC, "w1|w-1|064|w0|sname" },
                 { FEATURE_EVENT_DESC, "w1|w64|064|w-1|sname|q1" },
@@ -199,8 +185,6 @@ TEST(impossible_values_are_refused)
                 section_put(&set, damaged[i].feature, damaged[i].fields, false);
                 assert_int_equal(parse(&set, damaged[i].feature), -EBADMSG);
         }
-        section_put(&set, FEATURE_COMPRESSED, "w0|w2|w1|w1|w4096", false);
-        assert_int_equal(parse(&set, FEATURE_COMPRESSED), -EOPNOTSUPP);
         section_put(&set, FEATURE_CLOCK_DATA, "w2|w1|q1|q1", false);
         assert_int_equal(parse(&set, FEATURE_CLOCK_DATA), -EOPNOTSUPP);
 }

@@ -139,8 +139,7 @@ TEST(every_dialect_gives_the_same_events_and_records)
                 assert_int_equal(event->attr.sample_period, 1000);
                 assert_int_equal(event->attr.sample_regs_user, forge.attr_bytes > 64 ? 3 : 0);
                 assert_true(event->attr.sample_id_all);
-                assert_int_equal(reader_find_event(reading.reader, FORGE_ID(1, 0)), 1);
-                assert_int_equal(reader_find_event(reading.reader, 7), READER_NO_EVENT);
+                assert_int_equal(reader_file(reading.reader)->events.items[1].ids.items[0], FORGE_ID(1, 0));
 
                 expect_samples(&reading, 5);
                 assert_int_equal(reading.record.offset, forge.data_offset + UINT64_C(4) * FORGE_SAMPLE_BYTES);

@@ -41,21 +41,6 @@ int feature_parse_nrcpus(const struct feature_set *set, struct feature_cpus *ret
         return r;
 }
 
-int feature_parse_cmdline(const struct feature_set *set, struct strings *ret)
-{
-        _cleanup_(strings_done) struct strings arguments = { 0 };
-        struct cursor cursor = section_cursor(set, FEATURE_CMDLINE);
-
-        for (uint64_t n = cursor_u32(&cursor); cursor_more(&cursor, &n);)
-                if (strings_add(&arguments, cursor_string(&cursor)) < 0)
-                        return -ENOMEM;
-
-        int r = section_status(set, FEATURE_CMDLINE, &cursor);
-        if (r >= 0)
-                *ret = TAKE_STRUCT(arguments);
-        return r;
-}
-
 static int parse_event(struct cursor *cursor, uint32_t attr_bytes, struct file_events *events)
 {
         struct perf_event_attr attr = { 0 };
@@ -211,26 +196,5 @@ int feature_parse_clock_data(const struct feature_set *set, clockid_t *ret_clock
 
         *ret_clock_id = (clockid_t)clock_id;
         *ret_pair = (struct clock_pair){ .wall_ns = wall_ns, .sample_ns = sample_ns };
-        return 0;
-}
-
-int feature_parse_compressed(const struct feature_set *set, struct feature_compression *ret)
-{
-        struct cursor cursor = section_cursor(set, FEATURE_COMPRESSED);
-        struct feature_compression compression;
-
-        cursor_u32(&cursor); /* the version, which perf ignores too */
-        uint32_t type = cursor_u32(&cursor);
-        compression.level = (int32_t)cursor_u32(&cursor);
-        compression.ratio = cursor_u32(&cursor);
-        compression.frame_content_max_bytes = cursor_u32(&cursor);
-
-        int r = section_status(set, FEATURE_COMPRESSED, &cursor);
-        if (r < 0)
-                return r;
-        if (type != COMPRESSED_TYPE_ZSTD)
-                return -EOPNOTSUPP;
-
-        *ret = compression;
         return 0;
 }

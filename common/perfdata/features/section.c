@@ -51,11 +51,9 @@ int field_read(int dir_fd, const char *path, const char *key, char ret_value[sta
         _cleanup_free_ char *line = NULL;
         size_t capacity = 0;
 
-        _cleanup_close_ int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC);
-        _cleanup_(fclosep) FILE *file = fd >= 0 ? fdopen(fd, "r") : NULL;
+        _cleanup_(fclosep) FILE *file = file_open_stream(dir_fd, path);
         if (!file)
                 return -errno;
-        TAKE_FD(fd);
 
         while (getline(&line, &capacity, file) >= 0) {
                 char *value = line;

@@ -1,7 +1,7 @@
 /* Finds the event of a record, checks the record against its type, and parses it. */
 #pragma once
 
-#include "stream.h"
+#include "splitter.h"
 
 #include <perfrec/reader.h>
 

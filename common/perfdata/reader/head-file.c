@@ -23,7 +23,7 @@ static int head_read_section(struct head *head, struct section section, void *ta
                              struct error *error)
 {
         int r = head_holds(head, section)
-                        ? file_pread_all(head->stream->fd, target, (size_t)section.size, section.offset)
+                        ? file_pread_all(head->splitter->fd, target, (size_t)section.size, section.offset)
                         : -ENODATA;
 
         if (r == -ENODATA)
@@ -138,7 +138,7 @@ static bool head_has_table_at(struct head *head, uint64_t offset)
 {
         struct section entry;
 
-        if (file_pread_all(head->stream->fd, &entry, sizeof(entry), offset) < 0)
+        if (file_pread_all(head->splitter->fd, &entry, sizeof(entry), offset) < 0)
                 return false;
         entry = load_section(&entry, head->file->swapped);
         return entry.offset >= sizeof(struct disk_header) && head_holds(head, entry);
@@ -165,9 +165,9 @@ int head_read_file(struct head *head, const struct disk_header *header)
         if (r < 0)
                 return r;
 
-        file->data_offset = head->stream->offset = data.offset;
+        file->data_offset = head->splitter->offset = data.offset;
         file->data_bytes = data.size;
         file->unfinished = data.size == 0 && !head_has_table_at(head, data.offset);
-        head->stream->end = file->unfinished ? file->file_bytes : data.offset + data.size;
-        return file->unfinished ? 0 : head_read_features(head, bits, head->stream->end);
+        head->splitter->end = file->unfinished ? file->file_bytes : data.offset + data.size;
+        return file->unfinished ? 0 : head_read_features(head, bits, head->splitter->end);
 }

@@ -41,20 +41,20 @@ static int head_take_record(struct head *head)
         struct feature_set *features = &head->file->features;
         struct perf_event_header header;
 
-        int r = stream_peek(head->stream, &header, head->error);
+        int r = splitter_peek(head->splitter, &header, head->error);
         /* The damaged record may be the first of the data, and reading that will meet it again. */
         if (r == -EBADMSG && head->file->events.count > 0)
                 return 0;
         if (r <= 0)
                 return r;
 
-        const uint8_t *body = window_data(&head->stream->input) + sizeof(header);
+        const uint8_t *body = window_data(&head->splitter->input) + sizeof(header);
         switch (header.type) {
         case RECORD_TRACING_DATA:
                 feature_set_drop(features, FEATURE_TRACING_DATA);
                 features->present |= 1U << FEATURE_TRACING_DATA;
-                r = stream_take_tracing_data(head->stream, &header, &features->sections[FEATURE_TRACING_DATA],
-                                             head->error);
+                r = splitter_take_tracing_data(head->splitter, &header, &features->sections[FEATURE_TRACING_DATA],
+                                               head->error);
                 return r < 0 ? r : 1;
         case RECORD_ATTR:
                 r = head_take_attr(head, body, header.size - sizeof(header));
@@ -68,21 +68,21 @@ static int head_take_record(struct head *head)
                 return 0;
         }
         if (r >= 0)
-                r = stream_take_bytes(head->stream, header.size, NULL, head->error);
+                r = splitter_take_bytes(head->splitter, header.size, NULL, head->error);
         return r < 0 ? r : 1;
 }
 
 int head_read_pipe(struct head *head)
 {
-        struct stream *stream = head->stream;
+        struct splitter *splitter = head->splitter;
         int r;
 
         head->file->pipe_format = true;
-        stream->offset = PIPE_HEADER_BYTES;
-        stream->end = stream->seekable ? head->file->file_bytes : STREAM_NO_END;
+        splitter->offset = PIPE_HEADER_BYTES;
+        splitter->end = splitter->seekable ? head->file->file_bytes : SPLITTER_NO_END;
         do
                 r = head_take_record(head);
         while (r > 0);
-        head->file->data_offset = stream->offset;
-        return r < 0 ? error_prefix(head->error, r, "at offset %" PRIu64, stream->record_offset) : 0;
+        head->file->data_offset = splitter->offset;
+        return r < 0 ? error_prefix(head->error, r, "at offset %" PRIu64, splitter->record_offset) : 0;
 }

@@ -1,9 +1,8 @@
 #include "head.h"
 
-#include "event-name.h"
-
 #include <inttypes.h>
 #include <perfrec/feature-parse.h>
+#include <perfrec/generic-events.h>
 #include <stddef.h>
 #include <sys/stat.h>
 
@@ -13,7 +12,7 @@
 int head_add_event(struct head *head, const void *attr_bytes, size_t n_bytes)
 {
         struct perf_event_attr attr = { 0 };
-        char name[EVENT_NAME_BYTES];
+        char name[GENERIC_EVENT_NAME_BYTES];
 
         if (head->file->events.count == READER_MAX_EVENTS)
                 return error_set(head->error, -EFBIG, "the file has more than %u events", READER_MAX_EVENTS);
@@ -21,7 +20,7 @@ int head_add_event(struct head *head, const void *attr_bytes, size_t n_bytes)
         memcpy(&attr, attr_bytes, MIN(n_bytes, ATTR_BYTES));
         if (head->file->swapped)
                 feature_swap_attr(&attr, ATTR_BYTES);
-        if (!file_events_add(&head->file->events, &attr, event_name_make_up(&attr, name)))
+        if (!file_events_add(&head->file->events, &attr, generic_event_name(&attr, name)))
                 return error_no_memory(head->error);
         return 0;
 }
@@ -55,15 +54,15 @@ int head_tolerate(struct head *head, int r, const struct error *cause)
 }
 
 /* Returns how much of the header there is. Of a pipe it takes no more than the pipe format has. */
-static ssize_t read_header(const struct stream *stream, struct disk_header *header)
+static ssize_t read_header(const struct splitter *splitter, struct disk_header *header)
 {
-        size_t wanted = stream->seekable ? sizeof(*header) : PIPE_HEADER_BYTES, done = 0;
+        size_t wanted = splitter->seekable ? sizeof(*header) : PIPE_HEADER_BYTES, done = 0;
 
         while (done < wanted) {
                 uint8_t *room = (uint8_t *)header + done;
-                ssize_t n =
-                        TEMP_FAILURE_RETRY(stream->seekable ? pread(stream->fd, room, wanted - done, (off_t)done)
-                                                            : read(stream->fd, room, wanted - done));
+                ssize_t n = TEMP_FAILURE_RETRY(splitter->seekable
+                                                       ? pread(splitter->fd, room, wanted - done, (off_t)done)
+                                                       : read(splitter->fd, room, wanted - done));
                 if (n < 0)
                         return -errno;
                 if (n == 0)
@@ -85,7 +84,7 @@ static int head_find_byte_order(struct head *head, const struct disk_header *hea
         } else {
                 return error_set(head->error, -EBADMSG, "not a perf.data file");
         }
-        head->stream->swapped = head->file->swapped;
+        head->splitter->swapped = head->file->swapped;
         return 0;
 }
 
@@ -94,27 +93,27 @@ static int head_read_either_format(struct head *head)
         struct disk_header header = { 0 };
         struct stat status;
 
-        if (fstat(head->stream->fd, &status) < 0)
+        if (fstat(head->splitter->fd, &status) < 0)
                 return error_set(head->error, -errno, "cannot stat: %m");
-        head->stream->seekable = S_ISREG(status.st_mode);
+        head->splitter->seekable = S_ISREG(status.st_mode);
 
-        ssize_t n_bytes = read_header(head->stream, &header);
+        ssize_t n_bytes = read_header(head->splitter, &header);
         if (n_bytes < 0)
                 return error_set(head->error, (int)n_bytes, "cannot read: %m");
         if (n_bytes == 0)
                 return error_set(head->error, -EBADMSG, "the file is empty");
 
         /* Taken after the header, so that an open file has all that the header points at. */
-        if (fstat(head->stream->fd, &status) < 0)
+        if (fstat(head->splitter->fd, &status) < 0)
                 return error_set(head->error, -errno, "cannot stat: %m");
-        head->file->file_bytes = head->stream->seekable ? (uint64_t)status.st_size : 0;
+        head->file->file_bytes = head->splitter->seekable ? (uint64_t)status.st_size : 0;
 
         int r = head_find_byte_order(head, &header);
         if (r < 0)
                 return r;
 
         uint64_t size = load_u64(&header.size, head->file->swapped);
-        if (!head->stream->seekable && size > PIPE_HEADER_BYTES)
+        if (!head->splitter->seekable && size > PIPE_HEADER_BYTES)
                 return error_set(head->error, -ESPIPE,
                                  "only the pipe format (perf record -o -) can be read from a pipe");
         if ((uint64_t)n_bytes < MAX(MIN(size, sizeof(header)), PIPE_HEADER_BYTES))
@@ -187,9 +186,10 @@ static int head_apply_features(struct head *head)
         return r;
 }
 
-int head_read(struct stream *stream, struct reader_file *file, struct error *feature_damage, struct error *error)
+int head_read(struct splitter *splitter, struct reader_file *file, struct error *feature_damage,
+              struct error *error)
 {
-        struct head head = { stream, file, feature_damage, error, 0 };
+        struct head head = { splitter, file, feature_damage, error, 0 };
 
         int r = head_read_either_format(&head);
         if (r < 0)

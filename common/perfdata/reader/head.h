@@ -2,13 +2,14 @@
  */
 #pragma once
 
-#include "stream.h"
+#include "splitter.h"
 
 #include <perfrec/reader.h>
 
-/* Fills in the file, and points the stream, which has only its descriptor, at the data. The first damage that
+/* Fills in the file, and points the splitter, which has only its descriptor, at the data. The first damage that
  * leaves the data readable is described in feature_damage, and is no failure. */
-int head_read(struct stream *stream, struct reader_file *file, struct error *feature_damage, struct error *error);
+int head_read(struct splitter *splitter, struct reader_file *file, struct error *feature_damage,
+              struct error *error);
 
 /* The rest is shared by the two formats. */
 
@@ -25,7 +26,7 @@ struct disk_header {
 };
 
 struct head {
-        struct stream *stream;
+        struct splitter *splitter;
         struct reader_file *file;
         struct error *feature_damage, *error;
         size_t n_ids;

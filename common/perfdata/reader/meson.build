@@ -1,12 +1,11 @@
 common_sources += files(
   'decode.c',
-  'event-name.c',
   'head-file.c',
   'head-pipe.c',
   'head.c',
   'order.c',
   'reader.c',
-  'stream.c',
+  'splitter.c',
   'swap.c',
   'window.c',
 )

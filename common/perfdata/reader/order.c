@@ -72,10 +72,10 @@ static int order_start_run(struct order *order, const struct run *run)
         return 0;
 }
 
-static bool order_is_full(const struct order *order, const struct stream *stream)
+static bool order_is_full(const struct order *order, const struct splitter *splitter)
 {
         /* The array of runs grows by doubling. */
-        return stream->pool.n_used * sizeof(struct block) + 2 * order->heap.count * sizeof(struct run) >=
+        return splitter->pool.n_used * sizeof(struct block) + 2 * order->heap.count * sizeof(struct run) >=
                READER_MAX_WAITING_BYTES;
 }
 
@@ -94,7 +94,7 @@ static bool run_continues(const struct run *run, const struct raw_record *raw, u
                offset == run->offset + (run->compressed ? 0 : run->end - run->start);
 }
 
-int order_add(struct order *order, const struct stream *stream, const struct decoder *decoder,
+int order_add(struct order *order, const struct splitter *splitter, const struct decoder *decoder,
               const struct raw_record *raw, uint32_t event)
 {
         /* The end of a round promises that nothing to come is older than what preceded the end of the one before.
@@ -109,7 +109,7 @@ int order_add(struct order *order, const struct stream *stream, const struct dec
         uint64_t time_ns = sorting_time(decoder, raw->header, event, order->last_ns);
         uint32_t start = (uint32_t)((uint8_t *)raw->header - raw->block->bytes);
         bool continues =
-                time_ns >= order->last_ns && run_continues(&order->growing, raw, start, stream->record_offset);
+                time_ns >= order->last_ns && run_continues(&order->growing, raw, start, splitter->record_offset);
 
         /* A record of no event was not swapped, so a second look at its end might find one. A run remembers for its
          * first. */
@@ -125,14 +125,14 @@ int order_add(struct order *order, const struct stream *stream, const struct dec
 
         int r = order_start_run(order, &(struct run){
                                                .time_ns = time_ns,
-                                               .offset = stream->record_offset,
+                                               .offset = splitter->record_offset,
                                                .block = raw->block,
                                                .start = start,
                                                .end = start + raw->header->size,
                                                .event = event,
                                                .compressed = raw->compressed,
                                        });
-        if (r < 0 || !order_is_full(order, stream))
+        if (r < 0 || !order_is_full(order, splitter))
                 return r;
         order_close_run(order);
         return 1;
@@ -144,12 +144,12 @@ void order_finish(struct order *order)
         order->released_ns = UINT64_MAX;
 }
 
-bool order_take(struct order *order, struct stream *stream, const struct decoder *decoder,
+bool order_take(struct order *order, struct splitter *splitter, const struct decoder *decoder,
                 struct reader_record *ret)
 {
         struct run *run = order->heap.items;
 
-        if (order->heap.count == 0 || (run->time_ns > order->released_ns && !order_is_full(order, stream)))
+        if (order->heap.count == 0 || (run->time_ns > order->released_ns && !order_is_full(order, splitter)))
                 return false;
 
         ret->header = run_first(run);
@@ -163,17 +163,17 @@ bool order_take(struct order *order, struct stream *stream, const struct decoder
                 run->event = decoder_find_event(decoder, run_first(run), false);
                 run->time_ns = sorting_time(decoder, run_first(run), run->event, run->time_ns);
         } else {
-                block_release(&stream->pool, run->block);
+                block_release(&splitter->pool, run->block);
                 *run = order->heap.items[--order->heap.count];
         }
         order_sift_down(order);
         return true;
 }
 
-void order_done(struct order *order, struct stream *stream)
+void order_done(struct order *order, struct splitter *splitter)
 {
         order_close_run(order);
         ARRAY_FOREACH(run, &order->heap)
-                block_release(&stream->pool, run->block);
+                block_release(&splitter->pool, run->block);
         array_done(&order->heap);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "decode.h"
-#include "stream.h"
+#include "splitter.h"
 
 /* Adjacent records, whose times do not fall. */
 struct run {
@@ -28,11 +28,11 @@ struct order {
 };
 
 /* Queues a record, or ends a round. Returns 1 if records may have become due. */
-int order_add(struct order *order, const struct stream *stream, const struct decoder *decoder,
+int order_add(struct order *order, const struct splitter *splitter, const struct decoder *decoder,
               const struct raw_record *raw, uint32_t event);
 /* Makes all records due. */
 void order_finish(struct order *order);
 /* Takes the oldest record, if it is due. Fills in the header, the event and the offset. */
-bool order_take(struct order *order, struct stream *stream, const struct decoder *decoder,
+bool order_take(struct order *order, struct splitter *splitter, const struct decoder *decoder,
                 struct reader_record *ret);
-void order_done(struct order *order, struct stream *stream);
+void order_done(struct order *order, struct splitter *splitter);

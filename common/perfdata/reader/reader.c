@@ -6,13 +6,13 @@
 
 struct reader {
         struct reader_file file;
-        struct stream stream;
+        struct splitter splitter;
         struct decoder decoder;
         struct order queue;
         enum reader_order order;
         bool owns_fd;
 
-        bool stopped; /* nothing more comes from the stream, though records may still be queued */
+        bool stopped; /* nothing more comes from the splitter, though records may still be queued */
         int result;
         struct error failure; /* until it has stopped, any damage to the features */
 };
@@ -24,8 +24,8 @@ int reader_open_fd(int fd, enum reader_order order, struct reader **ret, struct 
                 return error_no_memory(error);
 
         reader->order = order;
-        reader->stream.fd = fd;
-        int r = head_read(&reader->stream, &reader->file, &reader->failure, error);
+        reader->splitter.fd = fd;
+        int r = head_read(&reader->splitter, &reader->file, &reader->failure, error);
         if (r >= 0)
                 r = decoder_init(&reader->decoder, &reader->file.events, error);
         if (r < 0)
@@ -53,9 +53,9 @@ void reader_free(struct reader *reader)
         if (!reader)
                 return;
         if (reader->owns_fd)
-                close(reader->stream.fd);
-        order_done(&reader->queue, &reader->stream);
-        stream_done(&reader->stream);
+                close(reader->splitter.fd);
+        order_done(&reader->queue, &reader->splitter);
+        splitter_done(&reader->splitter);
         decoder_done(&reader->decoder);
         file_events_done(&reader->file.events);
         feature_set_done(&reader->file.features);
@@ -67,16 +67,9 @@ const struct reader_file *reader_file(const struct reader *reader)
         return &reader->file;
 }
 
-uint32_t reader_find_event(const struct reader *reader, uint64_t id)
-{
-        uint64_t entry = u64map_get(&reader->decoder.ids, id);
-
-        return entry > 0 ? (uint32_t)(entry - 1) : READER_NO_EVENT;
-}
-
 uint64_t reader_sound_end(const struct reader *reader)
 {
-        return reader->stream.record_offset;
+        return reader->splitter.record_offset;
 }
 
 static void reader_stop(struct reader *reader, int r)
@@ -84,7 +77,7 @@ static void reader_stop(struct reader *reader, int r)
         reader->stopped = true;
         if (r < 0)
                 reader->result =
-                        error_prefix(&reader->failure, r, "at offset %" PRIu64, reader->stream.record_offset);
+                        error_prefix(&reader->failure, r, "at offset %" PRIu64, reader->splitter.record_offset);
         else if (reader->failure.text[0] != '\0')
                 reader->result = -EBADMSG;
         order_finish(&reader->queue);
@@ -96,7 +89,7 @@ static inline bool reader_read(struct reader *reader, struct raw_record *raw, st
         if (reader->stopped)
                 return false;
 
-        int r = stream_next(&reader->stream, raw, &reader->failure);
+        int r = splitter_next(&reader->splitter, raw, &reader->failure);
         if (r > 0) {
                 uint32_t event = decoder_find_event(&reader->decoder, raw->header, reader->file.swapped);
 
@@ -106,7 +99,7 @@ static inline bool reader_read(struct reader *reader, struct raw_record *raw, st
                 if (reader->order == READER_TIME_ORDER &&
                     decoder_is_plain_sample(&reader->decoder, raw->header, event))
                         return true;
-                ret->offset = reader->stream.record_offset;
+                ret->offset = reader->splitter.record_offset;
                 r = decoder_parse(&reader->decoder, raw->header, event, ret, &reader->failure);
                 if (r >= 0)
                         return true;
@@ -123,7 +116,7 @@ static void reader_queue(struct reader *reader)
         int r = 0;
 
         while (r == 0 && reader_read(reader, &raw, &record))
-                r = order_add(&reader->queue, &reader->stream, &reader->decoder, &raw, record.event);
+                r = order_add(&reader->queue, &reader->splitter, &reader->decoder, &raw, record.event);
         if (r < 0)
                 reader_stop(reader, error_no_memory(&reader->failure));
 }
@@ -142,7 +135,7 @@ int reader_next(struct reader *reader, struct reader_record *ret, struct error *
                 return reader_read(reader, &raw, ret) ? 1 : reader_result(reader, error);
         }
 
-        while (!order_take(&reader->queue, &reader->stream, &reader->decoder, ret)) {
+        while (!order_take(&reader->queue, &reader->splitter, &reader->decoder, ret)) {
                 if (reader->stopped)
                         return reader_result(reader, error);
                 reader_queue(reader);

@@ -1,26 +1,25 @@
-#include "trigger/lookout.h"
+#include "trigger/watcher.h"
 #include "events/cgroup.h"
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
 
-/* A cgroup that is new since the last look has counted from zero since then. */
-static void follow_cgroup(struct lookout *lookout, uint64_t cgroup_id)
+/* A cgroup that is new since the last check has counted from zero since then. */
+static void follow_cgroup(struct watcher *watcher, uint64_t cgroup_id)
 {
-        if (cgroup_id != lookout->cgroup_id)
+        if (cgroup_id != watcher->cgroup_id)
                 for (enum gauge gauge = 0; gauge < GAUGES_COUNT; gauge++) {
-                        lookout->meters[gauge] = (struct meter){ .readings = { { lookout->looked_ns, 0 } },
-                                                                 .count = lookout->looked_ns > 0 };
-                        lookout->shares_ppm[gauge] = 0;
+                        watcher->meters[gauge] = (struct meter){ .readings = { { watcher->checked_ns, 0 } },
+                                                                 .count = watcher->checked_ns > 0 };
+                        watcher->shares_ppm[gauge] = 0;
                 }
-        lookout->cgroup_id = cgroup_id;
+        watcher->cgroup_id = cgroup_id;
 }
 
-static void complain(struct lookout *lookout, const struct trigger_config *config)
+static void complain(struct watcher *watcher, const struct trigger_config *config)
 {
-        if (!lookout->has_complained)
-                log_recording(LOG_WARNING, NULL, "trigger-blind", "Trigger %s: %s", config->base.name,
-                              lookout->blindness.text);
-        lookout->has_complained = true;
+        if (!watcher->has_complained)
+                log_event(LOG_WARNING, "trigger-blind", "Trigger %s: %s", config->base.name, watcher->problem.text);
+        watcher->has_complained = true;
 }
 
 static void explain(const struct trigger_config *config, enum gauge gauge, uint64_t share_ppm, struct error *reason)
@@ -35,7 +34,7 @@ static void explain(const struct trigger_config *config, enum gauge gauge, uint6
                   (double)threshold.ppm / scale, unit);
 }
 
-static bool check_gauge(struct lookout *lookout, const struct trigger_config *config, enum gauge gauge,
+static bool check_gauge(struct watcher *watcher, const struct trigger_config *config, enum gauge gauge,
                         const struct surroundings *surroundings, const char *folder)
 {
         struct threshold threshold = config->thresholds[gauge];
@@ -44,60 +43,60 @@ static bool check_gauge(struct lookout *lookout, const struct trigger_config *co
 
         int r = gauge_read(surroundings->root_fd, folder, gauge, threshold.full, &reading.total_us);
         if (r < 0) {
-                error_set(&lookout->blindness, r, "cannot read %s: %m%s", gauge_names[gauge],
+                error_set(&watcher->problem, r, "cannot read %s: %m%s", gauge_names[gauge],
                           gauge != GAUGE_CPU_USE && (r == -ENOENT || r == -EOPNOTSUPP)
                                   ? "; the kernel needs CONFIG_PSI, and perhaps psi=1 on its command line"
                                   : "");
-                if (!folder || cgroup_identify(surroundings->root_fd, folder) == lookout->cgroup_id)
-                        complain(lookout, config);
+                if (!folder || cgroup_identify(surroundings->root_fd, folder) == watcher->cgroup_id)
+                        complain(watcher, config);
                 return false;
         }
-        lookout->shares_ppm[gauge] =
-                meter_add(&lookout->meters[gauge], reading, config->window_ns, threshold.ppm * n_cpus) / n_cpus;
-        return lookout->shares_ppm[gauge] >= threshold.ppm;
+        watcher->shares_ppm[gauge] =
+                meter_add(&watcher->meters[gauge], reading, config->window_ns, threshold.ppm * n_cpus) / n_cpus;
+        return watcher->shares_ppm[gauge] >= threshold.ppm;
 }
 
-bool lookout_check_gauges(struct lookout *lookout, const struct trigger_config *config,
+bool watcher_check_gauges(struct watcher *watcher, const struct trigger_config *config,
                           const struct surroundings *surroundings, uint64_t now_ns, struct error *reason)
 {
         const char *cgroup = config->base.cgroup;
         bool crossed = false;
 
-        if (lookout->looked_ns > 0 && now_ns - lookout->looked_ns < config->window_ns / METER_STEPS)
+        if (watcher->checked_ns > 0 && now_ns - watcher->checked_ns < config->window_ns / METER_STEPS)
                 return false;
         if (cgroup && !*surroundings->cgroup_mount) {
-                error_set(&lookout->blindness, 0, "cannot watch cgroup %s: cgroup2 is not mounted", cgroup);
-                complain(lookout, config);
+                error_set(&watcher->problem, 0, "cannot watch cgroup %s: cgroup2 is not mounted", cgroup);
+                complain(watcher, config);
                 return false;
         }
 
         _cleanup_free_ char *folder = cgroup ? cgroup_path_in(surroundings->cgroup_mount, cgroup) : NULL;
         if (cgroup)
-                follow_cgroup(lookout, folder ? cgroup_identify(surroundings->root_fd, folder) : 0);
-        lookout->looked_ns = now_ns;
-        if (cgroup && lookout->cgroup_id == 0) {
-                error_set(&lookout->blindness, 0, "waiting for cgroup %s", cgroup);
+                follow_cgroup(watcher, folder ? cgroup_identify(surroundings->root_fd, folder) : 0);
+        watcher->checked_ns = now_ns;
+        if (cgroup && watcher->cgroup_id == 0) {
+                error_set(&watcher->problem, 0, "waiting for cgroup %s", cgroup);
                 return false;
         }
 
-        lookout->blindness.text[0] = '\0';
+        watcher->problem.text[0] = '\0';
         for (enum gauge gauge = 0; gauge < GAUGES_COUNT; gauge++)
                 if (config->thresholds[gauge].ppm > 0 &&
-                    check_gauge(lookout, config, gauge, surroundings, folder) && !crossed) {
-                        explain(config, gauge, lookout->shares_ppm[gauge], reason);
+                    check_gauge(watcher, config, gauge, surroundings, folder) && !crossed) {
+                        explain(config, gauge, watcher->shares_ppm[gauge], reason);
                         crossed = true;
                 }
         return crossed;
 }
 
-bool lookout_check_schedule(struct lookout *lookout, const struct trigger_config *config, struct error *reason)
+bool watcher_check_schedule(struct watcher *watcher, const struct trigger_config *config, struct error *reason)
 {
         uint64_t random;
 
         if (config->every_ns == 0)
                 return false;
         arc4random_buf(&random, sizeof(random));
-        if (!schedule_step(&lookout->schedule, config->every_ns, config->jitter_ns, random,
+        if (!schedule_step(&watcher->schedule, config->every_ns, config->jitter_ns, random,
                            clock_read_ns(CLOCK_REALTIME)))
                 return false;
         error_set(reason, 0, "scheduled every %s", FORMAT_DURATION(config->every_ns));

@@ -9,13 +9,13 @@
 #include <perfrec/record.h>
 #include <zstd.h>
 
-#define STREAM_NO_END UINT64_MAX
+#define SPLITTER_NO_END UINT64_MAX
 
-struct stream {
+struct splitter {
         int fd;
         bool seekable, swapped;
         uint64_t offset; /* in the file, of the first byte in the input window */
-        uint64_t end;    /* of the data, or STREAM_NO_END */
+        uint64_t end;    /* of the data, or SPLITTER_NO_END */
 
         struct block_pool pool;
         struct window input;
@@ -38,16 +38,16 @@ struct raw_record {
 };
 
 /* These return 1, or 0 at the end of the data. Errors give the cause, and record_offset the place. */
-int stream_next(struct stream *stream, struct raw_record *ret, struct error *error);
+int splitter_next(struct splitter *splitter, struct raw_record *ret, struct error *error);
 /* The header of the next record in the file itself, which is then whole in the input window. */
-int stream_peek(struct stream *stream, struct perf_event_header *ret, struct error *error);
+int splitter_peek(struct splitter *splitter, struct perf_event_header *ret, struct error *error);
 
 /* Takes bytes that are no record. They are appended to the buffer unless it is NULL. */
-int stream_take_bytes(struct stream *stream, uint64_t n_bytes, struct buffer *buffer, struct error *error);
+int splitter_take_bytes(struct splitter *splitter, uint64_t n_bytes, struct buffer *buffer, struct error *error);
 /* Takes the TRACING_DATA record just peeked at, and the bytes that follow it, which go to the buffer likewise. */
-int stream_take_tracing_data(struct stream *stream, const struct perf_event_header *header, struct buffer *buffer,
-                             struct error *error);
-void stream_done(struct stream *stream);
+int splitter_take_tracing_data(struct splitter *splitter, const struct perf_event_header *header,
+                               struct buffer *buffer, struct error *error);
+void splitter_done(struct splitter *splitter);
 
 static inline uint32_t load_u32(const void *bytes, bool swapped)
 {

@@ -1,5 +1,5 @@
-#include "generic.h"
-
+#include <inttypes.h>
+#include <perfrec/generic-events.h>
 #include <perfrec/quantity.h>
 #include <strings.h>
 
@@ -158,4 +158,22 @@ void generic_events_offer(struct suggestion *suggestion)
                         snprintf(name, sizeof(name), "%s-%s-misses", caches[cache].names[0], verb[0]);
                         suggestion_offer(suggestion, name);
                 }
+}
+
+char *generic_event_name(const struct perf_event_attr *attr, char name[static GENERIC_EVENT_NAME_BYTES])
+{
+        uint64_t config = attr->config;
+
+        if (attr->type == PERF_TYPE_HARDWARE && config < ELEMENTSOF(hardware_events))
+                text_copy(name, GENERIC_EVENT_NAME_BYTES, hardware_events[config].names[0]);
+        else if (attr->type == PERF_TYPE_SOFTWARE && config < ELEMENTSOF(software_events))
+                text_copy(name, GENERIC_EVENT_NAME_BYTES, software_events[config].names[0]);
+        else if (attr->type == PERF_TYPE_TRACEPOINT)
+                snprintf(name, GENERIC_EVENT_NAME_BYTES, "tracepoint-%" PRIu64, config);
+        else if (attr->type == PERF_TYPE_RAW)
+                snprintf(name, GENERIC_EVENT_NAME_BYTES, "r%" PRIx64, config);
+        else
+                snprintf(name, GENERIC_EVENT_NAME_BYTES, "type-%" PRIu32 "/config=0x%" PRIx64 "/", attr->type,
+                         config);
+        return name;
 }

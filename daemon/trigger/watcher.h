@@ -4,13 +4,13 @@
 #include "trigger/gauge.h"
 #include "trigger/policy.h"
 
-/* All zeroes is one that has not looked yet. */
-struct lookout {
+/* All zeroes is one that has checked nothing yet. */
+struct watcher {
         struct meter meters[GAUGES_COUNT];
         uint64_t shares_ppm[GAUGES_COUNT]; /* the last, in the threshold's terms */
         struct schedule schedule;
-        uint64_t looked_ns, cgroup_id;
-        struct error blindness; /* why a gauge cannot be read now, or empty */
+        uint64_t checked_ns, cgroup_id;
+        struct error problem; /* why a gauge cannot be read now, or empty */
         bool has_complained;
 };
 
@@ -21,6 +21,6 @@ struct surroundings {
 };
 
 /* Both are to be called each tick. They return true with the reason if the trigger should fire. */
-bool lookout_check_gauges(struct lookout *lookout, const struct trigger_config *config,
+bool watcher_check_gauges(struct watcher *watcher, const struct trigger_config *config,
                           const struct surroundings *surroundings, uint64_t now_ns, struct error *reason);
-bool lookout_check_schedule(struct lookout *lookout, const struct trigger_config *config, struct error *reason);
+bool watcher_check_schedule(struct watcher *watcher, const struct trigger_config *config, struct error *reason);

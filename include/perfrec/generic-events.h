@@ -13,6 +13,11 @@ struct event_code {
 bool generic_event_find(const char *name, struct event_code *ret);
 void generic_events_offer(struct suggestion *suggestion);
 
+#define GENERIC_EVENT_NAME_BYTES 48U
+
+/* A name for an event that its file does not name: perf's where the attr alone decides it. Returns the target. */
+char *generic_event_name(const struct perf_event_attr *attr, char name[static GENERIC_EVENT_NAME_BYTES]);
+
 /* Whether the code leaves it to the kernel to pick the CPU's own PMU. */
 static inline bool type_is_generic_hardware(uint32_t type)
 {
