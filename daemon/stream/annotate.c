@@ -35,6 +35,16 @@ static void *relocate(const void *pointer, const void *from, void *to)
         return pointer ? (uint8_t *)to + ((const uint8_t *)pointer - (const uint8_t *)from) : NULL;
 }
 
+static void move_record(struct sample *sample, void *room)
+{
+        const struct perf_event_header *record = sample->record;
+
+        sample->record = memcpy(room, record, record->size);
+        sample->frames = relocate(sample->frames, record, room);
+        sample->branches = relocate(sample->branches, record, room);
+        sample->counters.values = relocate(sample->counters.values, record, room);
+}
+
 static struct held_item *hold(const struct item *item)
 {
         const struct perf_event_header *record = item->sample.record;
@@ -44,13 +54,8 @@ static struct held_item *hold(const struct item *item)
                 return NULL;
 
         *held = (struct held_item){ .size = size, .item = *item };
-        if (record) {
-                struct sample *sample = &held->item.sample;
-                sample->record = memcpy(held->record, record, record->size);
-                sample->frames = relocate(sample->frames, record, held->record);
-                sample->branches = relocate(sample->branches, record, held->record);
-                sample->counters.values = relocate(sample->counters.values, record, held->record);
-        }
+        if (record)
+                move_record(&held->item.sample, held->record);
         if (item_has_view(item))
                 view_hold(&held->item.view);
         if (item->kind == ITEM_CUT)
@@ -150,10 +155,13 @@ void annotate_flush(struct annotate *annotate)
                 deliver_first(annotate);
 }
 
-static void deliver_with_frame_pointers(struct annotate *annotate, struct item item)
+/* It works on a copy, since the record is borrowed: that of a long sleep is needed again. */
+__attribute__((noinline)) static void deliver_with_frame_pointers(struct annotate *annotate, struct item item)
 {
         struct unwind_job job = { .sample = &item.sample, .view = &item.view };
+        uint64_t room[(UINT16_MAX + 1) / sizeof(uint64_t)];
 
+        move_record(&item.sample, room);
         unwind_job_give_up(&job);
         count_stack(annotate, &item, &job);
         annotate->deliver(&item);

@@ -198,6 +198,32 @@ TEST(held_items_outlive_what_they_borrowed)
         assert_int_equal(scene.n_unidentified, 1);
 }
 
+static void deliver_unwound(const struct item *item)
+{
+        assert_int_equal(item->sample.record->size, sizeof(struct sample_head) + 2 * sizeof(uint64_t));
+        item->recorder->n_delivered++;
+}
+
+TEST(a_borrowed_record_keeps_its_registers_when_its_sample_goes_without_them)
+{
+        _cleanup_(scene_done) struct recorder scene = scene_new();
+        struct item item = next_item(&scene, ITEM_SAMPLE);
+        const uint64_t words[] = { 1, PERF_CONTEXT_KERNEL, PERF_SAMPLE_REGS_ABI_NONE, 0 };
+        union fake_record room, before;
+
+        item.sample.record = fake_sample(&room, (struct record_trailer){ 0 }, ELSEWHERE, words, ELEMENTSOF(words));
+        item.sample.frames = room.words + sizeof(struct sample_head) / sizeof(uint64_t) + 1;
+        item.sample.n_frames = 1;
+        item.sample.unwind_offset = sizeof(struct sample_head) + 2 * sizeof(uint64_t);
+        item.sample.unwind_end_offset = item.sample.record->size;
+        size_t n_bytes = item.sample.record->size;
+        memcpy(&before, &room, n_bytes);
+
+        scene.annotate.deliver = deliver_unwound;
+        annotate_push(&scene.annotate, &item);
+        assert_memory_equal(&room, &before, n_bytes);
+}
+
 int main(void)
 {
         const struct CMUnitTest tests[] = {
@@ -207,6 +233,7 @@ int main(void)
                 cmocka_unit_test(the_wait_ends_at_the_deadline_and_is_not_repeated),
                 cmocka_unit_test(past_the_bound_only_the_oldest_go_on),
                 cmocka_unit_test(held_items_outlive_what_they_borrowed),
+                cmocka_unit_test(a_borrowed_record_keeps_its_registers_when_its_sample_goes_without_them),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }
