@@ -12,6 +12,7 @@
 #define LOOK_EVERY_MS 500
 /* Samples are held back for less than a second, in which a machine starts fewer programs than this. */
 #define RECENT_STARTS 4096U
+#define RECENT_DUMPS 64U
 
 /* What the merge thread knows of an image. */
 struct news {
@@ -50,17 +51,32 @@ struct jit_follower {
                 uint32_t pid;
                 uint64_t time_ns;
         } starts[RECENT_STARTS];
+        /* For a process whose earlier sample is still held back, so that it has no image yet. */
+        struct recent_dump {
+                uint32_t pid;
+                uint64_t time_ns;
+                char *path;
+        } dumps[RECENT_DUMPS];
+        size_t n_dumps_seen;
 };
 
 /* A runtime maps its jitdump file so that profilers learn the path. */
-static char *find_dump_path(const struct space *space)
+static bool is_dump_path(const char *path)
 {
-        for (struct mapping piece = { 0 }; space_next(space, piece.end, &piece);) {
-                const char *name = strrchr(piece.binary->path, '/');
+        const char *name = strrchr(path, '/');
 
-                if (name && startswith(name, "/jit-") && endswith(name, ".dump"))
+        return name && startswith(name, "/jit-") && endswith(name, ".dump");
+}
+
+static char *find_dump_path(const struct jit_follower *follower, const struct view *view, uint64_t time_ns)
+{
+        for (struct mapping piece = { 0 }; space_next(&view->user, piece.end, &piece);)
+                if (is_dump_path(piece.binary->path))
                         return strdup(piece.binary->path);
-        }
+
+        for (const struct recent_dump *dump = follower->dumps; dump < follower->dumps + RECENT_DUMPS; dump++)
+                if (dump->path && dump->pid == view->pid && dump->time_ns >= time_ns)
+                        return strdup(dump->path);
         return NULL;
 }
 
@@ -104,7 +120,7 @@ static uint64_t follow(void *context, const struct view *view, uint64_t time_ns)
                 return key;
 
         if (!image->news.dump_path && time_ns >= image->searched_ns + LOOK_EVERY_MS * NS_PER_MS) {
-                image->news.dump_path = find_dump_path(&view->user);
+                image->news.dump_path = find_dump_path(follower, view, time_ns);
                 image->searched_ns = time_ns;
         }
         return key;
@@ -115,7 +131,22 @@ struct jit_client jit_follower_client(struct jit_follower *follower)
         return (struct jit_client){ follow, follower };
 }
 
-void jit_follower_witness(struct jit_follower *follower, const struct perf_event_header *record, uint64_t time_ns)
+static void witness_mapping(struct jit_follower *follower, const struct record_mmap2 *record, uint64_t time_ns)
+{
+        if (!is_dump_path(record->path))
+                return;
+
+        struct recent_dump *dump = &follower->dumps[follower->n_dumps_seen++ % RECENT_DUMPS];
+        free(dump->path);
+        *dump = (struct recent_dump){ record->pid, time_ns, strdup(record->path) };
+
+        LOCK_SCOPE(&follower->mutex);
+        struct image *image = u64map_get_pointer(&follower->newest, record->pid);
+        if (image && !image->news.replaced && !image->news.dump_path)
+                image->news.dump_path = strdup(record->path);
+}
+
+static void witness_task(struct jit_follower *follower, const struct perf_event_header *record, uint64_t time_ns)
 {
         const struct record_task *task = (const void *)record;
         bool execs = record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC);
@@ -134,6 +165,14 @@ void jit_follower_witness(struct jit_follower *follower, const struct perf_event
                 image->news.ran_until_ns = time_ns;
                 image->news.replaced = starts;
         }
+}
+
+void jit_follower_witness(struct jit_follower *follower, const struct perf_event_header *record, uint64_t time_ns)
+{
+        if (record->type == PERF_RECORD_MMAP2)
+                witness_mapping(follower, (const void *)record, time_ns);
+        else
+                witness_task(follower, record, time_ns);
 }
 
 void jit_follower_advance(struct jit_follower *follower, uint64_t time_ns)
@@ -257,6 +296,8 @@ static void follower_free(struct jit_follower *follower)
         closep(&follower->wake_fd);
         closep(&follower->epoll_fd);
         u64map_done(&follower->newest);
+        for (size_t i = 0; i < RECENT_DUMPS; i++)
+                free(follower->dumps[i].path);
         keeper_unref(follower->keeper);
         free(follower);
 }

@@ -15,7 +15,7 @@ void jit_follower_stop(struct jit_follower *follower, uint64_t deadline_ns);
 /* The rest is for the merge thread, and never waits for a file. */
 
 struct jit_client jit_follower_client(struct jit_follower *follower);
-/* Learns from a side-band record when an image ends. */
+/* Learns from a side-band record when an image ends, or maps its jitdump. */
 void jit_follower_witness(struct jit_follower *follower, const struct perf_event_header *record, uint64_t time_ns);
 /* All records up to this time have been witnessed. */
 void jit_follower_advance(struct jit_follower *follower, uint64_t time_ns);

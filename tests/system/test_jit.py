@@ -89,7 +89,7 @@ def play(scene):
         do(node, "go")
 
     programs = {name: scene.start(name) for name in ("grows", "dumps", "execs", "reused", "stale", "foreign",
-                                                     "linked", "fifo")}
+                                                     "linked", "fifo", "attached")}
     os.chown(shutil.copy(scene.folder / "secret", scene.tmp("foreign") / "perf-1.map"), 65534, 65534)
     (scene.tmp("linked") / "target").write_text("20000000 400 fn_secret\n")
     (scene.tmp("linked") / "perf-1.map").symlink_to("target")
@@ -102,7 +102,8 @@ def play(scene):
        "run 1", "run 0")
     do(programs["execs"], "map 0 fn_before", "run 0")
     do(programs["reused"], "map 0 fn_elder", "run 0", "run 1")
-    scene.wait_for("fn_first", "fn_new", "fn_before", "fn_elder", "hotSpot")
+    do(programs["attached"], "map 0 fn_unattached", "run 0")
+    scene.wait_for("fn_first", "fn_new", "fn_before", "fn_elder", "hotSpot", "fn_unattached")
 
     do(programs["execs"], "exec", "run 0")
     do(programs["stale"], "map 1 fn_fresh", "run 1")
@@ -112,7 +113,8 @@ def play(scene):
     programs["reused"] = scene.start("reused")
     do(programs["reused"], "map 1 fn_younger", "run 1", "run 0")
     do(programs["grows"], "map 0 fn_second", "run 0")
-    scene.wait_for("fn_younger", "fn_second", "fn_fresh")
+    do(programs["attached"], "dump /tmp", "load 1 fn_attached", "run 1")
+    scene.wait_for("fn_younger", "fn_second", "fn_fresh", "fn_attached")
 
     do(programs["grows"], "map 1 fn_at_exit")
     for program in (*programs.values(), *nodes):
@@ -149,6 +151,7 @@ def names(scene):
 @pytest.mark.parametrize("process, expected", [
     ("grows", {"fn_first": 1, "fn_second": 1, "fn_at_exit": 1}),
     ("dumps", {"fn_old": 1, "fn_new": 2, "[anon]": 2}),
+    ("attached", {"fn_unattached": 1, "fn_attached": 1}),
     ("execs", {"fn_before": 1, "[anon]": 1}),
     ("reused", {"fn_elder": 1, "fn_younger": 1, "[anon]": 2}),
     ("stale", {"fn_fresh": 1, "[anon]": 1}),
