@@ -10,8 +10,8 @@ from pathlib import Path
 from support.machine import Cgroup
 
 from .figures import Benchmark, Figure, Values
-from .measure import OURS, SHIPPED_CONFIG, recording
-from .profiling import OFFSET_S, always_on_flags
+from .measure import recording
+from .profiling import OFFSET_S, shipped_flags
 
 BUSIEST, ALL = "wakeups a second of the busiest thread", "wakeups a second of all threads"
 STARTS = "tasks that the machine started meanwhile"
@@ -32,8 +32,8 @@ def count_sleeps(cgroup: Cgroup) -> Counter[str]:
 
 def measure(side: str) -> Values:
     readings = []
-    with recording(side, ["--config", SHIPPED_CONFIG] if side == OURS else always_on_flags(side, 60)) as subject:
-        time.sleep(OFFSET_S)
+    with recording(side, shipped_flags(side)) as subject:
+        subject.warm_up(OFFSET_S)
         for _ in range(WATCH_S + 1):
             # Midway between two of the daemon's ticks, so that none is counted in part.
             time.sleep((0.25 - time.monotonic()) % 1)

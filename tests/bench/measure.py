@@ -14,6 +14,7 @@ from support.machine import Argument, Cgroup
 from support.recorders import Daemon, PerfRecord, Recorder
 
 OURS, PERF, NEW_PERF = "perfrecd", "perf", "new perf"
+BURST_S = 0.3
 SHIPPED_CONFIG = Path(__file__).resolve().parents[2] / "conf/perfrecd.conf"
 
 
@@ -43,6 +44,14 @@ class Subject:
                 if not title.endswith("[perf_event]"):
                     kib += int(rss)
         return kib / 1024
+
+    def warm_up(self, duration_s: float) -> None:
+        """Begins with a burst of what watch() does. Otherwise a chance sample of this interpreter would put the
+        copying of its binary, which happens once in the life of a store, into a window of a few seconds."""
+        start_s = time.monotonic()
+        while time.monotonic() < start_s + BURST_S:
+            self.resident_mib()
+        time.sleep(max(0, start_s + duration_s - time.monotonic()))
 
     def watch(self, duration_s: float) -> Usage:
         start_cpu_s, start_s = self.cgroup.cpu_s(), time.monotonic()

@@ -13,8 +13,8 @@ from support.recorders import Daemon
 from support.workloads import INTERPRETER, Workload
 
 from .figures import Benchmark, Figure, Values
-from .measure import OURS, SHIPPED_CONFIG, perf_program, recording
-from .profiling import always_on_flags
+from .measure import perf_program, recording
+from .profiling import shipped_flags
 
 BYTES, CPU, MEMORY = "bytes per sample", "CPU, % of a core per busy CPU", "peak MiB without rings"
 SYMBOLS = "symbol store, MiB"
@@ -26,13 +26,14 @@ TRAFFIC = 'cp -r "$0/common" "$0/docs" . && tar -czf copy.tgz common docs && rm 
 
 
 def commands(scratch: str) -> list[list[Argument]]:
-    return [[*INTERPRETER, 10**6],
-            *(["env", "--chdir", scratch, "sh", "-ec", f"while :; do {script}; done", SOURCES]
-              for script in (COMPILE, TRAFFIC))]
+    def repeat(script: str) -> list[Argument]:
+        return ["env", "--chdir", scratch, "sh", "-ec", f"while :; do {script}; done", SOURCES]
+
+    return [[*INTERPRETER, 10**6], repeat(COMPILE), repeat(TRAFFIC)]
 
 
 def measure(side: str) -> Values:
-    flags = ["--config", SHIPPED_CONFIG] if side == OURS else always_on_flags(side, 60)
+    flags = shipped_flags(side)
     with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as scratch, recording(side, flags) as subject:
         with closing(Cgroup("work")) as work, ExitStack() as stack:
             parts = [stack.enter_context(closing(Workload(*work.wrap(*command)))) for command in commands(scratch)]

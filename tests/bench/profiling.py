@@ -1,7 +1,6 @@
 """The cost of being always on: 99 Hz with call graphs and zstd, beside one busy process, and no idle samples."""
 
 import os
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -24,9 +23,13 @@ def always_on_flags(side: str, rotation_s: int) -> list[Argument]:
     return ["-F", 99, "-e", "cpu-clock:I", "-g", "-z", "--buildid-mmap", f"--switch-output={rotation_s}s"]
 
 
+def shipped_flags(side: str) -> list[Argument]:
+    return ["--config", SHIPPED_CONFIG] if side == OURS else always_on_flags(side, 60)
+
+
 def measure(side: str, flags: Sequence[Argument], rotation_s: int, n_rotations: int) -> Values:
     with recording(side, flags) as subject:
-        time.sleep(OFFSET_S)
+        subject.warm_up(OFFSET_S)
         start_cpu_s = subject.cgroup.cpu_s()
         usage = subject.watch(rotation_s * n_rotations)
         whole_files = subject.recorder.stop()[:n_rotations]
@@ -42,9 +45,7 @@ def measure_machine(rotation_s: int, n_rotations: int, side: str) -> Values:
 def measure_shipped(side: str) -> Values:
     """With one busy CPU, which so bears all the cost that does not grow with the samples."""
     with closing(Cgroup("work")) as work, closing(Workload(*work.wrap(SPIN, 10**9))):
-        flags = (["--config", SHIPPED_CONFIG, "-G", work.path] if side == OURS else
-                 [*always_on_flags(side, 60), "-G", work.folder.name])
-        return measure(side, flags, 60, 1)
+        return measure(side, [*shipped_flags(side), "-G", work.path if side == OURS else work.folder.name], 60, 1)
 
 
 def figures(cpu: Figure, size: int | None = None, mib: int | None = None) -> list[Figure]:

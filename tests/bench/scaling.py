@@ -84,6 +84,7 @@ def cost(setting: Setting, count: int) -> Values:
     with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as scratch:
         store = Path(scratch, "store")
         with setting(count, store), recording(OURS, flags, store) as subject:
+            subject.warm_up(1)
             wait_until(lambda: subject.watch(1).cores < SETTLED_CORES, "the daemon to take stock")
             start_cpu_s = subject.cgroup.cpu_s()
             usage = subject.watch(WATCH_S)
