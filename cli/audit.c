@@ -4,11 +4,6 @@
 #include <perfrec/cpuset.h>
 #include <perfrec/feature-parse.h>
 
-static uint64_t build_id_key(const struct build_id *id)
-{
-        return hash_bytes(0, id->bytes, sizeof(id->bytes));
-}
-
 static int remember(struct u64map *set, uint64_t key, struct error *error)
 {
         if (set->count >= AUDIT_MAX_ENTRIES)

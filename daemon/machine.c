@@ -246,6 +246,12 @@ static int follow_hotplug(struct machine *machine, struct cpuset *ret_unaffected
         return r < 0 ? r : 1;
 }
 
+void machine_tend(struct machine *machine, uint64_t now_ns)
+{
+        resolver_watch(machine->resolver, now_ns);
+        archivist_watch(machine->archivist, now_ns);
+}
+
 int machine_watch(struct machine *machine, struct cpuset *ret_unaffected, struct error *error)
 {
         source_post_losses(machine->side_band, machine->stream, false);

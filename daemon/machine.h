@@ -41,6 +41,8 @@ void machine_halt(struct machine *machine);
 /* Every recording must have been freed. */
 void machine_done(struct machine *machine, uint64_t deadline_ns);
 
+/* To be called at each tick, from the start to the end. It serves as the timer of threads that have none. */
+void machine_tend(struct machine *machine, uint64_t now_ns);
 /* To be called just before each tick. Returns 1 if CPUs have come or gone, and then gives those whose events have
  * lived through it. */
 int machine_watch(struct machine *machine, struct cpuset *ret_unaffected, struct error *error);

@@ -263,6 +263,7 @@ static int on_tick(sd_event_source *source, __attribute__((unused)) uint64_t tim
         struct roster *roster = &manager->roster;
         uint64_t now_ns = clock_now_ns();
 
+        machine_tend(&manager->machine, now_ns);
         if (manager->ready && !manager->stopping) {
                 watch_machine(manager, now_ns);
                 watch_cgroups(manager);

@@ -48,6 +48,8 @@ daemon_sources = files(
   'symbols/archivist.c',
   'symbols/copier.c',
   'symbols/deposit.c',
+  'symbols/holds.c',
+  'symbols/jobs.c',
   'thread.c',
   'unwind/fetch.c',
   'unwind/job.c',

@@ -26,7 +26,7 @@ static const struct entry *find(const struct u64map *generation, const struct fi
 {
         const struct entry *entry = u64map_get_pointer(generation, key_of(version));
 
-        return entry && memcmp(&entry->version, version, sizeof(*version)) == 0 ? entry : NULL;
+        return entry && file_version_equal(entry->version, *version) ? entry : NULL;
 }
 
 bool id_cache_get(struct id_cache *cache, const struct file_version *version, struct file_facts *ret)

@@ -4,6 +4,7 @@
 #include "thread.h"
 #include <perfrec/build-id.h>
 #include <perfrec/segments.h>
+#include <sys/stat.h>
 
 #define ID_CACHE_GENERATION_MAX 4096U
 
@@ -11,6 +12,17 @@
 struct file_version {
         uint64_t device, inode, size_bytes, ctime_ns;
 };
+
+static inline struct file_version file_version_of(const struct stat *status)
+{
+        return (struct file_version){ status->st_dev, status->st_ino, (uint64_t)status->st_size,
+                                      timespec_to_ns(status->st_ctim) };
+}
+
+static inline bool file_version_equal(struct file_version a, struct file_version b)
+{
+        return memcmp(&a, &b, sizeof(a)) == 0;
+}
 
 struct file_facts {
         uint64_t mapped_device, mapped_inode; /* how the kernel names the file in a mapping */

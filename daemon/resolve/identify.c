@@ -65,6 +65,15 @@ static bool may_cache(const struct file_history *history)
                history->ctime_ns > history->now_ns + NS_PER_MINUTE;
 }
 
+/* A young file may be one that is run and removed at once, which the archivist should hear of each time. */
+static bool may_become_familiar(int path_fd, const struct file_history *history)
+{
+        struct statfs file_system;
+
+        return history->ctime_ns + NS_PER_MINUTE <= history->mapped_ns && fstatfs(path_fd, &file_system) >= 0 &&
+               (file_system.f_type == EXT4_SUPER_MAGIC || file_system.f_type == XFS_SUPER_MAGIC);
+}
+
 static int find_own_mapping(const void *address, struct file_facts *facts)
 {
         _cleanup_(buffer_done) struct buffer text = { 0 };
@@ -136,7 +145,7 @@ static int examine(struct search *search, int path_fd)
         if (!S_ISREG(status.st_mode) || !file_history_is_clean(&history))
                 return -ESTALE;
 
-        struct file_version version = { status.st_dev, status.st_ino, (uint64_t)status.st_size, history.ctime_ns };
+        struct file_version version = file_version_of(&status);
         struct file_facts facts = { .mapped_device = status.st_dev, .mapped_inode = status.st_ino };
         bool cached = id_cache_get(&search->identifier->cache, &version, &facts);
 
@@ -157,6 +166,8 @@ static int examine(struct search *search, int path_fd)
                 if (may_cache(&history))
                         id_cache_put(&search->identifier->cache, &version, &facts);
         }
+        if (!search->sighting->scanned && may_become_familiar(path_fd, &history))
+                familiar_add(&search->identifier->familiar, search->binary, path_fd, &version, &facts);
         search->facts = facts;
         return 0;
 }

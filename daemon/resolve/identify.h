@@ -1,8 +1,8 @@
 /* Opens the file behind a mapping, makes sure that it still holds what was mapped, and finds its build-id. */
 #pragma once
 
+#include "familiar.h"
 #include "helper-pool.h"
-#include "id-cache.h"
 #include "symbols/archivist.h"
 
 /* Reopens a descriptor, such as one of O_PATH, with no second look-up of its name. */
@@ -11,6 +11,7 @@
 struct identifier {
         struct helper_pool helpers;
         struct id_cache cache;
+        struct familiar_files familiar;
         struct archivist *archivist; /* may be NULL */
 };
 

@@ -1,4 +1,5 @@
 daemon_sources += files(
+  'familiar.c',
   'helper-pool.c',
   'helper.c',
   'id-cache.c',

@@ -19,7 +19,7 @@ struct resolver {
         pthread_t openers[OPENERS_MAX];
         size_t n_openers;
         bool watched; /* an opener will wake by itself when the running request turns slow */
-        bool stopping;
+        bool familiar_overdue, stopping;
 };
 
 struct resolver *resolver_ref(struct resolver *resolver)
@@ -35,6 +35,7 @@ void resolver_unref(struct resolver *resolver)
 
         requests_done(&resolver->requests);
         id_cache_done(&resolver->identifier.cache);
+        familiar_forget(&resolver->identifier.familiar);
         archivist_unref(resolver->identifier.archivist);
         free(resolver);
 }
@@ -91,12 +92,26 @@ static void wait_for_work(struct resolver *resolver)
                 resolver->watched = false;
 }
 
+/* Releases the lock meanwhile. */
+static void forget_familiar_files(struct resolver *resolver)
+{
+        pthread_mutex_unlock(&resolver->lock);
+        familiar_forget(&resolver->identifier.familiar);
+        pthread_mutex_lock(&resolver->lock);
+}
+
 static void *opener_run(void *argument)
 {
         struct resolver *resolver = argument;
 
         pthread_mutex_lock(&resolver->lock);
         while (!resolver->stopping) {
+                if (TAKE_STRUCT(resolver->familiar_overdue)) {
+                        wake_opener_if_needed(resolver);
+                        forget_familiar_files(resolver);
+                        continue;
+                }
+
                 struct request *request = requests_start(&resolver->requests, clock_now_ns());
                 if (!request) {
                         wait_for_work(resolver);
@@ -124,6 +139,7 @@ int resolver_start_with(const char *helper_path, struct resolver **ret, struct e
         atomic_init(&resolver->references, 1);
         pthread_mutex_init(&resolver->lock, NULL);
         pthread_mutex_init(&resolver->identifier.cache.lock, NULL);
+        familiar_init(&resolver->identifier.familiar);
         pthread_cond_init(&resolver->work, NULL);
         pthread_cond_init(&resolver->idle, NULL);
         requests_init(&resolver->requests);
@@ -187,8 +203,15 @@ void resolver_submit(struct resolver *resolver, uint32_t pid, uint32_t tid, cons
                      bool urgent)
 {
         struct binary *binary = mapping->binary;
+        struct file_facts facts;
+
         if (binary_state(binary) != BINARY_PENDING)
                 return;
+        if (urgent && familiar_recognize(&resolver->identifier.familiar, binary, &facts)) {
+                binary->segments = facts.segments;
+                binary_settle(binary, &facts.id);
+                return;
+        }
 
         LOCK_SCOPE(&resolver->lock);
         if (!streq(binary->path, VDSO_NAME)) {
@@ -197,6 +220,16 @@ void resolver_submit(struct resolver *resolver, uint32_t pid, uint32_t tid, cons
                 wake_opener_if_needed(resolver);
         } else if (binary_state(binary) == BINARY_PENDING)
                 binary_settle(binary, is_our_vdso(mapping) ? &resolver->vdso_id : NULL);
+}
+
+void resolver_watch(struct resolver *resolver, uint64_t now_ns)
+{
+        if (!familiar_is_overdue(&resolver->identifier.familiar, now_ns))
+                return;
+
+        LOCK_SCOPE(&resolver->lock);
+        resolver->familiar_overdue = true;
+        pthread_cond_signal(&resolver->work);
 }
 
 bool resolver_wait_idle(struct resolver *resolver, uint64_t deadline_ns)

@@ -22,9 +22,12 @@ struct resolver *resolver_ref(struct resolver *resolver);
 void resolver_unref(struct resolver *resolver);
 
 /* Sees to it that the mapping's binary, if pending, is settled. Any thread may call; it never blocks on a file.
- * An urgent request, for a mapping that has just appeared, goes before those that come from reading /proc. */
+ * An urgent request, for a mapping that has just appeared, goes before those that come from reading /proc. Its
+ * binary must not be submitted by another thread as well. */
 void resolver_submit(struct resolver *resolver, uint32_t pid, uint32_t tid, const struct mapping *mapping,
                      bool urgent);
+/* To be called at each tick, so that no file stays open for long. */
+void resolver_watch(struct resolver *resolver, uint64_t now_ns);
 /* Waits until no request is left, or until the deadline, and says whether none is. */
 bool resolver_wait_idle(struct resolver *resolver, uint64_t deadline_ns);
 

@@ -17,6 +17,8 @@ struct archivist *archivist_ref(struct archivist *archivist);
 void archivist_unref(struct archivist *archivist);
 
 void archivist_configure(struct archivist *archivist, struct symbol_settings settings);
+/* To be called at each tick, so that no thread needs a timer to close held files or to relieve a slow one. */
+void archivist_watch(struct archivist *archivist, uint64_t now_ns);
 
 /* Holds a copy of the O_PATH descriptor of a file that the thread has mapped for a few seconds, in case a
  * sample needs it when the process is gone. */

@@ -24,6 +24,12 @@ struct use {
         struct sighting sighting;
 };
 
+/* It borrows the binary. */
+static inline struct use use_of(uint32_t pid, uint32_t tid, const struct mapping *mapping)
+{
+        return (struct use){ mapping->binary, { pid, tid, mapping->start, mapping->end, false } };
+}
+
 struct deposit {
         const char *store_path;
         struct symbol_settings settings;

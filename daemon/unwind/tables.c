@@ -44,11 +44,6 @@ struct tables {
         bool stopping;
 };
 
-static uint64_t key_of(const struct build_id *id)
-{
-        return hash_bytes(0, id, sizeof(*id));
-}
-
 struct tables *tables_new(const char *helper_path, struct archivist *archivist)
 {
         struct tables *tables = malloc(sizeof(*tables));
@@ -138,7 +133,7 @@ static void *run(void *argument)
 enum table_state tables_find(const struct tables *tables, const struct build_id *id, uint64_t now_ns,
                              const struct unwind_table **ret)
 {
-        struct entry *entry = u64map_get_pointer(&tables->entries, key_of(id));
+        struct entry *entry = u64map_get_pointer(&tables->entries, build_id_key(id));
         if (!entry)
                 return TABLE_UNASKED;
 
@@ -183,13 +178,14 @@ bool tables_order(struct tables *tables, uint32_t pid, uint32_t tid, const struc
         if (tables->n_threads == 0 || tables->n_orders >= ORDERS_MAX)
                 return false;
 
-        struct entry *entry = u64map_ensure(&tables->entries, key_of(&mapping->binary->id), sizeof(*entry));
+        struct entry *entry = u64map_ensure(&tables->entries, build_id_key(&mapping->binary->id), sizeof(*entry));
         if (!entry)
                 return false;
 
         entry->state = TABLE_COMING;
         entry->until_ns = now_ns + TABLE_WAIT_NS;
-        entry->use = (struct use){ binary_ref(mapping->binary), { pid, tid, mapping->start, mapping->end, false } };
+        entry->use = use_of(pid, tid, mapping);
+        binary_ref(entry->use.binary);
         tables->n_orders++;
 
         LOCK_SCOPE(&tables->lock);

@@ -17,6 +17,12 @@ struct build_id build_id_make(const void *bytes, size_t n_bytes);
 struct build_id build_id_placeholder(const char *path, uint64_t device, uint64_t inode);
 bool build_id_is_placeholder(const struct build_id *id);
 
+/* For a u64map. */
+static inline uint64_t build_id_key(const struct build_id *id)
+{
+        return hash_bytes(0, id, sizeof(*id));
+}
+
 struct build_id_entry {
         struct build_id id;
         bool kernel;

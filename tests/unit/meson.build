@@ -20,6 +20,7 @@ unit_tests = {
   'diagnosis': {'sources': files('../../cli/diagnosis.c')},
   'elf': {'sources': ['elf-image.c', elf_sandbox_sources], 'needs': elf_helper_needs},
   'privileges': {},
+  'familiar': {},
   'requests': {},
   'retention': {},
   'resolver': {'sources': ['elf-image.c'], 'needs': [symbols], 'suite': 'threads'},
