@@ -35,6 +35,7 @@ common_sources = files(
   'store/kernel-symbols.c',
   'store/recover.c',
   'store/retention.c',
+  'store/shelf.c',
   'store/store.c',
   'store/symbol-store.c',
   'tasks/binary.c',

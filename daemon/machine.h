@@ -2,9 +2,9 @@
 #pragma once
 
 #include "events/source.h"
-#include "output/keeper.h"
-#include "output/kernel-copier.h"
+#include "keeper/keeper.h"
 #include "symbols/archivist.h"
+#include "symbols/kernel-copier.h"
 
 struct machine {
         int root_fd;

@@ -50,6 +50,7 @@ daemon_sources = files(
   'symbols/deposit.c',
   'symbols/holds.c',
   'symbols/jobs.c',
+  'symbols/kernel-copier.c',
   'thread.c',
   'unwind/fetch.c',
   'unwind/job.c',
@@ -58,6 +59,7 @@ daemon_sources = files(
   'unwind/workers.c',
 )
 subdir('control')
+subdir('keeper')
 subdir('output')
 subdir('elf')
 subdir('resolve')

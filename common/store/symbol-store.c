@@ -6,6 +6,11 @@
 /* A collection can remove the empty folder just before the link. */
 #define LINK_ATTEMPTS 3
 
+const char *const symbol_file_names[SYMBOL_FILE_KINDS] = {
+        [SYMBOL_FILE_ELF] = "elf",           [SYMBOL_FILE_DEBUG] = "debug", [SYMBOL_FILE_VDSO] = "vdso",
+        [SYMBOL_FILE_KALLSYMS] = "kallsyms", [SYMBOL_FILE_JIT] = "jit",
+};
+
 static const char hex_digits[] = "0123456789abcdef";
 
 char *build_id_to_text(const struct build_id *id, char text[static BUILD_ID_TEXT_BYTES])
@@ -46,13 +51,9 @@ char *symbol_store_folder(const struct build_id *id, enum symbol_file file, char
 
 char *symbol_store_path(const struct build_id *id, enum symbol_file file, char path[static SYMBOL_PATH_BYTES])
 {
-        static const char *const names[] = {
-                [SYMBOL_FILE_ELF] = "elf",           [SYMBOL_FILE_DEBUG] = "debug", [SYMBOL_FILE_VDSO] = "vdso",
-                [SYMBOL_FILE_KALLSYMS] = "kallsyms", [SYMBOL_FILE_JIT] = "jit",
-        };
         size_t length = strlen(symbol_store_folder(id, file, path));
 
-        snprintf(path + length, SYMBOL_PATH_BYTES - length, "/%s", names[file]);
+        snprintf(path + length, SYMBOL_PATH_BYTES - length, "/%s", symbol_file_names[file]);
         return path;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "jit/origin.h"
-#include "output/keeper.h"
+#include "keeper/keeper.h"
 #include <perfrec/jit.h>
 
 struct jit_file {

@@ -1,7 +1,7 @@
 /* A recording's writer thread and its queue. One thread feeds it, and is never made to wait for the disk. */
 #pragma once
 
-#include "output/keeper.h"
+#include "keeper/keeper.h"
 #include <perfrec/accounts.h>
 #include <perfrec/description.h>
 

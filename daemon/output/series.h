@@ -2,7 +2,7 @@
  * here. */
 #pragma once
 
-#include "output/keeper.h"
+#include "keeper/keeper.h"
 #include <perfrec/writer.h>
 
 struct series {

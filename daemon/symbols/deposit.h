@@ -1,7 +1,7 @@
 /* Puts one binary into the store, with its separate debug file. It blocks for as long as file systems do. */
 #pragma once
 
-#include "output/keeper.h"
+#include "keeper/keeper.h"
 #include "resolve/identify.h"
 #include "symbols/copier.h"
 #include "symbols/settings.h"

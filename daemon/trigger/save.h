@@ -1,7 +1,7 @@
 /* Cuts one window out of the store into a trigger's folder, on a thread of its own. */
 #pragma once
 
-#include "output/keeper.h"
+#include "keeper/keeper.h"
 #include <perfrec/clock.h>
 #include <perfrec/inputs.h>
 #include <pthread.h>

@@ -26,6 +26,8 @@ enum symbol_file {
         SYMBOL_FILE_KINDS,
 };
 
+extern const char *const symbol_file_names[SYMBOL_FILE_KINDS];
+
 #define BUILD_ID_TEXT_BYTES (2 * BUILD_ID_MAX_BYTES + 1)
 char *build_id_to_text(const struct build_id *id, char text[static BUILD_ID_TEXT_BYTES]);
 #define BUILD_ID_TEXT(id) build_id_to_text(id, (char[BUILD_ID_TEXT_BYTES]){ 0 })

@@ -1,7 +1,7 @@
 #include "fixture.h"
 
 #include <perfrec/clock.h>
-#include <perfrec/retention.h>
+#include <perfrec/shelf.h>
 
 #define NOW ((struct shelf_time){ .wall_ns = 1000 * NS_PER_HOUR, .steady_ns = NS_PER_HOUR })
 

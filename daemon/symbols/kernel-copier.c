@@ -1,4 +1,4 @@
-#include "output/kernel-copier.h"
+#include "symbols/kernel-copier.h"
 
 #include "resolve/scan-kernel.h"
 #include "thread.h"
@@ -166,8 +166,7 @@ static void *copier_run(void *argument)
 
                 /* The scanner tells of hidden addresses. */
                 if (r == -EDQUOT && r != logged_error)
-                        log_recording(LOG_INFO, NULL, "symbols-full",
-                                      "The budget has no room for the kernel's symbols.");
+                        log_event(LOG_INFO, "symbols-full", "The budget has no room for the kernel's symbols.");
                 else if (r < 0 && r != -EPERM && r != logged_error)
                         log_full(LOG_WARNING, r, (struct log_fields){ NULL, "store-error" },
                                  "cannot store the kernel's symbols: %m");

@@ -2,14 +2,14 @@
  * call may wait for the disk. */
 #pragma once
 
-#include <perfrec/retention.h>
+#include <perfrec/shelf.h>
 
-struct stock_folder {
+struct catalog_folder {
         char name[NAME_MAX + 1]; /* relative to the store */
         struct shelf shelf;
         bool in_use; /* one that is not is dropped once it is empty */
         uint64_t n_deleted;
-        uint64_t room_bytes; /* after stock_enforce(): how much it may grow before the next is due */
+        uint64_t room_bytes; /* after catalog_enforce(): how much it may grow before the next is due */
 
         uint64_t next_scan_steady_ns;
         size_t n_added; /* since the last scan */
@@ -19,24 +19,25 @@ struct stock_folder {
         uint64_t short_bytes; /* of the reserve on its file system */
 };
 
-struct stock {
+struct catalog {
         const char *path;
-        ARRAY(struct stock_folder) folders;
+        ARRAY(struct catalog_folder) folders;
         uint64_t next_scan_steady_ns, next_warning_steady_ns;
         uint64_t incoming_bytes; /* of symbols that are about to be written */
 };
 
-void stock_done(struct stock *stock);
+void catalog_done(struct catalog *catalog);
 
 /* Finds a folder or adds it, without limits. Earlier folders may move. NULL without memory. */
-struct stock_folder *stock_folder(struct stock *stock, const char *name);
-void stock_folder_set_retention(struct stock_folder *folder, struct retention retention);
+struct catalog_folder *catalog_get_folder(struct catalog *catalog, const char *name);
+/* At the start of a round. The file being written no longer counts, until it is charged again. */
+void catalog_folder_configure(struct catalog_folder *folder, bool in_use, struct retention retention);
 
 /* Reads again whatever is due. */
-void stock_scan(struct stock *stock, struct shelf_time now);
+void catalog_scan(struct catalog *catalog, struct shelf_time now);
 /* Enters a file that nobody is writing, or its new name and size. One that has just ended gets the age of 0. */
-void stock_add(struct stock *stock, const char *name, struct store_file file, bool just_ended,
-               struct shelf_time now);
+void catalog_add(struct catalog *catalog, const char *name, struct store_file file, bool just_ended,
+                 struct shelf_time now);
 /* Deletes for every limit. "Full" tells of a write that found no room, whatever the file system's figures say.
  * Returns how long the next call can wait if nothing is written. */
-uint64_t stock_enforce(struct stock *stock, struct reserve reserve, bool full, struct shelf_time now);
+uint64_t catalog_enforce(struct catalog *catalog, struct reserve reserve, bool full, struct shelf_time now);

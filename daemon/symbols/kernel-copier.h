@@ -1,7 +1,7 @@
 /* The thread that puts the vdso, and the symbols of the kernel and its modules, into the symbol store. */
 #pragma once
 
-#include "output/keeper.h"
+#include "keeper/keeper.h"
 #include "resolve/resolver.h"
 
 struct kernel_copier;

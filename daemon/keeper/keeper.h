@@ -1,4 +1,5 @@
-/* The thread that looks after the store, so that no writer waits for a sync or for retention. */
+/* The thread that looks after the store, so that no writer waits for a sync or for retention. A folder is a
+ * recording's or a trigger's, and is named relative to the store. */
 #pragma once
 
 #include <perfrec/build-id.h>
@@ -16,9 +17,9 @@ void keeper_stop(struct keeper *keeper, uint64_t deadline_ns);
 struct keeper *keeper_ref(struct keeper *keeper);
 void keeper_unref(struct keeper *keeper);
 
-/* None of these three waits for the disk. Until limits are set, nothing is deleted. A recording's limits hold while
- * it has an output; after that its folder is left alone, except for the reserve. */
-void keeper_set_retention(struct keeper *keeper, const char *recording, struct retention retention);
+/* None of these three waits for the disk. Until limits are set, nothing is deleted. A folder's limits hold while it
+ * has a writer; after that it is left alone, except for the reserve. */
+void keeper_set_retention(struct keeper *keeper, const char *folder, struct retention retention);
 void keeper_set_reserve(struct keeper *keeper, struct reserve reserve);
 
 /* As of the keeper's last round, with the open file as of its last write. */
@@ -28,27 +29,26 @@ struct keeper_usage {
         uint64_t n_deleted;
 };
 
-struct keeper_usage keeper_usage(struct keeper *keeper, const char *recording);
+struct keeper_usage keeper_usage(struct keeper *keeper, const char *folder);
 
-/* The rest is for an output, whose thread may outlast both stops on a stalled disk. The keeper and its lock on the
- * store last until every output has left. */
-int keeper_join(struct keeper *keeper, const char *recording);
-void keeper_leave(struct keeper *keeper, const char *recording);
+/* The rest is for a writer, whose thread may outlast both stops on a stalled disk. The keeper and its lock on the
+ * store last until every writer has left. */
+int keeper_join(struct keeper *keeper, const char *folder);
+void keeper_leave(struct keeper *keeper, const char *folder);
 
-/* Returns a descriptor of a recording's folder. If the store was removed, it is made and locked again. This waits
+/* Returns a descriptor of the folder. If the store was removed, it is made and locked again. This waits
  * for the disk. */
-int keeper_open_folder(struct keeper *keeper, const char *recording, struct error *error);
+int keeper_open_folder(struct keeper *keeper, const char *folder, struct error *error);
 /* Since when such a call has been waiting, or TIME_NEVER. */
 uint64_t keeper_waiting_since_ns(const struct keeper *keeper);
 
 /* Tells of the file being written: before it gets its open name, and whenever it has grown. NULL if there is none.
  */
-void keeper_report_open(struct keeper *keeper, const char *recording, const struct store_file *file,
-                        uint64_t n_bytes);
+void keeper_report_open(struct keeper *keeper, const char *folder, const struct store_file *file, uint64_t n_bytes);
 /* Tells of a write that found no room. */
 void keeper_report_full(struct keeper *keeper);
 /* Queues a file that its writer has let go of. An open one is finalized, and either kind is synced. */
-void keeper_hand_over(struct keeper *keeper, const char *recording, struct store_file file);
+void keeper_hand_over(struct keeper *keeper, const char *folder, struct store_file file);
 
 /* For those who add to the symbol store. An entry is all that is stored under one id, and it stays while a file
  * lists that id in its BUILD_ID section. */

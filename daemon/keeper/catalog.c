@@ -1,6 +1,6 @@
-#include "output/stock.h"
+#include "keeper/catalog.h"
 
-#include "config/config.h"
+#include "config/recording-config.h"
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
 #include <perfrec/log.h>
@@ -17,20 +17,20 @@
 #define INCOMING_SHARE 4U
 #define DISCOVERED_FOLDERS_MAX 1024U
 
-void stock_done(struct stock *stock)
+void catalog_done(struct catalog *catalog)
 {
-        ARRAY_FOREACH(folder, &stock->folders)
+        ARRAY_FOREACH(folder, &catalog->folders)
                 shelf_clear(&folder->shelf);
-        array_done(&stock->folders);
+        array_done(&catalog->folders);
 }
 
-struct stock_folder *stock_folder(struct stock *stock, const char *name)
+struct catalog_folder *catalog_get_folder(struct catalog *catalog, const char *name)
 {
-        ARRAY_FOREACH(folder, &stock->folders)
+        ARRAY_FOREACH(folder, &catalog->folders)
                 if (streq(folder->name, name))
                         return folder;
 
-        struct stock_folder *added = array_push(&stock->folders);
+        struct catalog_folder *added = array_push(&catalog->folders);
         if (added) {
                 snprintf(added->name, sizeof(added->name), "%s", name);
                 added->shelf.retention = RETENTION_UNLIMITED;
@@ -38,8 +38,11 @@ struct stock_folder *stock_folder(struct stock *stock, const char *name)
         return added;
 }
 
-void stock_folder_set_retention(struct stock_folder *folder, struct retention retention)
+void catalog_folder_configure(struct catalog_folder *folder, bool in_use, struct retention retention)
 {
+        folder->in_use = in_use;
+        folder->shelf.other_bytes = folder->shelf.headroom_bytes = 0;
+
         /* The ages that a scan gives depend on the limit. */
         if (retention.max_age_ns != folder->shelf.retention.max_age_ns && retention.max_age_ns != UINT64_MAX) {
                 shelf_clear(&folder->shelf);
@@ -48,7 +51,7 @@ void stock_folder_set_retention(struct stock_folder *folder, struct retention re
         folder->shelf.retention = retention;
 }
 
-static void folder_complain(struct stock_folder *folder, int code, const char *action)
+static void folder_complain(struct catalog_folder *folder, int code, const char *action)
 {
         if (code != -ENOENT && code != folder->logged_error && folder->in_use)
                 log_full(LOG_WARNING, code, (struct log_fields){ folder->name, "store-error" }, "cannot %s: %m",
@@ -57,9 +60,9 @@ static void folder_complain(struct stock_folder *folder, int code, const char *a
 }
 
 /* A link may lead to another daemon's files, so it is followed only where we write through it. */
-static int folder_open_fd(const struct stock *stock, const struct stock_folder *folder)
+static int folder_open_fd(const struct catalog *catalog, const struct catalog_folder *folder)
 {
-        int fd = open(PATH_FORMAT("%s/%s", stock->path, folder->name),
+        int fd = open(PATH_FORMAT("%s/%s", catalog->path, folder->name),
                       O_RDONLY | O_DIRECTORY | O_CLOEXEC | (folder->in_use ? 0 : O_NOFOLLOW));
 
         return fd >= 0 ? fd : -errno;
@@ -77,13 +80,13 @@ static bool measure_file(int folder_fd, struct store_file file, struct shelf_fil
         return true;
 }
 
-static int folder_scan(const struct stock *stock, struct stock_folder *folder, struct shelf_time now)
+static int folder_scan(const struct catalog *catalog, struct catalog_folder *folder, struct shelf_time now)
 {
         _cleanup_(store_files_done) struct store_files names = { 0 };
         struct shelf_files found = { 0 };
         struct shelf_file file;
 
-        _cleanup_close_ int fd = folder_open_fd(stock, folder);
+        _cleanup_close_ int fd = folder_open_fd(catalog, folder);
         int r = fd < 0 ? fd : store_list(fd, ".", &names);
         if (r < 0 && r != -ENOENT)
                 return r;
@@ -97,13 +100,13 @@ static int folder_scan(const struct stock *stock, struct stock_folder *folder, s
         return 0;
 }
 
-static void folder_scan_if_due(const struct stock *stock, struct stock_folder *folder, struct shelf_time now)
+static void folder_scan_if_due(const struct catalog *catalog, struct catalog_folder *folder, struct shelf_time now)
 {
         if (now.steady_ns < folder->next_scan_steady_ns &&
             folder->n_added * SCAN_SHARE <= shelf_count(&folder->shelf))
                 return;
 
-        int r = folder_scan(stock, folder, now);
+        int r = folder_scan(catalog, folder, now);
         if (r < 0)
                 folder_complain(folder, r, "list the files");
         folder->next_scan_steady_ns = now.steady_ns + (r < 0 ? SPACE_INTERVAL_NS : SCAN_INTERVAL_NS);
@@ -111,21 +114,21 @@ static void folder_scan_if_due(const struct stock *stock, struct stock_folder *f
         folder->scan_failed = r < 0 && r != -ENOTDIR && r != -ELOOP;
 }
 
-static void stock_drop_if_idle(struct stock *stock, struct stock_folder *folder)
+static void catalog_drop_if_idle(struct catalog *catalog, struct catalog_folder *folder)
 {
         if (folder->in_use || shelf_count(&folder->shelf) > 0)
                 return;
         shelf_clear(&folder->shelf);
-        *folder = stock->folders.items[--stock->folders.count];
+        *folder = catalog->folders.items[--catalog->folders.count];
 }
 
 /* Adds the names below this prefix that a recording or a trigger can have. */
-static void list_folders(const struct stock *stock, const char *prefix, struct strings *folders)
+static void list_folders(const struct catalog *catalog, const char *prefix, struct strings *folders)
 {
         _cleanup_(strings_done) struct strings names = { 0 };
         struct error error;
 
-        (void)folder_list(AT_FDCWD, PATH_FORMAT("%s/%s", stock->path, prefix), &names);
+        (void)folder_list(AT_FDCWD, PATH_FORMAT("%s/%s", catalog->path, prefix), &names);
         ARRAY_FOREACH(name, &names)
                 if ((*prefix ? folder_name_check(*name, "trigger", &error) : recording_name_check(*name, &error)) >=
                     0)
@@ -133,45 +136,44 @@ static void list_folders(const struct stock *stock, const char *prefix, struct s
 }
 
 /* Finds the folders of recordings and triggers that are no longer configured. */
-static void stock_discover(struct stock *stock, struct shelf_time now)
+static void catalog_discover(struct catalog *catalog, struct shelf_time now)
 {
         _cleanup_(strings_done) struct strings names = { 0 };
 
-        list_folders(stock, "", &names);
-        list_folders(stock, "captures/", &names);
+        list_folders(catalog, "", &names);
+        list_folders(catalog, "captures/", &names);
         ARRAY_FOREACH(name, &names) {
-
-                struct stock_folder *folder =
-                        stock->folders.count < DISCOVERED_FOLDERS_MAX ? stock_folder(stock, *name) : NULL;
+                struct catalog_folder *folder =
+                        catalog->folders.count < DISCOVERED_FOLDERS_MAX ? catalog_get_folder(catalog, *name) : NULL;
                 if (!folder)
                         return;
-                folder_scan_if_due(stock, folder, now);
-                stock_drop_if_idle(stock, folder);
+                folder_scan_if_due(catalog, folder, now);
+                catalog_drop_if_idle(catalog, folder);
         }
 }
 
-void stock_scan(struct stock *stock, struct shelf_time now)
+void catalog_scan(struct catalog *catalog, struct shelf_time now)
 {
-        if (now.steady_ns >= stock->next_scan_steady_ns) {
-                stock_discover(stock, now);
-                stock->next_scan_steady_ns = now.steady_ns + SCAN_INTERVAL_NS;
+        if (now.steady_ns >= catalog->next_scan_steady_ns) {
+                catalog_discover(catalog, now);
+                catalog->next_scan_steady_ns = now.steady_ns + SCAN_INTERVAL_NS;
         }
-        for (size_t i = stock->folders.count; i-- > 0;) {
-                folder_scan_if_due(stock, &stock->folders.items[i], now);
-                stock_drop_if_idle(stock, &stock->folders.items[i]);
+        for (size_t i = catalog->folders.count; i-- > 0;) {
+                folder_scan_if_due(catalog, &catalog->folders.items[i], now);
+                catalog_drop_if_idle(catalog, &catalog->folders.items[i]);
         }
 }
 
-void stock_add(struct stock *stock, const char *name, struct store_file file, bool just_ended,
-               struct shelf_time now)
+void catalog_add(struct catalog *catalog, const char *name, struct store_file file, bool just_ended,
+                 struct shelf_time now)
 {
-        struct stock_folder *folder = stock_folder(stock, name);
+        struct catalog_folder *folder = catalog_get_folder(catalog, name);
         struct shelf_file entry;
 
         if (!folder)
                 return;
 
-        _cleanup_close_ int fd = folder_open_fd(stock, folder);
+        _cleanup_close_ int fd = folder_open_fd(catalog, folder);
         if (fd < 0 || !measure_file(fd, file, &entry)) {
                 /* Whoever took this file may have taken others. */
                 folder->next_scan_steady_ns = MIN(folder->next_scan_steady_ns, now.steady_ns + SPACE_INTERVAL_NS);
@@ -188,9 +190,10 @@ void stock_add(struct stock *stock, const char *name, struct store_file file, bo
 
 /* Every deletion passes here. Returns 1 if it freed the file's space, 0 if the file only left the shelf, and an
  * error if trying the folder's other files is no use. */
-static int folder_delete(const struct stock *stock, struct stock_folder *folder, const struct shelf_file *file)
+static int folder_delete(const struct catalog *catalog, struct catalog_folder *folder,
+                         const struct shelf_file *file)
 {
-        _cleanup_close_ int fd = folder_open_fd(stock, folder);
+        _cleanup_close_ int fd = folder_open_fd(catalog, folder);
 
         int r = fd < 0 ? fd : store_remove(fd, file->file);
         if (r < 0)
@@ -205,17 +208,17 @@ static int folder_delete(const struct stock *stock, struct stock_folder *folder,
 }
 
 /* Returns how long until age wants the next file. */
-static uint64_t folder_trim(const struct stock *stock, struct stock_folder *folder, struct shelf_time now)
+static uint64_t folder_trim(const struct catalog *catalog, struct catalog_folder *folder, struct shelf_time now)
 {
         for (const struct shelf_file *file; (file = shelf_next_excess(&folder->shelf, now.steady_ns));)
-                if (folder_delete(stock, folder, file) < 0)
+                if (folder_delete(catalog, folder, file) < 0)
                         return UINT64_MAX;
         return shelf_time_left_ns(&folder->shelf, now.steady_ns);
 }
 
 /* Each folder is asked, since one may be a file system of its own. */
-static void folder_measure_space(const struct stock *stock, struct stock_folder *folder, struct reserve reserve,
-                                 bool full)
+static void folder_measure_space(const struct catalog *catalog, struct catalog_folder *folder,
+                                 struct reserve reserve, bool full)
 {
         struct statvfs space;
         struct stat status;
@@ -226,7 +229,7 @@ static void folder_measure_space(const struct stock *stock, struct stock_folder 
                 return;
 
         /* A file system without a size reports no blocks. */
-        _cleanup_close_ int fd = folder_open_fd(stock, folder);
+        _cleanup_close_ int fd = folder_open_fd(catalog, folder);
         if (fd < 0 || fstat(fd, &status) < 0 || fstatvfs(fd, &space) < 0 || space.f_blocks == 0)
                 return;
 
@@ -235,19 +238,19 @@ static void folder_measure_space(const struct stock *stock, struct stock_folder 
                                                folder->shelf.headroom_bytes);
 
         /* No one binary is worth much of the history. */
-        if (stock->incoming_bytes <= folder->shelf.n_bytes / INCOMING_SHARE)
-                wanted_bytes = saturating_add(wanted_bytes, stock->incoming_bytes);
+        if (catalog->incoming_bytes <= folder->shelf.n_bytes / INCOMING_SHARE)
+                wanted_bytes = saturating_add(wanted_bytes, catalog->incoming_bytes);
         folder->device = status.st_dev;
         folder->short_bytes = MAX(saturating_sub(wanted_bytes, free_bytes), full ? 1U : 0U);
         folder->room_bytes = MIN(folder->room_bytes, saturating_sub(free_bytes, wanted_bytes));
 }
 
-static struct stock_folder *stock_pick_for_space(struct stock *stock)
+static struct catalog_folder *catalog_pick_for_space(struct catalog *catalog)
 {
-        struct stock_folder *picked = NULL;
+        struct catalog_folder *picked = NULL;
         uint64_t oldest_wall_ns = UINT64_MAX;
 
-        ARRAY_FOREACH(folder, &stock->folders) {
+        ARRAY_FOREACH(folder, &catalog->folders) {
                 const struct shelf_file *spare =
                         folder->short_bytes > 0 ? shelf_oldest_spare(&folder->shelf) : NULL;
                 if (spare && spare->file.start_wall_ns < oldest_wall_ns) {
@@ -259,43 +262,43 @@ static struct stock_folder *stock_pick_for_space(struct stock *stock)
 }
 
 /* It counts what it frees rather than ask again, since some file systems show that only seconds later. */
-static bool stock_free_space(struct stock *stock)
+static bool catalog_free_space(struct catalog *catalog)
 {
         bool deleted = false;
 
-        for (struct stock_folder *picked; (picked = stock_pick_for_space(stock));) {
+        for (struct catalog_folder *picked; (picked = catalog_pick_for_space(catalog));) {
                 const struct shelf_file *file = shelf_oldest_spare(&picked->shelf);
                 uint64_t n_bytes = file->n_bytes;
 
-                int r = folder_delete(stock, picked, file);
+                int r = folder_delete(catalog, picked, file);
                 if (r < 0)
                         picked->short_bytes = 0;
                 if (r <= 0)
                         continue;
                 deleted = true;
-                ARRAY_FOREACH(folder, &stock->folders)
+                ARRAY_FOREACH(folder, &catalog->folders)
                         if (folder->device == picked->device)
                                 folder->short_bytes = saturating_sub(folder->short_bytes, n_bytes);
         }
         return deleted;
 }
 
-uint64_t stock_enforce(struct stock *stock, struct reserve reserve, bool full, struct shelf_time now)
+uint64_t catalog_enforce(struct catalog *catalog, struct reserve reserve, bool full, struct shelf_time now)
 {
         uint64_t wait_ns = SPACE_INTERVAL_NS;
 
-        ARRAY_FOREACH(folder, &stock->folders) {
-                uint64_t left_ns = folder_trim(stock, folder, now);
+        ARRAY_FOREACH(folder, &catalog->folders) {
+                uint64_t left_ns = folder_trim(catalog, folder, now);
                 wait_ns = MIN(wait_ns, left_ns);
         }
-        ARRAY_FOREACH(folder, &stock->folders)
-                folder_measure_space(stock, folder, reserve, full);
+        ARRAY_FOREACH(folder, &catalog->folders)
+                folder_measure_space(catalog, folder, reserve, full);
 
-        if (stock_free_space(stock) && now.steady_ns >= stock->next_warning_steady_ns) {
-                log_recording(LOG_WARNING, NULL, "low-space",
-                              "The file system of %s is short of free space; deleting the oldest files early.",
-                              stock->path);
-                stock->next_warning_steady_ns = now.steady_ns + NS_PER_HOUR;
+        if (catalog_free_space(catalog) && now.steady_ns >= catalog->next_warning_steady_ns) {
+                log_event(LOG_WARNING, "low-space",
+                          "The file system of %s is short of free space; deleting the oldest files early.",
+                          catalog->path);
+                catalog->next_warning_steady_ns = now.steady_ns + NS_PER_HOUR;
         }
         return wait_ns;
 }

@@ -1,6 +1,6 @@
-#include "output/symbol-disk.h"
+#include "keeper/symbol-disk.h"
 
-#include "output/ledger.h"
+#include "keeper/claim-table.h"
 #include <libgen.h>
 #include <perfrec/file.h>
 #include <perfrec/symbol-store.h>
@@ -37,7 +37,7 @@ static int list_ids(int symbols_fd, const char *folder, const char *prefix, stru
 
         int r = folder_list(symbols_fd, folder, &names);
         ARRAY_FOREACH(name, &names)
-                if (r >= 0 && ids->count < LEDGER_ENTRIES_MAX &&
+                if (r >= 0 && ids->count < SYMBOL_ENTRIES_MAX &&
                     build_id_from_text(PATH_FORMAT("%s%s", prefix, *name), &id) >= 0)
                         r = array_append(ids, id);
         return r == -ENOENT || r == -ENOTDIR ? 0 : r;
@@ -59,30 +59,43 @@ int symbol_disk_list(int symbols_fd, struct build_ids *ids)
 /* One file for each of the two folders that an id can have. */
 static const enum symbol_file folder_kinds[] = { SYMBOL_FILE_ELF, SYMBOL_FILE_KALLSYMS };
 
-/* NULL if that file belongs in the other folder. */
-static const char *name_in_folder(const struct build_id *id, enum symbol_file kind, enum symbol_file file,
-                                  char path[static SYMBOL_PATH_BYTES])
+/* What is ours in one of them. */
+struct id_folder {
+        int fd;
+        uint64_t n_bytes; /* with the folder's own */
+        bool has[SYMBOL_FILE_KINDS];
+};
+
+static void id_folder_done(struct id_folder *folder)
 {
-        return streq(SYMBOL_FOLDER(id, kind), SYMBOL_FOLDER(id, file))
-                       ? strrchr(symbol_store_path(id, file, path), '/') + 1
-                       : NULL;
+        closep(&folder->fd);
+}
+
+/* One that cannot be opened has no descriptor, and is empty. */
+static struct id_folder id_folder_read(int symbols_fd, const struct build_id *id, enum symbol_file kind)
+{
+        struct id_folder folder = { .fd = open_without_links(symbols_fd, SYMBOL_FOLDER(id, kind)) };
+        if (folder.fd < 0)
+                return folder;
+
+        folder.n_bytes = allocated_bytes(folder.fd, ".", S_IFDIR);
+        for (enum symbol_file file = 0; file < SYMBOL_FILE_KINDS; file++)
+                if (streq(SYMBOL_FOLDER(id, file), SYMBOL_FOLDER(id, kind))) {
+                        uint64_t n_bytes = allocated_bytes(folder.fd, symbol_file_names[file], S_IFREG);
+
+                        folder.has[file] = n_bytes > 0;
+                        folder.n_bytes += n_bytes;
+                }
+        return folder;
 }
 
 uint64_t symbol_disk_measure(int symbols_fd, const struct build_id *id)
 {
-        char path[SYMBOL_PATH_BYTES];
         uint64_t n_bytes = 0;
 
         for (size_t i = 0; i < ELEMENTSOF(folder_kinds); i++) {
-                _cleanup_close_ int fd = open_without_links(symbols_fd, SYMBOL_FOLDER(id, folder_kinds[i]));
-                if (fd < 0)
-                        continue;
-
-                n_bytes += allocated_bytes(fd, ".", S_IFDIR);
-                for (enum symbol_file file = 0; file < SYMBOL_FILE_KINDS; file++) {
-                        const char *name = name_in_folder(id, folder_kinds[i], file, path);
-                        n_bytes += name ? allocated_bytes(fd, name, S_IFREG) : 0;
-                }
+                _cleanup_(id_folder_done) struct id_folder folder = id_folder_read(symbols_fd, id, folder_kinds[i]);
+                n_bytes += folder.n_bytes;
         }
         return n_bytes;
 }
@@ -105,16 +118,14 @@ int symbol_disk_remove(int symbols_fd, const struct build_id *id)
         int r = 0;
 
         for (size_t i = 0; i < ELEMENTSOF(folder_kinds); i++) {
-                _cleanup_close_ int fd = open_without_links(symbols_fd, SYMBOL_FOLDER(id, folder_kinds[i]));
-                if (fd < 0)
+                _cleanup_(id_folder_done) struct id_folder folder = id_folder_read(symbols_fd, id, folder_kinds[i]);
+                if (folder.fd < 0)
                         continue;
 
-                for (enum symbol_file file = 0; file < SYMBOL_FILE_KINDS; file++) {
-                        const char *name = name_in_folder(id, folder_kinds[i], file, path);
-                        if (name && allocated_bytes(fd, name, S_IFREG) > 0 && unlinkat(fd, name, 0) < 0 &&
+                for (enum symbol_file file = 0; file < SYMBOL_FILE_KINDS; file++)
+                        if (folder.has[file] && unlinkat(folder.fd, symbol_file_names[file], 0) < 0 &&
                             errno != ENOENT)
                                 r = -errno;
-                }
                 /* A folder that holds anything else stays. */
                 if (unlinkat(symbols_fd, symbol_store_folder(id, folder_kinds[i], path), AT_REMOVEDIR) >= 0 &&
                     folder_kinds[i] == SYMBOL_FILE_ELF)

@@ -10,7 +10,7 @@ struct build_ids {
         size_t count, capacity;
 };
 
-struct symbol_desk {
+struct symbol_mailbox {
         pthread_mutex_t mutex;
         pthread_cond_t changed;
         struct u64map wanted; /* when last */
@@ -24,18 +24,18 @@ struct symbol_desk {
         int answer;
 };
 
-#define SYMBOL_DESK_INIT                                                                                           \
+#define SYMBOL_MAILBOX_INIT                                                                                        \
         {                                                                                                          \
                 .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER                            \
         }
-void symbol_desk_done(struct symbol_desk *desk);
+void symbol_mailbox_done(struct symbol_mailbox *mailbox);
 
 /* TIME_NEVER holds the entry for good. */
-void symbol_desk_want(struct symbol_desk *desk, const struct build_id *id, uint64_t time_ns);
+void symbol_mailbox_want(struct symbol_mailbox *mailbox, const struct build_id *id, uint64_t time_ns);
 /* Posts a request. The keeper is to be woken before the wait for its answer. */
-void symbol_desk_ask(struct symbol_desk *desk, const struct build_id *id, uint64_t n_bytes);
-int symbol_desk_await(struct symbol_desk *desk);
-void symbol_desk_settle(struct symbol_desk *desk, const struct build_id *id, uint64_t n_bytes);
+void symbol_mailbox_ask(struct symbol_mailbox *mailbox, const struct build_id *id, uint64_t n_bytes);
+int symbol_mailbox_await(struct symbol_mailbox *mailbox);
+void symbol_mailbox_settle(struct symbol_mailbox *mailbox, const struct build_id *id, uint64_t n_bytes);
 
 /* The rest is for the keeper. */
 struct symbol_mail {
@@ -45,7 +45,7 @@ struct symbol_mail {
         struct build_id asked_id;
 };
 
-struct symbol_mail symbol_desk_take(struct symbol_desk *desk);
-void symbol_desk_answer(struct symbol_desk *desk, uint64_t request, int answer);
-bool symbol_desk_is_wanted(struct symbol_desk *desk, const struct build_id *id, uint64_t since_ns);
-void symbol_desk_forget_wants(struct symbol_desk *desk, uint64_t before_ns);
+struct symbol_mail symbol_mailbox_take(struct symbol_mailbox *mailbox);
+void symbol_mailbox_answer(struct symbol_mailbox *mailbox, uint64_t request, int answer);
+bool symbol_mailbox_is_wanted(struct symbol_mailbox *mailbox, const struct build_id *id, uint64_t since_ns);
+void symbol_mailbox_forget_wants(struct symbol_mailbox *mailbox, uint64_t before_ns);

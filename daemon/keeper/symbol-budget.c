@@ -1,6 +1,6 @@
-#include "output/symbol-stock.h"
+#include "keeper/symbol-budget.h"
 
-#include "output/symbol-disk.h"
+#include "keeper/symbol-disk.h"
 #include <perfrec/clock.h>
 #include <perfrec/feature-parse.h>
 #include <perfrec/file.h>
@@ -20,33 +20,34 @@
 #define READ_PAUSE_NS (5 * NS_PER_MS)
 
 struct round {
-        struct symbol_stock *symbols;
-        struct stock *stock;
+        struct symbol_budget *symbols;
+        struct catalog *catalog;
         int fd; /* of the symbol store, if there is one */
         uint64_t now_ns;
         uint32_t n_reads;
 };
 
-void symbol_stock_init(struct symbol_stock *symbols)
+void symbol_budget_init(struct symbol_budget *symbols)
 {
-        *symbols = (struct symbol_stock){ .desk = SYMBOL_DESK_INIT, .idle_limit_bytes = DEFAULT_LIMIT_BYTES };
-        ledger_init(&symbols->ledger);
+        *symbols =
+                (struct symbol_budget){ .mailbox = SYMBOL_MAILBOX_INIT, .idle_limit_bytes = DEFAULT_LIMIT_BYTES };
+        claim_table_init(&symbols->claims);
 }
 
-void symbol_stock_done(struct symbol_stock *symbols)
+void symbol_budget_done(struct symbol_budget *symbols)
 {
-        symbol_desk_done(&symbols->desk);
-        ledger_done(&symbols->ledger);
+        symbol_mailbox_done(&symbols->mailbox);
+        claim_table_done(&symbols->claims);
 }
 
-static uint64_t used_bytes(const struct symbol_stock *symbols)
+static uint64_t used_bytes(const struct symbol_budget *symbols)
 {
-        return symbols->ledger.n_bytes + symbols->folders_bytes + symbols->top_bytes;
+        return symbols->claims.n_bytes + symbols->folders_bytes + symbols->top_bytes;
 }
 
 static void measure_shared(const struct round *round, uint8_t first_byte)
 {
-        struct symbol_stock *symbols = round->symbols;
+        struct symbol_budget *symbols = round->symbols;
         uint64_t n_bytes = symbol_disk_measure_shared(round->fd, first_byte);
 
         symbols->folders_bytes += n_bytes - symbols->shared_bytes[first_byte];
@@ -55,12 +56,12 @@ static void measure_shared(const struct round *round, uint8_t first_byte)
 
 static void measure(const struct round *round, const struct build_ids *ids)
 {
-        struct ledger *ledger = &round->symbols->ledger;
+        struct claim_table *table = &round->symbols->claims;
 
         ARRAY_FOREACH(id, ids) {
-                struct ledger_entry *entry = ledger_enter(ledger, id, round->now_ns);
+                struct symbol_entry *entry = claim_table_enter(table, id, round->now_ns);
                 if (entry)
-                        ledger_set_size(ledger, entry, symbol_disk_measure(round->fd, id));
+                        claim_table_set_size(table, entry, symbol_disk_measure(round->fd, id));
                 measure_shared(round, id->bytes[0]);
         }
         if (ids->count > 0)
@@ -69,14 +70,14 @@ static void measure(const struct round *round, const struct build_ids *ids)
 
 static void scan_if_due(const struct round *round)
 {
-        struct symbol_stock *symbols = round->symbols;
+        struct symbol_budget *symbols = round->symbols;
         struct build_ids ids = { 0 };
 
         if (round->now_ns < symbols->next_scan_ns)
                 return;
         if (round->fd == -ENOENT || (round->fd >= 0 && symbol_disk_list(round->fd, &ids) >= 0)) {
-                U64MAP_FOREACH(slot, &symbols->ledger.entries)
-                        ledger_set_size(&symbols->ledger, u64map_pointer(slot->value), 0);
+                U64MAP_FOREACH(slot, &symbols->claims.entries)
+                        claim_table_set_size(&symbols->claims, u64map_pointer(slot->value), 0);
                 memset(symbols->shared_bytes, 0, sizeof(symbols->shared_bytes));
                 symbols->folders_bytes = symbols->top_bytes = 0;
                 measure(round, &ids);
@@ -112,17 +113,17 @@ static int list_build_ids(const char *path, enum store_state state, struct build
 static bool claim_for_file(const struct round *round, const char *folder, struct store_file file)
 {
         _cleanup_(build_id_list_done) struct build_id_list list = { 0 };
-        struct ledger *ledger = &round->symbols->ledger;
+        struct claim_table *table = &round->symbols->claims;
 
-        int r = list_build_ids(PATH_FORMAT("%s/%s/%s", round->stock->path, folder, STORE_NAME(file)), file.state,
+        int r = list_build_ids(PATH_FORMAT("%s/%s/%s", round->catalog->path, folder, STORE_NAME(file)), file.state,
                                &list);
-        struct claimant *claimant = ledger_claimant(ledger, folder);
+        struct claimant *claimant = claim_table_claimant(table, folder);
         if (r == -ENOMEM || r == -EMFILE || r == -ENFILE || !claimant)
                 return false;
 
         ARRAY_FOREACH(listed, &list.entries) {
-                struct ledger_entry *entry = ledger_enter(ledger, &listed->id, round->now_ns);
-                if (entry && ledger_claim(ledger, claimant, entry, file.start_wall_ns) < 0)
+                struct symbol_entry *entry = claim_table_enter(table, &listed->id, round->now_ns);
+                if (entry && claim_table_claim(table, claimant, entry, file.start_wall_ns) < 0)
                         return false;
         }
         round->symbols->exhausted = false;
@@ -134,7 +135,7 @@ static bool read_new_files(struct round *round)
 {
         bool all_listed = true;
 
-        ARRAY_FOREACH(folder, &round->stock->folders) {
+        ARRAY_FOREACH(folder, &round->catalog->folders) {
                 for (struct shelf_file *file; (file = shelf_next_unread(&folder->shelf)); file->read = true)
                         if (round->n_reads++ == READS_PER_ROUND || !claim_for_file(round, folder->name, file->file))
                                 return false;
@@ -143,9 +144,9 @@ static bool read_new_files(struct round *round)
         return all_listed;
 }
 
-static const struct stock_folder *folder_of(const struct stock *stock, const struct claimant *claimant)
+static const struct catalog_folder *folder_of(const struct catalog *catalog, const struct claimant *claimant)
 {
-        ARRAY_FOREACH(folder, &stock->folders)
+        ARRAY_FOREACH(folder, &catalog->folders)
                 if (streq(folder->name, claimant->folder))
                         return folder;
         return NULL;
@@ -153,22 +154,22 @@ static const struct stock_folder *folder_of(const struct stock *stock, const str
 
 static void expire_claims(const struct round *round)
 {
-        struct ledger *ledger = &round->symbols->ledger;
+        struct claim_table *table = &round->symbols->claims;
 
-        for (size_t i = ledger->claimants.count; i-- > 0;) {
-                const struct stock_folder *folder = folder_of(round->stock, ledger->claimants.items[i]);
+        for (size_t i = table->claimants.count; i-- > 0;) {
+                const struct catalog_folder *folder = folder_of(round->catalog, table->claimants.items[i]);
                 const struct shelf_file *oldest = folder ? shelf_oldest(&folder->shelf) : NULL;
 
-                ledger_expire(ledger, i, oldest ? oldest->file.start_wall_ns : UINT64_MAX, round->now_ns);
+                claim_table_expire(table, i, oldest ? oldest->file.start_wall_ns : UINT64_MAX, round->now_ns);
         }
 }
 
 /* Every deletion passes here. */
-static bool delete_unless_wanted(const struct round *round, struct ledger_entry *entry)
+static bool delete_unless_wanted(const struct round *round, struct symbol_entry *entry)
 {
-        struct symbol_stock *symbols = round->symbols;
+        struct symbol_budget *symbols = round->symbols;
 
-        if (symbol_desk_is_wanted(&symbols->desk, &entry->id, symbols->horizon_ns))
+        if (symbol_mailbox_is_wanted(&symbols->mailbox, &entry->id, symbols->horizon_ns))
                 return false;
         if (entry->n_bytes > 0) {
                 int r = symbol_disk_remove(round->fd, &entry->id);
@@ -180,22 +181,22 @@ static bool delete_unless_wanted(const struct round *round, struct ledger_entry 
                 }
                 measure_shared(round, entry->id.bytes[0]);
         }
-        ledger_forget(&symbols->ledger, entry);
+        claim_table_forget(&symbols->claims, entry);
         return true;
 }
 
 /* An entry waits for the files that were open when it lost its last claim, since they may list it. */
 static void collect(const struct round *round)
 {
-        struct ledger *ledger = &round->symbols->ledger;
+        struct claim_table *table = &round->symbols->claims;
 
-        for (struct ledger_entry *entry;
-             (entry = TAILQ_FIRST(&ledger->unclaimed)) && entry->unclaimed_ns < round->symbols->horizon_ns;)
+        for (struct symbol_entry *entry;
+             (entry = TAILQ_FIRST(&table->unclaimed)) && entry->unclaimed_ns < round->symbols->horizon_ns;)
                 if (!delete_unless_wanted(round, entry))
-                        ledger_postpone(ledger, entry, round->now_ns);
+                        claim_table_postpone(table, entry, round->now_ns);
 }
 
-static bool is_recording(const struct stock_folder *folder)
+static bool is_recording(const struct catalog_folder *folder)
 {
         return !strchr(folder->name, '/');
 }
@@ -206,8 +207,8 @@ static struct claimant *pick_claimant(const struct round *round)
         struct claimant *picked = NULL;
         uint64_t oldest_wall_ns = UINT64_MAX;
 
-        ARRAY_FOREACH(claimant, &round->symbols->ledger.claimants) {
-                const struct stock_folder *folder = folder_of(round->stock, *claimant);
+        ARRAY_FOREACH(claimant, &round->symbols->claims.claimants) {
+                const struct catalog_folder *folder = folder_of(round->catalog, *claimant);
                 const struct claim *first = TAILQ_FIRST(&(*claimant)->claims);
                 const struct shelf_file *newest = folder ? shelf_newest(&folder->shelf) : NULL;
 
@@ -223,31 +224,31 @@ static struct claimant *pick_claimant(const struct round *round)
 static void warn_of_limit(const struct round *round, uint64_t limit_bytes)
 {
         if (rate_limit_allows(&round->symbols->full_warning, round->now_ns, NS_PER_HOUR))
-                log_recording(LOG_WARNING, NULL, "symbols-full",
-                              "Symbols have filled their %s of the budget; the oldest files lose theirs early. A "
-                              "larger keep gives them more.",
-                              FORMAT_SIZE(limit_bytes));
+                log_event(LOG_WARNING, "symbols-full",
+                          "Symbols have filled their %s of the budget; the oldest files lose theirs early. A "
+                          "larger keep gives them more.",
+                          FORMAT_SIZE(limit_bytes));
 }
 
 static void shrink(const struct round *round, uint64_t incoming_bytes, uint64_t limit_bytes)
 {
-        struct symbol_stock *symbols = round->symbols;
+        struct symbol_budget *symbols = round->symbols;
         uint64_t target_bytes = saturating_sub(limit_bytes, incoming_bytes);
 
         if (symbols->exhausted)
                 return;
-        for (struct ledger_entry *entry = TAILQ_FIRST(&symbols->ledger.unclaimed), *next;
+        for (struct symbol_entry *entry = TAILQ_FIRST(&symbols->claims.unclaimed), *next;
              entry && used_bytes(symbols) > target_bytes; entry = next) {
                 next = TAILQ_NEXT(entry, link);
                 delete_unless_wanted(round, entry);
         }
         for (struct claimant *picked; used_bytes(symbols) > target_bytes && (picked = pick_claimant(round));) {
-                struct ledger_entry *entry = TAILQ_FIRST(&picked->claims)->entry;
+                struct symbol_entry *entry = TAILQ_FIRST(&picked->claims)->entry;
 
                 /* Giving up its claim would free nothing now, and lose it later. */
-                if (symbol_desk_is_wanted(&symbols->desk, &entry->id, symbols->horizon_ns))
+                if (symbol_mailbox_is_wanted(&symbols->mailbox, &entry->id, symbols->horizon_ns))
                         break;
-                ledger_release(&symbols->ledger, picked, TAILQ_FIRST(&picked->claims), round->now_ns);
+                claim_table_release(&symbols->claims, picked, TAILQ_FIRST(&picked->claims), round->now_ns);
                 if (entry->n_claims == 0 && delete_unless_wanted(round, entry))
                         warn_of_limit(round, limit_bytes);
         }
@@ -255,22 +256,22 @@ static void shrink(const struct round *round, uint64_t incoming_bytes, uint64_t 
 }
 
 /* 0 if nothing is recorded. */
-static uint64_t budget_bytes(const struct stock *stock)
+static uint64_t budget_bytes(const struct catalog *catalog)
 {
         uint64_t n_bytes = 0;
 
-        ARRAY_FOREACH(folder, &stock->folders)
+        ARRAY_FOREACH(folder, &catalog->folders)
                 if (folder->in_use && is_recording(folder))
                         n_bytes = saturating_add(n_bytes, folder->shelf.retention.max_bytes);
         return n_bytes;
 }
 
 /* Each recording bears a part, by its size. */
-static void charge(struct stock *stock, uint64_t n_bytes)
+static void charge(struct catalog *catalog, uint64_t n_bytes)
 {
-        uint64_t total_bytes = budget_bytes(stock);
+        uint64_t total_bytes = budget_bytes(catalog);
 
-        ARRAY_FOREACH(folder, &stock->folders)
+        ARRAY_FOREACH(folder, &catalog->folders)
                 folder->shelf.symbols_bytes =
                         folder->in_use && is_recording(folder) && total_bytes > 0 && total_bytes < UINT64_MAX
                                 ? (uint64_t)((double)MIN(n_bytes, total_bytes / BUDGET_SHARE) *
@@ -281,46 +282,46 @@ static void charge(struct stock *stock, uint64_t n_bytes)
 /* Once the recordings have stopped, none of their files makes way any more. */
 static void note_idle_limit(const struct round *round, uint64_t charged_bytes, uint64_t limit_bytes)
 {
-        ARRAY_FOREACH(folder, &round->stock->folders)
+        ARRAY_FOREACH(folder, &round->catalog->folders)
                 if (folder->in_use && is_recording(folder))
                         charged_bytes = saturating_add(charged_bytes, shelf_room_bytes(&folder->shelf));
         round->symbols->idle_limit_bytes = MIN(charged_bytes, limit_bytes);
 }
 
-static bool disk_has_room(const struct stock *stock, struct reserve reserve, uint64_t n_bytes)
+static bool disk_has_room(const struct catalog *catalog, struct reserve reserve, uint64_t n_bytes)
 {
         struct statvfs space;
 
-        return statvfs(stock->path, &space) < 0 || space.f_blocks == 0 ||
+        return statvfs(catalog->path, &space) < 0 || space.f_blocks == 0 ||
                (uint64_t)space.f_bavail * space.f_frsize >=
                        saturating_add(reserve_bytes(reserve, (uint64_t)space.f_blocks * space.f_frsize), n_bytes);
 }
 
-static void advance_horizon(struct symbol_stock *symbols, uint64_t horizon_ns)
+static void advance_horizon(struct symbol_budget *symbols, uint64_t horizon_ns)
 {
         if (horizon_ns <= symbols->horizon_ns)
                 return;
         symbols->horizon_ns = horizon_ns;
         symbols->exhausted = false;
-        symbol_desk_forget_wants(&symbols->desk, horizon_ns);
+        symbol_mailbox_forget_wants(&symbols->mailbox, horizon_ns);
 }
 
-uint64_t symbol_stock_enforce(struct symbol_stock *symbols, struct stock *stock, uint64_t horizon_ns,
-                              struct reserve reserve, bool full, struct shelf_time now)
+uint64_t symbol_budget_enforce(struct symbol_budget *symbols, struct catalog *catalog, uint64_t horizon_ns,
+                               struct reserve reserve, bool full, struct shelf_time now)
 {
-        struct symbol_mail mail = symbol_desk_take(&symbols->desk);
+        struct symbol_mail mail = symbol_mailbox_take(&symbols->mailbox);
         _cleanup_close_ int fd =
-                open(PATH_FORMAT("%s/" SYMBOL_STORE_NAME, stock->path), O_PATH | O_DIRECTORY | O_CLOEXEC);
-        struct round round = { symbols, stock, fd >= 0 ? fd : -errno, .now_ns = clock_now_ns() };
+                open(PATH_FORMAT("%s/" SYMBOL_STORE_NAME, catalog->path), O_PATH | O_DIRECTORY | O_CLOEXEC);
+        struct round round = { symbols, catalog, fd >= 0 ? fd : -errno, .now_ns = clock_now_ns() };
 
         scan_if_due(&round);
         measure(&round, &mail.settled);
         array_done(&mail.settled);
 
-        uint64_t total_bytes = budget_bytes(stock);
+        uint64_t total_bytes = budget_bytes(catalog);
         uint64_t limit_bytes = total_bytes > 0 ? total_bytes / BUDGET_SHARE : symbols->idle_limit_bytes;
         bool granted = mail.request > 0 && mail.asked_bytes <= limit_bytes / BUDGET_SHARE &&
-                       ledger_enter(&symbols->ledger, &mail.asked_id, round.now_ns);
+                       claim_table_enter(&symbols->claims, &mail.asked_id, round.now_ns);
         uint64_t incoming_bytes = mail.reserved_bytes + (granted ? mail.asked_bytes : 0);
 
         /* Without a symbol store, no file needs to be read. */
@@ -337,15 +338,15 @@ uint64_t symbol_stock_enforce(struct symbol_stock *symbols, struct stock *stock,
                 incoming_bytes = mail.reserved_bytes;
         }
 
-        charge(stock, used_bytes(symbols) + incoming_bytes);
-        stock->incoming_bytes = incoming_bytes;
-        uint64_t wait_ns = stock_enforce(stock, reserve, full, now);
+        charge(catalog, used_bytes(symbols) + incoming_bytes);
+        catalog->incoming_bytes = incoming_bytes;
+        uint64_t wait_ns = catalog_enforce(catalog, reserve, full, now);
         if (total_bytes > 0)
                 note_idle_limit(&round, used_bytes(symbols) + incoming_bytes, limit_bytes);
 
         if (mail.request > 0)
-                symbol_desk_answer(&symbols->desk, mail.request,
-                                   !granted ? -EDQUOT
-                                            : (disk_has_room(stock, reserve, incoming_bytes) ? 0 : -ENOSPC));
+                symbol_mailbox_answer(&symbols->mailbox, mail.request,
+                                      !granted ? -EDQUOT
+                                               : (disk_has_room(catalog, reserve, incoming_bytes) ? 0 : -ENOSPC));
         return round.n_reads > READS_PER_ROUND ? MIN(wait_ns, READ_PAUSE_NS) : wait_ns;
 }

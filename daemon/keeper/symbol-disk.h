@@ -1,7 +1,7 @@
 /* Measures and deletes entries of the symbol store: only regular files under our own names, and through no link. */
 #pragma once
 
-#include "output/symbol-desk.h"
+#include "keeper/symbol-mailbox.h"
 
 /* Appends the ids that have a folder. */
 int symbol_disk_list(int symbols_fd, struct build_ids *ids);
