@@ -1,14 +1,7 @@
 /* Reads any bytes as a configuration. A refusal must name the file, and a recording's settings must say all of it.
  */
 #include "config/draft.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes);
-
-static void require(bool condition)
-{
-        if (!condition)
-                abort();
-}
+#include "fuzz.h"
 
 static void check_recording(const struct recording_config *config)
 {

@@ -1,16 +1,9 @@
 /* Sends any bytes to the control socket. All that comes back must be whole replies in valid UTF-8. */
 #include "control/methods.h"
 #include "control/server.h"
+#include "fuzz.h"
 #include <perfrec/quantity.h>
 #include <sys/un.h>
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes);
-
-static void require(bool condition)
-{
-        if (!condition)
-                abort();
-}
 
 static int echo(__attribute__((unused)) struct manager *manager, struct call *call, json_object *parameters,
                 struct error *error)

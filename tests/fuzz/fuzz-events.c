@@ -1,14 +1,7 @@
 /* Parses any text as a list of events, against this machine's sysfs and tracefs. No event is opened. */
 #include "events/event.h"
+#include "fuzz.h"
 #include <fcntl.h>
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes);
-
-static void require(bool condition)
-{
-        if (!condition)
-                abort();
-}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
 {

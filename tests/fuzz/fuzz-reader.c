@@ -1,7 +1,6 @@
 /* Reads any bytes in both orders, uses all that the reader promises, and demands that the two readings agree. */
-#include <perfrec/file.h>
+#include "fuzz.h"
 #include <perfrec/reader.h>
-#include <sys/mman.h>
 
 /* A few compressed bytes can stand for any number of records. */
 #define MAX_RECORDS 20000U
@@ -10,14 +9,6 @@ struct outcome {
         int result;
         uint64_t n_records, digest, sound_end;
 };
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes);
-
-static void require(bool condition)
-{
-        if (!condition)
-                abort();
-}
 
 /* The sanitizers cannot see the end of a record, which lies in a larger block. */
 static void require_inside(const struct reader_record *record, const void *part, size_t n_bytes)
@@ -83,8 +74,7 @@ static struct outcome read_all(int fd, enum reader_order order)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
 {
-        _cleanup_close_ int fd = memfd_create("perf.data", MFD_CLOEXEC);
-        require(file_pwrite_all(fd, data, n_bytes, 0) >= 0);
+        _cleanup_close_ int fd = file_of(data, n_bytes);
 
         struct outcome by_file = read_all(fd, READER_FILE_ORDER);
         if (by_file.n_records == MAX_RECORDS)

@@ -1,5 +1,6 @@
 /* Takes any bytes as registers, a stack and a table, and unwinds if the table is accepted. */
 #include "../../common/unwind/format.h"
+#include "fuzz.h"
 
 #define FRAMES_MAX 16U
 
@@ -7,8 +8,6 @@ struct sampled {
         uint64_t registers[UNWIND_REGISTERS_MAX], chain[4];
         uint8_t stack[640];
 };
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes);
 
 static enum unwind_place place_of(uint64_t address)
 {

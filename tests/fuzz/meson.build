@@ -1,12 +1,25 @@
-# Each is a libFuzzer program: fuzz-NAME -max_total_time=60 CORPUS_FOLDER
+# Each is a libFuzzer program. ./dev endure fuzz builds and runs them.
+cli = declare_dependency(
+  link_with: static_library('cli', objects: perfrec.extract_all_objects(recursive: false)),
+  include_directories: cli_includes,
+  dependencies: cli_needs,
+)
+
 fuzzers = {
+  'bundle': cli,
   'config': daemon,
   'control': daemon,
   'events': daemon,
+  'folded': cli,
+  'jit': symbolizer,
   'reader': common,
   'unwind': common,
+  'when': cli,
 }
 
+programs = []
 foreach name, needs : fuzzers
-  executable('fuzz-' + name, 'fuzz-@0@.c'.format(name), dependencies: needs, link_args: '-fsanitize=fuzzer')
+  # libFuzzer comes first, so that its main() is taken and perfrec's is not.
+  programs += executable('fuzz-' + name, 'fuzz-@0@.c'.format(name), dependencies: needs, link_args: '-fsanitize=fuzzer')
 endforeach
+alias_target('fuzzers', programs)

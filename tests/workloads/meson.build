@@ -63,12 +63,14 @@ foreach name : ['one', 'two']
   )
 endforeach
 
-shared_module(
-  'mishap',
-  'mishap.c',
-  name_prefix: '',
-  override_options: ['b_sanitize=none'],
-  dependencies: dependency('dl'),
-)
+foreach name : ['last-call', 'mishap']
+  shared_module(
+    name,
+    name + '.c',
+    name_prefix: '',
+    override_options: ['b_sanitize=none'],
+    dependencies: [common.partial_dependency(includes: true), dependency('dl')],
+  )
+endforeach
 
 executable('unwind-judge', 'unwind-judge.c', dependencies: unwind_compiler)

@@ -1,0 +1,104 @@
+"""Sound inputs for each fuzzer to start from. A maker gets an empty folder."""
+
+import json
+import re
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from support.cli import perfrec
+from support.machine import BUILD, Argument, Cgroup, run
+from support.recorders import Daemon
+from support.workloads import EMIT, MARKS, SPIN
+
+SOURCE = BUILD.parent
+EVENTS = ("cpu-clock", "cycles:uk,instructions:pp", "{cpu-clock,page-faults}:S", "sched:sched_switch", "sched:sched_wak*",
+          "r01c4", "L1-dcache-load-misses", "software/config=2,period=1000,name=faults/u", "cpu-clock/freq=997/",
+          "cpu/event=0x3c,umask=0/k", "mem:0x1000/8:rw", "task-clock/call-graph=dwarf,stack-size=4096/")
+INSTANTS = ("03:12", "2026-12-25 03:12:00 UTC", "-5min", "+1h 30min", "@1798168320.5", "2026-12-25T03:12:00.25+01:00",
+            "yesterday", "now", "2 days ago", "Fri 26-12-25 03:12", "2026-10-25 02:30 CEST", "today 12:00 Asia/Tokyo")
+
+
+def record(store: Path, *flags: Argument) -> Iterator[Path]:
+    """A few samples of our own programs, in an open file and in a closed one."""
+    with closing(Cgroup()) as cgroup, closing(Daemon(store, "-G", cgroup.path, *flags)) as daemon:
+        run(*cgroup.wrap("sh", "-c", '"$0" getsid 5 100; "$1" 30', EMIT, SPIN))
+        perfrec("--store", store, "dump", "--output", store / "dump.data")
+        yield from daemon.open_files()
+        yield from daemon.stop()
+
+
+def recordings(folder: Path) -> Iterator[bytes]:
+    for number, flags in enumerate((MARKS, (*MARKS, "--compress", "none"), ("--off-cpu", "--compress", "none"),
+                                    ("-e", "{cpu-clock,page-faults}:S"), ("--call-graph", "dwarf,256"))):
+        yield from (path.read_bytes() for path in record(folder / str(number), *flags))
+    for output in (folder / "perf.data", "-"):
+        run("sh", "-c", 'perf record -q -g -e cpu-clock -N -o "$0" "$1" 10 >"$2"', output, SPIN, folder / "piped")
+    yield from ((folder / name).read_bytes() for name in ("perf.data", "piped"))
+
+
+def bundles(folder: Path) -> Iterator[bytes]:
+    """With small members, which nothing looks into while it unpacks."""
+    for name in ("perf.data", "open.sh", "symbols/.build-id/ab/cdef/elf", "symbols/[kernel.kallsyms]/abcdef/kallsyms"):
+        (folder / "bundle" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "bundle" / name).write_text(name)
+    (folder / "bundle/VERSION").write_text("perfrec bundle 1\n")
+    (folder / "bundle/link").symlink_to("perf.data")
+    for manner in ("--format=ustar", "--format=pax", "--zstd"):
+        run("tar", "--create", manner, "--blocking-factor=1", "--directory", folder, "--file", folder / "tar", "bundle")
+        yield (folder / "tar").read_bytes()
+
+
+def calls(_: Path) -> Iterator[bytes]:
+    interface = (SOURCE / "daemon/control/io.perfrecd.varlink").read_text()
+    methods = [f"io.perfrecd.{name}" for name in re.findall(r"^method (\w+)", interface, re.M)]
+    for method in [*methods, "org.varlink.service.GetInfo", "org.varlink.service.GetInterfaceDescription"]:
+        for rest in ({}, {"parameters": {"recordings": ["default", "é\\"]}, "more": True}, {"oneway": True},
+                     {"parameters": {"interface": "io.perfrecd"}}):
+            yield 2 * (json.dumps({"method": method, **rest}).encode() + b"\0")
+
+
+def jit_files(_: Path) -> Iterator[bytes]:
+    """A map, a jitdump in each byte order, and what the store makes of them."""
+    def dump(order: str) -> bytes:
+        return (struct.pack(f"{order}6I2Q", 0x4a695444, 1, 40, 62, 0, 1, 0, 0) +
+                struct.pack(f"{order}2IQ2I4Q8s", 0, 64, 100, 1, 1, 0x1000, 0x1000, 0x40, 7, b"loaded") +
+                struct.pack(f"{order}2IQ2I5Q", 1, 64, 200, 1, 1, 0x2000, 0x1000, 0x2000, 0x40, 7))
+
+    def chunk(kind: int, offset: int, content: bytes, since_ns: int) -> bytes:
+        return struct.pack("<4sI3Q", b"JIT1", kind, offset, len(content), since_ns) + content
+
+    lines = b"1000 40 LazyCompile:*main a.js:1\n0x1020 0x40 long Main.run()\r\n"
+    yield from (lines, dump("<"), dump(">"))
+    yield (chunk(0, 0, lines[:20], 10) + chunk(1, 0, dump("<"), 20) + chunk(0, 20, lines[20:], 30) +
+           chunk(0, 0, lines, 40) + chunk(2, 0, b"", 10**9))
+
+
+def unwind_inputs(_: Path) -> Iterator[bytes]:
+    """A table with one rule of each kind, as in common/unwind/format.h, and then registers and a stack."""
+    for arch, stack_pointer in ((1, 7), (2, 31)):
+        kinds = range(7)
+        table = (struct.pack("=I2H2I", 0x57555250, 1, arch, len(kinds), len(kinds)) +
+                 b"".join(struct.pack("=2BH2i2Hi16x", kind, 0, stack_pointer, 16, 0, 2, 0, -8) for kind in kinds) +
+                 struct.pack("=7I7H", *(0x100 * kind for kind in kinds), *kinds))
+        for kind in kinds:
+            yield table + struct.pack("=Q", 0x100 * kind + 8) * (33 + 4 + 80)
+
+
+def texts(*lines: str) -> Callable[[Path], Iterable[bytes]]:
+    return lambda _: map(str.encode, lines)
+
+
+MAKERS: dict[str, Callable[[Path], Iterable[bytes]]] = {
+    "bundle": bundles,
+    "config": lambda _: map(Path.read_bytes, SOURCE.glob("conf/**/*.conf")),
+    "control": calls,
+    "events": texts(*EVENTS),
+    "folded": texts("main;run;read_[k] 12\nmain;run 3\r\n# remark\n\ufeffmain;[unknown];a b_[j];c_[i] 1\n",
+                    "a;</script><!--;[blocked] 9007199254740991\n;; 1"),
+    "jit": jit_files,
+    "reader": recordings,
+    "unwind": unwind_inputs,
+    "when": texts(*INSTANTS),
+}
