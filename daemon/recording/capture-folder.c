@@ -4,14 +4,20 @@
 #include <perfrec/log.h>
 #include <perfrec/store.h>
 
-static void remove_folder(const char *path)
+static void remove_files(const char *path, bool only_unfinished)
 {
         _cleanup_(store_files_done) struct store_files files = { 0 };
         _cleanup_close_ int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
         if (fd >= 0 && store_list(fd, ".", &files) >= 0)
                 ARRAY_FOREACH(file, &files)
-                        (void)store_remove(fd, *file);
+                        if (!only_unfinished || file->state == STORE_NEW)
+                                (void)store_remove(fd, *file);
+}
+
+static void remove_folder(const char *path)
+{
+        remove_files(path, false);
         if (rmdir(path) < 0 && errno != ENOENT)
                 log_warning(-errno, "Cannot remove %s: %m", path);
 }
@@ -43,4 +49,6 @@ void capture_folders_clear(const char *parent_path)
         ARRAY_FOREACH(name, &names)
                 if (startswith(*name, CAPTURE_FOLDER_PREFIX))
                         remove_folder(PATH_FORMAT("%s/%s", parent_path, *name));
+                else
+                        remove_files(PATH_FORMAT("%s/%s", parent_path, *name), true);
 }

@@ -8,5 +8,5 @@
 
 /* Returns at once, since the disk may be stalled. */
 void capture_folder_discard(const char *path);
-/* Removes every temporary folder in this one. */
+/* Removes what a crash left in this folder: temporary folders, and the files that triggers had not finished. */
 void capture_folders_clear(const char *parent_path);

@@ -213,7 +213,11 @@ static void work(struct worker *worker, struct copier *copier, struct deposit_jo
 
         if (warns) {
                 pthread_mutex_unlock(&archivist->lock);
-                log_warning(r, "Cannot keep a binary in the symbol store: %m");
+                if (r == -EDQUOT)
+                        log_warning(r, "The budget has no room for a binary in the symbol store. A larger keep "
+                                       "gives it more.");
+                else
+                        log_warning(r, "Cannot keep a binary in the symbol store: %m");
                 pthread_mutex_lock(&archivist->lock);
         }
 }

@@ -59,6 +59,18 @@ def test_the_next_start_finalizes_the_open_file(daemon, actor, compression):
     assert "SAMPLE_TIME" not in recovered.missing_features()
 
 
+def test_the_next_start_removes_what_a_trigger_was_saving(daemon, tmp_path):
+    """No limit counts such a file, and its trigger may never fire again."""
+    folder = tmp_path / "store/captures/alert"
+    folder.mkdir(parents=True)
+    kept = {folder / "20261225T170412.123456Z.perf.data", folder / ".notes.new"}
+    for path in (*kept, folder / ".20261225T170512.123456Z.new"):
+        path.write_text("samples")
+    daemon(*MARKS, store=tmp_path / "store")
+
+    assert set(folder.iterdir()) == kept
+
+
 def test_an_unreadable_open_file_neither_stops_the_start_nor_is_destroyed(daemon, tmp_path):
     folder = tmp_path / "store/default"
     folder.mkdir(parents=True)
