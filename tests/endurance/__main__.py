@@ -37,7 +37,8 @@ def parse_options() -> argparse.Namespace:
                                    ("--daemons", 8, "that are killed side by side"),
                                    ("--soak-seconds", 1800, "under stress-ng"),
                                    ("--fuzz-seconds", 600, "for each fuzzer")):
-        parser.add_argument(flag, type=positive, default=default, metavar="N", help=f"{meaning}; default: {default}")
+        parser.add_argument(flag, type=positive, default=default, metavar="N",
+                            help=f"{meaning}; default: {default}")
     parser.add_argument("--fuzzer", action="append", default=[], choices=fuzzing.NAMES, help="default: all")
     parser.add_argument("--seed", type=positive, default=random.randrange(1, 2**31), metavar="N",
                         help="repeats the choices of an earlier run")

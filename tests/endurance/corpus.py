@@ -13,11 +13,13 @@ from support.recorders import Daemon
 from support.workloads import EMIT, MARKS, SPIN
 
 SOURCE = BUILD.parent
-EVENTS = ("cpu-clock", "cycles:uk,instructions:pp", "{cpu-clock,page-faults}:S", "sched:sched_switch", "sched:sched_wak*",
-          "r01c4", "L1-dcache-load-misses", "software/config=2,period=1000,name=faults/u", "cpu-clock/freq=997/",
-          "cpu/event=0x3c,umask=0/k", "mem:0x1000/8:rw", "task-clock/call-graph=dwarf,stack-size=4096/")
-INSTANTS = ("03:12", "2026-12-25 03:12:00 UTC", "-5min", "+1h 30min", "@1798168320.5", "2026-12-25T03:12:00.25+01:00",
-            "yesterday", "now", "2 days ago", "Fri 26-12-25 03:12", "2026-10-25 02:30 CEST", "today 12:00 Asia/Tokyo")
+EVENTS = ("cpu-clock", "cycles:uk,instructions:pp", "{cpu-clock,page-faults}:S", "sched:sched_switch", "r01c4",
+          "sched:sched_wak*", "L1-dcache-load-misses", "software/config=2,period=1000,name=faults/u",
+          "cpu-clock/freq=997/", "cpu/event=0x3c,umask=0/k", "mem:0x1000/8:rw",
+          "task-clock/call-graph=dwarf,stack-size=4096/")
+INSTANTS = ("03:12", "2026-12-25 03:12:00 UTC", "-5min", "+1h 30min", "@1798168320.5", "yesterday", "now",
+            "2026-12-25T03:12:00.25+01:00", "2 days ago", "Fri 26-12-25 03:12",
+            "2026-10-25 02:30 CEST", "today 12:00 Asia/Tokyo")
 
 
 def record(store: Path, *flags: Argument) -> Iterator[Path]:
@@ -40,13 +42,13 @@ def recordings(folder: Path) -> Iterator[bytes]:
 
 def bundles(folder: Path) -> Iterator[bytes]:
     """With small members, which nothing looks into while it unpacks."""
-    for name in ("perf.data", "open.sh", "symbols/.build-id/ab/cdef/elf", "symbols/[kernel.kallsyms]/abcdef/kallsyms"):
+    for name in ("perf.data", "open.sh", "symbols/.build-id/ab/cd/elf", "symbols/[kernel.kallsyms]/ab12/kallsyms"):
         (folder / "bundle" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "bundle" / name).write_text(name)
     (folder / "bundle/VERSION").write_text("perfrec bundle 1\n")
     (folder / "bundle/link").symlink_to("perf.data")
     for manner in ("--format=ustar", "--format=pax", "--zstd"):
-        run("tar", "--create", manner, "--blocking-factor=1", "--directory", folder, "--file", folder / "tar", "bundle")
+        run("tar", "--create", manner, "--blocking-factor=1", "-C", folder, "--file", folder / "tar", "bundle")
         yield (folder / "tar").read_bytes()
 
 

@@ -14,7 +14,9 @@ from support.recorders import Recorder
 from .inspection import check_file
 from .subject import PATIENCE_S, Subject
 
-ERRANDS = ("reload", "reload", "capture", "capture", "abandon", "trigger", "dump", "dump", "report", "rotate", "status")
+ERRANDS = ("reload", "reload", "capture", "capture", "abandon", "trigger", "dump", "dump", "report", "rotate",
+           "status")
+CAPTURES = ("-F 999", "--call-graph unwind", "--off-cpu", "-e page-faults -c 100", "--before 5s")
 
 
 class Operator:
@@ -44,8 +46,7 @@ class Operator:
         return ["--recording", recording, "--since", f"-{self.chance.randint(5, 60)}s"]
 
     def capture_request(self) -> list[Argument]:
-        manner = self.chance.choice(("-F 999", "--call-graph unwind", "--off-cpu", "-e page-faults -c 100", "--before 5s"))
-        return ["capture", "-G", self.stressed.path, *manner.split(), "--output", self.output]
+        return ["capture", "-G", self.stressed.path, *self.chance.choice(CAPTURES).split(), "--output", self.output]
 
     def reload(self) -> None:
         self.configure()
@@ -57,7 +58,7 @@ class Operator:
     def abandon(self) -> None:
         """Kills a client during its capture."""
         with closing(Recorder(self.daemon.client(*self.capture_request()), {})) as client:
-            self.daemon.survives_until(lambda: client.log() or client.process.poll() is not None, "a capture to start")
+            self.daemon.survives_until(lambda: client.log() or client.process.poll() is not None, "a capture")
             assert client.process.poll() is None, client.log()
 
     def trigger(self) -> None:

@@ -23,9 +23,9 @@ def fuzz(folder: Path, name: str, duration_s: int, seed: int) -> str:
     for number, content in enumerate(MAKERS[name](scratch)):
         (corpus / f"seed-{number}").write_bytes(content)
 
-    result = run_to_end("setarch", "-R", "env", "UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1", f"TMPDIR={scratch}",
-                        FUZZERS / f"fuzz-{name}", f"-max_total_time={duration_s}", f"-timeout={HANG_S}", f"-seed={seed}",
-                        f"-artifact_prefix={folder}/{name}-", corpus)
+    result = run_to_end("setarch", "-R", "env", "UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1",
+                        f"TMPDIR={scratch}", FUZZERS / f"fuzz-{name}", f"-max_total_time={duration_s}",
+                        f"-timeout={HANG_S}", f"-seed={seed}", f"-artifact_prefix={folder}/{name}-", corpus)
     (folder / f"{name}.log").write_text(result.stderr)
     done = re.search(r"^#(\d+)\s+DONE\s+cov: (\d+)", result.stderr, re.M)
     if result.returncode != 0 or not done:
@@ -35,6 +35,7 @@ def fuzz(folder: Path, name: str, duration_s: int, seed: int) -> str:
 
 def run_trial(folder: Path, names: list[str], duration_s: int, seed: int) -> str:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        summary = "\n".join(pool.map(lambda name: fuzz(folder, name, duration_s, seed), sorted(set(names)) or NAMES))
+        lines = pool.map(lambda name: fuzz(folder, name, duration_s, seed), sorted(set(names or NAMES)))
+    summary = "\n".join(lines)
     assert ": FAILED" not in summary, summary
     return summary

@@ -25,13 +25,14 @@ def verify(*paths: Path) -> list[Counts]:
 
 def check_with_perf(path: Path, counts: Counts) -> None:
     by_perf = PerfFile(path, lossy=counts.lost > 0).record_counts()["SAMPLE"]
-    assert by_perf == counts.samples, f"{path} has {counts.samples} samples for perfrec, and {by_perf} for perf"
+    assert by_perf == counts.samples, f"{path} has {counts.samples} samples for perfrec, {by_perf} for perf"
 
 
 def read_numbers(path: Path, counts: Counts) -> list[int]:
     """The same check, for a file of numbered marks. Reading the kernel's symbols would be most of its cost."""
-    lines = PerfFile(path, lossy=counts.lost > 0).ask("script", "--kallsyms", os.devnull, "-F", "trace:trace").splitlines()
-    assert len(lines) == counts.samples, f"{path} has {counts.samples} samples for perfrec, and {len(lines)} for perf"
+    file = PerfFile(path, lossy=counts.lost > 0)
+    lines = file.ask("script", "--kallsyms", os.devnull, "-F", "trace:trace").splitlines()
+    assert len(lines) == counts.samples, f"{path} has {counts.samples} samples for perfrec, {len(lines)} for perf"
     return [int(line.split()[-1], 0) for line in lines]
 
 

@@ -1,8 +1,8 @@
 """Kills daemons again and again, and looks at what each kill leaves.
 
-A mark is owed if it was made after the daemon was ready, and more than a second before the kill. An overloaded machine
-can keep the daemon from running, so that second is extended by as long as the kernel says that the daemon's cgroup waited
-for a CPU or the disk in the meantime. The summary also has the losses without this allowance.
+A mark is owed if it was made after the daemon was ready, and more than a second before the kill. An overloaded
+machine can keep the daemon from running, so that second is extended by as long as the kernel says that the daemon's
+cgroup waited for a CPU or the disk in the meantime. The summary also has the losses without this allowance.
 """
 
 import random
@@ -23,7 +23,8 @@ from support.machine import Cgroup, wait_until
 from support.recorders import Recorder
 
 from . import pacer
-from .inspection import SymbolCheck, check_file, check_with_perf, closed_files, digest, leftovers, read_numbers, verify
+from .inspection import (SymbolCheck, check_file, check_with_perf, closed_files, digest, leftovers, read_numbers,
+                         verify)
 from .life import Life
 from .subject import PATIENCE_S, Subject
 
@@ -143,7 +144,7 @@ class Site:
         for path in sorted([*closed_files(self.store), *self.store.glob("*/*.open"),
                             *self.store.glob("captures/.*/*.perf.data*")]):
             if self._digests.get(path) != (content := digest(path)):
-                assert path not in self._digests or path.suffix == ".open", f"{path} has changed since it was closed"
+                assert path not in self._digests or path.suffix == ".open", f"{path} has changed once closed"
                 self._digests[path] = content
                 changed.append(path)
         return changed
@@ -231,8 +232,9 @@ def run_trial(folder: Path, n_kills: int, n_daemons: int, seed: int) -> str:
         stage = set_stage(folder, stack)
         pool = stack.enter_context(ThreadPoolExecutor(n_daemons))
         stack.callback(setattr, stage, "interrupted", True)
-        tallies = list(pool.map(lambda first: wear_out(folder / f"from-{first}", stage, min(per_store, n_kills - first),
-                                                       f"{seed}.{first}"), range(0, n_kills, per_store)))
+        tallies = list(pool.map(lambda first: wear_out(folder / f"from-{first}", stage,
+                                                       min(per_store, n_kills - first), f"{seed}.{first}"),
+                                range(0, n_kills, per_store)))
     summary = summarize(tallies, len(stage.symbols), used_cpu_s() - cpu_before_s)
     n_faults = sum(len(tally.faults) for tally in tallies)
     assert n_faults == 0, f"{n_faults} of {len(tallies)} stores had a fault, as shown above\n{summary}"

@@ -3,7 +3,6 @@
 import random
 import re
 import signal
-import subprocess
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -18,7 +17,8 @@ from .subject import PATIENCE_S, Subject
 # How many of each call a daemon makes in its first seconds, its recovery of the last kill included.
 CALLS = {"pwrite64": 70, "ftruncate64": 3, "fsync": 8, "renameat": 10, "linkat": 4, "unlinkat": 4}
 ERRANDS = ("reload", "rotation", "capture", "trigger")
-MOMENTS = ("start", "start", "recovery", "recovery", "any time", "any time", *ERRANDS, *CALLS, "pwrite64", "pwrite64")
+MOMENTS = ("start", "start", "recovery", "recovery", "any time", "any time", *ERRANDS,
+           "pwrite64", "pwrite64", *CALLS)
 CALL_DEADLINE_S = 3
 STALL_INTERVAL_S = 0.1
 
@@ -34,7 +34,8 @@ def stalled_ns(cgroup: Cgroup) -> int:
 class Life:
     def __init__(self, store: Path, cgroup: Cgroup, captured: Cgroup, chance: random.Random,
                  configure: Callable[[], Path]) -> None:
-        self.store, self.cgroup, self.captured, self.chance, self.configure = store, cgroup, captured, chance, configure
+        self.store, self.cgroup, self.captured = store, cgroup, captured
+        self.chance, self.configure = chance, configure
         self.moment = chance.choice(MOMENTS)
         self.ready_ns: int | None = None
         self.started_ns = self.killed_ns = 0
@@ -44,12 +45,15 @@ class Life:
         self._clients: list[Recorder] = []
 
     def run(self, usual_start_s: float) -> None:
-        order = [f"LD_PRELOAD={WORKLOADS / 'last-call.so'}", "ASAN_OPTIONS=verify_asan_link_order=0",
-                 f"LAST_CALL={self.moment} {self.chance.randint(1, CALLS[self.moment])}"] if self.moment in CALLS else []
+        order = []
+        if self.moment in CALLS:
+            order = [f"LD_PRELOAD={WORKLOADS / 'last-call.so'}", "ASAN_OPTIONS=verify_asan_link_order=0",
+                     f"LAST_CALL={self.moment} {self.chance.randint(1, CALLS[self.moment])}"]
         self.started_ns = time.monotonic_ns()
         self._note_stalls()
         with ExitStack() as self._stack:
-            self.daemon = self._stack.enter_context(closing(Subject(self.store, self.configure(), self.cgroup, *order)))
+            self.daemon = Subject(self.store, self.configure(), self.cgroup, *order)
+            self._stack.callback(self.daemon.close)
             if self.moment == "start":
                 self._pass(self.chance.uniform(0, usual_start_s))
             elif self.daemon.survives_start():
@@ -104,7 +108,7 @@ class Life:
         client = self._stack.enter_context(closing(Recorder(self.daemon.client(*arguments), {})))
         self._clients.append(client)
         self.daemon.survives_until(lambda: client.process.poll() is not None or logged in self.daemon.log(), logged)
-        assert logged in self.daemon.log() or not self.daemon.is_alive() or "last call" in self.daemon.log(), client.log()
+        assert any(text in self.daemon.log() for text in (logged, "last call")), client.log() + self.daemon.log()
 
     def _kill(self) -> None:
         self._note_stalls()
@@ -118,6 +122,5 @@ class Life:
             self.moment = "any time"
 
         for client in self._clients:
-            with suppress(subprocess.TimeoutExpired):
-                client.process.wait(PATIENCE_S)
-            assert client.process.returncode in (0, 1), f"a client ends with {client.process.returncode}: {client.log()}"
+            status = client.process.wait(PATIENCE_S)
+            assert status in (0, 1), f"a client exited {status}: {client.log()}"

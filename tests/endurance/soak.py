@@ -22,11 +22,12 @@ from .watch import Watch
 
 KIB, NOBODY = 1024, 65534
 MARKS_PER_S = 2000
-# Symbols get half of the sum, which the recordings with an age limit leave to them.
+# The first is bounded by its age, and its size is room for the symbols.
 KEEP_KIB = {"default": 24 * KIB, "unwound": 512, "sleeps": KIB, "counted": 4 * KIB, "passing": 256}
 TRIGGER_KEEP_KIB = KIB
-STRESSORS = ("--cpu", 1, "--cpu-load", 20, "--fork", 1, "--exec", 1, "--exec-max", 2, "--mmap", 1, "--mmap-bytes", "8M",
-             "--pthread", 1, "--pthread-max", 16, "--switch", 1, "--switch-freq", 1000, "--hdd", 1, "--hdd-bytes", "1M")
+STRESSORS = ("--cpu", 1, "--cpu-load", 20, "--fork", 1, "--exec", 1, "--exec-max", 2,
+             "--mmap", 1, "--mmap-bytes", "8M", "--pthread", 1, "--pthread-max", 16,
+             "--switch", 1, "--switch-freq", 1000, "--hdd", 1, "--hdd-bytes", "1M")
 
 CONFIG = f"""
 [daemon]
@@ -110,8 +111,8 @@ class Soak:
         shutil.chown(scratch, NOBODY, NOBODY)
         self.folder.chmod(0o711)
         return self.start(*self.stressed.wrap(
-            "nice", "-n", 19, "setpriv", "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups", "env", "--chdir", scratch,
-            "stress-ng", "--temp-path", scratch, "--timeout", self.duration_s, *STRESSORS))
+            "nice", "-n", 19, "setpriv", "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups",
+            "env", "--chdir", scratch, "stress-ng", "--timeout", self.duration_s, *STRESSORS))
 
     def check_held_files(self) -> None:
         for recording, path in self.watch.take_held():
@@ -158,8 +159,8 @@ class Soak:
         SymbolCheck({}).check(self.daemon.store)
         assert not leftovers(self.daemon.store), f"it leaves {leftovers(self.daemon.store)}"
 
-        lines = [f"{self.duration_s} s, to load {os.getloadavg()[0]:.1f}; stress-ng took {self.stressed.cpu_s():.0f} s of "
-                 f"CPU time, and the daemon {self.daemon.cgroup.cpu_s():.0f} s",
+        lines = [f"{self.duration_s} s, to load {os.getloadavg()[0]:.1f}; stress-ng took "
+                 f"{self.stressed.cpu_s():.0f} s of CPU time, and the daemon {self.daemon.cgroup.cpu_s():.0f} s",
                  f"errands: {list_counts(self.operator.done)}", f"files checked: {list_counts(self.n_files)}",
                  self.check_marks(), *self.watch.judge()]
         return "\n".join(f"  {line}" for line in lines)

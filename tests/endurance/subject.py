@@ -24,7 +24,7 @@ ORDINARY_LINE = re.compile(r"last call at \d+ ns|perfrecd: (\S+: )?(" + "|".join
     # What the machine may lack. A sandbox can hide processes even from root.
     r"this machine cannot sample cycles", r"Cannot read /proc/\d+/maps: Permission denied",
     # What pressure and a small budget may cause.
-    r"perfrecd-elf does not answer", r"The budget has no room for", r"Cannot keep a binary .*: Disk quota exceeded",
+    r"perfrecd-elf does not answer", r"The budget has no room for",
     r"\d+ (samples lost|side-band records lost|times throttled)", r"\S+ is sampled at \d+ Hz instead",
     r"Sampling at the full rate again", r"The thread that drains CPU \d+ was kept from running",
     r"Symbols have filled their", r"Shortening a capture",
@@ -33,7 +33,8 @@ ORDINARY_LINE = re.compile(r"last call at \d+ ns|perfrecd: (\S+: )?(" + "|".join
 
 def run_to_end(*command: Argument) -> subprocess.CompletedProcess[str]:
     """However long it takes."""
-    return subprocess.run(words(command), stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    return subprocess.run(words(command), stdin=subprocess.DEVNULL, capture_output=True, text=True,
+                          errors="replace")
 
 
 class Subject(Recorder):
@@ -45,7 +46,8 @@ class Subject(Recorder):
         self._notify.bind("")
         own_options = {name: f"{value}:{os.environ.get(name, '')}" for name, value in SANITIZER_OPTIONS.items()}
         # GCC 12's sanitizers cannot place their shadow memory under the wider address randomization of new kernels.
-        super().__init__(cgroup.wrap("setarch", "-R", "env", *variables, PERFRECD, "--config", config, "--output", store),
+        command = "setarch", "-R", "env", *variables, PERFRECD, "--config", config, "--output", store
+        super().__init__(cgroup.wrap(*command),
                          own_options | {"NOTIFY_SOCKET": "@" + self._notify.getsockname()[1:].decode()})
 
     def is_alive(self) -> bool:
@@ -73,7 +75,8 @@ class Subject(Recorder):
                 os.sched_setscheduler(int(tid), os.SCHED_OTHER, os.sched_param(0))
 
     def check_end(self, status: int) -> None:
-        assert self.process.wait(PATIENCE_S) == status, f"it exited {self.process.returncode}:\n{self.log()[-8000:]}"
+        self.process.wait(PATIENCE_S)
+        assert self.process.returncode == status, f"it exited {self.process.returncode}:\n{self.log()[-8000:]}"
         wait_until(lambda: not self.cgroup.pids(), "the helpers to end with the daemon", PATIENCE_S)
         odd = [line for line in self.log().splitlines() if not ORDINARY_LINE.fullmatch(line)]
         assert not odd, "it logged:\n" + "\n".join(odd[:50])

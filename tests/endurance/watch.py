@@ -1,4 +1,4 @@
-"""Looks at a running daemon from outside: its files before they are deleted, its disk, memory, threads and descriptors."""
+"""Looks at a running daemon from outside: its files, its disk, memory, threads and descriptors."""
 
 import os
 import re
@@ -25,8 +25,8 @@ class Use(NamedTuple):
     descriptors: float
 
 
-# From the second quarter of a run to the last; the first fills the caches. A leak of one thread or descriptor in any kind
-# of errand is many times this, in a run of full length.
+# From the second quarter of a run to the last; the first fills the caches. A leak of one thread or descriptor in
+# any kind of errand is many times this, in a run of full length.
 GROWTH_MAX = Use(mib=4, threads=2, descriptors=6)
 MEMORY_GROWTH_MAX = 0.1
 
@@ -41,7 +41,8 @@ def use_of(pid: int) -> Use:
 
 def level(uses: list[Use]) -> Use:
     """Threads and descriptors come and go, but a leak lifts their floor."""
-    return Use(median(use.mib for use in uses), min(use.threads for use in uses), min(use.descriptors for use in uses))
+    return Use(median(use.mib for use in uses), min(use.threads for use in uses),
+               min(use.descriptors for use in uses))
 
 
 def file_bytes(folder: Path) -> int:
@@ -58,7 +59,8 @@ class Watch:
         folder.mkdir()
         self._daemon, self._folder = daemon, folder
         self._budgets: dict[tuple[str, ...], int] = {(name,): n_bytes for name, n_bytes in keep_bytes.items()}
-        self._budgets |= {(*keep_bytes, "symbols"): sum(keep_bytes.values()), ("captures/incident",): trigger_keep_bytes}
+        self._budgets[(*keep_bytes, "symbols")] = sum(keep_bytes.values())
+        self._budgets[("captures/incident",)] = trigger_keep_bytes
         self._within_at = dict.fromkeys(self._budgets, time.monotonic())
         self._fullest, self._longest_excess = (0.0, ""), (0.0, "")
         self._seen: set[Path] = set()
