@@ -1,6 +1,7 @@
-#include "capture-request.h"
-#include "capture-run.h"
-#include "draft.h"
+#include "capture/request.h"
+#include "capture/run.h"
+#include "files/cut-file.h"
+#include "files/draft.h"
 #include "verbs.h"
 #include <inttypes.h>
 #include <perfrec/log.h>
@@ -79,20 +80,22 @@ static int write_output(const struct capture_request *request, const char *folde
         r = draft_open(&draft, request->output, error);
         if (r >= 0)
                 r = cut_write(&cut, draft.fd, &result, error);
-        if (r >= 0)
-                r = draft_publish(&draft, request->output, error);
+        if (r < 0)
+                return r;
+        cut_note_pipe(request->output);
+        r = draft_publish(&draft, request->output, error);
         if (r < 0)
                 return r;
         report(request, &parts[0], &result);
         return 0;
 }
 
-int verb_capture(struct cli *cli, int argc, char **argv, struct error *error)
+int verb_capture(struct cli *cli, struct error *error)
 {
         _cleanup_(capture_request_done) struct capture_request request = { 0 };
         _cleanup_(capture_run_done) struct capture_run run = { .cli = cli, .client = CLIENT_INIT, .signal_fd = -1 };
 
-        int r = capture_request_parse(&request, cli, argc, argv, error);
+        int r = capture_request_parse(&request, cli, error);
         if (r <= 0)
                 return r;
 

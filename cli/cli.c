@@ -1,5 +1,7 @@
 #include "cli.h"
 
+#define VERB_GROUPS_MAX 8U
+
 int flag_set_true(void *context, __attribute__((unused)) const struct flag *flag,
                   __attribute__((unused)) const char *value, __attribute__((unused)) struct error *error)
 {
@@ -31,3 +33,26 @@ const struct flag cli_flags[] = {
         { "store", 0, "DIR", "the folder of recordings", take_store },
         { 0 },
 };
+
+int cli_parse(struct cli *cli, const struct verb_usage *usage, struct error *error)
+{
+        struct flag_group groups[VERB_GROUPS_MAX + 2] = { 0 };
+        size_t n_groups = 0;
+
+        for (; usage->groups && usage->groups[n_groups].flags && n_groups < VERB_GROUPS_MAX; n_groups++)
+                groups[n_groups] = usage->groups[n_groups];
+        groups[n_groups] = (struct flag_group){ NULL, cli_flags, cli };
+
+        const struct usage whole = { .synopsis = usage->synopsis, .summary = usage->summary, .groups = groups };
+        int first = flags_parse(&whole, cli->n_words, cli->words, error);
+        if (first <= 0)
+                return first;
+
+        cli->operands = cli->words + first;
+        cli->n_operands = (size_t)(cli->n_words - first);
+        if (usage->operands == OPERANDS_NONE && cli->n_operands > 0)
+                return error_set(error, -EINVAL, "Unexpected argument '%s'", cli->operands[0]);
+        if (usage->operands == OPERANDS_FILES && cli->n_operands == 0)
+                return error_set(error, -EINVAL, "A file is missing; see --help");
+        return 1;
+}

@@ -1,146 +1,27 @@
-#include "client.h"
-#include "diagnosis.h"
+#include "doctor/probe.h"
 #include "verbs.h"
 
-#include <linux/capability.h>
-#include <linux/perf_event.h>
-#include <perfrec/file.h>
-#include <perfrec/mounts.h>
-#include <perfrec/store.h>
 #include <perfrec/text.h>
-#include <sched.h>
-#include <sys/resource.h>
-#include <sys/statvfs.h>
-#include <sys/syscall.h>
 
-/* The per-CPU symbols that may come first have small addresses, but only the first few have none. */
-#define KALLSYMS_LINES 64
-
-static int64_t read_sysctl(const char *name)
-{
-        int64_t value;
-
-        return file_read_i64(AT_FDCWD, PATH_FORMAT("/proc/sys/kernel/%s", name), &value) < 0 ? SYSCTL_ABSENT
-                                                                                             : value;
-}
-
-static uint64_t read_capabilities(void)
-{
-        struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-        struct __user_cap_data_struct data[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-        return syscall(SYS_capget, &header, data) < 0 ? 0 : (uint64_t)data[1].effective << 32 | data[0].effective;
-}
-
-/* The event is never enabled. */
-static int try_event(uint32_t type, uint64_t config, pid_t pid, int cpu)
-{
-        struct perf_event_attr attr = {
-                .type = type,
-                .size = sizeof(attr),
-                .config = config,
-                .sample_period = 10000000,
-                .disabled = 1,
-                .exclude_kernel = pid == 0,
-        };
-
-        _cleanup_close_ int fd = (int)syscall(SYS_perf_event_open, &attr, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC);
-        return fd < 0 ? -errno : 0;
-}
-
-static bool sees_kernel_addresses(void)
-{
-        _cleanup_(fclosep) FILE *symbols = fopen("/proc/kallsyms", "re");
-        char line[1024];
-
-        for (int i = 0; symbols && i < KALLSYMS_LINES && fgets(line, sizeof(line), symbols); i++)
-                if (strtoull(line, NULL, 16) != 0)
-                        return true;
-        return false;
-}
-
-static int try_tracefs(int root_fd)
-{
-        char path[PATH_MAX];
-
-        int r = mounts_find_tracefs(root_fd, path);
-        if (r < 0)
-                return r;
-
-        _cleanup_(closedirp) DIR *events = folder_open(root_fd, PATH_FORMAT("%s/events", path));
-        return events ? 0 : -errno;
-}
-
-static void probe_machine(struct symptoms *symptoms)
-{
-        _cleanup_close_ int root_fd = open("/", O_PATH | O_CLOEXEC);
-        struct rlimit memlock = { 0 };
-        char text[PATH_MAX];
-
-        getrlimit(RLIMIT_MEMLOCK, &memlock);
-        *symptoms = (struct symptoms){
-                .paranoid = read_sysctl("perf_event_paranoid"),
-                .kptr_restrict = read_sysctl("kptr_restrict"),
-                .max_sample_rate_hz = read_sysctl("perf_event_max_sample_rate"),
-                .mlock_kib_per_cpu = read_sysctl("perf_event_mlock_kb"),
-                .capabilities = read_capabilities(),
-                .memlock_bytes = memlock.rlim_cur,
-                .n_cpus = (uint32_t)sysconf(_SC_NPROCESSORS_ONLN),
-                .sees_kernel_addresses = sees_kernel_addresses(),
-                .open_cpu_event = try_event(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK, -1, sched_getcpu()),
-                .open_cycles = try_event(PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES, 0, -1),
-                .read_tracefs = try_tracefs(root_fd),
-                .find_cgroups = mounts_find_perf_cgroups(root_fd, text),
-                .read_pressure = file_read_text(root_fd, "proc/pressure/cpu", text, sizeof(text)),
-        };
-}
-
-static int probe_store(struct symptoms *symptoms)
-{
-        _cleanup_close_ int fd = open(symptoms->store_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        struct statvfs disk;
-
-        if (fd < 0 || fstatvfs(fd, &disk) < 0)
-                return -errno;
-        symptoms->store_is_read_only = disk.f_flag & ST_RDONLY;
-        symptoms->store_free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
-        symptoms->store_total_bytes = (uint64_t)disk.f_blocks * disk.f_frsize;
-        return 0;
-}
-
-static void probe_service(const struct cli *cli, struct symptoms *symptoms)
-{
-        _cleanup_json_ json_object *reply = NULL;
-
-        symptoms->call_service = client_call(cli, "GetStore", NULL, &reply, &symptoms->service_error);
-
-        _cleanup_free_ char *path = reply ? json_get_path(reply, "path") : NULL;
-        text_copy(symptoms->store_path, sizeof(symptoms->store_path), cli->store_path ?: path ?: DEFAULT_STORE_PATH);
-}
-
-int verb_doctor(struct cli *cli, int argc, char **argv, struct error *error)
+int verb_doctor(struct cli *cli, struct error *error)
 {
         static const char *const verdicts[] = {
                 [VERDICT_OK] = "ok", [VERDICT_WARNING] = "warn", [VERDICT_FAILURE] = "FAIL"
         };
-        const struct usage usage = {
+        const struct verb_usage usage = {
                 .synopsis = "perfrec doctor [OPTION]...",
                 .summary = "Says what this machine allows, and how to mend what it does not. Changes nothing.",
-                .groups = (const struct flag_group[]){ { NULL, cli_flags, cli }, { 0 } },
+                .operands = OPERANDS_NONE,
         };
         struct finding findings[DIAGNOSIS_FINDINGS];
         struct symptoms symptoms;
         int status = EXIT_SUCCESS;
 
-        int first = flags_parse(&usage, argc, argv, error);
-        if (first <= 0)
-                return first;
-        if (first < argc)
-                return error_set(error, -EINVAL, "Unexpected argument '%s'", argv[first]);
+        int r = cli_parse(cli, &usage, error);
+        if (r <= 0)
+                return r;
 
-        probe_machine(&symptoms);
-        probe_service(cli, &symptoms);
-        symptoms.read_store = probe_store(&symptoms);
+        probe_symptoms(cli, &symptoms);
         diagnose(&symptoms, findings);
 
         for (const struct finding *finding = findings; finding < findings + DIAGNOSIS_FINDINGS; finding++) {

@@ -1,15 +1,16 @@
-#include "client.h"
-#include "draft.h"
-#include "query.h"
+#include "client/store.h"
+#include "files/cut-file.h"
+#include "files/draft.h"
+#include "files/scratch.h"
+#include "query/query.h"
+#include "query/when.h"
 #include "verbs.h"
-#include "when.h"
 
 #include <inttypes.h>
 #include <perfrec/cut.h>
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
-#include <perfrec/value.h>
 #include <signal.h>
 
 #define DEFAULT_OUTPUT "perf.data"
@@ -54,25 +55,12 @@ static int take_option(void *context, const struct flag *flag, const char *value
 
         if (streq(flag->name, "output"))
                 return flag_set_text(&dump->output, flag, value, error);
-        if (streq(flag->name, "all-cgroups"))
-                return flag_set_true(&dump->cut.all_cgroups, flag, value, error);
-        if (streq(flag->name, "bundle"))
-                return flag_set_true(&dump->bundle, flag, value, error);
-        if (streq(flag->name, "compress"))
-                return value_parse_compression(value, &dump->cut.compression_level, error);
-
-        if (!streq(value, "needed") && !streq(value, "all"))
-                return error_set(error, -EINVAL, "'%s' is neither needed nor all", value);
-        dump->cut.side_band = streq(value, "all") ? CUT_SIDE_BAND_ALL : CUT_SIDE_BAND_NEEDED;
-        return 0;
+        return flag_set_true(&dump->bundle, flag, value, error);
 }
 
 static const struct flag dump_flags[] = {
         { "output", 'o', "FILE", "where to write, or - for standard output (" DEFAULT_OUTPUT ")", take_option },
         { "bundle", 0, NULL, "write a tar.zst that also has the symbols (" DEFAULT_BUNDLE ")", take_option },
-        { "compress", 0, "LEVEL|none", "zstd level (none)", take_option },
-        { "all-cgroups", 0, NULL, "keep the cgroup field in an uncompressed file too", take_option },
-        { "side-band", 0, "needed|all", "which records of tasks and mappings the file gets", take_option },
         { 0 },
 };
 
@@ -200,6 +188,8 @@ static int publish(struct dump *dump, const char *target, struct error *error)
 
         if (count > 1)
                 log_info("The samples are of %zu boots, and each gets a file", count);
+        if (!dump->bundle)
+                cut_note_pipe(target);
         array_sort(&dump->pieces, compare_pieces);
         uint64_t last_wall_ns = 0;
         for (size_t i = 0; i < count; i++) {
@@ -245,23 +235,23 @@ static int add_own_symbols(struct dump *dump, const struct cli *cli, struct erro
         return symbol_folders_add(&dump->query.symbol_folders, store) < 0 ? error_no_memory(error) : 0;
 }
 
-int verb_dump(struct cli *cli, int argc, char **argv, struct error *error)
+int verb_dump(struct cli *cli, struct error *error)
 {
         _cleanup_(dump_done) struct dump dump = { .cut.cancel = &interrupted };
-        const struct usage usage = {
+        const struct verb_usage usage = {
                 .synopsis = "perfrec dump [OPTION]... [FILE|FOLDER]...",
                 .summary = "Saves the selected samples of the store, or of these files, as one perf.data file.",
                 .groups = (const struct flag_group[]){ { "Selection", query_flags, &dump.query },
                                                        { "Output", dump_flags, &dump },
-                                                       { NULL, cli_flags, cli },
+                                                       { "Format", cut_flags, &dump.cut },
                                                        { 0 } },
         };
 
-        int first = flags_parse(&usage, argc, argv, error);
-        if (first <= 0)
-                return first;
+        int r = cli_parse(cli, &usage, error);
+        if (r <= 0)
+                return r;
 
-        int r = query_find_inputs(&dump.query, cli, argv + first, (size_t)(argc - first), error);
+        r = query_find_inputs(&dump.query, cli, cli->operands, cli->n_operands, error);
         if (r >= 0 && dump.bundle && dump.query.n_operands > 0)
                 r = add_own_symbols(&dump, cli, error);
         return r < 0 ? r : run(&dump, error);

@@ -1,19 +1,55 @@
-#include "export.h"
+#include "export/folded.h"
+#include "export/rows.h"
 
-#include "draft.h"
+#include "files/draft.h"
 #include "verbs.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <perfrec/log.h>
+#include <perfrec/pprof.h>
 #include <perfrec/quantity.h>
 #include <perfrec/text.h>
 
+static int export_pprof(const struct profiling *profiling, FILE *stream, struct error *error)
+{
+        int r = pprof_write(&profiling->profile, fileno(stream));
+        return r < 0 ? error_set(error, r, "Cannot write the profile: %m") : 0;
+}
+
+/* Reads the inputs itself, one by one. Of the profile it fills only the problems and the loss. */
+static int export_rows(struct profiling *profiling, FILE *stream, struct error *error)
+{
+        _cleanup_(symbolizer_freep) struct symbolizer *symbolizer = NULL;
+
+        if (symbolizer_new(&profiling->symbols, &symbolizer) < 0)
+                return error_no_memory(error);
+
+        struct rows rows = {
+                .selection = &profiling->query.selection,
+                .symbolizer = symbolizer,
+                .time = profiling->options.time,
+                .interval_ns = profiling->options.bucket_ns ?: ROWS_DEFAULT_INTERVAL_NS,
+                .stream = stream,
+                .problems = &profiling->profile.problems,
+        };
+        ARRAY_FOREACH(input, &profiling->query.inputs) {
+                int r = ferror(stream) ? 0 : rows_write(&rows, input, error);
+                if (r < 0)
+                        return r;
+        }
+
+        ARRAY_FOREACH(problem, rows.problems)
+                log_warning(0, "Read only a part of %s", *problem);
+        profiling->profile.lost_samples = rows.lost_samples;
+        return rows.n_rows > 0 ? 0 : query_explain_nothing(&profiling->query, error);
+}
+
 static const struct format {
         const char *name;
-        export_function *write; /* NULL for rows, which are not made from one profile */
-        bool threads;           /* keeps them apart */
-        bool binary;            /* not for a terminal */
+        /* NULL for rows, which are not made from one profile. */
+        int (*write)(const struct profiling *profiling, FILE *stream, struct error *error);
+        bool threads; /* keeps them apart */
+        bool binary;  /* not for a terminal */
 } formats[] = {
         { .name = "folded", .write = export_folded },
         { .name = "pprof", .write = export_pprof, .threads = true, .binary = true },
@@ -79,39 +115,29 @@ static int write_file(struct export *export, struct error *error)
         _cleanup_(draft_done) struct draft draft = { .fd = -1 };
 
         int r = profiling_check_target(&export->profiling, export->output, error)
-                        ?: draft_open(&draft, export->output, error);
-        if (r < 0)
-                return r;
-
-        _cleanup_close_ int fd = fcntl(draft.fd, F_DUPFD_CLOEXEC, 3);
-        _cleanup_(fclosep) FILE *stream = fd >= 0 ? fdopen(fd, "w") : NULL;
-        if (stream) {
-                fd = -1;
-                r = write_stream(export, stream, error);
-        }
-        if (r >= 0 && (!stream || fflush(stream) != 0 || ferror(stream)))
-                r = error_set(error, -(errno ?: EIO), "Cannot write %s: %m", export->output);
+                        ?: draft_open_text(&draft, export->output, error);
+        if (r >= 0)
+                r = write_stream(export, draft.text, error);
         return r < 0 ? r : draft_publish(&draft, export->output, error);
 }
 
-int verb_export(struct cli *cli, int argc, char **argv, struct error *error)
+int verb_export(struct cli *cli, struct error *error)
 {
         _cleanup_(export_done) struct export export = { .output = "-" };
         struct profiling *profiling = &export.profiling;
-        const struct usage usage = {
+        const struct verb_usage usage = {
                 .synopsis = "perfrec export --format FORMAT [OPTION]... [FILE|FOLDER]...",
                 .summary = "Converts the selected samples, with their symbols, for other tools.",
                 .groups = (const struct flag_group[]){ { "Selection", query_flags, &profiling->query },
                                                        { "Weight", profiling_time_flags, profiling },
                                                        { "Symbols", profiling_symbol_flags, profiling },
                                                        { "Output", export_flags, &export },
-                                                       { NULL, cli_flags, cli },
                                                        { 0 } },
         };
 
-        int first = flags_parse(&usage, argc, argv, error);
-        if (first <= 0)
-                return first;
+        int r = cli_parse(cli, &usage, error);
+        if (r <= 0)
+                return r;
         if (!export.format)
                 return error_set(error, -EINVAL, "--format is missing; see --help");
 
@@ -126,9 +152,8 @@ int verb_export(struct cli *cli, int argc, char **argv, struct error *error)
         if (!export.format->write && !profiling->inline_chosen)
                 profiling->symbols.no_inline = true;
         profiling->options.threads = export.format->threads;
-        size_t n_operands = (size_t)(argc - first);
-        int r = export.format->write ? profiling_run(profiling, cli, argv + first, n_operands, error)
-                                     : profiling_find(profiling, cli, argv + first, n_operands, error);
+
+        r = export.format->write ? profiling_run(profiling, cli, error) : profiling_find(profiling, cli, error);
         if (r >= 0)
                 r = to_stdout ? write_stream(&export, stdout, error) : write_file(&export, error);
         if (r < 0)

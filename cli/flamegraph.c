@@ -1,6 +1,6 @@
-#include "draft.h"
+#include "files/draft.h"
 #include "flame/flame.h"
-#include "profiling.h"
+#include "query/profiling.h"
 #include "verbs.h"
 
 #include <inttypes.h>
@@ -17,8 +17,6 @@ struct flamegraph {
         struct flame flame;
         const char *output;
         bool folded;
-        char **operands;
-        size_t n_operands;
 };
 
 static void flamegraph_done(struct flamegraph *graph)
@@ -43,7 +41,7 @@ static const struct flag flamegraph_flags[] = {
         { 0 },
 };
 
-/* Recordings have a NUL in their first bytes, and bundles begin as zstd does. */
+/* Recordings have a NUL in their first bytes. */
 static bool is_text_file(const char *path)
 {
         struct stat status;
@@ -53,7 +51,7 @@ static bool is_text_file(const char *path)
                 return false;
         _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC);
         ssize_t n = fd < 0 ? -1 : read(fd, start, sizeof(start));
-        return n >= 4 && !memchr(start, 0, (size_t)n) && memcmp(start, "\x28\xb5\x2f\xfd", 4) != 0;
+        return n >= 4 && !memchr(start, 0, (size_t)n) && !bundle_detect(fd);
 }
 
 static int read_folded_side(struct flamegraph *graph, char **paths, size_t n_paths, enum flame_side side,
@@ -82,7 +80,7 @@ static bool selects(const struct query *query)
         return memcmp((const uint8_t *)&query->selection, nothing, sizeof(nothing)) != 0;
 }
 
-static int read_folded(struct flamegraph *graph, struct error *error)
+static int read_folded(struct flamegraph *graph, const struct cli *cli, struct error *error)
 {
         const struct profiling *profiling = &graph->profiling;
         const struct strings *baseline = &profiling->baseline_paths;
@@ -92,10 +90,10 @@ static int read_folded(struct flamegraph *graph, struct error *error)
                 return error_set(error, -EINVAL, "Folded stacks have no times or tasks to select by");
         if (profiling->options.time != PROFILE_EVENTS)
                 return error_set(error, -EINVAL, "Folded stacks have their weights already; give --time to export");
-        if (graph->n_operands == 0 && isatty(STDIN_FILENO))
+        if (cli->n_operands == 0 && isatty(STDIN_FILENO))
                 return error_set(error, -EINVAL, "Name a file of folded stacks, or pipe them in");
 
-        int r = read_folded_side(graph, graph->operands, graph->n_operands, FLAME_AFTER, error);
+        int r = read_folded_side(graph, cli->operands, cli->n_operands, FLAME_AFTER, error);
         if (r >= 0 && baseline->count > 0)
                 r = read_folded_side(graph, baseline->items, baseline->count, FLAME_BEFORE, error);
         return r;
@@ -108,7 +106,7 @@ static int read_recordings(struct flamegraph *graph, const struct cli *cli, stru
 
         profiling->options.bucket_ns = SLICE_NS;
         profiling->options.max_buckets = SLICES_MAX;
-        int r = profiling_run(profiling, cli, graph->operands, graph->n_operands, error);
+        int r = profiling_run(profiling, cli, error);
         if (r >= 0)
                 r = profiling_choose_event(profiling, &event, profiling->has_baseline ? &baseline_event : NULL,
                                            error);
@@ -127,14 +125,11 @@ static int write_page(struct flamegraph *graph, struct error *error)
         int r = profiling_check_target(&graph->profiling, graph->output, error);
         if (r >= 0)
                 r = flame_finish(&graph->flame) < 0 ? error_no_memory(error)
-                                                    : draft_open(&draft, graph->output, error);
+                                                    : draft_open_text(&draft, graph->output, error);
         if (r < 0)
                 return r;
 
-        _cleanup_(fclosep) FILE *file = fdopen(fcntl(draft.fd, F_DUPFD_CLOEXEC, 0), "w");
-        r = file ? flame_write_page(&graph->flame, file) : -errno;
-        if (r < 0)
-                return error_set(error, r, "Cannot write %s: %m", graph->output);
+        flame_write_page(&graph->flame, draft.text);
         r = draft_publish(&draft, graph->output, error);
         if (r >= 0 && !streq(graph->output, "-"))
                 log_info("Wrote %s: %" PRIu64 " %s", graph->output, graph->flame.total[FLAME_AFTER],
@@ -142,13 +137,13 @@ static int write_page(struct flamegraph *graph, struct error *error)
         return r;
 }
 
-int verb_flamegraph(struct cli *cli, int argc, char **argv, struct error *error)
+int verb_flamegraph(struct cli *cli, struct error *error)
 {
         _cleanup_(flamegraph_done) struct flamegraph graph = {
                 .flame = { .title = "Flame graph", .unit = "samples" },
                 .output = DEFAULT_OUTPUT,
         };
-        const struct usage usage = {
+        const struct verb_usage usage = {
                 .synopsis = "perfrec flamegraph [OPTION]... [FILE|FOLDER]...",
                 .summary = "Draws the selected samples, or folded stacks, as one page that needs no network.",
                 .groups = (const struct flag_group[]){ { "Selection", query_flags, &graph.profiling.query },
@@ -156,20 +151,18 @@ int verb_flamegraph(struct cli *cli, int argc, char **argv, struct error *error)
                                                        { "Comparison", profiling_diff_flags, &graph.profiling },
                                                        { "Symbols", profiling_symbol_flags, &graph.profiling },
                                                        { "Page", flamegraph_flags, &graph },
-                                                       { NULL, cli_flags, cli },
                                                        { 0 } },
         };
 
-        int first = flags_parse(&usage, argc, argv, error);
-        if (first <= 0)
-                return first;
+        int r = cli_parse(cli, &usage, error);
+        if (r <= 0)
+                return r;
         if (flame_init(&graph.flame) < 0)
                 return error_no_memory(error);
 
-        graph.operands = argv + first;
-        graph.n_operands = (size_t)(argc - first);
-        int r = graph.folded || (first < argc && is_text_file(argv[first])) ? read_folded(&graph, error)
-                                                                            : read_recordings(&graph, cli, error);
+        r = graph.folded || (cli->n_operands > 0 && is_text_file(cli->operands[0]))
+                    ? read_folded(&graph, cli, error)
+                    : read_recordings(&graph, cli, error);
         if (r >= 0)
                 r = write_page(&graph, error);
         return r < 0 ? r : profiling_exit_status(&graph.profiling);

@@ -1,4 +1,4 @@
-#include "census.h"
+#include "inspect/census.h"
 #include "verbs.h"
 
 #include <inttypes.h>
@@ -196,32 +196,31 @@ static int show_file(const char *path, bool json, struct error *error)
         return r;
 }
 
-int verb_info(struct cli *cli, int argc, char **argv, struct error *error)
+int verb_info(struct cli *cli, struct error *error)
 {
         static const struct flag flags[] = {
                 { "json", 0, NULL, "print one line of JSON for each file", flag_set_true },
                 { 0 },
         };
         bool json = false;
-        const struct usage usage = {
+        const struct verb_usage usage = {
                 .synopsis = "perfrec info [OPTION]... FILE...",
                 .summary = "Says what perf.data files hold. The FILE - is standard input.",
-                .groups = (const struct flag_group[]){ { NULL, flags, &json }, { NULL, cli_flags, cli }, { 0 } },
+                .groups = (const struct flag_group[]){ { NULL, flags, &json }, { 0 } },
+                .operands = OPERANDS_FILES,
         };
         int status = EXIT_SUCCESS;
 
-        int first = flags_parse(&usage, argc, argv, error);
-        if (first <= 0)
-                return first;
-        if (first == argc)
-                return error_set(error, -EINVAL, "A file is missing; see --help");
+        int r = cli_parse(cli, &usage, error);
+        if (r <= 0)
+                return r;
 
-        for (int i = first; i < argc; i++) {
-                if (i > first && !json)
+        for (size_t i = 0; i < cli->n_operands; i++) {
+                if (i > 0 && !json)
                         putchar('\n');
-                if (show_file(argv[i], json, error) < 0) {
+                if (show_file(cli->operands[i], json, error) < 0) {
                         fflush(stdout);
-                        log_error(0, "%s: %s", argv[i], error->text);
+                        log_error(0, "%s: %s", cli->operands[i], error->text);
                         status = EXIT_FAILURE;
                 }
         }

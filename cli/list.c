@@ -1,6 +1,8 @@
-#include "client.h"
+#include "client/store.h"
 #include "verbs.h"
+#include <perfrec/clock.h>
 #include <perfrec/file.h>
+#include <perfrec/json.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
 #include <perfrec/store.h>
@@ -117,28 +119,26 @@ static int list_store(struct listing *listing, const struct strings *wanted, str
         return listing->incomplete ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-int verb_list(struct cli *cli, int argc, char **argv, struct error *error)
+int verb_list(struct cli *cli, struct error *error)
 {
         static const struct flag flags[] = { { "json", 0, NULL, "print JSON", flag_set_true }, { 0 } };
         _cleanup_(strings_done) struct strings wanted = { 0 };
         _cleanup_free_ char *store = NULL;
         struct listing listing = { 0 };
-        const struct usage usage = {
+        const struct verb_usage usage = {
                 .synopsis = "perfrec list [OPTION]... [RECORDING]...",
                 .summary = "Lists the stored files, each recording's oldest first. The daemon need not run.",
-                .groups = (const struct flag_group[]){ { NULL, flags, &listing.as_json },
-                                                       { NULL, cli_flags, cli },
-                                                       { 0 } },
+                .groups = (const struct flag_group[]){ { NULL, flags, &listing.as_json }, { 0 } },
         };
 
-        int first = flags_parse(&usage, argc, argv, error);
-        if (first <= 0)
-                return first;
-        for (int i = first; i < argc; i++)
-                if (strings_add(&wanted, argv[i]) < 0)
+        int r = cli_parse(cli, &usage, error);
+        if (r <= 0)
+                return r;
+        for (size_t i = 0; i < cli->n_operands; i++)
+                if (strings_add(&wanted, cli->operands[i]) < 0)
                         return error_no_memory(error);
 
-        int r = client_find_store(cli, &store, error);
+        r = client_find_store(cli, &store, error);
         listing.store = store;
         return r < 0 ? r : list_store(&listing, &wanted, error);
 }

@@ -53,10 +53,13 @@ static int run(int argc, char **argv, struct error *error)
         if (first == argc)
                 return error_set(error, -EINVAL, "A verb is missing; see --help");
 
+        cli.words = argv + first;
+        cli.n_words = argc - first;
+
         struct suggestion suggestion = { .word = argv[first] };
         for (const struct verb *verb = verbs; verb->name; verb++) {
                 if (streq(verb->name, argv[first]))
-                        return verb->run(&cli, argc - first, argv + first, error);
+                        return verb->run(&cli, error);
                 suggestion_offer(&suggestion, verb->name);
         }
         return error_set(error, -EINVAL, "Unknown verb '%s'; did you mean %s?", argv[first], suggestion.best);

@@ -1,9 +1,8 @@
-#include "metrics.h"
-#include "client.h"
-#include "draft.h"
-#include "exposition.h"
+#include "client/client.h"
+#include "files/draft.h"
+#include "metrics/exposition.h"
+#include "metrics/sources.h"
 #include "verbs.h"
-#include <fcntl.h>
 #include <perfrec/log.h>
 #include <sys/stat.h>
 
@@ -42,24 +41,18 @@ static int write_textfile(const char *path, const struct cli *cli, const char *s
 
         if (target_is_recorded(path))
                 return error_set(error, -EINVAL, "%s is a file of a recording; choose another name", path);
-        int r = draft_open(&draft, path, error);
+        int r = draft_open_text(&draft, path, error);
         if (r < 0)
                 return r;
 
-        _cleanup_close_ int fd = fcntl(draft.fd, F_DUPFD_CLOEXEC, 3);
-        _cleanup_(fclosep) FILE *out = fd >= 0 ? fdopen(fd, "w") : NULL;
-        if (!out)
-                return error_set(error, -errno, "Cannot write %s: %m", path);
-        TAKE_FD(fd);
-
-        print_metrics(out, cli, ship_state_path);
+        print_metrics(draft.text, cli, ship_state_path);
         /* node_exporter runs as a user of its own. */
-        if (fflush(out) != 0 || ferror(out) || fchmod(draft.fd, 0644) < 0)
-                return error_set(error, -(errno ?: EIO), "Cannot write %s: %m", path);
+        if (fchmod(draft.fd, 0644) < 0)
+                return error_set(error, -errno, "Cannot write %s: %m", path);
         return draft_publish(&draft, path, error);
 }
 
-int verb_metrics(struct cli *cli, int argc, char **argv, struct error *error)
+int verb_metrics(struct cli *cli, struct error *error)
 {
         static const struct flag output_flags[] = {
                 { "output", 'o', "FILE", "replace this file in one step, readable by all", flag_set_text },
@@ -70,20 +63,18 @@ int verb_metrics(struct cli *cli, int argc, char **argv, struct error *error)
                 { 0 },
         };
         const char *output = "-", *ship_state_path = NULL;
-        const struct usage usage = {
+        const struct verb_usage usage = {
                 .synopsis = "perfrec metrics [OPTION]...",
                 .summary = "Prints the health of the daemon and the shipper in the text format of Prometheus.",
                 .groups = (const struct flag_group[]){ { NULL, output_flags, &output },
                                                        { NULL, state_flags, &ship_state_path },
-                                                       { NULL, cli_flags, cli },
                                                        { 0 } },
+                .operands = OPERANDS_NONE,
         };
 
-        int first = flags_parse(&usage, argc, argv, error);
-        if (first <= 0)
-                return first;
-        if (first < argc)
-                return error_set(error, -EINVAL, "Unexpected argument '%s'", argv[first]);
+        int r = cli_parse(cli, &usage, error);
+        if (r <= 0)
+                return r;
         if (!streq(output, "-"))
                 return write_textfile(output, cli, ship_state_path, error);
         print_metrics(stdout, cli, ship_state_path);

@@ -1,4 +1,4 @@
-#include "client.h"
+#include "client/client.h"
 #include "verbs.h"
 #include <inttypes.h>
 #include <perfrec/accounts.h>
@@ -130,25 +130,24 @@ static int judge(json_object *recordings, struct error *error)
         return EXIT_SUCCESS;
 }
 
-int verb_status(struct cli *cli, int argc, char **argv, struct error *error)
+int verb_status(struct cli *cli, struct error *error)
 {
         static const struct flag flags[] = { { "json", 0, NULL, "print JSON", flag_set_true }, { 0 } };
         _cleanup_json_ json_object *status = NULL;
         bool as_json = false;
-        const struct usage usage = {
+        const struct verb_usage usage = {
                 .synopsis = "perfrec status [OPTION]...",
                 .summary = "Shows what the daemon records, loses and costs. Exits 1 unless every recording is "
                            "running.",
-                .groups = (const struct flag_group[]){ { NULL, flags, &as_json }, { NULL, cli_flags, cli }, { 0 } },
+                .groups = (const struct flag_group[]){ { NULL, flags, &as_json }, { 0 } },
+                .operands = OPERANDS_NONE,
         };
 
-        int first = flags_parse(&usage, argc, argv, error);
-        if (first <= 0)
-                return first;
-        if (first < argc)
-                return error_set(error, -EINVAL, "Unexpected argument '%s'", argv[first]);
+        int r = cli_parse(cli, &usage, error);
+        if (r <= 0)
+                return r;
 
-        int r = client_call(cli, "GetStatus", NULL, &status, error);
+        r = client_call(cli, "GetStatus", NULL, &status, error);
         if (r < 0)
                 return r;
         (as_json ? json_print : print_status)(status);

@@ -1,4 +1,4 @@
-#include "audit.h"
+#include "inspect/audit.h"
 #include "verbs.h"
 
 #include <inttypes.h>
@@ -40,25 +40,23 @@ static int verify_file(const char *path, struct error *error)
         return faults.count == 0;
 }
 
-int verb_verify(struct cli *cli, int argc, char **argv, struct error *error)
+int verb_verify(struct cli *cli, struct error *error)
 {
-        const struct usage usage = {
+        const struct verb_usage usage = {
                 .synopsis = "perfrec verify [OPTION]... FILE...",
                 .summary = "Checks that perf.data files are sound. The FILE - is standard input.",
-                .groups = (const struct flag_group[]){ { NULL, cli_flags, cli }, { 0 } },
+                .operands = OPERANDS_FILES,
         };
         int status = EXIT_SUCCESS;
 
-        int first = flags_parse(&usage, argc, argv, error);
-        if (first <= 0)
-                return first;
-        if (first == argc)
-                return error_set(error, -EINVAL, "A file is missing; see --help");
+        int r = cli_parse(cli, &usage, error);
+        if (r <= 0)
+                return r;
 
-        for (int i = first; i < argc; i++) {
-                int r = verify_file(argv[i], error);
+        for (size_t i = 0; i < cli->n_operands; i++) {
+                r = verify_file(cli->operands[i], error);
                 if (r < 0)
-                        printf("%s: FAILED, %s\n", TEXT_ESCAPED(argv[i]), TEXT_ESCAPED(error->text));
+                        printf("%s: FAILED, %s\n", TEXT_ESCAPED(cli->operands[i]), TEXT_ESCAPED(error->text));
                 if (r <= 0)
                         status = EXIT_FAILURE;
         }

@@ -1,5 +1,5 @@
 /* Makes a flame graph fit a page. No weight is dropped: detail is. */
-#include "flame.h"
+#include "flame/flame.h"
 
 #define PAGE_NODES_MAX 200000U
 #define PAGE_NAMES_MAX_BYTES (4U << 20)

@@ -74,4 +74,5 @@ int flame_read_profile(struct flame *flame, const struct profile *profile, uint3
 
 /* Bounds the size, and sorts: the nodes into preorder by name, the cells by node and slice. Add nothing later. */
 int flame_finish(struct flame *flame);
-int flame_write_page(const struct flame *flame, FILE *file);
+/* The caller checks the file for errors. */
+void flame_write_page(const struct flame *flame, FILE *file);

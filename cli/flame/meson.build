@@ -3,4 +3,4 @@ flame_page = custom_target(
   output: 'page.c',
   command: [find_program('python3'), files('embed.py'), '@OUTPUT@', '@INPUT@'],
 )
-cli_sources += [flame_page, files('finish.c', 'read-folded.c', 'read-profile.c', 'tree.c', 'write.c')]
+cli_sources += flame_page

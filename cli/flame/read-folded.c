@@ -1,5 +1,5 @@
 /* Folded stacks: on each line the frames from the root, joined by ';', then a space and a count. */
-#include "flame.h"
+#include "flame/flame.h"
 
 #include <perfrec/text.h>
 

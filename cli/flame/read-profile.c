@@ -1,4 +1,4 @@
-#include "flame.h"
+#include "flame/flame.h"
 
 #include <inttypes.h>
 

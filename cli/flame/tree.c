@@ -1,4 +1,4 @@
-#include "flame.h"
+#include "flame/flame.h"
 
 #define TOTAL_MAX (UINT64_C(1) << 53)
 

@@ -1,5 +1,5 @@
 /* The page, with the data that tree.js reads. It is streamed, since json-c would need an object for each number. */
-#include "flame.h"
+#include "flame/flame.h"
 
 #include <inttypes.h>
 #include <perfrec/clock.h>
@@ -96,7 +96,7 @@ static void write_cells(const struct flame *flame, FILE *file)
                         flame->ns_each / (double)NS_PER_MS, flame->rate_unit, flame->wall_clock ? "true" : "false");
 }
 
-int flame_write_page(const struct flame *flame, FILE *file)
+void flame_write_page(const struct flame *flame, FILE *file)
 {
         fputs((const char *)flame_page_head, file);
         write_text(file, "{\"title\":", flame->title);
@@ -109,5 +109,4 @@ int flame_write_page(const struct flame *flame, FILE *file)
         write_nodes(flame, file);
         write_cells(flame, file);
         fprintf(file, "}%s", (const char *)flame_page_tail);
-        return fflush(file) != 0 || ferror(file) ? -(errno ?: EIO) : 0;
 }

@@ -1,7 +1,7 @@
 #include "ship/courier.h"
 
-#include "draft.h"
-#include "query.h"
+#include "files/scratch.h"
+#include "query/query.h"
 #include "ship/inventory.h"
 #include "ship/ledger.h"
 #include "ship/status.h"

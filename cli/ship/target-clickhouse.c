@@ -1,8 +1,8 @@
 /* Rows for ClickHouse. A repeated row replaces the first only if it is the same, and names change when symbols
  * arrive. So a file's rows are saved before they are first sent. Once confirmed they are marked, and go when a
  * batch comes without that file, which shows that the ledger has it. */
-#include "query.h"
-#include "rows.h"
+#include "export/rows.h"
+#include "query/query.h"
 #include "ship/clickhouse-client.h"
 #include "ship/target.h"
 

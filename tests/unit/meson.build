@@ -17,7 +17,7 @@ unit_tests = {
   'annotate': {},
   'pipeline': {'link_args': ['-Wl,--wrap=task_table_apply']},
   'stream': {'suite': 'threads'},
-  'diagnosis': {'sources': files('../../cli/diagnosis.c')},
+  'diagnosis': {'sources': files('../../cli/doctor/diagnosis.c')},
   'elf': {'sources': ['elf-image.c', elf_sandbox_sources], 'needs': elf_helper_needs},
   'privileges': {},
   'familiar': {},

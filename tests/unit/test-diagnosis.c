@@ -1,4 +1,4 @@
-#include "../../cli/diagnosis.h"
+#include "../../cli/doctor/diagnosis.h"
 #include "fixture.h"
 
 #include <linux/capability.h>

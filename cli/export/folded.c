@@ -1,0 +1,105 @@
+#include "export/folded.h"
+
+#include <inttypes.h>
+#include <perfrec/interner.h>
+#include <perfrec/text.h>
+
+/* Stacks that differ only in addresses, threads or binaries are one line. */
+struct folding {
+        struct interner lines; /* each a row of pointers to the profile's texts */
+        ARRAY(uint64_t) weights;
+        bool by_time;
+        struct buffer line;
+        struct u64map escaped; /* by the pointer to a text */
+};
+
+static void folding_done(struct folding *folding)
+{
+        interner_done(&folding->lines);
+        array_done(&folding->weights);
+        buffer_done(&folding->line);
+        u64map_done_free(&folding->escaped);
+}
+
+static int fold_entry(struct folding *folding, const struct profile *profile, const struct profile_entry *entry)
+{
+        struct buffer *line = &folding->line;
+        uint32_t index;
+
+        buffer_clear(line);
+        buffer_append_u64(line, (uintptr_t)profile->tasks.items[entry->task].process);
+        for (uint32_t depth = profile->stacks.items[entry->stack].depth; depth-- > 0;) {
+                const struct profile_location *location = profile_stack_location(profile, entry->stack, depth);
+
+                for (uint32_t i = location->n_frames; i-- > 0;)
+                        buffer_append_u64(line,
+                                          (uintptr_t)profile->functions
+                                                  .items[profile_location_frame(profile, location, i)->function]
+                                                  .name);
+        }
+
+        if (entry->state != STATE_RUNNING)
+                buffer_append_u64(line, (uintptr_t)profile_state_frame(entry->state));
+
+        uint64_t weight = folding->by_time ? entry->period : entry->samples;
+        int r = buffer_status(line) ?: interner_add(&folding->lines, line->data, line->size, &index);
+        if (r == 0)
+                folding->weights.items[index] = saturating_add(folding->weights.items[index], weight);
+        return r > 0 ? array_append(&folding->weights, weight) : r;
+}
+
+/* NULL without memory. */
+static const char *escape(struct folding *folding, const char *text)
+{
+        char *result = u64map_get_pointer(&folding->escaped, (uintptr_t)text);
+        if (result)
+                return result;
+
+        size_t n_bytes = strlen(text) * strlen("\\xNN") + 8;
+        _cleanup_free_ char *printable = malloc(n_bytes);
+        result = printable ? u64map_ensure(&folding->escaped, (uintptr_t)text, n_bytes) : NULL;
+        if (!result)
+                return NULL;
+
+        char *end = result;
+        for (const char *at = text_escape(text, printable, n_bytes); *at; at++)
+                end = *at == ';' ? stpcpy(end, "\\x3b") : mempcpy(end, at, 1);
+        return result;
+}
+
+static int print_line(struct folding *folding, uint32_t index, FILE *stream)
+{
+        size_t n_bytes;
+        const uint64_t *texts = interner_key(&folding->lines, index, &n_bytes);
+
+        for (size_t i = 0; i < n_bytes / sizeof(*texts); i++) {
+                const char *name = escape(folding, u64map_pointer(texts[i]));
+                if (!name)
+                        return -ENOMEM;
+                if (i > 0)
+                        fputc_unlocked(';', stream);
+                fputs_unlocked(name, stream);
+        }
+        uint64_t weight = folding->weights.items[index];
+        fprintf(stream, " %" PRIu64 "\n",
+                folding->by_time ? saturating_add(weight, NS_PER_US / 2) / NS_PER_US : weight);
+        return 0;
+}
+
+int export_folded(const struct profiling *profiling, FILE *stream, struct error *error)
+{
+        _cleanup_(folding_done) struct folding folding = { 0 };
+        uint32_t event;
+
+        int r = profiling_choose_event(profiling, &event, NULL, error);
+        if (r < 0)
+                return r;
+
+        folding.by_time = profiling->profile.events.items[event].time != PROFILE_EVENTS;
+        ARRAY_FOREACH(entry, &profiling->profile.entries)
+                if (r >= 0 && entry->event == event)
+                        r = fold_entry(&folding, &profiling->profile, entry);
+        for (uint32_t i = 0; r >= 0 && i < folding.weights.count; i++)
+                r = print_line(&folding, i, stream);
+        return r < 0 ? error_no_memory(error) : 0;
+}

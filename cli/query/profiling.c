@@ -1,0 +1,218 @@
+#include "query/profiling.h"
+
+#include "client/store.h"
+#include "query/when.h"
+
+#include <perfrec/file.h>
+#include <perfrec/log.h>
+#include <perfrec/store.h>
+#include <perfrec/text.h>
+
+static int take_time(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
+                     struct error *error)
+{
+        for (enum profile_time time = PROFILE_ON_CPU; time < PROFILE_TIME_COUNT; time++)
+                if (streq(value, profile_time_names[time])) {
+                        ((struct profiling *)context)->options.time = time;
+                        return 0;
+                }
+        return error_set(error, -EINVAL, "'%s' is not on-cpu, off-cpu or wall; for a window, see --since", value);
+}
+
+const struct flag profiling_time_flags[] = {
+        { "time", 0, "KIND", "weigh by time: on-cpu, off-cpu, or wall for both", take_time },
+        { 0 },
+};
+
+static int take_folder(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
+                       struct error *error)
+{
+        _cleanup_(closedirp) DIR *folder = opendir(value);
+
+        if (!folder)
+                return error_set(error, -EINVAL, "cannot read %s: %s", value, strerror(errno));
+        return strings_add(&((struct profiling *)context)->symbols.folders, value) < 0 ? error_no_memory(error) : 0;
+}
+
+static int take_switch(void *context, const struct flag *flag, __attribute__((unused)) const char *value,
+                       __attribute__((unused)) struct error *error)
+{
+        struct symbolizer_options *symbols = &((struct profiling *)context)->symbols;
+
+        if (streq(flag->name, "no-demangle"))
+                symbols->no_demangle = true;
+        else {
+                symbols->no_inline = streq(flag->name, "no-inline");
+                ((struct profiling *)context)->inline_chosen = true;
+        }
+        return 0;
+}
+
+const struct flag profiling_symbol_flags[] = {
+        { "symbols", 0, "DIR", "look here first; a store's symbols, or a cache of perf's", take_folder },
+        { "inline", 0, NULL, "show inlined functions, where there is DWARF", take_switch },
+        { "no-inline", 0, NULL, "count them as part of their callers", take_switch },
+        { "no-demangle", 0, NULL, "leave C++ and Rust names as the linker has them", take_switch },
+        { 0 },
+};
+
+static int take_baseline(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
+                         struct error *error)
+{
+        struct profiling *profiling = context;
+        struct selection *window = &profiling->baseline_query.selection;
+        const char *dots = strstr(value, "..");
+        int r = 0;
+
+        profiling->has_baseline = true;
+        if (!dots || strchr(value, '/') || access(value, F_OK) >= 0)
+                return strings_add(&profiling->baseline_paths, value) < 0 ? error_no_memory(error) : 0;
+
+        uint64_t now_ns = profiling->query.now_wall_ns =
+                profiling->query.now_wall_ns ?: clock_read_ns(CLOCK_REALTIME);
+        if (dots > value)
+                r = when_parse(PATH_FORMAT("%.*s", (int)(dots - value), value), now_ns, &window->since_wall_ns,
+                               error);
+        if (r >= 0 && dots[2])
+                r = when_parse(dots + 2, now_ns, &window->until_wall_ns, error);
+        if (r >= 0 && window->until_wall_ns > 0 && window->until_wall_ns <= window->since_wall_ns)
+                return error_set(error, -EINVAL, "'%s' does not end after it starts", value);
+        return r;
+}
+
+const struct flag profiling_diff_flags[] = {
+        { "diff", 0, "FILE|WHEN..WHEN", "compare with this file, or this window: -2h..-1h", take_baseline },
+        { 0 },
+};
+
+/* A dump lies anywhere, while its symbols are still in the store. */
+static int find_folders(struct profiling *profiling, const struct cli *cli, struct error *error)
+{
+        struct strings *folders = &profiling->symbols.folders;
+        _cleanup_free_ char *store = NULL;
+
+        if (cli->socket_path)
+                (void)client_find_store(cli, &store, error);
+        if (strings_extend(folders, &profiling->query.symbol_folders) < 0 ||
+ strings_extend(folders, &profiling->baseline_query.symbol_folders) < 0 ||
+ symbol_folders_add(folders, store ?: cli->store_path ?: DEFAULT_STORE_PATH) < 0)
+                return error_no_memory(error);
+        return 0;
+}
+
+static int find_baseline(struct profiling *profiling, const struct cli *cli, struct error *error)
+{
+        struct query *baseline = &profiling->baseline_query;
+        struct selection window = baseline->selection;
+        const struct strings *paths = &profiling->baseline_paths;
+
+        /* The filters are borrowed. */
+        baseline->selection = profiling->query.selection;
+        baseline->selection.since_wall_ns = window.since_wall_ns;
+        baseline->selection.until_wall_ns = window.until_wall_ns;
+        baseline->now_wall_ns = profiling->query.now_wall_ns;
+        return paths->count > 0 ? query_find_inputs(baseline, cli, paths->items, paths->count, error)
+                                : query_find_inputs(baseline, cli, cli->operands, cli->n_operands, error);
+}
+
+static int build(struct query *query, const struct profile_options *options, struct symbolizer *symbolizer,
+                 struct profile *profile, struct error *error)
+{
+        struct inputs *inputs = &query->inputs;
+
+        int r = profile_build(&(struct replay_part){ inputs->items, inputs->count, &query->selection }, 1, options,
+                              symbolizer, profile, error);
+        if (r < 0)
+                return r;
+
+        ARRAY_FOREACH(problem, &profile->problems)
+                log_warning(0, "Read only a part of %s", *problem);
+        inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, profile->covered_until_wall_ns);
+        if (profile->entries.count == 0 && profile->hidden_sleeps > 0)
+                return error_set(error, -ENODATA,
+                                 "All samples that match are off the CPU; see them with --time off-cpu");
+        if (profile->entries.count == 0)
+                return query_explain_nothing(query, error);
+        query_warn_uncovered(query, profile->covered_since_wall_ns, profile->covered_until_wall_ns);
+        return 0;
+}
+
+int profiling_find(struct profiling *profiling, const struct cli *cli, struct error *error)
+{
+        int r = query_find_inputs(&profiling->query, cli, cli->operands, cli->n_operands, error);
+        if (r >= 0 && profiling->has_baseline && (r = find_baseline(profiling, cli, error)) < 0)
+                return error_prefix(error, r, "--diff");
+        return r < 0 ? r : find_folders(profiling, cli, error);
+}
+
+int profiling_run(struct profiling *profiling, const struct cli *cli, struct error *error)
+{
+        _cleanup_(symbolizer_freep) struct symbolizer *symbolizer = NULL;
+
+        int r = profiling_find(profiling, cli, error);
+        if (r < 0)
+                return r;
+        if (symbolizer_new(&profiling->symbols, &symbolizer) < 0)
+                return error_no_memory(error);
+
+        r = build(&profiling->query, &profiling->options, symbolizer, &profiling->profile, error);
+        if (r >= 0 && profiling->options.time == PROFILE_EVENTS && profiling->profile.hidden_sleeps > 0)
+                log_info("Time off the CPU is left out; see it with --time off-cpu or --time wall");
+        if (r < 0 || !profiling->has_baseline)
+                return r;
+        r = build(&profiling->baseline_query, &profiling->options, symbolizer, &profiling->baseline, error);
+        return r < 0 ? error_prefix(error, r, "--diff") : 0;
+}
+
+void profiling_done(struct profiling *profiling)
+{
+        profile_done(&profiling->profile);
+        profile_done(&profiling->baseline);
+        profiling->baseline_query.selection = (struct selection){ 0 };
+        query_done(&profiling->baseline_query);
+        query_done(&profiling->query);
+        strings_done(&profiling->baseline_paths);
+        strings_done(&profiling->symbols.folders);
+}
+
+int profiling_match_event(const struct profiling *profiling, uint32_t event, uint32_t *ret_baseline,
+                          struct error *error)
+{
+        const struct profile_event *wanted = &profiling->profile.events.items[event];
+
+        ARRAY_FOREACH(other, &profiling->baseline.events)
+                if (streq(other->name, wanted->name) && other->nanoseconds == wanted->nanoseconds) {
+                        *ret_baseline = (uint32_t)(other - profiling->baseline.events.items);
+                        return 0;
+                }
+        return error_set(error, -ENODATA, "--diff: There is no sample of %s to compare with, but there are of %s",
+                         wanted->name, profiling->baseline.events.items[0].name);
+}
+
+int profiling_choose_event(const struct profiling *profiling, uint32_t *ret, uint32_t *ret_baseline,
+                           struct error *error)
+{
+        const struct profile *profile = &profiling->profile;
+
+        if (profile->events.count > 1)
+                log_info("Showing %s, the first of %zu events; choose another, such as %s, with --event",
+                         profile->events.items[0].name, profile->events.count, profile->events.items[1].name);
+        *ret = 0;
+        return profiling->has_baseline && ret_baseline ? profiling_match_event(profiling, 0, ret_baseline, error)
+                                                       : 0;
+}
+
+int profiling_check_target(const struct profiling *profiling, const char *target, struct error *error)
+{
+        return query_check_target(&profiling->query, target, error)
+                       ?: query_check_target(&profiling->baseline_query, target, error);
+}
+
+int profiling_exit_status(const struct profiling *profiling)
+{
+        size_t n_problems = profiling->profile.problems.count + profiling->baseline.problems.count +
+                            profiling->query.inputs.problems.count +
+                            profiling->baseline_query.inputs.problems.count;
+
+        return n_problems > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,42 @@
+/* What the verbs that show profiles share: from flags and operands to a profile, and to another to compare with. */
+#pragma once
+
+#include "query/query.h"
+
+#include <perfrec/profile.h>
+
+/* All zeroes is the default. */
+struct profiling {
+        struct query query; /* the context for query_flags */
+        struct symbolizer_options symbols;
+        bool inline_chosen;             /* by a flag, one way or the other */
+        struct profile_options options; /* for the verb to set */
+        struct profile profile;
+
+        /* The baseline has the query's filters, with a window or files of its own. */
+        struct query baseline_query;
+        struct strings baseline_paths;
+        bool has_baseline;
+        struct profile baseline;
+};
+
+/* For groups whose context is the struct profiling: --time; --symbols and its kin; --diff and its kin. */
+extern const struct flag profiling_time_flags[], profiling_symbol_flags[], profiling_diff_flags[];
+
+/* Finds the inputs and the folders of their symbols, for a verb that reads them itself. */
+int profiling_find(struct profiling *profiling, const struct cli *cli, struct error *error);
+/* Fills the profile and, if asked for, the baseline. Warns of damage, and fails if either has no sample. */
+int profiling_run(struct profiling *profiling, const struct cli *cli, struct error *error);
+void profiling_done(struct profiling *profiling);
+
+/* For a verb that shows one event: the first, with a note on the others. The baseline's index is that of the same
+ * name, and may be NULL. Fails if the baseline lacks the event. */
+int profiling_choose_event(const struct profiling *profiling, uint32_t *ret, uint32_t *ret_baseline,
+                           struct error *error);
+/* The baseline's event of the same name as this one of the profile's. */
+int profiling_match_event(const struct profiling *profiling, uint32_t event, uint32_t *ret_baseline,
+                          struct error *error);
+/* -EINVAL if writing there would replace an input or a part of a recording. */
+int profiling_check_target(const struct profiling *profiling, const char *target, struct error *error);
+/* What a verb returns after its output: EXIT_FAILURE if an input was damaged. */
+int profiling_exit_status(const struct profiling *profiling);

@@ -1,0 +1,257 @@
+#include "query/when.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <perfrec/clock.h>
+#include <perfrec/file.h>
+#include <perfrec/quantity.h>
+#include <perfrec/text.h>
+#include <sys/stat.h>
+
+#define ZONES_PATH "/usr/share/zoneinfo"
+
+/* What the text says, apart from its zone. */
+struct calendar {
+        struct tm fields;
+        uint64_t fraction_ns;
+        int weekday, days_from_today;
+        bool has_date, has_time;
+};
+
+static const char *skip_blanks(const char *text)
+{
+        return text + strspn(text, " \t");
+}
+
+static const char *take_fraction(const char *text, uint64_t *ret_ns)
+{
+        *ret_ns = 0;
+        if ((text[0] != '.' && text[0] != ',') || !isdigit((unsigned char)text[1]))
+                return text;
+
+        uint64_t unit_ns = NS_PER_S;
+        for (text++; isdigit((unsigned char)*text); text++)
+                *ret_ns += (uint64_t)(*text - '0') * (unit_ns /= 10);
+        return text;
+}
+
+static int parse_epoch(const char *text, uint64_t *ret_ns)
+{
+        uint64_t fraction_ns;
+        char *rest;
+
+        uint64_t seconds = strtoull(text, &rest, 10);
+        if (!isdigit((unsigned char)*text) || *take_fraction(rest, &fraction_ns) != '\0')
+                return -EINVAL;
+        *ret_ns = seconds * NS_PER_S + fraction_ns;
+        return seconds < INT64_MAX / NS_PER_S ? 0 : -ERANGE;
+}
+
+static int parse_offset(const char *text, bool past, uint64_t now_ns, uint64_t *ret_ns)
+{
+        uint64_t offset_ns = 0;
+
+        int r = parse_duration(skip_blanks(text), &offset_ns);
+        *ret_ns = past ? saturating_sub(now_ns, offset_ns) : saturating_add(now_ns, offset_ns);
+        return r;
+}
+
+/* Leaves the fields alone unless the format fits. */
+static bool take_fields(const char **text, const char *format, struct tm *fields)
+{
+        struct tm changed = *fields;
+        const char *rest = strptime(*text, format, &changed);
+
+        if (rest) {
+                *fields = changed;
+                *text = rest;
+        }
+        return rest;
+}
+
+static const char *take_day(const char *text, struct calendar *calendar)
+{
+        static const char *const days[] = { "yesterday", "today", "tomorrow" };
+        struct tm named = { .tm_wday = -1 };
+
+        for (int i = 0; i < (int)ELEMENTSOF(days); i++)
+                if (strncasecmp(text, days[i], strlen(days[i])) == 0) {
+                        calendar->days_from_today = i - 1;
+                        return text + strlen(days[i]);
+                }
+
+        take_fields(&text, "%a ", &named);
+        calendar->weekday = named.tm_wday;
+        calendar->has_date =
+                take_fields(&text, strspn(text, "0123456789") == 2 ? "%y-%m-%d" : "%Y-%m-%d", &calendar->fields);
+        if (calendar->has_date && toupper((unsigned char)text[0]) == 'T' && isdigit((unsigned char)text[1]))
+                text++;
+        return text;
+}
+
+/* Returns the rest, which is the zone, or NULL if there is neither a day nor a time. */
+static const char *take_calendar(const char *text, struct calendar *calendar)
+{
+        const char *rest = take_day(text, calendar);
+        bool has_day = calendar->has_date || (rest != text && calendar->weekday < 0);
+
+        calendar->has_time = take_fields(&rest, " %H:%M", &calendar->fields);
+        if (calendar->has_time && take_fields(&rest, ":%S", &calendar->fields))
+                rest = take_fraction(rest, &calendar->fraction_ns);
+        return has_day || calendar->has_time ? skip_blanks(rest) : NULL;
+}
+
+/* Fills in the day from today's, and says whether the date exists. */
+static bool complete_date(struct calendar *calendar, const struct tm *today)
+{
+        struct tm *fields = &calendar->fields;
+        struct tm day = calendar->has_date ? *fields : *today;
+
+        day = (struct tm){ .tm_year = day.tm_year,
+                           .tm_mon = day.tm_mon,
+                           .tm_mday = day.tm_mday + calendar->days_from_today };
+        timegm(&day);
+        if ((calendar->has_date && day.tm_mday != fields->tm_mday) ||
+            (calendar->weekday >= 0 && calendar->weekday != day.tm_wday))
+                return false;
+
+        fields->tm_year = day.tm_year;
+        fields->tm_mon = day.tm_mon;
+        fields->tm_mday = day.tm_mday;
+        return true;
+}
+
+static int resolve_fixed(struct calendar *calendar, time_t now, long offset_s, time_t *ret)
+{
+        struct tm today;
+
+        if (!complete_date(calendar, gmtime_r(&(time_t){ now + offset_s }, &today)))
+                return -EDOM;
+        *ret = timegm(&calendar->fields) - offset_s;
+        return 0;
+}
+
+/* Where clocks change, a local time may occur twice or never. An abbreviation, if not empty, has to fit. */
+static int resolve_local(struct calendar *calendar, time_t now, const char *abbreviation, time_t *ret)
+{
+        int n_found = 0;
+        struct tm today;
+
+        tzset();
+        if (!complete_date(calendar, localtime_r(&now, &today)))
+                return -EDOM;
+        for (int summer = 0; summer <= 1; summer++) {
+                struct tm fields = calendar->fields;
+
+                /* A day begins once, even if its midnight is skipped or repeated. */
+                fields.tm_isdst = calendar->has_time ? summer : -1;
+                time_t time = mktime(&fields);
+                bool fits = fields.tm_isdst == summer &&
+                            (!calendar->has_time || fields.tm_hour == calendar->fields.tm_hour);
+                if (fits && (!*abbreviation || strcasecmp(abbreviation, fields.tm_zone) == 0)) {
+                        *ret = time;
+                        n_found++;
+                }
+        }
+        if (n_found == 0)
+                return *abbreviation ? -EINVAL : -EDOM;
+        return n_found == 1 ? 0 : -ENOTUNIQ;
+}
+
+static int resolve_in_zone(struct calendar *calendar, time_t now, const char *zone, time_t *ret)
+{
+        const char *own = getenv("TZ");
+        _cleanup_free_ char *saved = own ? strdup(own) : NULL;
+
+        if ((own && !saved) || setenv("TZ", zone, 1) < 0)
+                return -ENOMEM;
+        int r = resolve_local(calendar, now, "", ret);
+        if ((saved ? setenv("TZ", saved, 1) : unsetenv("TZ")) < 0)
+                return -ENOMEM;
+        tzset();
+        return r;
+}
+
+static int parse_calendar(const char *text, uint64_t now_ns, uint64_t *ret_ns)
+{
+        struct calendar calendar = { .weekday = -1 };
+        time_t now = (time_t)(now_ns / NS_PER_S), time = 0;
+        struct tm offset = { 0 };
+        int r;
+
+        const char *zone = take_calendar(text, &calendar), *rest = zone;
+        if (!zone)
+                return -EINVAL;
+
+        if (strcasecmp(zone, "UTC") == 0 || strcasecmp(zone, "Z") == 0 ||
+            (take_fields(&rest, "%z", &offset) && !*rest))
+                r = resolve_fixed(&calendar, now, offset.tm_gmtoff, &time);
+        else
+                r = resolve_local(&calendar, now, zone, &time);
+
+        struct stat status;
+        if (r < 0 && isalpha((unsigned char)*zone) && stat(PATH_FORMAT(ZONES_PATH "/%s", zone), &status) >= 0 &&
+            S_ISREG(status.st_mode))
+                r = resolve_in_zone(&calendar, now, zone, &time);
+        if (r < 0)
+                return r;
+        *ret_ns = time < 0 ? 0 : (uint64_t)time * NS_PER_S + calendar.fraction_ns;
+        return time < (time_t)(INT64_MAX / NS_PER_S) ? 0 : -ERANGE;
+}
+
+static int parse_any(char *text, uint64_t now_ns, uint64_t *ret_ns)
+{
+        const char *ago = endswith(text, " ago"), *suffix = ago ?: endswith(text, " left");
+
+        if (strcasecmp(text, "now") == 0) {
+                *ret_ns = now_ns;
+                return 0;
+        }
+        if (text[0] == '@')
+                return parse_epoch(text + 1, ret_ns);
+        if (text[0] == '-' || text[0] == '+')
+                return parse_offset(text + 1, text[0] == '-', now_ns, ret_ns);
+        if (!suffix)
+                return parse_calendar(text, now_ns, ret_ns);
+        text[suffix - text] = '\0';
+        return parse_offset(text, ago, now_ns, ret_ns);
+}
+
+int when_parse(const char *text, uint64_t now_wall_ns, uint64_t *ret_wall_ns, struct error *error)
+{
+        _cleanup_free_ char *copy = strdup(text);
+        uint64_t wall_ns = 0;
+
+        switch (copy ? parse_any(text_strip(copy), now_wall_ns, &wall_ns) : -ENOMEM) {
+        case 0:
+                *ret_wall_ns = MAX(wall_ns, 1);
+                return 0;
+        case -ENOMEM:
+                return error_no_memory(error);
+        case -EDOM:
+                return error_set(error, -EINVAL, "there is no such day or local time as '%s'", text);
+        case -ENOTUNIQ:
+                return error_set(error, -EINVAL,
+                                 "'%s' comes twice, as the clocks are set back; add an offset, such as +02:00",
+                                 text);
+        case -ERANGE:
+                return error_set(error, -EINVAL, "'%s' is too far away%s", text,
+                                 strchr(text, '@') ? "; @ takes seconds" : "");
+        default:
+                return error_set(
+                        error, -EINVAL,
+                        "'%s' is not a time such as 03:12, '2026-12-25 03:12:00 UTC', -5min or @1798168320", text);
+        }
+}
+
+char *when_format(uint64_t wall_ns, char text[static WHEN_TEXT_BYTES])
+{
+        struct tm fields = { 0 };
+
+        tzset();
+        localtime_r(&(time_t){ (time_t)(wall_ns / NS_PER_S) }, &fields);
+        size_t n = strftime(text, WHEN_TEXT_BYTES, "%F %T", &fields);
+        snprintf(text + n, WHEN_TEXT_BYTES - n, ".%03" PRIu64 " %s", wall_ns % NS_PER_S / NS_PER_MS,
+                 fields.tm_zone);
+        return text;
+}
