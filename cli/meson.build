@@ -62,5 +62,5 @@ cli_sources = files(
   'ship/target-rclone.c',
 )
 cli_includes = include_directories('.')
-cli_needs = [symbolizer, common, libarchive, libcurl, zlib]
+cli_needs = [profile, common, libarchive, libcurl, zlib]
 subdir('flame')

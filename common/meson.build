@@ -67,4 +67,5 @@ common = declare_dependency(
 )
 
 subdir('symbols')
+subdir('profile')
 subdir('unwind')

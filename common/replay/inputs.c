@@ -1,27 +1,13 @@
 #include "input.h"
+#include "search.h"
 
-#include <perfrec/bucket.h>
 #include <perfrec/file.h>
 #include <perfrec/store.h>
 
 /* Retention deletes the oldest files first, and these are found first. */
 #define HELD_MAX 128U
-#define DEPTH_MAX 16U
-#define LISTINGS_MAX 4U
-#define DAY_NS (86400 * NS_PER_S)
-/* Some stores keep a file's time to the second, or take it from a clock of their own. */
-#define MTIME_SLACK_NS (600 * NS_PER_S)
 
-struct search {
-        struct inputs *inputs;
-        const struct selection *selection;
-        struct error *error;
-        /* In a bucket: the hosts that have a file from before the window, so that earlier dates add nothing. */
-        struct u64map *settled_hosts;
-        bool in_earlier_date; /* one that ends before the window */
-};
-
-static void note_covered(struct inputs *inputs, uint64_t wall_ns)
+void inputs_note_covered(struct inputs *inputs, uint64_t wall_ns)
 {
         inputs->oldest_wall_ns = MIN(inputs->oldest_wall_ns ?: wall_ns, wall_ns);
         inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, wall_ns);
@@ -41,242 +27,35 @@ static bool has_origin(const struct selection *selection, const struct input *in
                (machine_id && strings_contain(&selection->hosts, machine_id));
 }
 
-static int add_file(const struct search *search, int fd, const char *path, bool hold)
+int inputs_append(struct inputs *inputs, int fd, const char *path, const struct selection *selection,
+                  bool must_hold, struct error *error)
 {
         _cleanup_(input_done) struct input input = { .path = strdup(path), .fd = -1 };
-        const struct selection *selection = search->selection;
 
-        int r = input.path ? input_read_head(&input, fd, search->error) : error_no_memory(search->error);
+        int r = input.path ? input_read_head(&input, fd, error) : error_no_memory(error);
         if (r < 0)
-                return error_prefix(search->error, r, "%s", path);
+                return error_prefix(error, r, "%s", path);
         if (!has_origin(selection, &input))
                 return 0;
 
         if (input.clock.wall_ns == 0 && (selection->since_wall_ns > 0 || selection->until_wall_ns > 0))
-                return error_set(search->error, -ENODATA,
+                return error_set(error, -ENODATA,
                                  "%s: has no wall clock to select a time by; perf record stores one with -k", path);
         if (input.clock.wall_ns > 0 && input.start_ns > 0) {
-                note_covered(search->inputs, clock_pair_to_wall(input.clock, input.start_ns));
+                inputs_note_covered(inputs, clock_pair_to_wall(input.clock, input.start_ns));
                 if (input.end_ns != TIME_NEVER)
-                        note_covered(search->inputs, clock_pair_to_wall(input.clock, input.end_ns));
+                        inputs_note_covered(inputs, clock_pair_to_wall(input.clock, input.end_ns));
         }
 
         struct time_span overlap = input_overlap(&input, selection);
         if (overlap.since_ns > overlap.until_ns)
                 return 0;
-        if (hold && (input.fd = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0)
-                return error_set(search->error, -errno, "%s: %m", path);
-        if (array_append(search->inputs, input) < 0)
-                return error_no_memory(search->error);
+        if ((must_hold || inputs->count < HELD_MAX) && (input.fd = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0)
+                return error_set(error, -errno, "%s: %m", path);
+        if (array_append(inputs, input) < 0)
+                return error_no_memory(error);
         input = (struct input){ .fd = -1 };
         return 0;
-}
-
-/* One bad file does not spoil a folder, and one that retention has just deleted is no fault at all. */
-static int add_member(const struct search *search, const char *folder, const char *name)
-{
-        char *path = PATH_FORMAT("%s/%s", folder, name);
-        _cleanup_close_ int fd = input_open(&(struct input){ .path = path, .fd = -1 });
-        if (fd == -ENOENT)
-                return 0;
-        if (fd < 0)
-                return error_set(search->error, fd, "%s: %m", path);
-
-        int r = add_file(search, fd, path, search->inputs->count < HELD_MAX);
-        if (r >= 0 || r == -ENOMEM)
-                return r;
-        return strings_add(&search->inputs->problems, search->error->text) < 0 ? error_no_memory(search->error) : 0;
-}
-
-/* A file ends where the next begins, unless the wall clock was set: hence one more on either side. The last one is
- * always looked at, since it tells how far the recording reaches. */
-static int add_recording(const struct search *search, const char *folder, const struct store_files *files)
-{
-        uint64_t since_ns = search->selection->since_wall_ns, until_ns = search->selection->until_wall_ns;
-
-        if (since_ns == 0 && search->selection->since_ns > 0)
-                since_ns = clock_pair_to_wall(clock_pair_now(), search->selection->since_ns);
-        if (files->count > 0 && search->selection->hosts.count + search->selection->labels.count == 0)
-                note_covered(search->inputs, files->items[0].start_wall_ns);
-        for (size_t i = 0; i < files->count; i++) {
-                bool early = i + 2 < files->count && files->items[i + 2].start_wall_ns <= since_ns;
-                bool late = i > 0 && until_ns > 0 && files->items[i - 1].start_wall_ns >= until_ns;
-                if (early || (late && i + 1 < files->count))
-                        continue;
-
-                int r = add_member(search, folder, STORE_NAME(files->items[i]));
-                if (r < 0)
-                        return r;
-        }
-        return 0;
-}
-
-struct listing {
-        struct store_files recorded;
-        struct strings others, folders;
-};
-
-static void listing_done(struct listing *listing)
-{
-        store_files_done(&listing->recorded);
-        strings_done(&listing->others);
-        strings_done(&listing->folders);
-        *listing = (struct listing){ 0 };
-}
-
-static int list_name(struct listing *listing, const char *folder, const char *name)
-{
-        struct store_file file;
-        struct stat status;
-
-        if (name[0] == '.')
-                return 0;
-        if (store_name_parse(name, &file) >= 0)
-                return array_append(&listing->recorded, file);
-        if (lstat(PATH_FORMAT("%s/%s", folder, name), &status) >= 0 && S_ISDIR(status.st_mode))
-                return strings_add(&listing->folders, name);
-        return endswith(name, "perf.data") ? strings_add(&listing->others, name) : 0;
-}
-
-/* A listing can miss a file that is renamed meanwhile. Sorted names are in the order of time. */
-static int list_folder(const char *folder, struct listing *listing)
-{
-        _cleanup_(strings_done) struct strings names = { 0 };
-        struct stat before, after;
-
-        for (unsigned i = 0; i < LISTINGS_MAX; i++) {
-                strings_done(&names);
-                int r = stat(folder, &before) < 0 ? -errno : folder_list(AT_FDCWD, folder, &names);
-                if (r < 0)
-                        return r;
-                if (stat(folder, &after) < 0 || timespec_to_ns(before.st_mtim) == timespec_to_ns(after.st_mtim))
-                        break;
-        }
-        ARRAY_FOREACH(name, &names)
-                if (list_name(listing, folder, *name) < 0)
-                        return -ENOMEM;
-        return 0;
-}
-
-/* Recordings may hold the same samples, so only one of a host's is read. NULL if it has none to read. */
-static int choose_recording(const struct search *search, const char *folder, const struct strings *names,
-                            const char **ret)
-{
-        const char *wanted = search->selection->recording, *only = NULL;
-
-        if (strings_contain(names, wanted ?: DEFAULT_RECORDING)) {
-                *ret = wanted ?: DEFAULT_RECORDING;
-                return 0;
-        }
-        ARRAY_FOREACH(name, names) {
-                if (wanted || streq(*name, "captures"))
-                        continue;
-                if (only)
-                        return error_set(
-                                search->error, -EINVAL,
-                                "%s has several recordings, such as %s and %s; choose one with --recording", folder,
-                                only, *name);
-                only = *name;
-        }
-        *ret = only;
-        return 0;
-}
-
-/* A file lies under the date of its start, and may last for days. It is not written after its end. */
-static int add_overhang(const struct search *search, const char *folder, struct store_file last)
-{
-        struct stat status;
-
-        if (stat(PATH_FORMAT("%s/%s", folder, STORE_NAME(last)), &status) >= 0) {
-                uint64_t written_ns = saturating_add(timespec_to_ns(status.st_mtim), MTIME_SLACK_NS);
-                /* A mount that knows no times shows one from before the file began. */
-                if (written_ns >= last.start_wall_ns && written_ns < search->selection->since_wall_ns) {
-                        note_covered(search->inputs, last.start_wall_ns);
-                        return 0;
-                }
-        }
-        return add_member(search, folder, STORE_NAME(last));
-}
-
-static int add_host(const struct search *search, const char *folder)
-{
-        _cleanup_(listing_done) struct listing recordings = { 0 }, listing = { 0 };
-        const char *name = basename(folder), *recording = NULL;
-        uint64_t key = hash_bytes(0, name, strlen(name));
-
-        if (!bucket_host_may_match(name, &search->selection->hosts) ||
-            (search->in_earlier_date && u64map_get(search->settled_hosts, key)))
-                return 0;
-        int r = list_folder(folder, &recordings);
-        if (r < 0)
-                return error_set(search->error, r, "%s: %m", folder);
-        r = choose_recording(search, folder, &recordings.folders, &recording);
-        if (r < 0 || !recording)
-                return r;
-
-        const char *path = PATH_FORMAT("%s/%s", folder, recording);
-        const struct store_files *files = &listing.recorded;
-        r = list_folder(path, &listing);
-        if (r < 0)
-                return error_set(search->error, r, "%s: %m", path);
-        if (files->count == 0)
-                return 0;
-        if (search->settled_hosts && files->items[0].start_wall_ns <= search->selection->since_wall_ns &&
-            u64map_put(search->settled_hosts, key, 1) < 0)
-                return error_no_memory(search->error);
-        return search->in_earlier_date ? add_overhang(search, path, files->items[files->count - 1])
-                                       : add_recording(search, path, files);
-}
-
-static int add_folder(const struct search *search, const char *folder, unsigned depth);
-
-/* Goes from the newest date back, to know which hosts are settled. */
-/* NOLINTNEXTLINE(misc-no-recursion) */
-static int add_dates(const struct search *outer, const char *folder, const struct strings *names, unsigned depth)
-{
-        _cleanup_(u64map_done) struct u64map settled_hosts = { 0 };
-        const struct selection *selection = outer->selection;
-        struct search search = *outer;
-        int r = 0;
-
-        search.settled_hosts = &settled_hosts;
-        for (size_t i = names->count; r >= 0 && i-- > 0;) {
-                uint64_t start_ns = bucket_date_wall_ns(names->items[i]);
-                if (start_ns == 0)
-                        continue;
-
-                search.in_earlier_date = start_ns + DAY_NS <= selection->since_wall_ns;
-                if (selection->until_wall_ns == 0 || start_ns < selection->until_wall_ns)
-                        r = add_folder(&search, PATH_FORMAT("%s/%s", folder, names->items[i]), depth + 1);
-                else
-                        search.inputs->has_unseen_dates = true;
-                search.inputs->has_unseen_dates |= search.in_earlier_date;
-        }
-        return r;
-}
-
-static int add_folder(const struct search *search, const char *folder, unsigned depth) // NOLINT(misc-no-recursion)
-{
-        _cleanup_(listing_done) struct listing listing = { 0 };
-
-        if (bucket_is_host(basename(folder)))
-                return add_host(search, folder);
-
-        if (depth > DEPTH_MAX)
-                return error_set(search->error, -ELOOP, "%s: is more than %u folders deep", folder, DEPTH_MAX);
-        int r = list_folder(folder, &listing);
-        if (r < 0)
-                return r == -ENOENT && depth > 0 ? 0 : error_set(search->error, r, "%s: %m", folder);
-
-        r = add_recording(search, folder, &listing.recorded);
-        for (size_t i = 0; r >= 0 && i < listing.others.count; i++)
-                r = add_member(search, folder, listing.others.items[i]);
-        /* A store's captures repeat the samples of its recordings. */
-        ARRAY_FOREACH(name, &listing.folders)
-                if (r >= 0 && !streq(*name, "symbols") && !streq(*name, "captures") &&
-                    bucket_date_wall_ns(*name) == 0)
-                        r = add_folder(search, PATH_FORMAT("%s/%s", folder, *name), depth + 1);
-        return r < 0 ? r : add_dates(search, folder, &listing.folders, depth);
 }
 
 static int compare_inputs(const void *left, const void *right)
@@ -317,15 +96,14 @@ static void put_in_order(struct inputs *inputs)
 
 int inputs_add(struct inputs *inputs, const char *path, const struct selection *selection, struct error *error)
 {
-        const struct search search = { .inputs = inputs, .selection = selection, .error = error };
         struct stat status;
 
         _cleanup_close_ int fd = input_open(&(struct input){ .path = (char *)path, .fd = -1 });
         if (fd < 0 || fstat(fd, &status) < 0)
                 return error_set(error, fd < 0 ? fd : -errno, "%s: %m", path);
 
-        int r = S_ISDIR(status.st_mode) ? add_folder(&search, path, 0)
-                                        : add_file(&search, fd, path, inputs->count < HELD_MAX);
+        int r = S_ISDIR(status.st_mode) ? inputs_search_folder(inputs, path, selection, error)
+                                        : inputs_append(inputs, fd, path, selection, false, error);
         put_in_order(inputs);
         return r;
 }
@@ -333,8 +111,7 @@ int inputs_add(struct inputs *inputs, const char *path, const struct selection *
 int inputs_add_fd(struct inputs *inputs, int fd, const char *name, const struct selection *selection,
                   struct error *error)
 {
-        int r = add_file(&(struct search){ .inputs = inputs, .selection = selection, .error = error }, fd, name,
-                         true);
+        int r = inputs_append(inputs, fd, name, selection, true, error);
 
         put_in_order(inputs);
         return r;

@@ -5,6 +5,7 @@ common_sources += files(
   'inputs.c',
   'path-ids.c',
   'replay.c',
+  'search.c',
   'selection.c',
   'source.c',
   'unite.c',

@@ -65,21 +65,22 @@ static int begin_next(struct replay *replay)
         if (r <= 0)
                 return r;
 
-        source_shown(source)->alone = replay->n_playing == 0;
+        replay_source_shown(source)->alone = replay->n_playing == 0;
         replay->playing[replay->n_playing++] = source;
-        return handler->begin ? handler->begin(handler->context, source_shown(source)) : 0;
+        return handler->begin ? handler->begin(handler->context, replay_source_shown(source)) : 0;
 }
 
 static int end_source(struct replay *replay, size_t place)
 {
         _cleanup_(replay_source_freep) struct source *source = replay->playing[place];
         const struct replay_handler *handler = replay->handler;
-        const char *damage = source_damage(source);
+        const char *damage = replay_source_damage(source);
 
         replay->playing[place] = replay->playing[--replay->n_playing];
-        if (damage && strings_addf(replay->problems, "%s: %s", source_shown(source)->input->path, damage) < 0)
+        if (damage &&
+            strings_addf(replay->problems, "%s: %s", replay_source_shown(source)->input->path, damage) < 0)
                 return error_no_memory(replay->error);
-        return handler->end ? handler->end(handler->context, source_shown(source)) : 0;
+        return handler->end ? handler->end(handler->context, replay_source_shown(source)) : 0;
 }
 
 static int step(struct replay *replay)
@@ -90,8 +91,8 @@ static int step(struct replay *replay)
         size_t first = 0;
         uint64_t limit_ns = TIME_NEVER;
         for (size_t i = 1; i < replay->n_playing; i++) {
-                uint64_t time_ns = source_time_ns(replay->playing[i]),
-                         first_ns = source_time_ns(replay->playing[first]);
+                uint64_t time_ns = replay_source_time_ns(replay->playing[i]),
+                         first_ns = replay_source_time_ns(replay->playing[first]);
 
                 limit_ns = MIN(limit_ns, MAX(time_ns, first_ns));
                 if (time_ns < first_ns)
@@ -100,13 +101,14 @@ static int step(struct replay *replay)
 
         struct source *source = replay->playing[first];
         const struct entry *next = &replay->entries.items[replay->n_begun];
-        if (replay->n_begun < replay->entries.count && next->input->boot == source_shown(source)->input->boot) {
-                if (next->since_ns < source_time_ns(source))
+        if (replay->n_begun < replay->entries.count &&
+            next->input->boot == replay_source_shown(source)->input->boot) {
+                if (next->since_ns < replay_source_time_ns(source))
                         return begin_next(replay);
                 limit_ns = MIN(limit_ns, next->since_ns);
         }
 
-        int r = source_play(source, limit_ns);
+        int r = replay_source_play(source, limit_ns);
         return r == 0 ? end_source(replay, first) : r;
 }
 

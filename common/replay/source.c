@@ -88,17 +88,17 @@ int replay_source_open(const struct input *input, const struct selection *select
         return 1;
 }
 
-struct replay_source *source_shown(struct source *source)
+struct replay_source *replay_source_shown(struct source *source)
 {
         return &source->shown;
 }
 
-uint64_t source_time_ns(const struct source *source)
+uint64_t replay_source_time_ns(const struct source *source)
 {
         return source->now_ns;
 }
 
-const char *source_damage(const struct source *source)
+const char *replay_source_damage(const struct source *source)
 {
         return source->damage.text[0] ? source->damage.text : NULL;
 }
@@ -313,14 +313,14 @@ static void enter_window(struct source *source)
 /* A file that does not say where it ends is known to reach as far as its last record. */
 static int finish(struct source *source)
 {
-        bool open_ended = source->end_ns == TIME_NEVER || source_damage(source);
+        bool open_ended = source->end_ns == TIME_NEVER || replay_source_damage(source);
 
         source->shown.covered.until_ns =
                 MIN(source->window.until_ns, open_ended ? saturating_add(source->now_ns, 1) : source->end_ns);
         return 0;
 }
 
-int source_play(struct source *source, uint64_t limit_ns)
+int replay_source_play(struct source *source, uint64_t limit_ns)
 {
         for (;;) {
                 if (!source->waiting) {

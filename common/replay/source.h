@@ -11,10 +11,10 @@ int replay_source_open(const struct input *input, const struct selection *select
 void replay_source_free(struct source *source);
 DEFINE_CLEANUP(struct source *, replay_source_free)
 
-struct replay_source *source_shown(struct source *source);
+struct replay_source *replay_source_shown(struct source *source);
 /* The time of its next record. */
-uint64_t source_time_ns(const struct source *source);
+uint64_t replay_source_time_ns(const struct source *source);
 /* Plays the records up to and including this time. Returns 1 if there are more, and 0 at the end. */
-int source_play(struct source *source, uint64_t limit_ns);
+int replay_source_play(struct source *source, uint64_t limit_ns);
 /* After the end: what was wrong with the file, or NULL. */
-const char *source_damage(const struct source *source);
+const char *replay_source_damage(const struct source *source);

@@ -1,9 +1,7 @@
 # Apart from the rest of common/, so that perfrecd does not link libelf.
 symbols_sources = files('elf-copy.c', 'elf.c')
 
-symbols_sources += files('pprof.c', 'profile-origin.c', 'protobuf.c')
-
-symbols_needs = [common, libelf, libxxhash, zlib]
+symbols_needs = [common, libelf, libxxhash]
 symbols = declare_dependency(
   link_with: static_library('symbols', symbols_sources, dependencies: symbols_needs),
   dependencies: symbols_needs,
@@ -11,7 +9,6 @@ symbols = declare_dependency(
 
 # Only perfrec reads DWARF or asks servers.
 symbolizer_sources = files(
-  'chain-cache.c',
   'demangle.c',
   'elf-stubs.c',
   'elf-symbols.c',
@@ -19,9 +16,6 @@ symbolizer_sources = files(
   'jit-table.c',
   'kernel-symbols.c',
   'object.c',
-  'profile-code.c',
-  'profile-time.c',
-  'profile.c',
   'source-index.c',
   'symbol-table.c',
   'symbolizer.c',

@@ -1,4 +1,4 @@
-/* A profile in pprof's format: profile.proto, in gzip. Part of the library "symbols". */
+/* A profile in pprof's format: profile.proto, in gzip. Part of the library "profile". */
 #pragma once
 
 #include <perfrec/profile.h>

@@ -1,4 +1,4 @@
-/* Samples, summed by stack, task, event and time, with names for their code. Part of the library "symbolizer".
+/* Samples, summed by stack, task, event and time, with names for their code. Part of the library "profile".
  *
  * The tables refer to each other by index, and hold each thing once. Every text is untrusted, is never NULL, and
  * belongs to the profile, in which equal texts are one pointer. */
@@ -127,6 +127,9 @@ int profile_build(const struct replay_part *parts, size_t n_parts, const struct 
                   struct symbolizer *symbolizer, struct profile *ret, struct error *error);
 /* All zeroes is an empty profile. */
 void profile_done(struct profile *profile);
+
+/* The profile's copy of the text. NULL without memory. */
+const char *profile_text(struct profile *profile, const char *text);
 
 /* What tops the stack of a thread that is off the CPU. */
 static inline const char *profile_state_frame(enum profile_state state)

@@ -12,5 +12,5 @@ struct event_use {
 };
 
 /* Fills one use for each of the file's events. -ENODATA if the file cannot give the time that is asked for. */
-int profile_time_plan(const struct replay_source *source, enum profile_time time, struct event_use *uses,
-                      struct error *error);
+int profile_plan_events(const struct replay_source *source, enum profile_time time, struct event_use *uses,
+                        struct error *error);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <perfrec/pprof.h>
+#include <perfrec/symbol-store.h>
 #include <perfrec/text.h>
 #include <perfrec/workload.h>
 #include <zlib.h>
@@ -192,9 +193,6 @@ static void write_mappings(struct encoder *encoder)
 
         for (size_t i = 0; i < profile->binaries.count; i++) {
                 const struct profile_binary *binary = &profile->binaries.items[i];
-                char id[2 * BUILD_ID_MAX_BYTES + 1] = "";
-                for (size_t j = 0; j < binary->id.size && !build_id_is_placeholder(&binary->id); j++)
-                        snprintf(id + 2 * j, sizeof(id) - 2 * j, "%02x", binary->id.bytes[j]);
 
                 protobuf_number(item, MAPPING_ID, i + 1);
                 /* The addresses in a file are offsets, as if it were mapped whole at 0. */
@@ -202,7 +200,7 @@ static void write_mappings(struct encoder *encoder)
                 protobuf_number(item, MAPPING_LIMIT, binary->end);
                 protobuf_number(item, MAPPING_OFFSET, binary->kind == BINARY_FILE ? binary->start : 0);
                 put_text(encoder, item, MAPPING_FILE, binary->path);
-                put_text(encoder, item, MAPPING_BUILD_ID, id);
+                put_text(encoder, item, MAPPING_BUILD_ID, BUILD_ID_TEXT(&binary->id));
                 /* Even with unknown code: a reader would else take names from whatever file it has at that path. */
                 protobuf_number(item, MAPPING_HAS_FUNCTIONS, true);
                 for (unsigned field = MAPPING_HAS_FILES; field <= MAPPING_HAS_INLINED; field++)

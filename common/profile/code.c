@@ -1,21 +1,8 @@
-#include "profile-code.h"
+#include "code.h"
 
 #include <perfrec/file.h>
 
 #define HELD_MAX 65536U
-
-const char *profile_text(struct profile *profile, const char *text)
-{
-        size_t n_bytes = strlen(text) + 1;
-        uint64_t hash = hash_bytes(0, text, n_bytes);
-
-        for (const char *known; (known = u64map_get_pointer(&profile->texts, hash)); hash++)
-                if (streq(known, text))
-                        return known;
-
-        char *copy = u64map_ensure(&profile->texts, hash, n_bytes);
-        return copy ? memcpy(copy, text, n_bytes) : NULL;
-}
 
 static int add_binary(struct profile_code *code, const struct input *input, const struct mapping *mapping,
                       uint32_t *ret)

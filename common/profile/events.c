@@ -1,4 +1,4 @@
-#include "profile-time.h"
+#include "events.h"
 
 #include <perfrec/off-cpu.h>
 #include <perfrec/own-record.h>
@@ -9,18 +9,6 @@ enum fitness {
         UNFIT,
         BY_FREQUENCY,
         BY_PERIOD,
-};
-
-const char *const profile_time_names[PROFILE_TIME_COUNT] = {
-        [PROFILE_ON_CPU] = "on-cpu",
-        [PROFILE_OFF_CPU] = "off-cpu",
-        [PROFILE_WALL] = "wall",
-};
-
-const char *const profile_state_names[STATE_COUNT] = {
-        [STATE_RUNNING] = "running",
-        [STATE_BLOCKED] = "blocked",
-        [STATE_PREEMPTED] = "preempted",
 };
 
 static enum profile_state state_of(const struct file_event *event)
@@ -129,8 +117,8 @@ static int plan_off_cpu(const struct replay_source *source, struct event_use *us
         return 0;
 }
 
-int profile_time_plan(const struct replay_source *source, enum profile_time time, struct event_use *uses,
-                      struct error *error)
+int profile_plan_events(const struct replay_source *source, enum profile_time time, struct event_use *uses,
+                        struct error *error)
 {
         for (size_t i = 0; i < source->file->events.count; i++) {
                 const struct file_event *event = &source->file->events.items[i];

@@ -19,9 +19,6 @@ struct profile_code {
         struct u64map held;                 /* the index plus one, by the address of a struct binary that we hold */
 };
 
-/* The profile's copy of the text. NULL without memory. */
-const char *profile_text(struct profile *profile, const char *text);
-
 /* The index of a mapping's binary. The mapping is NULL for unmapped code. */
 int profile_code_binary(struct profile_code *code, const struct input *input, const struct mapping *mapping,
                         uint32_t *ret);

@@ -1,0 +1,17 @@
+profile_sources = files(
+  'build.c',
+  'chain-cache.c',
+  'code.c',
+  'entries.c',
+  'events.c',
+  'pprof.c',
+  'profile.c',
+  'protobuf.c',
+  'stacks.c',
+  'tasks.c',
+)
+profile_needs = [symbolizer, libxxhash, zlib]
+profile = declare_dependency(
+  link_with: static_library('profile', profile_sources, dependencies: profile_needs),
+  dependencies: profile_needs,
+)

@@ -1,0 +1,102 @@
+#include "stacks.h"
+
+/* The mapping of the frame before, which is most often that of the next. */
+struct walk {
+        const struct input *input;
+        const struct space *space; /* NULL for a guest's code */
+        struct mapping mapping;
+        uint32_t binary;
+        uint64_t time_ns;
+};
+
+static int push_frame(struct profile_stacks *stacks, struct walk *walk, uint64_t address)
+{
+        struct symbol_site site = {
+                .input = walk->input, .mapping = &walk->mapping, .address = address, .time_ns = walk->time_ns
+        };
+
+        if (address < walk->mapping.start || address >= walk->mapping.end) {
+                if (!walk->space || !space_find(walk->space, address, &walk->mapping) ||
+                    mapping_is_data(&walk->mapping)) {
+                        /* Such addresses are mostly what code without frame pointers left on its stack. */
+                        walk->mapping.end = site.address = 0;
+                        site.mapping = NULL;
+                }
+                if (profile_code_binary(stacks->code, walk->input, site.mapping, &walk->binary) < 0)
+                        return -ENOMEM;
+                stacks->has_jit_frame |=
+                        profile_binary_is_jit(&stacks->code->profile->binaries.items[walk->binary]);
+        }
+        return profile_code_location(stacks->code, walk->binary, &site, &stacks->locations[stacks->depth++]);
+}
+
+static void enter_space(struct walk *walk, const struct view *view, bool kernel, bool user)
+{
+        walk->space = kernel ? &view->kernel : user ? &view->user : NULL;
+        walk->mapping.end = 0;
+}
+
+static int walk_stack(struct profile_stacks *stacks, const struct input *input, const struct sample *sample,
+                      const struct view *view)
+{
+        unsigned mode = sample->record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+        struct walk walk = { .input = input, .time_ns = sample->time_ns };
+        bool returns = false; /* the first address in each space is where it was interrupted */
+
+        stacks->depth = 0;
+        stacks->has_jit_frame = false;
+        enter_space(&walk, view, mode == PERF_RECORD_MISC_KERNEL, mode == PERF_RECORD_MISC_USER);
+        const struct space *sampled_space = walk.space;
+        int r = push_frame(stacks, &walk, sample->ip);
+        bool first = true;
+
+        for (uint32_t i = 0; r >= 0 && i < sample->n_frames; i++) {
+                uint64_t frame = sample->frames[i];
+
+                if (frame >= PERF_CONTEXT_MAX) {
+                        enter_space(&walk, view, frame == PERF_CONTEXT_KERNEL, frame == PERF_CONTEXT_USER);
+                        returns = false;
+                        continue;
+                }
+                /* A chain starts with the sampled instruction again or, for a precise event, one soon after. */
+                if (frame != 0 && !(first && walk.space == sampled_space))
+                        r = push_frame(stacks, &walk, frame - returns);
+                returns = true;
+                first = false;
+        }
+        return r;
+}
+
+static int intern_stack(struct profile_stacks *stacks, uint32_t *ret)
+{
+        struct profile *profile = stacks->code->profile;
+
+        int r = interner_add(&stacks->keys, stacks->locations, stacks->depth * sizeof(uint32_t), ret);
+        if (r <= 0)
+                return r;
+
+        r = array_append(&profile->stacks,
+                         (struct profile_stack){ (uint32_t)profile->stack_locations.count, stacks->depth });
+        for (uint32_t i = 0; r >= 0 && i < stacks->depth; i++)
+                r = array_append(&profile->stack_locations, stacks->locations[i]);
+        return r;
+}
+
+int profile_stacks_find(struct profile_stacks *stacks, const struct input *input, const struct sample *sample,
+                        const struct view *view, struct chain_key key, uint32_t *ret)
+{
+
+        if (chain_cache_find(&stacks->chains, key, ret))
+                return 0;
+
+        int r = walk_stack(stacks, input, sample, view);
+        if (r >= 0)
+                r = intern_stack(stacks, ret);
+        return r < 0 || stacks->has_jit_frame ? r : chain_cache_add(&stacks->chains, key, view, *ret);
+}
+
+void profile_stacks_done(struct profile_stacks *stacks)
+{
+        chain_cache_done(&stacks->chains);
+        interner_done(&stacks->keys);
+}

@@ -1,0 +1,24 @@
+/* The part of a profile that turns call chains into stacks of locations. */
+#pragma once
+
+#include "chain-cache.h"
+#include "code.h"
+
+/* Every frame that a record can hold, and the sampled instruction. */
+#define STACK_DEPTH_MAX (UINT16_MAX / sizeof(uint64_t) + 1)
+
+/* All zeroes but for the first field is empty. */
+struct profile_stacks {
+        struct profile_code *code;
+        struct chain_cache chains;
+        struct interner keys;
+
+        /* The stack in hand. */
+        uint32_t locations[STACK_DEPTH_MAX], depth;
+        bool has_jit_frame; /* whose name depends on the time */
+};
+
+/* The index of the sample's stack. The key is from chain_key_of(). */
+int profile_stacks_find(struct profile_stacks *stacks, const struct input *input, const struct sample *sample,
+                        const struct view *view, struct chain_key key, uint32_t *ret);
+void profile_stacks_done(struct profile_stacks *stacks);

@@ -1,0 +1,13 @@
+/* Between the list of inputs and the search of a folder. Neither of these puts the list in order. */
+#pragma once
+
+#include <perfrec/inputs.h>
+
+int inputs_search_folder(struct inputs *inputs, const char *folder, const struct selection *selection,
+                         struct error *error);
+
+/* Adds an open file, unless the selection rules it out. One that has no path to open it by must be held. */
+int inputs_append(struct inputs *inputs, int fd, const char *path, const struct selection *selection,
+                  bool must_hold, struct error *error);
+/* Widens the time that the files are known to cover. */
+void inputs_note_covered(struct inputs *inputs, uint64_t wall_ns);
