@@ -18,6 +18,8 @@
 /* Enough to make little of what a start of rclone costs, and few enough that a kill wastes little. */
 #define BATCH_MAX_FILES 500U
 #define BATCH_MAX_BYTES (256 * MIB)
+/* Files wait for a symbol that fails until it is this old. Samples without some names are better than none. */
+#define SYMBOL_PATIENCE_NS (60 * NS_PER_MINUTE)
 #define BACKOFF_FIRST_NS (10 * NS_PER_S)
 #define BACKOFF_MAX_NS (15 * NS_PER_MINUTE)
 #define BACKOFF_MAX_DOUBLINGS 7U
@@ -84,11 +86,11 @@ static void count_backlog(struct courier *courier)
         U64MAP_FOREACH(slot, &courier->ledger.entries) {
                 const struct ledger_entry *entry = u64map_pointer(slot->value);
 
-                if (entry->state != LEDGER_WAITING || is_symbol(entry->path))
+                if (entry->facts.state != LEDGER_WAITING || is_symbol(entry->path))
                         continue;
                 status->backlog_files++;
-                status->backlog_bytes += entry->n_bytes;
-                status->oldest_wall_ns = MIN(status->oldest_wall_ns ?: TIME_NEVER, entry->closed_wall_ns);
+                status->backlog_bytes += entry->facts.n_bytes;
+                status->oldest_wall_ns = MIN(status->oldest_wall_ns ?: TIME_NEVER, entry->facts.closed_wall_ns);
         }
 }
 
@@ -112,8 +114,9 @@ static int forget_deleted(struct courier *courier)
                         return -ENOMEM;
         }
         ARRAY_FOREACH(entry, &gone) {
-                n_unsent += (*entry)->state == LEDGER_WAITING && !is_symbol((*entry)->path);
-                (void)ledger_set(&courier->ledger, (*entry)->path, LEDGER_FORGOTTEN, 0, 0);
+                n_unsent += (*entry)->facts.state == LEDGER_WAITING && !is_symbol((*entry)->path);
+                (void)ledger_set(&courier->ledger, (*entry)->path,
+                                 (struct ledger_facts){ .state = LEDGER_FORGOTTEN });
         }
         if (n_unsent > 0)
                 log_warning(0, "%s: Files deleted before they were sent: %" PRIu64, courier->target->name,
@@ -134,10 +137,16 @@ static int note_file(struct courier *courier, const char *path)
         if (lstat(PATH_FORMAT("%s/%s", courier->config->store_path, path), &status) >= 0 &&
             !S_ISREG(status.st_mode))
                 return 0;
-        if (entry && entry->n_bytes >= (uint64_t)status.st_size)
+        if (entry && entry->facts.n_bytes >= (uint64_t)status.st_size)
                 return 0;
-        return ledger_set(&courier->ledger, path, LEDGER_WAITING, (uint64_t)status.st_size,
-                          timespec_to_ns(status.st_mtim) ?: clock_read_ns(CLOCK_REALTIME));
+
+        struct ledger_facts facts = { .state = LEDGER_WAITING,
+                                      .closed_wall_ns =
+                                              timespec_to_ns(status.st_mtim) ?: clock_read_ns(CLOCK_REALTIME) };
+        if (entry && entry->facts.state == LEDGER_WAITING)
+                facts = entry->facts;
+        facts.n_bytes = (uint64_t)status.st_size;
+        return ledger_set(&courier->ledger, path, facts);
 }
 
 static int look(struct courier *courier, struct error *error)
@@ -154,26 +163,34 @@ static int look(struct courier *courier, struct error *error)
         return save(courier, error);
 }
 
-static void settle(struct courier *courier, struct ledger_entry *entry, enum ship_outcome outcome)
+static void count_outcome(struct courier *courier, const struct ship_file *file)
 {
         struct ship_target_status *status = &courier->status;
 
-        /* It may be stored again, or become readable. The next look forgets it if it is gone. */
-        if (is_symbol(entry->path) && outcome != SHIP_SENT)
-                return;
-        (void)ledger_set(&courier->ledger, entry->path, LEDGER_DONE, entry->n_bytes, entry->closed_wall_ns);
-        if (is_symbol(entry->path)) {
-                status->sent_symbols++;
+        if (is_symbol(file->path)) {
+                status->sent_symbols += file->outcome == SHIP_SENT;
                 return;
         }
-        status->backlog_files--;
-        status->backlog_bytes -= entry->n_bytes;
-        status->sent_files += outcome == SHIP_SENT;
-        status->sent_bytes += outcome == SHIP_SENT ? entry->n_bytes : 0;
-        status->skipped_files += outcome == SHIP_SKIPPED;
-        status->deleted_unsent_files += outcome == SHIP_GONE;
-        if (outcome == SHIP_GONE)
-                log_warning(0, "%s: %s was deleted before it was sent", courier->target->name, entry->path);
+        status->sent_files += file->outcome == SHIP_SENT;
+        status->sent_bytes += file->outcome == SHIP_SENT ? file->n_bytes : 0;
+        status->skipped_files += file->outcome == SHIP_SKIPPED;
+        status->deleted_unsent_files += file->outcome == SHIP_GONE;
+        if (file->outcome == SHIP_GONE)
+                log_warning(0, "%s: %s was deleted before it was sent", courier->target->name, file->path);
+}
+
+static void note_outcome(struct courier *courier, const struct ledger_entry *entry, enum ship_outcome outcome)
+{
+        struct ledger_facts facts = entry->facts;
+
+        /* A symbol may be stored again, or become readable. The next look forgets it if it is gone. */
+        if (is_symbol(entry->path) && (outcome == SHIP_GONE || outcome == SHIP_SKIPPED))
+                return;
+        if (outcome == SHIP_PENDING)
+                facts.n_failures++;
+        else
+                facts.state = LEDGER_DONE;
+        (void)ledger_set(&courier->ledger, entry->path, facts);
 }
 
 /* Lends the batch what it needs only while it is being sent. */
@@ -198,6 +215,15 @@ static int hand_over(struct ship_batch batch, ship_send_function *send, struct e
         return r;
 }
 
+/* What failed together is tried in smaller and smaller batches, so that one which is always refused ends up alone.
+ */
+static size_t batch_max_files(uint64_t n_failures)
+{
+        static const size_t limits[] = { BATCH_MAX_FILES, 64, 8, 1 };
+
+        return limits[MIN(n_failures, ELEMENTSOF(limits) - 1)];
+}
+
 /* Sends from the next entry on, and steps past the batch. */
 static int send_batch(struct courier *courier, ship_send_function *send, const struct entries *waiting,
                       size_t *next, bool *ret_progress, struct error *error)
@@ -206,37 +232,38 @@ static int send_batch(struct courier *courier, ship_send_function *send, const s
         struct ledger_entry **entries = waiting->items + *next;
         const char *scratch = PATH_FORMAT("%s/%s.scratch", courier->config->state_path, courier->target->name);
         struct ship_batch batch = { courier->config, scratch, files, 0, &courier->memory, NULL };
-        size_t n_settled = 0;
+        uint64_t n_failures = entries[0]->facts.n_failures, n_bytes = 0;
 
-        *ret_progress = false;
-
-        for (uint64_t n_bytes = 0;
-             *next < waiting->count && batch.n_files < BATCH_MAX_FILES && n_bytes < BATCH_MAX_BYTES; ++*next) {
+        for (; *next < waiting->count; ++*next) {
                 const struct ledger_entry *entry = waiting->items[*next];
 
-                files[batch.n_files++] = (struct ship_file){ entry->path, entry->n_bytes, SHIP_PENDING };
-                n_bytes += entry->n_bytes;
+                if (entry->facts.n_failures != n_failures || batch.n_files == batch_max_files(n_failures) ||
+                    n_bytes >= BATCH_MAX_BYTES)
+                        break;
+                files[batch.n_files++] = (struct ship_file){ entry->path, entry->facts.n_bytes, SHIP_PENDING };
+                n_bytes += entry->facts.n_bytes;
         }
 
         int r = hand_over(batch, send, error);
-        for (size_t i = 0; i < batch.n_files; i++)
-                if (files[i].outcome != SHIP_PENDING) {
-                        settle(courier, entries[i], files[i].outcome);
-                        n_settled++;
-                }
-        *ret_progress = n_settled > 0;
-        if (r >= 0 && !is_symbol(files[0].path) && courier->status.backlog_files == waiting->count - *next)
-                courier->status.oldest_wall_ns = *next < waiting->count ? waiting->items[*next]->closed_wall_ns : 0;
+        *ret_progress = false;
+        for (size_t i = 0; i < batch.n_files; i++) {
+                count_outcome(courier, &files[i]);
+                note_outcome(courier, entries[i], files[i].outcome);
+                *ret_progress |= files[i].outcome != SHIP_PENDING;
+        }
+        count_backlog(courier);
         return save(courier, error) ?: r;
 }
 
-/* A file's name is its time. */
+/* What has failed least comes first, and then the oldest. A file's name is its time. */
 static int compare_entries(const void *left, const void *right)
 {
-        const char *a = (*(struct ledger_entry *const *)left)->path,
-                   *b = (*(struct ledger_entry *const *)right)->path;
+        const struct ledger_entry *a = *(struct ledger_entry *const *)left,
+                                  *b = *(struct ledger_entry *const *)right;
 
-        return strcmp(strrchr(a, '/'), strrchr(b, '/')) ?: strcmp(a, b);
+        if (a->facts.n_failures != b->facts.n_failures)
+                return a->facts.n_failures < b->facts.n_failures ? -1 : 1;
+        return strcmp(strrchr(a->path, '/'), strrchr(b->path, '/')) ?: strcmp(a->path, b->path);
 }
 
 /* Returns 1 if the time was up with more to send. */
@@ -249,7 +276,7 @@ static int send_waiting(struct courier *courier, bool symbols, uint64_t until_ns
         U64MAP_FOREACH(slot, &courier->ledger.entries) {
                 struct ledger_entry *entry = u64map_pointer(slot->value);
 
-                if (entry->state == LEDGER_WAITING && is_symbol(entry->path) == symbols &&
+                if (entry->facts.state == LEDGER_WAITING && is_symbol(entry->path) == symbols &&
                     array_append(&waiting, entry) < 0)
                         return error_no_memory(error);
         }
@@ -269,12 +296,36 @@ static int send_waiting(struct courier *courier, bool symbols, uint64_t until_ns
         return failure;
 }
 
+static bool has_overdue_symbol(const struct courier *courier)
+{
+        uint64_t due_wall_ns = saturating_sub(clock_read_ns(CLOCK_REALTIME), SYMBOL_PATIENCE_NS);
+
+        U64MAP_FOREACH(slot, &courier->ledger.entries) {
+                const struct ledger_entry *entry = u64map_pointer(slot->value);
+
+                if (is_symbol(entry->path) && entry->facts.state == LEDGER_WAITING && entry->facts.n_failures > 0 &&
+                    entry->facts.closed_wall_ns < due_wall_ns)
+                        return true;
+        }
+        return false;
+}
+
+/* Returns 1 if the time was up with more to send. */
+static int send_symbols_and_files(struct courier *courier, uint64_t until_ns, struct error *error)
+{
+        struct error symbols_error;
+
+        int symbols = send_waiting(courier, true, TIME_NEVER, &symbols_error);
+        int files = symbols >= 0 || has_overdue_symbol(courier) ? send_waiting(courier, false, until_ns, error) : 0;
+        return files == 0 && symbols < 0 ? error_set(error, symbols, "%s", symbols_error.text) : files;
+}
+
 static int run_round(struct courier *courier, uint64_t until_ns)
 {
         struct ship_target_status *status = &courier->status;
         struct error error = { 0 };
 
-        int r = look(courier, &error) ?: send_waiting(courier, true, TIME_NEVER, &error) ?: send_waiting(courier, false, until_ns, &error);
+        int r = look(courier, &error) ?: send_symbols_and_files(courier, until_ns, &error);
         if (r < 0 && (until_ns == TIME_NEVER || !streq(status->error, error.text) || status->failures % 16 == 0))
                 log_error(0, "%s: %s", status->name, error.text);
         if (r >= 0 && status->error[0])

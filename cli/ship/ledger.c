@@ -23,14 +23,14 @@ struct ledger_entry *ledger_find(const struct ledger *ledger, const char *path)
 
 static void append_line(struct buffer *lines, const struct ledger_entry *entry)
 {
-        const char *line = PATH_FORMAT("%c %" PRIu64 " %" PRIu64 " %s\n", entry->state, entry->n_bytes,
-                                       entry->closed_wall_ns, entry->path);
+        const struct ledger_facts *facts = &entry->facts;
+        const char *line = PATH_FORMAT("%c %" PRIu64 " %" PRIu64 " %" PRIu64 " %s\n", facts->state, facts->n_bytes,
+                                       facts->closed_wall_ns, facts->n_failures, entry->path);
 
         buffer_append(lines, line, strlen(line));
 }
 
-int ledger_set(struct ledger *ledger, const char *path, enum ledger_state state, uint64_t n_bytes,
-               uint64_t closed_wall_ns)
+int ledger_set(struct ledger *ledger, const char *path, struct ledger_facts facts)
 {
         uint64_t key = hash_text(path);
         size_t path_bytes = strlen(path) + 1;
@@ -42,13 +42,11 @@ int ledger_set(struct ledger *ledger, const char *path, enum ledger_state state,
                         return -ENOMEM;
                 memcpy(entry->path, path, path_bytes);
         }
-        entry->state = state;
-        entry->n_bytes = n_bytes;
-        entry->closed_wall_ns = closed_wall_ns;
+        entry->facts = facts;
         if (ledger->appendable)
                 append_line(&ledger->changes, entry);
         ledger->n_lines++;
-        if (state == LEDGER_FORGOTTEN)
+        if (facts.state == LEDGER_FORGOTTEN)
                 free(u64map_pointer(u64map_remove(&ledger->entries, key)));
         return 0;
 }
@@ -57,12 +55,14 @@ int ledger_set(struct ledger *ledger, const char *path, enum ledger_state state,
 static int take_line(struct ledger *ledger, char *line)
 {
         const char *state = strsep(&line, " "), *size = strsep(&line, " "), *closed = strsep(&line, " ");
-        uint64_t n_bytes, closed_wall_ns;
+        const char *failures = strsep(&line, " ");
+        struct ledger_facts facts = { .state = (unsigned char)*state };
 
         if (!line || (*state != LEDGER_WAITING && *state != LEDGER_DONE && *state != LEDGER_FORGOTTEN) ||
-            parse_u64(size, 10, &n_bytes) < 0 || parse_u64(closed, 10, &closed_wall_ns) < 0)
+            parse_u64(size, 10, &facts.n_bytes) < 0 || parse_u64(closed, 10, &facts.closed_wall_ns) < 0 ||
+            parse_u64(failures, 10, &facts.n_failures) < 0)
                 return 0;
-        return ledger_set(ledger, line, (enum ledger_state) * state, n_bytes, closed_wall_ns);
+        return ledger_set(ledger, line, facts);
 }
 
 int ledger_load(struct ledger *ledger, const char *path, const char *destination, struct error *error)

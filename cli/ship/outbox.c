@@ -84,80 +84,128 @@ int outbox_path(const struct ship_batch *batch, const char *object, char path[st
         return fd < 0 ? error_set(error, fd, "Cannot create %s: %m", path) : 0;
 }
 
-static int write_list(const char *path, const struct strings *names, struct error *error)
-{
-        _cleanup_(fclosep) FILE *stream = fopen(path, "we");
+#define LIST_PATH(batch) PATH_FORMAT("%s/list", (batch)->scratch_path)
+#define LOCAL_PATH(batch, parcel, name)                                                                            \
+        PATH_FORMAT("%s/" OUTBOX "/%s/%s", (batch)->scratch_path, (parcel)->top, name)
 
-        if (stream)
-                ARRAY_FOREACH(name, names)
-                        fprintf(stream, "%s\n", *name);
-        return !stream || fflush(stream) != 0 || ferror(stream)
-                       ? error_set(error, -(errno ?: EIO), "Cannot write %s: %m", path)
-                       : 0;
+/* Names what is still pending, for the runs of rclone that follow. Returns how many those are. */
+static int write_list(const struct ship_batch *batch, const struct parcel *parcel, struct error *error)
+{
+        const char *path = LIST_PATH(batch);
+        _cleanup_(fclosep) FILE *stream = fopen(path, "we");
+        int count = 0;
+
+        for (size_t i = 0; stream && i < parcel->files.count; i++)
+                if (parcel->files.items[i]->outcome == SHIP_PENDING) {
+                        fprintf(stream, "%s\n", parcel->names.items[i]);
+                        count++;
+                }
+        if (!stream || fflush(stream) != 0 || ferror(stream))
+                return error_set(error, -(errno ?: EIO), "Cannot write %s: %m", path);
+        return count;
 }
 
-/* rclone passes over a link whose file has gone. Only the remote knows whether that was before its turn. */
-static int settle(const struct ship_batch *batch, const struct parcel *parcel, const char *source,
-                  const char *target, const char *list, struct error *error)
+/* Which of the listed objects the remote has: a newline, and then "NAME;BYTES" and a newline for each. */
+static int ask_sizes(const struct ship_batch *batch, const struct parcel *parcel, struct buffer *sizes,
+                     struct error *error)
 {
-        _cleanup_(buffer_done) struct buffer arrived = { 0 };
+        buffer_append(sizes, "\n", 1);
+        return rclone_run(batch->config,
+                          (const char *[]){ "lsf", REMOTE_PATH(batch->config->remote, parcel->top), "--recursive",
+                                            "--files-only", "--format=ps", "--separator=;", "--no-traverse",
+                                            "--files-from-raw", LIST_PATH(batch), NULL },
+                          sizes, error);
+}
 
+static bool find_size(const struct buffer *sizes, const char *name, int64_t *ret_bytes)
+{
+        const char *start = PATH_FORMAT("\n%s;", name), *line = strstr((const char *)sizes->data, start);
+
+        if (line)
+                *ret_bytes = strtoll(line + strlen(start), NULL, 10);
+        return line;
+}
+
+/* Another host may have sent the same id, and with more: with DWARF, or unstripped. The larger copy stays. */
+static int settle_shared_symbols(const struct ship_batch *batch, const struct parcel *parcel, struct error *error)
+{
+        _cleanup_(buffer_done) struct buffer sizes = { 0 };
+        struct stat ours;
+        int64_t n_bytes;
+
+        int r = ask_sizes(batch, parcel, &sizes, error);
+        if (r < 0)
+                return r;
         for (size_t i = 0; i < parcel->files.count; i++) {
                 const char *name = parcel->names.items[i];
-                bool sent = access(PATH_FORMAT("%s/%s", source, name), F_OK) >= 0;
 
-                if (!sent && arrived.size == 0) {
-                        buffer_append(&arrived, "\n", 1);
-                        int r = rclone_run(batch->config,
-                                           (const char *[]){ "lsf", target, "--recursive", "--files-only",
-                                                             "--no-traverse", "--files-from-raw", list, NULL },
-                                           &arrived, error);
-                        if (r < 0)
-                                return r;
-                }
-                sent = sent || strstr((const char *)arrived.data, PATH_FORMAT("\n%s\n", name));
-                parcel->files.items[i]->outcome = sent ? SHIP_SENT : SHIP_GONE;
+                if (find_size(&sizes, name, &n_bytes) && stat(LOCAL_PATH(batch, parcel, name), &ours) >= 0 &&
+                    n_bytes >= ours.st_size)
+                        parcel->files.items[i]->outcome = SHIP_SENT;
         }
         return 0;
 }
 
-static int send_parcel(struct ship_batch *batch, struct remote *remote, const struct parcel *parcel,
-                       struct error *error)
+/* rclone passes over a link whose file has gone. Only the remote knows whether that was before its turn. */
+static int settle_transferred(const struct ship_batch *batch, const struct parcel *parcel, struct error *error)
 {
-        const char *list = PATH_FORMAT("%s/list", batch->scratch_path);
-        const char *source = PATH_FORMAT("%s/" OUTBOX "/%s", batch->scratch_path, parcel->top);
-        const char *target = REMOTE_PATH(batch->config->remote, parcel->top);
-        /* Another host may have sent the same symbols. */
-        const char *comparison = streq(parcel->top, SYMBOL_STORE_NAME) ? "--size-only" : "--ignore-times";
+        _cleanup_(buffer_done) struct buffer sizes = { 0 };
+        int64_t n_bytes;
 
-        if (parcel->files.count == 0)
-                return 0;
-        int r = write_list(list, &parcel->names, error);
-        if (r < 0)
-                return r;
+        for (size_t i = 0; i < parcel->files.count; i++) {
+                const char *name = parcel->names.items[i];
+                struct ship_file *file = parcel->files.items[i];
+
+                if (file->outcome != SHIP_PENDING)
+                        continue;
+
+                bool is_here = access(LOCAL_PATH(batch, parcel, name), F_OK) >= 0;
+                int r = is_here || sizes.size > 0 ? 0 : ask_sizes(batch, parcel, &sizes, error);
+                if (r < 0)
+                        return r;
+                file->outcome = is_here || find_size(&sizes, name, &n_bytes) ? SHIP_SENT : SHIP_GONE;
+        }
+        return 0;
+}
+
+static int transfer(const struct ship_batch *batch, struct remote *remote, const struct parcel *parcel,
+                    struct error *error)
+{
+        const char *list = LIST_PATH(batch), *source = LOCAL_PATH(batch, parcel, "");
+        const char *target = REMOTE_PATH(batch->config->remote, parcel->top);
 
         if (remote->untidy) {
                 (void)rclone_run(batch->config, (const char *[]){ "purge", remote->staging, NULL }, NULL,
                                  &(struct error){ 0 });
                 remote->attempt = arc4random();
         }
+
         const char *first =
                 remote->staged ? PATH_FORMAT("%s/%08" PRIx32 "/%s", remote->staging, remote->attempt, parcel->top)
                                : target;
-
         /* A JIT's entry may grow meanwhile. What was there at the start is sent, and the rest the next time. */
-        r = rclone_run(batch->config,
-                       (const char *[]){ "copy", source, first, "--files-from-raw", list, "--no-traverse",
-                                         "--copy-links", "--local-no-check-updated",
-                                         remote->staged ? "--no-check-dest" : comparison, NULL },
-                       NULL, error);
+        int r = rclone_run(batch->config,
+                           (const char *[]){ "copy", source, first, "--files-from-raw", list, "--no-traverse",
+                                             "--copy-links", "--local-no-check-updated",
+                                             remote->staged ? "--no-check-dest" : "--ignore-times", NULL },
+                           NULL, error);
         if (r >= 0 && remote->staged)
                 r = rclone_run(batch->config,
                                (const char *[]){ "move", first, target, "--files-from-raw", list, "--no-traverse",
-                                                 "--delete-empty-src-dirs", comparison, NULL },
+                                                 "--delete-empty-src-dirs", "--ignore-times", NULL },
                                NULL, error);
         remote->untidy = remote->staged && r < 0;
-        return r < 0 ? r : settle(batch, parcel, source, target, list, error);
+        return r;
+}
+
+static int send_parcel(const struct ship_batch *batch, struct remote *remote, const struct parcel *parcel,
+                       struct error *error)
+{
+        int n_pending = write_list(batch, parcel, error);
+
+        if (n_pending > 0 && streq(parcel->top, SYMBOL_STORE_NAME))
+                n_pending = settle_shared_symbols(batch, parcel, error) ?: write_list(batch, parcel, error);
+        return n_pending <= 0 ? n_pending : transfer(batch, remote, parcel, error) ?: settle_transferred(batch, parcel, error);
 }
 
 int outbox_send(struct ship_batch *batch, outbox_fill_function *fill, struct error *error)

@@ -62,7 +62,7 @@ def test_each_thing_goes_once_and_a_jit_entry_when_it_has_grown(site):
     shutil.rmtree(site.bucket)
     site.put("symbols/.build-id/ab/ef/jit", b"jit, and more")
     with (site.state / "rclone.ledger").open("a") as ledger:
-        ledger.write("f 0 0 default/" + name(0))  # torn by a crash
+        ledger.write("f 0 0 0 default/" + name(0))  # torn by a crash
     site.once()
     assert site.arrived() == {"symbols/.build-id/ab/ef/jit": b"jit, and more"}
     assert [site.status()[key] for key in ("sent_files", "sent_symbols", "backlog_files")] == [2, 4, 0]
@@ -134,6 +134,37 @@ def test_a_symbol_that_missed_its_turn_goes_when_it_is_back(site, tmp_path, monk
     site.put(leaves, b"elf")
     site.once()
     assert set(site.arrived()) == {stays, leaves}
+
+
+def test_the_larger_copy_of_a_symbol_stays(site):
+    theirs = {"symbols/.build-id/ab/cd/elf": b"elf with DWARF", "symbols/.build-id/ab/ef/elf": b"e"}
+    for path, content in theirs.items():
+        (site.bucket / path).parent.mkdir(parents=True)
+        (site.bucket / path).write_bytes(content)
+        site.put(path, b"elf")
+    site.once()
+    assert site.arrived() == theirs | {"symbols/.build-id/ab/ef/elf": b"elf"}
+
+
+@pytest.mark.parametrize("refused", ["symbols/.build-id/aa/aa/elf", f"default/{name(0)}"])
+def test_what_the_remote_always_refuses_holds_up_nothing_else(site, tmp_path, monkeypatch, refused):
+    symbol, file = "symbols/.build-id/ab/cd/elf", f"default/{name(1)}"
+    for path in (refused, symbol, file):
+        site.put(path, b"data")
+        os.utime(site.store / path, (1, 1))
+    (tmp_path / "rclone").write_text(f"""#!/bin/sh
+        [ $1 = copy ] && grep -qF {refused.removeprefix("symbols/")} "$5" && exit 1
+        exec {shutil.which("rclone")} "$@"
+        """)
+    (tmp_path / "rclone").chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+        for _ in range(5):
+            site.once(status=1)
+    assert set(site.arrived()) == {symbol, f"date=2026-12-25/{file}"}
+
+    site.once()
+    assert len(site.arrived()) == 3
 
 
 def test_a_credential_is_used_and_never_shown(site, tmp_path, monkeypatch):
