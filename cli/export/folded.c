@@ -48,22 +48,28 @@ static int fold_entry(struct folding *folding, const struct profile *profile, co
         return r > 0 ? array_append(&folding->weights, weight) : r;
 }
 
-/* NULL without memory. */
+/* A semicolon becomes \x3b, so a name that is spelled that way has its backslash escaped. NULL without memory. */
 static const char *escape(struct folding *folding, const char *text)
 {
+        _cleanup_(buffer_done) struct buffer distinct = { 0 };
         char *result = u64map_get_pointer(&folding->escaped, (uintptr_t)text);
         if (result)
                 return result;
 
-        size_t n_bytes = strlen(text) * strlen("\\xNN") + 8;
-        _cleanup_free_ char *printable = malloc(n_bytes);
-        result = printable ? u64map_ensure(&folding->escaped, (uintptr_t)text, n_bytes) : NULL;
+        text_append_distinct(&distinct, text);
+        buffer_append_zeroes(&distinct, 1);
+        result = distinct.failed
+                         ? NULL
+                         : u64map_ensure(&folding->escaped, (uintptr_t)text, distinct.size * strlen("\\xNN"));
         if (!result)
                 return NULL;
 
         char *end = result;
-        for (const char *at = text_escape(text, printable, n_bytes); *at; at++)
-                end = *at == ';' ? stpcpy(end, "\\x3b") : mempcpy(end, at, 1);
+        for (const char *at = (const char *)distinct.data; *at; at++)
+                if (*at == ';' || startswith(at, "\\x3b"))
+                        end = stpcpy(end, *at == ';' ? "\\x3b" : "\\x5c");
+                else
+                        *end++ = *at;
         return result;
 }
 

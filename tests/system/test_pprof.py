@@ -61,6 +61,11 @@ def test_report_keeps_the_same_names_apart(recorded):
     assert set(NAMES.values()) <= {group["name"] for group in event["groups"]}
 
 
+def test_folded_stacks_keep_the_same_names_apart(recorded):
+    lines = perfrec("export", "--format", "folded", recorded.data).stdout.splitlines()
+    assert {name.replace(";", r"\x3b") for name in NAMES.values()} <= {line.split(";")[0] for line in lines}
+
+
 def test_counts_per_function_are_perfs(recorded):
     samples = PerfFile(recorded.data).ask("report", "--stdio", "--no-children", "-g", "none", "--comms", "spin",
                                           "--dsos", "spin", "-F", "sample,sym").split("page-faults")[0]

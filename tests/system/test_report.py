@@ -114,6 +114,12 @@ def test_symbols_are_found_by_flag_beside_the_file_and_in_perfs_cache(gone, tmp_
     assert "_ZN5space4workEi" in names(gone.file, "--no-demangle")
 
 
+def test_a_semicolon_and_its_spelling_are_two_names(tmp_path):
+    programs = [shutil.copy(SPIN, tmp_path / name) for name in ("a;b", r"a\x3bb")]
+    file = record(tmp_path / "perf.data", "sh", "-c", '"$0" 30 && "$1" 30', *programs)
+    assert {stack.split(";")[0] for stack in folded(file)} >= {r"a\x3bb", r"a\x5cx3bb"}
+
+
 def test_stacks_have_inlined_frames_true_callers_and_safe_names(gone, tmp_path):
     run("strip", gone.store(tmp_path))
     gone.store(tmp_path, "debug")
