@@ -131,7 +131,8 @@ a flag that is repeated. Names may be shell patterns.
 
 *--recording* _NAME_
 	Which recording of a store to read: by default the one named default, or
-	the only one.
+	the only one. In a bucket, that must be the same for all selected hosts and
+	days.
 
 *--host* _NAME_; *--label* _KEY_=_VALUE_
 	The files of this host name or machine id, or with all of these labels.

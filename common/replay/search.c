@@ -15,6 +15,7 @@ struct search {
         struct inputs *inputs;
         const struct selection *selection;
         struct error *error;
+        struct strings *recordings; /* the names of those that have given files, in a bucket */
         /* In a bucket: the hosts that have a file from before the window, so that earlier dates add nothing. */
         struct u64map *settled_hosts;
         bool in_earlier_date; /* one that ends before the window */
@@ -146,6 +147,21 @@ static int add_overhang(const struct search *search, const char *folder, struct 
         return add_member(search, folder, STORE_NAME(last));
 }
 
+/* A host's only recording on one day need not be what the other days and hosts have. */
+static int check_same_recording(const struct search *search, const char *recording)
+{
+        struct strings *names = search->recordings;
+
+        if (!strings_contain(names, recording) && strings_add(names, recording) < 0)
+                return error_no_memory(search->error);
+        if (names->count > 1)
+                return error_set(
+                        search->error, -EINVAL,
+                        "Some hosts or days have the recording %s, and others %s; choose one with --recording",
+                        names->items[0], names->items[1]);
+        return 0;
+}
+
 static int add_host(const struct search *search, const char *folder)
 {
         _cleanup_(listing_done) struct listing recordings = { 0 }, listing = { 0 };
@@ -172,8 +188,11 @@ static int add_host(const struct search *search, const char *folder)
         if (search->settled_hosts && files->items[0].start_wall_ns <= search->selection->since_wall_ns &&
             u64map_put(search->settled_hosts, key, 1) < 0)
                 return error_no_memory(search->error);
-        return search->in_earlier_date ? add_overhang(search, path, files->items[files->count - 1])
-                                       : add_recording(search, path, files);
+
+        size_t n_before = search->inputs->count;
+        r = search->in_earlier_date ? add_overhang(search, path, files->items[files->count - 1])
+                                    : add_recording(search, path, files);
+        return r < 0 || search->inputs->count == n_before ? r : check_same_recording(search, recording);
 }
 
 static int add_folder(const struct search *search, const char *folder, unsigned depth);
@@ -230,5 +249,10 @@ static int add_folder(const struct search *search, const char *folder, unsigned 
 int inputs_search_folder(struct inputs *inputs, const char *folder, const struct selection *selection,
                          struct error *error)
 {
-        return add_folder(&(struct search){ .inputs = inputs, .selection = selection, .error = error }, folder, 0);
+        _cleanup_(strings_done) struct strings recordings = { 0 };
+        const struct search search = {
+                .inputs = inputs, .selection = selection, .error = error, .recordings = &recordings
+        };
+
+        return add_folder(&search, folder, 0);
 }

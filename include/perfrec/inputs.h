@@ -36,7 +36,7 @@ struct inputs {
 };
 
 /* Adds a file, or all in and below a folder, unless the selection rules them out. Of a recording's folder it opens
- * only the files around the window, and of a bucket one recording per selected host. Links inside a folder lead
+ * only the files around the window, and of a bucket one recording of the selected hosts. Links inside a folder lead
  * only to files. */
 int inputs_add(struct inputs *inputs, const char *path, const struct selection *selection, struct error *error);
 /* The same for a regular file that is open. The descriptor is duplicated, and the name is for messages. */

@@ -123,3 +123,11 @@ def test_one_recording_of_a_host_is_read(scene, bucket):
     shutil.rmtree(place(bucket, scene.hosts[0], start).parent)
     assert "choose one with --recording" in perfrec("report", bucket, status=2).stderr
     assert totals(bucket, "--recording", "default") == {"work_beta": 5, "work_gamma": 11}
+
+
+def test_a_day_without_the_usual_recording_is_not_filled_with_another(scene, bucket):
+    folder = place(bucket, scene.hosts[0], scene.files[0][0]).parent
+    folder.rename(folder.with_name("fast"))
+    assert "choose one with --recording" in perfrec("report", bucket, status=2).stderr
+    assert totals(bucket, "--host", scene.hosts[0].machine_id) == {"work_alpha": 3}
+    assert totals(bucket, "--recording", "default") == {"work_beta": 5, "work_gamma": 11}
