@@ -4,9 +4,6 @@
 #include <inttypes.h>
 #include <perfrec/quantity.h>
 
-/* On a LOST_SAMPLES record in which perf counts what its BPF filter was asked to drop. */
-#define MISC_LOST_SAMPLES_FILTERED (1U << 15)
-
 int census_open(struct census *census, const char *path, struct error *error)
 {
         if (streq(path, "-") && isatty(STDIN_FILENO))
@@ -74,9 +71,8 @@ int census_next(struct census *census, struct reader_record *ret, struct error *
                         saturating_add(census->sum_of_lost, ((struct record_lost *)ret->header)->count);
                 break;
         case PERF_RECORD_LOST_SAMPLES:
-                if (!(ret->header->misc & MISC_LOST_SAMPLES_FILTERED))
-                        census->sum_of_lost_samples = saturating_add(
-                                census->sum_of_lost_samples, ((struct record_lost_samples *)ret->header)->count);
+                census->sum_of_lost_samples =
+                        saturating_add(census->sum_of_lost_samples, record_samples_lost(ret->header));
                 break;
         case PERF_RECORD_THROTTLE:
                 census->n_throttles++;

@@ -274,7 +274,7 @@ static int play_other(struct source *source)
                 play_loss(source, &source->n_lost_records, ((const struct record_lost *)record)->count);
                 return 0;
         case PERF_RECORD_LOST_SAMPLES:
-                play_loss(source, &source->n_lost_samples, ((const struct record_lost_samples *)record)->count);
+                play_loss(source, &source->n_lost_samples, record_samples_lost(record));
                 return 0;
         case PERF_RECORD_FORK:
                 u64map_remove(&source->thread_cgroups, ((const struct record_task *)record)->tid);

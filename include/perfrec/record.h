@@ -84,6 +84,14 @@ struct record_lost_samples {
         uint64_t count;
 };
 
+/* On a LOST_SAMPLES record in which perf counts what its BPF filter was asked to drop, which is no loss. */
+#define MISC_LOST_SAMPLES_FILTERED (1U << 15)
+
+static inline uint64_t record_samples_lost(const struct perf_event_header *record)
+{
+        return record->misc & MISC_LOST_SAMPLES_FILTERED ? 0 : ((const struct record_lost_samples *)record)->count;
+}
+
 /* THROTTLE and UNTHROTTLE. */
 struct record_throttle {
         struct perf_event_header header;

@@ -20,7 +20,7 @@ from test_readers import fetched
 
 CHECKOUT = BUILD.parent
 SAMPLES = CHECKOUT.parent / "shared/samples"
-LOST, COMM, SAMPLE, MMAP2, OWN = 2, 3, 9, 10, 65
+LOST, COMM, SAMPLE, MMAP2, LOST_SAMPLES, OWN = 2, 3, 9, 10, 13, 65
 
 
 @pytest.fixture
@@ -188,6 +188,15 @@ def test_perfs_richer_files(tmp_path, version, flags):
     assert info["samples"] == int(re.search(r" SAMPLE events: +(\d+)", stats)[1]) > 0
     assert (info["start"] is not None) == ("-k" in flags)
     perfrec("verify", path)
+
+
+def test_what_perfs_filter_dropped_is_no_loss(made_up):
+    for offset in offsets_of(made_up, OWN):
+        patch(made_up, offset + 8, "=Q", 0)
+    offset = offsets_of(made_up, LOST_SAMPLES)[0]
+    patch(made_up, offset + 4, "=H", 1 << 15)
+    patch(made_up, offset + 8, "=Q", 1000)
+    assert perfrec_json("info", made_up)["lost"] == perfrec_json("report", made_up)["lost_samples"] == 5
 
 
 def test_perfs_two_reports_of_a_loss_count_once(made_up):
