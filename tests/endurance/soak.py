@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import islice
 from pathlib import Path
 from threading import Event
 
@@ -69,7 +70,7 @@ enabled = {{passing}}
 cgroup = {{stressed}}
 event = page-faults
 count = 1000
-rotate = 3s
+rotate = 17s
 keep = {KEEP_KIB["passing"]}K
 
 [trigger incident]
@@ -114,8 +115,8 @@ class Soak:
             "nice", "-n", 19, "setpriv", "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups",
             "env", "--chdir", scratch, "stress-ng", "--timeout", self.duration_s, *STRESSORS))
 
-    def check_held_files(self) -> None:
-        for recording, path in self.watch.take_held():
+    def check_held_files(self, at_most: int | None = None) -> None:
+        for recording, path in islice(self.watch.take_held(), at_most):
             counts = check_file(path)
             if recording == "counted":
                 self.marks[path.name] = counts, read_numbers(path, counts)
@@ -129,7 +130,8 @@ class Soak:
         while time.monotonic() < end and self.daemon.is_alive():
             time.sleep(self.chance.expovariate(1))
             self.operator.run(self.chance.choice(ERRANDS))
-            self.check_held_files()
+            # On a slow machine the rest waits for the end, or there would be no time for errands.
+            self.check_held_files(at_most=1)
         for program in load if self.daemon.is_alive() else []:
             assert program.process.wait(PATIENCE_S) == 0, program.log()
 

@@ -1,6 +1,6 @@
 /* Makes a flame graph of any bytes, as folded stacks. No weight may get lost, and no name may end the page's
  * script. */
-#include "flame/flame.h"
+#include "../../cli/flame/flame.h"
 #include "fuzz.h"
 
 static size_t count_script_ends(struct flame *flame)
