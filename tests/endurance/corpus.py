@@ -35,7 +35,7 @@ def recordings(folder: Path) -> Iterator[bytes]:
     for number, flags in enumerate((MARKS, (*MARKS, "--compress", "none"), ("--off-cpu", "--compress", "none"),
                                     ("-e", "{cpu-clock,page-faults}:S"), ("--call-graph", "dwarf,256"))):
         yield from (path.read_bytes() for path in record(folder / str(number), *flags))
-    for output in (folder / "perf.data", "-"):
+    for output in (str(folder / "perf.data"), "-"):
         run("sh", "-c", 'perf record -q -g -e cpu-clock -N -o "$0" "$1" 10 >"$2"', output, SPIN, folder / "piped")
     yield from ((folder / name).read_bytes() for name in ("perf.data", "piped"))
 
@@ -55,9 +55,10 @@ def bundles(folder: Path) -> Iterator[bytes]:
 def calls(_: Path) -> Iterator[bytes]:
     interface = (SOURCE / "daemon/control/io.perfrecd.varlink").read_text()
     methods = [f"io.perfrecd.{name}" for name in re.findall(r"^method (\w+)", interface, re.M)]
+    manners: list[dict[str, object]] = [{}, {"oneway": True}, {"parameters": {"interface": "io.perfrecd"}},
+                                        {"parameters": {"recordings": ["default", "é\\"]}, "more": True}]
     for method in [*methods, "org.varlink.service.GetInfo", "org.varlink.service.GetInterfaceDescription"]:
-        for rest in ({}, {"parameters": {"recordings": ["default", "é\\"]}, "more": True}, {"oneway": True},
-                     {"parameters": {"interface": "io.perfrecd"}}):
+        for rest in manners:
             yield 2 * (json.dumps({"method": method, **rest}).encode() + b"\0")
 
 

@@ -174,4 +174,5 @@ def list_counts(counts: Counter[str]) -> str:
 
 def run_trial(folder: Path, duration_s: int, seed: int) -> str:
     with ExitStack() as stack:
-        return Soak(folder, duration_s, seed, stack).run()
+        summary = Soak(folder, duration_s, seed, stack).run()
+    return summary

@@ -46,8 +46,8 @@ class Subject(Recorder):
         self._notify.bind("")
         own_options = {name: f"{value}:{os.environ.get(name, '')}" for name, value in SANITIZER_OPTIONS.items()}
         # GCC 12's sanitizers cannot place their shadow memory under the wider address randomization of new kernels.
-        command = "setarch", "-R", "env", *variables, PERFRECD, "--config", config, "--output", store
-        super().__init__(cgroup.wrap(*command),
+        command = cgroup.wrap("setarch", "-R", "env", *variables, PERFRECD, "--config", config, "--output", store)
+        super().__init__(command,
                          own_options | {"NOTIFY_SOCKET": "@" + self._notify.getsockname()[1:].decode()})
 
     def is_alive(self) -> bool:

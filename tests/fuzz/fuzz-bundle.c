@@ -1,6 +1,6 @@
 /* Unpacks any bytes as a bundle. A plain tar passes too, so mutations reach the members' names and sizes. Only
  * folders and regular files with a bundle's own names may appear. */
-#include "../../cli/bundle.h"
+#include "../../cli/bundle/bundle.h"
 #include "fuzz.h"
 #include <ftw.h>
 

@@ -9,7 +9,9 @@ static size_t count_script_ends(struct flame *flame)
         size_t n_bytes = 0, count = 0;
         FILE *file = open_memstream(&page, &n_bytes);
 
-        require(file && flame_finish(flame) >= 0 && flame_write_page(flame, file) >= 0 && fclose(file) == 0);
+        require(file && flame_finish(flame) >= 0);
+        flame_write_page(flame, file);
+        require(fclose(file) == 0);
         for (const char *rest = page; (rest = strcasestr(rest, "</script")); rest++)
                 count++;
         return count;

@@ -1,5 +1,5 @@
 /* Parses any text as an instant. What is printed for it must be read back as the same millisecond. */
-#include "../../cli/when.h"
+#include "../../cli/query/when.h"
 #include "fuzz.h"
 #include <perfrec/clock.h>
 
