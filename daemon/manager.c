@@ -1,13 +1,10 @@
 #include "manager.h"
-#include "config/check.h"
-#include "config/options.h"
 #include "control/methods.h"
 #include "drain/continued.h"
-#include "events/cgroup.h"
 #include "progress.h"
+#include "recording/cgroup-news.h"
 #include <signal.h>
 #include <sys/eventfd.h>
-#include <sys/inotify.h>
 #include <systemd/sd-daemon.h>
 
 /* The manager looks around just before each tick, so that what it finds holds for the records merged then. */
@@ -86,27 +83,6 @@ static int start_duration(struct manager *manager, struct error *error)
         return r < 0 ? error_set(error, r, "Cannot set the timer for --duration: %m") : 0;
 }
 
-/* What runs in a new cgroup is missed until its events are open, so that should not wait for a tick. The tick still
- * finds what cannot be watched, such as a cgroup that comes with its parent. */
-static void watch_cgroups(const struct manager *manager)
-{
-        ARRAY_FOREACH(recording, &manager->roster.recordings)
-                if (recording_is_running(*recording) && (*recording)->setup->cgroup_path)
-                        (void)cgroup_watch_parent(manager->cgroup_news_fd, (*recording)->setup->cgroup_path);
-}
-
-static int on_cgroup_news(__attribute__((unused)) sd_event_source *source, int fd,
-                          __attribute__((unused)) uint32_t events, void *context)
-{
-        struct manager *manager = context;
-        char news[4096];
-
-        if (read(fd, news, sizeof(news)) > 0)
-                ARRAY_FOREACH(recording, &manager->roster.recordings)
-                        recording_follow(*recording, clock_now_ns());
-        return 0;
-}
-
 static int start_recordings(struct manager *manager)
 {
         struct error error;
@@ -120,54 +96,8 @@ static int start_recordings(struct manager *manager)
         }
         if (r >= 0)
                 r = roster_commit(&manager->roster, manager->config, manager->end_ns, &error);
-        watch_cgroups(manager);
+        cgroup_news_subscribe(manager->cgroup_news_fd, &manager->roster);
         return r < 0 ? fail(manager, EXIT_FAILURE, &error) : 0;
-}
-
-static int read_config(const struct manager *manager, struct config *ret, struct error *error)
-{
-        /* A copy, since parsing reorders the words. */
-        _cleanup_(strings_done) struct strings words = { 0 }, unchecked = { 0 };
-        if (strings_extend(&words, &manager->machine.command_line) < 0)
-                return error_no_memory(error);
-
-        int r = options_parse((int)words.count, words.items, ret, error);
-        if (r >= 0 && !streq(ret->store_path, manager->config->store_path))
-                return error_set(error, -EINVAL, "a change of the output folder needs a restart");
-        if (r >= 0 && !streq(ret->socket_path ?: "", manager->config->socket_path ?: ""))
-                return error_set(error, -EINVAL, "a change of the socket needs a restart");
-        return r < 0 ? r : config_check(ret, &unchecked, error);
-}
-
-static int apply_new_config(struct manager *manager, struct error *error)
-{
-        _cleanup_(config_done) struct config config = { 0 };
-
-        int r = read_config(manager, &config, error);
-        if (r >= 0)
-                r = roster_prepare(&manager->roster, &config, error);
-        if (r < 0)
-                return error_prefix(error, r, "Not reloading, and recording goes on as it was");
-
-        config_done(&manager->reloaded);
-        manager->reloaded = TAKE_STRUCT(config);
-        manager->config = &manager->reloaded;
-        r = roster_commit(&manager->roster, manager->config, manager->end_ns, error);
-        if (r >= 0)
-                r = triggers_configure(&manager->triggers, manager->config, error);
-        return r < 0 ? error_prefix(error, r, "Reloaded only in part") : 0;
-}
-
-int manager_reload(struct manager *manager, struct error *error)
-{
-        service_say_reloading();
-        int r = apply_new_config(manager, error);
-        if (r < 0)
-                log_event(LOG_ERR, "reload-failed", "%s", error->text);
-        else
-                log_event(LOG_INFO, "reloaded", "Reloaded the configuration.");
-        service_say_ready(&manager->service, &manager->roster);
-        return r;
 }
 
 static void reload(struct manager *manager)
@@ -266,7 +196,7 @@ static int on_tick(sd_event_source *source, __attribute__((unused)) uint64_t tim
         machine_tend(&manager->machine, now_ns);
         if (manager->ready && !manager->stopping) {
                 watch_machine(manager, now_ns);
-                watch_cgroups(manager);
+                cgroup_news_subscribe(manager->cgroup_news_fd, &manager->roster);
                 triggers_watch(&manager->triggers, now_ns);
                 budget_watch(&manager->budget, roster, manager->config->cpu_budget_ppm,
                              triggers_saving_cpu_ns(&manager->triggers), now_ns);
@@ -310,11 +240,10 @@ static int set_up_loop(struct manager *manager)
                 return -errno;
 
         block_signal(SIGCONT);
-        manager->cgroup_news_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
 
         int r = sd_event_new(&manager->loop);
-        if (r >= 0 && manager->cgroup_news_fd >= 0)
-                r = sd_event_add_io(manager->loop, NULL, manager->cgroup_news_fd, EPOLLIN, on_cgroup_news, manager);
+        if (r >= 0)
+                r = cgroup_news_listen(manager->loop, &manager->roster, &manager->cgroup_news_fd);
         for (size_t i = 0; r >= 0 && i < ELEMENTSOF(signals); i++) {
                 block_signal(signals[i]);
                 r = sd_event_add_signal(manager->loop, NULL, signals[i], on_signal, manager);

@@ -1,6 +1,6 @@
 #include "jit/copy.h"
 
-#include <perfrec/clock.h>
+#include "foreign-files.h"
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
 #include <perfrec/symbol-store.h>
@@ -57,13 +57,9 @@ static void move_to(struct jit_file *file, uint64_t offset)
         file->fingerprint = fingerprint(file->fd, offset);
 }
 
-/* Files are stamped by the coarse clock, which lags. */
 static bool predates(uint64_t changed_wall_ns, uint64_t time_ns)
 {
-        struct timespec step = { 0 };
-
-        clock_getres(CLOCK_REALTIME_COARSE, &step);
-        return changed_wall_ns + 2 * timespec_to_ns(step) < clock_pair_to_wall(clock_pair_now(), time_ns);
+        return changed_wall_ns + file_stamp_lag_ns() < clock_pair_to_wall(clock_pair_now(), time_ns);
 }
 
 static int open_entry(const struct jit_copy *copy, int store_fd)

@@ -1,5 +1,6 @@
 #include "jit/origin.h"
 
+#include "foreign-files.h"
 #include "resolve/process-stat.h"
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
@@ -47,7 +48,7 @@ static int read_start(int process_fd, uint64_t *ret_ns)
                 return r;
 
         uint64_t boot_ns = clock_read_ns(CLOCK_BOOTTIME), suspended_ns = saturating_sub(boot_ns, clock_now_ns());
-        *ret_ns = saturating_sub(stat.start_ticks * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK)), suspended_ns);
+        *ret_ns = saturating_sub(stat.start_boot_ns, suspended_ns);
         return 0;
 }
 
@@ -93,10 +94,7 @@ static int open_own_file(const struct jit_origin *origin, int folder_fd, const c
         if (!S_ISREG(status.st_mode) || status.st_uid != origin->owner || !(status.st_mode & S_IRUSR) ||
             status.st_nlink != 1)
                 return -EPERM;
-
-        /* O_NONBLOCK, or a lease would hold us. */
-        int fd = open(PATH_FORMAT("/proc/self/fd/%d", path_fd), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-        return fd < 0 ? -errno : fd;
+        return foreign_file_open(FD_PATH(path_fd));
 }
 
 int jit_origin_open_map(const struct jit_origin *origin)

@@ -1,9 +1,9 @@
 #include "familiar.h"
 
-#include "descriptors.h"
+#include "foreign-files.h"
 #include <fcntl.h>
 
-#define FILES_MAX 64U
+#define FILES_MAX 256U
 
 struct familiar_file {
         int path_fd; /* while it is open, no other file gets the inode number */

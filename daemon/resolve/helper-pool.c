@@ -1,6 +1,6 @@
 #include "helper-pool.h"
 
-#include <fcntl.h>
+#include "foreign-files.h"
 #include <perfrec/text.h>
 
 /* The second goes to a new helper. If that fails too, the file is the cause. */
@@ -64,12 +64,10 @@ int helper_pool_identify(struct helper_pool *pool, enum elf_request_kind kind, c
                 if (r < 0)
                         return r;
 
-                /* O_NONBLOCK refuses to wait for another process's lease. */
-                int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC) : -1;
+                int fd = path ? foreign_file_open(path) : -1;
                 if (path && fd < 0) {
-                        r = -errno;
                         keep_if_needed(pool, &helper);
-                        return r;
+                        return fd;
                 }
 
                 r = helper_ask(helper, kind, fd, &reply);

@@ -43,16 +43,14 @@ static struct clock_pair read_clocks_together(void)
 static struct file_history history_of(const struct search *search, const struct stat *status)
 {
         struct clock_pair now = read_clocks_together();
-        struct timespec tick = { 0 };
 
-        /* Some file systems keep whole seconds, and FAT every second one. The kernel's tick can be late. */
-        clock_getres(CLOCK_REALTIME_COARSE, &tick);
+        /* Some file systems keep whole seconds, and FAT every second one. */
         return (struct file_history){
                 .mtime_ns = timespec_to_ns(status->st_mtim),
                 .ctime_ns = timespec_to_ns(status->st_ctim),
                 .mapped_ns = clock_pair_to_wall(now, search->binary->seen_ns),
                 .now_ns = now.wall_ns,
-                .tick_ns = status->st_ctim.tv_nsec == 0 ? 2 * NS_PER_S : 2 * timespec_to_ns(tick),
+                .tick_ns = status->st_ctim.tv_nsec == 0 ? 2 * NS_PER_S : file_stamp_lag_ns(),
                 .deleted = status->st_nlink == 0,
                 .still_mapped = search->still_mapped,
         };
@@ -95,9 +93,9 @@ static int find_own_mapping(const void *address, struct file_facts *facts)
 /* On overlayfs and btrfs a mapping's device and inode are not those of fstat(). The page is never touched. */
 static int learn_mapped_identity(int path_fd, struct file_facts *facts)
 {
-        int fd = open(FD_PATH(path_fd), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        int fd = foreign_file_open(FD_PATH(path_fd));
         if (fd < 0)
-                return -errno;
+                return fd;
 
         void *address = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, fd, 0);
         int r = address == MAP_FAILED ? -errno : 0;

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "familiar.h"
+#include "foreign-files.h"
 #include "helper-pool.h"
 #include "symbols/archivist.h"
-
-/* Reopens a descriptor, such as one of O_PATH, with no second look-up of its name. */
-#define FD_PATH(fd) PATH_FORMAT("/proc/self/fd/%d", fd)
 
 struct identifier {
         struct helper_pool helpers;

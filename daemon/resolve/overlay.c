@@ -18,8 +18,7 @@ static bool predates_process(const struct file_history *history, uint32_t pid)
         if (process_stat_read(AT_FDCWD, PATH_FORMAT("/proc/%u/stat", pid), &process) < 0 || process.forked_only)
                 return false;
 
-        uint64_t start_ns = process.start_ticks * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK));
-        uint64_t age_ns = saturating_sub(clock_read_ns(CLOCK_BOOTTIME), start_ns);
+        uint64_t age_ns = saturating_sub(clock_read_ns(CLOCK_BOOTTIME), process.start_boot_ns);
         return history->ctime_ns + history->tick_ns + age_ns <= history->now_ns;
 }
 
@@ -43,7 +42,7 @@ static uint64_t find_head(const struct binary *binary, const struct sighting *si
 /* What lies past the end of a short file stays zero, as it is in a mapping. */
 static bool read_head(const char *path, uint64_t offset, uint8_t head[static HEAD_BYTES])
 {
-        _cleanup_close_ int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        _cleanup_close_ int fd = foreign_file_open(path);
 
         return fd >= 0 && pread(fd, head, HEAD_BYTES, (off_t)offset) > 0;
 }

@@ -1,5 +1,6 @@
 #include "process-stat.h"
 
+#include <perfrec/clock.h>
 #include <perfrec/file.h>
 #include <perfrec/text.h>
 
@@ -39,7 +40,8 @@ int process_stat_read(int dir_fd, const char *path, struct process_stat *ret)
         *ret = (struct process_stat){
                 .parent_pid = (uint32_t)strtoul(fields[FIELD_PARENT], NULL, 10),
                 .n_threads = (uint32_t)strtoul(fields[FIELD_THREADS], NULL, 10),
-                .start_ticks = strtoull(fields[FIELD_START], NULL, 10),
+                .start_boot_ns =
+                        strtoull(fields[FIELD_START], NULL, 10) * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK)),
                 .exited = fields[FIELD_STATE][0] == 'Z' || fields[FIELD_STATE][0] == 'X',
                 .kernel_thread = flags & PF_KTHREAD,
                 .forked_only = flags & PF_FORKNOEXEC,

@@ -6,8 +6,8 @@
 struct process_stat {
         char name[COMM_BYTES];
         uint32_t parent_pid, n_threads;
-        uint64_t start_ticks; /* since boot, in units of sysconf(_SC_CLK_TCK) */
-        bool exited;          /* this thread has; others of its process may live on */
+        uint64_t start_boot_ns; /* on CLOCK_BOOTTIME, rounded down to a hundredth of a second */
+        bool exited;            /* this thread has; others of its process may live on */
         bool kernel_thread;
         bool forked_only; /* has not called exec, so its mappings may be older than it is */
 };

@@ -9,7 +9,7 @@
 
 struct shared_binary {
         struct binary *binary;
-        uint64_t start_ticks; /* of the process that showed it first */
+        uint64_t start_boot_ns; /* of the process that showed it first */
 };
 
 struct process {
@@ -126,7 +126,7 @@ static bool may_share(const struct shared_binary *shared, const struct process *
         /* A file that could not be reached through one process may be through the next. On an overlay, an older
          * process may map what the file was before it was copied up. */
         return binary_state(binary) != BINARY_UNIDENTIFIED &&
-               (major(line->device) != 0 || process->stat.start_ticks >= shared->start_ticks);
+               (major(line->device) != 0 || process->stat.start_boot_ns >= shared->start_boot_ns);
 }
 
 /* The scan owns the reference. */
@@ -146,7 +146,7 @@ static struct binary *binary_of(struct process *process, const struct maps_line 
         binary->inode = line->inode;
 
         binary_unref(shared->binary);
-        *shared = (struct shared_binary){ binary, process->stat.start_ticks };
+        *shared = (struct shared_binary){ binary, process->stat.start_boot_ns };
         return binary;
 }
 

@@ -1,5 +1,5 @@
 #include "symbols/archivist.h"
-#include "descriptors.h"
+#include "foreign-files.h"
 #include "symbols/holds.h"
 #include "symbols/jobs.h"
 #include <perfrec/file.h>

@@ -65,9 +65,9 @@ static int copy_file(struct deposit *deposit, int symbols_fd, int candidate_fd, 
         if (!access_runners_can_read(path_fd, &before))
                 return -EACCES;
 
-        _cleanup_close_ int input_fd = open(FD_PATH(path_fd), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        _cleanup_close_ int input_fd = foreign_file_open(FD_PATH(path_fd));
         if (input_fd < 0)
-                return -errno;
+                return input_fd;
         _cleanup_close_ int draft_fd = symbol_store_draft(symbols_fd);
         if (draft_fd < 0)
                 return draft_fd == -EACCES ? -EPERM : draft_fd;

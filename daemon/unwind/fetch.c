@@ -41,7 +41,7 @@ static int compile_file(struct copier *copier, const struct binary *binary, int 
 
         if (path_fd < 0 || fstat(path_fd, &status) < 0 || !S_ISREG(status.st_mode))
                 return -ENOENT;
-        _cleanup_close_ int input_fd = open(FD_PATH(path_fd), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        _cleanup_close_ int input_fd = foreign_file_open(FD_PATH(path_fd));
         if (input_fd < 0)
                 return -ENOENT;
 
