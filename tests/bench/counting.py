@@ -10,7 +10,7 @@ from support.perf import PerfFile
 
 from .measure import OURS
 
-LOST, SAMPLE, COMPRESSED = 2, 9, 81
+LOST, SAMPLE, COMPRESSED, COMPRESSED_PADDED = 2, 9, 81, 83
 HEADER = struct.Struct("=IHH")
 DATA_SECTION = struct.Struct("=40xQQ")
 LOST_BODY = struct.Struct("=8xQ")
@@ -34,7 +34,10 @@ def records(data: bytes) -> Iterator[tuple[int, bytes]]:
         kind, _, size = HEADER.unpack_from(data, offset)
         if size < HEADER.size:
             raise ValueError(f"a record of {size} bytes at offset {offset}")
-        yield kind, data[offset + HEADER.size:offset + size]
+        body = data[offset + HEADER.size:offset + size]
+        if kind == COMPRESSED_PADDED:  # a newer perf's: a length, the bytes, and padding
+            kind, body = COMPRESSED, body[8:8 + struct.unpack_from("=Q", body)[0]]
+        yield kind, body
         offset += size
 
 
