@@ -73,7 +73,8 @@ static void write_nodes(const struct flame *flame, FILE *file)
 
 static void write_cells(const struct flame *flame, FILE *file)
 {
-        const struct flame_cell *cell = flame->cells.items, *end = cell + flame->cells.count;
+        const struct flame_cell *cells = flame->cells.items;
+        size_t next = 0;
         uint32_t last_slice = 0;
 
         fputs(",\n\"cells\":[", file);
@@ -81,8 +82,10 @@ static void write_cells(const struct flame *flame, FILE *file)
                 uint32_t slice = 0;
 
                 fprintf(file, "%s[", comma(node));
-                for (size_t i = 0; cell < end && cell->node == node; i++, slice = cell++->slice)
-                        fprintf(file, "%s%" PRIu32 ",%" PRIu64, comma(i), cell->slice - slice, cell->weight);
+                for (size_t i = 0; next < flame->cells.count && cells[next].node == node;
+                     i++, slice = cells[next++].slice)
+                        fprintf(file, "%s%" PRIu32 ",%" PRIu64, comma(i), cells[next].slice - slice,
+                                cells[next].weight);
                 fputc(']', file);
                 last_slice = MAX(last_slice, slice);
         }
