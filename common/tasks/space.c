@@ -133,7 +133,7 @@ int live_space_insert(struct live_space *space, const struct mapping *mapping)
         bool splits = around && around->start < mapping->start && around->end > mapping->end;
 
         space->most_mappings += splits ? 2 : 1;
-        space->now.newest_ns = MAX(space->now.newest_ns, mapping->binary->seen_ns);
+        space->now.newest_ns = MAX(space->now.newest_ns, mapping->binary->asked_ns);
         return maps_insert(&space->now.maps, mapping);
 }
 

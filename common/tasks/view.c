@@ -79,7 +79,7 @@ static bool awaits_snapshot(const struct space *space, uint64_t now_ns)
 
 static bool awaits_id(const struct binary *binary, uint64_t now_ns)
 {
-        return binary_state(binary) == BINARY_PENDING && is_within(now_ns, binary->seen_ns, BUILD_ID_WAIT_NS);
+        return binary_state(binary) == BINARY_PENDING && is_within(now_ns, binary->asked_ns, BUILD_ID_WAIT_NS);
 }
 
 static inline bool may_be_pending(const struct space *space, uint64_t now_ns)

@@ -30,6 +30,8 @@ static void deliver(void *context, struct batch *batch)
 
 static void mapped(void *context, uint32_t pid, uint32_t tid, const struct mapping *mapping)
 {
+        /* No other thread has it yet. */
+        mapping->binary->asked_ns = clock_now_ns();
         resolver_submit(((struct drain *)context)->resolver, pid, tid, mapping, true);
 }
 

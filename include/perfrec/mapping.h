@@ -31,6 +31,7 @@ struct binary {
         struct segments segments; /* the same; none unless the file itself was read */
         uint64_t device, inode;   /* as the kernel reported them; the device is a dev_t */
         uint64_t seen_ns;         /* when it was mapped or, if /proc showed it, read */
+        uint64_t asked_ns;        /* when the search for its id began, which a starved drain delays */
         bool starts_at_stext;     /* of a kernel that lists no _text, as many for aarch64 do */
         bool known_by_path;       /* perf recorded it without an id, so readers are to go on looking at the path */
         char path[];

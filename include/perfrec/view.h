@@ -11,7 +11,7 @@ struct backfill;
 struct space {
         struct maps *maps;
         struct backfill *backfill; /* NULL if the maps are all there is to know */
-        uint64_t newest_ns;        /* no binary in the maps was seen later */
+        uint64_t newest_ns;        /* no binary in the maps was asked about later */
 };
 
 struct cgroup {
