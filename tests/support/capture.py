@@ -3,7 +3,7 @@
 import signal
 from pathlib import Path
 
-from .machine import BUILD, PATIENCE_S, Argument, wait_until
+from .machine import BUILD, PATIENCE_S, Argument
 from .recorders import Daemon, Recorder
 
 
@@ -15,7 +15,7 @@ class Capture(Recorder):
     def __init__(self, daemon: Daemon, output: Path, *flags: Argument) -> None:
         self.output = output
         super().__init__(capture_command(daemon, output, *flags), {})
-        wait_until(lambda: self._holds("Capturing" in self.log()), "the capture to start")
+        self.wait_for_log("Capturing")
 
     def files(self) -> list[Path]:
         return [self.output]

@@ -107,9 +107,12 @@ class Guest:
     def get(self, pattern: Argument) -> list[Path]:
         """Copies what matches to the host, and returns the copies in order of name."""
         name = f"copies{next(self._numbers)}"
-        copy = f"cp -r {pattern} {SHARE / name}"
-        # A rotation may rename a file after the pattern has matched it.
-        self.run(f"mkdir {SHARE / name}; {copy} || {{ rm -rf {SHARE / name}/*; {copy}; }}")
+        # The first file comes a little after the start, and a rotation may rename one that the pattern has matched.
+        self.run(f"""
+            mkdir {SHARE / name}; tries=0
+            until cp -r {pattern} {SHARE / name}; do
+                rm -rf {SHARE / name}/*; tries=$((tries + 1)); test $tries -lt 60; sleep 0.5
+            done""")
         return sorted((self.share / name).iterdir())
 
     def close(self) -> None:

@@ -6,7 +6,8 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 Argument = str | int | Path
@@ -16,6 +17,10 @@ BUILD = Path(__file__).resolve().parents[2] / "build"
 PATIENCE_S = 30
 TRACEFS = Path("/sys/kernel/tracing")
 CLONE_NEWNS = 0x20000
+# A wrapper whose command comes before the machine's other work. Where the kernel schedules each session as a group,
+# niceness counts only inside the group, so the command gets a session of its own. Ctrl-C does not reach it there.
+FAVOURED = ("setsid", "setpriv", "--pdeathsig", "KILL", "sh", "-c",
+            'test ! -e "$0" || echo -20 >"$0"; exec nice -n -39 "$@"', "/proc/self/autogroup")
 
 
 def words(command: Sequence[Argument]) -> list[str]:
@@ -50,6 +55,15 @@ def isolate(home: Path) -> None:
     os.environ.update(HOME=str(home), LC_ALL="C", DEBUGINFOD_URLS="", PERF_CONFIG=os.devnull)
 
 
+def in_cgroup(folder: Path, *command: Argument) -> list[Argument]:
+    return ["sh", "-c", 'echo $$ >"$0" && exec "$@"', folder / "cgroup.procs", *command]
+
+
+def task_status(task: Path) -> dict[str, str]:
+    """Of a folder in /proc."""
+    return dict(line.split(":\t", 1) for line in (task / "status").read_text().splitlines())
+
+
 class Cgroup:
     """A new cgroup. Closing it kills what is left inside."""
 
@@ -60,7 +74,17 @@ class Cgroup:
 
     def wrap(self, *command: Argument) -> list[Argument]:
         """The command, made to start inside."""
-        return ["sh", "-c", 'echo $$ >"$0" && exec "$@"', self.folder / "cgroup.procs", *command]
+        return in_cgroup(self.folder, *command)
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Meanwhile this process is inside, and so is all that it starts."""
+        home = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].rstrip("\n")
+        (self.folder / "cgroup.procs").write_text("0")
+        try:
+            yield
+        finally:
+            (self.folder.parent / home / "cgroup.procs").write_text("0")
 
     def pids(self) -> list[int]:
         return [int(pid) for pid in (self.folder / "cgroup.procs").read_text().split()]

@@ -14,6 +14,9 @@ SAMPLE = re.compile(r" *(?P<comm>(?s:.*?)) +"
                     r"(?P<pid>-?\d+)/(?P<tid>-?\d+) +\[(?P<cpu>\d+)\] +(?P<time>\d+\.\d{9}): +"
                     r"(?:(?P<period>\d+) +)?(?P<event>\S+): *(?P<rest>.*)")
 FRAME = re.compile(r"(?:^|\s)[0-9a-f]+ (?P<symbol>\S+|\S.*\S) \((?P<dso>.*)\)$")
+# Any process of the machine may have newlines in its name or in a path, which perf prints as they are.
+BROKEN_PATH = re.compile(r" \(/[^()\n]*\n[^()]*\)$", re.M)
+ROW_END = re.compile(r"\n(?= *\d+ *\t|#|\n|\Z)")
 MMAP2 = re.compile(r"PERF_RECORD_MMAP2 (-?\d+)/-?\d+: \[.*?(?: <([0-9a-f]*)>)?\]: \S+ (.*)")
 LOSS_WARNING = re.compile(r"Warning:\s+Processed \d+ (events and lost \d+ chunks!\s+Check IO/CPU overload!"
                           r"|samples and lost [\d.]+%!)")
@@ -70,10 +73,10 @@ class PerfFile:
             names = f"trace:{names}"  # for tracepoints only, or perf warns about the other kinds
         samples: list[Sample] = []
         name_start = ""
-        for line in filter(None, self.ask("script", "--ns", "--no-inline", "-F", names).split("\n")):
+        script = self.ask("script", "--ns", "--no-inline", "-F", names)
+        for line in filter(None, BROKEN_PATH.sub(lambda path: path[0].replace("\n", r"\n"), script).split("\n")):
             if name_start or not line.startswith("\t"):
                 match = SAMPLE.fullmatch(name_start + line)
-                # Any process of the machine may have newlines in its name, which perf prints as they are.
                 if not match and len((name_start + line).lstrip(" ")) < NAME_BYTES:
                     name_start += line + "\n"
                     continue
@@ -148,7 +151,7 @@ class PerfFile:
         table = self.ask("report", "--stdio", "--no-children", "--call-graph", "none", "--field-separator", "\t",
                          "--fields", ",".join(("sample", *keys)), "--sort", ",".join(keys))
         counts: Counter[tuple[str, ...]] = Counter()
-        for line in table.splitlines():
+        for line in ROW_END.split(table):
             if line and not line.startswith("#"):
                 count, *values = (cell.strip() for cell in line.split("\t"))
                 counts[tuple(values[:len(keys)])] += int(count)

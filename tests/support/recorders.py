@@ -6,11 +6,11 @@ import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .machine import BUILD, PATIENCE_S, Argument, wait_until, words
+from .machine import BUILD, FAVOURED, PATIENCE_S, Argument, run, task_status, wait_until, words
 
 # The variable selects another build of the daemon, such as a sanitized one.
 PERFRECD = Path(os.environ.get("PERFRECD") or BUILD / "perfrecd")
@@ -44,11 +44,20 @@ class Recorder:
         self.kill()
         self._log.close()
 
-    def _holds(self, condition: object) -> bool:
-        """For waiting: fails at once if the recorder has ended with the condition still false."""
-        if not condition and self.process.poll() is not None:
-            raise RuntimeError(f"the recorder exited {self.process.returncode}:\n{self.log()}")
-        return bool(condition)
+    def wait_until(self, condition: Callable[[], object], what: str) -> None:
+        """Fails at once if the recorder has ended with the condition still false."""
+        def holds() -> bool:
+            had_ended = self.process.poll() is not None
+            if condition():
+                return True
+            if had_ended:
+                raise RuntimeError(f"the recorder exited {self.process.returncode}:\n{self.log()}")
+            return False
+
+        wait_until(holds, what)
+
+    def wait_for_log(self, text: str, count: int = 1) -> None:
+        self.wait_until(lambda: self.log().count(text) >= count, f"the log to say {text!r}")
 
     def _wait_for_message(self, fd: int, message: bytes) -> None:
         def arrived() -> bool:
@@ -56,10 +65,10 @@ class Recorder:
             with suppress(ConnectionResetError):  # it has ended, and its log says why
                 if select.select([fd], [], [], 0)[0]:
                     received = os.read(fd, 4096)
-            return self._holds(message in received.splitlines())
+            return message in received.splitlines()
 
         try:
-            wait_until(arrived, f"the recorder to say {message.decode()}")
+            self.wait_until(arrived, f"the recorder to say {message.decode()}")
         except BaseException:
             self.kill()
             raise
@@ -83,9 +92,6 @@ class Daemon(Recorder):
         self._notify.settimeout(PATIENCE_S)
         return self._notify.recv(4096).decode()
 
-    def wait_for_log(self, text: str, count: int = 1) -> None:
-        wait_until(lambda: self._holds(self.log().count(text) >= count), f"the log to say {text!r}")
-
     def reload(self, outcome: str = "Reloaded the configuration") -> None:
         count = self.log().count(outcome)
         self.process.send_signal(signal.SIGHUP)
@@ -102,7 +108,7 @@ class Daemon(Recorder):
         return sorted(self.store.glob("default/*.perf.data.open"))
 
     def wait_for_files(self, count: int) -> None:
-        wait_until(lambda: self._holds(len(self.files()) >= count), f"{count} closed files")
+        self.wait_until(lambda: len(self.files()) >= count, f"{count} closed files")
 
     def rotate(self) -> None:
         count = len(self.files())
@@ -119,6 +125,19 @@ class Daemon(Recorder):
         finally:
             self.process.send_signal(signal.SIGCONT)
 
+    @contextmanager
+    def frozen_with_helpers(self) -> Iterator[list[Path]]:
+        """Gives the folders in /proc of its perfrecd-elf processes, once each waits for a request. They come and go
+        while it runs."""
+        def is_at_rest(helper: Path) -> bool:
+            status = task_status(helper)
+            return status["Name"] == "perfrecd-elf" and status["State"][0] in "SZ"
+
+        with self.frozen():
+            children = [Path("/proc", pid) for pid in run("pgrep", "--parent", self.process.pid).stdout.split()]
+            wait_until(lambda: all(map(is_at_rest, children)), "perfrecd-elf to rest")
+            yield [child for child in children if task_status(child)["State"][0] != "Z"]
+
     def wait(self) -> list[Path]:
         """Expects a clean end, and returns the files."""
         status = self.process.wait(PATIENCE_S)
@@ -130,6 +149,15 @@ class Daemon(Recorder):
     def stop(self) -> list[Path]:
         self.process.terminate()
         return self.wait()
+
+
+class SteadyDaemon(Daemon):
+    """For tests: however busy the machine is, it meets its deadlines for build-ids, /proc and unwind tables, and it
+    keeps its rate."""
+
+    def __init__(self, store: Path, *flags: Argument, wrapper: Sequence[Argument] = (), supervised: bool = False,
+                 presets: Sequence[Argument] = (*FRUGAL, "--cpu-budget", "none")) -> None:
+        super().__init__(store, *flags, wrapper=(*FAVOURED, *wrapper), supervised=supervised, presets=presets)
 
 
 class PerfRecord(Recorder):

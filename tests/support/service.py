@@ -9,6 +9,7 @@ from .perf import Sample
 STORE = Path("/var/lib/perfrecd")
 CONFIG = Path("/etc/perfrecd/conf.d/test.conf")
 DROP_IN = Path("/run/systemd/system/perfrecd.service.d/test.conf")
+AS_NOBODY = "setpriv --reuid nobody --regid nogroup"
 
 
 class Service:
@@ -54,6 +55,14 @@ class Service:
         invocation = self.show()["InvocationID"]
         lines = self.guest.ask(f"journalctl --sync; journalctl -q -o json _SYSTEMD_INVOCATION_ID={invocation}")
         return [json.loads(line) for line in lines.splitlines()]
+
+    def wait_until_stored(self, build_id: str, first: str = ":") -> None:
+        """Each look at the symbol store follows a run of the script. An emulated daemon can miss a short process,
+        and takes longer over a copy than a stop waits."""
+        entries = (f"{STORE}/symbols/.build-id/{build_id[:2]}/{build_id[2:]}/elf",
+                   f"{STORE}/symbols/[kernel.kallsyms]/{build_id}/kallsyms")
+        script = f"{first}; if [ -e '{entries[0]}' ] || [ -e '{entries[1]}' ]; then echo stored; fi"
+        self.guest.wait_until(lambda: self.guest.ask(script), f"{build_id} to be stored")
 
     def files(self, recording: str = "default") -> list[GuestPerfFile]:
         """The closed files, for the guest's perf."""

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from support import machine
-from support.recorders import Daemon, PerfRecord
-from support.workloads import Actor, Workload
+from support.recorders import PerfRecord, SteadyDaemon
+from support.workloads import EMIT, Actor, Workload
 
 pytest.register_assert_rewrite("judge")
 
@@ -39,7 +39,7 @@ def daemon(own, tmp_path):
     started = []
 
     def start(*flags, store=None, **options):
-        started.append(own(Daemon(store or tmp_path / f"store{len(started)}", *flags, **options)))
+        started.append(own(SteadyDaemon(store or tmp_path / f"store{len(started)}", *flags, **options)))
         return started[-1]
 
     yield start
@@ -48,9 +48,16 @@ def daemon(own, tmp_path):
 
 
 @pytest.fixture
+def secluded(daemon, cgroup):
+    """The same, but it samples only the test's own processes."""
+    with cgroup.entered():
+        yield lambda *flags, **options: daemon(*flags, "-G", cgroup.path, **options)
+
+
+@pytest.fixture
 def perf_record(own, tmp_path):
     numbers = itertools.count()
-    return lambda *flags: own(PerfRecord(tmp_path / f"perf{next(numbers)}", *flags))
+    return lambda *flags: own(PerfRecord(tmp_path / f"perf{next(numbers)}", *flags, wrapper=machine.FAVOURED))
 
 
 @pytest.fixture
@@ -59,8 +66,24 @@ def background(own):
 
 
 @pytest.fixture
+def emit(background):
+    """Causes so many events from a new process, and returns its pid."""
+    def emit(count, *wrapper, kind="getsid", per_second=0):
+        emitter = background(*wrapper, EMIT, kind, count, per_second)
+        emitter.finish()
+        return emitter.pid
+
+    return emit
+
+
+@pytest.fixture
 def actor(own):
     return lambda *command: own(Actor(*command))
+
+
+@pytest.fixture
+def config(tmp_path):
+    return tmp_path / "perfrecd.conf"
 
 
 @pytest.fixture

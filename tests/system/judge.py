@@ -1,7 +1,12 @@
 """Questions about a whole recording. perf reads each of its files alone."""
 
+import os
 import re
+import shutil
 from collections import Counter
+from pathlib import Path
+
+import pytest
 
 from support.machine import run
 from support.perf import PerfFile
@@ -11,6 +16,37 @@ FORMATS = {"zstd": (), "plain": ("--compress", "none")}
 PLAIN = FORMATS["plain"]
 # Dense enough that a tenth of a second of work is sure to be seen.
 TIMER = ("-e", "cpu-clock", "-F", "999")
+
+
+def fetched(tree, program, source):
+    """A reader from tests/fetch-readers."""
+    cache = os.environ.get("PERFREC_READERS")
+    path = Path(cache or "", tree, "bin", program)
+    if not cache or not path.exists():
+        pytest.skip(f"{program} could not be fetched from {source}")
+    return path
+
+
+def perf_of(version):
+    """The version is "stock" or "new"."""
+    return "perf" if version == "stock" else fetched("new-perf", "perf", "Debian unstable")
+
+
+def recorded_by_perf(path, *arguments):
+    """With call graphs, and a ring that holds all of a short command's samples."""
+    run("perf", "record", "--no-buildid-cache", "--no-bpf-event", "-g", "-m", "4M", "-o", path, *arguments)
+    return path
+
+
+def wait_until_written(recorder, holds):
+    """Waits until that is true of a list with the open file. A reader that races with a commit may fail, so it gets
+    a copy made while nothing moves."""
+    def arrived():
+        with recorder.frozen():
+            copies = [shutil.copy(path, recorder.store.parent / "copy") for path in recorder.open_files()]
+        return copies and holds(copies)
+
+    recorder.wait_until(arrived, "the samples to reach the open file")
 
 
 def samples_in(files, *fields, **reader):

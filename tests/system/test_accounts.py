@@ -14,9 +14,9 @@ each_format = pytest.mark.parametrize("compression", FORMATS.values(), ids=FORMA
 
 
 @each_format
-def test_rotation_loses_and_repeats_nothing(daemon, background, compression):
+def test_rotation_loses_and_repeats_nothing(secluded, background, compression):
     count = 15000
-    recorder = daemon(*MARKS, *compression, "--rotate", "100ms", "-m", "4M")
+    recorder = secluded(*MARKS, *compression, "--rotate", "100ms", "-m", "4M")
     emitters = [background("taskset", "-c", cpu, EMIT, "getsid", count, 5000)
                 for cpu in sorted(os.sched_getaffinity(0))[:2]]
     for emitter in emitters:
@@ -60,7 +60,7 @@ def test_loss_that_no_later_record_reports_is_counted(daemon, cgroup):
     assert_accounted(recorder.wait(), 5000)
 
 
-@pytest.mark.parametrize("size, n_bytes", [("16", 16 * os.sysconf("SC_PAGESIZE")), ("256K", 256 << 10)])
+@pytest.mark.parametrize("size, n_bytes", [("8", 8 * os.sysconf("SC_PAGESIZE")), ("64K", 64 << 10)])
 def test_ring_size_in_pages_or_bytes(daemon, cgroup, size, n_bytes):
     recorder = daemon(*MARKS, "--call-graph", "none", "-G", cgroup.path, "-m", size)
     with recorder.frozen():
@@ -71,10 +71,9 @@ def test_ring_size_in_pages_or_bytes(daemon, cgroup, size, n_bytes):
     assert n_bytes // 128 < written <= n_bytes // 64
 
 
-def test_recorders_side_by_side_each_get_everything(daemon, background):
+def test_recorders_side_by_side_each_get_everything(daemon, emit):
     recorders = [daemon(*MARKS, *compression) for compression in FORMATS.values()]
-    emitter = background(EMIT, "getsid", 1000, 0)
-    emitter.finish()
+    pid = emit(1000)
 
     for recorder in recorders:
-        assert numbers_in(recorder.stop(), emitter.pid) == list(range(1000))
+        assert numbers_in(recorder.stop(), pid) == list(range(1000))

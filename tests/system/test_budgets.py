@@ -2,16 +2,19 @@
 
 import re
 
+import pytest
+
 from judge import samples_in
 from support.machine import run, wait_until
 from support.perf import PerfFile
+from support.recorders import FRUGAL
 from support.workloads import EMIT, MARKS, SPIN
 
 
-def test_the_cpu_budget_lowers_the_rate_and_keeps_the_weights(daemon, background, cgroup, tmp_path):
-    config = tmp_path / "perfrecd.conf"
+def test_the_cpu_budget_lowers_the_rate_and_keeps_the_weights(daemon, background, cgroup, config):
     config.write_text("[daemon]\ncpu-budget = 0.001%\n")
-    recorder = daemon("--config", config, "-e", "cpu-clock", "-F", 2000, "-G", cgroup.path, "--call-graph", "none")
+    recorder = daemon("--config", config, "-e", "cpu-clock", "-F", 2000, "-G", cgroup.path, "--call-graph", "none",
+                      presets=FRUGAL)
     worker = background(*cgroup.wrap(SPIN, 10**9))
     recorder.wait_for_log("to stay within the CPU budget")
     slowed_at_s = cgroup.cpu_s()
@@ -31,6 +34,7 @@ def test_the_cpu_budget_lowers_the_rate_and_keeps_the_weights(daemon, background
     assert samples_in(files[1:-1])
 
 
+@pytest.mark.alone
 def test_what_exceeds_the_memory_limit_is_dropped_and_counted(daemon, cgroup):
     count = 100000
     recorder = daemon(*MARKS, "--call-graph", "none", "-G", cgroup.path, "-m", "16M", "--memory-limit", "1M")

@@ -26,10 +26,10 @@ def add_to_cache(binary):
 
 
 @pytest.mark.parametrize("n_bytes", [8, 16, 20, 32])
-def test_ids_of_every_length(daemon, actor, n_bytes):
+def test_ids_of_every_length(secluded, actor, n_bytes):
     binary = {8: GAMMA, 16: BETA, 20: ALPHA, 32: DELTA}[n_bytes]
     assert len(full_build_id(binary)) == 2 * n_bytes
-    recorder = daemon(*MARKS)
+    recorder = secluded(*MARKS)
     one = actor(binary)
     one.do("mark")
     [path] = recorder.stop()
@@ -38,8 +38,8 @@ def test_ids_of_every_length(daemon, actor, n_bytes):
     assert marks_in([path], one.pids) == one.marks
 
 
-def test_every_mapped_file_has_its_id(daemon, actor):
-    recorder = daemon(*MARKS)
+def test_every_mapped_file_has_its_id(secluded, actor):
+    recorder = secluded(*MARKS)
     one = actor(ALPHA)
     one.do(f"load {PLUGIN_ONE}", "mark")
     file = PerfFile(*recorder.stop())
@@ -51,11 +51,11 @@ def test_every_mapped_file_has_its_id(daemon, actor):
 
 
 @pytest.mark.parametrize("when", ["before-the-start", "while-recording"])
-def test_a_deleted_binary(daemon, actor, app, when):
-    recorder = daemon(*MARKS) if when == "while-recording" else None
+def test_a_deleted_binary(secluded, actor, app, when):
+    recorder = secluded(*MARKS) if when == "while-recording" else None
     one = actor(app)
     app.unlink()
-    recorder = recorder or daemon(*MARKS)
+    recorder = recorder or secluded(*MARKS)
     one.do("mark")
     file = PerfFile(*recorder.stop())
 
@@ -64,8 +64,8 @@ def test_a_deleted_binary(daemon, actor, app, when):
     assert functions(file) == ["work_alpha"]
 
 
-def test_a_process_that_lives_50_ms(daemon, actor, app):
-    recorder = daemon(*MARKS)
+def test_a_process_that_lives_50_ms(secluded, actor, app):
+    recorder = secluded(*MARKS)
     one = actor(app)
     one.do("mark", "nap 50")
     one.finish()
@@ -75,8 +75,8 @@ def test_a_process_that_lives_50_ms(daemon, actor, app):
 
 
 @pytest.mark.parametrize("in_place", [False, True], ids=["new-inode", "same-inode"])
-def test_a_binary_replaced_by_a_deploy(daemon, actor, app, in_place):
-    recorder = daemon(*MARKS)
+def test_a_binary_replaced_by_a_deploy(secluded, actor, app, in_place):
+    recorder = secluded(*MARKS)
     old = actor(app)
     old.do("mark", "nap 50")
     old.finish()
@@ -100,8 +100,8 @@ CONTAINERS = {
 
 
 @pytest.mark.parametrize("file_system", CONTAINERS)
-def test_a_container_with_another_binary_at_the_hosts_path(daemon, actor, app, file_system):
-    recorder = daemon(*MARKS)
+def test_a_container_with_another_binary_at_the_hosts_path(secluded, actor, app, file_system):
+    recorder = secluded(*MARKS)
     one = actor("unshare", "--mount", "--pid", "--fork",
                 "sh", "-c", f'{CONTAINERS[file_system]} && exec "$1/app"', "sh", app.parent, BETA)
     one.do("mark", "nap 50")
@@ -114,8 +114,8 @@ def test_a_container_with_another_binary_at_the_hosts_path(daemon, actor, app, f
     assert functions(file) == ["work_beta"]
 
 
-def test_a_binary_gone_before_it_could_be_read_gets_no_other_files_symbols(daemon, actor, app):
-    recorder = daemon(*MARKS)
+def test_a_binary_gone_before_it_could_be_read_gets_no_other_files_symbols(secluded, actor, app):
+    recorder = secluded(*MARKS)
     with recorder.frozen():
         one = actor(app)
         one.do("mark")
@@ -127,9 +127,9 @@ def test_a_binary_gone_before_it_could_be_read_gets_no_other_files_symbols(daemo
     assert build_id(BETA) not in {listed for listed, path in file.build_ids() if path == str(app)}
 
 
-def test_a_binary_without_an_id_is_not_taken_for_its_successor(daemon, actor, app):
+def test_a_binary_without_an_id_is_not_taken_for_its_successor(secluded, actor, app):
     run("objcopy", "--remove-section", ".note.gnu.build-id", app)
-    recorder = daemon(*MARKS)
+    recorder = secluded(*MARKS)
     one = actor(app)
     one.do("mark")
     one.finish()

@@ -5,14 +5,16 @@ import os
 import re
 import shutil
 import tarfile
+from contextlib import closing
 
 import pytest
 
+from judge import TIMER
 from support.bundle import Bundle, stored_ids
 from support.cli import perfrec
-from support.machine import run, wait_until
+from support.machine import Cgroup, run, wait_until
 from support.perf import PerfFile
-from support.recorders import Daemon
+from support.recorders import SteadyDaemon
 from support.workloads import SPIN
 
 FOREIGN_ID = "ab" * 20
@@ -27,14 +29,12 @@ def plant_entry(store, build_id, name="elf"):
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    recorder = Daemon(tmp_path_factory.mktemp("bundle") / "store", "-e", "cpu-clock", "-F", 999, "-g",
-                      "--symbols", "tables")
-    try:
-        run(SPIN, 100, "kernel")
-        run(SPIN, 100, "vdso")
+    with closing(Cgroup()) as cgroup, closing(SteadyDaemon(
+            tmp_path_factory.mktemp("bundle") / "store", *TIMER, "-g", "-G", cgroup.path, "--symbols", "tables",
+    )) as recorder:
+        run(*cgroup.wrap(SPIN, 100, "kernel"))
+        run(*cgroup.wrap(SPIN, 100, "vdso"))
         recorder.stop()
-    finally:
-        recorder.close()
     return recorder.store
 
 

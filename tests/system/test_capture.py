@@ -11,8 +11,10 @@ import pytest
 
 from judge import PLAIN, TIMER, marks_in, numbers_in, samples_in
 from support.capture import Capture, capture_command
-from support.machine import PATIENCE_S, run, wait_until
+from support.cli import perfrec_json
+from support.machine import PATIENCE_S, in_cgroup, run, wait_until
 from support.perf import PerfFile
+from support.recorders import FRUGAL
 from support.workloads import ALPHA, EMIT, MARKS, SPIN
 
 NOBODY = 65534
@@ -35,12 +37,6 @@ def refusal(tmp_path):
     return ask
 
 
-def emit(background, count, wrap=lambda *command: command):
-    emitter = background(*wrap(EMIT, "getsid", count, 0))
-    emitter.finish()
-    return emitter.pid
-
-
 def temporary_folders(running):
     return list(running.store.glob("captures/.*"))
 
@@ -49,14 +45,14 @@ def wait_for_no_folder(running):
     wait_until(lambda: not temporary_folders(running), "the capture's folder to go")
 
 
-def test_holds_exactly_its_time_and_disturbs_no_recording(daemon, capture, background):
+def test_holds_exactly_its_time_and_disturbs_no_recording(daemon, capture, emit):
     running = daemon(*MARKS)
-    before = emit(background, 1000)
+    before = emit(1000)
     taking = capture(running, *MARKS, "--label", "why=test")
     running.reload()
-    during = emit(background, 3000)
+    during = emit(3000)
     files = taking.stop()
-    after = emit(background, 1000)
+    after = emit(1000)
 
     assert [numbers_in(files, pid) for pid in (before, during, after)] == [[], list(range(3000)), []]
     assert "COMPRESSED" not in PerfFile(files[0]).record_counts()
@@ -68,9 +64,9 @@ def test_holds_exactly_its_time_and_disturbs_no_recording(daemon, capture, backg
         [list(range(count)) for count in (1000, 3000, 1000)]
 
 
-def test_ends_after_its_duration_with_symbols(daemon, capture, background):
-    busy = background(SPIN, 10**9)
-    files = capture(daemon(*MARKS), *TIMER, "--duration", "1s", "--compress", "3").wait()
+def test_ends_after_its_duration_with_symbols(daemon, capture, background, cgroup):
+    busy = background(*cgroup.wrap(SPIN, 10**9))
+    files = capture(daemon(*MARKS), *TIMER, "-G", cgroup.path, "--duration", "1s", "--compress", "3").wait()
     assert any("descend" in sample.symbols for sample in samples_in(files, "stack") if sample.pid == busy.pid)
     assert PerfFile(files[0]).record_counts()["COMPRESSED"] > 0
 
@@ -104,7 +100,7 @@ def test_before_keeps_the_recordings_own_events_and_the_captures_filter(daemon, 
     assert marks_in(taking.stop(), wanted.pids | other.pids) == past
 
 
-def test_pid_follows_threads_and_children(daemon, capture, background):
+def test_pid_follows_threads_and_children(daemon, capture, background, emit):
     script = f"""
 import os, subprocess, sys, threading
 older = subprocess.Popen(["sh", "-c", "read x; exec {EMIT} getsid 7 0"], stdin=subprocess.PIPE)
@@ -120,27 +116,24 @@ subprocess.run(["sh", "-c", "{EMIT} getsid 11 0; true"])
     parent = background("/usr/bin/python3", "-c", script)
     older = int(parent.read_line())
     taking = capture(running, *MARKS, "-p", parent.pid)
-    emit(background, 100)
+    emit(100)
     parent.finish()
     counts = Counter(sample.pid for sample in samples_in(taking.stop()))
     assert (counts.pop(parent.pid), counts.pop(older), list(counts.values())) == (1, 7, [11])
 
 
-def test_unit_is_found_by_its_cgroup(daemon, capture, background, cgroup):
+def test_unit_is_found_by_its_cgroup(daemon, capture, emit, cgroup):
     name = f"{cgroup.folder.name}-web"
     unit = cgroup.folder / f"{name}.service"
     unit.mkdir()
 
-    def in_unit(*command):
-        return "sh", "-c", 'echo $$ >"$0" && exec "$@"', unit / "cgroup.procs", *command
-
     try:
         running = daemon(*MARKS)
-        emit(background, 20, cgroup.wrap)
-        earlier = emit(background, 30, in_unit)
+        emit(20, *cgroup.wrap())
+        earlier = emit(30, *in_cgroup(unit))
         taking = capture(running, *MARKS, "--unit", name, "--before", "1min")
-        emit(background, 50, cgroup.wrap)
-        inside = emit(background, 70, in_unit)
+        emit(50, *cgroup.wrap())
+        inside = emit(70, *in_cgroup(unit))
         assert Counter(sample.pid for sample in samples_in(taking.stop())) == {earlier: 30, inside: 70}
     finally:
         unit.rmdir()
@@ -157,10 +150,10 @@ def test_ends_with_its_client(daemon, capture, refusal, tmp_path):
     capture(running, "--duration", "10ms").wait()
 
 
-def test_is_written_when_the_daemon_stops(daemon, capture, background):
+def test_is_written_when_the_daemon_stops(daemon, capture, emit):
     running = daemon()
     taking = capture(running, *MARKS)
-    pid = emit(background, 500)
+    pid = emit(500)
     running.stop()
     assert numbers_in(taking.wait(), pid) == list(range(500))
     assert "the daemon is stopping" in taking.log()
@@ -175,9 +168,9 @@ def test_a_killed_daemon_is_reported_and_its_leftovers_go(daemon, capture):
     assert not temporary_folders(daemon(store=running.store))
 
 
-def test_ends_at_the_size_limit(daemon, capture, background):
-    taking = capture(daemon("--capture-size", "64K"), *MARKS)
-    emitter = background(EMIT, "getsid", 10**9, 20000)
+def test_ends_at_the_size_limit(daemon, capture, background, cgroup):
+    taking = capture(daemon("--capture-size", "64K"), *MARKS, "-G", cgroup.path)
+    emitter = background(*cgroup.wrap(EMIT, "getsid", 10**9, 20000))
     numbers = numbers_in(taking.wait(), emitter.pid)
     assert numbers and numbers == list(range(len(numbers)))
     assert "capture-size" in taking.log()
@@ -205,12 +198,10 @@ def test_refusals_name_their_cause(daemon, refusal, tmp_path):
     wait_for_no_folder(running)
 
 
-def test_the_cpu_budget_waits_for_it_but_not_forever(daemon, capture, background, tmp_path):
+def test_the_cpu_budget_waits_for_it_but_not_forever(daemon, capture, config):
     """Any work is over this budget. Three windows of 2 s lower a rate, and a capture gets five before those."""
-    config = tmp_path / "perfrecd.conf"
     config.write_text("[daemon]\ncpu-budget = none\n")
-    background(SPIN, 10**9)
-    running = daemon(*TIMER, "--config", config)
+    running = daemon(*TIMER, "--config", config, presets=FRUGAL)
     taking = capture(running, *TIMER)
     config.write_text("[daemon]\ncpu-budget = 0.001%\n")
     running.reload()
@@ -220,8 +211,7 @@ def test_the_cpu_budget_waits_for_it_but_not_forever(daemon, capture, background
 
     # A new rate begins a new file.
     running.wait_for_files(1)
-    slowed_ns = samples_in(running.files()[:1])[-1].time_ns
-    assert slowed_ns - samples_in([path])[0].time_ns > 10 * 10**9
+    assert perfrec_json("info", running.files()[0])["end_ns"] - perfrec_json("info", path)["start_ns"] > 10 * 10**9
 
 
 def test_rate_of_captures_is_limited(daemon, capture, refusal):

@@ -18,7 +18,7 @@ from support.cli import PERFREC, perfrec, perfrec_json
 from support.machine import PATIENCE_S, run, wait_until
 from support.mishap import prepare_mishap
 from support.recorders import PERFRECD
-from support.workloads import EMIT, MARKS
+from support.workloads import MARKS
 
 INTERFACE = Path(__file__).parents[2] / "daemon/control/io.perfrecd.varlink"
 SECTION = "[recording {}]\nevent = syscalls:sys_enter_getsid\ncount = 1\n"
@@ -60,18 +60,8 @@ def connect(own):
 
 
 @pytest.fixture
-def marks(daemon, cgroup):
-    return lambda *flags, **options: daemon(*MARKS, *PLAIN, "-G", cgroup.path, *flags, **options)
-
-
-@pytest.fixture
-def emit(background, cgroup):
-    def emit(count):
-        emitter = background(*cgroup.wrap(EMIT, "getsid", count, 0))
-        emitter.finish()
-        return emitter.pid
-
-    return emit
+def marks(secluded):
+    return lambda *flags, **options: secluded(*MARKS, *PLAIN, *flags, **options)
 
 
 def ask(recorder, *words, status=0):
@@ -103,7 +93,7 @@ def test_rotate_returns_once_the_file_is_closed(marks, emit):
     assert recorder.log().count("Request Rotate from uid 0") == 3
 
 
-def test_status_tells_what_was_recorded_in_the_declared_fields(marks, emit, connect, cgroup):
+def test_status_tells_what_was_recorded_in_the_declared_fields(marks, emit, connect):
     recorder = marks()
     emit(500)
     ask(recorder, "rotate")
@@ -137,8 +127,7 @@ def test_status_counts_loss_by_cause(marks, emit, connect):
     assert recording["lost"] == recording["accounts"]["lost_in_kernel"] == 5000 - recording["samples"] > 0
 
 
-def test_a_pause_outlasts_a_reload_and_spares_other_recordings(daemon, emit, tmp_path):
-    config = tmp_path / "perfrecd.conf"
+def test_a_pause_outlasts_a_reload_and_spares_other_recordings(daemon, emit, config):
     config.write_text(SECTION.format("default") + SECTION.format("other"))
     recorder = daemon("--config", config)
     before = emit(10)
@@ -158,8 +147,7 @@ def test_a_pause_outlasts_a_reload_and_spares_other_recordings(daemon, emit, tmp
         assert [len(numbers_in(recorder.files(name), pid)) for pid in (before, during, reloaded, after)] == counts
 
 
-def test_the_client_sees_why_a_reload_failed(daemon, tmp_path):
-    config = tmp_path / "perfrecd.conf"
+def test_the_client_sees_why_a_reload_failed(daemon, config, tmp_path):
     config.write_text(SECTION.format("default"))
     recorder = daemon("--config", config)
     config.write_text(SECTION.format("default") + "frq = 9\n")

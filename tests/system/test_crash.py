@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from judge import FORMATS, marks_in, numbers_of, samples_in
-from support.machine import run, wait_until
+from judge import FORMATS, marks_in, numbers_of, samples_in, wait_until_written
+from support.machine import run
 from support.perf import PerfFile
 from support.workloads import ALPHA, EMIT, MARKS
 
@@ -14,6 +14,7 @@ from support.workloads import ALPHA, EMIT, MARKS
 AT_RISK_NS = 1_500_000_000
 
 
+@pytest.mark.alone
 def test_kill_at_random_moments(daemon, background):
     recorders = [daemon(*MARKS, *compression, "--rotate", rotation)
                  for compression in FORMATS.values() for rotation in ("60s", "60s", "700ms", "300ms")]
@@ -34,17 +35,12 @@ def test_kill_at_random_moments(daemon, background):
         assert killed_ns[recorder] - samples[-1].time_ns < AT_RISK_NS
 
 
-def wait_until_written(recorder, one):
-    """Reads the open file while it is being written."""
-    wait_until(lambda: marks_in(recorder.open_files(), one.pids) == one.marks, "the marks to reach the open file")
-
-
 @pytest.mark.parametrize("compression", FORMATS.values(), ids=FORMATS)
 def test_the_next_start_finalizes_the_open_file(daemon, actor, compression):
     crashed = daemon(*MARKS, *compression)
     one = actor(ALPHA)
     one.do("mark", "thread", "name worker", "mark")
-    wait_until_written(crashed, one)
+    wait_until_written(crashed, lambda files: marks_in(files, one.pids) == one.marks)
     crashed.kill()
     [left] = crashed.open_files()
     with left.open("ab") as torn:

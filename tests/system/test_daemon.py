@@ -8,40 +8,34 @@ import subprocess
 import pytest
 
 from judge import numbers_in
-from support.machine import PATIENCE_S, TRACEFS, run
+from support.machine import FAVOURED, PATIENCE_S, TRACEFS, run
 from support.perf import PerfFile
-from support.recorders import PERFRECD
-from support.workloads import EMIT, MARKS
-
-
-def emit(background, count):
-    emitter = background(EMIT, "getsid", count, 0)
-    emitter.finish()
-    return emitter.pid
+from support.recorders import FRUGAL, PERFRECD
+from support.workloads import MARKS
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
-def test_all_between_ready_and_the_signal_is_written(daemon, background, number):
+def test_all_between_ready_and_the_signal_is_written(daemon, emit, number):
     recorder = daemon(*MARKS)
-    pid = emit(background, 1000)
+    pid = emit(1000)
     recorder.process.send_signal(number)
 
     assert numbers_in(recorder.wait(), pid) == list(range(1000))
 
 
-def test_sigusr2_cuts_at_its_instant(daemon, background):
+def test_sigusr2_cuts_at_its_instant(daemon, emit):
     recorder = daemon(*MARKS)
-    before = emit(background, 300)
+    before = emit(300)
     recorder.rotate()
-    after = emit(background, 700)
+    after = emit(700)
     files = recorder.stop()
 
     assert [[len(numbers_in([path], pid)) for pid in (before, after)] for path in files] == [[300, 0], [0, 700]]
 
 
-def test_a_second_daemon_on_one_store_is_refused(daemon, background):
+def test_a_second_daemon_on_one_store_is_refused(daemon, emit):
     first = daemon(*MARKS)
-    pid = emit(background, 100)
+    pid = emit(100)
     second = run(PERFRECD, "--output", first.store, "--duration", "1s", check=False)
 
     assert second.returncode == 1
@@ -51,7 +45,7 @@ def test_a_second_daemon_on_one_store_is_refused(daemon, background):
 
 
 def test_a_duration_shorter_than_the_first_scan_still_gives_a_file(tmp_path):
-    run(PERFRECD, "--output", tmp_path, "--side-band", "all", "--duration", "1ms")
+    run(PERFRECD, "--output", tmp_path, *FRUGAL, "--side-band", "all", "--duration", "1ms")
 
     [path] = tmp_path.glob("default/*.perf.data")
     assert PerfFile(path).record_counts()["COMM"] > 0
@@ -60,8 +54,9 @@ def test_a_duration_shorter_than_the_first_scan_still_gives_a_file(tmp_path):
 def test_progress_and_summary_on_a_terminal(tmp_path):
     ours, theirs = pty.openpty()
     with open(ours, "rb", buffering=0) as terminal:
-        subprocess.run([PERFRECD, "--output", tmp_path, "--duration", "2s"], stdin=theirs, stdout=theirs,
-                       stderr=theirs, env=os.environ | {"TERM": "xterm"}, timeout=PATIENCE_S, check=True)
+        subprocess.run([*FAVOURED, PERFRECD, "--output", tmp_path, *FRUGAL, "--duration", "2s"], stdin=theirs,
+                       stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}, timeout=PATIENCE_S,
+                       check=True)
         os.set_blocking(ours, False)
         shown = terminal.readall().decode().replace("\r\n", "\n")
     os.close(theirs)
@@ -72,7 +67,7 @@ def test_progress_and_summary_on_a_terminal(tmp_path):
 
 
 def test_no_progress_line_in_a_log(tmp_path):
-    result = subprocess.run([PERFRECD, "--output", tmp_path, "--duration", "1s"], capture_output=True,
+    result = subprocess.run([PERFRECD, "--output", tmp_path, *FRUGAL, "--duration", "1s"], capture_output=True,
                             timeout=PATIENCE_S, check=True)
 
     assert not set(b"\r\x1b") & set(result.stdout + result.stderr)

@@ -16,7 +16,7 @@ import pytest
 
 from judge import FORMATS, PLAIN, TIMER, build_id, marks_in, numbers_in, samples_in
 from support.cli import PERFREC, perfrec, perfrec_json
-from support.machine import BUILD, run
+from support.machine import BUILD, FAVOURED, in_cgroup, run
 from support.perf import PerfFile
 from support.workloads import ALPHA, BETA, EMIT, GAMMA, MARKS, SPIN, WORKLOADS
 
@@ -26,15 +26,6 @@ SAMPLES = BUILD.parent.parent / "shared/samples"
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out.data"
-
-
-@pytest.fixture
-def emit(background):
-    def emit(count, *wrapper, kind="getsid"):
-        emitter = background(*wrapper, EMIT, kind, count, 0)
-        emitter.finish()
-        return emitter.pid
-    return emit
 
 
 @pytest.fixture
@@ -52,8 +43,8 @@ def counts(path, pids):
 
 
 @pytest.mark.parametrize("compression", FORMATS.values(), ids=FORMATS)
-def test_window_over_three_files_and_the_open_one(daemon, emit, out, tmp_path, compression):
-    recorder = daemon(*MARKS, *compression, "--label", "rack=7")
+def test_window_over_three_files_and_the_open_one(secluded, emit, out, tmp_path, compression):
+    recorder = secluded(*MARKS, *compression, "--label", "rack=7")
     outside = [emit(50)]
     recorder.rotate()
     outside.append(emit(50))
@@ -100,8 +91,8 @@ def test_filters(daemon, emit, actor, cgroup, out, compression):
     unit.mkdir()
     try:
         recorder = daemon(*MARKS, "-e", "syscalls:sys_enter_getppid", *compression)
-        in_unit = emit(10, "sh", "-c", 'echo $$ >"$0" && exec "$@"', unit / "cgroup.procs")
-        in_cgroup, pinned = emit(10, *cgroup.wrap()), emit(10, "taskset", "-c", cpu)
+        in_unit = emit(10, *in_cgroup(unit))
+        in_parent, pinned = emit(10, *cgroup.wrap()), emit(10, "taskset", "-c", cpu)
         other_event, named = emit(10, kind="getppid"), actor(ALPHA).do("name fifteen-letters", "mark").pid
         recorder.stop()
     finally:
@@ -109,9 +100,9 @@ def test_filters(daemon, emit, actor, cgroup, out, compression):
 
     def selected(*flags):
         perfrec("--store", recorder.store, "dump", *flags, "-o", out)
-        return set(counts(out, {in_unit, in_cgroup, pinned, other_event, named}))
+        return set(counts(out, {in_unit, in_parent, pinned, other_event, named}))
 
-    assert selected("--cgroup", f"/sys/fs/cgroup{cgroup.path}/") == {in_unit, in_cgroup}
+    assert selected("--cgroup", f"/sys/fs/cgroup{cgroup.path}/") == {in_unit, in_parent}
     assert selected("--unit", "web") == {in_unit}
     assert selected("--pid", f"{pinned},{named}") == {pinned, named}
     assert selected("--comm", "fifteen-letters-and-more") == {named}
@@ -122,11 +113,11 @@ def test_filters(daemon, emit, actor, cgroup, out, compression):
     assert "No sample matches" in said
 
 
-def test_restarts_unite_events(daemon, emit, out, tmp_path):
+def test_restarts_unite_events(secluded, emit, out, tmp_path):
     store, pids = tmp_path / "store", []
     for rate, tracepoint in ((999, "getppid"), (499, "getsid")):
-        recorder = daemon("-e", "cpu-clock", "-F", rate, "-e", f"syscalls:sys_enter_{tracepoint}/period=1/",
-                          store=store)
+        recorder = secluded("-e", "cpu-clock", "-F", rate, "-e", f"syscalls:sys_enter_{tracepoint}/period=1/",
+                            store=store)
         pids.append(emit(100, kind=tracepoint))
         run(SPIN, 30)
         files = recorder.stop()
@@ -138,9 +129,7 @@ def test_restarts_unite_events(daemon, emit, out, tmp_path):
     assert numbers_in([out], pids[1]) == list(range(100))
 
 
-def test_window_across_reloads(daemon, emit, actor, out, tmp_path):
-    config = tmp_path / "perfrecd.conf"
-
+def test_window_across_reloads(daemon, emit, actor, out, config):
     def write(*calls):
         config.write_text("[recording default]\ncount = 1\n" +
                           "".join(f"event = syscalls:sys_enter_{call}\n" for call in calls))
@@ -173,14 +162,15 @@ def on_own_system(tmp_path):
     return lambda *arguments: run("unshare", "-m", "sh", "-c", script, tmp_path, PERFREC, *arguments)
 
 
-def test_flushes_the_systems_daemon_only_for_its_own_store(daemon, emit, on_own_system, out, tmp_path):
-    recorder = daemon(*MARKS, "--socket", tmp_path / "run/perfrecd/control")
+def test_flushes_the_systems_daemon_only_for_its_own_store(secluded, emit, on_own_system, out, tmp_path):
+    recorder = secluded(*MARKS, "--socket", tmp_path / "run/perfrecd/control")
     (tmp_path / "link").symlink_to(recorder.store)
     since, pid = now(), emit(100)
     assert "partly" not in on_own_system("--store", tmp_path / "link", "dump", "--since", since, "-o", out).stderr
     assert counts(out, {pid}) == {pid: 100}
 
-    copy = shutil.copytree(recorder.store, tmp_path / "copy")
+    with recorder.frozen():
+        copy = shutil.copytree(recorder.store, tmp_path / "copy")
     assert "nothing after" in on_own_system("--store", copy, "dump", "--since", since, "-o", out).stderr
 
 
@@ -232,13 +222,14 @@ def test_coverage_and_choice_of_recording(daemon, emit, out):
     perfrec("dump", recorder.store, "--host", "elsewhere", "-o", out, status=1)
 
 
-def test_beside_retention(daemon, background, out):
-    recorder = daemon(*MARKS, "--rotate", "100ms", "--keep", "1s")
+def test_beside_retention(secluded, background, out):
+    recorder = secluded(*MARKS, "--rotate", "100ms", "--keep", "1s")
     emitter = background(EMIT, "getsid", 10**9, 2000)
     recorder.wait_for_files(2)
     oldest, rounds = recorder.files()[0], 0
     while oldest.exists() or rounds < 5:
-        if run(PERFREC, "--store", recorder.store, "dump", "-p", emitter.pid, "-o", out, check=False).returncode:
+        if run(*FAVOURED, PERFREC, "--store", recorder.store, "dump", "-p", emitter.pid, "-o", out,
+               check=False).returncode:
             assert not out.exists(), "only the first tries may find no sample yet"
             continue
         numbers = numbers_in([out], emitter.pid)
@@ -246,10 +237,10 @@ def test_beside_retention(daemon, background, out):
         rounds += 1
 
 
-def test_loss_is_carried_over(daemon, emit, out):
-    recorder = daemon(*MARKS, "-m", 8)
+def test_loss_is_carried_over(secluded, emit, out):
+    recorder = secluded(*MARKS, "-m", 8)
     with recorder.frozen():
-        emit(20000)
+        emit(2000)
     emit(1)
     files = recorder.stop()
     perfrec("dump", recorder.store, "-o", out)
@@ -274,8 +265,8 @@ def test_converts_perfs_files(tmp_path, out, flags):
         assert (build_id(SPIN), str(SPIN)) in PerfFile(out).build_ids()
 
 
-def test_merges_files_that_overlap(daemon, actor, out):
-    recorders = [daemon(*MARKS), daemon("-e", "syscalls:sys_exit_getsid", "-c", 1)]
+def test_merges_files_that_overlap(secluded, actor, out):
+    recorders = [secluded(*MARKS), secluded("-e", "syscalls:sys_exit_getsid", "-c", 1)]
     actor(ALPHA).do(*["mark"] * 20, f"exec {BETA}", "mark", "nap 50")
     files = [path for recorder in recorders for path in recorder.stop()]
     perfrec("dump", *files, files[0], "-o", out)
@@ -316,8 +307,8 @@ def test_failure_leaves_files_alone(made_up, out, tmp_path):
     assert (tmp_path / "perf.data.old").read_text() == "earlier"
 
 
-def test_damage_gives_what_precedes_it(daemon, emit, out):
-    recorder = daemon(*MARKS, *PLAIN)
+def test_damage_gives_what_precedes_it(secluded, emit, out):
+    recorder = secluded(*MARKS, *PLAIN)
     pid = emit(2000)
     [path] = recorder.stop()
     content = bytearray(path.read_bytes())

@@ -66,8 +66,8 @@ def test_counter_values_in_samples(daemon, cgroup, cut):
     assert totals == {"syscalls:sys_exit_getsid": 1000, "syscalls:sys_enter_getsid": 1000}
 
 
-def test_no_call_graph(daemon, background):
-    recorder = daemon(*TIMER, "--call-graph", "none")
+def test_no_call_graph(secluded, background):
+    recorder = secluded(*TIMER, "--call-graph", "none")
     spinner = background(SPIN, 100)
     spinner.finish()
     stacks = [sample.symbols for sample in samples_in(recorder.stop(), "stack") if sample.pid == spinner.pid]
@@ -129,11 +129,10 @@ def test_cgroup_paths(daemon, cgroup, flags):
     assert (counts[cgroup.path,], counts[newer.path,]) == (30, 70)
 
 
-def test_plain_files_leave_out_the_cgroup_field_that_quipper_refuses(daemon, background):
+def test_plain_files_leave_out_the_cgroup_field_that_quipper_refuses(daemon, emit):
     recorder = daemon(*MARKS, *PLAIN)
-    emitter = background(EMIT, "getsid", 10, 0)
-    emitter.finish()
+    pid = emit(10)
     [path] = recorder.stop()
 
-    assert numbers_in([path], emitter.pid) == list(range(10))
+    assert numbers_in([path], pid) == list(range(10))
     assert not any("CGROUP" in attr["sample_type"] for attr in PerfFile(path).events().values())

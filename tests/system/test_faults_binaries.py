@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -14,14 +13,10 @@ from support.workloads import ALPHA, BETA, MARKS, PLUGIN_ONE, PLUGIN_TWO
 
 
 def signal_helpers(recorder, number):
-    def children():
-        return run("ps", "--ppid", recorder.process.pid, "-o", "pid=", check=False).stdout.split()
-
-    helpers = []
-    wait_until(lambda: helpers.extend(children()) or helpers, "perfrecd-elf")
-    for pid in helpers:
-        os.kill(int(pid), number)
-    return [Path("/proc", pid) for pid in helpers]
+    with recorder.frozen_with_helpers() as helpers:
+        for helper in helpers:
+            os.kill(int(helper.name), number)
+    return helpers
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "hung"])
@@ -56,6 +51,7 @@ def test_a_hung_helper_does_not_outlive_the_recorder(daemon, actor, tmp_path):
 
 
 @pytest.mark.parametrize("alive", [True, False], ids=["running", "gone"])
+@pytest.mark.alone
 def test_a_path_swapped_for_a_fifo(daemon, actor, background, tmp_path, alive):
     app = shutil.copy(ALPHA, tmp_path / "app")
     recorder = daemon(*MARKS)
@@ -78,9 +74,9 @@ def test_a_path_swapped_for_a_fifo(daemon, actor, background, tmp_path, alive):
     assert (mark.function, count) == ("work_alpha" if alive else "[unknown]", 1)
 
 
-def test_a_library_overwritten_between_two_loads(daemon, actor, tmp_path):
+def test_a_library_overwritten_between_two_loads(secluded, actor, tmp_path):
     plugin = shutil.copy(PLUGIN_ONE, tmp_path / "plugin.so")
-    recorder = daemon(*MARKS)
+    recorder = secluded(*MARKS)
     one = actor(ALPHA)
     with recorder.frozen():
         one.do(f"load {plugin}", "mark", f"load {PLUGIN_ONE}")

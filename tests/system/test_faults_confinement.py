@@ -11,8 +11,8 @@ import pytest
 from judge import TIMER, marks_in, numbers_in, samples_in, work_function
 from support.machine import run, wait_until
 from support.perf import PerfFile
-from support.recorders import PERFRECD, Daemon
-from support.workloads import ALPHA, BETA, EMIT, GAMMA, MARKS
+from support.recorders import PERFRECD, SteadyDaemon
+from support.workloads import ALPHA, BETA, GAMMA, MARKS
 
 N_CPUS = os.sysconf("SC_NPROCESSORS_ONLN")
 TICK_S = 0.5
@@ -85,12 +85,11 @@ def short_of_locked_memory():
     return "prlimit", f"--memlock={N_CPUS << 20}", "setpriv", "--bounding-set=-ipc_lock", "--inh-caps=-ipc_lock"
 
 
-def test_a_low_memlock_limit_shrinks_the_rings(own, background, tmp_path):
-    recorder = own(Daemon(tmp_path / "store", *MARKS, wrapper=short_of_locked_memory()))
-    emitter = background(EMIT, "getsid", 500, 0)
-    emitter.finish()
+def test_a_low_memlock_limit_shrinks_the_rings(secluded, emit):
+    recorder = secluded(*MARKS, wrapper=short_of_locked_memory())
+    pid = emit(500)
 
-    assert numbers_in(recorder.stop(), emitter.pid) == list(range(500))
+    assert numbers_in(recorder.stop(), pid) == list(range(500))
     # Half of the limit is free for them, so an attempt that failed has left nothing locked.
     assert re.search("rings have (512 KiB|1 MiB) instead of .*memlock", recorder.log())
 
@@ -103,7 +102,7 @@ def test_a_low_memlock_limit_refuses_rings_of_a_chosen_size(tmp_path):
     assert "CAP_IPC_LOCK" in result.stderr and "ulimit -l" in result.stderr
 
 
-class ContainedDaemon(Daemon):
+class ContainedDaemon(SteadyDaemon):
     """The first process of a pid namespace."""
 
     def __init__(self, store, *flags):

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from judge import PLAIN, numbers_in, samples_in
+from judge import PLAIN, numbers_in, samples_in, wait_until_written
 from support.machine import PATIENCE_S, run, wait_until
 from support.mishap import prepare_mishap
 from support.perf import PerfFile
@@ -37,15 +37,7 @@ class Scene:
         wait_until(self.recorder.open_files, "an open file")
         [path] = self.recorder.open_files()
         pid = self.emit(count)
-        # A reader that races with a commit may fail, so it gets a copy made while nothing moves.
-        copy = self.recorder.store.parent / "copy"
-
-        def arrived():
-            with self.recorder.frozen():
-                shutil.copy(path, copy)
-            return len(numbers_in([copy], pid)) == count
-
-        wait_until(arrived, "the marks to be written")
+        wait_until_written(self.recorder, lambda files: len(numbers_in(files, pid)) == count)
         return path
 
     def finish(self):
@@ -117,7 +109,8 @@ def test_a_quota_makes_room_though_space_seems_free(scene, tmp_path):
     orders.error = errno.EDQUOT
     one.emit_until_logged("short of free space", 10)
 
-    assert not oldest.exists() and newest.exists()
+    wait_until(lambda: not oldest.exists(), "the oldest file to go")
+    assert newest.exists()
 
 
 def test_a_read_only_mount(scene, small_disk):
@@ -172,9 +165,8 @@ def test_a_stalled_disk_trips_no_watchdog(daemon, tmp_path):
         assert recorder.next_notification() == "WATCHDOG=1"
 
 
-def test_a_reload_adds_a_recording_during_a_stall(daemon, tmp_path):
+def test_a_reload_adds_a_recording_during_a_stall(daemon, config, tmp_path):
     orders, wrapper = prepare_mishap(tmp_path / "orders")
-    config = tmp_path / "perfrecd.conf"
     config.write_text("[recording default]\n")
     recorder = daemon("--config", config, wrapper=wrapper)
     orders.stalled = True

@@ -1,11 +1,12 @@
 """The recorder is kept from running, or the machine has very many tasks and mappings."""
 
 import os
+import shutil
 import time
 
 import pytest
 
-from judge import assert_never_wrong, marks_in, numbers_of, samples_in
+from judge import assert_never_wrong, build_id, marks_in, numbers_of, samples_in
 from support.machine import wait_until
 from support.perf import PerfFile
 from support.workloads import ALPHA, BETA, CROWD, EMIT, MARKS, PLUGIN_ONE, SPIN
@@ -31,8 +32,8 @@ def test_a_realtime_hog_on_one_cpu(daemon, background, actor, cgroup):
     assert "was kept from running" in recorder.log()
 
 
-def test_a_stop_longer_than_every_wait(daemon, actor):
-    recorder = daemon(*MARKS, "--rotate", "500ms")
+def test_a_stop_longer_than_every_wait(secluded, actor):
+    recorder = secluded(*MARKS, "--rotate", "500ms")
     one = actor(ALPHA)
     one.do("mark")
     with recorder.frozen():
@@ -46,6 +47,19 @@ def test_a_stop_longer_than_every_wait(daemon, actor):
     assert child in seen
     stored = [time_ns for path in files if samples_in([path]) for time_ns in PerfFile(path).times_as_stored()]
     assert stored == sorted(stored)
+
+
+def test_a_stop_does_not_use_up_the_wait_for_a_build_id(secluded, actor, tmp_path):
+    recorder = secluded(*MARKS)
+    with recorder.frozen():
+        actors = [actor(shutil.copy(ALPHA, tmp_path / f"app{number}")) for number in range(10)]
+        for one in actors:
+            one.do("mark")
+        actors[-1].do("nap 300")
+        recorder.process.terminate()
+
+    ids = [mapping.build_id for mapping in PerfFile(*recorder.wait()).mappings() if "/app" in mapping.path]
+    assert ids == [build_id(ALPHA)] * len(actors)
 
 
 def test_many_stops_lose_nothing(daemon, background, cgroup):

@@ -98,7 +98,8 @@ def test_sample_times_and_the_wall_clock(daemon):
     assert float(file.header_value("time of first sample")) == pytest.approx(times[0], abs=2e-6)
     assert float(file.header_value("time of last sample")) == pytest.approx(times[-1], abs=2e-6)
     wall, monotonic = re.search(r"= (\S+) \(TOD\) = (\S+)", file.header_value("reference time")).groups()
-    assert float(wall) - float(monotonic) == pytest.approx(time.time() - time.monotonic(), abs=0.1)
+    before, now, after = time.monotonic(), time.time(), time.monotonic()
+    assert now - after - 0.1 < float(wall) - float(monotonic) < now - before + 0.1
 
 
 def test_labels_are_in_every_files_command_line(daemon):

@@ -8,8 +8,7 @@ import pytest
 
 from support.browser import Browser
 from support.cli import PERFREC, perfrec, perfrec_json
-from support.machine import Cgroup, run, wait_until
-from support.recorders import Daemon
+from support.machine import run, wait_until
 from support.workloads import SPIN
 
 ROW_PX = 18
@@ -160,12 +159,12 @@ def test_folded_stacks_are_neither_selected_nor_replaced(tmp_path):
     assert "is an input" in perfrec("flamegraph", tmp_path / "stacks", "-o", tmp_path / "stacks", status=2).stderr
 
 
-def test_a_range_of_the_timeline_has_the_samples_of_that_time(show, tmp_path):
-    with closing(Cgroup()) as cgroup, closing(Daemon(tmp_path / "store", "-F", "499")) as daemon:
-        run(*cgroup.wrap(SPIN, 400))
-        run(*cgroup.wrap(SPIN, 400, "kernel"))
-        daemon.stop()
-    selection = (tmp_path / "store", "--cgroup", cgroup.path)
+def test_a_range_of_the_timeline_has_the_samples_of_that_time(show, daemon, cgroup, tmp_path):
+    recorder = daemon("-F", "499")
+    run(*cgroup.wrap(SPIN, 400))
+    run(*cgroup.wrap(SPIN, 400, "kernel"))
+    recorder.stop()
+    selection = (recorder.store, "--cgroup", cgroup.path)
 
     def count(*window):
         perfrec("dump", *selection, *window, "-o", tmp_path / "cut")

@@ -11,12 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from judge import FORMATS, TIMER
+from judge import FORMATS, TIMER, perf_of
 from support.cli import PERFREC, perfrec, perfrec_json
 from support.machine import BUILD, run, wait_until
 from support.perf import PerfFile
 from support.workloads import EMIT, MARKS, SPIN, WORKLOADS
-from test_readers import fetched
 
 CHECKOUT = BUILD.parent
 SAMPLES = CHECKOUT.parent / "shared/samples"
@@ -159,7 +158,7 @@ def test_a_bad_file_does_not_stop_the_others(made_up, tmp_path, verb):
 @pytest.mark.parametrize("pipe", [False, True], ids=["file", "pipe"])
 @pytest.mark.parametrize("version", ["stock", "new"])
 def test_perfs_files(tmp_path, version, pipe, flags):
-    perf = "perf" if version == "stock" else fetched("new-perf", "perf", "Debian unstable")
+    perf = perf_of(version)
     path = tmp_path / "perf.data"
     run("sh", "-c", 'exec "$@" >"$0"', path if pipe else "/dev/null", perf, "record", *MARKS, *flags, "-g",
         "-m", "4M", "--no-buildid", "--no-bpf-event", "-o", "-" if pipe else path, EMIT, "getsid", 5000, 0)
@@ -179,9 +178,9 @@ def test_perfs_files(tmp_path, version, pipe, flags):
 ])
 @pytest.mark.parametrize("version", ["stock", "new"])
 def test_perfs_richer_files(tmp_path, version, flags):
-    perf = "perf" if version == "stock" else fetched("new-perf", "perf", "Debian unstable")
+    perf = perf_of(version)
     path = tmp_path / "perf.data"
-    run(perf, "record", *flags, "-F", "999", "--no-buildid", "--no-bpf-event", "-o", path, SPIN, 100)
+    run(perf, "record", *flags, "-F", "999", "-m", "4M", "--no-buildid", "--no-bpf-event", "-o", path, SPIN, 100)
     stats = run(perf, "report", "--stats", "-i", path).stdout
     info = perfrec_json("info", path)
 

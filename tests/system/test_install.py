@@ -10,7 +10,7 @@ from judge import assert_build_ids
 from support import recorders
 from support.machine import BUILD, run
 from support.perf import PerfFile
-from support.recorders import PERFRECD, Daemon
+from support.recorders import PERFRECD
 from support.workloads import ALPHA, MARKS
 
 CHECKOUT = BUILD.parent
@@ -39,9 +39,9 @@ def prefix(root):
     return install(root)
 
 
-def test_it_runs_with_the_checkout_gone(own, actor, prefix, tmp_path, monkeypatch):
+def test_it_runs_with_the_checkout_gone(daemon, actor, prefix, tmp_path, monkeypatch):
     monkeypatch.setattr(recorders, "PERFRECD", prefix / "sbin/perfrecd")
-    recorder = own(Daemon(tmp_path / "store", *MARKS, wrapper=covering(CHECKOUT)))
+    recorder = daemon(*MARKS, wrapper=covering(CHECKOUT))
     app = shutil.copy(ALPHA, tmp_path / "app")
     actor(app).do("mark")
 

@@ -14,7 +14,7 @@ import pytest
 from support.cli import perfrec
 from support.machine import Cgroup, wait_until, words
 from support.perf import PerfFile
-from support.recorders import Daemon
+from support.recorders import SteadyDaemon
 from support.workloads import WORKLOADS
 
 JIT = WORKLOADS / "jit"
@@ -30,8 +30,8 @@ class Scene:
 
     def __init__(self, folder, symbols="tables"):
         self.folder, self.cgroup, self.programs = folder, Cgroup(), []
-        self.daemon = Daemon(folder / "store", "-e", "page-faults:u", "-c", "1", "--cgroup", self.cgroup.path,
-                             "--symbols", symbols)
+        self.daemon = SteadyDaemon(folder / "store", "-e", "page-faults:u", "-c", "1", "--cgroup", self.cgroup.path,
+                                   "--symbols", symbols)
 
     def tmp(self, name):
         (self.folder / name).mkdir(exist_ok=True)

@@ -9,8 +9,7 @@ def test_an_idle_recording_feeds_the_watchdog(daemon, cgroup):
     assert [recorder.next_notification() for _ in range(3)] == ["WATCHDOG=1"] * 3
 
 
-def test_a_reload_is_bracketed_and_renews_the_status(daemon, tmp_path):
-    config = tmp_path / "perfrecd.conf"
+def test_a_reload_is_bracketed_and_renews_the_status(daemon, config):
     config.write_text("[recording default]\nevent = cpu-clock\n")
     recorder = daemon("--config", config, supervised=True)
     config.write_text("[recording default]\nevent = cpu-clock\nfreq = 49\n")

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from judge import perf_of
 from support.capture import Capture
 from support.cli import PERFREC, perfrec
-from support.machine import run, wait_until
+from support.machine import run, task_status, wait_until
 from support.perf import PerfFile
 from support.recorders import PERFRECD
 from support.workloads import WAITS
-from test_readers import fetched
 
 BLOCKED, PREEMPTED = "offcpu-time", "preempted-time"
 PLACES = ("timed_sleep", "timed_lock", "timed_read")
@@ -32,7 +32,8 @@ def total(samples):
 
 
 def run_known(background, cgroup):
-    workload = background(*cgroup.wrap(WAITS, "known"))
+    # Being preempted on the way into a wait or out of it would add to what it measures.
+    workload = background(*cgroup.wrap("chrt", "--fifo", 1, WAITS, "known"))
     measured = list(map(int, workload.read_line().split()))
     workload.finish()
     return workload.pid, measured
@@ -88,7 +89,7 @@ def test_known_waits_add_up_across_rotations(daemon, background, cgroup, mode, p
 
 
 def test_a_capture_has_them_for_the_newest_perf_too(daemon, own, background, cgroup, tmp_path):
-    program = fetched("new-perf", "perf", "Debian unstable")
+    program = perf_of("new")
     capture = own(Capture(daemon("-G", cgroup.path), tmp_path / "out", "--off-cpu=1us", "-G", cgroup.path))
     pid, measured = run_known(background, cgroup)
     samples = waits_of(pid, capture.stop(), "stack", program=program)
@@ -130,8 +131,12 @@ def test_preemption_has_its_own_event_in_a_dump_too(daemon, background, cgroup, 
             for _ in range(2)]
     for hog in hogs:
         hog.read_line()
-    start_ns = time.monotonic_ns()
-    wait_until(lambda: int(Path(f"/proc/{hogs[0].pid}/schedstat").read_text().split()[0]) > 100 * MS, "CPU time")
+
+    def n_preemptions():
+        return int(task_status(Path(f"/proc/{hogs[0].pid}"))["nonvoluntary_ctxt_switches"])
+
+    start_ns, n_before = time.monotonic_ns(), n_preemptions()
+    wait_until(lambda: n_preemptions() > n_before + 10, "the hogs to take turns")
     files = recorder.stop()
     perfrec("--store", recorder.store, "dump", "--output", tmp_path / "dump")
 
@@ -152,8 +157,7 @@ def test_a_sleep_ends_on_another_cpu_and_in_another_cgroup(daemon, sleeper, cgro
     assert earliest_ns < waits_of(sleeper.pid, recorder.stop())[-1].time_ns < latest_ns
 
 
-def test_a_sleep_outlasts_a_reload_and_ends_with_a_pause(daemon, sleeper, cgroup, tmp_path):
-    config = tmp_path / "perfrecd.conf"
+def test_a_sleep_outlasts_a_reload_and_ends_with_a_pause(daemon, sleeper, cgroup, config):
     config.write_text(f"[recording default]\noff-cpu = 1us\ncgroup = {cgroup.path}\n")
     recorder = daemon("--config", config)
     _, asleep_ns = sleeper.nudge()

@@ -4,16 +4,16 @@
 import shutil
 from pathlib import Path
 
-from judge import build_id
+from judge import build_id, work_function
 from support import machine
-from support.cli import perfrec
-from support.machine import run, wait_until
+from support.cli import PERFREC, perfrec
+from support.machine import FAVOURED, run, task_status, wait_until
 from support.metrics import parse
 from support.pod import CONTAINERS, Pod
 from support.recorders import Recorder
 from support.workloads import ALPHA, BETA
-from test_privileges import mask, status
-from test_symbol_store import entry, functions
+from test_privileges import mask
+from test_symbol_store import StoredFile, entry
 
 
 def test_a_pod_names_what_runs_outside_it(own, actor, cgroup, tmp_path):
@@ -31,9 +31,8 @@ def test_a_pod_names_what_runs_outside_it(own, actor, cgroup, tmp_path):
     early = start(ALPHA, "early")
     (tmp_path / "early").unlink()
     run(*pod.command("folders"))
-    recorder = own(Recorder(pod.command("recorder"), {}))
-    wait_until(lambda: recorder._holds((store / "control").exists()), "the control socket")
-    perfrec("status", "--store", store)
+    recorder = own(Recorder([*FAVOURED, *pod.command("recorder")], {}))
+    recorder.wait_until(lambda: run(PERFREC, "status", "--store", store, check=False).returncode == 0, "an answer")
     late = start(BETA, "late")
     marks = {"early": early.do("mark", "mark"), "late": late.do("mark", "mark")}
     perfrec("rotate", "--store", store)
@@ -42,13 +41,15 @@ def test_a_pod_names_what_runs_outside_it(own, actor, cgroup, tmp_path):
 
     task = Path(f"/proc/{recorder.process.pid}")
     granted = [name.lower() for name in CONTAINERS["recorder"]["securityContext"]["capabilities"]["add"]]
-    assert int(status(task)["CapEff"], 16) & ~mask(["sys_admin"]) == mask(granted)
-    assert int(status(task)["NoNewPrivs"]) == 1
+    assert int(task_status(task)["CapEff"], 16) & ~mask(["sys_admin"]) == mask(granted)
+    assert int(task_status(task)["NoNewPrivs"]) == 1
     assert not (task / "root" / tmp_path.relative_to("/")).exists()
     assert "Without" not in recorder.log()
     [file] = store.glob("default/*.perf.data")
+    samples = StoredFile(file).samples("stack")
     for name, mark in marks.items():
-        assert functions(file, name) == [mark.function] * 2
+        found = [(sample.comm, work_function(sample)) for sample in samples if sample.pid == mark.pid]
+        assert found == [(name, mark.function)] * 2
     assert cgroup.path in perfrec("report", "--group-by", "cgroup", "--comm", "early", file).stdout
 
     own(Recorder(pod.command("metrics"), {}))
@@ -58,5 +59,7 @@ def test_a_pod_names_what_runs_outside_it(own, actor, cgroup, tmp_path):
 
     listed = run(*pod.command("shipper", "perfrec", "list", "--json", "--store", "/var/lib/perfrecd")).stdout
     assert file.name in listed
+    # No file is to be renamed under cp.
+    recorder.kill()
     run(*pod.command("shipper", "sh", "-c", "cp -r /var/lib/perfrecd/default /var/lib/perfrecd/symbols "
                                             "/var/lib/perfrec-ship"))

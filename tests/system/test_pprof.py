@@ -15,9 +15,9 @@ import pytest
 
 from judge import PLAIN, TIMER, build_id
 from support.cli import PERFREC, perfrec, perfrec_json
-from support.machine import Cgroup, run
+from support.machine import Cgroup, in_cgroup, run
 from support.perf import PerfFile
-from support.recorders import Daemon
+from support.recorders import SteadyDaemon
 from support.workloads import SPIN
 
 CONTAINER = "0123456789abcdef" * 4
@@ -44,9 +44,9 @@ def recorded(tmp_path_factory):
         inner = cgroup.folder / f"pod{POD}" / CONTAINER
         inner.mkdir(parents=True)
         try:
-            with closing(Daemon(folder / "store", *TIMER, "-G", cgroup.path, "-e", "page-faults", *PLAIN,
-                                "--label", "host=blue")) as daemon:
-                run("sh", "-c", 'echo $$ >"$0" && exec "$@"', inner / "cgroup.procs", SPIN, 200)
+            with closing(SteadyDaemon(folder / "store", *TIMER, "-G", cgroup.path, "-e", "page-faults", *PLAIN,
+                                      "--label", "host=blue")) as daemon:
+                run(*in_cgroup(inner, SPIN, 200))
                 for name in NAMES:
                     run(*cgroup.wrap(shutil.copy(SPIN, folder / os.fsdecode(name)), 30))
                 [data] = daemon.stop()
@@ -123,14 +123,14 @@ def test_report_groups_as_the_labels_do(recorded, key, name):
 
 
 @pytest.mark.parametrize("verb", [("export", "--format", "pprof"), ("flamegraph",), ("dump",)])
-def test_an_input_outside_the_window_is_not_replaced(recorded, tmp_path, verb):
+def test_an_input_outside_the_window_is_not_replaced(recorded, daemon, cgroup, tmp_path, verb):
     old = tmp_path / "old.data"
     perfrec("dump", recorded.data, "-o", old)
     content = old.read_bytes()
-    with closing(Cgroup()) as cgroup, closing(Daemon(tmp_path / "s", *TIMER, "-G", cgroup.path, *PLAIN)) as daemon:
-        since = f"@{time.time():.6f}"
-        run(*cgroup.wrap(SPIN, 30))
-        [new] = daemon.stop()
+    recorder = daemon(*TIMER, "-G", cgroup.path, *PLAIN)
+    since = f"@{time.time():.6f}"
+    run(*cgroup.wrap(SPIN, 30))
+    [new] = recorder.stop()
     refused = subprocess.run([PERFREC, *verb, "--since", since, "-o", old, old, new],
                              capture_output=True, text=True)
     assert refused.returncode != 0 and "is an input" in refused.stderr

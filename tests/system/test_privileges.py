@@ -11,9 +11,9 @@ import pytest
 
 from judge import assert_build_ids, marks_in
 from support import recorders
-from support.machine import run
+from support.machine import run, task_status
 from support.perf import PerfFile
-from support.recorders import PERFRECD, Daemon
+from support.recorders import PERFRECD
 from support.workloads import ALPHA, MARKS
 
 BITS = {"dac_override": 1, "dac_read_search": 2, "setpcap": 8, "ipc_lock": 14, "sys_ptrace": 19, "sys_admin": 21,
@@ -41,8 +41,8 @@ def needed():
 
 
 @pytest.fixture
-def start(own):
-    return lambda store, *wrapper: own(Daemon(store, *MARKS, wrapper=wrapper))
+def start(daemon):
+    return lambda store, *wrapper: daemon(*MARKS, store=store, wrapper=wrapper)
 
 
 @pytest.fixture
@@ -65,28 +65,14 @@ def programs(tmp_path, monkeypatch):
     return folder
 
 
-def status(task):
-    return dict(line.split(":", 1) for line in (task / "status").read_text().splitlines())
-
-
-def tasks(recorder):
-    return list(Path(f"/proc/{recorder.process.pid}/task").iterdir())
-
-
-def helpers(recorder):
-    found = run("pgrep", "--parent", recorder.process.pid).stdout.split()
-    assert found
-    return [Path("/proc", pid) for pid in found]
-
-
 def assert_holds(recorder, names):
-    assert len(tasks(recorder)) > 3
-    for task in tasks(recorder):
-        fields = status(task)
+    with recorder.frozen_with_helpers() as helpers:
+        threads = list(map(task_status, Path(f"/proc/{recorder.process.pid}/task").iterdir()))
+        assert {int(task_status(helper)["CapPrm"], 16) for helper in helpers} == {0}
+    assert len(threads) > 3
+    for fields in threads:
         assert [int(fields[key], 16) for key in ("CapPrm", "CapEff", "CapBnd")] == [mask(names)] * 3
         assert [int(fields[key], 16) for key in ("CapInh", "CapAmb", "NoNewPrivs")] == [0, 0, 1]
-    for helper in helpers(recorder):
-        assert int(status(helper)["CapPrm"], 16) == 0
 
 
 def assert_records(recorder, actor):
@@ -128,12 +114,12 @@ def test_the_service_user_names_what_root_already_runs(start, actor, home, neede
     assert marks_in([Path(shutil.copy(*recorder.stop(), home / "copy"))], one.pids) == one.marks
 
 
-def test_the_service_user_stores_a_deleted_binary_of_root(own, actor, home, needed, programs, tmp_path):
+def test_the_service_user_stores_a_deleted_binary_of_root(secluded, actor, home, needed, programs, tmp_path):
     app = Path(shutil.copy(ALPHA, tmp_path / "app"))
     app.chmod(0o700)
     one = actor(app)
     app.unlink()
-    recorder = own(Daemon(home, *MARKS, "--symbols", "tables", wrapper=as_user(needed)))
+    recorder = secluded(*MARKS, "--symbols", "tables", store=home, wrapper=as_user(needed))
     one.do("mark")
     recorder.stop()
 
@@ -183,7 +169,8 @@ def test_root_writes_as_the_owner_of_the_folder(start, actor, home, needed, prog
     recorder = start(home / below)
 
     assert_holds(recorder, needed)
-    assert all(status(helper)["Uid"].split() == ["0"] * 4 for helper in helpers(recorder))
+    with recorder.frozen_with_helpers() as helpers:
+        assert {uid for helper in helpers for uid in task_status(helper)["Uid"].split()} == {"0"}
     assert_records(recorder, actor)
     user, group, mode = owner_and_mode(*recorder.files())
     assert (user, mode) == (USER, 0o640)
@@ -226,6 +213,7 @@ def test_a_passed_socket_does_not_reach_the_helper(start, tmp_path):
     passed = os.readlink(f"/proc/{recorder.process.pid}/fd/3")
 
     assert passed.startswith("socket:")
-    for helper in helpers(recorder):
-        assert passed not in [os.path.basename(os.path.realpath(fd)) for fd in (helper / "fd").iterdir()]
+    with recorder.frozen_with_helpers() as helpers:
+        held = [os.readlink(fd) for helper in helpers for fd in (helper / "fd").iterdir()]
+    assert held and passed not in held
     assert recorder.stop()

@@ -1,30 +1,20 @@
 """Other readers count the samples that perf does. Several exit 0 having read nothing, so only counts will do."""
 
 import json
-import os
 import re
 from pathlib import Path
 
 import pytest
 
-from judge import FORMATS, PLAIN, TIMER, marks_in
-from support.machine import run, wait_until
+from judge import FORMATS, PLAIN, TIMER, fetched, marks_in, perf_of, wait_until_written
+from support.machine import run
 from support.perf import PerfFile
 from support.workloads import ALPHA, BETA, MARKS, SPIN, UNWOUND
 
 
-def fetched(tree, program, source):
-    """A reader from tests/fetch-readers."""
-    cache = os.environ.get("PERFREC_READERS")
-    path = Path(cache or "", tree, "bin", program)
-    if not cache or not path.exists():
-        pytest.skip(f"{program} could not be fetched from {source}")
-    return path
-
-
 @pytest.fixture
 def new_perf():
-    return fetched("new-perf", "perf", "Debian unstable")
+    return perf_of("new")
 
 
 @pytest.fixture
@@ -39,10 +29,10 @@ def samply():
 
 
 @pytest.fixture
-def record(daemon):
+def record(secluded):
     """Returns perf's sample count for each of two files: a recording's first, and one after a cut."""
     def record(*flags):
-        recorder = daemon(*TIMER, *flags)
+        recorder = secluded(*TIMER, *flags)
         run(SPIN, 150)
         recorder.rotate()
         run(SPIN, 150)
@@ -88,16 +78,16 @@ def test_new_perf_on_tracepoints_and_an_open_file(new_perf, daemon, actor):
     recorder = daemon(*MARKS)
     one = actor(ALPHA)
     one.do("mark", "nap 50", f"exec {BETA}", "mark")
-    wait_until(lambda: marks_in(recorder.open_files(), one.pids) == one.marks, "the marks to reach the open file")
+    wait_until_written(recorder, lambda files: marks_in(files, one.pids) == one.marks)
     recorder.kill()
 
     assert marks_in(recorder.open_files(), one.pids, program=new_perf) == one.marks
 
 
-@pytest.mark.parametrize("reader", ["perf", "new_perf"])
+@pytest.mark.parametrize("reader", ["stock", "new"])
 @pytest.mark.parametrize("side_band", ["needed", "all"])
-def test_unwinding_each_layout(request, daemon, cgroup, reader, side_band):
-    program = reader if reader == "perf" else request.getfixturevalue(reader)
+def test_unwinding_each_layout(daemon, cgroup, reader, side_band):
+    program = perf_of(reader)
     recorder = daemon(*MARKS, "--call-graph", "dwarf", "--side-band", side_band, "-G", cgroup.path)
     for path in UNWOUND.values():
         run(*cgroup.wrap(path))

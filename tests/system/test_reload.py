@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from judge import numbers_in, samples_in
+from judge import numbers_in, samples_in, wait_until_written
 from support.machine import wait_until
 from support.perf import PerfFile
 from support.workloads import EMIT
@@ -19,16 +19,9 @@ def section(name, *lines):
 
 
 @pytest.fixture
-def config(tmp_path):
-    path = tmp_path / "perfrecd.conf"
-    path.write_text(section("default"))
-    return path
-
-
-def emit(background, count):
-    emitter = background(EMIT, "getsid", count, 0)
-    emitter.finish()
-    return emitter.pid
+def config(config):
+    config.write_text(section("default"))
+    return config
 
 
 def test_counted_events_survive_reloads(daemon, background, config):
@@ -41,6 +34,7 @@ def test_counted_events_survive_reloads(daemon, background, config):
     recorder = daemon("--config", config)
     emitters = [background("taskset", "-c", cpu, EMIT, "getsid", 10**9, 3000)
                 for cpu in sorted(os.sched_getaffinity(0))[:2]]
+    wait_until_written(recorder, lambda files: all(len(numbers_in(files, one.pid)) > RELOADS for one in emitters))
     for turn in range(1, RELOADS + 1):
         write(turn)
         recorder.reload()
@@ -59,15 +53,15 @@ def test_counted_events_survive_reloads(daemon, background, config):
         assert (expected - changed).total() + (changed - expected).total() <= RELOADS
 
 
-def test_a_recording_lasts_from_the_reload_that_adds_it_to_the_one_that_removes_it(daemon, background, config):
+def test_a_recording_lasts_from_the_reload_that_adds_it_to_the_one_that_removes_it(daemon, emit, config):
     recorder = daemon("--config", config)
-    before = emit(background, 10)
+    before = emit(10)
     config.write_text(section("default") + section("extra"))
     recorder.reload()
-    during = emit(background, 20)
+    during = emit(20)
     config.write_text(section("default"))
     recorder.reload()
-    after = emit(background, 30)
+    after = emit(30)
     wait_until(lambda: recorder.files("extra"), "the removed recording's file")
 
     def counts(files):
@@ -84,14 +78,14 @@ def test_a_recording_lasts_from_the_reload_that_adds_it_to_the_one_that_removes_
     (section("default", "label = a=b") + section("far", "cpu = 8000"), "8000"),
     (None, "perfrecd.conf"),
 ])
-def test_a_bad_file_leaves_everything_running(daemon, background, config, text, named):
+def test_a_bad_file_leaves_everything_running(daemon, emit, config, text, named):
     recorder = daemon("--config", config)
     if text:
         config.write_text(text)
     else:
         config.unlink()
     recorder.reload("Not reloading")
-    pid = emit(background, 100)
+    pid = emit(100)
     [path] = recorder.stop()
 
     assert named in recorder.log()
@@ -100,10 +94,10 @@ def test_a_bad_file_leaves_everything_running(daemon, background, config, text, 
     assert list(recorder.store.glob("*/*.perf.data*")) == [path]
 
 
-def test_without_a_file_sighup_changes_nothing(daemon, background):
+def test_without_a_file_sighup_changes_nothing(daemon, emit):
     recorder = daemon("-e", MARK, "-c", "1")
     recorder.reload()
-    pid = emit(background, 100)
+    pid = emit(100)
     [path] = recorder.stop()
 
     assert numbers_in([path], pid) == list(range(100))

@@ -11,10 +11,11 @@ from contextlib import closing
 
 import pytest
 
+from judge import TIMER, recorded_by_perf
 from support.cli import perfrec, perfrec_json
-from support.machine import run
+from support.machine import Cgroup, run
 from support.perf import PerfFile
-from support.recorders import Daemon
+from support.recorders import SteadyDaemon
 from support.workloads import SPIN
 
 SOURCE = r"""
@@ -38,8 +39,7 @@ def no_servers(monkeypatch):
 
 
 def record(path, *command, flags=("-e", "cpu-clock")):
-    run("perf", "record", "-N", "--no-bpf-event", "--buildid-mmap", "-g", "-F", 4000, *flags, "-o", path, *command)
-    return path
+    return recorded_by_perf(path, "--buildid-mmap", "-F", 4000, *flags, *command)
 
 
 class Gone:
@@ -67,8 +67,10 @@ def gone(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ours(tmp_path_factory):
-    with closing(Daemon(tmp_path_factory.mktemp("ours") / "store", "-e", "cpu-clock", "-F", 999)) as daemon:
-        run(SPIN, 300)
+    store = tmp_path_factory.mktemp("ours") / "store"
+    with closing(Cgroup()) as cgroup, closing(SteadyDaemon(store, *TIMER, "-G", cgroup.path)) as daemon:
+        run(*cgroup.wrap(SPIN, 300))
+        run(*cgroup.wrap(SPIN, 30, "kernel"))
         return daemon.stop()[0]
 
 

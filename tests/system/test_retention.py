@@ -106,14 +106,12 @@ def test_the_reserve_takes_the_oldest_of_all_recordings(daemon, cgroup, small_di
 
 
 @pytest.mark.parametrize("step_s", [-400 * DAY_S, 400 * DAY_S], ids=["back", "forward"])
-def test_a_clock_step_neither_reorders_nor_overwrites_nor_wipes(daemon, background, tmp_path, step_s):
+def test_a_clock_step_neither_reorders_nor_overwrites_nor_wipes(daemon, emit, tmp_path, step_s):
     orders, wrapper = prepare_mishap(tmp_path / "orders")
     pids = []
 
     def leave_a_file(recorder):
-        emitter = background(EMIT, "getsid", 1, 0)
-        emitter.finish()
-        pids.append(emitter.pid)
+        pids.append(emit(1))
         recorder.rotate()
 
     for _ in range(2):

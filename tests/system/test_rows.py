@@ -6,16 +6,14 @@ from collections import Counter
 
 import pytest
 
-from judge import build_id
+from judge import build_id, recorded_by_perf
 from support.cli import perfrec
-from support.machine import run
 from support.perf import PerfFile
 from support.workloads import SPIN
 
 
 def record(path, *flags):
-    run("perf", "record", "-N", "--no-bpf-event", "-g", *flags, "-o", path, SPIN, 100)
-    return path
+    return recorded_by_perf(path, *flags, SPIN, 100)
 
 
 def rows(*arguments):

@@ -3,14 +3,14 @@
 import os
 import shutil
 import signal
-from contextlib import closing
 
 import pytest
 
-from judge import TIMER
+from judge import TIMER, build_id
+from support.bundle import stored_ids
 from support.cli import perfrec, perfrec_json
-from support.machine import Cgroup, run, wait_until
-from support.recorders import PERFRECD, Daemon
+from support.machine import run, wait_until
+from support.recorders import PERFRECD
 from support.shipper import Site, name
 from support.workloads import SPIN
 
@@ -22,14 +22,13 @@ def site(tmp_path):
     return Site(tmp_path)
 
 
-def test_the_bucket_alone_gives_names(site, tmp_path):
+def test_the_bucket_alone_gives_names(site, daemon, cgroup, tmp_path):
     program = shutil.copy(SPIN, tmp_path / "spin")
     rename = ["unshare", "--uts", "sh", "-c", 'printf %s "$0" >/proc/sys/kernel/hostname && exec "$@"', "a/b %é"]
-    with closing(Cgroup()) as cgroup, closing(Daemon(site.store, *TIMER, "-G", cgroup.path, "--symbols", "tables",
-                                                     wrapper=rename)) as daemon:
-        run(*cgroup.wrap(program, 200))
-        wait_until(lambda: list(site.store.glob("symbols/.build-id/*/*/elf")), "symbols")
-        [original] = daemon.stop()
+    recorder = daemon(*TIMER, "-G", cgroup.path, "--symbols", "tables", store=site.store, wrapper=rename)
+    run(*cgroup.wrap(program, 200))
+    wait_until(lambda: build_id(SPIN) in stored_ids(site.store / "symbols"), "symbols")
+    [original] = recorder.stop()
     content = original.read_bytes()
     report = perfrec("export", "--format", "folded", original).stdout
     os.remove(program)

@@ -9,13 +9,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from judge import build_id, work_function
+from judge import build_id, perf_of, work_function
 from support import cli
-from support.machine import run, wait_until
+from support.machine import Cgroup, run, wait_until
 from support.perf import PerfFile
-from support.recorders import Daemon
+from support.recorders import SteadyDaemon
 from support.workloads import ALPHA, BETA, DELTA, GAMMA, MARKS, Actor
-from test_readers import fetched
 
 
 class StoredFile(PerfFile):
@@ -78,13 +77,14 @@ def scene(tmp_path_factory):
     split(apps / "packaged", top / "debug/.build-id" / ids["packaged"][:2] / f"{ids['packaged'][2:]}.debug")
     (apps / "mount").mkdir()
 
-    with ExitStack() as stack:
+    with closing(Cgroup()) as cgroup, ExitStack() as stack:
         def start(*command):
-            return stack.enter_context(closing(Actor(*command)))
+            return stack.enter_context(closing(Actor(*cgroup.wrap(*command))))
 
         early = start(apps / "early")
         (apps / "early").unlink()
-        recorder = stack.enter_context(closing(Daemon(top / "store", *MARKS, "--symbols", "tables")))
+        recorder = stack.enter_context(closing(SteadyDaemon(top / "store", *MARKS, "-G", cgroup.path,
+                                                            "--symbols", "tables")))
 
         old = start(shutil.copy(ALPHA, apps / "replaced"))
         Path(shutil.copy(BETA, apps / "next")).rename(apps / "replaced")
@@ -121,8 +121,7 @@ def scene(tmp_path_factory):
     ("packaged", ["work_alpha"]),
 ])
 def test_perf_names_the_functions(scene, comm, expected, reader):
-    program = fetched("new-perf", "perf", "Debian unstable") if reader == "new" else "perf"
-    assert functions(scene.file, comm, program) == expected
+    assert functions(scene.file, comm, perf_of(reader)) == expected
 
 
 def test_a_copy_is_exact_and_a_debug_file_has_no_dwarf(scene):
@@ -146,8 +145,8 @@ def test_report_reads_a_bundle_without_the_originals(scene, tmp_path):
     assert "work_alpha" in report and "work_beta" in report
 
 
-def test_an_absolute_link_stays_in_its_container(daemon, actor, tmp_path):
-    recorder = daemon(*MARKS, "--symbols", "tables")
+def test_an_absolute_link_stays_in_its_container(secluded, actor, tmp_path):
+    recorder = secluded(*MARKS, "--symbols", "tables")
     # Everybody may read the target outside, so only the container's root keeps it out of the store.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         public, image, ids = Path(name), tmp_path / "image", {}
@@ -172,8 +171,8 @@ def test_the_counts(scene):
 
 
 @pytest.mark.parametrize("side_band", ["needed", "all"])
-def test_only_what_samples_touch_is_stored_and_again_once_removed(daemon, actor, tmp_path, side_band):
-    recorder = daemon(*MARKS, "--symbols", "tables", "--side-band", side_band)
+def test_only_what_samples_touch_is_stored_and_again_once_removed(secluded, actor, tmp_path, side_band):
+    recorder = secluded(*MARKS, "--symbols", "tables", "--side-band", side_band)
     quiet_id, busy_id = variant(tmp_path / "quiet"), variant(tmp_path / "busy")
     actor(tmp_path / "quiet")
     busy = actor(tmp_path / "busy")
@@ -188,8 +187,8 @@ def test_only_what_samples_touch_is_stored_and_again_once_removed(daemon, actor,
     assert not entry(recorder.store, quiet_id).exists()
 
 
-def test_dwarf_the_size_limit_and_an_impostor(daemon, actor, tmp_path):
-    recorder = daemon(*MARKS, "--symbols", "dwarf", "--symbol-file-size", "1M")
+def test_dwarf_the_size_limit_and_an_impostor(secluded, actor, tmp_path):
+    recorder = secluded(*MARKS, "--symbols", "dwarf", "--symbol-file-size", "1M")
     ids = {name: variant(tmp_path / name) for name in ("linked", "fat", "huge")}
     split(tmp_path / "linked", tmp_path / "linked.debug")
     (tmp_path / "filling").write_bytes(bytes(1 << 20))

@@ -30,6 +30,7 @@ def test_defaults_give_a_profile_with_call_graphs(daemon, background):
     assert "COMPRESSED" not in file.missing_features()
 
 
+@pytest.mark.alone
 def test_idle_cpus_are_not_sampled(daemon):
     files = daemon(*TIMER, "--duration", "500ms").wait()
 
@@ -49,8 +50,8 @@ def test_kernel_symbols(daemon, perf_record, background):
     assert kernel in file.build_ids()
 
 
-def test_vdso_symbols(daemon, background, tmp_path):
-    recorder = daemon(*TIMER)
+def test_vdso_symbols(secluded, background, tmp_path):
+    recorder = secluded(*TIMER)
     recorder.rotate()
     # Once a file gives the vdso's id, perf looks for the image in its cache alone. perf record puts it there.
     run("perf", "record", *TIMER, "--output", tmp_path / "perf.data", SPIN, 100, "vdso")
@@ -62,11 +63,11 @@ def test_vdso_symbols(daemon, background, tmp_path):
 
 
 @pytest.mark.parametrize("loaded", ["before-the-start", "while-recording"])
-def test_bpf_symbols_outlive_the_program(daemon, background, loaded):
-    recorder = daemon(*TIMER) if loaded == "while-recording" else None
+def test_bpf_symbols_outlive_the_program(secluded, background, loaded):
+    recorder = secluded(*TIMER) if loaded == "while-recording" else None
     spinner = background(SPIN, 200, "bpf")
     assert spinner.read_line() == "ready"
-    recorder = recorder or daemon(*TIMER)
+    recorder = recorder or secluded(*TIMER)
     recorder.rotate()
     _, samples = record_spin(recorder, spinner)
 

@@ -2,11 +2,12 @@
 
 import os
 import re
+import shutil
 from collections import Counter
 
 import pytest
 
-from judge import FORMATS, marks_in, samples_in
+from judge import FORMATS, marks_in
 from support.machine import run, wait_until
 from support.perf import PerfFile
 from support.workloads import ALPHA, BETA, EMIT, GAMMA, MARKS, PLUGIN_ONE, PLUGIN_TWO
@@ -139,6 +140,7 @@ def test_resync_after_side_band_loss(daemon, actor):
     assert re.search("side.band", recorder.log(), re.I)
 
 
+@pytest.mark.alone
 def test_sched_timehist_names_tasks_as_on_perfs_recording(daemon, perf_record, actor):
     flags = ("-e", "sched:sched_switch,sched:sched_waking,sched:sched_wakeup_new,sched:sched_migrate_task",
              "-c", "1", "-m", "8M")
@@ -162,8 +164,10 @@ def test_sched_timehist_names_tasks_as_on_perfs_recording(daemon, perf_record, a
 
 
 def test_a_name_with_a_newline_reaches_perf(daemon, cgroup, tmp_path):
-    program = tmp_path / "a;b\nc"
-    program.symlink_to(EMIT)
+    program = shutil.copy(EMIT, tmp_path / "a;b\nc")
     recorder = daemon(*MARKS, "-G", cgroup.path)
     run(*cgroup.wrap(program, "getsid", 3, 0))
-    assert [sample.comm for sample in samples_in(recorder.stop())] == ["a;b\nc"] * 3
+    file = PerfFile(*recorder.stop())
+
+    assert [sample.comm for sample in file.samples("stack")] == ["a;b\nc"] * 3
+    assert file.report("comm") == {("a;b\nc",): 3}

@@ -13,14 +13,8 @@ from support.perf import PerfFile
 from support.recorders import PERFRECD
 from support.workloads import ALPHA, EMIT, SPIN
 
-DAEMON = "[daemon]\ncpu-budget = none\n"
-CLOCK = DAEMON + "[recording default]\nevent = cpu-clock\n"
-MARKS = DAEMON + "[recording marks]\nevent = syscalls:sys_enter_getsid\ncount = 1\n"
-
-
-@pytest.fixture
-def config(tmp_path):
-    return tmp_path / "perfrecd.conf"
+CLOCK = "[recording default]\nevent = cpu-clock\n"
+MARKS = "[recording marks]\nevent = syscalls:sys_enter_getsid\ncount = 1\n"
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from itertools import accumulate
 
 import pytest
 
+from judge import TIMER, recorded_by_perf
 from support.browser import Browser
 from support.cli import perfrec, perfrec_json
 from support.machine import run
 from support.perf import PerfFile
-from support.recorders import Daemon
 from support.workloads import SPIN
 
 STATES = {"cpu-clock": "running", "offcpu-time": "blocked", "preempted-time": "preempted"}
@@ -21,8 +21,7 @@ KINDS = {"on-cpu": ["running"], "off-cpu": ["blocked", "preempted"], "wall": ["r
 
 
 def record(path, *flags):
-    run("perf", "record", "-N", "--no-bpf-event", "-g", *flags, "-o", path, SPIN, 100)
-    return path
+    return recorded_by_perf(path, *flags, SPIN, 100)
 
 
 def perfs_sums(path):
@@ -109,12 +108,11 @@ def test_page_has_the_units_and_colours_of_its_time(both, tmp_path):
         assert page.problems == []
 
 
-def test_a_recorded_sleep_has_perfs_sum_and_its_place_in_time(cgroup, tmp_path):
-    with closing(Daemon(tmp_path / "store", "-e", "cpu-clock", "-F", 999, "-g", "-G", cgroup.path,
-                        "--off-cpu")) as daemon:
-        run(*cgroup.wrap(SPIN, 150))
-        run(*cgroup.wrap("sleep", 0.6))
-        [path] = daemon.stop()
+def test_a_recorded_sleep_has_perfs_sum_and_its_place_in_time(daemon, cgroup):
+    recorder = daemon(*TIMER, "-g", "-G", cgroup.path, "--off-cpu")
+    run(*cgroup.wrap(SPIN, 150))
+    run(*cgroup.wrap("sleep", 0.6))
+    [path] = recorder.stop()
     sums = perfs_sums(path)
     assert sums["offcpu-time"] > 500_000_000 and sums["cpu-clock"] > 0
     [event] = perfrec_json("report", "--time", "wall", path)["events"]

@@ -5,24 +5,26 @@ from pathlib import Path
 from support.bundle import Bundle, stored_ids
 from support.cli import perfrec
 from support.guest import Guest
-from support.service import STORE, Service
+from support.service import AS_NOBODY, STORE, Service
 
 
 def test_a_bundle_shows_the_guests_symbols_on_the_host(guest: Guest, service: Service, tmp_path: Path) -> None:
     guest.run("install -d -o nobody -m 700 /srv/own; install -o nobody -m 700 /usr/local/bin/spin /srv/own/spin")
-    wanted = {guest.ask("perf buildid-list -i /srv/own/spin"), guest.ask("perf buildid-list --kernel")}
+    spin_id, kernel_id = guest.ask("perf buildid-list -i /srv/own/spin; perf buildid-list --kernel").split()
     # perf names only the modules that a file has from its start.
     guest.run("modprobe brd rd_nr=1 rd_size=65536")
     service.systemctl("start")
-    guest.run("""
-        setpriv --reuid nobody --regid nogroup --clear-groups sh -c '/srv/own/spin 1000; /srv/own/spin 1000 kernel'
+    service.wait_until_stored(spin_id, first=f"{AS_NOBODY} --clear-groups /srv/own/spin 300")
+    service.wait_until_stored(kernel_id)
+    guest.run(f"""
+        {AS_NOBODY} --clear-groups sh -c '/srv/own/spin 1000; /srv/own/spin 1000 kernel'
         for pass in 1 2 3 4 5 6; do dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct; done""")
     service.systemctl("stop")
     guest.run(f"rmmod brd; rm -r /srv/own; perfrec dump --bundle -o /tmp/guest.tar.zst {STORE}")
 
     [path] = guest.get("/tmp/guest.tar.zst")
     bundle = Bundle(path, tmp_path / "unpacked")
-    assert wanted <= stored_ids(bundle.folder / "symbols")
+    assert {spin_id, kernel_id} <= stored_ids(bundle.folder / "symbols")
     stacks = [sample.symbols for sample in bundle.samples("stack")]
     assert sum("descend" in stack and "main" in stack for stack in stacks) >= 10
     assert sum("read_zero" in stack and "vfs_read" in stack for stack in stacks) >= 10

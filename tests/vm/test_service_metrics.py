@@ -2,9 +2,9 @@
 
 from support.guest import Guest
 from support.metrics import parse
-from support.service import Service
+from support.service import AS_NOBODY, Service
 
-READ = "setpriv --reuid=65534 --regid=65534 --clear-groups cat /run/perfrec-metrics/perfrec.prom"
+READ = f"{AS_NOBODY} --clear-groups cat /run/perfrec-metrics/perfrec.prom"
 
 
 def test_the_textfile_is_readable_and_watching_starts_nothing(guest: Guest, service: Service) -> None:

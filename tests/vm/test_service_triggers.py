@@ -21,9 +21,10 @@ after = 0
 def test_a_failure_and_pressure_fire_triggers(guest: Guest, service: Service) -> None:
     service.configure(TRIGGERS)
     service.systemctl("start")
-    guest.run("""
+    rivalry = f"until ls {STORE}/captures/unit/*.perf.data; do spin 1500 & spin 1500; wait; done; false"
+    guest.run(f"""
         systemd-run --wait --unit rivals --property OnFailure=perfrec-trigger@rivals.service.service \\
-                taskset -c 0 sh -c 'spin 1500 & spin 1500; wait; false' || :
+                --property RuntimeMaxSec=120 taskset -c 0 sh -c '{rivalry}' || :
         systemctl reset-failed rivals""")
 
     reasons = {"failure": "rivals.service failed", "unit": "cpu-pressure of system.slice/rivals.service was",
