@@ -2,11 +2,12 @@
 
 import os
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from judge import numbers_in, samples_in, wait_until_written
-from support.machine import wait_until
+from judge import numbers_in, numbers_of, samples_in
+from support.machine import task_status, wait_until
 from support.perf import PerfFile
 from support.workloads import EMIT
 
@@ -24,17 +25,20 @@ def config(config):
     return config
 
 
-def test_counted_events_survive_reloads(daemon, background, config):
+def test_counted_events_survive_reloads(daemon, background, config, cgroup):
+    ours = f"cgroup = {cgroup.path}"
+
     def write(turn):
-        config.write_text(section("default") + section("relabelled", f"label = turn={turn}") +
-                          section("changed", "call-graph = " + ("fp", "none")[turn % 2]) +
-                          section("passing") * (turn % 2))
+        config.write_text(section("default", ours) + section("relabelled", ours, f"label = turn={turn}") +
+                          section("changed", ours, "call-graph = " + ("fp", "none")[turn % 2]) +
+                          section("passing", ours) * (turn % 2))
 
     write(0)
     recorder = daemon("--config", config)
-    emitters = [background("taskset", "-c", cpu, EMIT, "getsid", 10**9, 3000)
+    emitters = [background(*cgroup.wrap("taskset", "-c", cpu, EMIT, "getsid", 10**9, 3000))
                 for cpu in sorted(os.sched_getaffinity(0))[:2]]
-    wait_until_written(recorder, lambda files: all(len(numbers_in(files, one.pid)) > RELOADS for one in emitters))
+    wait_until(lambda: all(int(task_status(Path(f"/proc/{emitter.pid}"))["voluntary_ctxt_switches"]) > RELOADS
+                           for emitter in emitters), "both to be emitting")
     for turn in range(1, RELOADS + 1):
         write(turn)
         recorder.reload()
@@ -45,11 +49,12 @@ def test_counted_events_survive_reloads(daemon, background, config):
     assert len(untouched) == 1
     assert len(recorder.files("relabelled")) == len(recorder.files("changed")) == RELOADS + 1
     assert len(recorder.files("passing")) == RELOADS // 2
+    samples = {name: samples_in(recorder.files(name), "trace") for name in ("default", "relabelled", "changed")}
     for emitter in emitters:
-        numbers = numbers_in(untouched, emitter.pid)
+        numbers = numbers_of(samples["default"], emitter.pid)
         assert len(numbers) > RELOADS and numbers == list(range(len(numbers)))
-        assert numbers_in(recorder.files("relabelled"), emitter.pid) == numbers
-        expected, changed = Counter(numbers), Counter(numbers_in(recorder.files("changed"), emitter.pid))
+        assert numbers_of(samples["relabelled"], emitter.pid) == numbers
+        expected, changed = Counter(numbers), Counter(numbers_of(samples["changed"], emitter.pid))
         assert (expected - changed).total() + (changed - expected).total() <= RELOADS
 
 

@@ -37,8 +37,8 @@ def test_idle_cpus_are_not_sampled(daemon):
     assert [sample for sample in samples_in(files) if sample.pid == 0] == []
 
 
-def test_kernel_symbols(daemon, perf_record, background):
-    recorder = daemon(*TIMER)
+def test_kernel_symbols(secluded, perf_record, background):
+    recorder = secluded(*TIMER)
     recorder.rotate()
     reference = perf_record(*TIMER)
     file, samples = record_spin(recorder, background(SPIN, 200, "kernel"))

@@ -39,8 +39,8 @@ def test_all_stories_within_one_file(daemon, actor, side_band):
 
 
 @pytest.mark.parametrize("side_band", ["needed", "all"])
-def test_a_cut_between_any_two_steps(daemon, actor, side_band):
-    recorder = daemon(*MARKS, "--side-band", side_band)
+def test_a_cut_between_any_two_steps(secluded, actor, side_band):
+    recorder = secluded(*MARKS, "--side-band", side_band)
     actors = {actor(ALPHA): ["mark", *story, "mark"] for story in STORIES.values()}
     for step in range(max(map(len, actors.values()))):
         recorder.rotate()
@@ -53,8 +53,8 @@ def test_a_cut_between_any_two_steps(daemon, actor, side_band):
 
 
 @pytest.mark.parametrize("compression", FORMATS.values(), ids=FORMATS)
-def test_stories_race_with_rotation(daemon, actor, compression):
-    recorder = daemon(*MARKS, *compression, "--rotate", "100ms")
+def test_stories_race_with_rotation(secluded, actor, compression):
+    recorder = secluded(*MARKS, *compression, "--rotate", "100ms")
     one = actor(ALPHA)
     while len(recorder.files()) < 10:
         for story in STORIES.values():
