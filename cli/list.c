@@ -6,6 +6,7 @@
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
 #include <perfrec/store.h>
+#include <perfrec/symbol-store.h>
 #include <perfrec/text.h>
 #include <sys/stat.h>
 
@@ -87,11 +88,11 @@ static void list_captures(struct listing *listing)
 {
         _cleanup_(strings_done) struct strings triggers = { 0 };
 
-        list_files(listing, "captures", true);
-        list_names(listing, "captures", &triggers);
+        list_files(listing, CAPTURES_FOLDER, true);
+        list_names(listing, CAPTURES_FOLDER, &triggers);
         ARRAY_FOREACH(trigger, &triggers)
                 if (**trigger != '.')
-                        list_files(listing, PATH_FORMAT("captures/%s", *trigger), true);
+                        list_files(listing, PATH_FORMAT(CAPTURES_FOLDER "/%s", *trigger), true);
 }
 
 static int list_store(struct listing *listing, const struct strings *wanted, struct error *error)
@@ -108,9 +109,9 @@ static int list_store(struct listing *listing, const struct strings *wanted, str
         if (listing->as_json)
                 printf("{\"files\": [");
         ARRAY_FOREACH(folder, wanted->count > 0 ? wanted : &folders)
-                if (streq(*folder, "captures"))
+                if (streq(*folder, CAPTURES_FOLDER))
                         list_captures(listing);
-                else if (**folder != '.' && !streq(*folder, "symbols") && !streq(*folder, "lost+found"))
+                else if (**folder != '.' && !streq(*folder, SYMBOL_STORE_NAME) && !streq(*folder, "lost+found"))
                         list_files(listing, *folder, false);
         if (listing->as_json)
                 puts("\n]}");

@@ -36,7 +36,7 @@ static int list_recordings(const char *store, struct buffer *text)
         ARRAY_FOREACH(name, &names) {
                 _cleanup_(store_files_done) struct store_files files = { 0 };
 
-                if (streq(*name, "captures") ||
+                if (streq(*name, CAPTURES_FOLDER) ||
                     store_list(AT_FDCWD, PATH_FORMAT("%s/%s", store, *name), &files) < 0 || files.count == 0)
                         continue;
                 if (count++ > 0)

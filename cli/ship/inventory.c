@@ -70,7 +70,7 @@ static int add_closed_files(struct inventory *inventory, const char *folder, str
 
 static int add_top_folder(struct inventory *inventory, const char *folder, struct error *error)
 {
-        if (streq(folder, SHIP_CAPTURES_FOLDER "/"))
+        if (streq(folder, CAPTURES_FOLDER "/"))
                 return inventory->captures ? visit_folders(inventory, folder, add_closed_files, error) : 0;
         return streq(folder, SYMBOL_STORE_NAME "/") ? 0 : add_closed_files(inventory, folder, error);
 }

@@ -5,8 +5,6 @@
 #include <perfrec/strings.h>
 #include <perfrec/u64map.h>
 
-#define SHIP_CAPTURES_FOLDER "captures"
-
 struct inventory {
         const char *store_path;
         bool captures, symbols; /* whether they are wanted */

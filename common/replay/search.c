@@ -118,7 +118,7 @@ static int choose_recording(const struct search *search, const char *folder, con
                 return 0;
         }
         ARRAY_FOREACH(name, names) {
-                if (wanted || streq(*name, "captures"))
+                if (wanted || streq(*name, CAPTURES_FOLDER))
                         continue;
                 if (only)
                         return error_set(
@@ -240,7 +240,7 @@ static int add_folder(const struct search *search, const char *folder, unsigned 
                 r = add_member(search, folder, listing.others.items[i]);
         /* A store's captures repeat the samples of its recordings. */
         ARRAY_FOREACH(name, &listing.folders)
-                if (r >= 0 && !streq(*name, SYMBOL_STORE_NAME) && !streq(*name, "captures") &&
+                if (r >= 0 && !streq(*name, SYMBOL_STORE_NAME) && !streq(*name, CAPTURES_FOLDER) &&
                     bucket_date_wall_ns(*name) == 0)
                         r = add_folder(search, PATH_FORMAT("%s/%s", folder, *name), depth + 1);
         return r < 0 ? r : add_dates(search, folder, &listing.folders, depth);

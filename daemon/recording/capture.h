@@ -5,8 +5,6 @@
 #include "recording/roster.h"
 #include <systemd/sd-event.h>
 
-#define CAPTURES_FOLDER "captures"
-
 enum capture_ending {
         CAPTURE_RAN_ITS_TIME,
         CAPTURE_STOPPED, /* by capture_stop() */

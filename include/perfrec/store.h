@@ -5,6 +5,8 @@
 #include <perfrec/error.h>
 
 #define DEFAULT_STORE_PATH "/var/lib/perfrecd"
+/* Beside the recordings. It has a folder for each trigger. */
+#define CAPTURES_FOLDER "captures"
 #define STORE_FILE_MODE 0640
 #define STORE_FOLDER_MODE 0750
 
