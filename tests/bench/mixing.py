@@ -1,10 +1,9 @@
-"""A real load at 99 Hz: a compile, an interpreter and file traffic, all at once."""
+"""A real load under the shipped configuration: a compile, an interpreter and file traffic, all at once."""
 
 import os
 import tempfile
 import time
 from contextlib import ExitStack, closing
-from functools import partial
 from pathlib import Path
 
 from support.churn import allocated_bytes
@@ -15,12 +14,12 @@ from support.workloads import INTERPRETER, Workload
 from .counting import count
 from .figures import Benchmark, Figure, Values
 from .measure import recording
-from .profiling import always_on_flags
+from .profiling import shipped_flags
 
 BYTES, CPU, MEMORY = "bytes per sample", "CPU, % of a core per busy CPU", "peak MiB without rings"
 SYMBOLS = "symbol store, MiB"
 # The first seconds fill the symbol store, whose cost does not recur. The files are of the whole time.
-WARM_UP_S, WATCH_S = 6, 10
+WARM_UP_S, WATCH_S = 8, 12
 SOURCES = Path(__file__).resolve().parents[2]
 COMPILE = 'for file in "$0"/common/tasks/*.c; do cc -O2 -D_GNU_SOURCE -I "$0/include" -c "$file"; done'
 TRAFFIC = 'cp -r "$0/common" "$0/docs" . && tar -czf copy.tgz common docs && rm -r common docs && sleep 0.1'
@@ -33,8 +32,8 @@ def commands(scratch: str) -> list[list[Argument]]:
     return [[*INTERPRETER, 10**6], repeat(COMPILE), repeat(TRAFFIC)]
 
 
-def measure(rotation_s: int, side: str) -> Values:
-    flags = always_on_flags(side, rotation_s)
+def measure(side: str) -> Values:
+    flags = shipped_flags(side)
     with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as scratch, recording(side, flags) as subject:
         with closing(Cgroup("work")) as work, ExitStack() as stack:
             parts = [stack.enter_context(closing(Workload(*work.wrap(*command)))) for command in commands(scratch)]
@@ -53,8 +52,7 @@ def measure(rotation_s: int, side: str) -> Values:
 
 
 BENCHMARKS = [
-    Benchmark(name, f"{WARM_UP_S + WATCH_S} s of gcc, python3, cp and tar, {files}", partial(measure, rotation_s),
+    Benchmark("mixed", f"{WARM_UP_S + WATCH_S} s of gcc, python3, cp and tar, as shipped", measure,
               [Figure(BYTES, times_less=3), Figure(CPU), Figure(MEMORY, at_most=24 + (os.cpu_count() or 1)),
-               Figure(SYMBOLS)], runs=1, beside_new_perf=True)
-    for name, rotation_s, files in (("mixed", 2, "a file every 2 s"), ("mixed-60s", 60, "in one file"))
+               Figure(SYMBOLS)], runs=1, beside_new_perf=True),
 ]
