@@ -46,7 +46,7 @@ def compare(benchmark: Benchmark, runs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", formatter_class=argparse.RawDescriptionHelpFormatter,
                                      epilog="\n  ".join(["benchmarks:", *map(describe, BENCHMARKS.values())]))
-    parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="default: all, in about 15 minutes")
+    parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="default: all, in 15 to 20 minutes")
     parser.add_argument("--runs", type=int, metavar="N", help="of each side; default: 3, or 1 for the long ones")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:

@@ -99,7 +99,7 @@ BENCHMARKS = [
     Benchmark("dump-minute", f"one minute out of a store of {FILES:,} files", measure_window,
               [Figure(ELAPSED, at_most=0.5), Figure(CPU), Figure(MEMORY)], runs=1, beside_perf=False),
     Benchmark("dump-whole", f"a plain file of {EVENTS:,} samples with call chains, beside perf inject -b",
-              measure_whole, [Figure(ELAPSED, times_less=1), Figure(CPU), Figure(MEMORY)]),
+              measure_whole, [Figure(ELAPSED, times_less=1), Figure(CPU), Figure(MEMORY)], runs=1),
     Benchmark("dump-memory", "the same file, beside a tenth of it", measure_growth,
               [Figure(MEMORY), Figure(GROWTH, at_most=1.2)], runs=1, beside_perf=False),
 ]

@@ -27,5 +27,5 @@ BENCHMARKS = [
               [Figure(ELAPSED, times_less=10), Figure(CPU), Figure(MEMORY)], runs=1),
     Benchmark("report", "their top functions, beside perf report --no-children -g none",
               partial(measure, ["report"], ["report", "--stdio", "--no-children", "-g", "none"]),
-              [Figure(ELAPSED, times_less=3), Figure(CPU), Figure(MEMORY)]),
+              [Figure(ELAPSED, times_less=3), Figure(CPU), Figure(MEMORY)], runs=1),
 ]
