@@ -4,6 +4,7 @@
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
 #include <sys/capability.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #define SIDE_BAND_RING_MAX_BYTES (512 * KIB)
@@ -11,6 +12,7 @@
 #define SIDE_BAND_SHARE_BYTES (16 * MIB)
 #define DESCRIPTORS_BASE 48U
 #define DESCRIPTORS_PER_CPU 3U
+#define CPU_CHECK_PATIENCE_NS TICK_NS
 
 static int read_cpus(const struct machine *machine, const char *which, struct cpuset *ret, struct error *error)
 {
@@ -53,16 +55,30 @@ static size_t choose_side_band_ring_bytes(const struct machine *machine)
 }
 
 /* The kernel numbers its announcements of devices, CPUs and modules among them. The number is all that we need of
- * them, and reading it takes no netlink socket. */
-static bool uevents_happened(struct machine *machine)
+ * them, and reading it takes no netlink socket. 0 if it cannot be read. */
+static uint64_t count_uevents(const struct machine *machine)
 {
         char text[32] = { 0 };
-        uint64_t before = machine->uevent_count;
 
-        if (pread(machine->uevent_count_fd, text, sizeof(text) - 1, 0) <= 0)
-                return true;
-        machine->uevent_count = strtoull(text, NULL, 10);
-        return machine->uevent_count != before;
+        return pread(machine->uevent_count_fd, text, sizeof(text) - 1, 0) > 0 ? strtoull(text, NULL, 10) : 0;
+}
+
+/* On the merge thread. Any uevent may be that of a CPU on which programs now come and go unseen, and a sample that
+ * was merged before the manager has looked would get the symbols of what ran before. */
+static void await_cpu_check(void *context)
+{
+        struct machine *machine = context;
+        const struct timespec step = timespec_from_ns(NS_PER_MS);
+        uint64_t count = count_uevents(machine);
+
+        if (count <= MAX(machine->uevents_at_cpu_check, machine->uevents_awaited))
+                return;
+        machine->uevents_awaited = count;
+        eventfd_write(machine->notify_fd, 1);
+
+        uint64_t deadline_ns = clock_now_ns() + CPU_CHECK_PATIENCE_NS;
+        while (machine->uevents_at_cpu_check < count && clock_now_ns() < deadline_ns)
+                nanosleep(&step, NULL);
 }
 
 /* Below this, whichever file happened to be opened next would take the blame. */
@@ -91,7 +107,7 @@ int machine_init(struct machine *machine, char *const *argv, struct error *error
                         return error_no_memory(error);
 
         machine->uevent_count_fd = openat(machine->root_fd, "sys/kernel/uevent_seqnum", O_RDONLY | O_CLOEXEC);
-        uevents_happened(machine);
+        machine->uevents_at_cpu_check = machine->uevents_at_module_check = count_uevents(machine);
 
         int r = check_descriptor_limit(error);
         if (r >= 0)
@@ -190,6 +206,8 @@ int machine_start(struct machine *machine, const char *store_path, int notify_fd
         if (r < 0)
                 return r;
         stream_set_unwinder(machine->stream, machine->unwinder);
+        machine->notify_fd = notify_fd;
+        stream_set_lookout(machine->stream, await_cpu_check, machine);
 
         r = stream_start(machine->stream, machine->scanner);
         return r < 0 ? error_set(error, r, "Cannot start the merge thread: %m") : 0;
@@ -252,17 +270,28 @@ void machine_tend(struct machine *machine, uint64_t now_ns)
         archivist_watch(machine->archivist, now_ns);
 }
 
-int machine_watch(struct machine *machine, struct cpuset *ret_unaffected, struct error *error)
+int machine_follow_cpus(struct machine *machine, struct cpuset *ret_unaffected, struct error *error)
 {
-        source_post_losses(machine->side_band, machine->stream, false);
-        crew_send_home(machine->crew, clock_now_ns());
-        if (!uevents_happened(machine))
+        uint64_t count = count_uevents(machine);
+        if (count > 0 && count == machine->uevents_at_cpu_check)
                 return 0;
 
+        int r = follow_hotplug(machine, ret_unaffected, error);
+        if (r >= 0)
+                machine->uevents_at_cpu_check = count;
+        return r;
+}
+
+void machine_watch(struct machine *machine)
+{
+        uint64_t count = count_uevents(machine);
+
+        source_post_losses(machine->side_band, machine->stream, false);
+        crew_send_home(machine->crew, clock_now_ns());
+        if (count > 0 && count == machine->uevents_at_module_check)
+                return;
+
+        machine->uevents_at_module_check = count;
         scanner_request_modules(machine->scanner);
         kernel_copier_check_modules(machine->kernel_copier);
-        int r = follow_hotplug(machine, ret_unaffected, error);
-        if (r < 0)
-                machine->uevent_count = 0; /* so that the next tick tries again */
-        return r;
 }

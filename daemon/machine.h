@@ -28,8 +28,12 @@ struct machine {
         struct share *side_band_share;
         struct source *side_band;
 
+        int notify_fd;
+        /* The kernel's count of uevents, and what it was when each of these was last done. */
         int uevent_count_fd;
-        uint64_t uevent_count;
+        uint64_t uevents_at_module_check;
+        _Atomic(uint64_t) uevents_at_cpu_check;
+        uint64_t uevents_awaited; /* the merge thread's */
 };
 
 /* Learns what the machine is like, and starts nothing. machine_done() must follow, even after a failure. */
@@ -43,6 +47,8 @@ void machine_done(struct machine *machine, uint64_t deadline_ns);
 
 /* To be called at each tick, from the start to the end. It serves as the timer of threads that have none. */
 void machine_tend(struct machine *machine, uint64_t now_ns);
-/* To be called just before each tick. Returns 1 if CPUs have come or gone, and then gives those whose events have
- * lived through it. */
-int machine_watch(struct machine *machine, struct cpuset *ret_unaffected, struct error *error);
+/* To be called just before each tick. */
+void machine_watch(struct machine *machine);
+/* To be called then too, and whenever the eventfd is written, since the merge may be waiting for it. Returns 1 if
+ * CPUs have come or gone, and then gives those whose events have lived through it. */
+int machine_follow_cpus(struct machine *machine, struct cpuset *ret_unaffected, struct error *error);

@@ -150,6 +150,15 @@ static void block_signal(int number)
         pthread_sigmask(SIG_BLOCK, &set, NULL);
 }
 
+static void follow_cpus(struct manager *manager, uint64_t now_ns)
+{
+        struct error error;
+
+        if (roster_follow_cpus(&manager->roster, &error) < 0 &&
+            rate_limit_allows(&manager->failure_log_limit, now_ns, NS_PER_MINUTE))
+                log_error(0, "Cannot follow a change of CPUs: %s", error.text);
+}
+
 static int on_stream_news(__attribute__((unused)) sd_event_source *source, int fd,
                           __attribute__((unused)) uint32_t events, void *context)
 {
@@ -160,26 +169,11 @@ static int on_stream_news(__attribute__((unused)) sd_event_source *source, int f
         uint64_t now_ns = clock_now_ns();
         if (!has_just_continued(&manager->continued_ns, now_ns))
                 crew_rescue(manager->machine.crew, now_ns);
+        follow_cpus(manager, now_ns);
         if (!manager->ready && !manager->stopping && stream_is_primed(manager->machine.stream))
                 become_ready(manager);
         close_finished_recordings(manager);
         return 0;
-}
-
-static void watch_machine(struct manager *manager, uint64_t now_ns)
-{
-        struct cpuset unaffected;
-        struct error error;
-
-        int r = machine_watch(&manager->machine, &unaffected, &error);
-        if (r < 0 && rate_limit_allows(&manager->failure_log_limit, now_ns, NS_PER_MINUTE))
-                log_error(0, "Cannot follow a change of CPUs: %s", error.text);
-        if (r <= 0)
-                return;
-
-        log_info("The CPUs have changed; %u are online.", cpuset_count(&manager->machine.cpus));
-        ARRAY_FOREACH(recording, &manager->roster.recordings)
-                recording_follow_hotplug(*recording, &unaffected);
 }
 
 static uint64_t next_watch_us(uint64_t now_ns)
@@ -195,7 +189,8 @@ static int on_tick(sd_event_source *source, __attribute__((unused)) uint64_t tim
 
         machine_tend(&manager->machine, now_ns);
         if (manager->ready && !manager->stopping) {
-                watch_machine(manager, now_ns);
+                machine_watch(&manager->machine);
+                follow_cpus(manager, now_ns);
                 cgroup_news_subscribe(manager->cgroup_news_fd, &manager->roster);
                 triggers_watch(&manager->triggers, now_ns);
                 budget_watch(&manager->budget, roster, manager->config->cpu_budget_ppm,

@@ -1,5 +1,6 @@
 #include "recording/roster.h"
 #include "stream/pipeline.h"
+#include <perfrec/log.h>
 #include <perfrec/quantity.h>
 
 #define QUEUE_LIMIT_BYTES (64 * MIB)
@@ -192,6 +193,20 @@ int roster_commit(struct roster *roster, const struct config *config, uint64_t e
                         return r;
                 }
         }
+        return 0;
+}
+
+int roster_follow_cpus(struct roster *roster, struct error *error)
+{
+        struct cpuset unaffected;
+
+        int r = machine_follow_cpus(roster->machine, &unaffected, error);
+        if (r <= 0)
+                return r;
+
+        log_info("The CPUs have changed; %u are online.", cpuset_count(&roster->machine->cpus));
+        ARRAY_FOREACH(recording, &roster->recordings)
+                recording_follow_hotplug(*recording, &unaffected);
         return 0;
 }
 

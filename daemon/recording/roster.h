@@ -32,6 +32,9 @@ size_t roster_count_captures(const struct roster *roster);
 /* The load since the last call. */
 struct load roster_take_load(struct roster *roster);
 
+/* To be called when machine_follow_cpus() asks for it. Recordings open their events anew at their next tick. */
+int roster_follow_cpus(struct roster *roster, struct error *error);
+
 /* The one of this name that is neither ending nor a capture, or NULL. */
 struct recording *roster_find(const struct roster *roster, const char *name);
 /* Takes out one that has finished. NULL if there is none. */

@@ -17,6 +17,8 @@ struct stream {
         struct scanner *scanner;
         struct jit_follower *jit;
         struct unwinder *unwinder;
+        void (*look)(void *context);
+        void *look_context;
         int notify_fd;
         pthread_t thread;
         atomic_bool stopping, primed;
@@ -25,6 +27,7 @@ struct stream {
         pthread_mutex_t mutex;
         struct commands mailbox; /* in time order */
         uint64_t urgent_until_ns, posted_until_ns;
+        _Atomic(uint64_t) gap_until_ns; /* it began at a time unknown, so it does not queue behind the others */
 
         /* The thread's. */
         struct pipeline *pipeline;
@@ -52,6 +55,11 @@ static int enqueue(struct stream *stream, struct command *command, bool urgent)
         /* The merge reads the watermarks before it takes this lock, so it cannot have passed a time read under it.
          */
         command->time_ns = clock_now_ns();
+        if (command->kind == COMMAND_GAP) {
+                stream->gap_until_ns = command->time_ns;
+                return 0;
+        }
+
         int r = array_append(&stream->mailbox, *command);
         if (r < 0)
                 return r;
@@ -150,15 +158,16 @@ static bool take_commands(struct stream *stream)
 
 static void run_until(struct stream *stream, uint64_t watermark_ns)
 {
+        struct command gap = { .kind = COMMAND_GAP, .time_ns = atomic_exchange(&stream->gap_until_ns, 0) };
+
+        if (gap.time_ns > 0)
+                pipeline_command(stream->pipeline, &gap);
         while (stream->n_due_done < stream->due.count || take_commands(stream)) {
                 struct command *command = &stream->due.items[stream->n_due_done];
 
-                /* A gap began at a time unknown, so it holds back nothing and applies at once. */
-                if (command->kind != COMMAND_GAP) {
-                        if (command->time_ns > watermark_ns)
-                                break;
-                        merge_run(&stream->merge, command->time_ns, pipeline_record, stream->pipeline);
-                }
+                if (command->time_ns > watermark_ns)
+                        break;
+                merge_run(&stream->merge, command->time_ns, pipeline_record, stream->pipeline);
                 pipeline_command(stream->pipeline, command);
                 command_done(command);
                 stream->n_due_done++;
@@ -197,6 +206,8 @@ static void *run(void *argument)
                 uint64_t before_ns = stream->time_ns, until_ns = MAX(before_ns, watermarks.lowest_ns);
                 bool backlog;
 
+                if (stream->look && until_ns > before_ns)
+                        stream->look(stream->look_context);
                 if (!take_batches(stream, &backlog))
                         until_ns = before_ns;
                 if (backlog && backlog_until_ns <= until_ns + SLACK_NS)
@@ -225,6 +236,12 @@ void stream_set_jit(struct stream *stream, struct jit_follower *jit)
 void stream_set_unwinder(struct stream *stream, struct unwinder *unwinder)
 {
         stream->unwinder = unwinder;
+}
+
+void stream_set_lookout(struct stream *stream, void (*look)(void *context), void *context)
+{
+        stream->look = look;
+        stream->look_context = context;
 }
 
 int stream_start(struct stream *stream, struct scanner *scanner)

@@ -16,6 +16,9 @@ struct scanner_client stream_scanner_client(struct stream *stream);
 /* Optional, and before the start. */
 void stream_set_jit(struct stream *stream, struct jit_follower *jit);
 void stream_set_unwinder(struct stream *stream, struct unwinder *unwinder);
+/* The merge calls this before it moves on to an instant that has passed. A gap that is posted by the time that it
+ * returns holds from where the merge is. */
+void stream_set_lookout(struct stream *stream, void (*look)(void *context), void *context);
 /* To be called once the side-band events are on. */
 int stream_start(struct stream *stream, struct scanner *scanner);
 /* Recordings that are still running end where the stream is. */
