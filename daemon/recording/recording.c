@@ -144,11 +144,12 @@ static int post_plan(struct recording *recording, const struct setup *setup, str
 static int take_over(struct recording *recording, struct setup *successor, struct error *error)
 {
         int r = recording->paused ? 0 : source_enable(successor->source, error);
-        if (r < 0)
-                return r;
-        if (recording->setup)
+        if (r >= 0)
+                r = post_plan(recording, successor, error);
+        /* Afterwards, since what the old rings lose counts up to that instant. */
+        if (r >= 0 && recording->setup)
                 source_post_losses(recording->setup->source, recording->machine->stream, true);
-        return post_plan(recording, successor, error);
+        return r;
 }
 
 int recording_commit(struct recording *recording, struct error *error)
@@ -165,7 +166,8 @@ int recording_commit(struct recording *recording, struct error *error)
         log_changes(recording, recording->setup, successor);
         setup_free(recording->setup);
         recording->setup = TAKE_PTR(successor);
-        recording->needs_reopening = false;
+        /* A first setup may have been waiting for the scan while CPUs came. */
+        recording->needs_reopening &= first;
         return first ? switch_on(recording, error) : 0;
 }
 
@@ -230,13 +232,13 @@ bool recording_flush(struct recording *recording, uint64_t until_ns)
 
 void recording_follow_hotplug(struct recording *recording, const struct cpuset *unaffected)
 {
+        recording->needs_reopening = true;
         if (recording->prepared)
                 source_keep_cpus(recording->prepared->source, unaffected);
         if (!recording_is_running(recording))
                 return;
         source_post_losses(recording->setup->source, recording->machine->stream, true);
         source_keep_cpus(recording->setup->source, unaffected);
-        recording->needs_reopening = true;
 }
 
 static int reopen(struct recording *recording, struct error *error)
