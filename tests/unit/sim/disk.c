@@ -20,11 +20,12 @@ struct job {
 
 struct output {
         struct sim *sim;
-        struct recording *recording;
+        struct course *course;
         ARRAY(struct job) jobs;
         size_t n_done, queued_bytes;
         uint64_t next_ns, last_begun, last_given_up;
         struct accounts unwritten;
+        uint64_t n_unwritten;
 
         struct writer *writer;
         int fd;
@@ -38,13 +39,13 @@ static struct output *writing;
 /* The file as it stands between two writes is what a crash would leave. A commit is all or nothing. */
 static void judge_crash(struct output *output)
 {
-        uint64_t n_samples = judge_file(output->sim, output->recording, output->fd, FILE_CRASHED);
+        uint64_t n_samples = judge_file(output->sim, output->course, output->fd, FILE_CRASHED);
 
         if (n_samples != output->n_committed)
                 assert_int_equal(n_samples, output->n_committed + output->n_committing);
 }
 
-static ssize_t before_write(__attribute__((unused)) int fd, size_t n_bytes, uint64_t offset)
+static ssize_t before_write(UNUSED int fd, size_t n_bytes, uint64_t offset)
 {
         struct sim *sim = writing->sim;
 
@@ -63,8 +64,9 @@ static ssize_t before_write(__attribute__((unused)) int fd, size_t n_bytes, uint
 
 static void close_file(struct output *output, enum ending ending)
 {
+        /* A valid file stays open, for dumps. */
         if (output->valid)
-                assert_int_equal(judge_file(output->sim, output->recording, output->fd, ending),
+                assert_int_equal(judge_file(output->sim, output->course, TAKE_FD(output->fd), ending),
                                  output->n_committed);
         closep(&output->fd);
         output->valid = false;
@@ -81,17 +83,34 @@ static int begin_file(struct output *output, const struct job *job)
 
         int r = writer_begin(output->writer, output->fd, job->description, job->start, &error);
         output->valid = r >= 0;
+        if (output->valid)
+                assert_ok(array_append(&output->course->files, output->fd));
         return r;
 }
 
+static struct truth *truth_of(struct sim *sim, const struct perf_event_header *sample)
+{
+        uint64_t index = *(const uint64_t *)((const struct sample_head *)sample + 1);
+
+        assert_true(index < sim->truths.count);
+        return &sim->truths.items[index];
+}
+
+#define SAMPLE_FOREACH(record, records)                                                                            \
+        RECORD_FOREACH(record, (records)->data, (records)->size)                                                   \
+                if ((record)->type == PERF_RECORD_SAMPLE)
+
 static int commit(struct output *output, const struct buffer *records)
 {
-        RECORD_FOREACH(record, records->data, records->size)
-                output->n_committing += record->type == PERF_RECORD_SAMPLE;
+        SAMPLE_FOREACH(record, records)
+        output->n_committing++;
 
         int r = writer_commit(output->writer, records->data, records->size);
-        if (r >= 0)
+        if (r >= 0) {
                 output->n_committed += output->n_committing;
+                SAMPLE_FOREACH(record, records)
+                truth_of(output->sim, record)->committed_ns = output->sim->now_ns;
+        }
         output->n_committing = 0;
         return r;
 }
@@ -119,6 +138,8 @@ static void run_job(struct output *output, struct job *job)
         if (r < 0) {
                 assert_true(r == -ENOSPC || r == -ECANCELED);
                 assert_ok(accounts_add_unwritten(&output->unwritten, &job->records));
+                SAMPLE_FOREACH(record, &job->records)
+                output->n_unwritten++;
                 output->last_given_up = job->file_number;
                 close_file(output, FILE_GIVEN_UP);
         } else if (job->kind == JOB_END)
@@ -136,15 +157,6 @@ static void run_jobs(struct output *output)
                 run_job(output, &output->jobs.items[output->n_done++]);
 }
 
-struct output *disk_new(struct sim *sim, struct recording *recording)
-{
-        struct output *output = malloc(sizeof(*output));
-
-        assert_non_null(output);
-        *output = (struct output){ .sim = sim, .recording = recording, .writer = writer_new(), .fd = -1 };
-        return output;
-}
-
 void disk_step(struct output *output)
 {
         if (output->sim->now_ns < output->next_ns)
@@ -153,14 +165,47 @@ void disk_step(struct output *output)
         output->next_ns = within_ms(output->sim, output->sim->troubles.slow_disk ? 700 : 10);
 }
 
-void disk_free(struct output *output)
+bool disk_has_open_file(const struct output *output)
 {
-        run_jobs(output);
+        return output->valid;
+}
+
+int output_start(UNUSED struct keeper *keeper, UNUSED const char *recording, struct output **ret,
+                 UNUSED struct error *error)
+{
+        struct sim *sim = the_sim;
+        struct course *course = &sim->courses[sim->roster.last_number];
+
+        course->number = sim->roster.last_number;
+        course->output = *ret = malloc(sizeof(**ret));
+        assert_non_null(*ret);
+        **ret = (struct output){ .sim = sim, .course = course, .writer = writer_new(), .fd = -1 };
+        return 0;
+}
+
+void output_finish(UNUSED struct output *output)
+{
+}
+
+bool output_is_finished(const struct output *output)
+{
+        return output->n_done == output->jobs.count;
+}
+
+int output_stop(struct output *output, UNUSED uint64_t deadline_ns, uint64_t *n_unwritten)
+{
+        assert_true(output_is_finished(output));
         assert_int_equal(output->fd, -1);
+        *n_unwritten = output->n_unwritten;
+        output->course->output = NULL;
+        output->course->ended_on_bad_disk =
+                output->last_given_up > 0 &&
+                (output->unwritten.cpus.count > 0 || output->last_given_up == output->last_begun);
         writer_free(output->writer);
         accounts_done(&output->unwritten);
         array_done(&output->jobs);
         free(output);
+        return 0;
 }
 
 static int queue(struct output *output, struct job job)
@@ -173,8 +218,6 @@ static int queue(struct output *output, struct job job)
 
 int output_begin_file(struct output *output, struct description *description, struct clock_pair start)
 {
-        /* The real wall clock must not reach the file, or a seed would not repeat. */
-        start.wall_ns = MADE_START.wall_ns + start.sample_ns;
         return queue(
                 output,
                 (struct job){ .kind = JOB_BEGIN, .description = description_ref(description), .start = start });
@@ -182,6 +225,8 @@ int output_begin_file(struct output *output, struct description *description, st
 
 int output_write(struct output *output, struct buffer *records)
 {
+        SAMPLE_FOREACH(record, records)
+        judge_delay(output->sim, truth_of(output->sim, record));
         return queue(output, (struct job){ .kind = JOB_WRITE, .records = TAKE_STRUCT(*records) });
 }
 
@@ -190,14 +235,19 @@ int output_end_file(struct output *output, struct file_summary *summary)
         return queue(output, (struct job){ .kind = JOB_END, .summary = TAKE_STRUCT(*summary) });
 }
 
-uint64_t output_ticket(__attribute__((unused)) const struct output *output)
+uint64_t output_ticket(const struct output *output)
 {
-        return 0;
+        return output->jobs.count;
 }
 
-bool output_has_served(__attribute__((unused)) const struct output *output, __attribute__((unused)) uint64_t ticket)
+bool output_has_served(const struct output *output, uint64_t ticket)
 {
-        return true;
+        return output->n_done >= ticket;
+}
+
+uint64_t output_samples_unwritten(const struct output *output)
+{
+        return output->n_unwritten;
 }
 
 size_t output_queued_bytes(const struct output *output)
@@ -208,6 +258,6 @@ size_t output_queued_bytes(const struct output *output)
 bool output_take_back(struct output *output, struct accounts *accounts)
 {
         assert_ok(accounts_add_all(accounts, &output->unwritten));
-        accounts_clear(&output->unwritten);
+        accounts_done(&output->unwritten);
         return output->last_begun > 0 && output->last_given_up == output->last_begun;
 }

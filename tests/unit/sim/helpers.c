@@ -1,6 +1,6 @@
 #include "sim.h"
 
-void helpers_look_up(struct sim *sim, struct binary *binary)
+static void look_up(struct sim *sim, struct binary *binary)
 {
         enum answer answer = file_answer((uint32_t)binary->inode);
 
@@ -27,22 +27,55 @@ static void answer_lookups(struct sim *sim)
         }
 }
 
-void helpers_request(void *context, enum snapshot_kind kind, uint32_t pid)
+STAND_IN(resolver_submit);
+void __wrap_resolver_submit(UNUSED struct resolver *resolver, UNUSED uint32_t pid, UNUSED uint32_t tid,
+                            const struct mapping *mapping, UNUSED bool urgent)
 {
-        struct helpers *helpers = &((struct sim *)context)->helpers;
-
-        if (kind == SNAPSHOT_KERNEL)
-                helpers->kernel_wanted = true;
-        else if (kind == SNAPSHOT_PROCESS && pid >= FIRST_TID)
-                helpers->wanted[pid - FIRST_TID] = true;
+        look_up(the_sim, mapping->binary);
 }
 
-void helpers_request_all(void *context)
+STAND_IN(scanner_start);
+int __wrap_scanner_start(UNUSED struct resolver *resolver, struct scanner_client client,
+                         UNUSED struct scanner **ret, UNUSED struct error *error)
 {
-        helpers_request(context, SNAPSHOT_KERNEL, KERNEL_PID);
+        the_sim->helpers.client = client;
+        return 0;
+}
+
+STAND_IN(scanner_request_kernel);
+void __wrap_scanner_request_kernel(UNUSED struct scanner *scanner)
+{
+        the_sim->helpers.kernel_wanted = true;
+}
+
+STAND_IN(scanner_request_cgroups);
+void __wrap_scanner_request_cgroups(UNUSED struct scanner *scanner)
+{
+        the_sim->helpers.cgroups_wanted = true;
+}
+
+STAND_IN(scanner_request_process);
+void __wrap_scanner_request_process(UNUSED struct scanner *scanner, uint32_t pid)
+{
+        if (pid >= FIRST_TID)
+                the_sim->helpers.wanted[pid - FIRST_TID] = true;
+}
+
+STAND_IN(scanner_request_all);
+void __wrap_scanner_request_all(UNUSED struct scanner *scanner)
+{
+        struct helpers *helpers = &the_sim->helpers;
+
+        helpers->scanning_all = helpers->kernel_wanted = helpers->cgroups_wanted = true;
         TID_FOREACH(tid)
-                if (task_of(context, tid)->pid == tid)
-                        helpers_request(context, SNAPSHOT_PROCESS, tid);
+                helpers->wanted[tid - FIRST_TID] |= task_of(the_sim, tid)->pid == tid;
+}
+
+static void read_cgroups(const struct sim *sim, struct snapshot *snapshot)
+{
+        for (uint32_t id = 1; id <= sim->n_cgroups; id++)
+                assert_ok(
+                        array_append(&snapshot->cgroups, (struct snapshot_cgroup){ id, strdup(CGROUP_PATH(id)) }));
 }
 
 static void read_kernel(struct snapshot *snapshot)
@@ -70,7 +103,7 @@ static void read_mappings(struct sim *sim, struct snapshot *snapshot, const stru
                                            .file_offset = page.index * PAGE_BYTES,
                                            .binary = binary_from_user_path(FILE_PATH(page.file), sim->now_ns) };
                 mapping.binary->inode = page.file;
-                helpers_look_up(sim, mapping.binary);
+                look_up(sim, mapping.binary);
                 assert_ok(array_append(&snapshot->mappings, mapping));
         }
 }
@@ -98,6 +131,8 @@ static struct snapshot *begin_snapshot(struct sim *sim)
 
         if (TAKE_STRUCT(helpers->kernel_wanted))
                 return snapshot_new(SNAPSHOT_KERNEL, sim->now_ns);
+        if (TAKE_STRUCT(helpers->cgroups_wanted))
+                return snapshot_new(SNAPSHOT_CGROUPS, sim->now_ns);
         for (uint32_t i = 0, first = roll(sim, N_TIDS); i < N_TIDS; i++) {
                 uint32_t slot = (first + i) % N_TIDS;
 
@@ -118,16 +153,20 @@ static void scan(struct sim *sim)
 
         if (!snapshot) {
                 helpers->snapshot = begin_snapshot(sim);
+                if (!helpers->snapshot && TAKE_STRUCT(helpers->scanning_all))
+                        helpers->client.scanned(helpers->client.context);
         } else if (TAKE_STRUCT(helpers->was_read)) {
                 snapshot->end_ns = sim->now_ns;
                 if (snapshot->kind == SNAPSHOT_PROCESS)
                         world_note_snapshot(sim, snapshot);
-                run_post(sim,
-                         (struct command){ .kind = COMMAND_SNAPSHOT, .snapshot = TAKE_PTR(helpers->snapshot) });
+                helpers->client.deliver(helpers->client.context, TAKE_PTR(helpers->snapshot));
+        } else if (snapshot->kind == SNAPSHOT_CGROUPS) {
+                read_cgroups(sim, snapshot);
+                helpers->was_read = true;
         } else if (snapshot->kind == SNAPSHOT_KERNEL) {
                 read_kernel(snapshot);
                 helpers->was_read = true;
-        } else if (!sim->stall.ring || sim->stall.pid != snapshot->pid) {
+        } else if (sim->stall.pid != snapshot->pid) {
                 /* A stalled process holds the lock that its reader needs. */
                 read_process(sim, snapshot);
                 helpers->was_read = true;
@@ -137,7 +176,7 @@ static void scan(struct sim *sim)
 void helpers_step(struct sim *sim)
 {
         answer_lookups(sim);
-        if (sim->now_ns >= sim->helpers.next_ns) {
+        if (sim->helpers.client.deliver && sim->now_ns >= sim->helpers.next_ns) {
                 scan(sim);
                 sim->helpers.next_ns = within_ms(sim, sim->troubles.slow_proc ? 80 : 2);
         }

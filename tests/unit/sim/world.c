@@ -1,9 +1,16 @@
 #include "sim.h"
+#include <perfrec/tasks.h>
 
 /* Several files share a path, as after an upgrade. */
 char *file_path(uint32_t file, char path[static 32])
 {
         snprintf(path, 32, "/usr/lib/lib%u.so", file % 17);
+        return path;
+}
+
+char *cgroup_path(uint32_t cgroup, char path[static 32])
+{
+        snprintf(path, 32, "/system.slice/unit%u", cgroup);
         return path;
 }
 
@@ -21,106 +28,43 @@ enum answer file_answer(uint32_t file)
         return (enum answer)MIN(file % 20, (uint32_t)ANSWER_EARLY);
 }
 
-/* A thread on a CPU. */
-struct actor {
-        struct sim *sim;
-        uint32_t cpu, pid, tid;
-        bool stalls; /* over its next record, which must be its last */
-};
-
 static struct task *process_of(const struct actor *actor)
 {
         return task_of(actor->sim, actor->pid);
 }
 
-static struct record_trailer stamp(const struct actor *actor, const struct sim_ring *ring)
+static void emit(const struct actor *actor, struct perf_event_header *record)
 {
-        actor->sim->now_ns += NS_PER_US;
-        return (struct record_trailer){ .pid = actor->pid,
-                                        .tid = actor->tid,
-                                        .time_ns = actor->sim->now_ns,
-                                        .cpu = actor->cpu,
-                                        .id = ring->fake.id };
-}
+        bool seen = false;
 
-static void publish(struct sim *sim, struct sim_ring *ring, struct perf_event_header *record)
-{
-        if (record->type == PERF_RECORD_SAMPLE)
-                sim->truths.items[*(const uint64_t *)((const struct sample_head *)record + 1)].published_ns =
-                        sim->now_ns;
-        fake_ring_write(&ring->fake, record);
-}
-
-static void emit(const struct actor *actor, struct sim_ring *ring, struct perf_event_header *record)
-{
-        struct stall *stall = &actor->sim->stall;
-
-        if (!actor->stalls) {
-                publish(actor->sim, ring, record);
-                return;
+        DESCRIPTOR_FOREACH(event, actor->sim)
+        if (event_is_live(event, actor->cpu) && event->attr.mmap2) {
+                record_trailer(record)->id = event->id;
+                kernel_emit(actor, event, record);
+                seen = true;
         }
-        stall->ring = ring;
-        stall->pid = actor->pid;
-        stall->until_ns = within_ms(actor->sim, 40);
-        memcpy(&stall->record, record, record->size);
-}
-
-void world_end_stall(struct sim *sim)
-{
-        if (sim->stall.ring)
-                publish(sim, TAKE_PTR(sim->stall.ring), &sim->stall.record.header);
-}
-
-static struct sim_ring *side_band(const struct actor *actor)
-{
-        return &actor->sim->cpus[actor->cpu].side_band;
+        actor->sim->tally->of[MET_UNSEEN_CHANGE] += !seen && actor->sim->cpus[actor->cpu].came_ns > 0;
 }
 
 static struct record_trailer stamp_change(const struct actor *actor)
 {
-        struct record_trailer who = stamp(actor, side_band(actor));
-
-        process_of(actor)->changed_ns = who.time_ns;
-        return who;
+        process_of(actor)->changed_ns = take_instant(actor->sim);
+        return (struct record_trailer){
+                .pid = actor->pid, .tid = actor->tid, .time_ns = process_of(actor)->changed_ns, .cpu = actor->cpu
+        };
 }
 
-static void take_sample(const struct actor *actor)
+/* No record tells of the move, only of a new cgroup. */
+static void change_cgroup(const struct actor *actor)
 {
         struct sim *sim = actor->sim;
-        struct recording *recording = &sim->recordings[roll(sim, N_RECORDINGS)];
-        const struct task *process = process_of(actor);
-        if (recording->state != RECORDING_RUNNING)
-                return;
-
-        struct sim_ring *ring = &recording->rings[actor->cpu];
-        struct record_trailer who = stamp(actor, ring);
-        struct truth truth = { .recording = recording->number,
-                               .cpu = who.cpu,
-                               .pid = who.pid,
-                               .tid = who.tid,
-                               .time_ns = who.time_ns,
-                               .published_ns = TIME_NEVER,
-                               .owed = process->told };
-        uint64_t words[3 + N_ADDRESSES] = { sim->truths.count, 1 + N_ADDRESSES, PERF_CONTEXT_USER };
         union fake_record room;
 
-        memcpy(truth.name, task_of(sim, actor->tid)->name, COMM_BYTES);
-        for (uint32_t i = 0; i < N_ADDRESSES; i++) {
-                uint32_t page = roll(sim, N_PAGES);
-
-                while (process->pages[page].file == 0)
-                        page = (page + 1) % N_PAGES;
-                truth.pages[i] = process->pages[page];
-                truth.addresses[i] = words[3 + i] = USER_START + page * PAGE_BYTES + roll(sim, PAGE_BYTES);
+        if (sim->n_cgroups < CGROUPS_PER_SEED && one_in(sim, 2)) {
+                uint32_t id = ++sim->n_cgroups;
+                emit(actor, fake_cgroup(&room, stamp_change(actor), id, CGROUP_PATH(id)));
         }
-        assert_ok(array_append(&sim->truths, truth));
-        recording->n_produced[actor->cpu]++;
-
-        bool in_kernel = one_in(sim, 8);
-        fake_sample(&room, who, in_kernel ? KERNEL_START : truth.addresses[0], words, ELEMENTSOF(words));
-        if (in_kernel)
-                room.header.misc = PERF_RECORD_MISC_KERNEL;
-        emit(actor, ring, &room.header);
+        process_of(actor)->cgroup = 1 + roll(sim, sim->n_cgroups);
 }
 
 static void map_file(const struct actor *actor)
@@ -135,7 +79,7 @@ static void map_file(const struct actor *actor)
         fake_mmap2(&room, stamp_change(actor), USER_START + first * PAGE_BYTES, n_pages * PAGE_BYTES, file,
                    FILE_PATH(file));
         ((struct record_mmap2 *)&room)->file_offset = index * PAGE_BYTES;
-        emit(actor, side_band(actor), &room.header);
+        emit(actor, &room.header);
 }
 
 /* No record tells of this. A page with a neighbour is taken, so that one is always left. */
@@ -154,7 +98,7 @@ static void set_name(const struct actor *actor, bool exec)
         union fake_record room;
 
         snprintf(name, COMM_BYTES, "task%u", ++actor->sim->n_names);
-        emit(actor, side_band(actor), fake_comm(&room, stamp_change(actor), name, exec));
+        emit(actor, fake_comm(&room, stamp_change(actor), name, exec));
 }
 
 static void clone_task(const struct actor *actor, bool thread)
@@ -172,7 +116,7 @@ static void clone_task(const struct actor *actor, bool thread)
         child->dead = false;
         child->parent_pid = actor->pid;
         child->start_ns = who.time_ns;
-        emit(actor, side_band(actor), fake_fork(&room, who, child->pid, tid));
+        emit(actor, fake_fork(&room, who, child->pid, tid));
 }
 
 static bool is_alive(struct sim *sim, uint32_t tid)
@@ -186,9 +130,9 @@ static void exit_thread(const struct actor *actor)
         union fake_record room;
         bool last = true;
 
-        emit(actor, side_band(actor), fake_exit(&room, stamp_change(actor), process_of(actor)->parent_pid));
+        emit(actor, fake_exit(&room, stamp_change(actor), process_of(actor)->parent_pid));
         /* A task is still sampled on its way out. */
-        take_sample(actor);
+        hit(actor);
         stamp_change(actor);
 
         task_of(sim, actor->tid)->dead = true;
@@ -211,6 +155,7 @@ static void exec_program(struct actor *actor)
 
         struct task image = { .pid = actor->pid,
                               .parent_pid = process_of(actor)->parent_pid,
+                              .cgroup = process_of(actor)->cgroup,
                               .start_ns = sim->now_ns,
                               .told = true };
         task_of(sim, actor->tid)->pid = 0;
@@ -230,7 +175,7 @@ static void act_once(const struct actor *actor)
         else if (choice == 1)
                 map_file(actor);
         else
-                take_sample(actor);
+                hit(actor);
 }
 
 static void act(struct actor *actor)
@@ -246,14 +191,16 @@ static void act(struct actor *actor)
                 exec_program(actor);
         else if (choice < 130)
                 unmap_page(actor);
+        else if (choice >= 990)
+                change_cgroup(actor);
         else if (choice < 133)
                 for (uint32_t n = roll(sim, 200); n > 0; n--)
-                        take_sample(actor);
+                        hit(actor);
         else if (choice < 135 && sim->troubles.storms)
                 for (uint32_t n = roll(sim, 150); n > 0; n--)
                         map_file(actor);
         else {
-                actor->stalls = sim->troubles.stalls && !sim->stall.ring && one_in(sim, 20);
+                actor->stalls = sim->troubles.stalls && sim->stall.pid == 0 && one_in(sim, 20);
                 act_once(actor);
         }
 }
@@ -262,14 +209,11 @@ void world_step(struct sim *sim)
 {
         struct actor actor = { .sim = sim };
 
-        if (sim->now_ns >= sim->stall.until_ns)
-                world_end_stall(sim);
-
         actor.cpu = roll(sim, N_CPUS);
         actor.tid = FIRST_TID + roll(sim, N_TIDS);
         actor.pid = task_of(sim, actor.tid)->pid;
-        if (is_alive(sim, actor.tid) &&
-            !(sim->stall.ring && (sim->stall.ring->tap->cpu == actor.cpu || sim->stall.pid == actor.pid)))
+        bool held = sim->stall.pid != 0 && (sim->stall.cpu == actor.cpu || sim->stall.pid == actor.pid);
+        if (sim->cpus[actor.cpu].online && is_alive(sim, actor.tid) && !held)
                 act(&actor);
 }
 
@@ -280,12 +224,14 @@ void world_start(struct sim *sim)
                 struct task *task = task_of(sim, tid);
                 uint32_t file = 1 + roll(sim, N_FILES);
 
-                *task = (struct task){ .pid = tid % 3 == 0 ? tid - 1 : tid, .parent_pid = 1 };
+                *task = (struct task){ .pid = tid % 3 == 0 ? tid - 1 : tid,
+                                       .parent_pid = 1,
+                                       .cgroup = 1 + tid % 4 };
                 snprintf(task->name, COMM_BYTES, "task%u", ++sim->n_names);
                 for (uint32_t i = 0; i < N_PAGES; i++)
                         task->pages[i] = (struct page){ file, i };
         }
-        sim->gap_ns = sim->now_ns;
+        sim->n_cgroups = 4;
 }
 
 void world_note_gap(struct sim *sim, uint64_t from_ns)
@@ -295,6 +241,18 @@ void world_note_gap(struct sim *sim, uint64_t from_ns)
                 task_of(sim, tid)->told = false;
         ARRAY_FOREACH(truth, &sim->truths)
                 truth->owed &= MAX(truth->published_ns, truth->answered_ns) < from_ns;
+}
+
+/* The daemon may forget all from where its merge is, but only with cause. If it forgets too late, it is wrong. */
+STAND_IN(task_table_lose);
+void __wrap_task_table_lose(struct task_table *table, uint64_t until_ns)
+{
+        struct sim *sim = the_sim;
+
+        assert_true(sim->troubles.storms || sim->troubles.small_queues || sim->troubles.hotplug);
+        __real_task_table_lose(table, until_ns);
+        world_note_gap(sim, stream_time_ns(sim->machine.stream));
+        sim->tally->of[MET_GAP]++;
 }
 
 void world_note_snapshot(struct sim *sim, const struct snapshot *snapshot)
@@ -310,7 +268,7 @@ void world_note_snapshot(struct sim *sim, const struct snapshot *snapshot)
         process->told = true;
 
         /* A prompt first answer also serves the samples that have been waiting for it. */
-        if (!first || sim->troubles.slow_drains || sim->now_ns - unknown_since_ns > 500 * NS_PER_MS)
+        if (!first || sim->troubles.slow_threads || sim->now_ns - unknown_since_ns > 200 * NS_PER_MS)
                 return;
         ARRAY_FOREACH(truth, &sim->truths)
                 if (truth->pid == snapshot->pid && truth->time_ns > steady_ns) {
