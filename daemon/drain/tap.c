@@ -84,7 +84,13 @@ static void count_dropped(struct tap *tap, size_t n_bytes)
                 size_t time_offset = is_sample ? offsetof(struct sample_head, time_ns)
                                                : header.size - sizeof(struct record_trailer) +
                                                          offsetof(struct record_trailer, time_ns);
-                struct record_shortfall *shortfall = shortfall_at(tap, peek_word(tap, offset + time_offset));
+                uint64_t time_ns = peek_word(tap, offset + time_offset);
+                struct record_shortfall *shortfall = shortfall_at(tap, time_ns);
+
+                /* A gap counts from the first record. Mere counts go by the last, since the first may predate a
+                 * capture, which would then never hear of them. */
+                if (tap->recording != SIDE_BAND && !tap->has_switches)
+                        shortfall->trailer.time_ns = time_ns;
 
                 if (header.type == PERF_RECORD_LOST)
                         shortfall->n_lost += peek_word(tap, offset + offsetof(struct record_lost, count));

@@ -222,7 +222,7 @@ TEST(a_spent_share_counts_what_it_drops_at_every_offset)
                 drain(&scene);
 
                 assert_int_equal(scene.records.count, 1);
-                assert_shortfall(&scene, 100 + before, 2, 5 + before, 0);
+                assert_shortfall(&scene, 503, 2, 5 + before, 0);
                 scene_forget(&scene);
         }
 }
