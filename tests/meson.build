@@ -8,4 +8,5 @@ if not cmocka.found()
 endif
 
 subdir('unit')
+subdir('bench')
 subdir('workloads')

@@ -106,13 +106,12 @@ static struct cursor take_rare_fields(struct cursor rest, const struct perf_even
         return rest;
 }
 
-#define HEAD_FIELDS (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU)
-#define FIELDS_UP_TO_CPU (HEAD_FIELDS | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID)
+#define FIELDS_UP_TO_CPU (SAMPLE_HEAD_FIELDS | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID)
 
 static inline void take_head(struct cursor *cursor, uint64_t type, struct sample *sample)
 {
         /* Our own layout needs one check, not one per field. */
-        if ((type & FIELDS_UP_TO_CPU) == HEAD_FIELDS && sample->record->size >= sizeof(struct sample_head)) {
+        if ((type & FIELDS_UP_TO_CPU) == SAMPLE_HEAD_FIELDS && sample->record->size >= sizeof(struct sample_head)) {
                 struct sample_head *head = (struct sample_head *)sample->record;
 
                 sample->id = head->id;

@@ -14,6 +14,7 @@ struct sink {
         struct account_row totals;
         uint64_t loss_ns; /* of the latest loss, or else the file's start */
         uint64_t flushed_bytes, first_sample_ns, last_sample_ns;
+        bool may_repeat;
 };
 
 struct sink *sink_new(void)
@@ -138,7 +139,32 @@ void sink_restart_counters(struct sink *sink)
         counters_restart(&sink->counters);
 }
 
-/* Adds or removes the cgroup id on the way, as the file's attr asks. The copy is not counted in yet. */
+/* Room for a sample, which is not counted in yet. */
+static inline struct sample_head *reserve_sample(struct emitter *emitter, size_t n_bytes)
+{
+        uint8_t *room = n_bytes <= RECORD_MAX_BYTES ? emitter_reserve(emitter, n_bytes) : NULL;
+
+        /* The block comes back from the writer's CPU, and stores that miss the cache would stall the next sample.
+         */
+        if (room) {
+                __builtin_prefetch(room + 1024, 1);
+                __builtin_prefetch(room + 1024 + 64, 1);
+        }
+        return (struct sample_head *)room;
+}
+
+static inline void count_in_sample(struct sink *sink, uint32_t event, struct sample_head *copy, uint32_t cpu,
+                                   uint64_t time_ns)
+{
+        struct emitter *emitter = &sink->announcer.emitter;
+
+        copy->id = emitter_id(emitter, event, cpu);
+        copy->time_ns = emitter->last_ns = sink->last_sample_ns = time_ns;
+        emitter->records.size += copy->header.size;
+        add_count(sink, cpu, ACCOUNT_WRITTEN, 1);
+}
+
+/* Adds or removes the cgroup id on the way, as the file's attr asks. */
 static inline struct sample_head *copy_sample(struct emitter *emitter, uint64_t sample_type,
                                               const struct sample *sample)
 {
@@ -149,14 +175,10 @@ static inline struct sample_head *copy_sample(struct emitter *emitter, uint64_t 
                                                         !!(sample_type & PERF_SAMPLE_CODE_PAGE_SIZE));
         size_t n_bytes = head_bytes + id_bytes + tail_bytes;
 
-        struct sample_head *copy = n_bytes <= RECORD_MAX_BYTES ? emitter_reserve(emitter, n_bytes) : NULL;
+        struct sample_head *copy = reserve_sample(emitter, n_bytes);
         if (!copy)
                 return NULL;
 
-        /* The block comes back from the writer's CPU, and stores that miss the cache would stall the next sample.
-         */
-        __builtin_prefetch((uint8_t *)copy + 1024, 1);
-        __builtin_prefetch((uint8_t *)copy + 1024 + 64, 1);
         memcpy(copy, source, head_bytes);
         if (id_bytes > 0)
                 memcpy((uint8_t *)copy + head_bytes, &sample->cgroup_id, sizeof(uint64_t));
@@ -173,10 +195,13 @@ static inline int append_sample(struct sink *sink, uint32_t event, const struct 
         struct emitter *emitter = &sink->announcer.emitter;
         uint64_t sample_type = emitter->description->events.items[event].attr.sample_type;
 
+        size_t before_bytes = emitter->records.size;
+
         emitter_aim(emitter, sample->time_ns, EMITTER_LEAD_NS, sample->cpu);
         int outcome = announcer_sample(&sink->announcer, sample, view, sample_type & PERF_SAMPLE_CGROUP);
         if (outcome < 0)
                 return outcome;
+        sink->may_repeat = outcome == 0 && emitter->records.size == before_bytes;
 
         struct sample_head *copy = copy_sample(emitter, sample_type, sample);
         if (!copy)
@@ -190,9 +215,7 @@ static inline int append_sample(struct sink *sink, uint32_t event, const struct 
                 if (r < 0)
                         return r;
         }
-        copy->id = emitter_id(emitter, event, sample->cpu);
-        copy->time_ns = emitter->last_ns = emitter->due_ns;
-        emitter->records.size += copy->header.size;
+        count_in_sample(sink, event, copy, sample->cpu, emitter->due_ns);
         return outcome;
 }
 
@@ -205,16 +228,36 @@ int sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, 
                 return r;
         }
 
-        sink->last_sample_ns = sink->announcer.emitter.last_ns;
         if (sink->first_sample_ns == 0)
                 sink->first_sample_ns = sink->last_sample_ns;
-
-        add_count(sink, sample->cpu, ACCOUNT_WRITTEN, 1);
         if (r == PIECES_PENDING)
                 add_count(sink, sample->cpu, ACCOUNT_UNRESOLVED, 1);
         if (sink->last_sample_ns != sample->time_ns)
                 add_count(sink, sample->cpu, ACCOUNT_LATE, 1);
         return 0;
+}
+
+bool sink_may_repeat(const struct sink *sink)
+{
+        return sink->may_repeat;
+}
+
+bool sink_repeat(struct sink *sink, uint32_t event, const struct sample_head *head, bool has_cgroup_id)
+{
+        struct emitter *emitter = &sink->announcer.emitter;
+        bool keeps_cgroup_id = emitter->description->events.items[event].attr.sample_type & PERF_SAMPLE_CGROUP;
+        size_t n_bytes = head->header.size - (has_cgroup_id && !keeps_cgroup_id ? sizeof(uint64_t) : 0);
+
+        if (head->time_ns < emitter->last_ns || (keeps_cgroup_id && !has_cgroup_id))
+                return false;
+        struct sample_head *copy = reserve_sample(emitter, n_bytes);
+        if (!copy)
+                return false;
+
+        memcpy(copy, head, n_bytes);
+        copy->header.size = (uint16_t)n_bytes;
+        count_in_sample(sink, event, copy, head->cpu, head->time_ns);
+        return true;
 }
 
 static struct emitter *aim_at_record(struct sink *sink, const struct perf_event_header *record)

@@ -152,6 +152,11 @@ void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint6
                 ret->cgroup = find_cgroup(table, thread, cgroup_id, time_ns);
 }
 
+bool task_table_is_settled(const struct task_table *table, const struct view *view, uint64_t time_ns)
+{
+        return time_ns >= table->trusted_from_ns && (!view->user.backfill || view->user.backfill->closed);
+}
+
 void task_table_visit_process(struct task_table *table, uint32_t pid,
                               void (*visit)(void *context, const struct view *view), void *context)
 {

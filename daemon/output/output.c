@@ -7,7 +7,8 @@
 
 /* How long a start waits to hear whether the folder can be used. */
 #define START_PATIENCE_NS NS_PER_S
-#define SPARES_MAX 2U
+/* As many blocks as the merge makes of one backlog. */
+#define SPARES_MAX 8U
 #define SPARE_SMALL_BYTES ((size_t)128 * 1024)
 
 enum job_kind {

@@ -9,6 +9,12 @@ static struct item item_at(const struct intake *intake, enum item_kind kind, uin
         return (struct item){ .kind = kind, .recorder = intake->recorder, .sample.time_ns = time_ns };
 }
 
+static void push(struct intake *intake, const struct item *item)
+{
+        precedents_void(intake->precedents);
+        annotate_push(intake->annotate, item);
+}
+
 static bool is_member(const struct intake *intake, uint32_t pid)
 {
         return !intake->plan->members_only || u64map_get(&intake->plan->members, pid);
@@ -26,7 +32,7 @@ static void announce(void *context, const struct view *view)
 
         item.view = *view;
         if (is_member(announcing->intake, view->pid))
-                annotate_push(announcing->intake->annotate, &item);
+                push(announcing->intake, &item);
 }
 
 void intake_process_found(struct intake *intake, uint32_t pid, uint64_t time_ns)
@@ -48,7 +54,7 @@ static void announce_kernel(struct intake *intake, uint64_t time_ns)
         struct item item = item_at(intake, ITEM_ANNOUNCE, time_ns);
 
         task_table_view(intake->tasks, KERNEL_PID, KERNEL_PID, 0, time_ns, &item.view);
-        annotate_push(intake->annotate, &item);
+        push(intake, &item);
 }
 
 static void push_sleep_part(void *context, const struct sleep_part *part)
@@ -60,7 +66,7 @@ static void push_sleep_part(void *context, const struct sleep_part *part)
         item.event = part->preempted ? off_cpu->preempted_event : off_cpu->event;
         item.view = *part->view;
         if (sample_parse(&intake->plan->events.items[off_cpu->event].attr, part->record, &item.sample) >= 0)
-                annotate_push(intake->annotate, &item);
+                push(intake, &item);
 }
 
 static struct sleep_listener sleep_listener(struct intake *intake)
@@ -130,7 +136,7 @@ static void cut(struct intake *intake, uint64_t time_ns, bool forced)
         struct item item = item_at(intake, ITEM_CUT, time_ns);
         item.description = intake->plan->description;
         item.file_limit_bytes = intake->plan->rotate_bytes;
-        annotate_push(intake->annotate, &item);
+        push(intake, &item);
 
         intake->file_start_ns = time_ns;
         intake->cut_ns = plan_next_cut_ns(intake->plan, time_ns);
@@ -172,7 +178,7 @@ void intake_flush(struct intake *intake, uint64_t time_ns)
 {
         struct item item = item_at(intake, ITEM_FLUSH, time_ns);
 
-        annotate_push(intake->annotate, &item);
+        push(intake, &item);
 }
 
 void intake_end(struct intake *intake, uint64_t time_ns)
@@ -183,7 +189,7 @@ void intake_end(struct intake *intake, uint64_t time_ns)
 
         announce_kernel(intake, time_ns);
 
-        annotate_push(intake->annotate, &item);
+        push(intake, &item);
         plan_free(TAKE_PTR(intake->plan));
         intake->cut_ns = TIME_NEVER;
 }
@@ -196,7 +202,7 @@ void intake_count(struct intake *intake, uint32_t cpu, enum account account, uin
         item.account = account;
         item.count = count;
         if (count > 0)
-                annotate_push(intake->annotate, &item);
+                push(intake, &item);
 }
 
 /* Its counter values must be seen, or the next sample would be charged with them. */
@@ -208,7 +214,24 @@ static void skip_sample(struct intake *intake, uint32_t event, struct perf_event
         if (!(attr->sample_type & PERF_SAMPLE_READ) || sample_parse(attr, record, &item.sample) < 0)
                 return;
         item.sample.time_ns = time_ns;
-        annotate_push(intake->annotate, &item);
+        push(intake, &item);
+}
+
+static void push_sample(struct intake *intake, const struct perf_event_attr *attr, struct item *item)
+{
+        annotate_push_expendable(intake->annotate, item);
+        if (!annotate_is_waiting(intake->annotate) && recorder_may_repeat(intake->recorder) &&
+            task_table_is_settled(intake->tasks, &item->view, item->sample.time_ns))
+                precedents_set(intake->precedents, intake->recording, attr, item);
+        else
+                precedents_void(intake->precedents);
+}
+
+static void begin_sleep(struct intake *intake, const struct item *item)
+{
+        precedents_void(intake->precedents);
+        if (!intake->plan->off_cpu.paused && sleeps_begin(&intake->sleeps, &item->sample, &item->view) < 0)
+                intake_count(intake, item->sample.cpu, ACCOUNT_DROPPED_QUEUE, 1, item->sample.time_ns);
 }
 
 void intake_sample(struct intake *intake, struct perf_event_header *record, uint64_t time_ns)
@@ -244,11 +267,10 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
         item.sample.time_ns = time_ns;
         task_table_view(intake->tasks, head->pid, head->tid, item.sample.cgroup_id, time_ns, &item.view);
 
-        const struct plan_off_cpu *off_cpu = &intake->plan->off_cpu;
-        if (off_cpu->threshold_ns == 0 || item.event != off_cpu->event)
-                annotate_push_expendable(intake->annotate, &item);
-        else if (!off_cpu->paused && sleeps_begin(&intake->sleeps, &item.sample, &item.view) < 0)
-                intake_count(intake, head->cpu, ACCOUNT_DROPPED_QUEUE, 1, time_ns);
+        if (intake->plan->off_cpu.threshold_ns > 0 && item.event == intake->plan->off_cpu.event)
+                begin_sleep(intake, &item);
+        else
+                push_sample(intake, &event->attr, &item);
 }
 
 static struct item item_of_record(const struct intake *intake, enum item_kind kind,
@@ -268,7 +290,7 @@ void intake_throttle(struct intake *intake, struct perf_event_header *record)
 
         item.event = (uint32_t)(route - 1);
         if (route > 0)
-                annotate_push(intake->annotate, &item);
+                push(intake, &item);
 }
 
 /* The task that a record is about, which for KSYMBOL and CGROUP is none. */
@@ -321,7 +343,7 @@ void intake_side_band(struct intake *intake, struct perf_event_header *record)
                 return;
 
         task_table_view(intake->tasks, item.sample.pid, item.sample.tid, 0, item.sample.time_ns, &item.view);
-        annotate_push(intake->annotate, &item);
+        push(intake, &item);
 
         /* Afterwards, since the next file opens with a table that has taken the record in. */
         if (recorder_wants_cut(intake->recorder))

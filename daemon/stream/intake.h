@@ -3,6 +3,7 @@
 
 #include "stream/annotate.h"
 #include "stream/plan.h"
+#include "stream/precedents.h"
 #include "stream/recorder.h"
 #include "stream/sleeps.h"
 #include <perfrec/tasks.h>
@@ -12,6 +13,7 @@ struct intake {
         struct recorder *recorder;
         struct task_table *tasks;
         struct annotate *annotate;
+        struct precedents *precedents;
         struct plan *plan; /* NULL once it has ended */
         uint64_t file_start_ns, cut_ns;
         struct sleeps sleeps;

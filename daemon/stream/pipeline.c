@@ -1,5 +1,6 @@
 #include "stream/pipeline.h"
 #include "stream/intake.h"
+#include "stream/modules.h"
 
 struct pipeline {
         struct pipeline_client client;
@@ -9,8 +10,8 @@ struct pipeline {
         uint64_t time_ns; /* of the last record, cut or command; nothing may come before it any more */
         uint64_t cut_ns;  /* no intake cuts earlier */
         bool was_waiting;
-        struct u64map modules; /* a hash of each module's name, place and build-id */
-        bool knows_modules;
+        struct precedents precedents;
+        struct modules modules;
         size_t n_intakes;
         struct intake intakes[PIPELINE_RECORDINGS_MAX];
 };
@@ -41,7 +42,8 @@ void pipeline_free(struct pipeline *pipeline)
                 intake_end(intake, pipeline->time_ns);
         annotate_flush(&pipeline->annotate);
         task_table_free(pipeline->tasks);
-        u64map_done(&pipeline->modules);
+        precedents_done(&pipeline->precedents);
+        modules_done(&pipeline->modules);
         free(pipeline);
 }
 
@@ -158,9 +160,13 @@ static void take_side_band(struct pipeline *pipeline, const struct tap *tap, str
         }
 }
 
-static void take_other_record(struct pipeline *pipeline, struct tap *tap, struct perf_event_header *record)
+/* This and the next stay out of line, so that following a precedent saves no registers for them. */
+__attribute__((noinline)) static void take_other_record(struct pipeline *pipeline, struct tap *tap,
+                                                        struct perf_event_header *record)
 {
         struct intake *intake = find_intake(pipeline, tap->recording);
+
+        precedents_void(&pipeline->precedents);
 
         record_trailer(record)->time_ns = move_to(pipeline, record_trailer(record)->time_ns);
         switch (record->type) {
@@ -195,47 +201,35 @@ static void take_other_record(struct pipeline *pipeline, struct tap *tap, struct
         }
 }
 
-void pipeline_record(void *context, struct tap *tap, struct perf_event_header *record)
+__attribute__((noinline)) static void take_sample(struct pipeline *pipeline, const struct tap *tap,
+                                                  struct perf_event_header *record)
 {
-        struct pipeline *pipeline = context;
-
-        if (record->type != PERF_RECORD_SAMPLE) {
-                take_other_record(pipeline, tap, record);
-                return;
-        }
-
         uint64_t time_ns = move_to(pipeline, ((const struct sample_head *)record)->time_ns);
         struct intake *intake = find_intake(pipeline, tap->recording);
+
         if (intake) {
                 intake_sample(intake, record, time_ns);
                 pipeline->cut_ns = MIN(pipeline->cut_ns, intake->cut_ns);
         }
 }
 
-static uint64_t module_key(const struct mapping *mapping)
+static inline bool follow_precedent(struct pipeline *pipeline, const struct tap *tap,
+                                    const struct sample_head *head)
 {
-        const struct binary *binary = mapping->binary;
+        const struct precedent *precedent = precedents_find(&pipeline->precedents, tap->recording, head);
 
-        return hash_bytes(hash_bytes(mapping->start, binary->path, strlen(binary->path)), &binary->id,
-                          sizeof(binary->id));
+        if (!precedent || head->time_ns < pipeline->time_ns || head->time_ns >= pipeline->cut_ns)
+                return false;
+        pipeline->time_ns = head->time_ns;
+        return recorder_repeat(precedent->recorder, precedent->event, head, precedent->cgroup_id != 0);
 }
 
-/* Remembers the snapshot's modules, and says whether they differ from those of the last. */
-static bool modules_changed(struct pipeline *pipeline, const struct snapshot *snapshot)
+void pipeline_record(void *context, struct tap *tap, struct perf_event_header *record)
 {
-        _cleanup_(u64map_done) struct u64map before = TAKE_STRUCT(pipeline->modules);
-        size_t n_before = before.count;
-        bool knew = pipeline->knows_modules;
-
-        pipeline->knows_modules = true;
-
-        ARRAY_FOREACH(mapping, &snapshot->mappings)
-                if (mapping->binary->kind == BINARY_MODULE) {
-                        uint64_t key = module_key(mapping);
-                        (void)u64map_put(&pipeline->modules, key, true);
-                        u64map_remove(&before, key);
-                }
-        return knew && (before.count > 0 || pipeline->modules.count != n_before);
+        if (record->type != PERF_RECORD_SAMPLE)
+                take_other_record(context, tap, record);
+        else if (!follow_precedent(context, tap, (const void *)record))
+                take_sample(context, tap, record);
 }
 
 static void take_snapshot(struct pipeline *pipeline, const struct snapshot *snapshot)
@@ -245,7 +239,7 @@ static void take_snapshot(struct pipeline *pipeline, const struct snapshot *snap
 
         /* A file has no way to say that a module is gone, and perf takes no symbols from kallsyms for one that
          * comes. */
-        bool cut = snapshot->kind == SNAPSHOT_KERNEL && modules_changed(pipeline, snapshot);
+        bool cut = snapshot->kind == SNAPSHOT_KERNEL && modules_update(&pipeline->modules, snapshot);
         RUNNING_INTAKE_FOREACH(intake, pipeline) {
                 if (cut)
                         intake_force_cut(intake, pipeline->time_ns);
@@ -263,6 +257,7 @@ static struct intake *add_intake(struct pipeline *pipeline, const struct command
                 .recorder = command->recorder,
                 .tasks = pipeline->tasks,
                 .annotate = &pipeline->annotate,
+                .precedents = &pipeline->precedents,
         };
         if (pipeline->jit)
                 recorder_set_jit(intake->recorder, jit_follower_client(pipeline->jit));
@@ -271,6 +266,7 @@ static struct intake *add_intake(struct pipeline *pipeline, const struct command
 
 void pipeline_command(struct pipeline *pipeline, struct command *command)
 {
+        precedents_void(&pipeline->precedents);
         if (command->kind == COMMAND_GAP) {
                 lose_side_band(pipeline, command->time_ns);
                 return;
@@ -322,6 +318,7 @@ static void flush_recorders(struct pipeline *pipeline)
 
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns, bool flush)
 {
+        precedents_void(&pipeline->precedents);
         cut_until(pipeline, time_ns);
         RUNNING_INTAKE_FOREACH(intake, pipeline)
                 if (intake->sleeps.by_tid.count > 0)

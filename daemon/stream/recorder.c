@@ -11,6 +11,7 @@ struct recorder {
         uint64_t file_limit_bytes, opening_bytes;
         uint64_t time_ns;
         uint64_t n_block_samples;
+        uint64_t repeat_room_bytes; /* so much can be written with no need to look at the block, file or queue */
         uint32_t n_cuts_coming;
         bool in_file, opening, has_sample, file_spent, ended;
         struct accounts carried; /* what a file that failed should have told, for the next one */
@@ -162,22 +163,26 @@ static void end(struct recorder *recorder)
         recorder->ended = true;
 }
 
-static inline void take_sample(struct recorder *recorder, const struct item *item)
+/* Returns true if it was written, and needed nothing else. */
+static inline bool write_sample(struct recorder *recorder, const struct item *item)
 {
         if (!can_write(recorder)) {
                 sink_skip_sample(recorder->sink, item->event, &item->sample);
                 count(recorder, item->sample.cpu, ACCOUNT_DROPPED_DISK, 1);
-        } else if (sink_sample(recorder->sink, item->event, &item->sample, &item->view) < 0) {
-                recorder->totals.of[ACCOUNT_DROPPED_QUEUE]++;
-        } else {
-                recorder->totals.of[ACCOUNT_WRITTEN]++;
-                recorder->n_block_samples++;
+                return false;
         }
+        if (sink_sample(recorder->sink, item->event, &item->sample, &item->view) < 0) {
+                recorder->totals.of[ACCOUNT_DROPPED_QUEUE]++;
+                return false;
+        }
+        recorder->totals.of[ACCOUNT_WRITTEN]++;
+        recorder->n_block_samples++;
+        return sink_may_repeat(recorder->sink);
 }
 
 /* Every file repeats its opening announcements, so if they counted, a small limit would leave room for nothing
- * else. They end with the first sample or side-band record. */
-static inline void check_file_size(struct recorder *recorder)
+ * else. They end with the first sample or side-band record. Returns how much more the file takes. */
+static inline uint64_t check_file_size(struct recorder *recorder)
 {
         uint64_t file_bytes = sink_file_bytes(recorder->sink);
 
@@ -185,17 +190,61 @@ static inline void check_file_size(struct recorder *recorder)
                 recorder->opening = false;
                 recorder->opening_bytes = file_bytes;
         }
-        recorder->file_spent |= saturating_sub(file_bytes, recorder->opening_bytes) >= recorder->file_limit_bytes;
+
+        uint64_t room_bytes =
+                saturating_sub(recorder->file_limit_bytes, saturating_sub(file_bytes, recorder->opening_bytes));
+        recorder->file_spent |= room_bytes == 0;
+        return room_bytes;
+}
+
+/* Returns how much more the block takes. */
+static inline size_t write_block_if_full(struct recorder *recorder)
+{
+        size_t pending_bytes = sink_pending_bytes(recorder->sink);
+
+        if (pending_bytes < BLOCK_BYTES)
+                return BLOCK_BYTES - pending_bytes;
+        write_block(recorder);
+        return BLOCK_BYTES;
 }
 
 /* It brings the kernel and all its modules, which belong to the opening however late they come. */
-static void take_first_sample(struct recorder *recorder, const struct item *item)
+static bool write_first_sample(struct recorder *recorder, const struct item *item)
 {
         uint64_t before_bytes = sink_file_bytes(recorder->sink);
+        bool alone = write_sample(recorder, item);
 
-        take_sample(recorder, item);
         recorder->opening_bytes += sink_file_bytes(recorder->sink) - before_bytes;
         recorder->has_sample = true;
+        return alone;
+}
+
+static inline void take_sample(struct recorder *recorder, const struct item *item)
+{
+        bool alone = recorder->has_sample ? write_sample(recorder, item) : write_first_sample(recorder, item);
+        uint64_t file_room_bytes = check_file_size(recorder);
+        uint64_t block_room_bytes = write_block_if_full(recorder);
+
+        if (alone && !recorder->file_spent && can_write(recorder))
+                recorder->repeat_room_bytes = MIN(file_room_bytes, block_room_bytes);
+}
+
+bool recorder_may_repeat(const struct recorder *recorder)
+{
+        return recorder->repeat_room_bytes > 0;
+}
+
+bool recorder_repeat(struct recorder *recorder, uint32_t event, const struct sample_head *head, bool has_cgroup_id)
+{
+        if (head->header.size >= recorder->repeat_room_bytes ||
+            !sink_repeat(recorder->sink, event, head, has_cgroup_id))
+                return false;
+
+        recorder->repeat_room_bytes -= head->header.size;
+        recorder->time_ns = head->time_ns;
+        recorder->totals.of[ACCOUNT_WRITTEN]++;
+        recorder->n_block_samples++;
+        return true;
 }
 
 static void take_other_record(struct recorder *recorder, const struct item *item)
@@ -217,40 +266,35 @@ void recorder_deliver(const struct item *item)
         struct recorder *recorder = item->recorder;
 
         recorder->time_ns = item->sample.time_ns;
+        recorder->repeat_room_bytes = 0;
         switch (item->kind) {
         case ITEM_SAMPLE:
-                if (recorder->has_sample)
-                        take_sample(recorder, item);
-                else
-                        take_first_sample(recorder, item);
-                check_file_size(recorder);
+                take_sample(recorder, item);
                 break;
         case ITEM_SIDE_BAND:
-                take_other_record(recorder, item);
-                check_file_size(recorder);
-                break;
         case ITEM_ANNOUNCE:
         case ITEM_THROTTLE:
                 take_other_record(recorder, item);
+                if (item->kind == ITEM_SIDE_BAND)
+                        check_file_size(recorder);
+                write_block_if_full(recorder);
                 break;
         case ITEM_SKIP:
                 sink_skip_sample(recorder->sink, item->event, &item->sample);
-                return;
+                break;
         case ITEM_COUNT:
                 count(recorder, item->sample.cpu, item->account, item->count);
-                return;
+                break;
         case ITEM_CUT:
                 cut(recorder, item);
-                return;
+                break;
         case ITEM_FLUSH:
                 flush_now(recorder);
-                return;
+                break;
         case ITEM_END:
                 end(recorder);
-                return;
+                break;
         }
-        if (sink_pending_bytes(recorder->sink) >= BLOCK_BYTES)
-                write_block(recorder);
 }
 
 void recorder_count_stack(struct recorder *recorder, enum stack_outcome outcome)

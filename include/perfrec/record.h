@@ -121,6 +121,9 @@ struct sample_head {
         uint32_t cpu, reserved;
 };
 
+#define SAMPLE_HEAD_FIELDS                                                                                         \
+        (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU)
+
 /* How every other kernel record that we record or write ends. */
 struct record_trailer {
         uint32_t pid, tid;

@@ -29,6 +29,14 @@ void sink_end(struct sink *sink, uint64_t end_ns, struct file_summary *ret);
 /* The record starts with a struct sample_head, and has the layout of the event's attr, the cgroup id aside. The
  * copy gets the file's ids and sample->time_ns. On failure the sample is counted as dropped. */
 int sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, const struct view *view);
+/* A sample with no other fields needs to have announced only what its head and its cgroup id name. */
+#define SINK_REPEATABLE_FIELDS (SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD | PERF_SAMPLE_RAW | PERF_SAMPLE_CGROUP)
+/* Whether the sample last written found all that it needs in the file. */
+bool sink_may_repeat(const struct sink *sink);
+/* The short way for a sample like such a one, if nothing has been announced or has changed since. If it returns
+ * false, nothing was done. */
+bool sink_repeat(struct sink *sink, uint32_t event, const struct sample_head *head, bool has_cgroup_id);
+
 /* For a sample that is not written, also between files, so that its counter values are not charged to the next. */
 void sink_skip_sample(struct sink *sink, uint32_t event, const struct sample *sample);
 /* Says that counter values start again from 0 under the ids seen so far, as they do in the next input file. */

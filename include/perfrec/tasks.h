@@ -36,6 +36,8 @@ void task_table_expire(struct task_table *table, uint64_t time_ns);
  * asks for. Never fails: without memory the view is of an unknown task. */
 void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint64_t cgroup_id, uint64_t time_ns,
                      struct view *ret);
+/* Whether a view taken at this time stays the same, with nothing more to ask for, until the table is changed. */
+bool task_table_is_settled(const struct task_table *table, const struct view *view, uint64_t time_ns);
 /* Shows every living thread, each leader before its other threads. The visitor must not call the table. */
 void task_table_visit(struct task_table *table, void (*visit)(void *context, const struct view *view),
                       void *context);

@@ -3,6 +3,7 @@
 import struct
 import subprocess
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ class Count(NamedTuple):
 
 def count(side: str, paths: Sequence[Path]) -> Count:
     if side != OURS:
-        return count_one_stream(paths)
+        return count_perfs(paths)
     files = [PerfFile(path, lossy=True) for path in paths]
     return Count(sum(file.record_counts()["SAMPLE"] for file in files), sum(file.lost_samples() for file in files))
 
@@ -41,21 +42,29 @@ def records(data: bytes) -> Iterator[tuple[int, bytes]]:
         offset += size
 
 
-def count_one_stream(paths: Sequence[Path]) -> Count:
-    """perf record runs one zstd stream through all its files and then cannot read any but the first. Joining them
-    gives it credit for all that it wrote."""
-    stream = bytearray()
-    for path in paths:
-        content = path.read_bytes()
-        offset, size = DATA_SECTION.unpack_from(content)
-        stream += b"".join(body for kind, body in records(content[offset:offset + size]) if kind == COMPRESSED)
+def data_section(path: Path) -> bytes:
+    content = path.read_bytes()
+    offset, size = DATA_SECTION.unpack_from(content)
+    return content[offset:offset + size]
 
-    # perf never ends the frame, so zstd always reports a premature end.
+
+def expand(data: bytes) -> bytes:
+    """What the compressed ones among these records hold."""
+    stream = b"".join(body for kind, body in records(data) if kind == COMPRESSED)
     plain = subprocess.run(["zstd", "--decompress", "--stdout"], input=stream, capture_output=True)
-    if b"premature end" not in plain.stderr:
+    # perf never ends the frame, so zstd always reports a premature end.
+    if stream and b"premature end" not in plain.stderr:
         plain.check_returncode()
+    return plain.stdout
+
+
+def count_perfs(paths: Sequence[Path]) -> Count:
+    """perf record runs one zstd stream through all its files and then cannot read any but the first. Joining them
+    gives it credit for all that it wrote. With --threads it makes a folder, with a stream for each thread."""
+    streams = ([path.read_bytes() for path in paths[0].glob("data.*")] if paths[0].is_dir() else
+               [b"".join(map(data_section, paths))])
     written = lost = 0
-    for kind, body in records(plain.stdout):
+    for kind, body in chain.from_iterable(records(expand(stream)) for stream in streams):
         written += kind == SAMPLE
         if kind == LOST:
             lost += LOST_BODY.unpack_from(body)[0]

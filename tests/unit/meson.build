@@ -15,7 +15,7 @@ unit_tests = {
   'governor': {},
   'trigger-policy': {},
   'annotate': {},
-  'pipeline': {'link_args': ['-Wl,--wrap=task_table_apply']},
+  'pipeline': {'link_args': ['-Wl,--wrap=task_table_apply,--wrap=sink_repeat']},
   'stream': {'suite': 'threads'},
   'diagnosis': {'sources': files('../../cli/doctor/diagnosis.c')},
   'elf': {'sources': ['elf-image.c', elf_sandbox_sources], 'needs': elf_helper_needs},

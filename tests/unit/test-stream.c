@@ -86,6 +86,17 @@ void recorder_deliver(const struct item *item)
 
 #define UNUSED __attribute__((unused))
 
+bool recorder_may_repeat(UNUSED const struct recorder *recorder)
+{
+        return false;
+}
+
+bool recorder_repeat(UNUSED struct recorder *recorder, UNUSED uint32_t event, UNUSED const struct sample_head *head,
+                     UNUSED bool has_cgroup_id)
+{
+        return false;
+}
+
 void recorder_count_stack(UNUSED struct recorder *recorder, UNUSED enum stack_outcome outcome)
 {
 }
