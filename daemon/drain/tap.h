@@ -26,7 +26,6 @@ struct tap {
 
         /* The merge thread's. */
         _Alignas(64) struct batch *first, *last;
-        size_t offset; /* in the first batch */
         uint64_t lost_by_records, lost_counted;
 };
 

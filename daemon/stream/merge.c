@@ -9,9 +9,40 @@
 /* Records that are no later than this still come out in their own order. */
 #define LOOK_BACK_NS NS_PER_MINUTE
 
+/* Records are picked so many at a time and only then shown, so that their cache misses overlap. */
+#define PICKS_MAX 64U
+
+struct pick {
+        struct tap *tap;
+        struct perf_event_header *record;
+};
+
 struct window {
         uint64_t from_ns, until_ns;
 };
+
+static inline void lane_move_to(struct lane *lane, uint8_t *record)
+{
+        lane->record = record;
+        lane->record_end = record + ((struct perf_event_header *)record)->size;
+        /* With many lanes, the hardware loses track of where each is. */
+        __builtin_prefetch(record + 256);
+        __builtin_prefetch(record + 256 + 64);
+}
+
+static void lane_enter(struct lane *lane, struct batch *batch)
+{
+        lane->batch_end = batch->data + batch->size;
+        lane_move_to(lane, batch->data);
+}
+
+static void lane_next_batch(struct lane *lane)
+{
+        lane->tap->first = batch_free(lane->tap->first);
+        lane->record = NULL;
+        if (lane->tap->first)
+                lane_enter(lane, lane->tap->first);
+}
 
 int merge_add(struct merge *merge, struct batch *batch)
 {
@@ -21,9 +52,11 @@ int merge_add(struct merge *merge, struct batch *batch)
                 while (merge->tournament.count < 2 * (merge->lanes.count + 1))
                         if (!array_push(&merge->tournament))
                                 return -ENOMEM;
-                if (array_append(&merge->lanes, tap) < 0)
+                struct lane *lane = array_push(&merge->lanes);
+                if (!lane)
                         return -ENOMEM;
-                tap_ref(tap);
+                lane->tap = tap_ref(tap);
+                lane_enter(lane, batch);
         }
 
         batch->next = NULL;
@@ -32,28 +65,10 @@ int merge_add(struct merge *merge, struct batch *batch)
         return 0;
 }
 
-static inline struct perf_event_header *lane_record(const struct tap *tap)
+static inline uint64_t lane_entry(const struct lane *lane, size_t index, struct window window)
 {
-        return (struct perf_event_header *)(tap->first->data + tap->offset);
-}
-
-static inline uint64_t lane_entry(const struct tap *tap, size_t lane, struct window window)
-{
-        uint64_t time_ns = tap->first ? batch_record_time_ns(lane_record(tap)) : TIME_NEVER;
-        return time_ns > window.until_ns ? EXHAUSTED : saturating_sub(time_ns, window.from_ns) << LANE_BITS | lane;
-}
-
-static inline void lane_advance(struct tap *tap, size_t n_bytes)
-{
-        tap->offset += n_bytes;
-        if (tap->offset < tap->first->size) {
-                /* With many lanes, the hardware loses track of where each is. */
-                __builtin_prefetch(tap->first->data + tap->offset + 512);
-                __builtin_prefetch(tap->first->data + tap->offset + 576);
-                return;
-        }
-        tap->first = batch_free(tap->first);
-        tap->offset = 0;
+        uint64_t time_ns = lane->record ? batch_record_time_ns((void *)lane->record) : TIME_NEVER;
+        return time_ns > window.until_ns ? EXHAUSTED : saturating_sub(time_ns, window.from_ns) << LANE_BITS | index;
 }
 
 /* Node i plays off nodes 2i and 2i+1, and the lanes are the nodes from their count on. Returns the winner. */
@@ -63,7 +78,7 @@ static uint64_t seed_tournament(struct merge *merge, struct window window)
         size_t n_lanes = merge->lanes.count;
 
         for (size_t lane = 0; lane < n_lanes; lane++)
-                nodes[n_lanes + lane] = lane_entry(merge->lanes.items[lane], lane, window);
+                nodes[n_lanes + lane] = lane_entry(&merge->lanes.items[lane], lane, window);
         for (size_t i = n_lanes - 1; i > 0; i--)
                 nodes[i] = MIN(nodes[2 * i], nodes[2 * i + 1]);
 
@@ -73,38 +88,60 @@ static uint64_t seed_tournament(struct merge *merge, struct window window)
         return winner;
 }
 
-static void run_window(struct merge *merge, struct window window, merge_visitor *visit, void *context)
+/* The last winner's lane has moved on. Returns the next winner. */
+static inline uint64_t replay_tournament(struct merge *merge, size_t index, struct window window)
 {
         uint64_t *losers = merge->tournament.items;
-        size_t n_lanes = merge->lanes.count;
+        uint64_t winner = lane_entry(&merge->lanes.items[index], index, window);
+
+        for (size_t i = (merge->lanes.count + index) / 2; i > 0; i /= 2) {
+                uint64_t rival = losers[i];
+                losers[i] = MAX(rival, winner);
+                winner = MIN(rival, winner);
+        }
+        return winner;
+}
+
+static inline void show(const struct pick *picks, size_t n_picks, merge_visitor *visit, void *context)
+{
+        for (size_t i = 0; i < n_picks; i++)
+                visit(context, picks[i].tap, picks[i].record);
+}
+
+static void run_window(struct merge *merge, struct window window, merge_visitor *visit, void *context)
+{
+        struct pick picks[PICKS_MAX];
+        size_t n_picks = 0;
 
         for (uint64_t winner = seed_tournament(merge, window); winner != EXHAUSTED;) {
-                size_t lane = winner & LANE_MASK;
-                struct tap *tap = merge->lanes.items[lane];
-                struct perf_event_header *record = lane_record(tap);
-                size_t n_bytes = record->size;
+                struct lane *lane = &merge->lanes.items[winner & LANE_MASK];
+                bool ends_batch = lane->record_end == lane->batch_end;
 
-                visit(context, tap, record);
-                lane_advance(tap, n_bytes);
+                __builtin_prefetch(lane->record);
+                __builtin_prefetch(lane->record_end - 1);
+                __builtin_prefetch(&lane->tap->recording);
+                picks[n_picks++] = (struct pick){ lane->tap, (void *)lane->record };
+                if (n_picks == PICKS_MAX || ends_batch)
+                        show(picks, TAKE_STRUCT(n_picks), visit, context);
 
-                winner = lane_entry(tap, lane, window);
-                for (size_t i = (n_lanes + lane) / 2; i > 0; i /= 2) {
-                        uint64_t rival = losers[i];
-                        losers[i] = MAX(rival, winner);
-                        winner = MIN(rival, winner);
-                }
+                if (ends_batch)
+                        lane_next_batch(lane);
+                else
+                        lane_move_to(lane, lane->record_end);
+                winner = replay_tournament(merge, winner & LANE_MASK, window);
         }
+        show(picks, n_picks, visit, context);
 }
 
 static void drop_empty_lanes(struct merge *merge)
 {
         size_t n_kept = 0;
 
-        ARRAY_FOREACH(tap, &merge->lanes) {
-                if ((*tap)->first)
-                        merge->lanes.items[n_kept++] = *tap;
+        ARRAY_FOREACH(lane, &merge->lanes) {
+                if (lane->record)
+                        merge->lanes.items[n_kept++] = *lane;
                 else
-                        tap_unref(*tap);
+                        tap_unref(lane->tap);
         }
         merge->lanes.count = n_kept;
 }
@@ -124,9 +161,9 @@ void merge_run(struct merge *merge, uint64_t until_ns, merge_visitor *visit, voi
 
 void merge_done(struct merge *merge)
 {
-        ARRAY_FOREACH(tap, &merge->lanes)
-                while ((*tap)->first)
-                        (*tap)->first = batch_free((*tap)->first);
+        ARRAY_FOREACH(lane, &merge->lanes)
+                while (lane->record)
+                        lane_next_batch(lane);
         drop_empty_lanes(merge);
         array_done(&merge->lanes);
         array_done(&merge->tournament);

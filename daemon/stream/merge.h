@@ -3,9 +3,15 @@
 
 #include "drain/tap.h"
 
+/* A tap that has batches, and what is left of the first. */
+struct lane {
+        struct tap *tap;
+        uint8_t *record, *record_end, *batch_end;
+};
+
 /* All zeroes is empty. */
 struct merge {
-        ARRAY(struct tap *) lanes; /* the taps that have batches */
+        ARRAY(struct lane) lanes;
         ARRAY(uint64_t) tournament;
         uint64_t reached_ns;
 };

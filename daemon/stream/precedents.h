@@ -6,8 +6,8 @@
 
 #include "stream/item.h"
 
-/* Each CPU has 16 places. */
-#define PRECEDENT_PLACE_BITS 4
+/* Each CPU has 8 places. */
+#define PRECEDENT_PLACE_BITS 3
 /* The record's header, the event's id, the address and the thread. */
 #define PRECEDENT_KEY_BYTES offsetof(struct sample_head, time_ns)
 
