@@ -14,7 +14,7 @@ struct sink {
         struct account_row totals;
         uint64_t loss_ns; /* of the latest loss, or else the file's start */
         uint64_t flushed_bytes, first_sample_ns, last_sample_ns;
-        bool may_repeat;
+        struct sample_mold last_mold; /* of no bytes if there is none */
 };
 
 struct sink *sink_new(void)
@@ -153,14 +153,15 @@ static inline struct sample_head *reserve_sample(struct emitter *emitter, size_t
         return (struct sample_head *)room;
 }
 
-static inline void count_in_sample(struct sink *sink, uint32_t event, struct sample_head *copy, uint32_t cpu,
-                                   uint64_t time_ns)
+static inline void count_in_sample(struct sink *sink, struct sample_head *copy, struct sample_mold mold,
+                                   uint32_t cpu, uint64_t time_ns)
 {
         struct emitter *emitter = &sink->announcer.emitter;
 
-        copy->id = emitter_id(emitter, event, cpu);
+        copy->header.size = mold.n_bytes;
+        copy->id = mold.id;
         copy->time_ns = emitter->last_ns = sink->last_sample_ns = time_ns;
-        emitter->records.size += copy->header.size;
+        emitter->records.size += mold.n_bytes;
         add_count(sink, cpu, ACCOUNT_WRITTEN, 1);
 }
 
@@ -201,7 +202,7 @@ static inline int append_sample(struct sink *sink, uint32_t event, const struct 
         int outcome = announcer_sample(&sink->announcer, sample, view, sample_type & PERF_SAMPLE_CGROUP);
         if (outcome < 0)
                 return outcome;
-        sink->may_repeat = outcome == 0 && emitter->records.size == before_bytes;
+        bool needed_nothing = outcome == 0 && emitter->records.size == before_bytes;
 
         struct sample_head *copy = copy_sample(emitter, sample_type, sample);
         if (!copy)
@@ -215,7 +216,9 @@ static inline int append_sample(struct sink *sink, uint32_t event, const struct 
                 if (r < 0)
                         return r;
         }
-        count_in_sample(sink, event, copy, sample->cpu, emitter->due_ns);
+        struct sample_mold mold = { emitter_id(emitter, event, sample->cpu), copy->header.size };
+        count_in_sample(sink, copy, mold, sample->cpu, emitter->due_ns);
+        sink->last_mold = needed_nothing && mold.n_bytes <= sample->record->size ? mold : (struct sample_mold){ 0 };
         return outcome;
 }
 
@@ -237,26 +240,21 @@ int sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, 
         return 0;
 }
 
-bool sink_may_repeat(const struct sink *sink)
+const struct sample_mold *sink_last_mold(const struct sink *sink)
 {
-        return sink->may_repeat;
+        return sink->last_mold.n_bytes > 0 ? &sink->last_mold : NULL;
 }
 
-bool sink_repeat(struct sink *sink, uint32_t event, const struct sample_head *head, bool has_cgroup_id)
+bool sink_repeat(struct sink *sink, const struct sample_mold *mold, const struct sample_head *head)
 {
         struct emitter *emitter = &sink->announcer.emitter;
-        bool keeps_cgroup_id = emitter->description->events.items[event].attr.sample_type & PERF_SAMPLE_CGROUP;
-        size_t n_bytes = head->header.size - (has_cgroup_id && !keeps_cgroup_id ? sizeof(uint64_t) : 0);
-
-        if (head->time_ns < emitter->last_ns || (keeps_cgroup_id && !has_cgroup_id))
-                return false;
-        struct sample_head *copy = reserve_sample(emitter, n_bytes);
+        struct sample_head *copy =
+                head->time_ns >= emitter->last_ns ? reserve_sample(emitter, mold->n_bytes) : NULL;
         if (!copy)
                 return false;
 
-        memcpy(copy, head, n_bytes);
-        copy->header.size = (uint16_t)n_bytes;
-        count_in_sample(sink, event, copy, head->cpu, head->time_ns);
+        memcpy(copy, head, mold->n_bytes);
+        count_in_sample(sink, copy, *mold, head->cpu, head->time_ns);
         return true;
 }
 

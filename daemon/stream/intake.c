@@ -220,9 +220,10 @@ static void skip_sample(struct intake *intake, uint32_t event, struct perf_event
 static void push_sample(struct intake *intake, const struct perf_event_attr *attr, struct item *item)
 {
         annotate_push_expendable(intake->annotate, item);
-        if (!annotate_is_waiting(intake->annotate) && recorder_may_repeat(intake->recorder) &&
-            task_table_is_settled(intake->tasks, &item->view, item->sample.time_ns))
-                precedents_set(intake->precedents, intake->recording, attr, item);
+        const struct sample_mold *mold =
+                annotate_is_waiting(intake->annotate) ? NULL : recorder_last_mold(intake->recorder);
+        if (mold && task_table_is_settled(intake->tasks, &item->view, item->sample.time_ns))
+                precedents_set(intake->precedents, intake->recording, attr, item, mold);
         else
                 precedents_void(intake->precedents);
 }

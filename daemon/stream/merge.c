@@ -117,9 +117,7 @@ static void run_window(struct merge *merge, struct window window, merge_visitor 
                 struct lane *lane = &merge->lanes.items[winner & LANE_MASK];
                 bool ends_batch = lane->record_end == lane->batch_end;
 
-                __builtin_prefetch(lane->record);
                 __builtin_prefetch(lane->record_end - 1);
-                __builtin_prefetch(&lane->tap->recording);
                 picks[n_picks++] = (struct pick){ lane->tap, (void *)lane->record };
                 if (n_picks == PICKS_MAX || ends_batch)
                         show(picks, TAKE_STRUCT(n_picks), visit, context);

@@ -221,7 +221,7 @@ static inline bool follow_precedent(struct pipeline *pipeline, const struct tap 
         if (!precedent || head->time_ns < pipeline->time_ns || head->time_ns >= pipeline->cut_ns)
                 return false;
         pipeline->time_ns = head->time_ns;
-        return recorder_repeat(precedent->recorder, precedent->event, head, precedent->cgroup_id != 0);
+        return recorder_repeat(precedent->recorder, &precedent->mold, head);
 }
 
 void pipeline_record(void *context, struct tap *tap, struct perf_event_header *record)

@@ -1,9 +1,8 @@
 #include "stream/precedents.h"
 #include <perfrec/cpuset.h>
-#include <perfrec/sink.h>
 
 void precedents_set(struct precedents *precedents, uint32_t recording, const struct perf_event_attr *attr,
-                    const struct item *item)
+                    const struct item *item, const struct sample_mold *mold)
 {
         const struct sample_head *head = (const void *)item->sample.record;
         bool has_cgroup_field = attr->sample_type & PERF_SAMPLE_CGROUP;
@@ -21,8 +20,8 @@ void precedents_set(struct precedents *precedents, uint32_t recording, const str
         *precedent = (struct precedent){ .cgroup_id = item->sample.cgroup_id,
                                          .era = precedents->era,
                                          .recorder = item->recorder,
-                                         .recording = recording,
-                                         .event = item->event };
+                                         .mold = *mold,
+                                         .recording = recording };
         memcpy(precedent->key, head, PRECEDENT_KEY_BYTES);
 }
 

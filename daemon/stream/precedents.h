@@ -5,6 +5,7 @@
 #pragma once
 
 #include "stream/item.h"
+#include <perfrec/sink.h>
 
 /* Each CPU has 8 places. */
 #define PRECEDENT_PLACE_BITS 3
@@ -16,7 +17,8 @@ struct precedent {
         uint64_t cgroup_id; /* the record's last word, or 0 if it has no such field */
         uint64_t era;
         struct recorder *recorder;
-        uint32_t recording, event;
+        struct sample_mold mold;
+        uint32_t recording;
 };
 
 /* All zeroes is empty. */
@@ -27,7 +29,7 @@ struct precedents {
 
 /* Does nothing for a sample that has more to look at than its key, such as a call chain, or without memory. */
 void precedents_set(struct precedents *precedents, uint32_t recording, const struct perf_event_attr *attr,
-                    const struct item *item);
+                    const struct item *item, const struct sample_mold *mold);
 void precedents_done(struct precedents *precedents);
 
 static inline void precedents_void(struct precedents *precedents)

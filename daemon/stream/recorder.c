@@ -1,6 +1,5 @@
 #include "stream/recorder.h"
 #include <perfrec/quantity.h>
-#include <perfrec/sink.h>
 
 /* Under load, a block goes to the writer when it is this long, without waiting for the tick. */
 #define BLOCK_BYTES (240 * KIB)
@@ -163,7 +162,7 @@ static void end(struct recorder *recorder)
         recorder->ended = true;
 }
 
-/* Returns true if it was written, and needed nothing else. */
+/* Returns false if it was dropped. */
 static inline bool write_sample(struct recorder *recorder, const struct item *item)
 {
         if (!can_write(recorder)) {
@@ -177,7 +176,7 @@ static inline bool write_sample(struct recorder *recorder, const struct item *it
         }
         recorder->totals.of[ACCOUNT_WRITTEN]++;
         recorder->n_block_samples++;
-        return sink_may_repeat(recorder->sink);
+        return true;
 }
 
 /* Every file repeats its opening announcements, so if they counted, a small limit would leave room for nothing
@@ -212,35 +211,34 @@ static inline size_t write_block_if_full(struct recorder *recorder)
 static bool write_first_sample(struct recorder *recorder, const struct item *item)
 {
         uint64_t before_bytes = sink_file_bytes(recorder->sink);
-        bool alone = write_sample(recorder, item);
+        bool written = write_sample(recorder, item);
 
         recorder->opening_bytes += sink_file_bytes(recorder->sink) - before_bytes;
         recorder->has_sample = true;
-        return alone;
+        return written;
 }
 
 static inline void take_sample(struct recorder *recorder, const struct item *item)
 {
-        bool alone = recorder->has_sample ? write_sample(recorder, item) : write_first_sample(recorder, item);
+        bool written = recorder->has_sample ? write_sample(recorder, item) : write_first_sample(recorder, item);
         uint64_t file_room_bytes = check_file_size(recorder);
         uint64_t block_room_bytes = write_block_if_full(recorder);
 
-        if (alone && !recorder->file_spent && can_write(recorder))
+        if (written && !recorder->file_spent && can_write(recorder))
                 recorder->repeat_room_bytes = MIN(file_room_bytes, block_room_bytes);
 }
 
-bool recorder_may_repeat(const struct recorder *recorder)
+const struct sample_mold *recorder_last_mold(const struct recorder *recorder)
 {
-        return recorder->repeat_room_bytes > 0;
+        return recorder->repeat_room_bytes > 0 ? sink_last_mold(recorder->sink) : NULL;
 }
 
-bool recorder_repeat(struct recorder *recorder, uint32_t event, const struct sample_head *head, bool has_cgroup_id)
+bool recorder_repeat(struct recorder *recorder, const struct sample_mold *mold, const struct sample_head *head)
 {
-        if (head->header.size >= recorder->repeat_room_bytes ||
-            !sink_repeat(recorder->sink, event, head, has_cgroup_id))
+        if (mold->n_bytes >= recorder->repeat_room_bytes || !sink_repeat(recorder->sink, mold, head))
                 return false;
 
-        recorder->repeat_room_bytes -= head->header.size;
+        recorder->repeat_room_bytes -= mold->n_bytes;
         recorder->time_ns = head->time_ns;
         recorder->totals.of[ACCOUNT_WRITTEN]++;
         recorder->n_block_samples++;

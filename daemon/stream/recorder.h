@@ -4,8 +4,7 @@
 #include "output/output.h"
 #include "stream/item.h"
 #include "unwind/outcome.h"
-#include <perfrec/jit.h>
-#include <perfrec/touch.h>
+#include <perfrec/sink.h>
 
 struct recorder;
 
@@ -18,10 +17,10 @@ void recorder_set_touch_listener(struct recorder *recorder, struct touch_listene
 
 void recorder_set_jit(struct recorder *recorder, struct jit_client client);
 void recorder_deliver(const struct item *item);
-/* Whether the last item was a sample that was written, and needed nothing else. */
-bool recorder_may_repeat(const struct recorder *recorder);
+/* NULL unless the last item was a sample that was written, and needed nothing else. */
+const struct sample_mold *recorder_last_mold(const struct recorder *recorder);
 /* See sink_repeat(). False also when a block or the file is about to fill, which takes a delivery. */
-bool recorder_repeat(struct recorder *recorder, uint32_t event, const struct sample_head *head, bool has_cgroup_id);
+bool recorder_repeat(struct recorder *recorder, const struct sample_mold *mold, const struct sample_head *head);
 void recorder_count_stack(struct recorder *recorder, enum stack_outcome outcome);
 /* Has what it holds written. */
 void recorder_flush(struct recorder *recorder);

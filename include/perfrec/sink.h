@@ -31,11 +31,17 @@ void sink_end(struct sink *sink, uint64_t end_ns, struct file_summary *ret);
 int sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, const struct view *view);
 /* A sample with no other fields needs to have announced only what its head and its cgroup id name. */
 #define SINK_REPEATABLE_FIELDS (SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD | PERF_SAMPLE_RAW | PERF_SAMPLE_CGROUP)
-/* Whether the sample last written found all that it needs in the file. */
-bool sink_may_repeat(const struct sink *sink);
-/* The short way for a sample like such a one, if nothing has been announced or has changed since. If it returns
- * false, nothing was done. */
-bool sink_repeat(struct sink *sink, uint32_t event, const struct sample_head *head, bool has_cgroup_id);
+/* How a sample came out in the file. */
+struct sample_mold {
+        uint64_t id;
+        uint16_t n_bytes;
+};
+
+/* That of the sample last written, or NULL if it did not find all that it needs in the file. */
+const struct sample_mold *sink_last_mold(const struct sink *sink);
+/* The short way for a sample that differs from the mold's only in its time and payload, if nothing has been
+ * announced or has changed since. If it returns false, nothing was done. */
+bool sink_repeat(struct sink *sink, const struct sample_mold *mold, const struct sample_head *head);
 
 /* For a sample that is not written, also between files, so that its counter values are not charged to the next. */
 void sink_skip_sample(struct sink *sink, uint32_t event, const struct sample *sample);

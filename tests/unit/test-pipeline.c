@@ -104,10 +104,10 @@ int __wrap_task_table_apply(struct task_table *table, const struct perf_event_he
 }
 __typeof__(sink_repeat) __real_sink_repeat, __wrap_sink_repeat;
 
-bool __wrap_sink_repeat(struct sink *sink, uint32_t event, const struct sample_head *head, bool has_cgroup_id)
+bool __wrap_sink_repeat(struct sink *sink, const struct sample_mold *mold, const struct sample_head *head)
 {
         n_repeats++;
-        return __real_sink_repeat(sink, event, head, has_cgroup_id);
+        return __real_sink_repeat(sink, mold, head);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 

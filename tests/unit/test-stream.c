@@ -86,13 +86,13 @@ void recorder_deliver(const struct item *item)
 
 #define UNUSED __attribute__((unused))
 
-bool recorder_may_repeat(UNUSED const struct recorder *recorder)
+const struct sample_mold *recorder_last_mold(UNUSED const struct recorder *recorder)
 {
-        return false;
+        return NULL;
 }
 
-bool recorder_repeat(UNUSED struct recorder *recorder, UNUSED uint32_t event, UNUSED const struct sample_head *head,
-                     UNUSED bool has_cgroup_id)
+bool recorder_repeat(UNUSED struct recorder *recorder, UNUSED const struct sample_mold *mold,
+                     UNUSED const struct sample_head *head)
 {
         return false;
 }
