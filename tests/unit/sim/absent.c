@@ -51,7 +51,7 @@ int __wrap_helper_find(char ret_path[static PATH_MAX], UNUSED struct error *erro
 
 /* Nothing in the model is worth an error. */
 STAND_IN(log_full);
-int __wrap_log_full(int priority, int code, UNUSED struct log_fields fields, const char *format, ...)
+_printf_(4, 5) int __wrap_log_full(int priority, int code, UNUSED struct log_fields fields, const char *format, ...)
 {
         va_list arguments;
 

@@ -60,7 +60,7 @@ static void emit_sample(const struct actor *actor, struct descriptor *event, str
 }
 
 /* What is wanted both before and after a change must never go unsampled, and what neither wants must not be. */
-static void judge_events(struct sim *sim, const struct course *course, struct truth *truth)
+static void judge_events(struct sim *sim, struct course *course, struct truth *truth)
 {
         const struct cpu *cpu = &sim->cpus[truth->cpu];
         bool before = wants(&course->wish, truth), after = wants(&course->next, truth);
@@ -69,6 +69,8 @@ static void judge_events(struct sim *sim, const struct course *course, struct tr
         truth->due = cpu->settled && before && (after || (ending && truth->n_copies > 0));
         REQUIRE(truth, truth->n_copies > 0 || !truth->due);
         REQUIRE(truth, truth->n_copies == 0 || before || after);
+        if (cpu->settled && after && truth->n_copies == 0)
+                course->missed_ns = truth->time_ns;
 
         sim->tally->of[MET_DOUBLE_HIT] += truth->n_copies > 1;
         sim->tally->of[MET_AFTER_HOTPLUG] += truth->due && cpu->came_ns > 0;

@@ -32,11 +32,11 @@ void host_start(struct sim *sim)
                 }
 }
 
-/* The first CPU stays. So does one that has no events yet: if it left again, the daemon could not know of it. */
+/* The first CPU stays. So does one that has no side-band yet: if it left again, the daemon could not know of it. */
 static bool may_leave(struct sim *sim, uint32_t cpu)
 {
         DESCRIPTOR_FOREACH(event, sim)
-        if (event_is_live(event, cpu))
+        if (event_is_live(event, cpu) && event->attr.mmap2)
                 return true;
         return false;
 }

@@ -87,7 +87,7 @@ long __wrap_syscall(long number, ...)
         va_end(arguments);
 
         take_time(sim);
-        if (!sim->cpus[cpu].online || (sim->may_refuse && one_in(sim, 40))) {
+        if (!sim->cpus[cpu].online || (sim->may_refuse && one_in(sim, 15))) {
                 errno = sim->cpus[cpu].online ? ENOMEM : ENODEV;
                 return -1;
         }

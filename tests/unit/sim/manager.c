@@ -134,6 +134,8 @@ static void start_capture(struct sim *sim, struct errand *errand)
         }
         ASSERT_DONE(r, &error);
         end_changes(sim);
+        /* Its past ends there, on all CPUs at once. */
+        assert_true(course->missed_ns < capture->plan_ns);
 
         struct choice all = { capture->number, .kinds = UINT32_MAX, .cpus = UINT32_MAX };
         *errand = (struct errand){ true, { .capture = all }, capture->plan_ns + 1, within_ms(sim, 1000) };
