@@ -121,7 +121,7 @@ static void fill_and_drain_rings(struct rig *rig)
                         fake_ring_write(&rig->cpus[cpu].ring,
                                         fake_sample(&room, task_on(cpu, time_ns),
                                                     CODE_START + (uint32_t)chance % rig->n_addresses,
-                                                    (const void *)words, sizeof(words) / sizeof(uint64_t)));
+                                                    (const void *)words, sizeof(words) / (sizeof(uint64_t))));
                 }
                 tap_drain(rig->cpus[cpu].tap, &(struct tap_client){ .deliver = deliver, .context = rig->hub });
         }

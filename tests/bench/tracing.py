@@ -1,13 +1,13 @@
 """Throughput: every hit of a tracepoint, without call graphs, at zstd level 1, in a new file every second."""
 
 import os
-import re
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from ctypes import CDLL, c_size_t, c_void_p, create_string_buffer
 from functools import partial
 from pathlib import Path
 
-from support.machine import run
 from support.workloads import EMIT, Workload
 
 from .counting import count, data_section, expand
@@ -18,15 +18,28 @@ CPU, LOST, BYTES = "CPU ns per written event", "events lost, %", "bytes per writ
 
 FLOOR, OVER_FLOOR = "the floor: zstd alone, ns per event", "CPU, in floors"
 ROTATING, THREADED = "--switch-output=1s", "--threads"
+BLOCK_BYTES = 240 * 1024
 
 
 def zstd_ns_per_event(files: Sequence[Path]) -> float:
-    """The best pass of zstd's own benchmark over the records of the largest file, in pieces like the daemon's."""
+    """The best of three passes at level 1 over the records of the largest file, in blocks like the daemon's."""
     largest = max(files, key=lambda path: path.stat().st_size)
-    plain = largest.parents[2] / "records"
-    n_bytes = plain.write_bytes(expand(data_section(largest)))
-    mb_per_s = float(re.findall(r"([\d.]+) MB/s", run("zstd", "-q", "-b1", "-i1", "-B240K", plain).stdout)[0])
-    return 1000 * n_bytes / mb_per_s / count(OURS, [largest]).written
+    plain = expand(data_section(largest))
+    blocks = [plain[start:start + BLOCK_BYTES] for start in range(0, len(plain), BLOCK_BYTES)]
+    zstd, frame = CDLL("libzstd.so.1"), create_string_buffer(2 * BLOCK_BYTES)
+    zstd.ZSTD_createCCtx.restype = c_void_p
+    context = c_void_p(zstd.ZSTD_createCCtx())
+
+    def pass_ns() -> int:
+        start_ns = time.thread_time_ns()
+        for block in blocks:
+            if zstd.ZSTD_compressCCtx(context, frame, c_size_t(len(frame)), block, c_size_t(len(block)), 1) <= 0:
+                raise RuntimeError("zstd refuses a block")
+        return time.thread_time_ns() - start_ns
+
+    best_ns = min(pass_ns() for _ in range(3))
+    zstd.ZSTD_freeCCtx(context)
+    return best_ns / count(OURS, [largest]).written
 
 
 def measure(n_emitters: int, n_each: int, per_second: int, ring: list[str], perf_mode: str, side: str) -> Values:
@@ -65,5 +78,6 @@ BENCHMARKS = [
               [Figure(CPU, times_less=2), Figure(LOST), Figure(BYTES)]),
     Benchmark("flood-threads", "the same flood, beside perf record --threads, which cannot rotate",
               partial(flood, THREADED),
-              [Figure(CPU, times_less=1), Figure(LOST, times_less=1), Figure(BYTES), Figure(FLOOR), Figure(OVER_FLOOR)]),
+              [Figure(CPU, times_less=1), Figure(LOST, times_less=1), Figure(BYTES), Figure(FLOOR),
+               Figure(OVER_FLOOR)]),
 ]
