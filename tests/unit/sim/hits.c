@@ -74,8 +74,7 @@ static void judge_events(struct sim *sim, struct course *course, struct truth *t
 
         sim->tally->of[MET_DOUBLE_HIT] += truth->n_copies > 1;
         sim->tally->of[MET_AFTER_HOTPLUG] += truth->due && cpu->came_ns > 0;
-        sim->tally->of[MET_ACROSS_RELOAD] +=
-                truth->due && !ending && memcmp(&course->wish, &course->next, sizeof(course->wish)) != 0;
+        sim->tally->of[MET_ACROSS_RELOAD] += truth->due && !ending && course->changing;
 }
 
 void hit(const struct actor *actor)

@@ -49,13 +49,17 @@ static struct recording *pick_recording(struct sim *sim)
 static void begin_change(struct course *course, struct wish wish)
 {
         course->next = wish;
+        course->changing = true;
         course->longest_rotate_ns = MAX(course->longest_rotate_ns, wish.rotate_ms * NS_PER_MS);
 }
 
 static void end_changes(struct sim *sim)
 {
         COURSE_FOREACH(course, sim)
-        course->wish = course->next;
+        {
+                course->wish = course->next;
+                course->changing = false;
+        }
 }
 
 static void commit(struct manager *manager)

@@ -204,7 +204,8 @@ struct wish {
 struct course {
         uint32_t number;
         struct wish wish, next; /* they differ while the manager makes a change */
-        uint64_t missed_ns;     /* the last hit that came before its event was on */
+        bool changing;
+        uint64_t missed_ns; /* the last hit that came before its event was on */
         uint64_t longest_rotate_ns;
         struct output *output;
         ARRAY(int) files;
