@@ -33,7 +33,7 @@ def cost_ns(n_rings: int, n_addresses: int) -> float:
 
 
 def measure(side: str) -> Values:
-    values = {}
+    values: dict[str, float] = {}
     for kind, n_addresses in ADDRESSES.items():
         values |= {cost_name(n_rings, kind): cost_ns(n_rings, n_addresses) for n_rings in RINGS}
         values[growth_name(kind)] = values[cost_name(RINGS[2], kind)] / values[cost_name(RINGS[1], kind)]
