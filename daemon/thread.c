@@ -36,6 +36,16 @@ int thread_join_until(pthread_t thread, uint64_t deadline_ns)
         return -r;
 }
 
+uint64_t thread_cpu_ns(pthread_t thread)
+{
+        struct timespec used = { 0 };
+        clockid_t clock;
+
+        if (pthread_getcpuclockid(thread, &clock) == 0)
+                (void)clock_gettime(clock, &used);
+        return timespec_to_ns(used);
+}
+
 int condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline_ns)
 {
         if (deadline_ns == TIME_NEVER)

@@ -9,6 +9,9 @@ int thread_start(pthread_t *ret, const char *name, void *(*function)(void *), vo
 /* -ETIMEDOUT leaves the thread detached, and the caller must then not free what it uses. */
 int thread_join_until(pthread_t thread, uint64_t deadline_ns);
 
+/* 0 once the thread has ended. It must not have been joined. */
+uint64_t thread_cpu_ns(pthread_t thread);
+
 /* -ETIMEDOUT at the deadline, which may be TIME_NEVER. */
 int condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline_ns);
 

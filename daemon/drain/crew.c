@@ -94,6 +94,16 @@ struct drain *crew_drain(const struct crew *crew, uint32_t cpu)
         return crew->posts[cpu].drain;
 }
 
+uint64_t crew_cpu_ns(const struct crew *crew)
+{
+        uint64_t used_ns = 0;
+
+        for (uint32_t cpu = 0; cpu < crew->n_cpus; cpu++)
+                if (crew->posts[cpu].drain)
+                        used_ns += drain_cpu_ns(crew->posts[cpu].drain);
+        return used_ns;
+}
+
 void crew_rescue(struct crew *crew, uint64_t now_ns)
 {
         for (uint32_t cpu = 0; cpu < crew->n_cpus; cpu++) {

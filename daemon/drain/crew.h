@@ -12,6 +12,8 @@ void crew_free(struct crew *crew);
 /* Gives a CPU that is online a drain, if it has none, and puts that in its place. */
 int crew_staff(struct crew *crew, uint32_t cpu);
 struct drain *crew_drain(const struct crew *crew, uint32_t cpu);
+/* What all the drains have used so far. */
+uint64_t crew_cpu_ns(const struct crew *crew);
 
 /* Moves starved drains off their CPUs. */
 void crew_rescue(struct crew *crew, uint64_t now_ns);

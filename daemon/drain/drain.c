@@ -173,3 +173,8 @@ int drain_move(struct drain *drain, const struct cpuset *cpus)
                 CPU_SET_S(cpu, sizeof(mask), mask);
         return -pthread_setaffinity_np(drain->thread, sizeof(mask), mask);
 }
+
+uint64_t drain_cpu_ns(const struct drain *drain)
+{
+        return thread_cpu_ns(drain->thread);
+}

@@ -22,3 +22,4 @@ void drain_remove(struct drain *drain, struct tap *tap);
 /* Returns when the thread has let go of the removed taps, or at the deadline. */
 void drain_await_removals(const struct drain *drain, uint64_t deadline_ns);
 int drain_move(struct drain *drain, const struct cpuset *cpus);
+uint64_t drain_cpu_ns(const struct drain *drain);

@@ -1,4 +1,5 @@
 #include "recording/budget.h"
+#include "drain/crew.h"
 
 #define MILLION 1000000U
 /* How long captures may keep the governor waiting for a window that it can measure without them. */
@@ -15,14 +16,13 @@ static uint64_t highest_rate_hz(const struct roster *roster)
 }
 
 static void judge_window(struct budget *budget, struct roster *roster, uint32_t limit_ppm, uint64_t elapsed_ns,
-                         uint64_t used_ns, uint64_t exempt_ns)
+                         struct cpu_use use)
 {
         uint64_t ns_per_ppm = elapsed_ns * MAX(cpuset_count(&roster->machine->cpus), 1) / MILLION;
 
-        budget->used_ppm = (uint32_t)(used_ns / ns_per_ppm);
-        /* This thread and the saving of incidents are exempt: neither a busy client nor a trigger may thin a
-         * recording. */
-        uint64_t charged_ns = saturating_sub(used_ns, exempt_ns);
+        budget->used_ppm = (uint32_t)(use.total_ns / ns_per_ppm);
+        /* Neither a busy client nor a trigger may thin a recording. */
+        uint64_t charged_ns = governor_charge_ns(saturating_sub(use.total_ns, use.exempt_ns), use.before_merge_ns);
 
         /* What a capture costs was asked for, and must not slow the recordings. Their own part can only be
          * estimated. */
@@ -52,12 +52,16 @@ void budget_watch(struct budget *budget, struct roster *roster, uint32_t limit_p
         if (elapsed_ns < GOVERNOR_WINDOW_NS - TICK_NS / 2)
                 return;
 
-        uint64_t cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
-        uint64_t exempt_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + saving_cpu_ns;
+        const struct machine *machine = roster->machine;
+        struct cpu_use before = budget->use_before_window, now;
+
+        now.exempt_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + saving_cpu_ns;
+        now.before_merge_ns = crew_cpu_ns(machine->crew) + resolver_cpu_ns(machine->resolver);
+        now.total_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
         if (budget->window_start_ns > 0)
-                judge_window(budget, roster, limit_ppm, elapsed_ns, cpu_ns - budget->window_start_cpu_ns,
-                             exempt_cpu_ns - budget->window_start_exempt_cpu_ns);
-        budget->window_start_exempt_cpu_ns = exempt_cpu_ns;
+                judge_window(budget, roster, limit_ppm, elapsed_ns,
+                             (struct cpu_use){ now.total_ns - before.total_ns, now.exempt_ns - before.exempt_ns,
+                                               now.before_merge_ns - before.before_merge_ns });
         budget->window_start_ns = now_ns;
-        budget->window_start_cpu_ns = cpu_ns;
+        budget->use_before_window = now;
 }

@@ -13,6 +13,13 @@ uint64_t governor_rate_hz(uint64_t wanted_hz, uint32_t halvings)
         return MAX(wanted_hz >> halvings, MIN(wanted_hz, GOVERNOR_FLOOR_HZ));
 }
 
+/* Draining a sample costs less than all that follows. The rest went into following new processes, which a lower
+ * rate would not make cheaper. */
+uint64_t governor_charge_ns(uint64_t used_ns, uint64_t before_merge_ns)
+{
+        return MIN(used_ns, 2 * saturating_sub(used_ns, before_merge_ns));
+}
+
 static struct governor lower(struct governor governor, uint64_t used_ns, uint64_t allowed_ns, uint64_t highest_hz)
 {
         governor.n_under = 0;

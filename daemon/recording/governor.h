@@ -16,6 +16,8 @@ struct governor {
         bool just_raised;
 };
 
+/* How much of a window's use the samples can have caused. A part of it was that of the drains and the openers. */
+uint64_t governor_charge_ns(uint64_t used_ns, uint64_t before_merge_ns);
 /* Takes one window's use and what it was allowed. The highest rate is that of the events as configured. */
 struct governor governor_step(struct governor governor, uint64_t used_ns, uint64_t allowed_ns, uint64_t highest_hz);
 uint64_t governor_rate_hz(uint64_t wanted_hz, uint32_t halvings);

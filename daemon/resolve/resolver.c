@@ -241,6 +241,16 @@ bool resolver_wait_idle(struct resolver *resolver, uint64_t deadline_ns)
         return resolver->requests.by_binary.count == 0;
 }
 
+uint64_t resolver_cpu_ns(struct resolver *resolver)
+{
+        uint64_t used_ns = 0;
+        LOCK_SCOPE(&resolver->lock);
+
+        for (size_t i = 0; i < resolver->n_openers; i++)
+                used_ns += thread_cpu_ns(resolver->openers[i]);
+        return used_ns;
+}
+
 const struct build_id *resolver_kernel_id(const struct resolver *resolver)
 {
         return &resolver->kernel_id;

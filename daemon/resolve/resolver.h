@@ -31,6 +31,9 @@ void resolver_watch(struct resolver *resolver, uint64_t now_ns);
 /* Waits until no request is left, or until the deadline, and says whether none is. */
 bool resolver_wait_idle(struct resolver *resolver, uint64_t deadline_ns);
 
+/* What the openers have used so far. */
+uint64_t resolver_cpu_ns(struct resolver *resolver);
+
 /* Of size 0 if unknown. */
 const struct build_id *resolver_kernel_id(const struct resolver *resolver);
 const struct build_id *resolver_vdso_id(const struct resolver *resolver);

@@ -236,13 +236,10 @@ int save_start(struct save *save)
 
 uint64_t save_cpu_ns(const struct save *save)
 {
-        struct timespec used = { 0 };
-        clockid_t clock;
-
         /* The clock goes with the thread, which leaves its total first. */
-        if (pthread_getcpuclockid(save->thread, &clock) == 0)
-                (void)clock_gettime(clock, &used);
-        return save->final_cpu_ns ?: (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
+        uint64_t used_ns = thread_cpu_ns(save->thread);
+
+        return save->final_cpu_ns ?: used_ns;
 }
 
 void save_free(struct save *save)

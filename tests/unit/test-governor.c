@@ -66,6 +66,14 @@ TEST(a_cost_that_is_not_the_samples_does_not_keep_the_rate_down)
         assert_int_equal(governor.halvings, 0);
 }
 
+TEST(following_new_processes_is_not_charged_to_the_samples)
+{
+        assert_int_equal(governor_charge_ns(3 * ALLOWED_NS, 3 * ALLOWED_NS - ALLOWED_NS / 4), ALLOWED_NS / 2);
+        assert_int_equal(governor_charge_ns(3 * ALLOWED_NS, ALLOWED_NS), 3 * ALLOWED_NS);
+        /* The clocks are read one after the other. */
+        assert_int_equal(governor_charge_ns(ALLOWED_NS, ALLOWED_NS + 1), 0);
+}
+
 TEST(no_steady_load_makes_it_swing)
 {
         const uint32_t hour = NS_PER_HOUR / GOVERNOR_WINDOW_NS;
@@ -88,6 +96,7 @@ int main(void)
                 cmocka_unit_test(the_rate_falls_in_one_step_and_returns_with_the_calm),
                 cmocka_unit_test(the_rate_has_a_floor),
                 cmocka_unit_test(a_cost_that_is_not_the_samples_does_not_keep_the_rate_down),
+                cmocka_unit_test(following_new_processes_is_not_charged_to_the_samples),
                 cmocka_unit_test(no_steady_load_makes_it_swing),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
