@@ -17,8 +17,9 @@ static uint32_t frame_words(uint32_t file)
 
 uint64_t *stack_copy(struct sim *sim, const struct truth *truth, uint64_t *words)
 {
-        bool is_x86 = UNWIND_ARCH_NATIVE == UNWIND_ARCH_X86_64;
-        size_t n_registers = (size_t)__builtin_popcountll(unwind_register_mask(UNWIND_ARCH_NATIVE));
+        enum unwind_arch arch = UNWIND_ARCH_NATIVE;
+        bool is_x86 = arch == UNWIND_ARCH_X86_64;
+        size_t n_registers = (size_t)__builtin_popcountll(unwind_register_mask(arch));
         uint64_t *registers = words + 1, *stack = registers + n_registers + 1, *top = stack;
 
         words[0] = PERF_SAMPLE_REGS_ABI_64;
