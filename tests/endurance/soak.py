@@ -94,8 +94,8 @@ class Soak:
         self.n_files = Counter[str]()
         self.marks: dict[str, tuple[Counts, list[int]]] = {}
 
-    def configure(self) -> Path:
-        pick = self.chance.choice
+    def configure(self, chance: random.Random | None = None) -> Path:
+        pick = (chance or self.chance).choice
         (self.folder / "perfrecd.conf").write_text(CONFIG.format(
             stressed=self.stressed.path, counted=self.counted.path, cpu_budget=pick(("none", "none", "1%")),
             freq=pick((99, 199, 499)), ring=pick(("1M", "2M")), compression=pick(("none", 1, 3)),
@@ -123,17 +123,31 @@ class Soak:
             self.n_files[recording] += 1
             path.unlink()
 
-    def work(self) -> None:
-        load = [self.start_stress(),
-                self.start(*self.counted.wrap(EMIT, "getsid", self.duration_s * MARKS_PER_S, MARKS_PER_S))]
-        end = time.monotonic() + self.duration_s
-        while time.monotonic() < end and self.daemon.is_alive():
+    def run_errands(self, end: float) -> None:
+        while time.monotonic() < end:
             time.sleep(self.chance.expovariate(1))
             self.operator.run(self.chance.choice(ERRANDS))
             # On a slow machine the rest waits for the end, or there would be no time for errands.
             self.check_held_files(at_most=1)
-        for program in load if self.daemon.is_alive() else []:
+
+    def rest(self) -> None:
+        """With no stress, and the same configuration each time."""
+        (self.stressed.folder / "cgroup.freeze").write_text("1")
+        self.configure(random.Random(0))
+        self.operator.ask("reload")
+        self.watch.note_rest()
+        (self.stressed.folder / "cgroup.freeze").write_text("0")
+
+    def work(self) -> None:
+        load = [self.start_stress(),
+                self.start(*self.counted.wrap(EMIT, "getsid", self.duration_s * MARKS_PER_S, MARKS_PER_S))]
+        start = time.monotonic()
+        self.run_errands(start + self.duration_s / 3)
+        self.rest()
+        self.run_errands(start + self.duration_s)
+        for program in load:
             assert program.process.wait(PATIENCE_S) == 0, program.log()
+        self.rest()
 
     def check_marks(self) -> str:
         numbers = [number for _, (_, some) in sorted(self.marks.items()) for number in some]
@@ -164,8 +178,10 @@ class Soak:
         lines = [f"{self.duration_s} s, to load {os.getloadavg()[0]:.1f}; stress-ng took "
                  f"{self.stressed.cpu_s():.0f} s of CPU time, and the daemon {self.daemon.cgroup.cpu_s():.0f} s",
                  f"errands: {list_counts(self.operator.done)}", f"files checked: {list_counts(self.n_files)}",
-                 self.check_marks(), *self.watch.judge()]
-        return "\n".join(f"  {line}" for line in lines)
+                 *self.watch.describe()]
+        print(*(f"  {line}" for line in lines), sep="\n")
+        self.watch.judge()
+        return f"  {self.check_marks()}"
 
 
 def list_counts(counts: Counter[str]) -> str:

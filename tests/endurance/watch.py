@@ -11,6 +11,8 @@ from statistics import median
 from threading import Event
 from typing import NamedTuple
 
+from support.recorders import PERFRECD
+
 from .inspection import closed_files
 from .subject import Subject
 
@@ -19,30 +21,34 @@ INTERVAL_S = 0.5
 EXCESS_MAX_S = 10
 
 
-class Use(NamedTuple):
-    mib: float
-    threads: float
-    descriptors: float
+class Holdings(NamedTuple):
+    threads: set[str]
+    descriptors: set[str]
 
 
-# From the second quarter of a run to the last; the first fills the caches. A leak of one thread or descriptor in
-# any kind of errand is many times this, in a run of full length.
-GROWTH_MAX = Use(mib=4, threads=2, descriptors=6)
-MEMORY_GROWTH_MAX = 0.1
+# Memory, from the second quarter of a run to the last; the first fills the caches. The larger limit holds.
+GROWTH_MAX_MIB, GROWTH_MAX_SHARE = 4, 0.1
+# Threads and descriptors, from one rest to the next. Some start only when first needed. A leak of one in any kind
+# of errand is many times this, in a run of full length.
+GROWTH_MAX_COUNT = 4
+# Several times as long as a new binary is held open.
+REST_S = 15
 
 
-def use_of(pid: int) -> Use:
-    """A helper may end meanwhile."""
-    with suppress(FileNotFoundError, ProcessLookupError, KeyError):
-        status = dict(re.findall(r"^(\w+):\s+(\d+)", Path(f"/proc/{pid}/status").read_text(), re.M))
-        return Use(int(status["RssAnon"]) / 1024, int(status["Threads"]), len(os.listdir(f"/proc/{pid}/fd")))
-    return Use(0, 0, 0)
+def anonymous_mib(pids: list[int]) -> float:
+    kib = 0
+    for pid in pids:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            kib += sum(map(int, re.findall(r"^RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text(), re.M)))
+    return kib / 1024
 
 
-def level(uses: list[Use]) -> Use:
-    """Threads and descriptors come and go, but a leak lifts their floor."""
-    return Use(median(use.mib for use in uses), min(use.threads for use in uses),
-               min(use.descriptors for use in uses))
+def holdings_of(pid: int) -> Holdings:
+    descriptors = set()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            descriptors.add(f"{link.name} {link.readlink()}")
+    return Holdings(set(os.listdir(f"/proc/{pid}/task")), descriptors)
 
 
 def file_bytes(folder: Path) -> int:
@@ -65,13 +71,24 @@ class Watch:
         self._fullest, self._longest_excess = (0.0, ""), (0.0, "")
         self._seen: set[Path] = set()
         self._held = SimpleQueue[tuple[str, Path]]()
-        self._uses: list[Use] = []
+        self._mib: list[float] = []
+        self._rests: list[Holdings] = []
 
     def run(self, ended: Event) -> None:
         while not ended.wait(INTERVAL_S):
             self.hold_closed_files()
             self._measure_disk()
-            self._uses.append(Use(*map(sum, zip(Use(0, 0, 0), *map(use_of, self._daemon.cgroup.pids())))))
+            self._mib.append(anonymous_mib(self._daemon.cgroup.pids()))
+
+    def note_rest(self) -> None:
+        """Notes what the daemon holds throughout. Any program that starts on the machine costs descriptors for a
+        moment, and files are rotated."""
+        lasting, end = holdings_of(self._daemon.process.pid), time.monotonic() + REST_S
+        while time.monotonic() < end:
+            time.sleep(INTERVAL_S / 5)
+            now = holdings_of(self._daemon.process.pid)
+            lasting = Holdings(lasting.threads & now.threads, lasting.descriptors & now.descriptors)
+        self._rests.append(lasting)
 
     def hold_closed_files(self) -> None:
         """A link keeps each until it has been checked."""
@@ -96,14 +113,24 @@ class Watch:
                 excess_s = time.monotonic() - self._within_at[names]
                 self._longest_excess = max(self._longest_excess, (excess_s, " + ".join(names)))
 
-    def judge(self) -> list[str]:
-        quarter = len(self._uses) // 4
-        early, late = level(self._uses[quarter:2 * quarter]), level(self._uses[-quarter:])
-        lines = [f"disk: at most {self._fullest[0]:.0%} of a budget ({self._fullest[1]}), "
-                 f"and above one for at most {self._longest_excess[0]:.1f} s",
-                 "from the second quarter to the last: " +
-                 ", ".join(f"{name} {a:.4g} to {b:.4g}" for name, a, b in zip(Use._fields, early, late))]
-        assert self._longest_excess[0] <= EXCESS_MAX_S, f"{self._longest_excess[1]} stays above its budget: {lines}"
-        limits = GROWTH_MAX._replace(mib=max(GROWTH_MAX.mib, MEMORY_GROWTH_MAX * early.mib))
-        assert all(b - a <= limit for a, b, limit in zip(early, late, limits)), f"it grows: {lines}"
-        return lines
+    def _mib_by_quarter(self) -> list[float]:
+        count = len(self._mib)
+        return [median(self._mib[count * i // 4:count * (i + 1) // 4]) for i in range(4)]
+
+    def describe(self) -> list[str]:
+        return [f"disk: at most {self._fullest[0]:.0%} of a budget ({self._fullest[1]}), "
+                f"and above one for at most {self._longest_excess[0]:.1f} s",
+                f"MiB in each quarter: {', '.join(f'{mib:.1f}' for mib in self._mib_by_quarter())}",
+                *(f"at rest: {len(threads)} threads, {len(descriptors)} descriptors"
+                  for threads, descriptors in self._rests)]
+
+    def judge(self) -> None:
+        assert self._longest_excess[0] <= EXCESS_MAX_S, f"{self._longest_excess[1]} stays above its budget"
+        early, late = self._rests
+        assert len(late.threads) - len(early.threads) <= GROWTH_MAX_COUNT, "threads pile up"
+        assert len(late.descriptors) - len(early.descriptors) <= GROWTH_MAX_COUNT, \
+            f"descriptors pile up, among these: {sorted(late.descriptors - early.descriptors)}"
+        # ASan's own memory grows with each thread and each size of block. It looks for leaks itself, at the exit.
+        if b"__asan_init" not in PERFRECD.read_bytes():
+            _, early_mib, _, late_mib = self._mib_by_quarter()
+            assert late_mib - early_mib <= max(GROWTH_MAX_MIB, GROWTH_MAX_SHARE * early_mib), "memory grows"
