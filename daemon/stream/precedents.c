@@ -7,6 +7,10 @@ void precedents_set(struct precedents *precedents, uint32_t recording, const str
         const struct sample_head *head = (const void *)item->sample.record;
         bool has_cgroup_field = attr->sample_type & PERF_SAMPLE_CGROUP;
 
+        /* Only tracepoints have raw data. Other events fall all over the code, and a search would only cost them.
+         */
+        if (!(attr->sample_type & PERF_SAMPLE_RAW))
+                return;
         if (attr->sample_type & ~(uint64_t)SINK_REPEATABLE_FIELDS || head->cpu >= CPUS_MAX ||
             (has_cgroup_field && item->sample.cgroup_id == 0))
                 return;

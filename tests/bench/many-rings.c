@@ -21,13 +21,17 @@
 #define CODE_BYTES 0x100000U
 #define CGROUP_ID 1U
 
-/* As for a system call's tracepoint: 88 bytes. */
-static const struct perf_event_attr attr = {
-        .type = PERF_TYPE_SOFTWARE,
-        .sample_period = 1,
-        .sample_type = SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD | PERF_SAMPLE_RAW | PERF_SAMPLE_CGROUP,
-        .sample_id_all = 1,
-};
+/* A system call's tracepoint has one address and 88 bytes. A timer's samples are scattered, and have 64. */
+static struct perf_event_attr event_attr(bool is_timer)
+{
+        return (struct perf_event_attr){
+                .type = PERF_TYPE_SOFTWARE,
+                .sample_period = 1,
+                .sample_type = SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CGROUP |
+                               (is_timer ? 0 : PERF_SAMPLE_RAW),
+                .sample_id_all = 1,
+        };
+}
 
 struct cpu {
         struct fake_ring ring;
@@ -42,7 +46,8 @@ struct rig {
         struct output *output;
         struct recorder *recorder;
         pthread_barrier_t turn;
-        uint64_t n_rounds, n_addresses, time_ns, merge_cpu_ns;
+        bool is_timer;
+        uint64_t n_rounds, time_ns, merge_cpu_ns;
         uint32_t n_cpus;
         struct cpu cpus[RINGS_MAX];
 };
@@ -85,6 +90,7 @@ static void command(struct rig *rig, enum command_kind kind, struct plan *plan)
 
 static void start_recording(struct rig *rig, struct share *share)
 {
+        struct perf_event_attr attr = event_attr(rig->is_timer);
         _cleanup_(description_unrefp) struct description *description = description_new();
         struct file_event *event = description ? file_events_add(&description->events, &attr, "cpu-clock") : NULL;
         struct plan *plan = event ? plan_new(description) : NULL;
@@ -115,13 +121,16 @@ static void fill_and_drain_rings(struct rig *rig)
                 for (uint64_t i = 0; i < ROUND_EVENTS; i++) {
                         uint64_t chance = hash_bytes(cpu, &(uint64_t){ rig->time_ns + i }, sizeof(uint64_t));
                         uint64_t time_ns = rig->time_ns + i * NS_PER_US + (chance >> 32) % NS_PER_US;
-                        const uint32_t words[] = { 1, 0, 20, 0, FIRST_PID + cpu, 110, 0, 0, CGROUP_ID, 0 };
+                        const uint64_t of_timer[] = { 1, CGROUP_ID };
+                        const uint32_t of_call[] = { 1, 0, 20, 0, FIRST_PID + cpu, 110, 0, 0, CGROUP_ID, 0 };
+                        struct record_trailer task = task_on(cpu, time_ns);
                         union fake_record room;
 
-                        fake_ring_write(&rig->cpus[cpu].ring,
-                                        fake_sample(&room, task_on(cpu, time_ns),
-                                                    CODE_START + (uint32_t)chance % rig->n_addresses,
-                                                    (const void *)words, sizeof(words) / (sizeof(uint64_t))));
+                        if (rig->is_timer)
+                                fake_sample(&room, task, CODE_START + chance % CODE_BYTES, of_timer, 2);
+                        else
+                                fake_sample(&room, task, CODE_START, (const void *)of_call, 5);
+                        fake_ring_write(&rig->cpus[cpu].ring, &room.header);
                 }
                 tap_drain(rig->cpus[cpu].tap, &(struct tap_client){ .deliver = deliver, .context = rig->hub });
         }
@@ -178,11 +187,11 @@ int main(int argc, char **argv)
         struct error error;
         uint64_t n_unwritten;
 
-        if (argc != 5)
-                errx(2, "usage: many-rings STORE RINGS EVENTS ADDRESSES-PER-THREAD");
+        if (argc != 5 || !(streq(argv[4], "tracepoint") || streq(argv[4], "timer")))
+                errx(2, "usage: many-rings STORE RINGS EVENTS tracepoint|timer");
         rig.n_cpus = (uint32_t)MIN(MAX(number_or_exit(argv[2]), 1), RINGS_MAX);
         rig.n_rounds = number_or_exit(argv[3]) / rig.n_cpus / ROUND_EVENTS + 1;
-        rig.n_addresses = MIN(MAX(number_or_exit(argv[4]), 1), CODE_BYTES);
+        rig.is_timer = streq(argv[4], "timer");
 
         /* As the daemon does. */
         mallopt(M_MMAP_THRESHOLD, MIB);

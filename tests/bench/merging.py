@@ -11,8 +11,8 @@ from .figures import Benchmark, Figure, Values
 from .measure import OURS
 
 RINGS, EVENTS = (2, 16, 256), 4_000_000
-# A tracepoint has one address. Samples that are spread over many cannot follow a precedent.
-ADDRESSES = {"at one address": 1, "at scattered addresses": 100_000}
+# Only the first can follow a precedent.
+KINDS = ("tracepoint", "timer")
 
 
 def cost_name(n_rings: int, kind: str) -> str:
@@ -23,10 +23,10 @@ def growth_name(kind: str) -> str:
     return f"growth from {RINGS[1]} to {RINGS[2]} rings, {kind}"
 
 
-def cost_ns(n_rings: int, n_addresses: int) -> float:
+def cost_ns(n_rings: int, kind: str) -> float:
     with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as store:
         produced, cpu_ns = map(int, run(BUILD / "tests/bench/many-rings", store, n_rings, EVENTS,
-                                        n_addresses).stdout.split())
+                                        kind).stdout.split())
         if (found := count(OURS, sorted(Path(store).glob("default/*.perf.data")))) != (produced, 0):
             raise AssertionError(f"of {produced} events, perf finds {found}")
     return cpu_ns / produced
@@ -34,8 +34,8 @@ def cost_ns(n_rings: int, n_addresses: int) -> float:
 
 def measure(side: str) -> Values:
     values: dict[str, float] = {}
-    for kind, n_addresses in ADDRESSES.items():
-        values |= {cost_name(n_rings, kind): cost_ns(n_rings, n_addresses) for n_rings in RINGS}
+    for kind in KINDS:
+        values |= {cost_name(n_rings, kind): cost_ns(n_rings, kind) for n_rings in RINGS}
         values[growth_name(kind)] = values[cost_name(RINGS[2], kind)] / values[cost_name(RINGS[1], kind)]
     return values
 
@@ -47,5 +47,5 @@ def figures(kind: str) -> list[Figure]:
 
 BENCHMARKS = [
     Benchmark("merge", "fake rings through the real drain, merge and sink; 100 ns is 10 million events a second",
-              measure, [figure for kind in ADDRESSES for figure in figures(kind)], runs=1, beside_perf=False),
+              measure, [figure for kind in KINDS for figure in figures(kind)], runs=1, beside_perf=False),
 ]
