@@ -2,6 +2,9 @@
 
 #include "foreign-files.h"
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
 
 #define FILES_MAX 256U
 
@@ -26,6 +29,16 @@ void familiar_init(struct familiar_files *familiar)
 {
         *familiar = (struct familiar_files){ .lock = PTHREAD_MUTEX_INITIALIZER,
                                              .max_files = descriptors_to_spare(FILES_MAX) };
+}
+
+/* 9p passes on the type of its server's file system, but has no block device. That is checked first, since across a
+ * network every fstatfs() is a round trip. */
+bool familiar_suits_file_system(int path_fd, dev_t device)
+{
+        struct statfs file_system;
+
+        return major(device) != 0 && fstatfs(path_fd, &file_system) >= 0 &&
+               (file_system.f_type == EXT4_SUPER_MAGIC || file_system.f_type == XFS_SUPER_MAGIC);
 }
 
 void familiar_add(struct familiar_files *familiar, const struct binary *binary, int path_fd,

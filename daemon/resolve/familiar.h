@@ -16,8 +16,10 @@ struct familiar_files {
 };
 
 void familiar_init(struct familiar_files *familiar);
-/* The O_PATH descriptor is of the file that the binary was found to be, in this version. Its file system must be
- * one on which an inode number tells a file, and fstat() never waits. */
+/* Whether it is one on which an inode number tells a file, and fstat() never waits. The device is the file's. */
+bool familiar_suits_file_system(int path_fd, dev_t device);
+/* The O_PATH descriptor is of the file that the binary was found to be, in this version. Its file system must suit.
+ */
 void familiar_add(struct familiar_files *familiar, const struct binary *binary, int path_fd,
                   const struct file_version *version, const struct file_facts *facts);
 /* Never waits for a file system. */

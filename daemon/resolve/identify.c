@@ -64,12 +64,10 @@ static bool may_cache(const struct file_history *history)
 }
 
 /* A young file may be one that is run and removed at once, which the archivist should hear of each time. */
-static bool may_become_familiar(int path_fd, const struct file_history *history)
+static bool may_become_familiar(int path_fd, dev_t device, const struct file_history *history)
 {
-        struct statfs file_system;
-
-        return history->ctime_ns + NS_PER_MINUTE <= history->mapped_ns && fstatfs(path_fd, &file_system) >= 0 &&
-               (file_system.f_type == EXT4_SUPER_MAGIC || file_system.f_type == XFS_SUPER_MAGIC);
+        return history->ctime_ns + NS_PER_MINUTE <= history->mapped_ns &&
+               familiar_suits_file_system(path_fd, device);
 }
 
 static int find_own_mapping(const void *address, struct file_facts *facts)
@@ -164,7 +162,7 @@ static int examine(struct search *search, int path_fd)
                 if (may_cache(&history))
                         id_cache_put(&search->identifier->cache, &version, &facts);
         }
-        if (!search->sighting->scanned && may_become_familiar(path_fd, &history))
+        if (!search->sighting->scanned && may_become_familiar(path_fd, status.st_dev, &history))
                 familiar_add(&search->identifier->familiar, search->binary, path_fd, &version, &facts);
         search->facts = facts;
         return 0;

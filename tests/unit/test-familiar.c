@@ -1,6 +1,9 @@
 #include "fixture.h"
 #include "resolve/familiar.h"
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
 
 #define SEEN_NS NS_PER_HOUR
 
@@ -78,12 +81,26 @@ TEST(files_are_let_go_in_time)
         assert_int_equal(id_size(&scene), 0);
 }
 
+TEST(a_network_mount_that_passes_for_ext4_does_not_suit)
+{
+        _cleanup_(tree_done) struct tree tree = tree_new();
+        struct statfs file_system;
+
+        assert_ok(fstatfs(tree.fd, &file_system));
+        if (file_system.f_type != EXT4_SUPER_MAGIC && file_system.f_type != XFS_SUPER_MAGIC)
+                assert_false(familiar_suits_file_system(tree.fd, makedev(8, 1)));
+        else
+                assert_true(familiar_suits_file_system(tree.fd, makedev(8, 1)));
+        assert_false(familiar_suits_file_system(tree.fd, makedev(0, 40)));
+}
+
 int main(void)
 {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(only_a_later_mapping_of_the_same_inode_is_recognized),
                 cmocka_unit_test(a_file_overwritten_in_place_is_not_recognized),
                 cmocka_unit_test(files_are_let_go_in_time),
+                cmocka_unit_test(a_network_mount_that_passes_for_ext4_does_not_suit),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }
