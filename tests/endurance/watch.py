@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -23,11 +24,13 @@ EXCESS_MAX_S = 10
 
 class Holdings(NamedTuple):
     threads: set[str]
-    descriptors: set[str]
+    descriptors: Counter[str]
 
 
 # Memory, from the second quarter of a run to the last; the first fills the caches. The larger limit holds.
 GROWTH_MAX_MIB, GROWTH_MAX_SHARE = 4, 0.1
+# In a shorter run the caches are still filling, and memory is only reported.
+LEVELLED_S = 400
 # Threads and descriptors, from one rest to the next. Some start only when first needed. A leak of one in any kind
 # of errand is many times this, in a run of full length.
 GROWTH_MAX_COUNT = 4
@@ -43,11 +46,15 @@ def anonymous_mib(pids: list[int]) -> float:
     return kib / 1024
 
 
-def holdings_of(pid: int) -> Holdings:
-    descriptors = set()
+def holdings_of(daemon: Subject) -> Holdings:
+    """Some binary is always open on a busy machine, so those are told apart by their numbers. The daemon's own
+    events and folders are not, since it opens them anew."""
+    pid, descriptors = daemon.process.pid, Counter[str]()
     for link in Path(f"/proc/{pid}/fd").iterdir():
         with suppress(FileNotFoundError):
-            descriptors.add(f"{link.name} {link.readlink()}")
+            target = link.readlink()
+            is_own = not target.is_absolute() or target.is_relative_to(daemon.store)
+            descriptors[str(target) if is_own else f"{target} as {link.name}"] += 1
     return Holdings(set(os.listdir(f"/proc/{pid}/task")), descriptors)
 
 
@@ -83,10 +90,10 @@ class Watch:
     def note_rest(self) -> None:
         """Notes what the daemon holds throughout. Any program that starts on the machine costs descriptors for a
         moment, and files are rotated."""
-        lasting, end = holdings_of(self._daemon.process.pid), time.monotonic() + REST_S
+        lasting, end = holdings_of(self._daemon), time.monotonic() + REST_S
         while time.monotonic() < end:
             time.sleep(INTERVAL_S / 5)
-            now = holdings_of(self._daemon.process.pid)
+            now = holdings_of(self._daemon)
             lasting = Holdings(lasting.threads & now.threads, lasting.descriptors & now.descriptors)
         self._rests.append(lasting)
 
@@ -121,16 +128,16 @@ class Watch:
         return [f"disk: at most {self._fullest[0]:.0%} of a budget ({self._fullest[1]}), "
                 f"and above one for at most {self._longest_excess[0]:.1f} s",
                 f"MiB in each quarter: {', '.join(f'{mib:.1f}' for mib in self._mib_by_quarter())}",
-                *(f"at rest: {len(threads)} threads, {len(descriptors)} descriptors"
+                *(f"at rest: {len(threads)} threads, {descriptors.total()} descriptors"
                   for threads, descriptors in self._rests)]
 
     def judge(self) -> None:
         assert self._longest_excess[0] <= EXCESS_MAX_S, f"{self._longest_excess[1]} stays above its budget"
         early, late = self._rests
         assert len(late.threads) - len(early.threads) <= GROWTH_MAX_COUNT, "threads pile up"
-        assert len(late.descriptors) - len(early.descriptors) <= GROWTH_MAX_COUNT, \
-            f"descriptors pile up, among these: {sorted(late.descriptors - early.descriptors)}"
+        assert late.descriptors.total() - early.descriptors.total() <= GROWTH_MAX_COUNT, \
+            f"descriptors pile up, among these: {late.descriptors - early.descriptors}"
         # ASan's own memory grows with each thread and each size of block. It looks for leaks itself, at the exit.
-        if b"__asan_init" not in PERFRECD.read_bytes():
+        if b"__asan_init" not in PERFRECD.read_bytes() and len(self._mib) * INTERVAL_S >= LEVELLED_S:
             _, early_mib, _, late_mib = self._mib_by_quarter()
             assert late_mib - early_mib <= max(GROWTH_MAX_MIB, GROWTH_MAX_SHARE * early_mib), "memory grows"
