@@ -1,4 +1,4 @@
-/* The limits on what the store keeps. See docs/storage.md for the rules. */
+/* The limits on what the store keeps. See docs/running.md for the rules. */
 #pragma once
 
 #include <perfrec/store.h>
