@@ -2,15 +2,14 @@
 
 #define VERB_GROUPS_MAX 8U
 
-int flag_set_true(void *context, __attribute__((unused)) const struct flag *flag,
-                  __attribute__((unused)) const char *value, __attribute__((unused)) struct error *error)
+int flag_set_true(void *context, _unused_ const struct flag *flag, _unused_ const char *value,
+                  _unused_ struct error *error)
 {
         *(bool *)context = true;
         return 0;
 }
 
-int flag_set_text(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
-                  struct error *error)
+int flag_set_text(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)
 {
         if (*value == '\0')
                 return error_set(error, -EINVAL, "the value is empty");

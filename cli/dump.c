@@ -64,7 +64,7 @@ static const struct flag dump_flags[] = {
         { 0 },
 };
 
-static void note_interruption(__attribute__((unused)) int signal)
+static void note_interruption(_unused_ int signal)
 {
         atomic_store(&interrupted, true);
 }

@@ -85,8 +85,7 @@ static int take_option(void *context, const struct flag *flag, const char *value
         return error_set(error, -EINVAL, "'%s' is no format; did you mean %s?", value, suggestion.best);
 }
 
-static int take_interval(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
-                         struct error *error)
+static int take_interval(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)
 {
         uint64_t ns;
 

@@ -144,7 +144,7 @@ static pid_t start_courier(const struct ship *ship, const struct ship_target *ta
 }
 
 /* Any instant is as good as another to stop at. */
-static void leave(__attribute__((unused)) int signal_number)
+static void leave(_unused_ int signal_number)
 {
         _exit(EXIT_SUCCESS);
 }

@@ -46,8 +46,7 @@ static void close_finished_recordings(struct manager *manager)
         }
 }
 
-static int on_close_poll(__attribute__((unused)) sd_event_source *source, __attribute__((unused)) uint64_t time_us,
-                         void *context)
+static int on_close_poll(_unused_ sd_event_source *source, _unused_ uint64_t time_us, void *context)
 {
         close_finished_recordings(context);
         return 0;
@@ -66,8 +65,7 @@ static void stop(struct manager *manager)
         close_finished_recordings(manager);
 }
 
-static int on_duration_over(__attribute__((unused)) sd_event_source *source,
-                            __attribute__((unused)) uint64_t time_us, void *context)
+static int on_duration_over(_unused_ sd_event_source *source, _unused_ uint64_t time_us, void *context)
 {
         stop(context);
         return 0;
@@ -159,8 +157,7 @@ static void follow_cpus(struct manager *manager, uint64_t now_ns)
                 log_error(0, "Cannot follow a change of CPUs: %s", error.text);
 }
 
-static int on_stream_news(__attribute__((unused)) sd_event_source *source, int fd,
-                          __attribute__((unused)) uint32_t events, void *context)
+static int on_stream_news(_unused_ sd_event_source *source, int fd, _unused_ uint32_t events, void *context)
 {
         struct manager *manager = context;
         eventfd_t count;
@@ -181,7 +178,7 @@ static uint64_t next_watch_us(uint64_t now_ns)
         return (tick_after(now_ns + WATCH_LEAD_NS) - WATCH_LEAD_NS) / NS_PER_US;
 }
 
-static int on_tick(sd_event_source *source, __attribute__((unused)) uint64_t time_us, void *context)
+static int on_tick(sd_event_source *source, _unused_ uint64_t time_us, void *context)
 {
         struct manager *manager = context;
         struct roster *roster = &manager->roster;
@@ -211,8 +208,7 @@ static int on_tick(sd_event_source *source, __attribute__((unused)) uint64_t tim
         return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
 }
 
-static int on_signal(__attribute__((unused)) sd_event_source *source, const struct signalfd_siginfo *signal,
-                     void *context)
+static int on_signal(_unused_ sd_event_source *source, const struct signalfd_siginfo *signal, void *context)
 {
         struct manager *manager = context;
 

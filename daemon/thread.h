@@ -22,5 +22,4 @@ static inline void mutex_unlockp(pthread_mutex_t **mutex)
 
 /* Holds the mutex until the end of the enclosing block. */
 #define LOCK_SCOPE(mutex)                                                                                          \
-        _cleanup_(mutex_unlockp) __attribute__((unused)) pthread_mutex_t *held_mutex_ =                            \
-                (pthread_mutex_lock(mutex), (mutex))
+        _cleanup_(mutex_unlockp) _unused_ pthread_mutex_t *held_mutex_ = (pthread_mutex_lock(mutex), (mutex))

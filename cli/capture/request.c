@@ -45,8 +45,8 @@ static int take_time(void *context, const struct flag *flag, const char *value, 
                 value, streq(flag->name, "before") ? &request->before_ns : &request->duration_ns, error);
 }
 
-static int take_nothing(__attribute__((unused)) void *context, __attribute__((unused)) const struct flag *flag,
-                        __attribute__((unused)) const char *value, __attribute__((unused)) struct error *error)
+static int take_nothing(_unused_ void *context, _unused_ const struct flag *flag, _unused_ const char *value,
+                        _unused_ struct error *error)
 {
         return 0;
 }

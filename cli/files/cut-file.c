@@ -3,14 +3,12 @@
 #include <perfrec/log.h>
 #include <perfrec/value.h>
 
-static int take_compress(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
-                         struct error *error)
+static int take_compress(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)
 {
         return value_parse_compression(value, &((struct cut *)context)->compression_level, error);
 }
 
-static int take_side_band(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
-                          struct error *error)
+static int take_side_band(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)
 {
         bool all = strcasecmp(value, "all") == 0;
 

@@ -32,8 +32,8 @@ int stream_copy(int from_fd, int to_fd)
         return n < 0 ? -errno : 0;
 }
 
-static int remove_one(const char *path, __attribute__((unused)) const struct stat *status,
-                      __attribute__((unused)) int type, __attribute__((unused)) struct FTW *walk)
+static int remove_one(const char *path, _unused_ const struct stat *status, _unused_ int type,
+                      _unused_ struct FTW *walk)
 {
         (void)remove(path);
         return 0;

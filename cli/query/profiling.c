@@ -8,8 +8,7 @@
 #include <perfrec/store.h>
 #include <perfrec/text.h>
 
-static int take_time(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
-                     struct error *error)
+static int take_time(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)
 {
         for (enum profile_time time = PROFILE_ON_CPU; time < PROFILE_TIME_COUNT; time++)
                 if (streq(value, profile_time_names[time])) {
@@ -24,8 +23,7 @@ const struct flag profiling_time_flags[] = {
         { 0 },
 };
 
-static int take_folder(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
-                       struct error *error)
+static int take_folder(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)
 {
         _cleanup_(closedirp) DIR *folder = opendir(value);
 
@@ -34,8 +32,8 @@ static int take_folder(void *context, __attribute__((unused)) const struct flag 
         return strings_add(&((struct profiling *)context)->symbols.folders, value) < 0 ? error_no_memory(error) : 0;
 }
 
-static int take_switch(void *context, const struct flag *flag, __attribute__((unused)) const char *value,
-                       __attribute__((unused)) struct error *error)
+static int take_switch(void *context, const struct flag *flag, _unused_ const char *value,
+                       _unused_ struct error *error)
 {
         struct symbolizer_options *symbols = &((struct profiling *)context)->symbols;
 
@@ -56,8 +54,7 @@ const struct flag profiling_symbol_flags[] = {
         { 0 },
 };
 
-static int take_baseline(void *context, __attribute__((unused)) const struct flag *flag, const char *value,
-                         struct error *error)
+static int take_baseline(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)
 {
         struct profiling *profiling = context;
         struct selection *window = &profiling->baseline_query.selection;

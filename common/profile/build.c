@@ -110,8 +110,8 @@ static int take_sample(void *context, const struct replay_source *source, struct
         return r < 0 || ++entries->n_batched < ENTRIES_BATCH_MAX ? r : profile_entries_flush(entries);
 }
 
-static void take_count(void *context, __attribute__((unused)) uint32_t cpu, enum account account, uint64_t count,
-                       __attribute__((unused)) uint64_t time_ns)
+static void take_count(void *context, _unused_ uint32_t cpu, enum account account, uint64_t count,
+                       _unused_ uint64_t time_ns)
 {
         uint64_t *sum = &((struct builder *)context)->accounts.of[account];
 

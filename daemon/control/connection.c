@@ -177,8 +177,7 @@ static int take_turn(struct connection *connection, uint32_t events)
         return 0;
 }
 
-static int on_ready(__attribute__((unused)) sd_event_source *source, __attribute__((unused)) int fd,
-                    uint32_t events, void *context)
+static int on_ready(_unused_ sd_event_source *source, _unused_ int fd, uint32_t events, void *context)
 {
         struct connection *connection = context;
 

@@ -22,8 +22,8 @@ bool interface_declares(const char *description, const char *method, const char 
         return false;
 }
 
-static int get_info(__attribute__((unused)) struct manager *manager, struct call *call,
-                    __attribute__((unused)) json_object *parameters, __attribute__((unused)) struct error *error)
+static int get_info(_unused_ struct manager *manager, struct call *call, _unused_ json_object *parameters,
+                    _unused_ struct error *error)
 {
         json_object *reply = json_object_new_object();
 
@@ -39,8 +39,8 @@ static int get_info(__attribute__((unused)) struct manager *manager, struct call
         return 0;
 }
 
-static int get_description(__attribute__((unused)) struct manager *manager, struct call *call,
-                           json_object *parameters, __attribute__((unused)) struct error *error)
+static int get_description(_unused_ struct manager *manager, struct call *call, json_object *parameters,
+                           _unused_ struct error *error)
 {
         const char *name = json_get_text(parameters, "interface"), *description = interface_description(name);
 

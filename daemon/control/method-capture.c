@@ -39,7 +39,7 @@ static json_object *describe(const struct client_capture *client)
         return reply;
 }
 
-static void on_progress(void *context, __attribute__((unused)) struct capture *capture)
+static void on_progress(void *context, _unused_ struct capture *capture)
 {
         const struct client_capture *client = context;
 

@@ -36,8 +36,7 @@ int method_resume(struct manager *manager, struct call *call, json_object *param
         return act_and_reply(manager, call, parameters, resume_one, error);
 }
 
-int method_reload(struct manager *manager, struct call *call, __attribute__((unused)) json_object *parameters,
-                  struct error *error)
+int method_reload(struct manager *manager, struct call *call, _unused_ json_object *parameters, struct error *error)
 {
         int r = manager_reload(manager, error);
         if (r >= 0)

@@ -52,7 +52,7 @@ static int flush_check(const struct flush *flush, uint64_t waited_ns, struct err
         return result;
 }
 
-static int on_poll(sd_event_source *timer, __attribute__((unused)) uint64_t time_us, void *context)
+static int on_poll(sd_event_source *timer, _unused_ uint64_t time_us, void *context)
 {
         struct flush *flush = context;
         uint64_t waited_ns = clock_now_ns() - flush->asked_ns;

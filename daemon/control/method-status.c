@@ -3,8 +3,8 @@
 #include "manager.h"
 #include <perfrec/file.h>
 
-int method_get_store(struct manager *manager, struct call *call, __attribute__((unused)) json_object *parameters,
-                     __attribute__((unused)) struct error *error)
+int method_get_store(struct manager *manager, struct call *call, _unused_ json_object *parameters,
+                     _unused_ struct error *error)
 {
         json_object *reply = json_object_new_object();
 
@@ -156,8 +156,8 @@ static uint64_t resident_bytes(void)
         return (uint64_t)strtoull(text + strcspn(text, " "), NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
-int method_get_status(struct manager *manager, struct call *call, __attribute__((unused)) json_object *parameters,
-                      __attribute__((unused)) struct error *error)
+int method_get_status(struct manager *manager, struct call *call, _unused_ json_object *parameters,
+                      _unused_ struct error *error)
 {
         uint64_t merged_ns = stream_time_ns(manager->machine.stream);
         struct clock_pair now = clock_pair_now();

@@ -111,7 +111,7 @@ static void drop_longest_idle(struct server *server)
         drop(server, idlest);
 }
 
-static int on_client(sd_event_source *source, int listen_fd, __attribute__((unused)) uint32_t events, void *context)
+static int on_client(sd_event_source *source, int listen_fd, _unused_ uint32_t events, void *context)
 {
         struct server *server = context;
         const struct connection_owner owner = { dispatch, drop, server };

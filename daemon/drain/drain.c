@@ -35,7 +35,7 @@ static void mapped(void *context, uint32_t pid, uint32_t tid, const struct mappi
         resolver_submit(((struct drain *)context)->resolver, pid, tid, mapping, true);
 }
 
-static uint64_t read_clock(__attribute__((unused)) void *context)
+static uint64_t read_clock(_unused_ void *context)
 {
         return clock_now_ns();
 }

@@ -98,7 +98,7 @@ static int serve(void)
         return EXIT_SUCCESS;
 }
 
-int main(int argc, __attribute__((unused)) char **argv)
+int main(int argc, _unused_ char **argv)
 {
         struct stat input;
 

@@ -32,8 +32,7 @@ static void end(struct capture *capture, enum capture_ending ending)
         (void)recording_end(capture->recording);
 }
 
-static int on_time_over(__attribute__((unused)) sd_event_source *source, __attribute__((unused)) uint64_t time_us,
-                        void *context)
+static int on_time_over(_unused_ sd_event_source *source, _unused_ uint64_t time_us, void *context)
 {
         end(context, CAPTURE_RAN_ITS_TIME);
         return 0;

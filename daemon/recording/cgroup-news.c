@@ -2,8 +2,7 @@
 #include "events/cgroup.h"
 #include <sys/inotify.h>
 
-static int on_news(__attribute__((unused)) sd_event_source *source, int fd, __attribute__((unused)) uint32_t events,
-                   void *context)
+static int on_news(_unused_ sd_event_source *source, int fd, _unused_ uint32_t events, void *context)
 {
         struct roster *roster = context;
         char news[4096];

@@ -8,8 +8,7 @@
 #define MERGED_REASONS_MAX 16U
 
 /* The next tick finds it finished. */
-static void on_raised_finished(__attribute__((unused)) void *context,
-                               __attribute__((unused)) struct capture *capture)
+static void on_raised_finished(_unused_ void *context, _unused_ struct capture *capture)
 {
 }
 

@@ -206,8 +206,7 @@ static void finish_saving(struct triggers *triggers, int result, const struct er
         save_free(TAKE_PTR(triggers->save));
 }
 
-static int on_saved(__attribute__((unused)) sd_event_source *source, __attribute__((unused)) int fd,
-                    __attribute__((unused)) uint32_t events, void *context)
+static int on_saved(_unused_ sd_event_source *source, _unused_ int fd, _unused_ uint32_t events, void *context)
 {
         struct triggers *triggers = context;
 

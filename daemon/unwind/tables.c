@@ -96,7 +96,7 @@ void tables_stop(struct tables *tables)
 }
 
 /* Samples are waiting. */
-static bool is_urgent(__attribute__((unused)) void *context)
+static bool is_urgent(_unused_ void *context)
 {
         return true;
 }

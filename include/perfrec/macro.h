@@ -16,6 +16,7 @@
 #define _cleanup_free_ _cleanup_(freep)
 #define _cleanup_close_ _cleanup_(closep)
 #define _printf_(format_index, first_argument) __attribute__((format(printf, format_index, first_argument)))
+#define _unused_ __attribute__((unused))
 
 #define ELEMENTSOF(array) (sizeof(array) / sizeof((array)[0]))
 #define ALIGN_TO(value, step) (((value) + (step)-1) / (step) * (step))

@@ -65,7 +65,7 @@ static struct record_trailer task_on(uint32_t cpu, uint64_t time_ns)
         };
 }
 
-static void ignore(__attribute__((unused)) void *context)
+static void ignore(_unused_ void *context)
 {
 }
 

@@ -4,8 +4,7 @@
 #include "fuzz.h"
 #include <ftw.h>
 
-static int check_entry(const char *path, const struct stat *status, __attribute__((unused)) int type,
-                       struct FTW *place)
+static int check_entry(const char *path, const struct stat *status, _unused_ int type, struct FTW *place)
 {
         const char *name = path + place->base;
 

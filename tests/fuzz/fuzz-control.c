@@ -5,8 +5,7 @@
 #include <perfrec/quantity.h>
 #include <sys/un.h>
 
-static int echo(__attribute__((unused)) struct manager *manager, struct call *call, json_object *parameters,
-                struct error *error)
+static int echo(_unused_ struct manager *manager, struct call *call, json_object *parameters, struct error *error)
 {
         _cleanup_(strings_done) struct strings names = { 0 };
 
@@ -26,9 +25,8 @@ static int echo(__attribute__((unused)) struct manager *manager, struct call *ca
 }
 
 /* The leak check finds a call that is not abandoned. */
-static int never_answer(__attribute__((unused)) struct manager *manager, struct call *call,
-                        __attribute__((unused)) json_object *parameters,
-                        __attribute__((unused)) struct error *error)
+static int never_answer(_unused_ struct manager *manager, struct call *call, _unused_ json_object *parameters,
+                        _unused_ struct error *error)
 {
         call_defer(call, free, malloc(1));
         return 0;

@@ -9,7 +9,7 @@
 #include <cmocka.h>
 #include <perfrec/macro.h>
 
-#define TEST(name) static void name(__attribute__((unused)) void **state)
+#define TEST(name) static void name(_unused_ void **state)
 #define assert_ok(call) assert_in_range(call, 0, INT32_MAX)
 #define assert_contains(text, part)                                                                                \
         do {                                                                                                       \

@@ -45,7 +45,7 @@ static void expect(const struct symptoms *symptoms, const char *check, enum verd
                 expect(&s, check, VERDICT_##verdict, words);                                                       \
         } while (0)
 
-static void a_healthy_machine_has_nothing_to_mend(__attribute__((unused)) void **state)
+static void a_healthy_machine_has_nothing_to_mend(_unused_ void **state)
 {
         struct finding findings[DIAGNOSIS_FINDINGS];
         const struct symptoms symptoms = healthy();
@@ -55,7 +55,7 @@ static void a_healthy_machine_has_nothing_to_mend(__attribute__((unused)) void *
                 assert_int_equal(findings[i].verdict, VERDICT_OK);
 }
 
-static void a_refused_event_is_traced_to_its_cause(__attribute__((unused)) void **state)
+static void a_refused_event_is_traced_to_its_cause(_unused_ void **state)
 {
         struct symptoms symptoms = healthy();
 
@@ -71,7 +71,7 @@ static void a_refused_event_is_traced_to_its_cause(__attribute__((unused)) void 
         expect(&symptoms, "events", VERDICT_WARNING, "CONFIG_PERF_EVENTS");
 }
 
-static void each_lack_has_its_remedy(__attribute__((unused)) void **state)
+static void each_lack_has_its_remedy(_unused_ void **state)
 {
         EXPECT(s.capabilities &= WITHOUT(CAP_PERFMON), "capabilities", WARNING, "lacks CAP_PERFMON");
         EXPECT(s.capabilities = WITHOUT(CAP_PERFMON), "capabilities", OK, "all");

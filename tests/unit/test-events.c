@@ -44,7 +44,7 @@ static void make_hybrid(void)
         add_core_pmu("cpu_core", "4\n", "0-1\n");
 }
 
-static int set_up(__attribute__((unused)) void **state)
+static int set_up(_unused_ void **state)
 {
         machine = tree_new();
         request = (struct event_request){ 0 };
@@ -62,7 +62,7 @@ static int set_up(__attribute__((unused)) void **state)
         return 0;
 }
 
-static int tear_down(__attribute__((unused)) void **state)
+static int tear_down(_unused_ void **state)
 {
         strings_done(&request.specs);
         strings_done(&notes);

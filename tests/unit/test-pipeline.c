@@ -37,7 +37,7 @@ struct scene {
         uint64_t time_ns, n_rescans;
 };
 
-#define UNUSED __attribute__((unused))
+#define UNUSED _unused_
 
 int output_begin_file(struct output *output, UNUSED struct description *description, UNUSED struct clock_pair start)
 {
@@ -71,12 +71,12 @@ int output_end_file(UNUSED struct output *output, UNUSED struct file_summary *su
         return 0;
 }
 
-uint64_t output_ticket(__attribute__((unused)) const struct output *output)
+uint64_t output_ticket(_unused_ const struct output *output)
 {
         return 0;
 }
 
-bool output_has_served(__attribute__((unused)) const struct output *output, __attribute__((unused)) uint64_t ticket)
+bool output_has_served(_unused_ const struct output *output, _unused_ uint64_t ticket)
 {
         return true;
 }

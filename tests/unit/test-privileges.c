@@ -6,7 +6,7 @@
         (CAPABILITY_BIT(CAP_PERFMON) | CAPABILITY_BIT(CAP_SYS_PTRACE) | CAPABILITY_BIT(CAP_DAC_READ_SEARCH) |      \
          CAPABILITY_BIT(CAP_CHECKPOINT_RESTORE) | CAPABILITY_BIT(CAP_SYSLOG) | CAPABILITY_BIT(CAP_IPC_LOCK))
 
-static void sys_admin_stays_only_where_the_kernel_demands_it(__attribute__((unused)) void **state)
+static void sys_admin_stays_only_where_the_kernel_demands_it(_unused_ void **state)
 {
         const struct privilege_facts root = { .held = UINT64_MAX,
                                               .kernel_splits_sys_admin = true,
@@ -21,7 +21,7 @@ static void sys_admin_stays_only_where_the_kernel_demands_it(__attribute__((unus
         assert_int_equal(privileges_to_keep(old), FIXED_SET | CAPABILITY_BIT(CAP_SYS_ADMIN));
 }
 
-static void nothing_is_gained(__attribute__((unused)) void **state)
+static void nothing_is_gained(_unused_ void **state)
 {
         struct privilege_facts facts = { .held = CAPABILITY_BIT(CAP_SYSLOG) | CAPABILITY_BIT(CAP_KILL) };
 

@@ -23,7 +23,7 @@ static struct tree tree;
 static struct resolver *resolver;
 static pid_t child;
 
-static int set_up(__attribute__((unused)) void **state)
+static int set_up(_unused_ void **state)
 {
         struct error error;
 
@@ -40,7 +40,7 @@ static void end_child(void)
         child = 0;
 }
 
-static int tear_down(__attribute__((unused)) void **state)
+static int tear_down(_unused_ void **state)
 {
         end_child();
         resolver_stop(TAKE_PTR(resolver));
@@ -388,7 +388,7 @@ TEST(a_stalled_mount_holds_up_neither_others_nor_the_end)
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
-int main(int argc, __attribute__((unused)) char **argv)
+int main(int argc, _unused_ char **argv)
 {
         const struct CMUnitTest tests[] = {
                 CASE(a_mapped_file_with_an_awkward_name),

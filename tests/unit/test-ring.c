@@ -63,7 +63,7 @@ static void mapped(void *context, uint32_t pid, uint32_t tid, const struct mappi
         assert_ok(array_append(&((struct scene *)context)->mapped, *mapping));
 }
 
-static uint64_t read_clock(__attribute__((unused)) void *context)
+static uint64_t read_clock(_unused_ void *context)
 {
         return NOW_NS;
 }

@@ -17,7 +17,7 @@
 static struct tree tree;
 static struct process_scan scan;
 
-static int set_up(__attribute__((unused)) void **state)
+static int set_up(_unused_ void **state)
 {
         tree = tree_new();
         tree_write(&tree, "proc/self/mounts", "");
@@ -25,7 +25,7 @@ static int set_up(__attribute__((unused)) void **state)
         return 0;
 }
 
-static int tear_down(__attribute__((unused)) void **state)
+static int tear_down(_unused_ void **state)
 {
         close(scan.proc_fd);
         process_scan_done(&scan);

@@ -2,7 +2,7 @@
 
 #include "drain/continued.h"
 
-static void a_drain_is_overdue_only_when_late_and_behind(__attribute__((unused)) void **state)
+static void a_drain_is_overdue_only_when_late_and_behind(_unused_ void **state)
 {
         struct hub *hub = NULL;
 
@@ -20,7 +20,7 @@ static void a_drain_is_overdue_only_when_late_and_behind(__attribute__((unused))
         hub_free(hub);
 }
 
-static void a_stop_is_not_taken_for_a_starved_drain(__attribute__((unused)) void **state)
+static void a_stop_is_not_taken_for_a_starved_drain(_unused_ void **state)
 {
         uint64_t continued_ns = 0;
         sigset_t set;

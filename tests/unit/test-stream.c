@@ -84,7 +84,7 @@ void recorder_deliver(const struct item *item)
                 recorder->accounts[item->sample.cpu].of[item->account] += item->count;
 }
 
-#define UNUSED __attribute__((unused))
+#define UNUSED _unused_
 
 const struct sample_mold *recorder_last_mold(UNUSED const struct recorder *recorder)
 {

@@ -6,7 +6,7 @@
 #define WINDOW_NS (2 * S)
 #define NEVER_PPM UINT64_MAX
 
-static void a_firing_merges_then_cools_then_fires_again(__attribute__((unused)) void **state)
+static void a_firing_merges_then_cools_then_fires_again(_unused_ void **state)
 {
         const struct firing last = { true, 100 * S, 110 * S };
 
@@ -19,7 +19,7 @@ static void a_firing_merges_then_cools_then_fires_again(__attribute__((unused)) 
         assert_int_equal(firing_judge(last, 0, 0, 110 * S), VERDICT_FIRED);
 }
 
-static void a_crowd_is_refused_but_may_still_merge(__attribute__((unused)) void **state)
+static void a_crowd_is_refused_but_may_still_merge(_unused_ void **state)
 {
         size_t n_fired = 0;
 
@@ -30,7 +30,7 @@ static void a_crowd_is_refused_but_may_still_merge(__attribute__((unused)) void 
         assert_int_equal(firing_judge((struct firing){ true, S, 3 * S }, 0, n_fired, 2 * S), VERDICT_MERGED);
 }
 
-static void a_schedule_is_due_once_per_period_within_its_jitter(__attribute__((unused)) void **state)
+static void a_schedule_is_due_once_per_period_within_its_jitter(_unused_ void **state)
 {
         struct schedule schedule = { 0 };
         uint64_t n_due = 0, offsets_s = 0;
@@ -45,7 +45,7 @@ static void a_schedule_is_due_once_per_period_within_its_jitter(__attribute__((u
         assert_in_range(__builtin_popcountll(offsets_s), 10, 21);
 }
 
-static void a_schedule_follows_a_clock_that_steps(__attribute__((unused)) void **state)
+static void a_schedule_follows_a_clock_that_steps(_unused_ void **state)
 {
         struct schedule schedule = { 0 };
 
@@ -62,7 +62,7 @@ static uint64_t add(struct meter *meter, uint64_t time_ms, uint64_t total_ms, ui
                          threshold_ppm);
 }
 
-static void the_window_slides_over_a_burst(__attribute__((unused)) void **state)
+static void the_window_slides_over_a_burst(_unused_ void **state)
 {
         static const uint64_t shares_ppm[] = { 0, 250000, 500000, 500000, 500000, 250000, 0, 0 };
         struct meter meter = { 0 };
@@ -71,7 +71,7 @@ static void the_window_slides_over_a_burst(__attribute__((unused)) void **state)
                 assert_int_equal(add(&meter, i * 500, 7000 + MIN(i, 2) * 500, NEVER_PPM), shares_ppm[i]);
 }
 
-static void the_finest_steps_fill_a_whole_window(__attribute__((unused)) void **state)
+static void the_finest_steps_fill_a_whole_window(_unused_ void **state)
 {
         struct meter meter = { 0 };
 
@@ -79,7 +79,7 @@ static void the_finest_steps_fill_a_whole_window(__attribute__((unused)) void **
                 assert_int_equal(add(&meter, i * 250, i * 25, NEVER_PPM), MIN(i, METER_STEPS) * 12500);
 }
 
-static void growth_counts_once(__attribute__((unused)) void **state)
+static void growth_counts_once(_unused_ void **state)
 {
         struct meter meter = { 0 };
 
@@ -88,7 +88,7 @@ static void growth_counts_once(__attribute__((unused)) void **state)
         assert_int_equal(add(&meter, 1000, 400, 200000), 0);
 }
 
-static void neither_a_long_pause_nor_a_reset_looks_like_a_burst(__attribute__((unused)) void **state)
+static void neither_a_long_pause_nor_a_reset_looks_like_a_burst(_unused_ void **state)
 {
         struct meter meter = { 0 };
 

@@ -47,7 +47,7 @@
 
 /* Takes the place of a function that meson.build names, and must have its type. */
 #define STAND_IN(name) __typeof__(name) __wrap_##name, __real_##name
-#define UNUSED __attribute__((unused))
+#define UNUSED _unused_
 
 /* What may go wrong, each under one seed in so many. */
 #define TROUBLES(X)                                                                                                \
