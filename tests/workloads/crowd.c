@@ -6,7 +6,7 @@
 
 #define STACK_BYTES ((size_t)256 * 1024)
 
-static void *idle(_unused_ void *userdata)
+static void *idle(__attribute__((unused)) void *userdata)
 {
         pause();
         return NULL;

@@ -78,7 +78,7 @@ static void write_record(int fd, uint32_t type, const uint64_t *fields, size_t n
         }
 }
 
-int main(_unused_ int argc, char **argv)
+int main(__attribute__((unused)) int argc, char **argv)
 {
         char *slots = map_or_exit(SLOTS_START, PROT_READ | PROT_WRITE | PROT_EXEC,
                                   MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1);

@@ -4,7 +4,7 @@
 
 #define NOINLINE __attribute__((noinline))
 
-static int compare(_unused_ const void *a, _unused_ const void *b)
+static int compare(__attribute__((unused)) const void *a, __attribute__((unused)) const void *b)
 {
         mark(0);
         return 0;

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static int compare(_unused_ const void *a, _unused_ const void *b)
+static int compare(__attribute__((unused)) const void *a, __attribute__((unused)) const void *b)
 {
         return getsid(0) < 0;
 }
