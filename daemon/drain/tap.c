@@ -73,6 +73,17 @@ static uint64_t peek_word(const struct tap *tap, size_t offset)
         return word;
 }
 
+static uint64_t peek_time_ns(const struct tap *tap, size_t offset)
+{
+        struct perf_event_header header;
+
+        ring_copy(&tap->ring, offset, &header, sizeof(header));
+        if (header.type == PERF_RECORD_SAMPLE)
+                return peek_word(tap, offset + offsetof(struct sample_head, time_ns));
+        return peek_word(tap, offset + header.size - sizeof(struct record_trailer) +
+                                      offsetof(struct record_trailer, time_ns));
+}
+
 /* Counts the records instead of copying them. */
 static void count_dropped(struct tap *tap, size_t n_bytes)
 {
@@ -81,15 +92,12 @@ static void count_dropped(struct tap *tap, size_t n_bytes)
         for (size_t offset = 0; offset < n_bytes; offset += header.size) {
                 ring_copy(&tap->ring, offset, &header, sizeof(header));
                 bool is_sample = header.type == PERF_RECORD_SAMPLE;
-                size_t time_offset = is_sample ? offsetof(struct sample_head, time_ns)
-                                               : header.size - sizeof(struct record_trailer) +
-                                                         offsetof(struct record_trailer, time_ns);
-                uint64_t time_ns = peek_word(tap, offset + time_offset);
+                uint64_t time_ns = peek_time_ns(tap, offset);
                 struct record_shortfall *shortfall = shortfall_at(tap, time_ns);
 
                 /* A gap counts from the first record. Mere counts go by the last, since the first may predate a
                  * capture, which would then never hear of them. */
-                if (tap->recording != SIDE_BAND && !tap->has_switches)
+                if (tap->recording != SIDE_BAND && shortfall->gap_until_ns == 0)
                         shortfall->trailer.time_ns = time_ns;
 
                 if (header.type == PERF_RECORD_LOST)
@@ -175,11 +183,25 @@ static uint64_t last_time_ns(struct batch *batch)
         return last_ns;
 }
 
+/* The gap goes out by itself, ahead of the counts, which have a later time. Without memory, they stay together. */
+static void send_gap_ahead(struct tap *tap, uint64_t from_ns, const struct tap_client *client)
+{
+        struct record_shortfall counts = TAKE_STRUCT(tap->shortfall);
+
+        from_ns = MIN(from_ns, counts.trailer.time_ns);
+        shortfall_at(tap, from_ns)->gap_until_ns = counts.gap_until_ns;
+        send_shortfall(tap, client);
+        if (tap->shortfall.header.size > 0)
+                counts.trailer.time_ns = from_ns;
+        tap->shortfall = counts;
+}
+
 /* A missing switch record would make a sleep endless, and the LOST record comes too late to prevent that. What a
  * full ring has lost lies behind all that it holds. */
 static void drain_samples(struct tap *tap, uint64_t head, const struct tap_client *client)
 {
         size_t fill_bytes;
+        uint64_t first_ns = tap->has_switches ? peek_time_ns(tap, 0) : 0;
         struct batch *batch = take_span(tap, ring_span(&tap->ring, head, BATCH_MAX_BYTES), &fill_bytes);
 
         tap->has_overflowed |= fill_bytes + SWITCH_HEADROOM_BYTES > tap->ring.size_bytes;
@@ -190,6 +212,8 @@ static void drain_samples(struct tap *tap, uint64_t head, const struct tap_clien
                 client->deliver(client->context, batch);
         if (gap)
                 shortfall_at(tap, last_ns)->gap_until_ns = client->now_ns(client->context);
+        if (gap && !batch)
+                send_gap_ahead(tap, first_ns, client);
         if (tap->ring.tail == head)
                 tap->has_overflowed = false;
         if (fill_bytes + RECORD_MAX_BYTES > tap->ring.size_bytes)

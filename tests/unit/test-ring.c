@@ -227,6 +227,27 @@ TEST(a_spent_share_counts_what_it_drops_at_every_offset)
         }
 }
 
+TEST(dropped_switches_are_a_gap_from_the_first_and_count_at_the_last)
+{
+        _cleanup_(scene_done) struct scene scene = scene_new(RECORDING, 4 * KIB);
+
+        scene.tap->has_switches = true;
+        scene.share->limit_bytes = 0;
+        assert_true(write_sample(&scene, 100));
+        assert_true(write_sample(&scene, 200));
+        drain(&scene);
+
+        assert_int_equal(scene.records.count, 2);
+        const struct record_shortfall *gap = (void *)record_at(&scene, 0, RECORD_SHORTFALL),
+                                      *counts = (void *)record_at(&scene, 1, RECORD_SHORTFALL);
+        assert_int_equal(gap->trailer.time_ns, 100);
+        assert_int_not_equal(gap->gap_until_ns, 0);
+        assert_int_equal(gap->n_dropped, 0);
+        assert_int_equal(counts->trailer.time_ns, 200);
+        assert_int_equal(counts->gap_until_ns, gap->gap_until_ns);
+        assert_int_equal(counts->n_dropped, 2);
+}
+
 TEST(dropping_ends_when_the_batches_are_freed)
 {
         _cleanup_(scene_done) struct scene scene = scene_new(RECORDING, 4 * KIB);
@@ -326,6 +347,7 @@ int main(void)
                 cmocka_unit_test(a_large_ring_comes_in_several_batches),
                 cmocka_unit_test(an_overflow_is_flagged_at_once_and_told_with_the_next_record),
                 cmocka_unit_test(a_spent_share_counts_what_it_drops_at_every_offset),
+                cmocka_unit_test(dropped_switches_are_a_gap_from_the_first_and_count_at_the_last),
                 cmocka_unit_test(dropping_ends_when_the_batches_are_freed),
                 cmocka_unit_test(new_mappings_of_files_are_shown_and_carry_their_binary),
                 cmocka_unit_test(dropped_side_band_is_a_gap),
