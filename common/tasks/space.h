@@ -8,7 +8,9 @@
 /* Twice what a kernel allows by default, since no record tells of an unmapping. */
 #define SPACE_MAX_MAPPINGS 131072U
 #define BUILD_ID_WAIT_NS (250 * NS_PER_MS)
+/* From the sample's time. So much of it is left however late the sample is seen. */
 #define SNAPSHOT_WAIT_NS (750 * NS_PER_MS)
+#define SNAPSHOT_WAIT_MIN_NS (250 * NS_PER_MS)
 
 struct backfill {
         uint32_t references;

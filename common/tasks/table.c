@@ -45,6 +45,11 @@ void task_table_lose(struct task_table *table, uint64_t until_ns)
         kernel_lose(&table->kernel, table->trusted_from_ns);
 }
 
+void task_table_set_now(struct task_table *table, uint64_t now_ns)
+{
+        table->wait_from_ns = saturating_sub(now_ns, SNAPSHOT_WAIT_NS - SNAPSHOT_WAIT_MIN_NS);
+}
+
 void task_table_expire(struct task_table *table, uint64_t time_ns)
 {
         processes_expire(&table->processes, time_ns);
@@ -113,7 +118,7 @@ static struct cgroup *find_cgroup(struct task_table *table, struct thread *threa
         struct cgroup_entry *entry = thread ? thread->cgroup : NULL;
 
         if (!entry || entry->cgroup.id != id || entry->dropped) {
-                entry = cgroups_ensure(&table->cgroups, id, time_ns);
+                entry = cgroups_ensure(&table->cgroups, id, MAX(time_ns, table->wait_from_ns));
                 if (!entry)
                         return NULL;
                 if (thread) {
@@ -131,6 +136,7 @@ void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint6
                      struct view *ret)
 {
         struct thread *thread = processes_find_thread(&table->processes, tid);
+        uint64_t wait_from_ns = MAX(time_ns, table->wait_from_ns);
 
         if (!thread || thread->process->pid != pid)
                 thread = meet_thread(table, pid, tid, time_ns);
@@ -139,7 +145,7 @@ void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint6
                 struct backfill *backfill = thread->process->space.now.backfill;
 
                 if (backfill && !backfill->closed) {
-                        backfill_miss(backfill, time_ns);
+                        backfill_miss(backfill, wait_from_ns);
                         processes_ask(&table->processes, thread->process, time_ns);
                 }
                 view_of_thread(thread, ret);
@@ -147,7 +153,7 @@ void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint6
                 view_of_stranger(table, pid, tid, ret);
         }
 
-        ret->kernel = kernel_view(&table->kernel, time_ns < table->trusted_from_ns, time_ns);
+        ret->kernel = kernel_view(&table->kernel, time_ns < table->trusted_from_ns, wait_from_ns);
         if (cgroup_id != 0)
                 ret->cgroup = find_cgroup(table, thread, cgroup_id, time_ns);
 }

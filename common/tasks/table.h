@@ -9,5 +9,6 @@ struct task_table {
         struct kernel kernel;
         struct cgroups cgroups;
         uint64_t trusted_from_ns;
+        uint64_t wait_from_ns; /* no wait for a snapshot is counted from earlier */
         uint32_t n_losses;
 };

@@ -61,6 +61,7 @@ void pipeline_set_unwinder(struct pipeline *pipeline, struct unwinder *unwinder)
 void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns)
 {
         pipeline->annotate.now_ns = now_ns;
+        task_table_set_now(pipeline->tasks, now_ns);
 }
 
 bool pipeline_is_waiting(const struct pipeline *pipeline)

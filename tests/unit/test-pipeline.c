@@ -142,7 +142,7 @@ static void scene_start(struct scene *scene)
         scene->recorder = recorder_new(&scene->output, QUEUE_LIMIT_BYTES);
         scene->pipeline =
                 pipeline_new(&(struct pipeline_client){ { .context = scene }, request_rescan, handed_back }, 0);
-        pipeline_set_now(scene->pipeline, NS_PER_HOUR);
+        pipeline_set_now(scene->pipeline, TIME_NEVER); /* so nothing waits */
         table_error = 0;
 }
 
@@ -239,6 +239,28 @@ TEST(a_new_module_ends_the_file)
         assert_int_equal(scene.output.n_files, 1);
         show_module(&scene, 1);
         assert_int_equal(scene.output.n_files, 2);
+}
+
+static void ignore_request(__attribute__((unused)) void *context, __attribute__((unused)) enum snapshot_kind kind,
+                           __attribute__((unused)) uint32_t pid)
+{
+}
+
+TEST(a_sample_that_is_seen_late_still_waits_for_proc)
+{
+        SCENE(scene);
+
+        pipeline_free(scene.pipeline);
+        scene.pipeline = pipeline_new(
+                &(struct pipeline_client){ { ignore_request, &scene }, request_rescan, handed_back }, 0);
+        pipeline_set_now(scene.pipeline, NS_PER_MINUTE);
+        start_recording(&scene, UINT64_MAX);
+        feed_sample(&scene, PID, 1);
+
+        pipeline_set_now(scene.pipeline, NS_PER_MINUTE + 249 * NS_PER_MS);
+        assert_int_equal(flush(&scene).of[ACCOUNT_WRITTEN], 0);
+        pipeline_set_now(scene.pipeline, NS_PER_MINUTE + 250 * NS_PER_MS);
+        assert_int_equal(flush(&scene).of[ACCOUNT_WRITTEN], 1);
 }
 
 TEST(a_full_task_table_is_not_scanned_again)
@@ -491,6 +513,7 @@ int main(void)
                 cmocka_unit_test(a_replaced_module_ends_the_file_even_on_a_slow_disk),
                 cmocka_unit_test(a_new_module_ends_the_file),
                 cmocka_unit_test(precedents_change_no_byte_of_the_files),
+                cmocka_unit_test(a_sample_that_is_seen_late_still_waits_for_proc),
                 cmocka_unit_test(a_full_task_table_is_not_scanned_again),
                 cmocka_unit_test(idle_time_is_charged_to_nobody),
                 cmocka_unit_test(opening_announcements_do_not_fill_a_file),
