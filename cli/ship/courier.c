@@ -2,6 +2,7 @@
 
 #include "files/scratch.h"
 #include "query/query.h"
+#include "ship/backoff.h"
 #include "ship/inventory.h"
 #include "ship/ledger.h"
 #include "ship/status.h"
@@ -20,9 +21,6 @@
 #define BATCH_MAX_BYTES (256 * MIB)
 /* Files wait for a symbol that fails until it is this old. Samples without some names are better than none. */
 #define SYMBOL_PATIENCE_NS (60 * NS_PER_MINUTE)
-#define BACKOFF_FIRST_NS (10 * NS_PER_S)
-#define BACKOFF_MAX_NS (15 * NS_PER_MINUTE)
-#define BACKOFF_MAX_DOUBLINGS 7U
 
 struct courier {
         const struct ship_config *config;
@@ -340,15 +338,6 @@ static int run_round(struct courier *courier, uint64_t until_ns)
         return saved < 0 && r >= 0 ? log_error(saved, "%s: %s", status->name, error.text) : r;
 }
 
-/* Between a half and the whole of it, so that the hosts of a fleet do not come back at once. */
-static uint64_t backoff_ns(uint64_t interval_ns, unsigned n_failures, uint32_t random)
-{
-        uint64_t ns = MIN(MIN(interval_ns, BACKOFF_FIRST_NS) << MIN(n_failures - 1, BACKOFF_MAX_DOUBLINGS),
-                          BACKOFF_MAX_NS);
-
-        return ns - ns / 2000 * (random % 1000);
-}
-
 /* Goes on looking at the store, so that the backlog is known during an outage. */
 static void rest(struct courier *courier, uint64_t ns)
 {
@@ -384,8 +373,10 @@ int courier_run(const struct ship_config *config, const struct ship_target *targ
                 return run_round(&courier, TIME_NEVER);
 
         for (unsigned n_failures = 0;;) {
+                uint64_t n_sent_files = courier.status.sent_files;
+
                 r = run_round(&courier, clock_now_ns() + interval_ns);
-                n_failures = r < 0 ? n_failures + 1 : 0;
+                n_failures = backoff_count(n_failures, r<0, courier.status.sent_files> n_sent_files);
                 if (r < 0)
                         rest(&courier, backoff_ns(interval_ns, n_failures, arc4random()));
                 else if (r == 0)

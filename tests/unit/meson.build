@@ -8,6 +8,7 @@ unit_support = static_library(
 # The suite "threads" also runs under ThreadSanitizer.
 unit_tests = {
   'base': {},
+  'backoff': {},
   'ring': {},
   'sleeps': {},
   'starvation': {},

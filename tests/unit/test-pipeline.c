@@ -241,8 +241,7 @@ TEST(a_new_module_ends_the_file)
         assert_int_equal(scene.output.n_files, 2);
 }
 
-static void ignore_request(__attribute__((unused)) void *context, __attribute__((unused)) enum snapshot_kind kind,
-                           __attribute__((unused)) uint32_t pid)
+static void ignore_request(_unused_ void *context, _unused_ enum snapshot_kind kind, _unused_ uint32_t pid)
 {
 }
 
