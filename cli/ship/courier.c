@@ -376,7 +376,8 @@ int courier_run(const struct ship_config *config, const struct ship_target *targ
                 uint64_t n_sent_files = courier.status.sent_files;
 
                 r = run_round(&courier, clock_now_ns() + interval_ns);
-                n_failures = backoff_count(n_failures, r<0, courier.status.sent_files> n_sent_files);
+                bool sent_files = courier.status.sent_files > n_sent_files;
+                n_failures = backoff_count(n_failures, r < 0, sent_files);
                 if (r < 0)
                         rest(&courier, backoff_ns(interval_ns, n_failures, arc4random()));
                 else if (r == 0)
