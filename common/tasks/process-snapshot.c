@@ -59,7 +59,8 @@ static int take_thread(struct processes *all, const struct snapshot *snapshot, c
         int r = processes_ensure(all, snapshot->pid, shown->tid, snapshot->begin_ns, &thread);
         if (r < 0)
                 return r;
-        if (thread->alive_ns > snapshot->end_ns)
+        /* Of a tid that changed hands while it was read, the snapshot may show either owner. */
+        if (thread->alive_ns > (thread->reuses_tid ? snapshot->begin_ns : snapshot->end_ns))
                 return 0;
 
         thread->alive_ns = MAX(thread->alive_ns, snapshot->begin_ns);

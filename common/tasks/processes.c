@@ -180,6 +180,7 @@ static int fork_thread(struct processes *all, const struct record_task *record, 
 {
         const struct thread *creator = processes_find_thread(all, record->parent_tid);
         struct process *process = processes_find(all, record->pid);
+        bool reuses_tid = processes_find_thread(all, record->tid);
         char name[COMM_BYTES] = "";
         struct thread *thread;
 
@@ -191,6 +192,7 @@ static int fork_thread(struct processes *all, const struct record_task *record, 
         if (r < 0)
                 return r;
 
+        thread->reuses_tid = reuses_tid;
         thread_rename(thread, name);
         if (!name[0] && !thread->process->space.now.backfill)
                 processes_ask(all, thread->process, time_ns);

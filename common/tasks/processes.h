@@ -27,6 +27,7 @@ struct thread {
         struct cgroup_entry *cgroup; /* of its last sample, which saves the next one a lookup */
         uint32_t tid;
         bool exited;
+        bool reuses_tid;   /* its fork displaced another thread from the table */
         uint64_t alive_ns; /* when it was first seen, or last shown by a snapshot */
         uint64_t exit_ns;
         LIST_ENTRY(thread) siblings;

@@ -195,6 +195,31 @@ TEST(reused_tid_does_not_name_its_earlier_owner)
         assert_is(second, "second", "db");
 }
 
+TEST(tid_reused_during_a_snapshot_is_named_by_the_next)
+{
+        RIG(rig);
+        struct snapshot *snapshot = begin(rig, 10, "db");
+
+        show_thread(snapshot, 11, "first");
+        rig_exit(rig, 10, 11);
+        rig_fork(rig, 10, 11, 10, 10);
+        rig_fork(rig, 10, 12, 10, 10);
+        show_thread(snapshot, 12, "fresh");
+        const struct view *second = rig_view(rig, 10, 11);
+        assert_asked(rig, 1);
+        rig_deliver(rig, snapshot);
+
+        assert_is(second, "", "db");
+        assert_is(rig_view(rig, 10, 11), "", "db");
+        assert_is(rig_view(rig, 10, 12), "fresh", "db");
+        assert_asked(rig, 2);
+
+        snapshot = begin(rig, 10, "db");
+        show_thread(snapshot, 11, "second");
+        rig_deliver(rig, snapshot);
+        assert_is(rig_view(rig, 10, 11), "second", "db");
+}
+
 TEST(snapshot_does_not_raise_the_dead)
 {
         RIG(rig);
@@ -402,6 +427,7 @@ int main(void)
                 cmocka_unit_test(snapshot_never_crosses_an_exec),
                 cmocka_unit_test(snapshot_of_a_pids_earlier_owner_is_asked_for_again),
                 cmocka_unit_test(reused_tid_does_not_name_its_earlier_owner),
+                cmocka_unit_test(tid_reused_during_a_snapshot_is_named_by_the_next),
                 cmocka_unit_test(snapshot_does_not_raise_the_dead),
                 cmocka_unit_test(gone_process_is_not_waited_for),
                 cmocka_unit_test(thread_that_a_snapshot_missed_is_asked_for),
