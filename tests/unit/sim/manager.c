@@ -73,8 +73,11 @@ static void commit(struct manager *manager)
                         begin_change(&sim->courses[recording->number], manager->wishes[i]);
         }
         ASSERT_DONE(roster_commit(&sim->roster, &manager->config, TIME_NEVER, &error), &error);
-        if (!roster_waits_for_scan(&sim->roster))
-                end_changes(sim);
+        /* One that was passed over for the scan waits for the next commit, even if the scan has ended since. */
+        ARRAY_FOREACH(recording, &sim->roster.recordings)
+                if ((*recording)->prepared)
+                        return;
+        end_changes(sim);
 }
 
 static bool configure(struct manager *manager, const struct wish wishes[static N_NAMES])
