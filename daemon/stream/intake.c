@@ -158,8 +158,10 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
 {
         _cleanup_(plan_freep) struct plan *previous = intake->plan;
 
-        if (previous)
+        if (previous) {
                 hand_over_sleeps(intake, plan, time_ns);
+                intake->replanned_ns = time_ns;
+        }
         intake->plan = plan;
         if (plan->family_only && previous) {
                 u64map_done(&plan->members);
@@ -239,8 +241,12 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
 {
         const struct sample_head *head = (const void *)record;
         uint64_t route = u64map_get(&intake->plan->routes, head->id);
-        if (route == 0)
+        if (route == 0) {
+                /* It was due under an earlier plan, but came too late for the files that have its event. */
+                if (head->time_ns < intake->replanned_ns)
+                        intake_count(intake, head->cpu, ACCOUNT_DROPPED_QUEUE, 1, time_ns);
                 return;
+        }
 
         const struct plan_event *event = &intake->plan->events.items[route - 1];
         if ((event->skip_idle && head->pid == 0 && record_in_kernel(record)) ||

@@ -14,7 +14,8 @@ struct intake {
         struct task_table *tasks;
         struct annotate *annotate;
         struct precedents *precedents;
-        struct plan *plan; /* NULL once it has ended */
+        struct plan *plan;     /* NULL once it has ended */
+        uint64_t replanned_ns; /* when the plan took the place of another, or 0 */
         uint64_t file_start_ns, cut_ns;
         struct sleeps sleeps;
 };

@@ -10,6 +10,7 @@
 #define RECORDING 1U
 #define SAMPLE_ID 7U
 #define SIDE_BAND_ID 8U
+#define RETIRED_ID 9U
 #define PID 100U
 #define QUEUE_LIMIT_BYTES MIB
 #define MODULE_START UINT64_C(0xffffffffc0000000)
@@ -359,6 +360,31 @@ TEST(only_samples_that_reach_the_writer_count_as_written)
         assert_int_equal(totals.of[ACCOUNT_DROPPED_DISK], 2);
 }
 
+static void feed_unrouted_sample(struct scene *scene, uint64_t time_ns)
+{
+        const struct record_trailer who = { .pid = PID, .tid = PID, .time_ns = time_ns, .id = RETIRED_ID };
+        const uint64_t words[] = { 1, 1, RETIRED_ID };
+        union fake_record room;
+
+        pipeline_record(scene->pipeline, &scene->samples, fake_sample(&room, who, 0x1000, words, 3));
+}
+
+TEST(a_sample_that_comes_after_its_plan_has_gone_counts_as_lost)
+{
+        SCENE(scene);
+
+        start_recording(&scene, UINT64_MAX);
+        feed_unrouted_sample(&scene, scene.time_ns - 1); /* from before the recording */
+        start_recording(&scene, UINT64_MAX);
+        feed_unrouted_sample(&scene, scene.time_ns + 1); /* its event runs on for a moment */
+        assert_int_equal(flush(&scene).of[ACCOUNT_DROPPED_QUEUE], 0);
+
+        feed_unrouted_sample(&scene, scene.time_ns - 1);
+        struct account_row totals = flush(&scene);
+        assert_int_equal(totals.of[ACCOUNT_DROPPED_QUEUE], 1);
+        assert_int_equal(totals.of[ACCOUNT_WRITTEN], 0);
+}
+
 static void deliver(void *context, struct batch *batch)
 {
         struct scene *scene = context;
@@ -518,6 +544,7 @@ int main(void)
                 cmocka_unit_test(opening_announcements_do_not_fill_a_file),
                 cmocka_unit_test(nor_do_the_modules_that_the_first_sample_brings),
                 cmocka_unit_test(side_band_alone_fills_a_file),
+                cmocka_unit_test(a_sample_that_comes_after_its_plan_has_gone_counts_as_lost),
                 cmocka_unit_test(only_samples_that_reach_the_writer_count_as_written),
                 cmocka_unit_test(dropped_records_still_tell_of_throttling_and_of_the_pmus_losses),
         };

@@ -27,11 +27,6 @@ static void judge_copy(const struct truth *truth, const struct telling *copy)
                         copy->mapped[i] >= original->mapped[i] && copy->identified[i] >= original->identified[i]);
 }
 
-static bool was_stalled(const struct truth *truth)
-{
-        return truth->published_ns > truth->time_ns + SLACK_NS;
-}
-
 static void judge_choice(struct sim *sim, const struct dump *dump, const struct truth *truth, bool dumped)
 {
         const struct choice *choice = truth->recording == dump->past.recording ? &dump->past : &dump->capture;

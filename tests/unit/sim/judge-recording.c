@@ -3,6 +3,7 @@
 /* Of the hits on one CPU. */
 struct census {
         uint64_t n_written, n_due_unwritten, n_due, n_copies;
+        uint64_t n_late_unwritten; /* copies, which may have outlived their plan */
 };
 
 static struct account_row row_of(const struct accounts *accounts, uint32_t cpu)
@@ -16,6 +17,8 @@ static void census_add(struct census *census, const struct truth *truth)
         census->n_due_unwritten += truth->due && truth->told.time_ns == 0;
         census->n_due += truth->due;
         census->n_copies += truth->n_copies;
+        if (was_stalled(truth))
+                census->n_late_unwritten += truth->n_copies - (truth->told.time_ns > 0);
 }
 
 /* The bounds are one and the same, but for samples taken in the middle of a change. Those may be counted as lost
@@ -29,7 +32,7 @@ static void judge_row(const struct sim *sim, const struct account_row *row, cons
         assert_in_range(account_row_lost(row), census->n_due_unwritten, census->n_copies - census->n_written);
         assert_in_range(row->of[ACCOUNT_LOST_IN_KERNEL],
                         saturating_sub(n_lost_in_rings, census->n_copies - census->n_due), n_lost_in_rings);
-        assert_true(row->of[ACCOUNT_DROPPED_QUEUE] == 0 || troubles->small_queues);
+        assert_true(row->of[ACCOUNT_DROPPED_QUEUE] <= census->n_late_unwritten || troubles->small_queues);
         assert_true(row->of[ACCOUNT_DROPPED_DISK] == 0 || troubles->small_queues || troubles->bad_disk);
 }
 

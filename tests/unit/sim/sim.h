@@ -315,6 +315,11 @@ static inline struct task *task_of(struct sim *sim, uint32_t tid)
         return &sim->tasks[tid - FIRST_TID];
 }
 
+static inline bool was_stalled(const struct truth *truth)
+{
+        return truth->published_ns > truth->time_ns + SLACK_NS;
+}
+
 #define TID_FOREACH(tid) for (uint32_t tid = FIRST_TID; tid < FIRST_TID + N_TIDS; tid++)
 #define COURSE_FOREACH(course, sim)                                                                                \
         for (struct course *course = (sim)->courses + 1; course <= (sim)->courses + (sim)->roster.last_number;     \
