@@ -19,6 +19,8 @@ CPU, LOST, BYTES = "CPU ns per written event", "events lost, %", "bytes per writ
 FLOOR, OVER_FLOOR = "the floor: zstd alone, ns per event", "CPU, in floors"
 ROTATING, THREADED = "--switch-output=1s", "--threads"
 BLOCK_BYTES = 240 * 1024
+# perf is ready when its start is over, but perfrecd goes on to put the kernel's symbols into its empty store.
+WARM_UP_S = 1.5
 
 
 def zstd_ns_per_event(files: Sequence[Path]) -> float:
@@ -46,6 +48,7 @@ def measure(n_emitters: int, n_each: int, per_second: int, ring: list[str], perf
     flags = (["--call-graph", "none", "--compress", "1", "--rotate", "1s"] if side == OURS else
              ["--compression-level=1", "--buildid-mmap", perf_mode])
     with recording(side, ["-e", "syscalls:sys_enter_getppid", "-c", "1", *ring, *flags]) as subject:
+        subject.warm_up(WARM_UP_S)
         start_cpu_s = subject.cgroup.cpu_s()
         with ExitStack() as stack:
             emitters = [stack.enter_context(closing(Workload(EMIT, "getppid", n_each, per_second)))
