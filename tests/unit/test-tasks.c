@@ -220,6 +220,25 @@ TEST(tid_reused_during_a_snapshot_is_named_by_the_next)
         assert_is(rig_view(rig, 10, 11), "second", "db");
 }
 
+TEST(thread_that_a_snapshot_missed_is_named_by_the_next)
+{
+        RIG(rig);
+        struct snapshot *snapshot = begin(rig, 10, "db");
+
+        rig_fork(rig, 10, 11, 10, 10);
+        rig_deliver(rig, snapshot);
+        assert_asked(rig, 1);
+
+        const struct view *between = rig_view(rig, 10, 11);
+        assert_is(between, "", "db");
+        assert_false(view_is_pending(between, NULL, rig->now_ns));
+
+        snapshot = begin(rig, 10, "db");
+        show_thread(snapshot, 11, "worker");
+        rig_deliver(rig, snapshot);
+        assert_is(rig_view(rig, 10, 11), "worker", "db");
+}
+
 TEST(snapshot_does_not_raise_the_dead)
 {
         RIG(rig);
@@ -428,6 +447,7 @@ int main(void)
                 cmocka_unit_test(snapshot_of_a_pids_earlier_owner_is_asked_for_again),
                 cmocka_unit_test(reused_tid_does_not_name_its_earlier_owner),
                 cmocka_unit_test(tid_reused_during_a_snapshot_is_named_by_the_next),
+                cmocka_unit_test(thread_that_a_snapshot_missed_is_named_by_the_next),
                 cmocka_unit_test(snapshot_does_not_raise_the_dead),
                 cmocka_unit_test(gone_process_is_not_waited_for),
                 cmocka_unit_test(thread_that_a_snapshot_missed_is_asked_for),

@@ -131,7 +131,7 @@ struct task {
         /* A leader's. */
         uint32_t parent_pid, cgroup;
         struct page pages[N_PAGES];
-        uint64_t start_ns, changed_ns, scanned_ns;
+        uint64_t start_ns, changed_ns, scan_begun_ns, scanned_ns;
         bool told; /* the daemon has been given all that there is to know about the process */
 };
 
@@ -262,7 +262,8 @@ struct sim {
         struct task tasks[N_TIDS];
         uint32_t n_names, n_cgroups;
         struct stall stall;
-        uint64_t gap_ns; /* when side-band records were last missed */
+        uint64_t gap_ns;        /* when side-band records were last missed */
+        uint64_t lost_until_ns; /* where the last loss ended, which the daemon learns only later */
         ARRAY(struct truth) truths;
         struct table_times tables[1 + N_FILES];
 

@@ -251,6 +251,7 @@ void __wrap_task_table_lose(struct task_table *table, uint64_t until_ns)
 
         assert_true(sim->troubles.storms || sim->troubles.small_queues || sim->troubles.hotplug);
         __real_task_table_lose(table, until_ns);
+        sim->lost_until_ns = MAX(sim->lost_until_ns, until_ns);
         world_note_gap(sim, stream_time_ns(sim->machine.stream));
         sim->tally->of[MET_GAP]++;
 }
@@ -261,7 +262,11 @@ void world_note_snapshot(struct sim *sim, const struct snapshot *snapshot)
         uint64_t steady_ns = MAX(process->changed_ns, sim->gap_ns);
         uint64_t unknown_since_ns = MAX(process->start_ns, sim->gap_ns);
         bool first = process->scanned_ns <= unknown_since_ns;
+        /* An answer from between a loss and its discovery stands, so this is the second for threads born since. */
+        bool answered = process->scan_begun_ns > MAX(process->start_ns, sim->lost_until_ns);
+        uint64_t born_by_ns = answered ? process->scan_begun_ns : TIME_NEVER;
 
+        process->scan_begun_ns = snapshot->begin_ns;
         process->scanned_ns = sim->now_ns;
         if (process->pid != snapshot->pid || process->told || snapshot->begin_ns <= steady_ns)
                 return;
@@ -271,7 +276,8 @@ void world_note_snapshot(struct sim *sim, const struct snapshot *snapshot)
         if (!first || sim->troubles.slow_threads || sim->now_ns - unknown_since_ns > 200 * NS_PER_MS)
                 return;
         ARRAY_FOREACH(truth, &sim->truths)
-                if (truth->pid == snapshot->pid && truth->time_ns > steady_ns) {
+                if (truth->pid == snapshot->pid && truth->time_ns > steady_ns &&
+                    task_of(sim, truth->tid)->start_ns < born_by_ns) {
                         truth->owed = true;
                         truth->answered_ns = sim->now_ns;
                 }
