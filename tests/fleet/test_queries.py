@@ -102,8 +102,7 @@ def test_folded_stacks_are_those_of_export(server, recorded, tmp_path):
     insert(server, recorded.text)
     folded = server.execute(QUERIES["Folded stacks"]).decode()
     expected = perfrec("export", "--format", "folded", "--no-inline", *recorded.files).stdout
-    # export shows a backslash as it is, even where it looks like an escape.
-    assert sorted(folded.replace(r"\x5c", "\\").splitlines()) == sorted(expected.splitlines())
+    assert sorted(folded.splitlines()) == sorted(expected.splitlines())
     (tmp_path / "folded").write_text(folded)
     perfrec("flamegraph", "--folded", "-o", tmp_path / "page.html", tmp_path / "folded")
     assert max(recorded.rows, key=lambda row: row["samples"])["function"] in (tmp_path / "page.html").read_text()
