@@ -123,9 +123,7 @@ static int open_side_band(struct machine *machine, const struct cpuset *online, 
         CPUSET_FOREACH(cpu, online) {
                 int r = crew_staff(machine->crew, cpu);
                 if (r < 0)
-                        return error_set(error, r, "Cannot start the thread for CPU %u: %m%s", cpu,
-                                         r == -EMFILE ? "; raise the descriptor limit (ulimit -n, LimitNOFILE=)"
-                                                      : "");
+                        return error_set(error, r, "Cannot start the thread for CPU %u: %m", cpu);
         }
 
         struct source_request request = {

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <perfrec/error.h>
 #include <perfrec/log.h>
 #include <perfrec/text.h>
 #include <stdarg.h>
@@ -46,8 +47,7 @@ int log_full(int priority, int code, struct log_fields fields, const char *forma
 
         int length = fields.recording ? snprintf(message, sizeof(message), "%.200s: ", fields.recording) : 0;
         va_start(arguments, format);
-        errno = -code;
-        vsnprintf(message + length, sizeof(message) - (size_t)length, format, arguments);
+        error_format(message + length, sizeof(message) - (size_t)length, code, format, arguments);
         va_end(arguments);
         text_escape(message, line, sizeof(line));
 

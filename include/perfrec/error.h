@@ -2,6 +2,7 @@
 #pragma once
 
 #include <perfrec/macro.h>
+#include <stdarg.h>
 
 enum {
         EXIT_USAGE = 2, /* wrong usage or configuration */
@@ -17,3 +18,6 @@ int error_set(struct error *error, int code, const char *format, ...) _printf_(3
 int error_prefix(struct error *error, int code, const char *format, ...) _printf_(3, 4);
 
 int error_no_memory(struct error *error);
+
+/* What error_set() and the log have in common. */
+void error_format(char *text, size_t size, int code, const char *format, va_list arguments) _printf_(4, 0);

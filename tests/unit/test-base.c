@@ -2,6 +2,7 @@
 
 #include <perfrec/clock.h>
 #include <perfrec/cpuset.h>
+#include <perfrec/error.h>
 #include <perfrec/mounts.h>
 #include <perfrec/quantity.h>
 #include <perfrec/text.h>
@@ -105,6 +106,18 @@ TEST(version_1_perf_event_mount_wins)
         assert_string_equal(path, "cg/perf");
 }
 
+TEST(a_lack_of_descriptors_names_the_limit_once)
+{
+        struct error error;
+
+        error_set(&error, -EMFILE, "cannot open it: %m");
+        error_prefix(&error, -EMFILE, "Cannot start");
+        assert_string_equal(error.text, "Cannot start: cannot open it: Too many open files; raise the descriptor "
+                                        "limit (ulimit -n, LimitNOFILE=)");
+        error_set(&error, -ENFILE, "%m");
+        assert_string_equal(error.text, "Too many open files in system");
+}
+
 int main(void)
 {
         const struct CMUnitTest tests[] = {
@@ -115,6 +128,7 @@ int main(void)
                 cmocka_unit_test(untrusted_text_cannot_steer_a_terminal),
                 cmocka_unit_test(nearest_word_is_suggested),
                 cmocka_unit_test(version_1_perf_event_mount_wins),
+                cmocka_unit_test(a_lack_of_descriptors_names_the_limit_once),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }
