@@ -43,8 +43,9 @@ class Guest:
             self._port = ours.makefile("rw")
             self._qemu = subprocess.Popen(words([
                 "setpriv", "--pdeathsig", "KILL", *QEMU[arch], "-nodefaults", "-no-reboot", "-display", "none",
-                # With a thread for each CPU, a guest that has far more of them than the host spins on its locks.
-                "-accel", f"tcg,thread={'single' if n_cpus > 8 else 'multi'}",
+                # With a thread for each CPU, QEMU 7.2 can hang a kernel that patches its own code, as it does for a
+                # tracepoint. A guest with more CPUs than the host also spins on its locks.
+                "-accel", "tcg,thread=single",
                 "-smp", n_cpus, "-m", "2G" if n_cpus > 8 else "1G",
                 "-kernel", image / "kernel", "-initrd", image / "initrd", "-serial", "stdio",
                 "-append", f"console={CONSOLE[arch]} quiet panic=-1 {EMULATION_FLAGS}",
