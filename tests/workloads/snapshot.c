@@ -19,12 +19,10 @@ static int output_fd;
 static uint64_t stack_top;
 volatile int n_snapshots;
 
-static void take(int signal_number, siginfo_t *info, void *context)
+static void take(const mcontext_t *machine)
 {
-        const mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
         struct stack_snapshot snapshot = { 0 };
 
-        (void)info;
 #ifdef __x86_64__
         static const int order[] = { REG_RAX, REG_RBX, REG_RCX, REG_RDX, REG_RSI, REG_RDI,
                                      REG_RBP, REG_RSP, REG_RIP, REG_R8,  REG_R9,  REG_R10,
@@ -49,6 +47,12 @@ static void take(int signal_number, siginfo_t *info, void *context)
         if (writev(output_fd, parts, 2) < 0)
                 abort();
         n_snapshots++;
+}
+
+static void on_signal(int signal_number, siginfo_t *info, void *context)
+{
+        (void)info;
+        take(&((ucontext_t *)context)->uc_mcontext);
         /* One shot at a time, so that the program gets on however slow this is. */
         if (signal_number == SIGALRM)
                 setitimer(ITIMER_REAL, &(struct itimerval){ .it_value.tv_usec = PAUSE_US }, NULL);
@@ -68,7 +72,7 @@ static int list_code(struct dl_phdr_info *object, size_t n_bytes, void *list)
 
 __attribute__((constructor)) static void start(int argc, char **argv)
 {
-        struct sigaction action = { .sa_sigaction = take, .sa_flags = SA_SIGINFO | SA_RESTART };
+        struct sigaction action = { .sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART };
 
         (void)argc;
         stack_top = (uint64_t)argv;
