@@ -180,8 +180,9 @@ class Soak:
                  f"errands: {list_counts(self.operator.done)}", f"files checked: {list_counts(self.n_files)}",
                  *self.watch.describe()]
         print(*(f"  {line}" for line in lines), sep="\n")
+        account = self.check_marks()
         self.watch.judge()
-        return f"  {self.check_marks()}"
+        return f"  {account}"
 
 
 def list_counts(counts: Counter[str]) -> str:
