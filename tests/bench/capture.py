@@ -20,7 +20,7 @@ RECORDING_S = 1
 
 
 def capture(scratch: Path) -> tuple[int, list[Path]]:
-    with closing(Daemon(scratch / "store", presets=[])) as daemon:
+    with closing(Daemon(scratch / "store")) as daemon:
         request_ns = time.monotonic_ns()
         run(*capture_command(daemon, scratch / "perf.data", "--duration", f"{RECORDING_S}s", *FLAGS))
     return request_ns, [scratch / "perf.data"]

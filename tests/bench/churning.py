@@ -18,7 +18,7 @@ PEAK, END, SYMBOLS = "store at its largest, MiB", "store at the end, MiB", "symb
 def measure(_side: str) -> Values:
     with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as scratch, closing(Cgroup()) as cgroup:
         store = Path(scratch, "store")
-        with closing(Daemon(store, *MARKS, "-g", "-G", cgroup.path, "--symbols", "tables",
+        with closing(Daemon(store, *MARKS, "-g", "-G", cgroup.path,
                             "--keep", f"{BUDGET_MIB}M")) as recorder:
             peak_bytes = churn(recorder, cgroup, list(write_binaries(Path(scratch), BINARIES)), BINARIES_PER_FILE)
             recorder.stop()

@@ -65,7 +65,7 @@ class Subject:
 def launch(side: str, store: Path, *flags: Argument, wrapper: Sequence[Argument] = ()) -> Recorder:
     """perfrecd has everything on that it is shipped with: the symbol store, retention and the control socket."""
     if side == OURS:
-        return Daemon(store, *flags, wrapper=wrapper, presets=["--socket", store / "control"])
+        return Daemon(store, "--socket", store / "control", *flags, wrapper=wrapper)
     return PerfRecord(store, *flags, wrapper=wrapper, program=perf_program(side))
 
 

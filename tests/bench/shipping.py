@@ -32,7 +32,7 @@ def ship_cpu_s(folder: Path, *flags: Argument) -> float:
 
 def record_interval(store: Path) -> None:
     """Each second has the samples of a minute of all CPUs."""
-    with closing(Daemon(store, "--symbols", "tables", "--cpu-budget", "none", "-e", "cpu-clock", "-g",
+    with closing(Daemon(store, "--cpu-budget", "none", "-e", "cpu-clock", "-g",
                         "-F", 99 * 60)) as daemon:
         for minute in range(INTERVAL_MINUTES):
             if minute > 0:

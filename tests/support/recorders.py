@@ -10,13 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .machine import BUILD, FAVOURED, PATIENCE_S, Argument, run, task_status, wait_until, words
+from .machine import BUILD, PATIENCE_S, Argument, run, task_status, wait_until, words
 
 # The variable selects another build of the daemon, such as a sanitized one.
 PERFRECD = Path(os.environ.get("PERFRECD") or BUILD / "perfrecd")
-# With the default reserve, files would be deleted on a machine whose disk is nearly full. A test that wants
-# binaries stored passes --symbols, which overrides this one.
-FRUGAL = ("--keep-free", "none", "--symbols", "none")
 
 
 class Recorder:
@@ -76,13 +73,13 @@ class Recorder:
 
 class Daemon(Recorder):
     def __init__(self, store: Path, *flags: Argument, wrapper: Sequence[Argument] = (),
-                 supervised: bool = False, presets: Sequence[Argument] = FRUGAL) -> None:
-        """The owner of a supervised one has to read its notifications."""
+                 supervised: bool = False) -> None:
+        """It has the shipped settings, but for the flags. The owner of a supervised one has to read its notifications."""
         self.store = store
         self._notify = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._notify.bind("")  # the kernel picks an abstract name
         address = "@" + self._notify.getsockname()[1:].decode()
-        super().__init__([*wrapper, PERFRECD, "--output", store, *presets, *flags], {"NOTIFY_SOCKET": address})
+        super().__init__([*wrapper, PERFRECD, "--output", store, *flags], {"NOTIFY_SOCKET": address})
         self._wait_for_message(self._notify.fileno(), b"READY=1")
         # Later messages must not find a full socket.
         if not supervised:
@@ -149,15 +146,6 @@ class Daemon(Recorder):
     def stop(self) -> list[Path]:
         self.process.terminate()
         return self.wait()
-
-
-class SteadyDaemon(Daemon):
-    """For tests: however busy the machine is, it meets its deadlines for build-ids, /proc and unwind tables, and it
-    keeps its rate."""
-
-    def __init__(self, store: Path, *flags: Argument, wrapper: Sequence[Argument] = (), supervised: bool = False,
-                 presets: Sequence[Argument] = (*FRUGAL, "--cpu-budget", "none")) -> None:
-        super().__init__(store, *flags, wrapper=(*FAVOURED, *wrapper), supervised=supervised, presets=presets)
 
 
 class PerfRecord(Recorder):

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from support import machine
-from support.recorders import PerfRecord, SteadyDaemon
+from support.recorders import Daemon, PerfRecord
 from support.workloads import EMIT, Actor, Workload
 
 pytest.register_assert_rewrite("judge")
@@ -39,7 +39,7 @@ def daemon(own, tmp_path):
     started = []
 
     def start(*flags, store=None, **options):
-        started.append(own(SteadyDaemon(store or tmp_path / f"store{len(started)}", *flags, **options)))
+        started.append(own(Daemon(store or tmp_path / f"store{len(started)}", *flags, **options)))
         return started[-1]
 
     yield start

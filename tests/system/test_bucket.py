@@ -15,7 +15,7 @@ from support.cli import perfrec, perfrec_json
 from support.hosts import Host
 from support.machine import Cgroup
 from support.perf import PerfFile
-from support.recorders import SteadyDaemon
+from support.recorders import Daemon
 from support.workloads import ALPHA, BETA, GAMMA, MARKS, Actor
 
 # Two machines share a name.
@@ -46,8 +46,8 @@ def scene(tmp_path_factory):
         with ExitStack() as stack:
             cgroup = stack.enter_context(closing(Cgroup()))
             actor = stack.enter_context(closing(Actor(*cgroup.wrap(shutil.copy(program, top / f"origin/{i}")))))
-            recorder = stack.enter_context(closing(SteadyDaemon(
-                top / f"origin/{i}/store", *MARKS, "-G", cgroup.path, "--symbols", "tables", "--label",
+            recorder = stack.enter_context(closing(Daemon(
+                top / f"origin/{i}/store", *MARKS, "-G", cgroup.path, "--label",
                 f"zone={zone}", wrapper=hosts[i].wrapper)))
             actor.do(*["mark"] * n_marks)
             file, = recorder.stop()

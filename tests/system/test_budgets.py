@@ -7,14 +7,12 @@ import pytest
 from judge import samples_in
 from support.machine import run, wait_until
 from support.perf import PerfFile
-from support.recorders import FRUGAL
 from support.workloads import EMIT, MARKS, SPIN
 
 
 def test_the_cpu_budget_lowers_the_rate_and_keeps_the_weights(daemon, background, cgroup, config):
     config.write_text("[daemon]\ncpu-budget = 0.001%\n")
-    recorder = daemon("--config", config, "-e", "cpu-clock", "-F", 2000, "-G", cgroup.path, "--call-graph", "none",
-                      presets=FRUGAL)
+    recorder = daemon("--config", config, "-e", "cpu-clock", "-F", 2000, "-G", cgroup.path, "--call-graph", "none")
     worker = background(*cgroup.wrap(SPIN, 10**9))
     recorder.wait_for_log("to stay within the CPU budget")
     slowed_at_s = cgroup.cpu_s()

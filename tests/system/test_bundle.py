@@ -14,7 +14,7 @@ from support.bundle import Bundle, stored_ids
 from support.cli import perfrec
 from support.machine import Cgroup, run, wait_until
 from support.perf import PerfFile
-from support.recorders import SteadyDaemon
+from support.recorders import Daemon
 from support.workloads import SPIN
 
 FOREIGN_ID = "ab" * 20
@@ -29,8 +29,8 @@ def plant_entry(store, build_id, name="elf"):
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    with closing(Cgroup()) as cgroup, closing(SteadyDaemon(
-            tmp_path_factory.mktemp("bundle") / "store", *TIMER, "-g", "-G", cgroup.path, "--symbols", "tables",
+    with closing(Cgroup()) as cgroup, closing(Daemon(
+            tmp_path_factory.mktemp("bundle") / "store", *TIMER, "-g", "-G", cgroup.path,
     )) as recorder:
         run(*cgroup.wrap(SPIN, 100, "kernel"))
         run(*cgroup.wrap(SPIN, 100, "vdso"))

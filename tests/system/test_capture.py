@@ -14,7 +14,6 @@ from support.capture import Capture, capture_command
 from support.cli import perfrec_json
 from support.machine import PATIENCE_S, in_cgroup, run, wait_until
 from support.perf import PerfFile
-from support.recorders import FRUGAL
 from support.workloads import ALPHA, EMIT, MARKS, SPIN
 
 NOBODY = 65534
@@ -201,7 +200,7 @@ def test_refusals_name_their_cause(daemon, refusal, tmp_path):
 def test_the_cpu_budget_waits_for_it_but_not_forever(daemon, capture, config):
     """Any work is over this budget. Three windows of 2 s lower a rate, and a capture gets five before those."""
     config.write_text("[daemon]\ncpu-budget = none\n")
-    running = daemon(*TIMER, "--config", config, presets=FRUGAL)
+    running = daemon(*TIMER, "--config", config)
     taking = capture(running, *TIMER)
     config.write_text("[daemon]\ncpu-budget = 0.001%\n")
     running.reload()

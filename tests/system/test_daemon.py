@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 from judge import numbers_in
-from support.machine import FAVOURED, PATIENCE_S, TRACEFS, run
+from support.machine import PATIENCE_S, TRACEFS, run
 from support.perf import PerfFile
-from support.recorders import FRUGAL, PERFRECD
+from support.recorders import PERFRECD
 from support.workloads import MARKS
 
 
@@ -45,7 +45,7 @@ def test_a_second_daemon_on_one_store_is_refused(daemon, emit):
 
 
 def test_a_duration_shorter_than_the_first_scan_still_gives_a_file(tmp_path):
-    run(PERFRECD, "--output", tmp_path, *FRUGAL, "--side-band", "all", "--duration", "1ms")
+    run(PERFRECD, "--output", tmp_path, "--side-band", "all", "--duration", "1ms")
 
     [path] = tmp_path.glob("default/*.perf.data")
     assert PerfFile(path).record_counts()["COMM"] > 0
@@ -54,7 +54,7 @@ def test_a_duration_shorter_than_the_first_scan_still_gives_a_file(tmp_path):
 def test_progress_and_summary_on_a_terminal(tmp_path):
     ours, theirs = pty.openpty()
     with open(ours, "rb", buffering=0) as terminal:
-        subprocess.run([*FAVOURED, PERFRECD, "--output", tmp_path, *FRUGAL, "--duration", "2s"], stdin=theirs,
+        subprocess.run([PERFRECD, "--output", tmp_path, "--duration", "2s"], stdin=theirs,
                        stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}, timeout=PATIENCE_S,
                        check=True)
         os.set_blocking(ours, False)
@@ -67,7 +67,7 @@ def test_progress_and_summary_on_a_terminal(tmp_path):
 
 
 def test_no_progress_line_in_a_log(tmp_path):
-    result = subprocess.run([PERFRECD, "--output", tmp_path, *FRUGAL, "--duration", "1s"], capture_output=True,
+    result = subprocess.run([PERFRECD, "--output", tmp_path, "--duration", "1s"], capture_output=True,
                             timeout=PATIENCE_S, check=True)
 
     assert not set(b"\r\x1b") & set(result.stdout + result.stderr)

@@ -11,7 +11,7 @@ import pytest
 from judge import TIMER, marks_in, numbers_in, samples_in, work_function
 from support.machine import run, wait_until
 from support.perf import PerfFile
-from support.recorders import PERFRECD, SteadyDaemon
+from support.recorders import PERFRECD, Daemon
 from support.workloads import ALPHA, BETA, GAMMA, MARKS
 
 N_CPUS = os.sysconf("SC_NPROCESSORS_ONLN")
@@ -102,7 +102,7 @@ def test_a_low_memlock_limit_refuses_rings_of_a_chosen_size(tmp_path):
     assert "CAP_IPC_LOCK" in result.stderr and "ulimit -l" in result.stderr
 
 
-class ContainedDaemon(SteadyDaemon):
+class ContainedDaemon(Daemon):
     """The first process of a pid namespace."""
 
     def __init__(self, store, *flags):

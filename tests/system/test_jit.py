@@ -14,7 +14,7 @@ import pytest
 from support.cli import perfrec
 from support.machine import Cgroup, wait_until, words
 from support.perf import PerfFile
-from support.recorders import SteadyDaemon
+from support.recorders import Daemon
 from support.workloads import WORKLOADS
 
 JIT = WORKLOADS / "jit"
@@ -30,7 +30,7 @@ class Scene:
 
     def __init__(self, folder, symbols="tables"):
         self.folder, self.cgroup, self.programs = folder, Cgroup(), []
-        self.daemon = SteadyDaemon(folder / "store", "-e", "page-faults:u", "-c", "1", "--cgroup", self.cgroup.path,
+        self.daemon = Daemon(folder / "store", "-e", "page-faults:u", "-c", "1", "--cgroup", self.cgroup.path,
                                    "--symbols", symbols)
 
     def tmp(self, name):

@@ -7,7 +7,7 @@ from pathlib import Path
 from judge import build_id, work_function
 from support import machine
 from support.cli import PERFREC, perfrec
-from support.machine import FAVOURED, run, task_status, wait_until
+from support.machine import run, task_status, wait_until
 from support.metrics import parse
 from support.pod import CONTAINERS, Pod
 from support.recorders import Recorder
@@ -31,7 +31,7 @@ def test_a_pod_names_what_runs_outside_it(own, actor, cgroup, tmp_path):
     early = start(ALPHA, "early")
     (tmp_path / "early").unlink()
     run(*pod.command("folders"))
-    recorder = own(Recorder([*FAVOURED, *pod.command("recorder")], {}))
+    recorder = own(Recorder(pod.command("recorder"), {}))
     recorder.wait_until(lambda: run(PERFREC, "status", "--store", store, check=False).returncode == 0, "an answer")
     late = start(BETA, "late")
     marks = {"early": early.do("mark", "mark"), "late": late.do("mark", "mark")}

@@ -17,7 +17,7 @@ from judge import PLAIN, TIMER, build_id
 from support.cli import PERFREC, perfrec, perfrec_json
 from support.machine import Cgroup, in_cgroup, run
 from support.perf import PerfFile
-from support.recorders import SteadyDaemon
+from support.recorders import Daemon
 from support.workloads import SPIN
 
 CONTAINER = "0123456789abcdef" * 4
@@ -44,7 +44,7 @@ def recorded(tmp_path_factory):
         inner = cgroup.folder / f"pod{POD}" / CONTAINER
         inner.mkdir(parents=True)
         try:
-            with closing(SteadyDaemon(folder / "store", *TIMER, "-G", cgroup.path, "-e", "page-faults", *PLAIN,
+            with closing(Daemon(folder / "store", *TIMER, "-G", cgroup.path, "-e", "page-faults", *PLAIN,
                                       "--label", "host=blue")) as daemon:
                 run(*in_cgroup(inner, SPIN, 200))
                 for name in NAMES:

@@ -119,7 +119,7 @@ def test_the_service_user_stores_a_deleted_binary_of_root(secluded, actor, home,
     app.chmod(0o700)
     one = actor(app)
     app.unlink()
-    recorder = secluded(*MARKS, "--symbols", "tables", store=home, wrapper=as_user(needed))
+    recorder = secluded(*MARKS, store=home, wrapper=as_user(needed))
     one.do("mark")
     recorder.stop()
 

@@ -15,7 +15,7 @@ from judge import TIMER, recorded_by_perf
 from support.cli import perfrec, perfrec_json
 from support.machine import Cgroup, run
 from support.perf import PerfFile
-from support.recorders import SteadyDaemon
+from support.recorders import Daemon
 from support.workloads import SPIN
 
 SOURCE = r"""
@@ -68,7 +68,7 @@ def gone(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ours(tmp_path_factory):
     store = tmp_path_factory.mktemp("ours") / "store"
-    with closing(Cgroup()) as cgroup, closing(SteadyDaemon(store, *TIMER, "-G", cgroup.path)) as daemon:
+    with closing(Cgroup()) as cgroup, closing(Daemon(store, *TIMER, "-G", cgroup.path)) as daemon:
         run(*cgroup.wrap(SPIN, 300))
         run(*cgroup.wrap(SPIN, 30, "kernel"))
         return daemon.stop()[0]

@@ -25,7 +25,7 @@ def site(tmp_path):
 def test_the_bucket_alone_gives_names(site, daemon, cgroup, tmp_path):
     program = shutil.copy(SPIN, tmp_path / "spin")
     rename = ["unshare", "--uts", "sh", "-c", 'printf %s "$0" >/proc/sys/kernel/hostname && exec "$@"', "a/b %é"]
-    recorder = daemon(*TIMER, "-G", cgroup.path, "--symbols", "tables", store=site.store, wrapper=rename)
+    recorder = daemon(*TIMER, "-G", cgroup.path, store=site.store, wrapper=rename)
     run(*cgroup.wrap(program, 200))
     wait_until(lambda: build_id(SPIN) in stored_ids(site.store / "symbols"), "symbols")
     [original] = recorder.stop()

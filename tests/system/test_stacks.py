@@ -109,7 +109,7 @@ def test_a_full_queue_shortens_stacks_and_keeps_the_samples(daemon, cgroup):
 
 
 def test_a_binary_that_is_gone_before_its_table_is_made(daemon, cgroup, actor, tmp_path):
-    recorder = unwinding(daemon, cgroup, *MARKS, "--symbols", "tables")
+    recorder = unwinding(daemon, cgroup, *MARKS)
     program = shutil.copy(ALPHA, tmp_path / "brief")
     one = actor(*cgroup.wrap(program))
     os.unlink(program)

@@ -10,7 +10,7 @@ def test_ever_new_binaries_stay_within_the_budget_and_the_newest_is_kept(daemon,
     count, budget_bytes = 80, 50 * max(EMIT.stat().st_size, 32768)
     binaries = write_binaries(tmp_path, count)
     *_, (last_path, last_id) = binaries.items()
-    recorder = daemon(*MARKS, "-g", "-G", cgroup.path, "--symbols", "tables", "--keep", f"{budget_bytes // 1024}K")
+    recorder = daemon(*MARKS, "-g", "-G", cgroup.path, "--keep", f"{budget_bytes // 1024}K")
     peak_bytes = churn(recorder, cgroup, list(binaries), per_file=4)
 
     def last_is_stored_or_runs_again():

@@ -13,7 +13,7 @@ from judge import build_id, perf_of, work_function
 from support import cli
 from support.machine import Cgroup, run, wait_until
 from support.perf import PerfFile
-from support.recorders import SteadyDaemon
+from support.recorders import Daemon
 from support.workloads import ALPHA, BETA, DELTA, GAMMA, MARKS, Actor
 
 
@@ -83,7 +83,7 @@ def scene(tmp_path_factory):
 
         early = start(apps / "early")
         (apps / "early").unlink()
-        recorder = stack.enter_context(closing(SteadyDaemon(top / "store", *MARKS, "-G", cgroup.path,
+        recorder = stack.enter_context(closing(Daemon(top / "store", *MARKS, "-G", cgroup.path,
                                                             "--symbols", "tables")))
 
         old = start(shutil.copy(ALPHA, apps / "replaced"))
@@ -146,7 +146,7 @@ def test_report_reads_a_bundle_without_the_originals(scene, tmp_path):
 
 
 def test_an_absolute_link_stays_in_its_container(secluded, actor, tmp_path):
-    recorder = secluded(*MARKS, "--symbols", "tables")
+    recorder = secluded(*MARKS)
     # Everybody may read the target outside, so only the container's root keeps it out of the store.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         public, image, ids = Path(name), tmp_path / "image", {}
@@ -172,7 +172,7 @@ def test_the_counts(scene):
 
 @pytest.mark.parametrize("side_band", ["needed", "all"])
 def test_only_what_samples_touch_is_stored_and_again_once_removed(secluded, actor, tmp_path, side_band):
-    recorder = secluded(*MARKS, "--symbols", "tables", "--side-band", side_band)
+    recorder = secluded(*MARKS, "--side-band", side_band)
     quiet_id, busy_id = variant(tmp_path / "quiet"), variant(tmp_path / "busy")
     actor(tmp_path / "quiet")
     busy = actor(tmp_path / "busy")
