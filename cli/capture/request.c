@@ -55,7 +55,7 @@ static const struct flag capture_flags[] = {
         { "duration", 0, "TIME", "how long (until Ctrl-C)", take_time },
         { "before", 0, "TIME", "add this much of a recording's past", take_time },
         { "recording", 0, "NAME", "the recording for --before (default, or the only one)", take_filter },
-        { "event", 'e', "EVENT", "what to sample (cycles, or else cpu-clock)", take_setting },
+        { "event", 'e', "EVENT", "what to sample (cpu-clock)", take_setting },
         { "freq", 'F', "HZ", "samples per second and CPU (99)", take_setting },
         { "count", 'c', "PERIOD", "sample every so many events instead", take_setting },
         { "call-graph", 0, "MODE", "fp, unwind, dwarf, lbr or none (fp)", take_setting },

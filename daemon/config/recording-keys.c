@@ -164,7 +164,7 @@ static int set_label(struct recording_config *config, const char *value, struct 
 }
 
 const struct recording_key recording_keys[] = {
-        { "event", 'e', "EVENT", "what to sample, in perf's spelling (cycles, or else cpu-clock)", set_event },
+        { "event", 'e', "EVENT", "what to sample, in perf's spelling (cpu-clock)", set_event },
         { "freq", 'F', "HZ", "samples per second and CPU (99)", set_freq },
         { "count", 'c', "PERIOD", "sample every so many events instead", set_count },
         { "call-graph", 0, "MODE", "fp, unwind, dwarf, lbr or none (fp)", set_call_graph },

@@ -6,7 +6,7 @@
 
 #include <perfrec/off-cpu.h>
 
-#define DEFAULT_EVENT "cycles"
+#define DEFAULT_EVENT "cpu-clock"
 
 struct builder {
         const struct event_request *request;

@@ -125,9 +125,10 @@ static void assert_one_note(const char *part)
 TEST(the_default_event)
 {
         const struct perf_event_attr expected = {
-                .type = PERF_TYPE_HARDWARE,
+                .type = PERF_TYPE_SOFTWARE,
                 .size = 128,
-                .config = PERF_COUNT_HW_CPU_CYCLES,
+                .config = PERF_COUNT_SW_CPU_CLOCK,
+                .exclude_idle = 1,
                 .sample_freq = 99,
                 .freq = 1,
                 .sample_type = SAMPLE_TYPE_PLAIN | PERF_SAMPLE_PERIOD,
@@ -139,7 +140,9 @@ TEST(the_default_event)
         };
 
         assert_memory_equal(attr_of(NULL), &expected, sizeof(expected));
-        assert_list(NULL, "cycles=0:0*1@0");
+        assert_list(NULL, "cpu-clock=1:0*1@0");
+        make_hybrid();
+        assert_list(NULL, "cpu-clock=1:0*1@0");
 }
 
 TEST(generic_names)
@@ -277,7 +280,7 @@ TEST(events_from_sysfs)
 TEST(hybrid_machines_get_an_attr_for_each_kind_of_core)
 {
         make_hybrid();
-        assert_list(NULL, "cpu_atom/cycles/=0:a00000000*1@c cpu_core/cycles/=0:400000000*1@3");
+        assert_list("cycles", "cpu_atom/cycles/=0:a00000000*1@c cpu_core/cycles/=0:400000000*1@3");
         assert_true(list.items[0].skip_idle && list.items[1].skip_idle);
         assert_list("r3c:u,cs", "cpu_atom/r3c/u=a:3c*1@c cpu_core/r3c/u=4:3c*1@3 cs=1:3*1@0");
         assert_list("mem-loads", "cpu_atom/mem-loads/=a:1cd*1@c cpu_core/mem-loads/=4:1cd*1@3");
@@ -293,7 +296,7 @@ TEST(hybrid_machines_get_an_attr_for_each_kind_of_core)
         assert_contains(error.text, "unknown PMU 'cpu'; the nearest is 'cpu_atom'");
 
         tree_write(&machine, PMUS "cpu_atom/cpus", "\n");
-        assert_list(NULL, "cycles=0:0*1@0");
+        assert_list("cycles", "cycles=0:0*1@0");
 }
 
 TEST(call_graphs)
@@ -454,7 +457,7 @@ TEST(older_kernels_lose_only_what_they_lack)
 TEST(cycles_fall_back_to_the_clock)
 {
         fake_perf.errno_for_hardware = ENOENT;
-        assert_ok(negotiate(NULL));
+        assert_ok(negotiate("cycles"));
         assert_one_note("cpu-clock instead");
         assert_string_equal(list.items[0].name, "cpu-clock");
         assert_false(list.items[0].skip_idle);
@@ -473,7 +476,7 @@ TEST(cycles_fall_back_to_the_clock)
         assert_int_equal(negotiate("cycles:pp"), -ENOENT);
         assert_int_equal(negotiate("{cycles,cs}"), -ENOENT);
         fake_perf.errno_for_hardware = EACCES;
-        assert_int_equal(negotiate(NULL), -EACCES);
+        assert_int_equal(negotiate("cycles"), -EACCES);
 
         fake_perf = (struct fake_perf){ .cannot_record_branches = true };
         assert_int_equal(negotiate("cycles/call-graph=lbr/"), -EOPNOTSUPP);
@@ -543,7 +546,7 @@ TEST(events_are_tried_where_they_count)
         assert_int_equal(negotiate_on("0-1"), -ENODEV);
         assert_int_equal(negotiate_on("2"), -ENODEV);
 
-        attr_of(NULL);
+        attr_of("cycles");
         assert_ok(negotiate_on("0-1"));
         assert_one_note("cpu_atom/cycles/ counts on none");
 

@@ -14,7 +14,7 @@ def test_each_of_64_cpus_is_recorded(large_guest: Guest) -> None:
 
 def test_aarch64_samples_cycles(arm_guest: Guest) -> None:
     arm_guest.run("""
-        perfrecd --output /tmp/cycles & daemon=$!
+        perfrecd --output /tmp/cycles --event cycles & daemon=$!
         until [ -e /tmp/cycles/default/*.open ]; do kill -0 $daemon; done
         spin 2000; spin 1000 kernel
         kill $daemon; wait $daemon""")
