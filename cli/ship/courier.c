@@ -11,6 +11,7 @@
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
+#include <perfrec/random.h>
 #include <perfrec/store.h>
 #include <perfrec/symbol-store.h>
 #include <perfrec/text.h>
@@ -379,8 +380,8 @@ int courier_run(const struct ship_config *config, const struct ship_target *targ
                 bool sent_files = courier.status.sent_files > n_sent_files;
                 n_failures = backoff_count(n_failures, r < 0, sent_files);
                 if (r < 0)
-                        rest(&courier, backoff_ns(interval_ns, n_failures, arc4random()));
+                        rest(&courier, backoff_ns(interval_ns, n_failures, (uint32_t)random_u64()));
                 else if (r == 0)
-                        rest(&courier, interval_ns - interval_ns / 10000 * arc4random_uniform(1000));
+                        rest(&courier, interval_ns - interval_ns / 10000 * (random_u64() % 1000));
         }
 }

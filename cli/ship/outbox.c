@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/json.h>
+#include <perfrec/random.h>
 #include <perfrec/store.h>
 #include <perfrec/symbol-store.h>
 #include <perfrec/text.h>
@@ -177,7 +178,7 @@ static int transfer(const struct ship_batch *batch, struct remote *remote, const
         if (remote->untidy) {
                 (void)rclone_run(batch->config, (const char *[]){ "purge", remote->staging, NULL }, NULL,
                                  &(struct error){ 0 });
-                remote->attempt = arc4random();
+                remote->attempt = (uint32_t)random_u64();
         }
 
         const char *first =

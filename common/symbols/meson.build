@@ -9,7 +9,7 @@ symbols = declare_dependency(
 
 # Only perfrec reads DWARF or asks servers.
 symbolizer_sources = files(
-  'demangle.c',
+  'demangler.c',
   'elf-stubs.c',
   'elf-symbols.c',
   'finder.c',

@@ -1,4 +1,4 @@
-#include "demangle.h"
+#include "demangler.h"
 #include "kernel-symbols.h"
 #include "object.h"
 

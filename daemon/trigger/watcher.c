@@ -2,6 +2,7 @@
 #include "events/cgroup.h"
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
+#include <perfrec/random.h>
 
 /* A cgroup that is new since the last check has counted from zero since then. */
 static void follow_cgroup(struct watcher *watcher, uint64_t cgroup_id)
@@ -91,12 +92,9 @@ bool watcher_check_gauges(struct watcher *watcher, const struct trigger_config *
 
 bool watcher_check_schedule(struct watcher *watcher, const struct trigger_config *config, struct error *reason)
 {
-        uint64_t random;
-
         if (config->every_ns == 0)
                 return false;
-        arc4random_buf(&random, sizeof(random));
-        if (!schedule_step(&watcher->schedule, config->every_ns, config->jitter_ns, random,
+        if (!schedule_step(&watcher->schedule, config->every_ns, config->jitter_ns, random_u64(),
                            clock_read_ns(CLOCK_REALTIME)))
                 return false;
         error_set(reason, 0, "scheduled every %s", FORMAT_DURATION(config->every_ns));

@@ -4,7 +4,8 @@
 #include <perfrec/attrs.h>
 #include <perfrec/build-id.h>
 
-/* The kernel's, but newer than the headers that we build with. */
+/* The kernel's, but newer than the oldest headers that we build with. */
+#define PERF_FORMAT_LOST (1U << 4) /* in read_format. Where the headers have it, it is no macro to test for */
 #define RECORD_CALLCHAIN_DEFERRED 22U
 #define SAMPLE_BRANCH_COUNTERS (1U << 19) /* in branch_sample_type */
 

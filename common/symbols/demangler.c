@@ -1,9 +1,14 @@
-#include "demangle.h"
+#include "demangler.h"
 
 /* Or libiberty declares a basename() of its own. */
 #define HAVE_DECL_BASENAME 1
-#include <libiberty/demangle.h>
 #include <setjmp.h>
+/* Debian's libiberty-dev has it in a folder, and Fedora's binutils-devel does not. */
+#if __has_include(<libiberty/demangle.h>)
+#include <libiberty/demangle.h>
+#else
+#include <demangle.h>
+#endif
 
 struct output {
         char *text;
