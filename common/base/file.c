@@ -83,18 +83,48 @@ DIR *folder_open(int dir_fd, const char *path)
         return folder;
 }
 
+int folder_next(DIR *folder, const struct dirent **ret)
+{
+        for (;;) {
+                /* readdir() tells a failure from the end only by errno. */
+                errno = 0;
+                const struct dirent *entry = readdir(folder);
+                if (!entry)
+                        return -errno;
+                if (!streq(entry->d_name, ".") && !streq(entry->d_name, "..")) {
+                        *ret = entry;
+                        return 1;
+                }
+        }
+}
+
 int folder_list(int dir_fd, const char *path, struct strings *names)
 {
+        const struct dirent *entry;
+        size_t count_before = names->count;
+        int r;
+
         _cleanup_(closedirp) DIR *folder = folder_open(dir_fd, path);
         if (!folder)
                 return -errno;
 
-        for (struct dirent *entry; (entry = readdir(folder));)
-                if (!streq(entry->d_name, ".") && !streq(entry->d_name, "..") &&
-                    strings_add(names, entry->d_name) < 0)
-                        return -ENOMEM;
-        strings_sort(names);
-        return 0;
+        do
+                r = folder_next(folder, &entry);
+        while (r > 0 && (r = strings_add(names, entry->d_name)) >= 0);
+
+        while (r < 0 && names->count > count_before)
+                free(names->items[--names->count]);
+        if (r >= 0)
+                strings_sort(names);
+        return r;
+}
+
+int folder_sync(int dir_fd, const char *path)
+{
+        _cleanup_close_ int fd = openat(dir_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+        /* Some file systems cannot sync a folder, and need not. */
+        return fd < 0 || (fsync(fd) < 0 && errno != EINVAL) ? -errno : 0;
 }
 
 int file_pread_all(int fd, void *data, size_t n_bytes, uint64_t offset)

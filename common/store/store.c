@@ -60,17 +60,19 @@ static int compare_files(const void *left, const void *right)
 int store_list(int dir_fd, const char *path, struct store_files *ret)
 {
         _cleanup_(store_files_done) struct store_files files = { 0 };
+        const struct dirent *entry;
         struct store_file file;
+        int r;
 
         _cleanup_(closedirp) DIR *folder = folder_open(dir_fd, path);
         if (!folder)
                 return -errno;
 
-        for (struct dirent *entry; (errno = 0, entry = readdir(folder));)
+        while ((r = folder_next(folder, &entry)) > 0)
                 if (store_name_parse(entry->d_name, &file) >= 0 && array_append(&files, file) < 0)
                         return -ENOMEM;
-        if (errno != 0)
-                return -errno;
+        if (r < 0)
+                return r;
 
         array_sort(&files, compare_files);
         *ret = TAKE_STRUCT(files);

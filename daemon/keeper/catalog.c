@@ -111,28 +111,29 @@ static void folder_scan_if_due(const struct catalog *catalog, struct catalog_fol
                 folder_complain(folder, r, "list the files");
         folder->next_scan_steady_ns = now.steady_ns + (r < 0 ? SPACE_INTERVAL_NS : SCAN_INTERVAL_NS);
         folder->n_added = 0;
-        folder->scan_failed = r < 0 && r != -ENOTDIR && r != -ELOOP;
+        folder->scan_failed = r < 0 && r != -ENOTDIR && r != -ELOOP && (folder->in_use || r != -EACCES);
 }
 
 static void catalog_drop_if_idle(struct catalog *catalog, struct catalog_folder *folder)
 {
-        if (folder->in_use || shelf_count(&folder->shelf) > 0)
+        if (folder->in_use || folder->scan_failed || shelf_count(&folder->shelf) > 0)
                 return;
         shelf_clear(&folder->shelf);
         *folder = catalog->folders.items[--catalog->folders.count];
 }
 
 /* Adds the names below this prefix that a recording or a trigger can have. */
-static void list_folders(const struct catalog *catalog, const char *prefix, struct strings *folders)
+static int list_folders(const struct catalog *catalog, const char *prefix, struct strings *folders)
 {
         _cleanup_(strings_done) struct strings names = { 0 };
         struct error error;
 
-        (void)folder_list(AT_FDCWD, PATH_FORMAT("%s/%s", catalog->path, prefix), &names);
+        int r = folder_list(AT_FDCWD, PATH_FORMAT("%s/%s", catalog->path, prefix), &names);
         ARRAY_FOREACH(name, &names)
-                if ((*prefix ? folder_name_check(*name, "trigger", &error) : recording_name_check(*name, &error)) >=
-                    0)
-                        (void)strings_addf(folders, "%s%s", prefix, *name);
+                if (r >= 0 && (*prefix ? folder_name_check(*name, "trigger", &error)
+                                       : recording_name_check(*name, &error)) >= 0)
+                        r = strings_addf(folders, "%s%s", prefix, *name);
+        return r == -ENOENT || r == -ENOTDIR ? 0 : r;
 }
 
 /* Finds the folders of recordings and triggers that are no longer configured. */
@@ -140,8 +141,8 @@ static void catalog_discover(struct catalog *catalog, struct shelf_time now)
 {
         _cleanup_(strings_done) struct strings names = { 0 };
 
-        list_folders(catalog, "", &names);
-        list_folders(catalog, "captures/", &names);
+        catalog->discovery_failed =
+                list_folders(catalog, "", &names) < 0 || list_folders(catalog, CAPTURES_FOLDER "/", &names) < 0;
         ARRAY_FOREACH(name, &names) {
                 struct catalog_folder *folder =
                         catalog->folders.count < DISCOVERED_FOLDERS_MAX ? catalog_get_folder(catalog, *name) : NULL;
@@ -156,7 +157,8 @@ void catalog_scan(struct catalog *catalog, struct shelf_time now)
 {
         if (now.steady_ns >= catalog->next_scan_steady_ns) {
                 catalog_discover(catalog, now);
-                catalog->next_scan_steady_ns = now.steady_ns + SCAN_INTERVAL_NS;
+                catalog->next_scan_steady_ns =
+                        now.steady_ns + (catalog->discovery_failed ? SPACE_INTERVAL_NS : SCAN_INTERVAL_NS);
         }
         for (size_t i = catalog->folders.count; i-- > 0;) {
                 folder_scan_if_due(catalog, &catalog->folders.items[i], now);

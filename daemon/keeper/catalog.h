@@ -23,6 +23,7 @@ struct catalog {
         const char *path;
         ARRAY(struct catalog_folder) folders;
         uint64_t next_scan_steady_ns, next_warning_steady_ns;
+        bool discovery_failed;   /* there may be folders that it does not know */
         uint64_t incoming_bytes; /* of symbols that are about to be written */
 };
 

@@ -133,7 +133,7 @@ static bool claim_for_file(const struct round *round, const char *folder, struct
 /* True once it is known what every file needs. */
 static bool read_new_files(struct round *round)
 {
-        bool all_listed = true;
+        bool all_listed = !round->catalog->discovery_failed;
 
         ARRAY_FOREACH(folder, &round->catalog->folders) {
                 for (struct shelf_file *file; (file = shelf_next_unread(&folder->shelf)); file->read = true)

@@ -1,6 +1,5 @@
 #include "output/series.h"
 
-#include <perfrec/log.h>
 #include <sys/stat.h>
 
 int series_init(struct series *series, struct keeper *keeper, const char *recording)
@@ -43,9 +42,12 @@ void series_clear_up(struct series *series)
                 return;
 
         int r = store_list(folder_fd, ".", &files);
-        if (r < 0)
-                log_full(LOG_WARNING, r, (struct log_fields){ series->recording, "store-error" },
-                         "cannot look for files left open: %m");
+        if (r < 0) {
+                if (rate_limit_allows(&series->list_warning, clock_now_ns(), NS_PER_HOUR))
+                        log_full(LOG_WARNING, r, (struct log_fields){ series->recording, "store-error" },
+                                 "cannot look for files left open: %m");
+                return;
+        }
 
         series->cleared_up = true;
         if (files.count > 0)

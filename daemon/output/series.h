@@ -3,6 +3,7 @@
 #pragma once
 
 #include "keeper/keeper.h"
+#include <perfrec/log.h>
 #include <perfrec/writer.h>
 
 struct series {
@@ -14,7 +15,8 @@ struct series {
         int folder_fd, fd; /* -1 between files, and once a file is given up */
         struct store_file file;
         bool has_records;
-        bool cleared_up;
+        bool cleared_up; /* until then, each new file tries again */
+        struct rate_limit list_warning;
         uint64_t next_name_wall_ns; /* names increase, whatever the wall clock does */
 };
 

@@ -45,7 +45,9 @@ void capture_folders_clear(const char *parent_path)
 {
         _cleanup_(strings_done) struct strings names = { 0 };
 
-        (void)folder_list(AT_FDCWD, parent_path, &names);
+        int r = folder_list(AT_FDCWD, parent_path, &names);
+        if (r < 0 && r != -ENOENT)
+                log_warning(r, "Cannot look for unfinished captures in %s: %m", parent_path);
         ARRAY_FOREACH(name, &names)
                 if (startswith(*name, CAPTURE_FOLDER_PREFIX))
                         remove_folder(PATH_FORMAT("%s/%s", parent_path, *name));

@@ -151,20 +151,23 @@ static int write_within_budget(struct save *save, int fd)
         }
 }
 
-/* One save runs at a time, so an unfinished file is what a crash left. Returns the least name of a new file:
+/* One save runs at a time, so an unfinished file is what a crash left. Gives the least name of a new file:
  * retention goes by names, and windows may begin together. */
-static uint64_t survey_folder(int folder_fd)
+static int survey_folder(int folder_fd, uint64_t *ret_least_wall_ns)
 {
         _cleanup_(store_files_done) struct store_files files = { 0 };
         uint64_t next_wall_ns = 0;
 
-        (void)store_list(folder_fd, ".", &files);
+        int r = store_list(folder_fd, ".", &files);
+        if (r < 0)
+                return r;
         ARRAY_FOREACH(file, &files)
                 if (file->state == STORE_NEW)
                         (void)store_remove(folder_fd, *file);
                 else
                         next_wall_ns = saturating_add(file->start_wall_ns, NS_PER_US);
-        return next_wall_ns;
+        *ret_least_wall_ns = next_wall_ns;
+        return 0;
 }
 
 /* Only the cut finds out where the file starts. */
@@ -183,13 +186,18 @@ static int save_file(struct save *save)
         _cleanup_close_ int folder_fd = keeper_open_folder(save->keeper, save->folder, &save->error);
         if (folder_fd < 0)
                 return folder_fd;
-        uint64_t least_wall_ns = survey_folder(folder_fd);
+
+        /* Without the list, the new name could be that of an earlier capture. */
+        uint64_t least_wall_ns;
+        int r = survey_folder(folder_fd, &least_wall_ns);
+        if (r < 0)
+                return error_set(&save->error, r, "cannot list %s: %m", save->folder);
 
         _cleanup_close_ int fd = store_create(folder_fd, save->fired.wall_ns, &save->file);
         if (fd < 0)
                 return error_set(&save->error, fd, "cannot create a file in %s: %m", save->folder);
 
-        int r = write_within_budget(save, fd);
+        r = write_within_budget(save, fd);
         keeper_report_open(save->keeper, save->folder, NULL, 0);
         if (r >= 0)
                 r = name_file(save, folder_fd, least_wall_ns);

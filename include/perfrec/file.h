@@ -15,10 +15,14 @@ int file_read_i64(int dir_fd, const char *path, int64_t *ret);
 /* fopen() for reading, relative to a descriptor. NULL sets errno. */
 FILE *file_open_stream(int dir_fd, const char *path);
 
-/* Appends a folder's names, without "." and "..", and sorts the list. */
+/* Appends a folder's names, without "." and "..", and sorts the list. A failure appends none. */
 int folder_list(int dir_fd, const char *path, struct strings *names);
 /* opendir() relative to a descriptor. NULL sets errno. */
 DIR *folder_open(int dir_fd, const char *path);
+/* readdir() without "." and "..". Returns 1 with an entry, 0 at the end, or a negative errno. */
+int folder_next(DIR *folder, const struct dirent **ret);
+/* Makes the names in a folder outlast a power cut. */
+int folder_sync(int dir_fd, const char *path);
 
 /* Writes PATH.new, syncs it and renames it, so that a crash leaves the old content or the new. One writer at a
  * time. */

@@ -9,7 +9,8 @@ from .workloads import WORKLOADS
 
 
 class Orders(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_int64) for name in ("stalled", "error", "wall_step_s", "n_waiting")]
+    _fields_ = [(name, ctypes.c_int64) for name in (
+        "stalled", "error", "wall_step_s", "n_waiting", "syncs_stalled", "sync_error", "n_syncs", "listing_error")]
 
 
 def prepare_mishap(path: Path) -> tuple[Orders, list[str]]:

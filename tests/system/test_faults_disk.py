@@ -8,11 +8,13 @@ import time
 
 import pytest
 
-from judge import PLAIN, numbers_in, samples_in, wait_until_written
+from judge import PLAIN, build_id, numbers_in, samples_in, wait_until_written
+from support.bundle import stored_ids
+from support.cli import PERFREC
 from support.machine import PATIENCE_S, run, wait_until
 from support.mishap import prepare_mishap
 from support.perf import PerfFile
-from support.workloads import EMIT, MARKS
+from support.workloads import ALPHA, EMIT, MARKS
 
 
 class Scene:
@@ -191,3 +193,28 @@ def test_the_output_folder_is_removed(scene, removed):
     # What was deleted had been written, so it is not among the losses.
     one.produced -= 100
     one.assert_accounted(one.finish())
+
+
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_a_shorter_one(tmp_path):
+    orders, wrapper = prepare_mishap(tmp_path / "orders")
+    (tmp_path / "store/unlistable").mkdir(parents=True)
+    orders.listing_error = errno.EIO
+    result = run(*wrapper, PERFREC, "list", "--store", tmp_path / "store", check=False)
+
+    assert result.returncode == 1 and "Input/output error" in result.stderr
+
+
+def test_symbols_stay_while_the_files_that_need_them_cannot_be_listed(daemon, actor, cgroup, tmp_path):
+    orders, wrapper = prepare_mishap(tmp_path / "orders")
+    earlier = daemon(*MARKS, "-g", "-G", cgroup.path)
+    actor(*cgroup.wrap(ALPHA)).do("mark")
+    earlier.stop()
+    (earlier.store / "default").rename(earlier.store / "unlistable")
+    orders.listing_error = errno.EIO
+
+    # An entry that no file needs goes within two rotations.
+    recorder = daemon(*MARKS, "-G", cgroup.path, store=earlier.store, wrapper=wrapper)
+    for _ in range(4):
+        recorder.rotate()
+    recorder.stop()
+    assert build_id(ALPHA) in stored_ids(recorder.store / "symbols")

@@ -1,4 +1,5 @@
 /* Preloaded, it makes the disk stall or fail and steps the wall clock, as told by the file that MISHAP names. */
+#include <dirent.h>
 #include <dlfcn.h>
 #include <err.h>
 #include <errno.h>
@@ -6,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -15,7 +17,7 @@
 
 /* tests/support/mishap.py has the same layout. */
 static struct {
-        _Atomic(int64_t) stalled, error, wall_step_s, n_waiting;
+        _Atomic(int64_t) stalled, error, wall_step_s, n_waiting, syncs_stalled, sync_error, n_syncs, listing_error;
 } * orders;
 
 __attribute__((constructor)) static void map_orders(void)
@@ -50,7 +52,27 @@ ssize_t pwrite64(int fd, const void *buf, size_t n, off64_t offset)
 
 int fsync(int fd)
 {
-        return reach_disk() ?: NEXT(fsync)(fd);
+        orders->n_syncs++;
+        while (orders->syncs_stalled)
+                usleep(5000);
+
+        int error = (int)orders->sync_error;
+        if (error == 0)
+                return reach_disk() ?: NEXT(fsync)(fd);
+        errno = error;
+        return -1;
+}
+
+/* The listing of a folder fails at the entry named "unlistable". */
+struct dirent64 *readdir64(DIR *dirp)
+{
+        struct dirent64 *entry = NEXT(readdir64)(dirp);
+        int error = (int)orders->listing_error;
+
+        if (!entry || error == 0 || strcmp(entry->d_name, "unlistable") != 0)
+                return entry;
+        errno = error;
+        return NULL;
 }
 
 int mkdirat(int fd, const char *path, mode_t mode)
