@@ -1,4 +1,6 @@
 #include "recording/describe.h"
+#include "events/refusal.h"
+#include "unwind/job.h"
 #include <perfrec/off-cpu.h>
 #include <perfrec/own-record.h>
 #include <systemd/sd-id128.h>
@@ -16,6 +18,7 @@ static int add_event(struct description *description, const struct event *event,
                 added->attr.sample_type &= ~(uint64_t)PERF_SAMPLE_CGROUP;
 
         if (attr_is_unwound(&added->attr)) {
+                added->attr.sample_max_stack = unwind_depth_limit(added->attr.sample_max_stack);
                 added->attr.sample_type &= ~(uint64_t)(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
                 added->attr.sample_regs_user = added->attr.sample_stack_user = 0;
         }
@@ -39,6 +42,16 @@ static int add_preempted_event(struct description *description, const struct eve
 
         event.name = name;
         return add_event(description, &event, setup);
+}
+
+/* Only with the limit can a reader tell a stack that was cut. */
+static void state_depth_limits(struct file_events *events, const struct machine *machine)
+{
+        int64_t limit = open_limits_read(machine->root_fd).max_stack_frames;
+
+        ARRAY_FOREACH(event, events)
+                if ((event->attr.sample_type & PERF_SAMPLE_CALLCHAIN) && event->attr.sample_max_stack == 0)
+                        event->attr.sample_max_stack = (uint16_t)MIN(limit, UINT16_MAX);
 }
 
 /* A machine that has no such id, as in some containers, goes without the fact. */
@@ -92,6 +105,7 @@ int describe_setup(const struct setup *setup, const struct machine *machine, str
                 if (add_event(description, event, setup) < 0 ||
                     (event->times_sleeps && add_preempted_event(description, event, setup) < 0))
                         return error_no_memory(error);
+        state_depth_limits(&description->events, machine);
         if (add_facts(&description->facts, setup) < 0 || make_command_line(&command_line, setup, machine) < 0 ||
             build_id_list_add(&description->build_ids, resolver_kernel_id(machine->resolver), true, KERNEL_NAME) <
                     0 ||

@@ -1,8 +1,6 @@
 #include "unwind/job.h"
 #include <perfrec/unwind.h>
 
-#define FRAMES_MAX 1024U
-
 /* The parts of a record that unwinding reads. */
 struct raw_sample {
         uint64_t abi;
@@ -36,10 +34,9 @@ static struct raw_sample take_apart(const struct sample *sample)
          * count against max-stack. */
         size_t n_free = raw.input.n_chain +
                         (size_t)(sample->unwind_end_offset - sample->unwind_offset) / sizeof(uint64_t) - 1;
-        size_t n_allowed = sample->max_frames > 0
-                                   ? saturating_sub(sample->max_frames, saturating_sub(raw.n_kernel_frames, 1))
-                                   : FRAMES_MAX;
-        raw.max_user_frames = MIN(MIN(n_free, n_allowed), FRAMES_MAX);
+        size_t n_allowed =
+                saturating_sub(unwind_depth_limit(sample->max_frames), saturating_sub(raw.n_kernel_frames, 1));
+        raw.max_user_frames = MIN(n_free, n_allowed);
         return raw;
 }
 
@@ -163,7 +160,7 @@ void unwind_job_run(struct unwind_job *job, const struct tables *tables, uint64_
 {
         struct search search = { .job = job, .tables = tables, .now_ns = now_ns };
         struct raw_sample raw = take_apart(job->sample);
-        uint64_t frames[FRAMES_MAX];
+        uint64_t frames[UNWOUND_FRAMES_MAX];
         size_t n_frames;
 
         job->wanted.binary = NULL;

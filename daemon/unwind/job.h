@@ -5,6 +5,14 @@
 #include "unwind/tables.h"
 #include <perfrec/view.h>
 
+#define UNWOUND_FRAMES_MAX 1024U
+
+/* How many frames a rewritten chain has at most, the kernel's included, for an attr's sample_max_stack. */
+static inline uint16_t unwind_depth_limit(uint16_t max_frames)
+{
+        return max_frames > 0 && max_frames < UNWOUND_FRAMES_MAX ? max_frames : UNWOUND_FRAMES_MAX;
+}
+
 struct unwind_job {
         struct sample *sample;
         const struct view *view;
