@@ -64,11 +64,12 @@ static int list_processes(int dir_fd, const char *path, uint32_t depth, struct u
                 if (parse_u64(line, 10, &pid) >= 0 && u64map_put(pids, pid, true) < 0)
                         return -ENOMEM;
 
-        for (const struct dirent *entry; depth < DEPTH_MAX && (entry = readdir(folder));)
-                if (entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, "..") &&
-                    list_processes(dirfd(folder), entry->d_name, depth + 1, pids) < 0)
-                        return -ENOMEM;
-        return 0;
+        const struct dirent *entry;
+        int r = 0;
+        while (depth < DEPTH_MAX && r >= 0 && (r = folder_next(folder, &entry)) > 0)
+                if (entry->d_type == DT_DIR)
+                        r = list_processes(dirfd(folder), entry->d_name, depth + 1, pids);
+        return r;
 }
 
 int cgroup_list_processes(int dir_fd, const char *path, struct u64map *pids)

@@ -76,10 +76,11 @@ static int add_children(struct walk *walk, const char *path)
 {
         _cleanup_(closedirp) DIR *folder =
                 folder_open(walk->mount_fd, PATH_FORMAT(".%s", path + strlen(walk->top)));
+        const struct dirent *entry;
         int r = 0;
 
-        for (struct dirent *entry; folder && r >= 0 && (entry = readdir(folder));)
-                if (entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, ".."))
+        while (folder && r >= 0 && (r = folder_next(folder, &entry)) > 0)
+                if (entry->d_type == DT_DIR)
                         r = add_cgroup(walk, dirfd(folder), entry->d_name,
                                        PATH_FORMAT("%s/%s", streq(path, "/") ? "" : path, entry->d_name));
         return r;

@@ -26,13 +26,15 @@ int scan_pids(int dir_fd, const char *path, struct pid_list *pids)
         if (!folder)
                 return -errno;
 
-        for (struct dirent *entry; (entry = readdir(folder));) {
+        const struct dirent *entry;
+        int r;
+        while ((r = folder_next(folder, &entry)) > 0) {
                 char *end;
                 unsigned long pid = strtoul(entry->d_name, &end, 10);
                 if (!*end && array_append(pids, (uint32_t)pid) < 0)
                         return -ENOMEM;
         }
-        return 0;
+        return r;
 }
 
 void process_scan_done(struct process_scan *scan)
