@@ -115,6 +115,7 @@ int machine_init(struct machine *machine, char *const *argv, struct error *error
         if (r < 0)
                 return r;
         machine->n_possible_cpus = cpuset_end(&possible);
+        isolation_read(machine->root_fd, &machine->isolation);
         return read_online_cpus(machine, &machine->cpus, error);
 }
 
@@ -168,8 +169,7 @@ static int start_threads(struct machine *machine, int notify_fd, struct error *e
 
         r = hub_new(machine->n_possible_cpus, &machine->hub);
         if (r >= 0)
-                r = crew_new(machine->hub, machine->resolver, machine->root_fd, machine->n_possible_cpus,
-                             &machine->crew);
+                r = crew_new(machine->hub, machine->resolver, machine->n_possible_cpus, &machine->crew);
         if (r >= 0)
                 r = stream_new(machine->hub, notify_fd, &machine->stream);
         if (r < 0)
@@ -179,6 +179,8 @@ static int start_threads(struct machine *machine, int notify_fd, struct error *e
 
 int machine_start(struct machine *machine, const char *store_path, int notify_fd, struct error *error)
 {
+        isolation_leave(&machine->isolation, &machine->cpus, machine->n_possible_cpus);
+
         int r = negotiate_side_band(machine, error);
         if (r >= 0)
                 r = keeper_start(store_path, &machine->keeper, error);
@@ -234,6 +236,7 @@ void machine_done(struct machine *machine, uint64_t deadline_ns)
 
         share_unref(machine->side_band_share);
         event_list_done(&machine->side_band_events);
+        isolation_done(&machine->isolation);
         strings_done(&machine->command_line);
         closep(&machine->uevent_count_fd);
         closep(&machine->root_fd);
@@ -241,7 +244,8 @@ void machine_done(struct machine *machine, uint64_t deadline_ns)
 
 static int follow_hotplug(struct machine *machine, struct cpuset *ret_unaffected, struct error *error)
 {
-        struct cpuset online, living = source_living_cpus(machine->side_band);
+        struct cpuset stayed = isolation_stayed_online(&machine->isolation, machine->root_fd);
+        struct cpuset online, living = source_living_cpus(machine->side_band, &stayed);
 
         int r = read_online_cpus(machine, &online, error);
         if (r < 0)

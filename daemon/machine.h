@@ -2,6 +2,7 @@
 #pragma once
 
 #include "events/source.h"
+#include "isolation.h"
 #include "keeper/keeper.h"
 #include "symbols/archivist.h"
 #include "symbols/kernel-copier.h"
@@ -10,6 +11,7 @@ struct machine {
         int root_fd;
         uint32_t n_possible_cpus, n_present_cpus; /* the highest of each, plus one */
         struct cpuset cpus;                       /* those whose side-band events work */
+        struct isolation isolation;
         struct strings command_line;
 
         struct keeper *keeper;

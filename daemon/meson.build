@@ -16,6 +16,7 @@ daemon_sources = files(
   'drain/tap.c',
   'drain/trim.c',
   'file-identity.c',
+  'isolation.c',
   'jit/copy.c',
   'jit/follower.c',
   'jit/origin.c',

@@ -82,6 +82,24 @@ int cpuset_parse(const char *text, struct cpuset *ret)
         return 0;
 }
 
+char *cpuset_format(const struct cpuset *set)
+{
+        char *text = NULL;
+        size_t n_bytes;
+
+        FILE *out = open_memstream(&text, &n_bytes);
+        if (!out)
+                return NULL;
+        CPUSET_FOREACH(cpu, set)
+                if (!cpuset_has(set, cpu - 1))
+                        fprintf(out, "%s%u", cpu == cpuset_next(set, 0) ? "" : ",", cpu);
+                else if (!cpuset_has(set, cpu + 1))
+                        fprintf(out, "-%u", cpu);
+        if (fclose(out) != 0)
+                free(TAKE_PTR(text));
+        return text;
+}
+
 int cpuset_read(int dir_fd, const char *path, struct cpuset *ret)
 {
         _cleanup_(buffer_done) struct buffer text = { 0 };

@@ -21,5 +21,6 @@ void snapshot_free(struct snapshot *snapshot)
         array_done(&snapshot->threads);
         array_done(&snapshot->mappings);
         array_done(&snapshot->cgroups);
+        array_done(&snapshot->idle_ranges);
         free(snapshot);
 }

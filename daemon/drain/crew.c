@@ -12,13 +12,12 @@ struct post {
 struct crew {
         struct hub *hub;
         struct resolver *resolver;
-        struct cpuset isolated;
         struct rate_limit log_limit;
         uint32_t n_cpus;
         struct post posts[];
 };
 
-int crew_new(struct hub *hub, struct resolver *resolver, int root_fd, uint32_t n_cpus, struct crew **ret)
+int crew_new(struct hub *hub, struct resolver *resolver, uint32_t n_cpus, struct crew **ret)
 {
         struct crew *crew = calloc(1, sizeof(*crew) + n_cpus * sizeof(struct post));
         if (!crew)
@@ -27,19 +26,11 @@ int crew_new(struct hub *hub, struct resolver *resolver, int root_fd, uint32_t n
         crew->hub = hub;
         crew->resolver = resolver;
         crew->n_cpus = n_cpus;
-
-        /* Either file is absent, or says "(null)", on a machine that isolates nothing. */
-        struct cpuset tickless = { 0 };
-        (void)cpuset_read(root_fd, "sys/devices/system/cpu/isolated", &crew->isolated);
-        (void)cpuset_read(root_fd, "sys/devices/system/cpu/nohz_full", &tickless);
-        CPUSET_FOREACH(cpu, &tickless)
-                cpuset_add(&crew->isolated, cpu);
-
         *ret = crew;
         return 0;
 }
 
-/* The CPUs that the manager's thread may use, the isolated ones and one more aside. */
+/* The CPUs that the manager's thread may use, but for one. It has left the isolated ones. */
 static struct cpuset usable_cpus(const struct crew *crew, uint32_t except_cpu)
 {
         cpu_set_t mask[CPUS_MAX / CPU_SETSIZE] = { 0 };
@@ -47,7 +38,7 @@ static struct cpuset usable_cpus(const struct crew *crew, uint32_t except_cpu)
 
         sched_getaffinity(0, sizeof(mask), mask);
         for (uint32_t cpu = 0; cpu < crew->n_cpus; cpu++)
-                if (cpu != except_cpu && CPU_ISSET_S(cpu, sizeof(mask), mask) && !cpuset_has(&crew->isolated, cpu))
+                if (cpu != except_cpu && CPU_ISSET_S(cpu, sizeof(mask), mask))
                         cpuset_add(&usable, cpu);
         return usable;
 }

@@ -6,7 +6,7 @@
 struct crew;
 
 /* Starts no thread yet. */
-int crew_new(struct hub *hub, struct resolver *resolver, int root_fd, uint32_t n_cpus, struct crew **ret);
+int crew_new(struct hub *hub, struct resolver *resolver, uint32_t n_cpus, struct crew **ret);
 void crew_free(struct crew *crew);
 
 /* Gives a CPU that is online a drain, if it has none, and puts that in its place. */

@@ -262,6 +262,24 @@ static int builder_add_off_cpu(struct builder *builder, struct error *error)
         return 0;
 }
 
+static bool needs_counter(const struct perf_event_attr *attr)
+{
+        return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT;
+}
+
+/* A group runs as a whole or not at all, and its members share one read format. */
+static void ask_for_times(struct event_list *list)
+{
+        ARRAY_FOREACH(leader, list) {
+                bool competes = false;
+
+                for (uint32_t i = 0; i < leader->group_size; i++)
+                        competes |= needs_counter(&leader[i].attr);
+                for (uint32_t i = 0; competes && i < leader->group_size; i++)
+                        leader[i].attr.read_format |= READ_FORMAT_TIMES;
+        }
+}
+
 int event_list_parse(const struct event_request *request, int root_fd, struct event_list *ret, struct error *error)
 {
         _cleanup_(builder_done) struct builder builder = { .request = request };
@@ -285,6 +303,7 @@ int event_list_parse(const struct event_request *request, int root_fd, struct ev
                 *error = builder.tracefs_error;
                 return builder.tracefs_code;
         }
+        ask_for_times(&builder.list);
         *ret = TAKE_STRUCT(builder.list);
         return 0;
 }

@@ -1,9 +1,12 @@
 /* From event names in perf's spelling to attrs that this kernel accepts. */
 #pragma once
 
+#include "events/idle-filter.h"
+#include "events/multiplexing.h"
 #include <perfrec/attrs.h>
 #include <perfrec/cpuset.h>
 #include <perfrec/error.h>
+#include <perfrec/record.h>
 #include <perfrec/strings.h>
 
 #define DEFAULT_FREQ_HZ 99U
@@ -41,14 +44,15 @@ struct event {
         struct perf_event_attr attr;
         /* An event alone has 1, a group's leader the size of the group, and the members, which follow it, 0. */
         uint32_t group_size;
-        char *group_name;        /* may be NULL */
-        struct cpuset cpus;      /* where its PMU counts; empty for everywhere */
-        bool skip_idle;          /* the kernel does not leave out idle samples, so we must */
+        char *group_name;   /* may be NULL */
+        struct cpuset cpus; /* where its PMU counts; empty for everywhere */
+        enum idle_filter idle_filter;
         bool times_sleeps;       /* it samples context switches, which the stream makes into time off the CPU */
         bool highest_precision;  /* :P */
         bool weak_group;         /* :W */
         bool may_include_guests; /* attr.exclude_guest is our default and not the user's wish */
         char *fallback_name;     /* what it is called if cpu-clock takes its place; NULL if nothing may */
+        struct multiplexing multiplexing; /* of a leader, once it is open */
 };
 
 /* All zeroes is an empty list. */
@@ -56,6 +60,9 @@ struct event_list {
         struct event *items;
         size_t count, capacity;
 };
+
+/* Set where a group has an event that must get one of a PMU's counters. */
+#define READ_FORMAT_TIMES (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)
 
 void event_list_done(struct event_list *list);
 

@@ -64,19 +64,43 @@ int group_set_enabled(struct group *group, bool enabled)
                                                                                                            : 0;
 }
 
+/* An event reads as its value, the times, its id and its loss. A group reads through its leader, as its size, the
+ * times, and then the value, id and loss of each event. */
+#define READ_WORDS_MAX (3 + 3 * EVENTS_MAX)
+
 uint64_t group_read_lost(const struct group *group)
 {
-        /* An event reads as its value, id and loss. A group has its size first, and all of them through its leader.
-         */
-        uint64_t words[1 + 3 * EVENTS_MAX], n_lost = 0;
+        uint64_t words[READ_WORDS_MAX], n_lost = 0;
+        ssize_t n_times = __builtin_popcountll(group->read_format & READ_FORMAT_TIMES);
         bool as_group = group->read_format & PERF_FORMAT_GROUP;
 
         if (!(group->read_format & PERF_FORMAT_LOST))
                 return 0;
         for (uint32_t i = 0; i < (as_group ? 1 : group->n_events); i++) {
                 ssize_t n_words = read(group->events[i].fd, words, sizeof(words)) / (ssize_t)sizeof(words[0]);
-                for (ssize_t word = as_group ? 3 : 2; word < n_words; word += 3)
+                for (ssize_t word = n_times + (as_group ? 3 : 2); word < n_words; word += 3)
                         n_lost += words[word];
         }
         return n_lost;
+}
+
+enum running group_judge_running(struct group *group)
+{
+        uint64_t words[READ_WORDS_MAX];
+
+        if ((group->read_format & READ_FORMAT_TIMES) != READ_FORMAT_TIMES)
+                return RUNNING_ALWAYS;
+
+        /* A pinned event that lost its counter reads as an empty file. */
+        ssize_t n_bytes = read(group->events[0].fd, words, sizeof(words));
+        if (n_bytes < (ssize_t)(3 * sizeof(words[0])))
+                return n_bytes == 0 ? RUNNING_NEVER : RUNNING_UNKNOWN;
+
+        enum running running = running_judge(saturating_sub(words[1], group->enabled_ns),
+                                             saturating_sub(words[2], group->running_ns));
+        if (running != RUNNING_UNKNOWN) {
+                group->enabled_ns = words[1];
+                group->running_ns = words[2];
+        }
+        return running;
 }

@@ -1,6 +1,7 @@
 /* One event or group, open on one CPU. It belongs to the manager's thread. */
 #pragma once
 
+#include "events/multiplexing.h"
 #include "events/outlet.h"
 
 struct group {
@@ -8,6 +9,7 @@ struct group {
         struct outlet *outlet;
         uint64_t key; /* equal for groups that would record the same */
         uint64_t read_format;
+        uint64_t enabled_ns, running_ns; /* when it was last judged */
         uint32_t n_events;
         struct {
                 int fd;
@@ -25,3 +27,5 @@ DEFINE_CLEANUP(struct group *, group_unref)
 int group_set_enabled(struct group *group, bool enabled);
 /* The samples that found the ring full. 0 before Linux 6.0. */
 uint64_t group_read_lost(const struct group *group);
+/* How it has run since it was last judged. Asking interrupts its CPU, unless it needs no counter. */
+enum running group_judge_running(struct group *group);

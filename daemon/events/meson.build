@@ -4,6 +4,7 @@ daemon_sources += files(
   'event.c',
   'group.c',
   'lookup.c',
+  'multiplexing.c',
   'negotiate.c',
   'open.c',
   'outlet.c',

@@ -164,7 +164,8 @@ static int fall_back_to_clock(struct negotiation *negotiation, struct event *eve
         event->name = TAKE_PTR(event->fallback_name);
         event->attr.type = PERF_TYPE_SOFTWARE;
         event->attr.config = PERF_COUNT_SW_CPU_CLOCK;
-        sampling_leave_out_idle(event, event->skip_idle);
+        event->attr.read_format &= ~(uint64_t)READ_FORMAT_TIMES;
+        sampling_filter_idle(event, event->idle_filter);
         event->highest_precision = false;
 
         int r = note(negotiation, "this machine cannot sample %s; using cpu-clock instead", wanted);

@@ -128,19 +128,21 @@ static void apply_exclusions(uint32_t flags, struct event *event)
 
 /* Only the two clocks honour exclude_idle. Other events ignore the bit or refuse it. Counters run on while the CPU
  * idles, so where samples carry their values we need the idle ones, to know how much to leave out. */
-void sampling_leave_out_idle(struct event *event, bool leave_out)
+void sampling_filter_idle(struct event *event, enum idle_filter filter)
 {
-        bool by_kernel = attr_is_clock(&event->attr) && !(event->attr.sample_type & PERF_SAMPLE_READ);
+        bool by_kernel = filter == IDLE_FILTER_TASK && attr_is_clock(&event->attr) &&
+                         !(event->attr.sample_type & PERF_SAMPLE_READ);
 
-        event->attr.exclude_idle = leave_out && by_kernel;
-        event->skip_idle = leave_out && !by_kernel;
+        event->attr.exclude_idle = by_kernel;
+        event->idle_filter = by_kernel ? IDLE_FILTER_NONE : filter;
 }
 
 static void apply_idle(const struct sampling *sampling, bool counts_cycles, struct event *event)
 {
-        bool by_default = !sampling->idle && (attr_is_clock(&event->attr) || counts_cycles);
-
-        sampling_leave_out_idle(event, by_default || (sampling->modifiers.flags & MODIFIER_NO_IDLE));
+        if (sampling->modifiers.flags & MODIFIER_NO_IDLE)
+                sampling_filter_idle(event, IDLE_FILTER_TASK);
+        else if (!sampling->idle && (attr_is_clock(&event->attr) || counts_cycles))
+                sampling_filter_idle(event, IDLE_FILTER_LOOP);
 }
 
 static void apply_modifiers(const struct modifiers *modifiers, bool leads, struct event *event)

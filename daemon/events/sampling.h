@@ -28,4 +28,4 @@ int sampling_apply(const struct sampling *sampling, const struct pmu_event *coun
 struct perf_event_attr attr_new_dummy(void);
 
 /* Decides whether the kernel or we leave out the event's idle samples, if anyone does. */
-void sampling_leave_out_idle(struct event *event, bool leave_out);
+void sampling_filter_idle(struct event *event, enum idle_filter filter);

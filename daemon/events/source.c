@@ -15,6 +15,7 @@ struct station {
         struct outlet *outlet; /* NULL if it has nothing */
         ARRAY(struct member) members;
         uint64_t enabled_ns; /* the outlet's, when last asked */
+        bool is_sampled;     /* else it is not interrupted to ask for losses, unless its ring was full */
 };
 
 struct source {
@@ -94,7 +95,8 @@ static int station_open(struct station *station, const struct station *predecess
         if (r >= 0 && request->switches)
                 r = add_member(station, predecessor, request, request->switches, station->outlet, ROUTE_WITNESS,
                                error);
-        if (!cpuset_has(&request->cpus, cpu))
+        station->is_sampled = cpuset_has(&request->cpus, cpu);
+        if (!station->is_sampled)
                 return r;
 
         for (uint32_t i = 0; r >= 0 && i < request->events->count; i++) {
@@ -204,12 +206,25 @@ void source_post_losses(const struct source *source, struct stream *stream, bool
 {
         STATION_FOREACH(station, source) {
                 struct tap *tap = station->outlet->tap;
-                uint64_t n_lost = atomic_exchange(&tap->was_full, false) || all ? station_read_lost(station) : 0;
+                uint64_t n_lost = atomic_exchange(&tap->was_full, false) || (all && station->is_sampled)
+                                          ? station_read_lost(station)
+                                          : 0;
                 if (n_lost > 0)
                         (void)stream_post(
                                 stream,
                                 (struct command){ .kind = COMMAND_LOST, .tap = tap_ref(tap), .n_lost = n_lost });
         }
+}
+
+enum running source_judge_running(const struct source *source, uint32_t event)
+{
+        enum running running = RUNNING_UNKNOWN;
+
+        STATION_FOREACH(station, source)
+                ARRAY_FOREACH(member, &station->members)
+                        if (member->first_route == event + 1)
+                                running = running_join(running, group_judge_running(member->group));
+        return running;
 }
 
 struct cpuset source_cpus(const struct source *source)
@@ -221,27 +236,29 @@ struct cpuset source_cpus(const struct source *source)
         return cpus;
 }
 
-static struct cpuset ticking_cpus(const struct source *source)
+static struct cpuset ticking_cpus(const struct source *source, const struct cpuset *stayed)
 {
         struct cpuset cpus = { 0 };
 
         STATION_FOREACH(station, source)
-                if (outlet_read_enabled_ns(station->outlet) != station->enabled_ns)
+                if (cpuset_has(stayed, station->outlet->tap->cpu) ||
+                    outlet_read_enabled_ns(station->outlet) != station->enabled_ns)
                         cpuset_add(&cpus, station->outlet->tap->cpu);
         return cpus;
 }
 
-struct cpuset source_living_cpus(struct source *source)
+struct cpuset source_living_cpus(struct source *source, const struct cpuset *stayed)
 {
         const struct timespec patience = timespec_from_ns(ALIVE_PATIENCE_NS);
 
         STATION_FOREACH(station, source)
-                station->enabled_ns = outlet_read_enabled_ns(station->outlet);
-        struct cpuset all = source_cpus(source), living = ticking_cpus(source);
+                if (!cpuset_has(stayed, station->outlet->tap->cpu))
+                        station->enabled_ns = outlet_read_enabled_ns(station->outlet);
+        struct cpuset all = source_cpus(source), living = ticking_cpus(source, stayed);
         if (cpuset_equal(&living, &all))
                 return living;
         nanosleep(&patience, NULL);
-        return ticking_cpus(source);
+        return ticking_cpus(source, stayed);
 }
 
 void source_keep_cpus(struct source *source, const struct cpuset *cpus)

@@ -44,8 +44,12 @@ int source_add_routes(const struct source *source, struct u64map *routes);
  */
 void source_post_losses(const struct source *source, struct stream *stream, bool all);
 
+/* How the group that this event leads has run on all CPUs, since it was last judged. */
+enum running source_judge_running(const struct source *source, uint32_t event);
+
 struct cpuset source_cpus(const struct source *source);
-/* The CPUs on which the side-band's events still work. */
-struct cpuset source_living_cpus(struct source *source);
+/* The CPUs on which the side-band's events still work. Asking interrupts a CPU, so those that are known to have
+ * stayed online are not asked. */
+struct cpuset source_living_cpus(struct source *source, const struct cpuset *stayed);
 /* Closes the events of the other CPUs, so that a successor opens them anew. */
 void source_keep_cpus(struct source *source, const struct cpuset *cpus);

@@ -264,6 +264,8 @@ void recording_watch(struct recording *recording, uint64_t now_ns)
         struct recorder_totals totals = recording_totals(recording);
         pulse_take(&recording->pulse, recording->output, totals.accounts.of[ACCOUNT_WRITTEN], now_ns);
         loss_log_update(&recording->loss_log, recording->name, &totals.accounts, now_ns);
+        if (!recording->paused)
+                setup_watch_multiplexing(recording->setup, now_ns);
         recording_follow(recording, now_ns);
 }
 
@@ -279,9 +281,21 @@ void recording_follow(struct recording *recording, uint64_t now_ns)
                               cgroup_identify(recording->machine->root_fd, setup->cgroup_path) != setup->cgroup_id;
         bool rate_changed = governor_rate_hz(setup->highest_wanted_hz, setup->halvings) !=
                             governor_rate_hz(setup->highest_wanted_hz, recording->halvings);
-        if ((recording->needs_reopening || cgroup_changed || rate_changed) && reopen(recording, &error) < 0 &&
+        if ((recording->needs_reopening || cgroup_changed || rate_changed || setup->notes_are_stale) &&
+            reopen(recording, &error) < 0 &&
             rate_limit_allows(&recording->failure_log_limit, now_ns, NS_PER_MINUTE))
                 log_recording(LOG_ERR, recording->name, "reopen-failed", "%s", error.text);
+}
+
+/* A short capture may end before any tick has looked. */
+static void note_last_multiplexing(struct recording *recording)
+{
+        struct error ignored;
+
+        if (!recording->paused)
+                setup_watch_multiplexing(recording->setup, clock_now_ns());
+        if (recording->setup->notes_are_stale)
+                (void)reopen(recording, &ignored);
 }
 
 int recording_end(struct recording *recording)
@@ -289,6 +303,7 @@ int recording_end(struct recording *recording)
         struct stream *stream = recording->machine->stream;
 
         if (recording_is_running(recording)) {
+                note_last_multiplexing(recording);
                 (void)post_switch(recording, COMMAND_PAUSE);
                 source_disable(recording->setup->source);
                 source_post_losses(recording->setup->source, stream, true);

@@ -4,6 +4,7 @@
 #include "recording/governor.h"
 #include <inttypes.h>
 #include <perfrec/file.h>
+#include <perfrec/generic-events.h>
 #include <perfrec/quantity.h>
 #include <sys/stat.h>
 
@@ -97,6 +98,75 @@ static int apply_budget(struct setup *setup, uint32_t halvings, struct error *er
         return 0;
 }
 
+/* The CPUs that are online, less the isolated ones that the recording does not name. */
+static struct cpuset cpus_in_reach(const struct setup *setup, const struct machine *machine)
+{
+        struct cpuset cpus = { 0 };
+
+        CPUSET_FOREACH(cpu, &machine->cpus)
+                if (!cpuset_has(&machine->isolation.cpus, cpu) || cpuset_has(&setup->config.cpus, cpu))
+                        cpuset_add(&cpus, cpu);
+        return cpus;
+}
+
+static int note_isolation(struct setup *setup, const struct machine *machine, struct error *error)
+{
+        const struct isolation *isolation = &machine->isolation;
+
+        if (cpuset_count(&isolation->cpus) > 0 && cpuset_count(&setup->config.cpus) == 0) {
+                _cleanup_free_ char *list = cpuset_format(&isolation->cpus);
+
+                if (!list ||
+                    strings_addf(&setup->notes,
+                                 "isolated and nohz_full CPUs are not sampled unless -C names them: %s", list) < 0)
+                        return error_no_memory(error);
+        }
+
+        /* The kernel adjusts such an event's period at each tick. A clock's frequency is just a fixed period. */
+        ARRAY_FOREACH(event, &setup->events)
+                if (cpuset_count(&isolation->nohz_full) > 0 && event->attr.freq && !attr_is_clock(&event->attr) &&
+                    strings_addf(&setup->notes, "%s is sampled by frequency, which turns nohz_full off on all CPUs",
+                                 event->name) < 0)
+                        return error_no_memory(error);
+        return 0;
+}
+
+/* An event that stays takes along what is known of it. */
+static int note_multiplexing(struct setup *setup, const struct setup *predecessor, struct error *error)
+{
+        ARRAY_FOREACH(before, &predecessor->events) {
+                const char *note = multiplexing_note(before->multiplexing);
+                if (!note)
+                        continue;
+
+                ARRAY_FOREACH(event, &setup->events) {
+                        if (event->group_size != before->group_size || !streq(event->name, before->name))
+                                continue;
+                        event->multiplexing = before->multiplexing;
+
+                        const char *text = PATH_FORMAT("%s%s %s", event->group_size > 1 ? "the group of " : "",
+                                                       event->name, note);
+                        if (!strings_contain(&setup->notes, text) && strings_add(&setup->notes, text) < 0)
+                                return error_no_memory(error);
+                }
+        }
+        return 0;
+}
+
+void setup_watch_multiplexing(struct setup *setup, uint64_t now_ns)
+{
+        for (uint32_t i = 0; i < setup->events.count; i++) {
+                struct event *event = &setup->events.items[i];
+                if (event->group_size == 0 || !(event->attr.read_format & READ_FORMAT_TIMES))
+                        continue;
+
+                const char *before = multiplexing_note(event->multiplexing);
+                event->multiplexing =
+                        multiplexing_step(event->multiplexing, source_judge_running(setup->source, i), now_ns);
+                setup->notes_are_stale |= multiplexing_note(event->multiplexing) != before;
+        }
+}
+
 /* The owner of the rings, the witness, and the reporter of switches. */
 static int make_dummies(const struct setup *setup, const struct machine *machine, struct event_list *dummies,
                         struct error *error)
@@ -110,7 +180,9 @@ static int make_dummies(const struct setup *setup, const struct machine *machine
         dummies->items[1].attr.comm = dummies->items[1].attr.task = true;
         dummies->items[2].attr.context_switch = setup_times_sleeps(setup);
         dummies->items[2].attr.read_format = PERF_FORMAT_ID | PERF_FORMAT_LOST;
-        return event_list_negotiate(dummies, &machine->cpus, machine->root_fd, &notes, error);
+
+        struct cpuset cpus = cpus_in_reach(setup, machine);
+        return event_list_negotiate(dummies, &cpus, machine->root_fd, &notes, error);
 }
 
 static int open_source(struct setup *setup, const struct setup_context *context, int cgroup_fd, struct error *error)
@@ -134,7 +206,8 @@ static int open_source(struct setup *setup, const struct setup_context *context,
                 .witness = &dummies.items[1],
                 .side_band = setup->all_side_band && cgroup_fd >= 0 ? machine->side_band : NULL,
         };
-        CPUSET_FOREACH(cpu, &machine->cpus)
+        struct cpuset cpus = cpus_in_reach(setup, machine);
+        CPUSET_FOREACH(cpu, &cpus)
                 if (cpuset_allows(&setup->config.cpus, cpu) && (cgroup_fd >= 0 || !setup->cgroup_path))
                         cpuset_add(&request.cpus, cpu);
         if (setup_times_sleeps(setup) && cpuset_count(&request.cpus) > 0) {
@@ -208,9 +281,14 @@ int setup_new(const struct recording_config *config, const struct setup_context 
                 return r;
         setup->all_side_band = wants_all_side_band(setup);
 
-        r = event_list_negotiate(&setup->events, &machine->cpus, machine->root_fd, &setup->notes, error);
+        struct cpuset cpus = cpus_in_reach(setup, machine);
+        r = event_list_negotiate(&setup->events, &cpus, machine->root_fd, &setup->notes, error);
         if (r >= 0)
                 r = apply_budget(setup, context->halvings, error);
+        if (r >= 0 && context->predecessor)
+                r = note_multiplexing(setup, context->predecessor, error);
+        if (r >= 0)
+                r = note_isolation(setup, machine, error);
         if (r >= 0)
                 r = open_cgroup(setup, machine, &cgroup_fd, error);
         if (r >= 0)
@@ -246,7 +324,7 @@ struct plan *setup_make_plan(const struct setup *setup, const struct machine *ma
                 return NULL;
 
         ARRAY_FOREACH(event, &setup->events)
-                if (array_append(&plan->events, (struct plan_event){ event->attr, event->skip_idle }) < 0)
+                if (array_append(&plan->events, (struct plan_event){ event->attr, event->idle_filter }) < 0)
                         return NULL;
         if (setup_times_sleeps(setup))
                 plan->off_cpu = plan_off_cpu(setup);

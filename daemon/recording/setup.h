@@ -15,6 +15,7 @@ struct setup {
         uint64_t highest_wanted_hz; /* before the CPU budget; 0 if no event is sampled by frequency */
         uint32_t halvings;
         bool is_slowed;
+        bool notes_are_stale; /* an event has begun or ceased to be multiplexed */
         struct description *description;
         struct source *source;
 };
@@ -38,6 +39,9 @@ static inline bool setup_times_sleeps(const struct setup *setup)
 {
         return setup->config.request.off_cpu_threshold_ns > 0;
 }
+
+/* Looks at how its events have run since the last time. A successor has the notes that follow from it. */
+void setup_watch_multiplexing(struct setup *setup, uint64_t now_ns);
 
 /* NULL without memory. */
 struct plan *setup_make_plan(const struct setup *setup, const struct machine *machine);

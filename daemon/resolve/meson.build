@@ -4,6 +4,7 @@ daemon_sources += files(
   'helper.c',
   'id-cache.c',
   'identify.c',
+  'idle-loop.c',
   'maps-text.c',
   'overlay.c',
   'process-stat.c',

@@ -1,5 +1,6 @@
 #include "scan-kernel.h"
 
+#include "idle-loop.h"
 #include <perfrec/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -107,7 +108,7 @@ static int read_modules(int root_fd, struct snapshot *snapshot)
         return r;
 }
 
-/* A line is "address type name", and perhaps a tab and "[owner]". Passes over the bulk, which is of no use here. */
+/* A line is "address type name", and perhaps a tab and "[owner]". */
 static bool parse_symbol(char *line, struct symbol *ret)
 {
         char *space = strchr(line, ' ');
@@ -115,9 +116,6 @@ static bool parse_symbol(char *line, struct symbol *ret)
                 return false;
 
         char *rest = space + 3;
-        if (!strchr(rest, '\t') && !(rest[0] == '_' && rest[1] != '_'))
-                return false;
-
         *strchrnul(rest, '\n') = '\0';
         ret->name = strsep(&rest, "\t");
         ret->owner = rest;
@@ -149,6 +147,7 @@ static void note_text_symbol(struct text *text, const struct symbol *symbol)
 
 static int read_symbols(const struct kernel_scan *scan, struct snapshot *snapshot)
 {
+        struct idle_scan idle = { .ranges = &snapshot->idle_ranges };
         struct text text = { 0 };
         struct symbol symbol;
         char line[1024], read_buffer[4096];
@@ -167,10 +166,12 @@ static int read_symbols(const struct kernel_scan *scan, struct snapshot *snapsho
                 if (!parse_symbol(line, &symbol))
                         continue;
 
-                if (symbol.owner)
+                if (symbol.owner) {
                         r = add_generated_code(snapshot, &symbol);
-                else
+                } else {
                         note_text_symbol(&text, &symbol);
+                        r = idle_scan_symbol(&idle, symbol.address, symbol.name);
+                }
                 if (text.found && (scan->quick || text.start == 0))
                         break;
         }
@@ -213,6 +214,8 @@ static void make_disjoint(struct snapshot *snapshot)
 int scan_kernel(const struct kernel_scan *scan, struct snapshot *snapshot)
 {
         int r = read_symbols(scan, snapshot);
+        if (r < 0 || scan->quick)
+                array_done(&snapshot->idle_ranges);
         if (r >= 0)
                 r = read_modules(scan->root_fd, snapshot);
         make_disjoint(snapshot);

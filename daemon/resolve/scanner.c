@@ -143,9 +143,9 @@ static void read_kernel(struct scanner *scanner, bool quick)
         if (r == -EPERM && !scanner->warned_of_kernel) {
                 scanner->warned_of_kernel = true;
                 if (privileges_have(CAP_SYSLOG))
-                        log_warning(
-                                0, "/proc/kallsyms hides its addresses, so kernel code gets no symbols. That takes "
-                                   "kernel.kptr_restrict below 2.");
+                        log_warning(0, "/proc/kallsyms hides its addresses, so kernel code gets no symbols, and "
+                                       "interrupts on "
+                                       "idle CPUs are left out. That takes kernel.kptr_restrict below 2.");
         } else if (r != -EPERM && r != -ECANCELED)
                 warn_of_failure(scanner, r, "/proc/kallsyms or /proc/modules");
 

@@ -1,4 +1,5 @@
 #include "stream/intake.h"
+#include "resolve/idle-loop.h"
 #include "stream/family.h"
 
 /* How soon a cut is tried again when the disk was too far behind. */
@@ -237,6 +238,17 @@ static void begin_sleep(struct intake *intake, const struct item *item)
                 intake_count(intake, item->sample.cpu, ACCOUNT_DROPPED_QUEUE, 1, item->sample.time_ns);
 }
 
+static bool is_filtered_as_idle(const struct intake *intake, const struct plan_event *event,
+                                struct perf_event_header *record)
+{
+        struct sample sample;
+
+        if (event->idle_filter == IDLE_FILTER_NONE || !record_in_kernel(record))
+                return false;
+        return event->idle_filter == IDLE_FILTER_TASK ||
+               (sample_parse(&event->attr, record, &sample) >= 0 && sample_is_idling(intake->idle_ranges, &sample));
+}
+
 void intake_sample(struct intake *intake, struct perf_event_header *record, uint64_t time_ns)
 {
         const struct sample_head *head = (const void *)record;
@@ -249,7 +261,7 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
         }
 
         const struct plan_event *event = &intake->plan->events.items[route - 1];
-        if ((event->skip_idle && head->pid == 0 && record_in_kernel(record)) ||
+        if ((head->pid == 0 && is_filtered_as_idle(intake, event, record)) ||
             (intake->plan->family_only && !is_member(intake, head->pid))) {
                 skip_sample(intake, (uint32_t)(route - 1), record, time_ns);
                 return;

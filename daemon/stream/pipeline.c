@@ -12,6 +12,7 @@ struct pipeline {
         bool was_waiting;
         struct precedents precedents;
         struct modules modules;
+        struct idle_ranges idle_ranges;
         size_t n_intakes;
         struct intake intakes[PIPELINE_RECORDINGS_MAX];
 };
@@ -44,6 +45,7 @@ void pipeline_free(struct pipeline *pipeline)
         task_table_free(pipeline->tasks);
         precedents_done(&pipeline->precedents);
         modules_done(&pipeline->modules);
+        array_done(&pipeline->idle_ranges);
         free(pipeline);
 }
 
@@ -233,10 +235,12 @@ void pipeline_record(void *context, struct tap *tap, struct perf_event_header *r
                 take_sample(context, tap, record);
 }
 
-static void take_snapshot(struct pipeline *pipeline, const struct snapshot *snapshot)
+static void take_snapshot(struct pipeline *pipeline, struct snapshot *snapshot)
 {
         /* What did not fit stays unknown, and is asked for again. */
         (void)task_table_apply_snapshot(pipeline->tasks, snapshot);
+        if (pipeline->idle_ranges.count == 0 && snapshot->idle_ranges.count > 0)
+                pipeline->idle_ranges = TAKE_STRUCT(snapshot->idle_ranges);
 
         /* A file has no way to say that a module is gone, and perf takes no symbols from kallsyms for one that
          * comes. */
@@ -259,6 +263,7 @@ static struct intake *add_intake(struct pipeline *pipeline, const struct command
                 .tasks = pipeline->tasks,
                 .annotate = &pipeline->annotate,
                 .precedents = &pipeline->precedents,
+                .idle_ranges = &pipeline->idle_ranges,
         };
         if (pipeline->jit)
                 recorder_set_jit(intake->recorder, jit_follower_client(pipeline->jit));

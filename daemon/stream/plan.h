@@ -1,6 +1,7 @@
 /* What the merge thread must know of a recording. The manager makes a new plan for every change. */
 #pragma once
 
+#include "events/idle-filter.h"
 #include <perfrec/description.h>
 
 /* The route of a dummy event whose records show which processes are in the recording's cgroup, or when threads
@@ -9,7 +10,7 @@
 
 struct plan_event {
         struct perf_event_attr attr; /* as opened, which may have more fields than the file's */
-        bool skip_idle;
+        enum idle_filter idle_filter;
 };
 
 struct plan_off_cpu {

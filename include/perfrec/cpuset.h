@@ -33,4 +33,6 @@ bool cpuset_allows(const struct cpuset *set, uint32_t cpu);
 
 /* Commas or blanks separate. An empty text is the empty set. -ERANGE from CPUS_MAX on. */
 int cpuset_parse(const char *text, struct cpuset *ret);
+/* In the same syntax. NULL without memory. */
+char *cpuset_format(const struct cpuset *set);
 int cpuset_read(int dir_fd, const char *path, struct cpuset *ret);

@@ -20,6 +20,17 @@ struct snapshot_cgroup {
         char *path;
 };
 
+/* Kernel code that tells what the idle task is doing when it is on the stack. */
+struct idle_range {
+        uint64_t start, end;
+        bool is_interrupt; /* an entry to interrupts or softirqs; else a part of the idle loop */
+};
+
+struct idle_ranges {
+        struct idle_range *items;
+        size_t count, capacity;
+};
+
 struct snapshot {
         enum snapshot_kind kind;
         uint64_t begin_ns, end_ns;
@@ -27,6 +38,7 @@ struct snapshot {
         ARRAY(struct snapshot_thread) threads;
         ARRAY(struct mapping) mappings; /* the executable ones; each holds a reference to its binary */
         ARRAY(struct snapshot_cgroup) cgroups;
+        struct idle_ranges idle_ranges; /* of the kernel, if all of kallsyms was read */
 };
 
 struct snapshot *snapshot_new(enum snapshot_kind kind, uint64_t begin_ns);

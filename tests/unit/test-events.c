@@ -128,7 +128,6 @@ TEST(the_default_event)
                 .type = PERF_TYPE_SOFTWARE,
                 .size = 128,
                 .config = PERF_COUNT_SW_CPU_CLOCK,
-                .exclude_idle = 1,
                 .sample_freq = 99,
                 .freq = 1,
                 .sample_type = SAMPLE_TYPE_PLAIN | PERF_SAMPLE_PERIOD,
@@ -217,29 +216,29 @@ TEST(modifiers)
         assert_true(attr->exclude_user && !attr->exclude_kernel && !attr->pinned && !attr->exclusive);
 }
 
-static void assert_idle(const char *spec, bool by_kernel, bool by_us)
+static void assert_idle(const char *spec, bool by_kernel, enum idle_filter by_us)
 {
         assert_int_equal(attr_of(spec)->exclude_idle, by_kernel);
-        assert_int_equal(list.items[0].skip_idle, by_us);
+        assert_int_equal(list.items[0].idle_filter, by_us);
 }
 
 TEST(idle_is_left_out_of_time_and_cycles)
 {
         add_core_pmu("cpu", "4\n", NULL);
-        assert_idle("cpu-clock", true, false);
-        assert_idle("task-clock", true, false);
-        assert_idle("cpu-clock:S", false, true);
-        assert_idle("{cpu-clock,page-faults}:S", false, true);
-        assert_idle("cycles", false, true);
-        assert_idle("cpu/cpu-cycles/", false, true);
-        assert_idle("instructions", false, false);
-        assert_idle("sched:sched_switch", false, false);
+        assert_idle("cpu-clock", false, IDLE_FILTER_LOOP);
+        assert_idle("task-clock", false, IDLE_FILTER_LOOP);
+        assert_idle("{cpu-clock,page-faults}:S", false, IDLE_FILTER_LOOP);
+        assert_idle("cycles", false, IDLE_FILTER_LOOP);
+        assert_idle("cpu/cpu-cycles/", false, IDLE_FILTER_LOOP);
+        assert_idle("instructions", false, IDLE_FILTER_NONE);
+        assert_idle("sched:sched_switch", false, IDLE_FILTER_NONE);
 
         request.idle = true;
-        assert_idle("cpu-clock", false, false);
-        assert_idle("cycles", false, false);
-        assert_idle("cpu-clock:I", true, false);
-        assert_idle("instructions:I", false, true);
+        assert_idle("cpu-clock", false, IDLE_FILTER_NONE);
+        assert_idle("cycles", false, IDLE_FILTER_NONE);
+        assert_idle("cpu-clock:I", true, IDLE_FILTER_NONE);
+        assert_idle("cpu-clock:IS", false, IDLE_FILTER_TASK);
+        assert_idle("instructions:I", false, IDLE_FILTER_TASK);
 }
 
 TEST(groups_and_counter_values)
@@ -281,7 +280,7 @@ TEST(hybrid_machines_get_an_attr_for_each_kind_of_core)
 {
         make_hybrid();
         assert_list("cycles", "cpu_atom/cycles/=0:a00000000*1@c cpu_core/cycles/=0:400000000*1@3");
-        assert_true(list.items[0].skip_idle && list.items[1].skip_idle);
+        assert_true(list.items[0].idle_filter == IDLE_FILTER_LOOP && list.items[1].idle_filter == IDLE_FILTER_LOOP);
         assert_list("r3c:u,cs", "cpu_atom/r3c/u=a:3c*1@c cpu_core/r3c/u=4:3c*1@3 cs=1:3*1@0");
         assert_list("mem-loads", "cpu_atom/mem-loads/=a:1cd*1@c cpu_core/mem-loads/=4:1cd*1@3");
         assert_list("cpu_atom/LLC-loads/", "cpu_atom/LLC-loads/=3:a00000002*1@c");
@@ -460,12 +459,12 @@ TEST(cycles_fall_back_to_the_clock)
         assert_ok(negotiate("cycles"));
         assert_one_note("cpu-clock instead");
         assert_string_equal(list.items[0].name, "cpu-clock");
-        assert_false(list.items[0].skip_idle);
+        assert_int_equal(list.items[0].idle_filter, IDLE_FILTER_LOOP);
         struct perf_event_attr fallen = list.items[0].attr;
         assert_memory_equal(attr_of("cpu-clock"), &fallen, sizeof(fallen));
 
-        assert_ok(negotiate("cycles:S"));
-        assert_true(list.items[0].skip_idle && !list.items[0].attr.exclude_idle);
+        assert_ok(negotiate("cycles:I"));
+        assert_true(list.items[0].idle_filter == IDLE_FILTER_NONE && list.items[0].attr.exclude_idle);
 
         assert_ok(negotiate("cycles:uP,cycles/name=mine/"));
         assert_string_equal(list.items[0].name, "cpu-clock:uP");

@@ -165,7 +165,8 @@ static void start_recording(struct scene *scene, uint64_t rotate_bytes)
 
         description->n_cpus = 1;
         assert_ok(array_append(&event->ids, 1));
-        assert_ok(array_append(&plan->events, (struct plan_event){ .attr = attr, .skip_idle = true }));
+        assert_ok(
+                array_append(&plan->events, (struct plan_event){ .attr = attr, .idle_filter = IDLE_FILTER_LOOP }));
         assert_ok(u64map_put(&plan->routes, SAMPLE_ID, 1));
         plan->rotate_ns = NS_PER_HOUR;
         plan->rotate_bytes = rotate_bytes;

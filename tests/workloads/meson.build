@@ -2,7 +2,7 @@
 workload_args = ['-O0']
 workload_needs = [common.partial_dependency(includes: true), threads]
 
-foreach name : ['crowd', 'emit', 'jit', 'spin', 'stacks', 'waits']
+foreach name : ['crowd', 'emit', 'jit', 'packets', 'spin', 'stacks', 'waits']
   executable(name, name + '.c', c_args: workload_args, dependencies: workload_needs)
 endforeach
 
