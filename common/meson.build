@@ -1,6 +1,7 @@
 common_sources = files(
   'base/array.c',
   'base/buffer.c',
+  'base/clock.c',
   'base/cpuset.c',
   'base/error.c',
   'base/file.c',
@@ -42,6 +43,7 @@ common_sources = files(
   'tasks/cgroups.c',
   'tasks/kernel.c',
   'tasks/maps.c',
+  'tasks/process-cgroup.c',
   'tasks/process-snapshot.c',
   'tasks/processes.c',
   'tasks/records.c',

@@ -1,4 +1,5 @@
 #include "machine.h"
+#include "resolve/scan-process-cgroup.h"
 #include "unwind/unwinder.h"
 #include <inttypes.h>
 #include <perfrec/file.h>
@@ -156,7 +157,15 @@ static int negotiate_side_band(struct machine *machine, struct error *error)
         machine->side_band_share = share_new(SIDE_BAND_SHARE_BYTES);
         if (!machine->side_band_share || event_list_add_dummy(&machine->side_band_events, true, 1) < 0)
                 return error_no_memory(error);
-        return event_list_negotiate(&machine->side_band_events, &machine->cpus, machine->root_fd, &notes, error);
+
+        int r = event_list_negotiate(&machine->side_band_events, &machine->cpus, machine->root_fd, &notes, error);
+        if (r < 0)
+                return r;
+
+        struct perf_event_attr *attr = &machine->side_band_events.items[0].attr;
+        machine->reads_cgroups = !attr->cgroup || scan_units_are_apart(machine->root_fd);
+        attr->cgroup = !machine->reads_cgroups;
+        return 0;
 }
 
 static int start_threads(struct machine *machine, int notify_fd, struct error *error)
@@ -169,12 +178,18 @@ static int start_threads(struct machine *machine, int notify_fd, struct error *e
 
         r = hub_new(machine->n_possible_cpus, &machine->hub);
         if (r >= 0)
-                r = crew_new(machine->hub, machine->resolver, machine->n_possible_cpus, &machine->crew);
-        if (r >= 0)
                 r = stream_new(machine->hub, notify_fd, &machine->stream);
         if (r < 0)
                 return error_set(error, r, "Cannot set up the stream: %m");
-        return scanner_start(machine->resolver, stream_scanner_client(machine->stream), &machine->scanner, error);
+        if (machine->reads_cgroups)
+                stream_ask_for_cgroups(machine->stream);
+
+        r = scanner_start(machine->resolver, stream_scanner_client(machine->stream), &machine->scanner, error);
+        if (r < 0)
+                return r;
+        r = crew_new(machine->hub, machine->resolver, machine->reads_cgroups ? machine->scanner : NULL,
+                     machine->n_possible_cpus, &machine->crew);
+        return r < 0 ? error_no_memory(error) : 0;
 }
 
 int machine_start(struct machine *machine, const char *store_path, int notify_fd, struct error *error)
@@ -223,9 +238,9 @@ void machine_done(struct machine *machine, uint64_t deadline_ns)
         machine_halt(machine);
         jit_follower_stop(machine->jit, deadline_ns);
         unwinder_free(machine->unwinder);
-        scanner_stop(machine->scanner);
         source_free(machine->side_band);
         crew_free(machine->crew);
+        scanner_stop(machine->scanner);
         stream_free(machine->stream);
         hub_free(machine->hub);
         archivist_stop(machine->archivist);
@@ -270,6 +285,12 @@ void machine_tend(struct machine *machine, uint64_t now_ns)
 {
         resolver_watch(machine->resolver, now_ns);
         archivist_watch(machine->archivist, now_ns);
+}
+
+void machine_doubt_cpus(struct machine *machine)
+{
+        machine->uevents_at_cpu_check = 0;
+        eventfd_write(machine->notify_fd, 1);
 }
 
 int machine_follow_cpus(struct machine *machine, struct cpuset *ret_unaffected, struct error *error)

@@ -12,6 +12,7 @@ struct machine {
         uint32_t n_possible_cpus, n_present_cpus; /* the highest of each, plus one */
         struct cpuset cpus;                       /* those whose side-band events work */
         struct isolation isolation;
+        bool reads_cgroups; /* from /proc, since samples would have none, or the wrong ones */
         struct strings command_line;
 
         struct keeper *keeper;
@@ -51,6 +52,8 @@ void machine_done(struct machine *machine, uint64_t deadline_ns);
 void machine_tend(struct machine *machine, uint64_t now_ns);
 /* To be called just before each tick. */
 void machine_watch(struct machine *machine);
-/* To be called then too, and whenever the eventfd is written, since the merge may be waiting for it. Returns 1 if
- * CPUs have come or gone, and then gives those whose events have lived through it. */
+/* Has them checked, though no uevent has come: a suspend takes CPUs offline and back without one. */
+void machine_doubt_cpus(struct machine *machine);
+/* To be called at each tick, and whenever the eventfd is written, since the merge may be waiting for it. Returns 1
+ * if CPUs have come or gone, and then gives those whose events have lived through it. */
 int machine_follow_cpus(struct machine *machine, struct cpuset *ret_unaffected, struct error *error);

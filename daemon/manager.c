@@ -76,8 +76,8 @@ static int start_duration(struct manager *manager, struct error *error)
         manager->start_ns = clock_now_ns();
         manager->end_ns = saturating_add(manager->start_ns, manager->config->duration_ns);
 
-        int r = sd_event_add_time(manager->loop, NULL, CLOCK_MONOTONIC, manager->end_ns / NS_PER_US, 1,
-                                  on_duration_over, manager);
+        int r = sd_event_add_time(manager->loop, NULL, CLOCK_MONOTONIC,
+                                  clock_to_local_ns(manager->end_ns) / NS_PER_US, 1, on_duration_over, manager);
         return r < 0 ? error_set(error, r, "Cannot set the timer for --duration: %m") : 0;
 }
 
@@ -175,7 +175,8 @@ static int on_stream_news(_unused_ sd_event_source *source, int fd, _unused_ uin
 
 static uint64_t next_watch_us(uint64_t now_ns)
 {
-        return (tick_after(now_ns + WATCH_LEAD_NS) - WATCH_LEAD_NS) / NS_PER_US;
+        /* Rounded up, or the timer would fire just before the instant, and be set for the same one again. */
+        return (clock_to_local_ns(tick_after(now_ns + WATCH_LEAD_NS) - WATCH_LEAD_NS) + NS_PER_US - 1) / NS_PER_US;
 }
 
 static int on_tick(sd_event_source *source, _unused_ uint64_t time_us, void *context)
@@ -184,6 +185,7 @@ static int on_tick(sd_event_source *source, _unused_ uint64_t time_us, void *con
         struct roster *roster = &manager->roster;
         uint64_t now_ns = clock_now_ns();
 
+        clock_watch_check(&manager->clock_watch);
         machine_tend(&manager->machine, now_ns);
         if (manager->ready && !manager->stopping) {
                 machine_watch(&manager->machine);
@@ -233,6 +235,8 @@ static int set_up_loop(struct manager *manager)
         block_signal(SIGCONT);
 
         int r = sd_event_new(&manager->loop);
+        if (r >= 0)
+                r = clock_watch_start(&manager->clock_watch, manager->loop, &manager->machine);
         if (r >= 0)
                 r = cgroup_news_listen(manager->loop, &manager->roster, &manager->cgroup_news_fd);
         for (size_t i = 0; r >= 0 && i < ELEMENTSOF(signals); i++) {
@@ -301,6 +305,7 @@ int manager_run(const struct config *config, char *const *argv)
         machine_done(&manager.machine, clock_now_ns() + CLOSE_PATIENCE_NS);
         config_done(&manager.reloaded);
         sd_event_source_unref(manager.close_poll);
+        clock_watch_done(&manager.clock_watch);
         sd_event_unref(manager.loop);
         closep(&manager.notify_fd);
         closep(&manager.cgroup_news_fd);

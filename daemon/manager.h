@@ -1,6 +1,7 @@
 /* The main thread: starts the recordings, and answers signals and timers until they have ended. */
 #pragma once
 
+#include "clock-watch.h"
 #include "control/server.h"
 #include "recording/budget.h"
 #include "recording/capture-limits.h"
@@ -17,6 +18,7 @@ struct manager {
         struct triggers triggers;
         struct capture_quota capture_quota;
         struct budget budget;
+        struct clock_watch clock_watch;
         struct service service;
         struct listener listener;
         struct server *server; /* NULL until it is ready, and without a socket */

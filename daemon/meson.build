@@ -1,4 +1,5 @@
 daemon_sources = files(
+  'clock-watch.c',
   'config/check.c',
   'config/config.c',
   'config/daemon-keys.c',

@@ -51,6 +51,6 @@ int condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint
         if (deadline_ns == TIME_NEVER)
                 return -pthread_cond_wait(condition, mutex);
 
-        struct timespec deadline = timespec_from_ns(deadline_ns);
+        struct timespec deadline = timespec_from_ns(clock_to_local_ns(deadline_ns));
         return -pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &deadline);
 }

@@ -12,11 +12,14 @@ static int descend(const char *mount, struct strings *cgroups)
 
         ARRAY_FOREACH(parent, &parents) {
                 _cleanup_(closedirp) DIR *folder = opendir(PATH_FORMAT("/%s%s", mount, *parent));
+                const struct dirent *entry;
+                int r = 0;
 
-                for (const struct dirent *entry; folder && (entry = readdir(folder));)
-                        if (entry->d_type == DT_DIR && entry->d_name[0] != '.' &&
-                            strings_addf(cgroups, "%s/%s", *parent, entry->d_name) < 0)
-                                return -ENOMEM;
+                while (folder && r >= 0 && (r = folder_next(folder, &entry)) > 0)
+                        if (entry->d_type == DT_DIR)
+                                r = strings_addf(cgroups, "%s/%s", *parent, entry->d_name);
+                if (r < 0)
+                        return r;
         }
         return 0;
 }
@@ -28,7 +31,7 @@ int unit_cgroup_find(const char *name, char **ret_path, struct error *error)
         const char *found = NULL;
         char mount[PATH_MAX];
 
-        int r = mounts_find_perf_cgroups(root_fd, mount);
+        int r = mounts_find_unit_cgroups(root_fd, mount);
         if (r < 0)
                 return error_set(error, r,
                                  "Cannot find %s: neither cgroup2 nor the perf_event controller is mounted", name);
@@ -36,8 +39,9 @@ int unit_cgroup_find(const char *name, char **ret_path, struct error *error)
                 return error_no_memory(error);
 
         for (uint32_t depth = 0; depth < DEPTH_MAX && !found; depth++) {
-                if (descend(mount, &cgroups) < 0)
-                        return error_no_memory(error);
+                r = descend(mount, &cgroups);
+                if (r < 0)
+                        return error_set(error, r, "Cannot list the cgroups in /%s: %m", mount);
                 ARRAY_FOREACH(path, &cgroups) {
                         if (!streq(strrchr(*path, '/') + 1, name))
                                 continue;

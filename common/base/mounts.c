@@ -45,3 +45,11 @@ int mounts_find_perf_cgroups(int root_fd, char ret_path[static PATH_MAX])
         int r = find_mount(root_fd, "cgroup", "perf_event", ret_path);
         return r == -ENOENT ? mounts_find_cgroup2(root_fd, ret_path) : r;
 }
+
+int mounts_find_unit_cgroups(int root_fd, char ret_path[static PATH_MAX])
+{
+        if (find_mount(root_fd, "cgroup", "perf_event", ret_path) >= 0 &&
+            find_mount(root_fd, "cgroup", "name=systemd", ret_path) >= 0)
+                return 0;
+        return mounts_find_perf_cgroups(root_fd, ret_path);
+}

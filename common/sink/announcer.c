@@ -182,7 +182,7 @@ int announcer_cgroup(struct announcer *announcer, uint64_t id, const char *path)
 static inline int announce_view_cgroup(struct announcer *announcer, struct announced_thread *thread,
                                        const struct view *view)
 {
-        const struct cgroup *cgroup = view->cgroup;
+        const struct cgroup *cgroup = view_cgroup(view);
 
         if (!cgroup || cgroup->id == thread->named_cgroup_id || !cgroup->path)
                 return 0;
@@ -194,15 +194,15 @@ static inline int announce_view_cgroup(struct announcer *announcer, struct annou
 }
 
 static inline int announce_membership(struct announcer *announcer, struct announced_thread *thread,
-                                      const struct sample *sample)
+                                      const struct sample *sample, uint64_t cgroup_id)
 {
-        if (sample->cgroup_id == thread->own_cgroup_id)
+        if (cgroup_id == thread->own_cgroup_id)
                 return 0;
 
         int r = emit_thread_cgroup(&announcer->emitter,
-                                   &(struct own_thread_cgroup){ sample->pid, sample->tid, sample->cgroup_id });
+                                   &(struct own_thread_cgroup){ sample->pid, sample->tid, cgroup_id });
         if (r >= 0)
-                thread->own_cgroup_id = sample->cgroup_id;
+                thread->own_cgroup_id = cgroup_id;
         return r;
 }
 
@@ -350,7 +350,7 @@ int announcer_sample(struct announcer *announcer, const struct sample *sample, c
 
         int r = announce_view_cgroup(announcer, thread, view);
         if (r >= 0 && !has_cgroup_field)
-                r = announce_membership(announcer, thread, sample);
+                r = announce_membership(announcer, thread, sample, sample_cgroup_id(sample, view));
         return r < 0 ? r : outcome;
 }
 

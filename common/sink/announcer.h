@@ -64,3 +64,11 @@ int announcer_process(struct announcer *announcer, const struct view *view);
 int announcer_thread(struct announcer *announcer, const struct view *view, struct announced_thread **ret);
 int announcer_name(struct announcer *announcer, struct announced_thread *thread, uint32_t tid, const char *name);
 int announcer_cgroup(struct announcer *announcer, uint64_t id, const char *path);
+
+/* The kernel's, or else that of the cgroup that /proc showed. 0 if unknown. */
+static inline uint64_t sample_cgroup_id(const struct sample *sample, const struct view *view)
+{
+        const struct cgroup *cgroup = sample->cgroup_id == 0 ? view_cgroup(view) : NULL;
+
+        return cgroup ? cgroup->id : sample->cgroup_id;
+}

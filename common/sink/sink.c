@@ -167,7 +167,7 @@ static inline void count_in_sample(struct sink *sink, struct sample_head *copy, 
 
 /* Adds or removes the cgroup id on the way, as the file's attr asks. */
 static inline struct sample_head *copy_sample(struct emitter *emitter, uint64_t sample_type,
-                                              const struct sample *sample)
+                                              const struct sample *sample, uint64_t cgroup_id)
 {
         const uint8_t *source = (const uint8_t *)sample->record;
         size_t head_bytes = sample->cgroup_offset;
@@ -182,7 +182,7 @@ static inline struct sample_head *copy_sample(struct emitter *emitter, uint64_t 
 
         memcpy(copy, source, head_bytes);
         if (id_bytes > 0)
-                memcpy((uint8_t *)copy + head_bytes, &sample->cgroup_id, sizeof(uint64_t));
+                memcpy((uint8_t *)copy + head_bytes, &cgroup_id, sizeof(uint64_t));
         if (tail_bytes > 0)
                 memcpy((uint8_t *)copy + n_bytes - tail_bytes, source + sample->record->size - tail_bytes,
                        tail_bytes);
@@ -204,7 +204,7 @@ static inline int append_sample(struct sink *sink, uint32_t event, const struct 
                 return outcome;
         bool needed_nothing = outcome == 0 && emitter->records.size == before_bytes;
 
-        struct sample_head *copy = copy_sample(emitter, sample_type, sample);
+        struct sample_head *copy = copy_sample(emitter, sample_type, sample, sample_cgroup_id(sample, view));
         if (!copy)
                 return -ENOMEM;
 

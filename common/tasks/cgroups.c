@@ -12,9 +12,12 @@ struct cgroup *cgroup_ref(struct cgroup *cgroup)
 
 void cgroup_unref(struct cgroup *cgroup)
 {
-        if (cgroup && --cgroup->references == 0) {
+        while (cgroup && --cgroup->references == 0) {
+                struct cgroup *fallback = cgroup->fallback;
+
                 free(cgroup->path);
                 free(cgroup);
+                cgroup = fallback;
         }
 }
 

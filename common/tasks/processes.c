@@ -17,6 +17,7 @@ static void process_unref(struct processes *all, struct process *process)
         if (processes_find(all, process->pid) == process)
                 u64map_remove(&all->by_pid, process->pid);
         live_space_done(&process->space);
+        process_cgroup_done(&process->cgroup);
         free(process);
 }
 
@@ -217,6 +218,12 @@ static int inherit(struct processes *all, struct thread *child, const struct thr
         struct backfill *missing = creator ? creator->process->space.now.backfill : NULL;
 
         if (creator) {
+                if (all->asks_for_cgroups) {
+                        struct process *parent = creator->process;
+
+                        process_cgroup_refresh(&parent->cgroup, all->client, parent->pid, time_ns, time_ns);
+                        process_cgroup_inherit(&child->process->cgroup, &parent->cgroup);
+                }
                 thread_rename(child, creator->name);
                 live_space_inherit(&child->process->space, &creator->process->space);
                 if (creator->name[0] && !missing)
@@ -269,6 +276,9 @@ int processes_comm(struct processes *all, const struct record_comm *record, uint
 {
         const struct process *before = processes_find(all, record->pid);
         uint32_t parent_pid = before ? before->parent_pid : 0;
+        _cleanup_(process_cgroup_done) struct process_cgroup cgroup = {
+                cgroup_ref(before ? before->cgroup.cgroup : NULL), 0
+        };
         struct thread *thread;
 
         /* Whichever thread called exec, it has the leader's tid by now and is the only one left. */
@@ -278,6 +288,8 @@ int processes_comm(struct processes *all, const struct record_comm *record, uint
         if (r < 0)
                 return r;
 
+        if (!thread->process->cgroup.cgroup)
+                thread->process->cgroup = TAKE_STRUCT(cgroup);
         thread->process->parent_pid = parent_pid;
         thread->process->leader_exited &= record->tid != record->pid;
         thread_revive(all, thread);

@@ -1,7 +1,7 @@
 /* Processes and their threads: who is alive, who is in grace, and who has been asked for. */
 #pragma once
 
-#include "cgroups.h"
+#include "process-cgroup.h"
 #include "space.h"
 #include <sys/queue.h>
 
@@ -13,6 +13,7 @@ struct process {
         uint64_t serial;
         char name[COMM_BYTES];
         struct live_space space;
+        struct process_cgroup cgroup;
         uint64_t start_ns;    /* 0 if we did not see it start */
         uint64_t next_ask_ns; /* 0 if no answer is due */
         uint32_t references;  /* one from each thread */
@@ -38,6 +39,7 @@ struct processes {
         const struct task_table_client *client;
         struct u64map by_pid, threads;
         TAILQ_HEAD(, thread) exited; /* oldest first */
+        bool asks_for_cgroups;
         uint64_t last_serial;
         uint64_t known_from_ns; /* of what happened before, records were lost or exits have been forgotten */
 };

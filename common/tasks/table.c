@@ -27,10 +27,26 @@ void task_table_free(struct task_table *table)
         free(table);
 }
 
+static int apply_process_cgroup(struct processes *all, const struct snapshot *snapshot)
+{
+        struct process *process = processes_find(all, snapshot->pid);
+
+        if (!process)
+                return 0;
+        if (snapshot->begin_ns >= MAX(all->known_from_ns, process->start_ns))
+                return process_cgroup_apply_snapshot(&process->cgroup, snapshot);
+
+        /* It may show an earlier owner of the pid, or the process before it was moved for its exec. */
+        client_ask(all->client, SNAPSHOT_PROCESS_CGROUP, snapshot->pid);
+        return 0;
+}
+
 int task_table_apply_snapshot(struct task_table *table, const struct snapshot *snapshot)
 {
         if (snapshot->kind == SNAPSHOT_KERNEL)
                 return kernel_apply_snapshot(&table->kernel, snapshot);
+        if (snapshot->kind == SNAPSHOT_PROCESS_CGROUP)
+                return apply_process_cgroup(&table->processes, snapshot);
         if (snapshot->kind == SNAPSHOT_CGROUPS)
                 return cgroups_apply_snapshot(&table->cgroups, snapshot);
         return id_is_task(snapshot->pid) ? processes_apply_snapshot(&table->processes, snapshot) : 0;
@@ -43,6 +59,11 @@ void task_table_lose(struct task_table *table, uint64_t until_ns)
         processes_clear(&table->processes);
         table->processes.known_from_ns = table->trusted_from_ns;
         kernel_lose(&table->kernel, table->trusted_from_ns);
+}
+
+void task_table_ask_for_cgroups(struct task_table *table)
+{
+        table->processes.asks_for_cgroups = true;
 }
 
 void task_table_set_now(struct task_table *table, uint64_t now_ns)
@@ -154,8 +175,16 @@ void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint6
         }
 
         ret->kernel = kernel_view(&table->kernel, time_ns < table->trusted_from_ns, wait_from_ns);
-        if (cgroup_id != 0)
+        if (cgroup_id != 0) {
                 ret->cgroup = find_cgroup(table, thread, cgroup_id, time_ns);
+        } else if (thread && table->processes.asks_for_cgroups) {
+                struct process *process = thread->process;
+
+                /* No answer would reach an image that an exec has ended. */
+                if (processes_find(&table->processes, pid) == process)
+                        process_cgroup_refresh(&process->cgroup, &table->client, pid, time_ns, wait_from_ns);
+                ret->cgroup = process->cgroup.cgroup;
+        }
 }
 
 bool task_table_is_settled(const struct task_table *table, const struct view *view, uint64_t time_ns)

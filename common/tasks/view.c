@@ -151,11 +151,9 @@ static bool code_is_pending(const struct view *view, const struct sample *sample
 
 bool view_is_pending(const struct view *view, const struct sample *sample, uint64_t now_ns)
 {
-        const struct cgroup *cgroup = view->cgroup;
-
-        if (cgroup && !cgroup->path && cgroup->asked_ns != 0 &&
-            is_within(now_ns, cgroup->asked_ns, SNAPSHOT_WAIT_NS))
-                return true;
+        for (const struct cgroup *cgroup = view->cgroup; cgroup && !cgroup->path; cgroup = cgroup->fallback)
+                if (cgroup->asked_ns != 0 && is_within(now_ns, cgroup->asked_ns, SNAPSHOT_WAIT_NS))
+                        return true;
         if (!may_be_pending(&view->user, now_ns) && !may_be_pending(&view->kernel, now_ns))
                 return false;
 

@@ -12,12 +12,14 @@ struct post {
 struct crew {
         struct hub *hub;
         struct resolver *resolver;
+        struct scanner *scanner;
         struct rate_limit log_limit;
         uint32_t n_cpus;
         struct post posts[];
 };
 
-int crew_new(struct hub *hub, struct resolver *resolver, uint32_t n_cpus, struct crew **ret)
+int crew_new(struct hub *hub, struct resolver *resolver, struct scanner *scanner, uint32_t n_cpus,
+             struct crew **ret)
 {
         struct crew *crew = calloc(1, sizeof(*crew) + n_cpus * sizeof(struct post));
         if (!crew)
@@ -25,6 +27,7 @@ int crew_new(struct hub *hub, struct resolver *resolver, uint32_t n_cpus, struct
 
         crew->hub = hub;
         crew->resolver = resolver;
+        crew->scanner = scanner;
         crew->n_cpus = n_cpus;
         *ret = crew;
         return 0;
@@ -72,7 +75,7 @@ void crew_free(struct crew *crew)
 int crew_staff(struct crew *crew, uint32_t cpu)
 {
         if (!crew->posts[cpu].drain) {
-                int r = drain_start(crew->hub, crew->resolver, cpu, &crew->posts[cpu].drain);
+                int r = drain_start(crew->hub, crew->resolver, crew->scanner, cpu, &crew->posts[cpu].drain);
                 if (r < 0)
                         return r;
         }

@@ -5,8 +5,9 @@
 
 struct crew;
 
-/* Starts no thread yet. */
-int crew_new(struct hub *hub, struct resolver *resolver, uint32_t n_cpus, struct crew **ret);
+/* Starts no thread yet. The scanner is that of drain_start(). */
+int crew_new(struct hub *hub, struct resolver *resolver, struct scanner *scanner, uint32_t n_cpus,
+             struct crew **ret);
 void crew_free(struct crew *crew);
 
 /* Gives a CPU that is online a drain, if it has none, and puts that in its place. */

@@ -10,6 +10,7 @@
 struct drain {
         struct hub *hub;
         struct resolver *resolver;
+        struct scanner *scanner;
         uint32_t cpu;
         int wake_fd;
         pthread_t thread;
@@ -35,6 +36,11 @@ static void mapped(void *context, uint32_t pid, uint32_t tid, const struct mappi
         resolver_submit(((struct drain *)context)->resolver, pid, tid, mapping, true);
 }
 
+static void execed(void *context, uint32_t pid)
+{
+        scanner_request_process_cgroup(((struct drain *)context)->scanner, pid);
+}
+
 static uint64_t read_clock(_unused_ void *context)
 {
         return clock_now_ns();
@@ -48,7 +54,7 @@ static void adopt_new_taps(struct drain *drain)
 
 static void drain_taps(struct drain *drain, uint64_t now_ns)
 {
-        const struct tap_client client = { deliver, mapped, read_clock, drain };
+        const struct tap_client client = { deliver, mapped, read_clock, drain, drain->scanner ? execed : NULL };
 
         for (uint32_t i = 0; i < drain->n_taps;) {
                 struct tap *tap = drain->taps[i];
@@ -102,13 +108,16 @@ static void *run(void *argument)
         return NULL;
 }
 
-int drain_start(struct hub *hub, struct resolver *resolver, uint32_t cpu, struct drain **ret)
+int drain_start(struct hub *hub, struct resolver *resolver, struct scanner *scanner, uint32_t cpu,
+                struct drain **ret)
 {
         _cleanup_free_ struct drain *drain = malloc(sizeof(*drain));
         if (!drain)
                 return -ENOMEM;
 
-        *drain = (struct drain){ .hub = hub, .resolver = resolver, .cpu = cpu, .wake_fd = hub_join(hub, cpu) };
+        *drain = (struct drain){
+                .hub = hub, .resolver = resolver, .scanner = scanner, .cpu = cpu, .wake_fd = hub_join(hub, cpu)
+        };
         if (drain->wake_fd < 0)
                 return drain->wake_fd;
 

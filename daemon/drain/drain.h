@@ -3,7 +3,7 @@
 
 #include "drain/hub.h"
 #include "drain/tap.h"
-#include "resolve/resolver.h"
+#include "resolve/scanner.h"
 #include <perfrec/cpuset.h>
 
 /* A side-band ring, one per recording, and as many again while they are replaced. */
@@ -11,7 +11,10 @@
 
 struct drain;
 
-int drain_start(struct hub *hub, struct resolver *resolver, uint32_t cpu, struct drain **ret);
+/* The scanner may be NULL. Else it is asked for the cgroup of each process that calls exec, before that can exit.
+ */
+int drain_start(struct hub *hub, struct resolver *resolver, struct scanner *scanner, uint32_t cpu,
+                struct drain **ret);
 void drain_stop(struct drain *drain);
 
 /* To be called before any event writes to the ring. The drain holds the tap until it is closing.

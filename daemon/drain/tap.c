@@ -133,6 +133,9 @@ static uint64_t show_mappings(struct batch *batch, const struct tap_client *clie
 
         RECORD_FOREACH(header, batch->data, batch->size) {
                 last_ns = batch_record_time_ns(header);
+                if (client->execed && header->type == PERF_RECORD_COMM &&
+                    (header->misc & PERF_RECORD_MISC_COMM_EXEC))
+                        client->execed(client->context, ((const struct record_comm *)header)->pid);
                 if (header->type != PERF_RECORD_MMAP2)
                         continue;
 

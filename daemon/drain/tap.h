@@ -41,6 +41,8 @@ struct tap_client {
         void (*mapped)(void *context, uint32_t pid, uint32_t tid, const struct mapping *mapping);
         uint64_t (*now_ns)(void *context);
         void *context;
+        /* Told likewise of each exec. May be NULL. */
+        void (*execed)(void *context, uint32_t pid);
 };
 
 /* Empties the ring into batches or, when the share is spent, into counts. Returns the bytes that it found. */

@@ -21,6 +21,26 @@ char *cgroup_path_in(const char *mount, const char *name)
         return asprintf(&path, "%s/%s", mount, name) < 0 ? NULL : path;
 }
 
+bool cgroup_units_are_apart(int root_fd)
+{
+        char of_events[PATH_MAX], of_units[PATH_MAX];
+
+        return mounts_find_perf_cgroups(root_fd, of_events) >= 0 &&
+               mounts_find_unit_cgroups(root_fd, of_units) >= 0 && !streq(of_events, of_units);
+}
+
+/* Whether systemd has this cgroup, or will have it once the service starts. */
+static bool is_of_unit(int root_fd, const char *name)
+{
+        char mount[PATH_MAX];
+
+        if (mounts_find_unit_cgroups(root_fd, mount) < 0)
+                return false;
+
+        _cleanup_free_ char *path = cgroup_path_in(mount, name);
+        return endswith(name, ".service") || (path && cgroup_identify(root_fd, path) != 0);
+}
+
 int cgroup_locate(int root_fd, const char *name, char **ret_path, struct error *error)
 {
         char mount[PATH_MAX];
@@ -31,8 +51,18 @@ int cgroup_locate(int root_fd, const char *name, char **ret_path, struct error *
                         error, r,
                         "Cannot record cgroup %s: neither cgroup2 nor the perf_event controller is mounted", name);
 
-        *ret_path = cgroup_path_in(mount, name);
-        return *ret_path ? 0 : error_no_memory(error);
+        _cleanup_free_ char *path = cgroup_path_in(mount, name);
+        if (!path)
+                return error_no_memory(error);
+        if (cgroup_identify(root_fd, path) == 0 && cgroup_units_are_apart(root_fd) && is_of_unit(root_fd, name))
+                return error_set(
+                        error, -EOPNOTSUPP,
+                        "Cannot record cgroup %s: this host has cgroup v1, where systemd keeps its units out "
+                        "of the perf_event hierarchy. Record everything and select with --unit when reading, "
+                        "or boot with systemd.unified_cgroup_hierarchy=1",
+                        name);
+        *ret_path = TAKE_PTR(path);
+        return 0;
 }
 
 uint64_t cgroup_identify(int root_fd, const char *path)

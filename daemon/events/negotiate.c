@@ -79,15 +79,11 @@ static int drop_missing_features(struct negotiation *negotiation, struct event_l
         int r = attr_probe(&with_cgroups, cpu);
         if (r < 0 && r != -EINVAL)
                 return refuse(negotiation, list->items, r);
-        if (r < 0) {
+        if (r < 0)
                 ARRAY_FOREACH(event, list) {
                         event->attr.sample_type &= ~(uint64_t)PERF_SAMPLE_CGROUP;
                         event->attr.cgroup = false;
                 }
-                r = note(negotiation, "samples carry no cgroup, which needs Linux 5.7 and CONFIG_CGROUP_PERF");
-                if (r < 0)
-                        return r;
-        }
 
         r = attr_probe(&with_lost, cpu);
         if (r != -EINVAL)

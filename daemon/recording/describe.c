@@ -13,7 +13,9 @@ static int add_event(struct description *description, const struct event *event,
         if (!added)
                 return -ENOMEM;
 
-        /* quipper, which reads only uncompressed files, refuses samples with this field. */
+        /* The sink fills it in where the kernel does not. quipper, which reads only uncompressed files, refuses it.
+         */
+        added->attr.sample_type |= PERF_SAMPLE_CGROUP;
         if (setup->config.compression_level == COMPRESSION_NONE && !setup->config.all_cgroups)
                 added->attr.sample_type &= ~(uint64_t)PERF_SAMPLE_CGROUP;
 

@@ -246,14 +246,33 @@ static int open_fitting_source(struct setup *setup, const struct setup_context *
         return r;
 }
 
-/* Gives -1 if the recording has no cgroup, or that does not exist now. */
-static int open_cgroup(struct setup *setup, const struct machine *machine, int *ret_fd, struct error *error)
+static int locate_cgroup(struct setup *setup, const struct setup_context *context, struct error *error)
 {
+        const struct setup *predecessor = context->predecessor;
+        const char *name = setup->config.cgroup;
+        int root_fd = context->machine->root_fd;
+
+        if (endswith(name, ".slice") && cgroup_units_are_apart(root_fd) &&
+            strings_addf(&setup->notes,
+                         "with cgroup v1, only the containers in %s are sampled, and not its services", name) < 0)
+                return error_no_memory(error);
+        if (!predecessor || !streq(predecessor->config.cgroup ?: "", name))
+                return cgroup_locate(root_fd, name, &setup->cgroup_path, error);
+
+        /* Looking again might catch a container that starts or stops in only one of the hierarchies. */
+        setup->cgroup_path = strdup(predecessor->cgroup_path);
+        return setup->cgroup_path ? 0 : error_no_memory(error);
+}
+
+/* Gives -1 if the recording has no cgroup, or that does not exist now. */
+static int open_cgroup(struct setup *setup, const struct setup_context *context, int *ret_fd, struct error *error)
+{
+        const struct machine *machine = context->machine;
         struct stat status;
 
         if (!setup->config.cgroup)
                 return 0;
-        int r = cgroup_locate(machine->root_fd, setup->config.cgroup, &setup->cgroup_path, error);
+        int r = locate_cgroup(setup, context, error);
         if (r < 0)
                 return r;
 
@@ -280,6 +299,9 @@ int setup_new(const struct recording_config *config, const struct setup_context 
         if (r < 0)
                 return r;
         setup->all_side_band = wants_all_side_band(setup);
+        if (machine->reads_cgroups)
+                ARRAY_FOREACH(event, &setup->events)
+                        event->attr.sample_type &= ~(uint64_t)PERF_SAMPLE_CGROUP;
 
         struct cpuset cpus = cpus_in_reach(setup, machine);
         r = event_list_negotiate(&setup->events, &cpus, machine->root_fd, &setup->notes, error);
@@ -290,7 +312,7 @@ int setup_new(const struct recording_config *config, const struct setup_context 
         if (r >= 0)
                 r = note_isolation(setup, machine, error);
         if (r >= 0)
-                r = open_cgroup(setup, machine, &cgroup_fd, error);
+                r = open_cgroup(setup, context, &cgroup_fd, error);
         if (r >= 0)
                 r = open_fitting_source(setup, context, cgroup_fd, error);
         if (r >= 0)

@@ -29,20 +29,9 @@ bool file_history_is_clean(const struct file_history *history)
                history->ctime_ns > history->now_ns + NS_PER_MINUTE;
 }
 
-/* Being preempted between the two clocks would date the mapping before a file that was written just in time. */
-static struct clock_pair read_clocks_together(void)
-{
-        for (int attempts_left = 8;; attempts_left--) {
-                uint64_t before_ns = clock_now_ns();
-                struct clock_pair pair = clock_pair_now();
-                if (pair.sample_ns - before_ns < 10 * NS_PER_US || attempts_left == 0)
-                        return pair;
-        }
-}
-
 static struct file_history history_of(const struct search *search, const struct stat *status)
 {
-        struct clock_pair now = read_clocks_together();
+        struct clock_pair now = clock_pair_now();
 
         /* Some file systems keep whole seconds, and FAT every second one. */
         return (struct file_history){

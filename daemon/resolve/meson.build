@@ -12,6 +12,7 @@ daemon_sources += files(
   'resolver.c',
   'scan-cgroups.c',
   'scan-kernel.c',
+  'scan-process-cgroup.c',
   'scan-process.c',
   'scanner.c',
 )

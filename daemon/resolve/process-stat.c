@@ -4,6 +4,7 @@
 #include <perfrec/file.h>
 #include <perfrec/text.h>
 
+#define PF_EXITING 0x00000004U
 #define PF_FORKNOEXEC 0x00000040U
 #define PF_KTHREAD 0x00200000U
 
@@ -43,6 +44,7 @@ int process_stat_read(int dir_fd, const char *path, struct process_stat *ret)
                 .start_boot_ns =
                         strtoull(fields[FIELD_START], NULL, 10) * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK)),
                 .exited = fields[FIELD_STATE][0] == 'Z' || fields[FIELD_STATE][0] == 'X',
+                .exiting = flags & PF_EXITING,
                 .kernel_thread = flags & PF_KTHREAD,
                 .forked_only = flags & PF_FORKNOEXEC,
         };

@@ -8,6 +8,7 @@ struct process_stat {
         uint32_t parent_pid, n_threads;
         uint64_t start_boot_ns; /* on CLOCK_BOOTTIME, rounded down to a hundredth of a second */
         bool exited;            /* this thread has; others of its process may live on */
+        bool exiting;           /* it has begun to exit, or has exited */
         bool kernel_thread;
         bool forked_only; /* has not called exec, so its mappings may be older than it is */
 };

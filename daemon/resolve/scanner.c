@@ -3,6 +3,7 @@
 #include "privileges.h"
 #include "scan-cgroups.h"
 #include "scan-kernel.h"
+#include "scan-process-cgroup.h"
 #include "scan-process.h"
 #include "thread.h"
 #include <perfrec/file.h>
@@ -25,6 +26,11 @@ enum job {
         JOB_CGROUPS = 1 << 3,
 };
 
+enum wanted {
+        WANTED_CGROUP = 1,
+        WANTED_PROCESS, /* includes the cgroup */
+};
+
 struct scanner {
         atomic_uint references;
         atomic_bool stopping;
@@ -36,7 +42,7 @@ struct scanner {
         pthread_mutex_t lock;
         pthread_cond_t wake;
         unsigned jobs;
-        struct u64map pids;
+        struct u64map pids; /* each with what is wanted of it */
 
         /* The thread's own. */
         struct resolver *resolver;
@@ -78,6 +84,17 @@ static void warn_of_failure(struct scanner *scanner, int r, const char *what)
                 log_warning(r, "Cannot read %s: %m", what);
 }
 
+static void read_process_cgroup(struct scanner *scanner, uint32_t pid)
+{
+        struct snapshot *snapshot = snapshot_new(SNAPSHOT_PROCESS_CGROUP, clock_now_ns());
+        if (!snapshot)
+                return;
+        snapshot->pid = pid;
+
+        warn_of_failure(scanner, scan_process_cgroup(scanner->proc_fd, snapshot), "the cgroup of a process");
+        deliver(scanner, snapshot);
+}
+
 static void read_process(struct scanner *scanner, struct process_scan *scan, uint32_t pid)
 {
         uint32_t tid;
@@ -100,6 +117,8 @@ static void read_process(struct scanner *scanner, struct process_scan *scan, uin
         ARRAY_FOREACH(mapping, &snapshot->mappings)
                 resolver_submit(scanner->resolver, pid, tid, mapping, false);
         deliver(scanner, snapshot);
+        if (scanner->client.wants_process_cgroups)
+                read_process_cgroup(scanner, pid);
 }
 
 static struct u64map take_pids(struct scanner *scanner)
@@ -116,8 +135,12 @@ static bool serve_single_processes(void *context)
 
         U64MAP_FOREACH(slot, &pids) {
                 _cleanup_(process_scan_done) struct process_scan scan = { .proc_fd = scanner->proc_fd };
-                if (!scanner->stopping)
+                if (scanner->stopping)
+                        break;
+                if (slot->value == WANTED_PROCESS)
                         read_process(scanner, &scan, (uint32_t)slot->key);
+                else
+                        read_process_cgroup(scanner, (uint32_t)slot->key);
         }
         return !scanner->stopping;
 }
@@ -341,9 +364,18 @@ void scanner_request_all(struct scanner *scanner)
 void scanner_request_process(struct scanner *scanner, uint32_t pid)
 {
         LOCK_SCOPE(&scanner->lock);
-        if (scanner->pids.count >= PIDS_MAX || u64map_put(&scanner->pids, pid, 1) < 0)
+        if (scanner->pids.count >= PIDS_MAX || u64map_put(&scanner->pids, pid, WANTED_PROCESS) < 0)
                 scanner->jobs |= JOB_ALL;
         pthread_cond_signal(&scanner->wake);
+}
+
+void scanner_request_process_cgroup(struct scanner *scanner, uint32_t pid)
+{
+        LOCK_SCOPE(&scanner->lock);
+        /* Half of the room stays free for whole processes, which cost a scan of everything if they find none. */
+        if (scanner->pids.count < PIDS_MAX / 2 && !u64map_get(&scanner->pids, pid) &&
+            u64map_put(&scanner->pids, pid, WANTED_CGROUP) >= 0)
+                pthread_cond_signal(&scanner->wake);
 }
 
 void scanner_request_kernel(struct scanner *scanner)

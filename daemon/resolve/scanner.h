@@ -13,6 +13,7 @@ struct scanner_client {
         /* A scan of everything has ended, and its binaries are settled or overdue. */
         void (*scanned)(void *context);
         void *context;
+        bool wants_process_cgroups; /* each process that is read has its cgroup read too */
 };
 
 /* Fails, saying why, if /proc belongs to another pid namespace than ours. */
@@ -32,6 +33,8 @@ DEFINE_CLEANUP(struct scanner *, scanner_stop)
 void scanner_request_all(struct scanner *scanner);
 /* One process, ahead of the rest of a running scan. */
 void scanner_request_process(struct scanner *scanner, uint32_t pid);
+/* The cgroup of one process, likewise. A request is dropped when thousands wait. */
+void scanner_request_process_cgroup(struct scanner *scanner, uint32_t pid);
 /* The kernel alone, at once. */
 void scanner_request_kernel(struct scanner *scanner);
 /* The kernel, but only if /proc/modules differs from last time. */

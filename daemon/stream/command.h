@@ -15,6 +15,7 @@ enum command_kind {
         COMMAND_LOST, /* a ring's loss so far, as read from its events */
         COMMAND_GAP,  /* side-band records went unseen, from wherever the stream is until the command's time */
         COMMAND_SNAPSHOT,
+        COMMAND_CLOCK, /* the wall clock has jumped, so every recording begins a new file */
 };
 
 /* It owns its plan, its snapshot and a reference to its tap. */
@@ -27,6 +28,7 @@ struct command {
         struct snapshot *snapshot;
         struct tap *tap;
         uint64_t n_lost;
+        struct clock_pair clock;
         bool forced; /* a cut, however far behind the disk is */
 };
 

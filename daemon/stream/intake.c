@@ -137,6 +137,7 @@ static void cut(struct intake *intake, uint64_t time_ns, bool forced)
         struct item item = item_at(intake, ITEM_CUT, time_ns);
         item.description = intake->plan->description;
         item.file_limit_bytes = intake->plan->rotate_bytes;
+        item.wall_ns = clock_pair_to_wall(*intake->clock, time_ns);
         push(intake, &item);
 
         intake->file_start_ns = time_ns;

@@ -14,6 +14,7 @@ struct intake {
         struct task_table *tasks;
         struct annotate *annotate;
         struct precedents *precedents;
+        const struct clock_pair *clock;
         const struct idle_ranges *idle_ranges;
         struct plan *plan;     /* NULL once it has ended */
         uint64_t replanned_ns; /* when the plan took the place of another, or 0 */

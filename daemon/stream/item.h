@@ -36,7 +36,7 @@ struct item {
                 };
                 struct {
                         struct description *description;
-                        uint64_t file_limit_bytes;
+                        uint64_t file_limit_bytes, wall_ns;
                 };
         };
 };

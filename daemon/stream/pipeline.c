@@ -9,6 +9,7 @@ struct pipeline {
         struct annotate annotate;
         uint64_t time_ns; /* of the last record, cut or command; nothing may come before it any more */
         uint64_t cut_ns;  /* no intake cuts earlier */
+        struct clock_pair clock;
         bool was_waiting;
         struct precedents precedents;
         struct modules modules;
@@ -58,6 +59,18 @@ void pipeline_set_unwinder(struct pipeline *pipeline, struct unwinder *unwinder)
 {
         pipeline->annotate.unwinder = unwinder;
         pipeline->annotate.count_stack = recorder_count_stack;
+}
+
+void pipeline_set_clock(struct pipeline *pipeline, struct clock_pair clock)
+{
+        pipeline->clock = clock;
+        RUNNING_INTAKE_FOREACH(intake, pipeline)
+                intake_force_cut(intake, pipeline->time_ns);
+}
+
+void pipeline_ask_for_cgroups(struct pipeline *pipeline)
+{
+        task_table_ask_for_cgroups(pipeline->tasks);
 }
 
 void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns)
@@ -263,6 +276,7 @@ static struct intake *add_intake(struct pipeline *pipeline, const struct command
                 .tasks = pipeline->tasks,
                 .annotate = &pipeline->annotate,
                 .precedents = &pipeline->precedents,
+                .clock = &pipeline->clock,
                 .idle_ranges = &pipeline->idle_ranges,
         };
         if (pipeline->jit)
@@ -295,6 +309,8 @@ void pipeline_command(struct pipeline *pipeline, struct command *command)
                 raise_lost(pipeline, command->tap, command->n_lost);
         else if (command->kind == COMMAND_SNAPSHOT)
                 take_snapshot(pipeline, command->snapshot);
+        else if (command->kind == COMMAND_CLOCK)
+                pipeline_set_clock(pipeline, command->clock);
         cut_until(pipeline, time_ns);
 }
 

@@ -22,6 +22,10 @@ struct pipeline_client {
 struct pipeline *pipeline_new(const struct pipeline_client *client, uint64_t trusted_from_ns);
 void pipeline_free(struct pipeline *pipeline);
 
+/* What dates the files from here on. It is the stream's and not the present one, since the stream lags. */
+void pipeline_set_clock(struct pipeline *pipeline, struct clock_pair clock);
+/* See task_table_ask_for_cgroups(). */
+void pipeline_ask_for_cgroups(struct pipeline *pipeline);
 /* Without one, anonymous code gets no keys. */
 void pipeline_set_jit(struct pipeline *pipeline, struct jit_follower *jit);
 /* Without one, no stack is unwound. */

@@ -125,7 +125,7 @@ static void end_file(struct recorder *recorder)
 
 static void cut(struct recorder *recorder, const struct item *item)
 {
-        struct clock_pair start = { clock_pair_to_wall(clock_pair_now(), recorder->time_ns), recorder->time_ns };
+        struct clock_pair start = { item->wall_ns, recorder->time_ns };
 
         end_file(recorder);
         (void)output_take_back(recorder->output, &recorder->carried);

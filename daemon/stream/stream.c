@@ -20,6 +20,7 @@ struct stream {
         void (*look)(void *context);
         void *look_context;
         int notify_fd;
+        bool asks_for_cgroups;
         pthread_t thread;
         atomic_bool stopping, primed;
         _Atomic(uint64_t) time_ns;
@@ -109,7 +110,10 @@ static void scan_ended(void *context)
 
 struct scanner_client stream_scanner_client(struct stream *stream)
 {
-        return (struct scanner_client){ .deliver = deliver_snapshot, .scanned = scan_ended, .context = stream };
+        return (struct scanner_client){ .deliver = deliver_snapshot,
+                                        .scanned = scan_ended,
+                                        .context = stream,
+                                        .wants_process_cgroups = stream->asks_for_cgroups };
 }
 
 static void request_snapshot(void *context, enum snapshot_kind kind, uint32_t pid)
@@ -118,6 +122,8 @@ static void request_snapshot(void *context, enum snapshot_kind kind, uint32_t pi
 
         if (kind == SNAPSHOT_PROCESS)
                 scanner_request_process(scanner, pid);
+        else if (kind == SNAPSHOT_PROCESS_CGROUP)
+                scanner_request_process_cgroup(scanner, pid);
         else if (kind == SNAPSHOT_KERNEL)
                 scanner_request_kernel(scanner);
         else
@@ -238,6 +244,11 @@ void stream_set_unwinder(struct stream *stream, struct unwinder *unwinder)
         stream->unwinder = unwinder;
 }
 
+void stream_ask_for_cgroups(struct stream *stream)
+{
+        stream->asks_for_cgroups = true;
+}
+
 void stream_set_lookout(struct stream *stream, void (*look)(void *context), void *context)
 {
         stream->look = look;
@@ -255,6 +266,9 @@ int stream_start(struct stream *stream, struct scanner *scanner)
         if (!stream->pipeline)
                 return -ENOMEM;
 
+        pipeline_set_clock(stream->pipeline, clock_pair_now());
+        if (stream->asks_for_cgroups)
+                pipeline_ask_for_cgroups(stream->pipeline);
         pipeline_set_jit(stream->pipeline, stream->jit);
         pipeline_set_unwinder(stream->pipeline, stream->unwinder);
         int r = thread_start(&stream->thread, "merge", run, stream);

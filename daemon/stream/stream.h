@@ -16,6 +16,8 @@ struct scanner_client stream_scanner_client(struct stream *stream);
 /* Optional, and before the start. */
 void stream_set_jit(struct stream *stream, struct jit_follower *jit);
 void stream_set_unwinder(struct stream *stream, struct unwinder *unwinder);
+/* Samples have no cgroup ids, so the cgroups of processes are read from /proc. Before the scanner starts. */
+void stream_ask_for_cgroups(struct stream *stream);
 /* The merge calls this before it moves on to an instant that has passed. A gap that is posted by the time that it
  * returns holds from where the merge is. */
 void stream_set_lookout(struct stream *stream, void (*look)(void *context), void *context);

@@ -1,4 +1,5 @@
-/* Samples are stamped with CLOCK_MONOTONIC. A time is on that clock unless its name says "wall". */
+/* Samples are stamped with the host's CLOCK_MONOTONIC, which a time namespace does not shift. A time is on that
+ * clock unless its name says "wall" or "local". */
 #pragma once
 
 #include <stdint.h>
@@ -29,20 +30,16 @@ static inline uint64_t clock_read_ns(clockid_t clock)
         return timespec_to_ns(time);
 }
 
-static inline uint64_t clock_now_ns(void)
-{
-        return clock_read_ns(CLOCK_MONOTONIC);
-}
+uint64_t clock_now_ns(void);
+/* The same instant on this process's CLOCK_MONOTONIC, which is what timers and timed waits take. */
+uint64_t clock_to_local_ns(uint64_t time_ns);
 
 /* One instant on both clocks. */
 struct clock_pair {
         uint64_t wall_ns, sample_ns;
 };
 
-static inline struct clock_pair clock_pair_now(void)
-{
-        return (struct clock_pair){ clock_read_ns(CLOCK_REALTIME), clock_now_ns() };
-}
+struct clock_pair clock_pair_now(void);
 
 static inline uint64_t clock_pair_to_wall(struct clock_pair pair, uint64_t sample_ns)
 {

@@ -7,4 +7,6 @@
 int mounts_find_tracefs(int root_fd, char ret_path[static PATH_MAX]);
 /* The hierarchy that has the perf_event controller: a version 1 mount of it, or else cgroup2. */
 int mounts_find_perf_cgroups(int root_fd, char ret_path[static PATH_MAX]);
+/* The hierarchy that has systemd's units: name=systemd where perf_event is on version 1, or else the one above. */
+int mounts_find_unit_cgroups(int root_fd, char ret_path[static PATH_MAX]);
 int mounts_find_cgroup2(int root_fd, char ret_path[static PATH_MAX]);

@@ -7,7 +7,8 @@
 enum snapshot_kind {
         SNAPSHOT_PROCESS, /* without threads if the process was gone */
         SNAPSHOT_KERNEL,  /* the kernel's text, modules and generated code; empty if addresses are hidden from us */
-        SNAPSHOT_CGROUPS, /* every cgroup */
+        SNAPSHOT_PROCESS_CGROUP, /* the cgroup that a process is in, unless it was gone */
+        SNAPSHOT_CGROUPS,        /* every cgroup */
 };
 
 struct snapshot_thread {

@@ -29,6 +29,9 @@ int task_table_apply_snapshot(struct task_table *table, const struct snapshot *s
 /* Side-band records may be missing from here until the given time. The caller then asks for a scan of everything.
  */
 void task_table_lose(struct task_table *table, uint64_t until_ns);
+/* Optional, for where samples have no cgroup id, or one of the wrong hierarchy. The table then asks for the cgroups
+ * of processes. */
+void task_table_ask_for_cgroups(struct task_table *table);
 /* Optional. Leaves views some time to wait for a snapshot, even if their samples are old. */
 void task_table_set_now(struct task_table *table, uint64_t now_ns);
 /* Forgets tasks whose grace period is over. Costs nothing per living task. */

@@ -19,6 +19,10 @@ struct cgroup {
         uint64_t id;
         char *path;        /* NULL until it is known */
         uint64_t asked_ns; /* when it was found to be missing; 0 if no answer is due */
+        /* Where cgroups are read from /proc: what holds for as long as there is no path. May be NULL. */
+        struct cgroup *fallback;
+        uint32_t depth;    /* how many fallbacks follow */
+        bool is_inherited; /* the fallback is the parent process's */
 };
 
 struct view {
@@ -42,6 +46,13 @@ bool space_next(const struct space *space, uint64_t address, struct mapping *ret
 const char *view_name(const struct view *view);
 const char *view_leader_name(const struct view *view);
 uint32_t view_parent_pid(const struct view *view);
+
+/* The same for the cgroup, with its fallbacks. May be NULL. */
+const struct cgroup *cgroup_follow_fallbacks(const struct cgroup *cgroup);
+static inline const struct cgroup *view_cgroup(const struct view *view)
+{
+        return view->cgroup && view->cgroup->fallback ? cgroup_follow_fallbacks(view->cgroup) : view->cgroup;
+}
 
 /* True while waiting may still give the sample a name, a mapping, a cgroup path or a build-id that it needs.
  * Without a sample, the question is about the whole process. */

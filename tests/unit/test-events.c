@@ -250,7 +250,8 @@ TEST(groups_and_counter_values)
 
         attr_of("{cycles,instructions,faults/period=5/}:S");
         ARRAY_FOREACH(event, &list) {
-                assert_int_equal(event->attr.read_format, PERF_FORMAT_ID | PERF_FORMAT_LOST | PERF_FORMAT_GROUP);
+                assert_int_equal(event->attr.read_format,
+                                 PERF_FORMAT_ID | PERF_FORMAT_LOST | PERF_FORMAT_GROUP | READ_FORMAT_TIMES);
                 assert_true(event->attr.sample_type & PERF_SAMPLE_READ);
         }
         assert_int_equal(list.items[1].attr.sample_type, list.items[0].attr.sample_type);
@@ -445,7 +446,7 @@ TEST(older_kernels_lose_only_what_they_lack)
                 assert_ok(event_list_add_dummy(&list, true, 1));
                 assert_ok(negotiate_on("0"));
 
-                assert_int_equal(notes.count, __builtin_popcount(lacks));
+                assert_int_equal(notes.count, fake_perf.lacks_lost);
                 assert_int_equal(!(list.items[1].attr.sample_type & PERF_SAMPLE_CGROUP), fake_perf.lacks_cgroups);
                 assert_int_equal(!list.items[2].attr.cgroup, fake_perf.lacks_cgroups);
                 ARRAY_FOREACH(event, &list)

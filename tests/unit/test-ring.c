@@ -70,7 +70,7 @@ static uint64_t read_clock(_unused_ void *context)
 
 static size_t drain(struct scene *scene)
 {
-        size_t n_bytes = tap_drain(scene->tap, &(struct tap_client){ deliver, mapped, read_clock, scene });
+        size_t n_bytes = tap_drain(scene->tap, &(struct tap_client){ deliver, mapped, read_clock, scene, NULL });
 
         assert_int_equal(scene->fake.control->data_tail, scene->fake.control->data_head);
         return n_bytes;

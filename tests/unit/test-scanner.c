@@ -349,8 +349,8 @@ TEST(the_thread_answers_in_order_of_urgency)
         tree_write_bytes(&tree, "sys/module/xfs/notes/.note.gnu.build-id", notes.data, notes.size);
         assert_ok(resolver_start_with(getenv("PERFRECD_ELF"), &resolver, &error));
         assert_ok(scanner_start_at(tree.path, resolver,
-                                   (struct scanner_client){ inbox_deliver, inbox_scanned, &inbox }, &inbox.scanner,
-                                   &error));
+                                   (struct scanner_client){ inbox_deliver, inbox_scanned, &inbox, false },
+                                   &inbox.scanner, &error));
 
         uint64_t requested_ns = clock_now_ns();
         scanner_request_all(inbox.scanner);

@@ -141,6 +141,10 @@ void scanner_request_process(struct scanner *scanner, uint32_t pid)
         scanner->client.deliver(scanner->client.context, snapshot);
 }
 
+void scanner_request_process_cgroup(UNUSED struct scanner *scanner, UNUSED uint32_t pid)
+{
+}
+
 void scanner_request_all(UNUSED struct scanner *scanner)
 {
 }
@@ -243,7 +247,7 @@ static void start_cpu(struct scene *scene, uint32_t number, uint32_t burst)
                                         eventfd(0, EFD_CLOEXEC), scene->share);
         cpu->side_band_tap = fake_ring_tap(&cpu->side_band, 64 * KIB, SIDE_BAND_ID, number, SIDE_BAND, -1,
                                            scene->side_band_share);
-        assert_ok(drain_start(scene->hub, NULL, number, &cpu->drain));
+        assert_ok(drain_start(scene->hub, NULL, NULL, number, &cpu->drain));
         assert_ok(drain_add(cpu->drain, cpu->side_band_tap));
         assert_ok(drain_add(cpu->drain, cpu->sample_tap));
         assert_ok(thread_start(&cpu->producer, "producer", produce, cpu));

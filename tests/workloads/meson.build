@@ -1,9 +1,10 @@
 # Tests judge call chains by name, so no function may be merged, cloned or left out of the stack.
 workload_args = ['-O0']
 workload_needs = [common.partial_dependency(includes: true), threads]
+clock_source = files('../../common/base/clock.c')
 
 foreach name : ['crowd', 'emit', 'jit', 'packets', 'spin', 'stacks', 'waits']
-  executable(name, name + '.c', c_args: workload_args, dependencies: workload_needs)
+  executable(name, name + '.c', clock_source, c_args: workload_args, dependencies: workload_needs)
 endforeach
 
 executable(
@@ -27,6 +28,7 @@ foreach name, build_id : actor_build_ids
   executable(
     'actor-' + name,
     'actor.c',
+    clock_source,
     c_args: workload_args + ['-DWORK=work_' + name],
     link_args: '-Wl,--build-id=' + build_id,
     dependencies: [workload_needs, dependency('dl')],
@@ -67,6 +69,7 @@ foreach name : ['last-call', 'mishap']
   shared_module(
     name,
     name + '.c',
+    name == 'last-call' ? clock_source : [],
     name_prefix: '',
     override_options: ['b_sanitize=none'],
     dependencies: [common.partial_dependency(includes: true), dependency('dl')],

@@ -24,7 +24,7 @@ static inline uint64_t number_or_exit(const char *text)
 
 static inline void sleep_until(uint64_t ns)
 {
-        struct timespec until = timespec_from_ns(ns);
+        struct timespec until = timespec_from_ns(clock_to_local_ns(ns));
 
         while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR)
                 continue;

@@ -28,6 +28,7 @@ ABSENT(resolver_offer_to)
 ABSENT(resolver_start)
 ABSENT(resolver_stop)
 ABSENT(scanner_request_modules)
+ABSENT(scanner_request_process_cgroup)
 ABSENT(scanner_stop)
 
 STAND_IN(archivist_need);

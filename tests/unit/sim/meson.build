@@ -4,7 +4,7 @@ sim_stand_ins = {
     archivist_stop archivist_unref helper_find jit_follower_enable jit_follower_start jit_follower_stop
     keeper_set_reserve keeper_set_retention kernel_copier_check_modules kernel_copier_enable kernel_copier_start
     kernel_copier_stop log_full pthread_setaffinity_np resolver_offer_to resolver_start resolver_stop scanner_request_modules
-    scanner_stop''',
+    scanner_request_process_cgroup scanner_stop''',
   'descriptors.c': '__ppoll_chk close eventfd eventfd_read eventfd_write ppoll',
   'disk.c': 'pwrite64',
   'dump.c': '',
