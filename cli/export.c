@@ -71,18 +71,15 @@ static void export_done(struct export *export)
 static int take_option(void *context, const struct flag *flag, const char *value, struct error *error)
 {
         struct export *export = context;
-        struct suggestion suggestion = { .word = value };
 
         if (streq(flag->name, "output"))
                 return flag_set_text(&export->output, flag, value, error);
-        for (size_t i = 0; i < ELEMENTSOF(formats); i++) {
+        for (size_t i = 0; i < ELEMENTSOF(formats); i++)
                 if (streq(formats[i].name, value)) {
                         export->format = &formats[i];
                         return 0;
                 }
-                suggestion_offer(&suggestion, formats[i].name);
-        }
-        return error_set(error, -EINVAL, "'%s' is no format; did you mean %s?", value, suggestion.best);
+        return error_set(error, -EINVAL, "'%s' is no format; choose %s", value, flag->help);
 }
 
 static int take_interval(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)

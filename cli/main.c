@@ -62,6 +62,8 @@ static int run(int argc, char **argv, struct error *error)
                         return verb->run(&cli, error);
                 suggestion_offer(&suggestion, verb->name);
         }
+        if (!suggestion.best[0])
+                return error_set(error, -EINVAL, "Unknown verb '%s'; see --help", argv[first]);
         return error_set(error, -EINVAL, "Unknown verb '%s'; did you mean %s?", argv[first], suggestion.best);
 }
 

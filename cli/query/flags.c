@@ -15,10 +15,9 @@ static int take_time(void *context, const struct flag *flag, const char *value, 
         struct query *query = context;
 
         query->now_wall_ns = query->now_wall_ns ?: clock_read_ns(CLOCK_REALTIME);
-        return when_parse(value, query->now_wall_ns,
-                          streq(flag->name, "since") ? &query->selection.since_wall_ns
-                                                     : &query->selection.until_wall_ns,
-                          error);
+        *(flag->letter == 'S' ? &query->since : &query->until) = value;
+        return when_parse_window(query->since, query->until, query->now_wall_ns, &query->selection.since_wall_ns,
+                                 &query->selection.until_wall_ns, error);
 }
 
 static int add_text(struct strings *list, const char *text, struct error *error)

@@ -59,7 +59,6 @@ static int take_baseline(void *context, _unused_ const struct flag *flag, const 
         struct profiling *profiling = context;
         struct selection *window = &profiling->baseline_query.selection;
         const char *dots = strstr(value, "..");
-        int r = 0;
 
         profiling->has_baseline = true;
         if (!dots || strchr(value, '/') || access(value, F_OK) >= 0)
@@ -67,11 +66,9 @@ static int take_baseline(void *context, _unused_ const struct flag *flag, const 
 
         uint64_t now_ns = profiling->query.now_wall_ns =
                 profiling->query.now_wall_ns ?: clock_read_ns(CLOCK_REALTIME);
-        if (dots > value)
-                r = when_parse(PATH_FORMAT("%.*s", (int)(dots - value), value), now_ns, &window->since_wall_ns,
-                               error);
-        if (r >= 0 && dots[2])
-                r = when_parse(dots + 2, now_ns, &window->until_wall_ns, error);
+        int r = when_parse_window(dots > value ? PATH_FORMAT("%.*s", (int)(dots - value), value) : NULL,
+                                  dots[2] ? dots + 2 : NULL, now_ns, &window->since_wall_ns, &window->until_wall_ns,
+                                  error);
         if (r >= 0 && window->until_wall_ns > 0 && window->until_wall_ns <= window->since_wall_ns)
                 return error_set(error, -EINVAL, "'%s' does not end after it starts", value);
         return r;

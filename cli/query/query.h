@@ -9,6 +9,7 @@
 /* All zeroes is a query for everything. */
 struct query {
         struct selection selection;
+        const char *since, *until; /* as typed, since each can bear on the other's day */
         struct inputs inputs;
         char **operands; /* borrowed */
         size_t n_operands;

@@ -5,10 +5,12 @@
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
+#include <perfrec/store.h>
 #include <perfrec/text.h>
 #include <sys/stat.h>
 
 #define ZONES_PATH "/usr/share/zoneinfo"
+#define DIGITS "0123456789"
 
 /* What the text says, apart from its zone. */
 struct calendar {
@@ -16,6 +18,8 @@ struct calendar {
         uint64_t fraction_ns;
         int weekday, days_from_today;
         bool has_date, has_time;
+        bool is_time_of_day; /* it names no day at all */
+        bool is_standard;    /* it has a T or seconds, as in RFC 3339 and in what date(1) prints */
 };
 
 static const char *skip_blanks(const char *text)
@@ -49,9 +53,19 @@ static int parse_epoch(const char *text, uint64_t *ret_ns)
 
 static int parse_offset(const char *text, bool past, uint64_t now_ns, uint64_t *ret_ns)
 {
+        _cleanup_(buffer_done) struct buffer spelled = { 0 };
         uint64_t offset_ns = 0;
 
-        int r = parse_duration(skip_blanks(text), &offset_ns);
+        /* For journalctl a lone M is a month, and a lone m a minute. Other durations ignore the case. */
+        for (const char *c = text = skip_blanks(text); *c; c++) {
+                bool month =
+                        *c == 'M' && c > text && !isalpha((unsigned char)c[-1]) && !isalpha((unsigned char)c[1]);
+
+                buffer_append(&spelled, month ? "month" : c, month ? strlen("month") : 1);
+        }
+        buffer_append_string(&spelled, "");
+
+        int r = buffer_status(&spelled) ?: parse_duration((const char *)spelled.data, &offset_ns);
         *ret_ns = past ? saturating_sub(now_ns, offset_ns) : saturating_add(now_ns, offset_ns);
         return r;
 }
@@ -83,10 +97,25 @@ static const char *take_day(const char *text, struct calendar *calendar)
         take_fields(&text, "%a ", &named);
         calendar->weekday = named.tm_wday;
         calendar->has_date =
-                take_fields(&text, strspn(text, "0123456789") == 2 ? "%y-%m-%d" : "%Y-%m-%d", &calendar->fields);
-        if (calendar->has_date && toupper((unsigned char)text[0]) == 'T' && isdigit((unsigned char)text[1]))
-                text++;
-        return text;
+                take_fields(&text, strspn(text, DIGITS) == 2 ? "%y-%m-%d" : "%Y-%m-%d", &calendar->fields);
+        calendar->is_standard =
+                calendar->has_date && toupper((unsigned char)text[0]) == 'T' && isdigit((unsigned char)text[1]);
+        return text + calendar->is_standard;
+}
+
+/* ISO 8601's basic format, as in the names of the store's files. */
+static const char *take_basic_format(const char *text, struct calendar *calendar)
+{
+        if (strspn(text, DIGITS) != strlen("YYYYMMDD") || toupper((unsigned char)text[8]) != 'T' ||
+            !take_fields(&text, "%Y%m%d", &calendar->fields))
+                return NULL;
+
+        size_t n_digits = strspn(++text, DIGITS);
+        if ((n_digits != strlen("hhmmss") && n_digits != strlen("hhmm")) ||
+            !take_fields(&text, n_digits == strlen("hhmm") ? "%H%M" : "%H%M%S", &calendar->fields))
+                return NULL;
+        calendar->has_date = calendar->has_time = calendar->is_standard = true;
+        return n_digits == strlen("hhmm") ? text : take_fraction(text, &calendar->fraction_ns);
 }
 
 /* Returns the rest, which is the zone, or NULL if there is neither a day nor a time. */
@@ -95,10 +124,13 @@ static const char *take_calendar(const char *text, struct calendar *calendar)
         const char *rest = take_day(text, calendar);
         bool has_day = calendar->has_date || (rest != text && calendar->weekday < 0);
 
+        calendar->is_time_of_day = rest == text;
         calendar->has_time = take_fields(&rest, " %H:%M", &calendar->fields);
-        if (calendar->has_time && take_fields(&rest, ":%S", &calendar->fields))
+        if (calendar->has_time && take_fields(&rest, ":%S", &calendar->fields)) {
                 rest = take_fraction(rest, &calendar->fraction_ns);
-        return has_day || calendar->has_time ? skip_blanks(rest) : NULL;
+                calendar->is_standard |= calendar->has_date;
+        }
+        return has_day || calendar->has_time ? rest : NULL;
 }
 
 /* Fills in the day from today's, and says whether the date exists. */
@@ -172,16 +204,12 @@ static int resolve_in_zone(struct calendar *calendar, time_t now, const char *zo
         return r;
 }
 
-static int parse_calendar(const char *text, uint64_t now_ns, uint64_t *ret_ns)
+static int resolve(struct calendar calendar, const char *zone, uint64_t now_ns, uint64_t *ret_ns)
 {
-        struct calendar calendar = { .weekday = -1 };
         time_t now = (time_t)(now_ns / NS_PER_S), time = 0;
         struct tm offset = { 0 };
+        const char *rest = zone;
         int r;
-
-        const char *zone = take_calendar(text, &calendar), *rest = zone;
-        if (!zone)
-                return -EINVAL;
 
         if (strcasecmp(zone, "UTC") == 0 || strcasecmp(zone, "Z") == 0 ||
             (take_fields(&rest, "%z", &offset) && !*rest))
@@ -199,33 +227,68 @@ static int parse_calendar(const char *text, uint64_t now_ns, uint64_t *ret_ns)
         return time < (time_t)(INT64_MAX / NS_PER_S) ? 0 : -ERANGE;
 }
 
-static int parse_any(char *text, uint64_t now_ns, uint64_t *ret_ns)
+/* What a text can mean. */
+struct meaning {
+        uint64_t wall_ns;
+        bool is_time_of_day;
+        uint64_t day_before_wall_ns; /* of a time of day that is still to come today; else 0 */
+};
+
+static int parse_calendar(const char *text, uint64_t now_ns, struct meaning *ret)
+{
+        struct calendar calendar = { .weekday = -1 };
+
+        const char *zone = take_basic_format(text, &calendar) ?: take_calendar(text, &calendar);
+        if (!zone)
+                return -EINVAL;
+        /* 2026-12-29-03:10 and 03:10-03:15 were hardly meant as UTC offsets. */
+        if (zone[0] == '-' && isdigit((unsigned char)zone[1]) && !calendar.is_standard)
+                return -EILSEQ;
+
+        int r = resolve(calendar, skip_blanks(zone), now_ns, &ret->wall_ns);
+        ret->is_time_of_day = calendar.is_time_of_day;
+        if (r < 0 || !calendar.is_time_of_day || ret->wall_ns <= now_ns)
+                return r;
+        calendar.days_from_today = -1;
+        return resolve(calendar, skip_blanks(zone), now_ns, &ret->day_before_wall_ns);
+}
+
+static int parse_any(char *text, uint64_t now_ns, struct meaning *ret)
 {
         const char *ago = endswith(text, " ago"), *suffix = ago ?: endswith(text, " left");
+        struct store_file file;
 
         if (strcasecmp(text, "now") == 0) {
-                *ret_ns = now_ns;
+                ret->wall_ns = now_ns;
+                return 0;
+        }
+        if (store_name_parse(basename(text), &file) >= 0) {
+                ret->wall_ns = file.start_wall_ns;
                 return 0;
         }
         if (text[0] == '@')
-                return parse_epoch(text + 1, ret_ns);
+                return parse_epoch(text + 1, &ret->wall_ns);
         if (text[0] == '-' || text[0] == '+')
-                return parse_offset(text + 1, text[0] == '-', now_ns, ret_ns);
+                return parse_offset(text + 1, text[0] == '-', now_ns, &ret->wall_ns);
         if (!suffix)
-                return parse_calendar(text, now_ns, ret_ns);
+                return parse_calendar(text, now_ns, ret);
         text[suffix - text] = '\0';
-        return parse_offset(text, ago, now_ns, ret_ns);
+        return parse_offset(text, ago, now_ns, &ret->wall_ns);
 }
 
-int when_parse(const char *text, uint64_t now_wall_ns, uint64_t *ret_wall_ns, struct error *error)
+static int parse(const char *text, uint64_t now_ns, struct meaning *ret, struct error *error)
 {
         _cleanup_free_ char *copy = strdup(text);
-        uint64_t wall_ns = 0;
 
-        switch (copy ? parse_any(text_strip(copy), now_wall_ns, &wall_ns) : -ENOMEM) {
+        switch (copy ? parse_any(text_strip(copy), now_ns, ret) : -ENOMEM) {
         case 0:
-                *ret_wall_ns = MAX(wall_ns, 1);
+                ret->wall_ns = MAX(ret->wall_ns, 1);
                 return 0;
+        case -EILSEQ:
+                return error_set(error, -EINVAL,
+                                 "the end of '%s' could be a time or a UTC offset; write one time, such as "
+                                 "'2026-12-25 03:12', with a space before any offset",
+                                 text);
         case -ENOMEM:
                 return error_no_memory(error);
         case -EDOM:
@@ -242,6 +305,29 @@ int when_parse(const char *text, uint64_t now_wall_ns, uint64_t *ret_wall_ns, st
                         error, -EINVAL,
                         "'%s' is not a time such as 03:12, '2026-12-25 03:12:00 UTC', -5min or @1798168320", text);
         }
+}
+
+int when_parse_window(const char *since, const char *until, uint64_t now_wall_ns, uint64_t *ret_since_wall_ns,
+                      uint64_t *ret_until_wall_ns, struct error *error)
+{
+        struct meaning start = { 0 }, end = { 0 };
+
+        int r = since ? parse(since, now_wall_ns, &start, error) : 0;
+        if (r >= 0 && until)
+                r = parse(until, now_wall_ns, &end, error);
+        if (r < 0)
+                return r;
+
+        /* A window may well end later today. So its end goes back a day only along with its start, or if that is
+         * nearer. */
+        uint64_t since_ns = start.day_before_wall_ns ?: start.wall_ns;
+        bool ends_yesterday =
+                end.day_before_wall_ns > since_ns &&
+                (start.is_time_of_day || now_wall_ns - end.day_before_wall_ns < end.wall_ns - now_wall_ns);
+
+        *ret_since_wall_ns = since_ns;
+        *ret_until_wall_ns = ends_yesterday ? end.day_before_wall_ns : end.wall_ns;
+        return 0;
 }
 
 char *when_format(uint64_t wall_ns, char text[static WHEN_TEXT_BYTES])

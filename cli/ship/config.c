@@ -130,7 +130,8 @@ static const struct ship_key *find_key(const char *name, struct error *error)
                           "configuration",
                           name);
         else
-                error_set(error, -EINVAL, "unknown key '%s' in [ship]; did you mean '%s'?", name, suggestion.best);
+                ini_refuse_key(&(struct ini_entry){ .kind = "ship", .name = "", .key = name }, suggestion.best,
+                               error);
         return NULL;
 }
 

@@ -87,6 +87,8 @@ static int refuse(const struct syntax *syntax, int code, const char *argument, s
         for (const struct option *option = syntax->options; option->name; option++)
                 if (option->name[1]) /* a name of one letter only stands for the short form */
                         suggestion_offer(&suggestion, option->name);
+        if (!suggestion.best[0])
+                return error_set(error, -EINVAL, "Unknown option --%s; see --help", word);
         return error_set(error, -EINVAL, "Unknown option --%s; did you mean --%s?", word, suggestion.best);
 }
 

@@ -1,4 +1,5 @@
 #include "ini-text.h"
+#include <ctype.h>
 #include <perfrec/file.h>
 #include <perfrec/ini-file.h>
 #include <perfrec/quantity.h>
@@ -40,6 +41,8 @@ static int find_section(struct parser *parser, const char *kind)
                 }
                 suggestion_offer(&suggestion, section->kind);
         }
+        if (!suggestion.best[0])
+                return error_set(parser->error, -EINVAL, "unknown section [%.100s]; see perfrecd.conf(5)", kind);
         return error_set(parser->error, -EINVAL, "unknown section [%.100s]; did you mean [%s]?", kind,
                          suggestion.best);
 }
@@ -89,10 +92,11 @@ static int next_line(struct parser *parser)
                 parser->cursor++;
         parser->entry.line++;
 
+        /* In UTF-16, an empty line has its NUL behind its end. */
         size_t length = (size_t)(stop - start);
-        if (memchr(start, '\0', length))
+        if (memchr(start, '\0', MIN(length + 2, (size_t)(parser->end - start))))
                 return error_set(parser->error, -EINVAL,
-                                 "the line holds a NUL byte: the file is damaged, or is not UTF-8 text");
+                                 "a NUL byte: the file is damaged or in UTF-16; save it as UTF-8");
         if (length > INI_LINE_MAX_BYTES)
                 return error_set(parser->error, -EINVAL, "the line is longer than %u bytes", INI_LINE_MAX_BYTES);
         memcpy(parser->line, start, length);
@@ -126,22 +130,21 @@ static int take_line(struct parser *parser)
 
         if (*text == '\0' || *text == '#' || *text == ';')
                 return 0;
-        return *text == '[' ? take_header(parser, text + 1) : take_assignment(parser, text);
-}
 
-static bool looks_like_utf16(const uint8_t *data, size_t n_bytes)
-{
-        return n_bytes >= 2 &&
-               (memcmp(data, "\xff\xfe", 2) == 0 || memcmp(data, "\xfe\xff", 2) == 0 ||
-                (n_bytes >= 4 && !data[0] != !data[1] && !data[0] == !data[2] && !data[1] == !data[3]));
+        /* Such a character may be invisible, and the line then looks right. */
+        bool is_ascii = true;
+        for (const char *c = text; *c; c++)
+                is_ascii &= isascii(*c) != 0;
+
+        int r = *text == '[' ? take_header(parser, text + 1) : take_assignment(parser, text);
+        if (r != -EINVAL || is_ascii)
+                return r;
+        return error_prefix(parser->error, r, "the line has a character outside ASCII, so try typing it again");
 }
 
 int ini_read_bytes(struct ini_reader *reader, const char *file, const void *data, size_t n_bytes,
                    struct error *error)
 {
-        if (looks_like_utf16(data, n_bytes))
-                return error_set(error, -EINVAL, "%s:1: the file is in UTF-16; save it as UTF-8", file);
-
         _cleanup_free_ char *line = malloc(INI_LINE_MAX_BYTES + 1);
         if (!line)
                 return error_no_memory(error);
@@ -218,6 +221,7 @@ int ini_read_files(struct ini_reader *reader, const char *path, bool may_be_abse
 
 int ini_refuse_key(const struct ini_entry *entry, const char *nearest, struct error *error)
 {
-        return error_set(error, -EINVAL, "unknown key '%s' in [%s%s%s]; did you mean '%s'?", entry->key,
-                         entry->kind, *entry->name ? " " : "", entry->name, nearest);
+        return error_set(error, -EINVAL, "unknown key '%s' in [%s%s%s]; %s", entry->key, entry->kind,
+                         *entry->name ? " " : "", entry->name,
+                         *nearest ? PATH_FORMAT("did you mean '%s'?", nearest) : "see perfrecd.conf(5)");
 }

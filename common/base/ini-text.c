@@ -2,9 +2,10 @@
 #include <ctype.h>
 #include <perfrec/text.h>
 
+#define BYTE_ORDER_MARK "\ufeff"
+#define NO_BREAK_SPACE "\u00a0"
+
 /* Each list ends with NULL. */
-static const char *const spaces[] = { "\u00a0", "\u2007", "\u2009", "\u202f", "\u3000", NULL };
-static const char *const invisibles[] = { "\ufeff", "\u200b", "\u200e", "\u200f", "\u2060", NULL };
 static const char *const double_quotes[] = { "\"", "\u201c", "\u201d", "\u201e", "\u00ab", "\u00bb", NULL };
 static const char *const single_quotes[] = { "'", "\u2018", "\u2019", "\u201a", NULL };
 
@@ -19,17 +20,15 @@ static size_t match(const char *text, const char *const *characters)
 
 void ini_text_clean(char *line)
 {
-        char *target = line;
+        const char *rest = startswith(line, BYTE_ORDER_MARK) ?: line;
 
-        for (size_t length; *line;)
-                if ((length = match(line, spaces)) > 0) {
-                        *target++ = ' ';
-                        line += length;
-                } else if ((length = match(line, invisibles)) > 0)
-                        line += length;
-                else
-                        *target++ = *line++;
-        *target = '\0';
+        while (*rest) {
+                const char *after_space = startswith(rest, NO_BREAK_SPACE);
+
+                *line++ = (char)(after_space ? ' ' : *rest);
+                rest = after_space ?: rest + 1;
+        }
+        *line = '\0';
 }
 
 void ini_text_fold(char *word)

@@ -1,9 +1,9 @@
-/* What editors, keyboards and web pages do to a line of configuration, undone. */
+/* The syntax within a line of configuration: blanks, letter case, quotes and comments. */
 #pragma once
 
 #include <perfrec/error.h>
 
-/* In place: unusual spaces become plain ones, and invisible marks, such as a BOM, go. */
+/* In place: drops a byte order mark at the start, and makes no-break spaces plain ones. */
 void ini_text_clean(char *line);
 /* In place: lower case, and - for _. */
 void ini_text_fold(char *word);

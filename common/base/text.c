@@ -125,11 +125,20 @@ static size_t edit_distance(const char *a, const char *b)
         return rows[n_a % 3][n_b];
 }
 
+/* A slip in one letter out of four, or a word that was cut short or spelled out. */
+static bool is_close(const char *word, const char *candidate, size_t distance)
+{
+        size_t shorter = MIN(strlen(word), strlen(candidate)), longer = MAX(strlen(word), strlen(candidate));
+
+        return distance <= (longer + 1) / 4 || (shorter >= 3 && strncasecmp(word, candidate, shorter) == 0);
+}
+
 void suggestion_offer(struct suggestion *suggestion, const char *candidate)
 {
         size_t distance = edit_distance(suggestion->word, candidate);
 
-        if (suggestion->best[0] && distance >= suggestion->distance)
+        if (!is_close(suggestion->word, candidate, distance) ||
+            (suggestion->best[0] && distance >= suggestion->distance))
                 return;
         suggestion->distance = distance;
         text_copy(suggestion->best, sizeof(suggestion->best), candidate);

@@ -1,6 +1,7 @@
 #include <fnmatch.h>
 #include <perfrec/selection.h>
 #include <perfrec/text.h>
+#include <perfrec/workload.h>
 
 void selection_done(struct selection *selection)
 {
@@ -59,7 +60,8 @@ static bool is_in_any_unit(const struct strings *units, const char *path)
 
                 text_copy(part, MIN(length + 1, sizeof(part)), path);
                 /* systemd puts an underscore before a name that could be taken for a controller's file. */
-                if (patterns_match(units, part + (part[0] == '_')))
+                if ((cgroup_name_is_unit(part) || endswith(part, ".slice")) &&
+                    patterns_match(units, part + (part[0] == '_')))
                         return true;
                 path += length;
         }

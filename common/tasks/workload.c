@@ -18,7 +18,7 @@ static bool has_suffix(const char *text, const char *suffix)
         return n_text > n_suffix && strcmp(text + n_text - n_suffix, suffix) == 0;
 }
 
-static bool is_unit(const char *name)
+bool cgroup_name_is_unit(const char *name)
 {
         return has_suffix(name, ".service") || has_suffix(name, ".scope") || has_suffix(name, ".socket") ||
                has_suffix(name, ".mount") || has_suffix(name, ".swap");
@@ -75,9 +75,11 @@ struct workload workload_from_cgroup(const char *path)
                 const char *name = component + (component[0] == '_');
                 if (wants_unit && !has_suffix(name, ".slice")) {
                         bool is_users_manager = workload.unit[0] && strcmp(name, "init.scope") == 0;
-                        if (is_unit(name) && !is_users_manager)
+                        if (cgroup_name_is_unit(name) && !is_users_manager)
                                 memcpy(workload.unit, name, strlen(name) + 1);
-                        wants_unit = has_prefix(name, "user@") && has_suffix(name, ".service");
+                        /* A systemd that runs in a container has its tree below a cgroup that is no unit. */
+                        wants_unit =
+                                !workload.unit[0] || (has_prefix(name, "user@") && has_suffix(name, ".service"));
                 }
                 find_pod(name, &workload);
                 find_container(name, &workload);

@@ -21,10 +21,11 @@ int text_replace(char **target, const char *text);
 /* Cuts white space off both ends, in place. */
 char *text_strip(char *text);
 
-/* Finds, among the candidates offered one by one, the one nearest to a misspelled word. */
+/* Finds, among the candidates offered one by one, the one nearest to a misspelled word. One that is not close
+ * enough to have been meant is passed over. */
 struct suggestion {
         const char *word;
-        char best[128]; /* empty until a candidate was offered */
+        char best[128]; /* empty if none was close */
         size_t distance;
 };
 

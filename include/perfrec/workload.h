@@ -13,3 +13,5 @@ struct workload {
 };
 
 struct workload workload_from_cgroup(const char *path);
+/* Of one part of a path. A slice does not count. */
+bool cgroup_name_is_unit(const char *name);

@@ -327,6 +327,16 @@ def test_damage_gives_what_precedes_it(secluded, emit, out):
     "2026-12-25t03:12:00z": "2026-12-25 04:12:00.000 CET",
     "2026-12-25 12:00 Asia/Tokyo": "2026-12-25 04:00:00.000 CET",
     "2026-10-25 02:30 CEST": "2026-10-25 02:30:00.000 CEST",
+    "20261229T031000Z": "2026-12-29 04:10:00.000 CET",
+    "20261229T031000.25Z": "2026-12-29 04:10:00.250 CET",
+    "20261229T0310": "2026-12-29 03:10:00.000 CET",
+    "store/default/20261229T031000.123456Z.perf.data": "2026-12-29 04:10:00.123 CET",
+    "2026-12-29 03:10 -05:00": "2026-12-29 09:10:00.000 CET",
+    "2026-12-29 03:10:00-05:00": "2026-12-29 09:10:00.000 CET",
+    "2026-12-29-03:10": "could be a time or a UTC offset",
+    "03:10-03:15": "could be a time or a UTC offset",
+    "2026-12-29 03:10-03:15": "could be a time or a UTC offset",
+    "20261329T031000Z": "is not a time",
     "@1798168320.5": "2026-12-25 04:12:00.500 CET",
     "2026-10-25 02:30": "comes twice",
     "2026-03-29 02:30": "no such day or local time",
@@ -343,7 +353,10 @@ def test_when(monkeypatch, text, meaning):
     assert meaning in perfrec("dump", "--since", text, "--until", "@1", status=2).stderr
 
 
-@pytest.mark.parametrize("text, offset_s", {"now": 0, "-5min": -300, "1h 30min ago": -5400, "+2s": 2}.items())
+@pytest.mark.parametrize("text, offset_s", {
+    "now": 0, "-5min": -300, "1h 30min ago": -5400, "+2s": 2, "-1m": -60, "-5MIN": -300,
+    "-1M": -2629800, "2M ago": -5259600, "-1M 1m": -2629860,  # as systemd counts a month
+}.items())
 def test_relative_when(monkeypatch, text, offset_s):
     monkeypatch.setenv("TZ", "UTC")
     before = time.time()

@@ -87,6 +87,20 @@ TEST(nearest_word_is_suggested)
         suggestion_offer(&suggestion, "rotate");
         suggestion_offer(&suggestion, "root");
         assert_string_equal(suggestion.best, "rotate");
+
+        static const struct {
+                const char *word, *candidate;
+                bool close;
+        } pairs[] = {
+                { "top", "dump", false },      { "stop", "ship", false }, { "record", "report", false },
+                { "x", "y", false },           { "frq", "freq", true },   { "flame", "flamegraph", true },
+                { "frequency", "freq", true },
+        };
+        for (size_t i = 0; i < ELEMENTSOF(pairs); i++) {
+                suggestion = (struct suggestion){ .word = pairs[i].word };
+                suggestion_offer(&suggestion, pairs[i].candidate);
+                assert_string_equal(suggestion.best, pairs[i].close ? pairs[i].candidate : "");
+        }
 }
 
 TEST(version_1_perf_event_mount_wins)
