@@ -2,7 +2,7 @@
 #include "files/cut-file.h"
 #include "files/draft.h"
 #include "files/scratch.h"
-#include "query/query.h"
+#include "query/notes.h"
 #include "query/when.h"
 #include "verbs.h"
 
@@ -21,6 +21,7 @@ struct piece {
         struct draft draft;
         struct cut_result result;
         const char *host;
+        struct strings notes;
 };
 
 struct dump {
@@ -39,6 +40,7 @@ static void piece_done(struct piece *piece)
 {
         draft_done(&piece->draft);
         cut_result_done(&piece->result);
+        strings_done(&piece->notes);
 }
 
 static void dump_done(struct dump *dump)
@@ -81,26 +83,46 @@ static void catch_signals(void)
         signal(SIGXFSZ, SIG_IGN);
 }
 
-static uint64_t end_wall_ns(const struct cut_result *result)
+static int add_notes(const struct dump *dump, int fd, struct piece *piece)
 {
-        return result->start.wall_ns > 0 ? clock_pair_to_wall(result->start, result->end_ns) : 0;
+        /* Whoever opens a bundle has only what is in it. */
+        const struct symbolizer_options symbols = { .folders = dump->query.symbol_folders,
+                                                    .sources =
+                                                            dump->bundle ? SYMBOLS_IN_FOLDERS : SYMBOLS_ON_MACHINE,
+                                                    .no_inline = true,
+                                                    .no_demangle = true };
+
+        if (piece->result.n_clock_steps > 0 &&
+            strings_add(&piece->notes, "The wall clock stepped in this time; perfrec follows that, but other "
+                                       "readers misdate what comes after") < 0)
+                return -ENOMEM;
+        return notes_add_file(&piece->notes, fd, &symbols, NOTES_BINARIES_SHOWN);
 }
 
+/* Returns 0 if the boot has nothing that was selected, and else 1. */
 static int write_piece(const struct dump *dump, const struct cut *cut, const char *target, struct piece *piece,
                        struct error *error)
 {
-        if (!dump->bundle)
-                return cut_write(cut, piece->draft.fd, &piece->result, error);
+        _cleanup_close_ int scratch_fd = dump->bundle ? scratch_file_open(error) : -1;
+        int fd = dump->bundle ? scratch_fd : piece->draft.fd;
+        const struct cut_result *result = &piece->result;
 
-        _cleanup_close_ int fd = scratch_file_open(error);
         int r = fd < 0 ? fd : cut_write(cut, fd, &piece->result, error);
-        if (r < 0 || piece->result.n_samples + piece->result.n_lost == 0)
-                return r;
+        if (r < 0)
+                return r == -ENODATA ? 0 : r;
+        /* Nobody knows whose a lost sample was, so losses alone do not show that a filter matches. */
+        if (result->n_samples == 0 && (result->n_lost == 0 || selection_filters_tasks(&dump->query.selection)))
+                return 0;
+        if (add_notes(dump, fd, piece) < 0)
+                return error_no_memory(error);
+        if (!dump->bundle)
+                return 1;
 
-        r = bundle_write(&(struct bundle_order){ fd, target, &dump->query.symbol_folders, &interrupted },
-                         piece->draft.fd, error);
+        r = bundle_write(
+                &(struct bundle_order){ fd, target, &dump->query.symbol_folders, &piece->notes, &interrupted },
+                piece->draft.fd, error);
         piece->result.file_bytes = (uint64_t)lseek(piece->draft.fd, 0, SEEK_END);
-        return r;
+        return r < 0 ? r : 1;
 }
 
 /* Adds a piece if the boot has a selected sample. */
@@ -115,16 +137,15 @@ static int cut_boot(struct dump *dump, const struct replay_part *part, const cha
         int r = draft_open(&piece.draft, target, error);
         if (r >= 0)
                 r = write_piece(dump, &cut, target, &piece, error);
-        /* Another boot may have the event. */
         if (r < 0)
-                return r == -ENODATA && part->n_inputs < inputs->count ? 0 : r;
+                return r;
 
         ARRAY_FOREACH(problem, &piece.result.problems)
                 log_warning(0, "Read only a part of %s", *problem);
         dump->n_problems += piece.result.problems.count;
         if (piece.result.end_ns > piece.result.start.sample_ns)
-                inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, end_wall_ns(&piece.result));
-        if (piece.result.n_samples + piece.result.n_lost == 0)
+                inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, piece.result.end_wall_ns);
+        if (r == 0)
                 return 0;
 
         /* There may be more boots than a process may have descriptors. */
@@ -148,16 +169,14 @@ static void report_piece(const struct piece *piece, const char *target, bool wit
 {
         const struct cut_result *result = &piece->result;
         const char *span =
-                PATH_FORMAT(", %s to %s", FORMAT_WHEN(result->start.wall_ns), FORMAT_WHEN(end_wall_ns(result)));
+                PATH_FORMAT(", %s to %s", FORMAT_WHEN(result->start.wall_ns), FORMAT_WHEN(result->end_wall_ns));
 
         log_info("Wrote %s: %" PRIu64 " samples, %" PRIu64 " lost, %s%s%s%s",
                  streq(target, "-") ? "standard output" : target, result->n_samples, result->n_lost,
                  FORMAT_SIZE(result->file_bytes),
                  result->start.wall_ns > 0 && result->start.sample_ns > 0 ? span : "",
                  with_host && *piece->host ? ", of " : "", with_host ? piece->host : "");
-        if (result->gap_ns > 0)
-                log_warning(0, "The window is only partly covered: nothing was recorded for %s of it",
-                            FORMAT_DURATION(result->gap_ns / NS_PER_MS * NS_PER_MS));
+        notes_log(&piece->notes);
 }
 
 static char *piece_name(const struct dump *dump, const char *target, size_t index, char name[static PATH_MAX])
@@ -199,10 +218,14 @@ static int publish(struct dump *dump, const char *target, struct error *error)
                 if (r < 0)
                         return r;
                 report_piece(piece, name, count > 1);
-                last_wall_ns = MAX(last_wall_ns, end_wall_ns(&piece->result));
+                last_wall_ns = MAX(last_wall_ns, piece->result.end_wall_ns);
         }
-        query_warn_uncovered(&dump->query, dump->pieces.items[0].result.start.wall_ns, last_wall_ns);
-        return 0;
+
+        _cleanup_(strings_done) struct strings notes = { 0 };
+        r = notes_add_edges(&notes, &dump->query,
+                            (struct time_span){ dump->pieces.items[0].result.start.wall_ns, last_wall_ns });
+        notes_log(&notes);
+        return r < 0 ? error_no_memory(error) : 0;
 }
 
 static int run(struct dump *dump, struct error *error)
@@ -252,7 +275,7 @@ int verb_dump(struct cli *cli, struct error *error)
                 return r;
 
         r = query_find_inputs(&dump.query, cli, cli->operands, cli->n_operands, error);
-        if (r >= 0 && dump.bundle && dump.query.n_operands > 0)
+        if (r >= 0 && dump.query.n_operands > 0)
                 r = add_own_symbols(&dump, cli, error);
         return r < 0 ? r : run(&dump, error);
 }

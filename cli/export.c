@@ -2,13 +2,13 @@
 #include "export/rows.h"
 
 #include "files/draft.h"
+#include "query/notes.h"
 #include "verbs.h"
 
 #include <inttypes.h>
 #include <perfrec/log.h>
 #include <perfrec/pprof.h>
 #include <perfrec/quantity.h>
-#include <perfrec/text.h>
 
 static int export_pprof(const struct profiling *profiling, FILE *stream, struct error *error)
 {
@@ -154,6 +154,7 @@ int verb_export(struct cli *cli, struct error *error)
                 r = to_stdout ? write_stream(&export, stdout, error) : write_file(&export, error);
         if (r < 0)
                 return r;
+        notes_log(&profiling->notes);
         if (profiling->profile.lost_samples > 0)
                 log_warning(0, "%" PRIu64 " samples were lost in this window", profiling->profile.lost_samples);
         return profiling_exit_status(profiling);

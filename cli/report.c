@@ -1,4 +1,5 @@
 #include "report/report.h"
+#include "query/notes.h"
 #include "verbs.h"
 
 #include <perfrec/log.h>
@@ -60,11 +61,12 @@ static int rank_event(const struct report *report, uint32_t index, uint32_t base
 
         section->event = &profiling->profile.events.items[index];
         section->baseline = profiling->has_baseline ? &profiling->baseline.events.items[baseline] : NULL;
+        section->comparison = profiling_compare(profiling, index, baseline);
         ranking->grouping = report->grouping;
         if (ranking_add(ranking, SIDE_PROFILE, &profiling->profile, index) < 0 ||
             (section->baseline && ranking_add(ranking, SIDE_BASELINE, &profiling->baseline, baseline) < 0))
                 return -ENOMEM;
-        ranking_sort(ranking,
+        ranking_sort(ranking, &section->comparison,
                      report->sort_chosen ? report->by_total : profile_time_has_sleeps(section->event->time));
         section->n_hidden = ranking_limit(ranking, report->limit);
         return 0;
@@ -95,19 +97,23 @@ static int show(const struct report *report, struct error *error)
         }
         if (report->json)
                 json_print(root);
+        else
+                report_print_notes(report);
         return profiling_exit_status(profiling);
 }
 
 int verb_report(struct cli *cli, struct error *error)
 {
         /* As in perf report, a sample counts for the function that was really called. */
-        _cleanup_(report_done) struct report report = { .profiling.symbols.no_inline = true };
+        _cleanup_(report_done) struct report report = { .profiling = { .symbols.no_inline = true,
+                                                                       .query.takes_folded = FOLDED_IF_TEXT } };
         struct profiling *profiling = &report.profiling;
         const struct verb_usage usage = {
                 .synopsis = "perfrec report [OPTION]... [FILE|FOLDER]...",
                 .summary =
                         "Lists the functions that the selected samples of the store, or of these files, fell in.",
                 .groups = (const struct flag_group[]){ { "Selection", query_flags, &profiling->query },
+                                                       { NULL, profiling_folded_flags, profiling },
                                                        { "Weight", profiling_time_flags, profiling },
                                                        { "Comparison", profiling_diff_flags, profiling },
                                                        { "Symbols", profiling_symbol_flags, profiling },
@@ -122,7 +128,10 @@ int verb_report(struct cli *cli, struct error *error)
                 report.limit = report.json                     ? UINT64_MAX
                                : report.grouping != GROUP_NONE ? DEFAULT_LIMIT_IN_GROUPS
                                                                : DEFAULT_LIMIT;
+        profiling->max_noted_binaries = MAX(report.limit, NOTES_BINARIES_SHOWN);
 
         r = profiling_run(profiling, cli, error);
+        if (r >= 0 && profiling->profile.folded_scale > 0 && report.grouping != GROUP_NONE)
+                return error_set(error, -EINVAL, "Folded stacks have no tasks or binaries to group by");
         return r < 0 ? r : show(&report, error);
 }

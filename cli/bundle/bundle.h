@@ -1,4 +1,5 @@
-/* A bundle is a tar.zst of one folder: a perf.data file, its symbols, and a script that opens it in perf. */
+/* A bundle is a tar.zst of one folder: a perf.data file, its symbols, notes on what it lacks, and a script that
+ * opens it in perf. */
 #pragma once
 
 #include <perfrec/error.h>
@@ -14,6 +15,7 @@ struct bundle_order {
         int data_fd;
         const char *target;                   /* gives the folder its name */
         const struct strings *symbol_folders; /* searched in order */
+        const struct strings *notes;          /* what it lacks */
         const atomic_bool *cancel;
 };
 

@@ -4,14 +4,14 @@
 #include <archive_entry.h>
 #include <perfrec/feature-parse.h>
 #include <perfrec/file.h>
-#include <perfrec/jit.h>
 #include <perfrec/kernel-symbols.h>
-#include <perfrec/log.h>
 #include <perfrec/reader.h>
 #include <perfrec/store.h>
 #include <perfrec/symbol-store.h>
+#include <perfrec/text.h>
 #include <sys/stat.h>
 
+#define NOTES_NAME "NOTES"
 #define SCRIPT_MODE 0750
 #define KERNEL_MAPPINGS_MAX 8192U
 
@@ -20,6 +20,7 @@ static const char script[] =
         "#!/bin/sh\n"
         "# Opens the recording in perf. Usage: open.sh [report|script|annotate] [OPTION]...\n"
         "cd -- \"$(dirname -- \"$0\")\" || exit\n"
+        "cat " NOTES_NAME " >&2\n"
         "case ${1:--} in -*) verb=report ;; *) verb=$1 && shift ;; esac\n"
         "[ \"$verb\" = annotate ] || set -- --kallsyms kallsyms \"$@\"\n"
         "exec perf --buildid-dir \"$PWD/" SYMBOL_STORE_NAME "\" \"$verb\" -i " BUNDLE_DATA " \"$@\"\n";
@@ -75,6 +76,17 @@ static int add_text(struct packer *packer, const char *name, mode_t mode, const 
         return begin_member(packer, name, mode, n_bytes) ?: write_bytes(packer, text, n_bytes);
 }
 
+static int add_notes(struct packer *packer)
+{
+        _cleanup_(buffer_done) struct buffer text = { 0 };
+
+        ARRAY_FOREACH(note, packer->order->notes) {
+                text_append_distinct(&text, *note);
+                buffer_append(&text, "\n", 1);
+        }
+        return buffer_status(&text) ?: add_text(packer, NOTES_NAME, STORE_FILE_MODE, text.data, text.size);
+}
+
 static int add_file(struct packer *packer, const char *name, int fd)
 {
         char block[64 * 1024];
@@ -107,12 +119,9 @@ static int open_symbols(const struct packer *packer, const struct build_id *id, 
 static int add_symbols(struct packer *packer)
 {
         _cleanup_(u64map_done) struct u64map added = { 0 };
-        const char *first_missing = NULL;
-        size_t n_binaries = 0, n_missing = 0;
 
         ARRAY_FOREACH(entry, &packer->ids.entries) {
                 uint64_t key = hash_bytes(0, &entry->id, sizeof(entry->id));
-                bool found = false;
 
                 if (u64map_get(&added, key))
                         continue;
@@ -125,20 +134,10 @@ static int add_symbols(struct packer *packer)
                                    : add_file(packer,
                                               PATH_FORMAT(SYMBOL_STORE_NAME "/%s", SYMBOL_PATH(&entry->id, file)),
                                               fd);
-                        found = true;
                 }
                 if (r < 0)
                         return r;
-                /* Most anonymous code has no names to store. */
-                if (streq(entry->path, JIT_NAME))
-                        continue;
-                n_binaries++;
-                if (!found && n_missing++ == 0)
-                        first_missing = entry->path;
         }
-        if (n_missing > 0)
-                log_warning(0, "No symbols are stored for %zu of the %zu binaries, such as %s", n_missing,
-                            n_binaries, first_missing);
         return 0;
 }
 
@@ -257,6 +256,8 @@ int bundle_write(const struct bundle_order *order, int fd, struct error *error)
                 r = add_text(&packer, BUNDLE_VERSION_NAME, STORE_FILE_MODE, BUNDLE_VERSION, strlen(BUNDLE_VERSION));
         if (r >= 0)
                 r = add_text(&packer, "open.sh", SCRIPT_MODE, script, strlen(script));
+        if (r >= 0)
+                r = add_notes(&packer);
         if (r >= 0)
                 r = add_file(&packer, BUNDLE_DATA, order->data_fd);
         if (r >= 0)

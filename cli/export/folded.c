@@ -8,7 +8,8 @@
 struct folding {
         struct interner lines; /* each a row of pointers to the profile's texts */
         ARRAY(uint64_t) weights;
-        bool by_time;
+        uint64_t unit_period; /* what a count of 1 stands for */
+        uint64_t remainder;   /* of the lines so far, so that rounding does not add up */
         struct buffer line;
         struct u64map escaped; /* by the pointer to a text */
 };
@@ -41,11 +42,10 @@ static int fold_entry(struct folding *folding, const struct profile *profile, co
         if (entry->state != STATE_RUNNING)
                 buffer_append_u64(line, (uintptr_t)profile_state_frame(entry->state));
 
-        uint64_t weight = folding->by_time ? entry->period : entry->samples;
         int r = buffer_status(line) ?: interner_add(&folding->lines, line->data, line->size, &index);
         if (r == 0)
-                folding->weights.items[index] = saturating_add(folding->weights.items[index], weight);
-        return r > 0 ? array_append(&folding->weights, weight) : r;
+                folding->weights.items[index] = saturating_add(folding->weights.items[index], entry->period);
+        return r > 0 ? array_append(&folding->weights, entry->period) : r;
 }
 
 /* A semicolon becomes \x3b, so a name that is spelled that way has its backslash escaped. NULL without memory. */
@@ -86,10 +86,19 @@ static int print_line(struct folding *folding, uint32_t index, FILE *stream)
                         fputc_unlocked(';', stream);
                 fputs_unlocked(name, stream);
         }
-        uint64_t weight = folding->weights.items[index];
-        fprintf(stream, " %" PRIu64 "\n",
-                folding->by_time ? saturating_add(weight, NS_PER_US / 2) / NS_PER_US : weight);
+        uint64_t period = saturating_add(folding->weights.items[index], folding->remainder);
+        fprintf(stream, " %" PRIu64 "\n", period / folding->unit_period);
+        folding->remainder = period % folding->unit_period;
         return 0;
+}
+
+/* At one rate that is a sample. A clock whose rate varied counts in samples of the highest, and any other event
+ * counts itself, since the kernel varies its period all the time. */
+static uint64_t unit_period_of(const struct profile_event *event)
+{
+        if (event->time != PROFILE_EVENTS)
+                return NS_PER_US;
+        return event->nanoseconds || profile_event_is_steady(event) ? event->min_period : 1;
 }
 
 int export_folded(const struct profiling *profiling, FILE *stream, struct error *error)
@@ -101,7 +110,8 @@ int export_folded(const struct profiling *profiling, FILE *stream, struct error 
         if (r < 0)
                 return r;
 
-        folding.by_time = profiling->profile.events.items[event].time != PROFILE_EVENTS;
+        folding.unit_period = unit_period_of(&profiling->profile.events.items[event]);
+        folding.remainder = folding.unit_period / 2;
         ARRAY_FOREACH(entry, &profiling->profile.entries)
                 if (r >= 0 && entry->event == event)
                         r = fold_entry(&folding, &profiling->profile, entry);

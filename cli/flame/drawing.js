@@ -3,6 +3,8 @@ const byId = id => document.getElementById(id);
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const number = value => value.toLocaleString("en-US", { maximumFractionDigits: 2 });
 const percent = (part, whole) => `${(100 * part / (whole || 1)).toFixed(2)}%`;
+const rate = value => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
+const ratio = (before, after) => before === 0 ? "new" : after === 0 ? "gone" : `${(after / before).toFixed(2)}×`;
 
 function quantity(weight, unit) {
   if (unit !== "µs" || weight < 1e3)

@@ -116,7 +116,8 @@ static int prune(struct flame *flame)
         flame->nodes = pruned.nodes;
         pruned.frames = old.frames;
         pruned.nodes = old.nodes;
-        return strings_addf(&flame->notes, "the %d narrowest frames are merged, and cannot be searched", n_merged);
+        return strings_addf(&flame->summary, "the %d narrowest frames are merged, and cannot be searched",
+                            n_merged);
 }
 
 static int sort_nodes(struct flame *flame)

@@ -1,7 +1,8 @@
 /* A flame graph: a call tree with weights over time, and perhaps those of a baseline. */
 #pragma once
 
-#include <perfrec/profile.h>
+#include "query/comparison.h"
+
 #include <perfrec/u64map.h>
 
 #define FLAME_ROOT 0U
@@ -19,11 +20,6 @@ enum flame_kind {
         FLAME_PREEMPTED,
 };
 
-enum flame_side {
-        FLAME_AFTER,
-        FLAME_BEFORE,
-};
-
 struct flame_frame {
         char *name, *binary;
         enum flame_kind kind;
@@ -32,10 +28,10 @@ struct flame_frame {
 /* A parent's index is below its children's. */
 struct flame_node {
         uint32_t parent, frame;
-        uint64_t self[2]; /* by side */
+        uint64_t self[SIDE_COUNT];
 };
 
-/* A part of a node's own weight on the side FLAME_AFTER. */
+/* A part of a node's own weight on the side SIDE_PROFILE. */
 struct flame_cell {
         uint32_t node, slice;
         uint64_t weight;
@@ -46,13 +42,17 @@ struct flame {
         ARRAY(struct flame_node) nodes;
         ARRAY(struct flame_cell) cells;
         struct u64map frame_by_hash, node_by_edge;
-        uint64_t total[2];
+        uint64_t total[SIDE_COUNT];
 
         const char *title, *unit;
-        struct strings notes;
-        uint64_t start_ns, slice_ns; /* 0 without a timeline */
-        double ns_each;              /* what a weight of 1 stands for; 0 if that is not time */
-        const char *rate_unit;       /* what one second of that in each second is */
+        struct strings summary; /* the parts of the line below the title */
+        const struct strings *notes;
+        struct comparison comparison;
+        const struct coverage *coverage;
+        uint64_t unit_period, folded_scale; /* what a weight of 1 stands for; as in the profile */
+        uint64_t start_ns, slice_ns;        /* 0 without a timeline */
+        double ns_each;                     /* what a weight of 1 stands for; 0 if that is not time */
+        const char *rate_unit;              /* what one second of that in each second is */
         bool wall_clock;
 };
 
@@ -65,10 +65,9 @@ int flame_frame(struct flame *flame, const char *name, const char *binary, enum 
 int flame_state_frame(struct flame *flame, enum profile_state state);
 int flame_child(struct flame *flame, int parent, int frame);
 /* -EOVERFLOW if the total would be more than the page can count exactly. */
-int flame_add(struct flame *flame, int node, enum flame_side side, uint32_t slice, uint64_t weight);
+int flame_add(struct flame *flame, int node, enum side side, uint32_t slice, uint64_t weight);
 
-int flame_read_folded(struct flame *flame, const char *path, enum flame_side side, struct error *error);
-/* The baseline may be NULL. */
+/* Borrows the profile. The baseline may be NULL. */
 int flame_read_profile(struct flame *flame, const struct profile *profile, uint32_t event,
                        const struct profile *baseline, uint32_t baseline_event);
 

@@ -84,10 +84,14 @@ class Graph {
     if (!tree.before)
       return [...lines, `Total: ${share(tree.after.total[node], tree.after)}`,
               `Self: ${share(tree.after.self[node], tree.after)}`];
-    const points = 100 * tree.change(node);
-    return [...lines, `Before: ${share(tree.before.total[node], tree.before)}`,
-            `After: ${share(tree.after.total[node], tree.after)}`,
-            `Change: ${points > 0 ? "+" : ""}${points.toFixed(2)} points`];
+
+    const { unit } = tree.data.comparison, { before, after, difference, withinNoise } = tree.change(node);
+    const side = (value, sums) => unit === "%" ? share(sums.total[node], sums) :
+      `${rate(value)} ${unit} (${quantity(sums.total[node], tree.data.unit)})`;
+    const amount = unit === "%" ? `${difference.toFixed(2)} points` : `${rate(difference)} ${unit}`;
+    return [...lines, `Before: ${side(before, tree.before)}`, `After: ${side(after, tree.after)}`,
+            `Change: ${difference > 0 ? "+" : ""}${amount} (${ratio(before, after)})` +
+              (withinNoise ? ", within sampling noise" : "")];
   }
 
   layOut() {
@@ -97,7 +101,7 @@ class Graph {
     while (this.zoom > 0 && total[this.zoom] === 0)
       this.zoom = tree.parent[this.zoom];
     this.rows = [];
-    this.largestChange = 0.01; // so that noise alone stays pale
+    this.largestChange = 0;
     for (let node = tree.parent[this.zoom]; node >= 0; node = tree.parent[node])
       add({ node, x: 0, width });
 
@@ -107,7 +111,7 @@ class Graph {
       let x = box.x;
       add(box);
       if (tree.before)
-        this.largestChange = Math.max(this.largestChange, Math.abs(tree.change(box.node)));
+        this.largestChange = Math.max(this.largestChange, Math.abs(tree.change(box.node).difference));
       for (const node of tree.children(box.node)) {
         if (total[node] * scale >= NARROWEST_PX)
           queue.push({ node, x, width: total[node] * scale });
@@ -128,8 +132,9 @@ class Graph {
       return [["match", 1]];
     if (!tree.before)
       return [[tree.frame(node).kind, node < this.zoom ? 0.45 : 1 - 0.06 * (tree.data.nodes[node] % 4)]];
-    const change = tree.change(node);
-    return [["same", 1], [change > 0 ? "more" : "less", Math.min(1, Math.abs(change) / this.largestChange)]];
+    const { difference, withinNoise } = tree.change(node);
+    const strength = withinNoise ? 0 : clamp(Math.abs(difference) / this.largestChange, 0.15, 1);
+    return [["same", 1], [difference > 0 ? "more" : "less", strength]];
   }
 
   paint() {

@@ -2,7 +2,7 @@ const KINDS = {
   group: "Process", user: "User", inlined: "Inlined", kernel: "Kernel", jit: "JIT", unknown: "Unknown",
   blocked: "Blocked", preempted: "Preempted",
 };
-const CHANGES = { more: "Larger share than before", same: "Same", less: "Smaller share" };
+const CHANGES = { more: "More than before", same: "Same, or within sampling noise", less: "Less" };
 
 // Names such as operator[] and f(int) are found as typed, whatever they mean as an expression.
 function matcher(query) {
@@ -19,14 +19,22 @@ function matcher(query) {
   }
 }
 
+function describeComparison(tree) {
+  const { before, after } = tree.change(0), { unit } = tree.data.comparison;
+  return unit === "%" ? "compared by share" : `${rate(before)} to ${rate(after)} ${unit} (${ratio(before, after)})`;
+}
+
 function showHeading(tree) {
   const { data } = tree, amount = sums => quantity(sums.total[0], data.unit);
   const kinds = new Set(data.frames.map(([, kind]) => kind).slice(1));
 
   document.title = byId("title").textContent = data.title;
   byId("summary").textContent = [
-    tree.before ? `${amount(tree.before)} before, ${amount(tree.after)} after` : amount(tree.after), ...data.notes,
+    tree.before ? `${amount(tree.before)} before, ${amount(tree.after)} after` : amount(tree.after),
+    ...tree.before ? [describeComparison(tree)] : [], ...data.summary,
   ].join(" · ");
+  byId("notes").replaceChildren(...data.notes.map(note => textElement("li", note)));
+  byId("notes").hidden = data.notes.length === 0;
   for (const [name, label] of Object.entries(tree.before ? CHANGES : KINDS))
     if (tree.before || kinds.has(name))
       byId("legend").appendChild(textElement("span", label)).style.setProperty("--swatch", `var(--${name})`);

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#define NS_PER_WEIGHT 1000U
-
 struct reading {
         struct flame *flame;
         const struct profile *profile;
@@ -25,23 +23,28 @@ static int frame_of(struct reading *reading, uint32_t index, bool inlined)
 {
         const struct profile_function *function = &reading->profile->functions.items[index];
         const struct profile_binary *binary = &reading->profile->binaries.items[function->binary];
-        enum flame_kind kind = kind_of(function, binary->kind, inlined);
+        bool is_folded = reading->profile->folded_scale > 0;
         int *frame = &reading->frames[2 * (size_t)index + inlined];
 
+        for (enum profile_state state = STATE_BLOCKED; *frame == 0 && is_folded && state < STATE_COUNT; state++)
+                if (streq(function->name, profile_state_frame(state)))
+                        *frame = flame_state_frame(reading->flame, state);
         /* The name of JIT code's binary may hold a pid, which would keep equal functions apart. */
         if (*frame == 0)
                 *frame = flame_frame(reading->flame, function->name,
-                                     binary->kind == BINARY_ANONYMOUS ? "" : binary->name, kind);
+                                     is_folded || binary->kind == BINARY_ANONYMOUS ? "" : binary->name,
+                                     kind_of(function, binary->kind, inlined || function->marked_inlined));
         return *frame;
 }
 
 static int node_of(struct reading *reading, const struct profile_entry *entry)
 {
         const struct profile *profile = reading->profile;
-        int node = flame_child(
-                reading->flame, FLAME_ROOT,
-                flame_frame(reading->flame, profile->tasks.items[entry->task].process, "", FLAME_GROUP));
+        const char *process = profile->tasks.items[entry->task].process;
+        int node = FLAME_ROOT;
 
+        if (*process)
+                node = flame_child(reading->flame, node, flame_frame(reading->flame, process, "", FLAME_GROUP));
         for (uint32_t depth = profile->stacks.items[entry->stack].depth; depth-- > 0;) {
                 const struct profile_location *location = profile_stack_location(profile, entry->stack, depth);
 
@@ -74,64 +77,57 @@ static int entry_node(struct reading *reading, struct u64map *nodes, const struc
         return flame_child(reading->flame, node, flame_state_frame(reading->flame, entry->state));
 }
 
-static int add_side(struct flame *flame, const struct profile *profile, uint32_t event, enum flame_side side,
-                    bool by_samples)
+static int add_side(struct flame *flame, const struct profile *profile, uint32_t event, enum side side)
 {
         _cleanup_free_ int *frames = calloc(2 * profile->functions.count, sizeof(*frames));
         _cleanup_(u64map_done) struct u64map nodes = { 0 };
         struct reading reading = { flame, profile, frames };
-        uint64_t divisor = profile->events.items[event].nanoseconds ? NS_PER_WEIGHT : 1;
 
         if (!frames)
                 return -ENOMEM;
         ARRAY_FOREACH(entry, &profile->entries) {
                 if (entry->event != event)
                         continue;
-                uint64_t slice = side == FLAME_AFTER ? (entry->wall_ns - flame->start_ns) / flame->slice_ns : 0;
+                uint64_t slice = side == SIDE_PROFILE && flame->slice_ns > 0
+                                         ? (entry->wall_ns - flame->start_ns) / flame->slice_ns
+                                         : 0;
                 int r = flame_add(flame, entry_node(&reading, &nodes, entry), side, (uint32_t)slice,
-                                  by_samples ? entry->samples : (entry->period + divisor / 2) / divisor);
+                                  saturating_add(entry->period, flame->unit_period / 2) / flame->unit_period);
                 if (r < 0)
                         return r;
         }
         return 0;
 }
 
-static bool has_one_period(const struct profile *profile, uint32_t event)
-{
-        uint64_t period = profile->events.items[event].period / profile->events.items[event].samples;
-
-        ARRAY_FOREACH(entry, &profile->entries)
-                if (entry->event == event && entry->period != entry->samples * period)
-                        return false;
-        return true;
-}
-
 int flame_read_profile(struct flame *flame, const struct profile *profile, uint32_t event,
                        const struct profile *baseline, uint32_t baseline_event)
 {
         const struct profile_event *shown = &profile->events.items[event];
+        const struct profile_event *other = baseline ? &baseline->events.items[baseline_event] : shown;
         /* Where the rate changed, counting samples would favour the time at the higher one. */
-        bool by_samples = shown->time == PROFILE_EVENTS && has_one_period(profile, event) &&
-                          (!baseline || has_one_period(baseline, baseline_event));
+        bool by_samples = profile_event_is_steady(shown) && profile_event_is_steady(other) &&
+                          shown->min_period == other->min_period;
 
         flame->unit = by_samples ? "samples" : shown->nanoseconds ? "µs" : "events";
-        if (shown->nanoseconds)
-                flame->ns_each = by_samples ? (double)shown->period / (double)shown->samples : NS_PER_WEIGHT;
-        flame->rate_unit = shown->time == PROFILE_WALL      ? "threads"
-                           : shown->time == PROFILE_OFF_CPU ? "threads waiting"
-                                                            : "CPUs";
+        flame->unit_period = by_samples ? shown->min_period ?: 1 : shown->nanoseconds ? NS_PER_US : 1;
+        flame->folded_scale = profile->folded_scale;
+        flame->ns_each = shown->nanoseconds ? (double)flame->unit_period : 0;
+        flame->rate_unit = event_rate_unit(shown);
+        flame->coverage = &profile->coverage;
         flame->wall_clock = profile->first_wall_ns > 0;
         flame->slice_ns = profile->bucket_ns;
         flame->start_ns = UINT64_MAX;
         ARRAY_FOREACH(entry, &profile->entries)
                 flame->start_ns = MIN(flame->start_ns, entry->wall_ns);
 
-        int r = strings_addf(&flame->notes, "%s%s", shown->name, profile_event_suffix(shown));
+        int r = profile->folded_scale > 0
+                        ? 0
+                        : strings_addf(&flame->summary, "%s%s", shown->name, profile_event_suffix(shown));
         if (r >= 0 && profile->lost_samples > 0)
-                r = strings_addf(&flame->notes, "%" PRIu64 " samples were lost", profile->lost_samples);
+                r = strings_addf(&flame->summary, "%" PRIu64 " samples were lost", profile->lost_samples);
         if (r >= 0 && profile->problems.count > 0)
-                r = strings_add(&flame->notes, "some input was damaged");
+                r = strings_add(&flame->summary, "some input was damaged");
         if (r >= 0)
-                r = add_side(flame, profile, event, FLAME_AFTER, by_samples);
-        return r >= 0 && baseline ? add_side(flame, baseline, baseline_event, FLAME_BEFORE, by_samples) : r;
+                r = add_side(flame, profile, event, SIDE_PROFILE);
+        return r >= 0 && baseline ? add_side(flame, baseline, baseline_event, SIDE_BASELINE) : r;
 }

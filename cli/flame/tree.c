@@ -20,7 +20,7 @@ void flame_done(struct flame *flame)
         array_done(&flame->cells);
         u64map_done(&flame->frame_by_hash);
         u64map_done(&flame->node_by_edge);
-        strings_done(&flame->notes);
+        strings_done(&flame->summary);
 }
 
 int flame_frame(struct flame *flame, const char *name, const char *binary, enum flame_kind kind)
@@ -67,7 +67,7 @@ int flame_child(struct flame *flame, int parent, int frame)
         return r < 0 ? r : (int)node;
 }
 
-int flame_add(struct flame *flame, int node, enum flame_side side, uint32_t slice, uint64_t weight)
+int flame_add(struct flame *flame, int node, enum side side, uint32_t slice, uint64_t weight)
 {
         if (node < 0)
                 return node;
@@ -76,7 +76,7 @@ int flame_add(struct flame *flame, int node, enum flame_side side, uint32_t slic
 
         flame->total[side] += weight;
         flame->nodes.items[node].self[side] += weight;
-        if (side == FLAME_BEFORE)
+        if (side == SIDE_BASELINE)
                 return 0;
         return array_append(&flame->cells, (struct flame_cell){ (uint32_t)node, slice, weight });
 }

@@ -15,7 +15,7 @@ class Tree {
     for (let node = n - 1; node > 0; node--)
       this.end[this.parent[node]] = Math.max(this.end[this.parent[node]], this.end[node]);
     this.before = data.before ? this.sum(data.before) : null;
-    this.select(0, Infinity);
+    this.select(0, data.timeline?.slices ?? 1);
   }
 
   frame(node) {
@@ -46,6 +46,8 @@ class Tree {
         self[node] += weight;
     });
     this.after = this.sum(self);
+    if (this.before)
+      this.afterDivisor = this.divisorOf(first, end);
   }
 
   children(node) {
@@ -71,9 +73,25 @@ class Tree {
     return weight;
   }
 
-  // By how much the node's share of all samples has grown.
+  // What makes CPUs, or whatever else is compared, of a weight in these slices.
+  divisorOf(first, end) {
+    const { comparison, timeline } = this.data;
+
+    if (comparison.unit === "%")
+      return this.after.total[0] / 100 || 1;
+    if (end - first === timeline.slices)
+      return comparison.after.divisor;
+    const ms = timeline.recorded_ms.slice(first, end).reduce((sum, slice) => sum + slice);
+    return comparison.after.divisor * (ms || timeline.slice_ms) / comparison.recorded_ms;
+  }
+
+  // The node's values on both sides. Sampling noise is judged as in comparison.c.
   change(node) {
-    const share = sums => sums.total[node] / (sums.total[0] || 1);
-    return share(this.after) - share(this.before);
+    const { comparison } = this.data, beforeDivisor = comparison.before.divisor;
+    const before = this.before.total[node] / beforeDivisor, after = this.after.total[node] / this.afterDivisor;
+    const pooled = (this.before.total[node] + this.after.total[node]) / (beforeDivisor + this.afterDivisor);
+    const variance = pooled * (comparison.before.step / beforeDivisor + comparison.after.step / this.afterDivisor);
+
+    return { before, after, difference: after - before, withinNoise: Math.abs(after - before) <= 2 * Math.sqrt(variance) };
   }
 }

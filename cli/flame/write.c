@@ -63,11 +63,51 @@ static void write_nodes(const struct flame *flame, FILE *file)
                 fprintf(file, ",%zu", ++depth);
         }
 
-        if (flame->total[FLAME_BEFORE] > 0) {
+        if (flame->total[SIDE_BASELINE] > 0) {
                 fputs("],\n\"before\":[", file);
                 for (size_t i = 0; i < flame->nodes.count; i++)
-                        fprintf(file, "%s%" PRIu64, comma(i), nodes[i].self[FLAME_BEFORE]);
+                        fprintf(file, "%s%s", comma(i), FORMAT_COUNT(flame, nodes[i].self[SIDE_BASELINE]));
         }
+        fputc(']', file);
+}
+
+static void write_timeline(const struct flame *flame, uint32_t n_slices, FILE *file)
+{
+        fprintf(file,
+                ",\n\"timeline\":{\"start_ms\":%" PRIu64 ",\"slice_ms\":%" PRIu64 ",\"slices\":%" PRIu32
+                ",\"ms_each\":%.9g,\"rate_unit\":\"%s\",\"wall_clock\":%s,\"recorded_ms\":[",
+                flame->start_ns / NS_PER_MS, flame->slice_ns / NS_PER_MS, n_slices,
+                flame->ns_each / (double)NS_PER_MS, flame->rate_unit, flame->wall_clock ? "true" : "false");
+        for (uint32_t i = 0; i < n_slices; i++) {
+                uint64_t since_ns = flame->start_ns + i * flame->slice_ns;
+                uint64_t recorded_ns = time_spans_within_ns(
+                        &flame->coverage->spans, (struct time_span){ since_ns, since_ns + flame->slice_ns });
+
+                fprintf(file, "%s%.9g", comma(i), (double)recorded_ns / (double)NS_PER_MS);
+        }
+        fputs("]}", file);
+}
+
+/* In the page's weights, where a comparison has periods. */
+static void write_comparison(const struct flame *flame, FILE *file)
+{
+        const struct comparison *comparison = &flame->comparison;
+        double period = (double)flame->unit_period * (double)MAX(flame->folded_scale, 1);
+
+        write_text(file, ",\n\"comparison\":{\"unit\":", comparison->unit);
+        fprintf(file, ",\"recorded_ms\":%.9g", (double)coverage_ns(flame->coverage) / (double)NS_PER_MS);
+        for (enum side side = 0; side < SIDE_COUNT; side++)
+                fprintf(file, ",\"%s\":{\"divisor\":%.15g,\"step\":%.15g}",
+                        side == SIDE_PROFILE ? "after" : "before", comparison->divisor[side] / period,
+                        comparison->step[side] / period);
+        fputc('}', file);
+}
+
+static void write_texts(FILE *file, const char *key, const struct strings *texts)
+{
+        fprintf(file, ",\"%s\":[", key);
+        for (size_t i = 0; i < texts->count; i++)
+                write_text(file, comma(i), texts->items[i]);
         fputc(']', file);
 }
 
@@ -84,19 +124,15 @@ static void write_cells(const struct flame *flame, FILE *file)
                 fprintf(file, "%s[", comma(node));
                 for (size_t i = 0; next < flame->cells.count && cells[next].node == node;
                      i++, slice = cells[next++].slice)
-                        fprintf(file, "%s%" PRIu32 ",%" PRIu64, comma(i), cells[next].slice - slice,
-                                cells[next].weight);
+                        fprintf(file, "%s%" PRIu32 ",%s", comma(i), cells[next].slice - slice,
+                                FORMAT_COUNT(flame, cells[next].weight));
                 fputc(']', file);
                 last_slice = MAX(last_slice, slice);
         }
         fputc(']', file);
 
         if (flame->slice_ns > 0)
-                fprintf(file,
-                        ",\n\"timeline\":{\"start_ms\":%" PRIu64 ",\"slice_ms\":%" PRIu64 ",\"slices\":%" PRIu32
-                        ",\"ms_each\":%.9g,\"rate_unit\":\"%s\",\"wall_clock\":%s}",
-                        flame->start_ns / NS_PER_MS, flame->slice_ns / NS_PER_MS, last_slice + 1,
-                        flame->ns_each / (double)NS_PER_MS, flame->rate_unit, flame->wall_clock ? "true" : "false");
+                write_timeline(flame, last_slice + 1, file);
 }
 
 void flame_write_page(const struct flame *flame, FILE *file)
@@ -104,10 +140,10 @@ void flame_write_page(const struct flame *flame, FILE *file)
         fputs((const char *)flame_page_head, file);
         write_text(file, "{\"title\":", flame->title);
         write_text(file, ",\"unit\":", flame->unit);
-        fputs(",\"notes\":[", file);
-        for (size_t i = 0; i < flame->notes.count; i++)
-                write_text(file, comma(i), flame->notes.items[i]);
-        fputc(']', file);
+        write_texts(file, "summary", &flame->summary);
+        write_texts(file, "notes", flame->notes);
+        if (flame->total[SIDE_BASELINE] > 0)
+                write_comparison(flame, file);
         write_frames(flame, file);
         write_nodes(flame, file);
         write_cells(flame, file);

@@ -1,6 +1,7 @@
 #include "query/profiling.h"
 
 #include "client/store.h"
+#include "query/notes.h"
 #include "query/when.h"
 
 #include <perfrec/file.h>
@@ -74,8 +75,26 @@ static int take_baseline(void *context, _unused_ const struct flag *flag, const 
         return r;
 }
 
+static int take_normalize(void *context, const struct flag *flag, const char *value, struct error *error)
+{
+        return flag_set_true(&((struct profiling *)context)->normalize, flag, value, error);
+}
+
 const struct flag profiling_diff_flags[] = {
         { "diff", 0, "FILE|WHEN..WHEN", "compare with this file, or this window: -2h..-1h", take_baseline },
+        { "normalize", 0, NULL, "compare shares of each side's total, and not CPUs", take_normalize },
+        { 0 },
+};
+
+static int take_folded(void *context, _unused_ const struct flag *flag, _unused_ const char *value,
+                       _unused_ struct error *error)
+{
+        ((struct profiling *)context)->query.takes_folded = FOLDED_ALWAYS;
+        return 0;
+}
+
+const struct flag profiling_folded_flags[] = {
+        { "folded", 0, NULL, "read folded stacks, from the files or else from standard input", take_folded },
         { 0 },
 };
 
@@ -104,6 +123,7 @@ static int find_baseline(struct profiling *profiling, const struct cli *cli, str
         baseline->selection = profiling->query.selection;
         baseline->selection.since_wall_ns = window.since_wall_ns;
         baseline->selection.until_wall_ns = window.until_wall_ns;
+        baseline->takes_folded = profiling->query.takes_folded;
         baseline->now_wall_ns = profiling->query.now_wall_ns;
         return paths->count > 0 ? query_find_inputs(baseline, cli, paths->items, paths->count, error)
                                 : query_find_inputs(baseline, cli, cli->operands, cli->n_operands, error);
@@ -121,19 +141,74 @@ static int build(struct query *query, const struct profile_options *options, str
 
         ARRAY_FOREACH(problem, &profile->problems)
                 log_warning(0, "Read only a part of %s", *problem);
-        inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, profile->covered_until_wall_ns);
+        inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, coverage_extent(&profile->coverage).until_ns);
         if (profile->entries.count == 0 && profile->hidden_sleeps > 0)
                 return error_set(error, -ENODATA,
                                  "All samples that match are off the CPU; see them with --time off-cpu");
-        if (profile->entries.count == 0)
-                return query_explain_nothing(query, error);
-        query_warn_uncovered(query, profile->covered_since_wall_ns, profile->covered_until_wall_ns);
-        return 0;
+        return profile->entries.count > 0 ? 0 : query_explain_nothing(query, error);
+}
+
+static bool selects(const struct query *query)
+{
+        static const uint8_t nothing[sizeof(query->selection)];
+
+        return memcmp((const uint8_t *)&query->selection, nothing, sizeof(nothing)) != 0;
+}
+
+static int read_folded(struct profiling *profiling, struct error *error)
+{
+        const struct query *query = &profiling->query, *baseline = &profiling->baseline_query;
+
+        if (selects(query) || selects(baseline) ||
+            (profiling->has_baseline && profiling->baseline_paths.count == 0))
+                return error_set(error, -EINVAL, "Folded stacks have no times or tasks to select by");
+        if (query->inputs.count + baseline->inputs.count > 0)
+                return error_set(
+                        error, -EINVAL,
+                        "Folded stacks and recordings do not mix; convert these with export --format folded");
+        if (profiling->options.time != PROFILE_EVENTS)
+                return error_set(error, -EINVAL, "Folded stacks have their weights already; give --time to export");
+
+        int r = profile_read_folded(&query->folded, &baseline->folded, &profiling->profile, &profiling->baseline,
+                                    error);
+        if (r < 0 || profiling->has_baseline || profiling->baseline.entries.count == 0)
+                return r;
+        profiling->has_baseline = true;
+        return strings_add(&profiling->notes, "Each line has two counts, so the first is taken as the baseline") < 0
+                       ? error_no_memory(error)
+                       : 0;
+}
+
+static int add_notes(struct strings *notes, const struct profiling *profiling, const struct query *query,
+                     const struct profile *profile)
+{
+        return notes_add_edges(notes, query, coverage_extent(&profile->coverage))
+                       ?: notes_add_profile(notes, profile, profiling->max_noted_binaries ?: NOTES_BINARIES_SHOWN);
+}
+
+static int add_baseline(struct profiling *profiling, struct symbolizer *symbolizer, struct error *error)
+{
+        _cleanup_(strings_done) struct strings notes = { 0 };
+
+        int r = build(&profiling->baseline_query, &profiling->options, symbolizer, &profiling->baseline, error);
+        if (r < 0)
+                return error_prefix(error, r, "--diff");
+
+        r = add_notes(&notes, profiling, &profiling->baseline_query, &profiling->baseline);
+        ARRAY_FOREACH(note, &notes)
+                r = r ?: strings_addf(&profiling->notes, "Baseline: %s", *note);
+        return r < 0 || builds_match(&profiling->profile, &profiling->baseline, &profiling->notes) < 0
+                       ? error_no_memory(error)
+                       : 0;
 }
 
 int profiling_find(struct profiling *profiling, const struct cli *cli, struct error *error)
 {
         int r = query_find_inputs(&profiling->query, cli, cli->operands, cli->n_operands, error);
+        /* A baseline without files of its own is a window, which folded stacks do not have. */
+        if (r >= 0 && profiling->has_baseline && profiling->baseline_paths.count == 0 &&
+            profiling->query.folded.count > 0)
+                return 0;
         if (r >= 0 && profiling->has_baseline && (r = find_baseline(profiling, cli, error)) < 0)
                 return error_prefix(error, r, "--diff");
         return r < 0 ? r : find_folders(profiling, cli, error);
@@ -146,16 +221,17 @@ int profiling_run(struct profiling *profiling, const struct cli *cli, struct err
         int r = profiling_find(profiling, cli, error);
         if (r < 0)
                 return r;
+        if (profiling->query.folded.count + profiling->baseline_query.folded.count > 0)
+                return read_folded(profiling, error);
         if (symbolizer_new(&profiling->symbols, &symbolizer) < 0)
                 return error_no_memory(error);
 
         r = build(&profiling->query, &profiling->options, symbolizer, &profiling->profile, error);
         if (r >= 0 && profiling->options.time == PROFILE_EVENTS && profiling->profile.hidden_sleeps > 0)
                 log_info("Time off the CPU is left out; see it with --time off-cpu or --time wall");
-        if (r < 0 || !profiling->has_baseline)
-                return r;
-        r = build(&profiling->baseline_query, &profiling->options, symbolizer, &profiling->baseline, error);
-        return r < 0 ? error_prefix(error, r, "--diff") : 0;
+        if (r >= 0 && add_notes(&profiling->notes, profiling, &profiling->query, &profiling->profile) < 0)
+                return error_no_memory(error);
+        return r >= 0 && profiling->has_baseline ? add_baseline(profiling, symbolizer, error) : r;
 }
 
 void profiling_done(struct profiling *profiling)
@@ -166,6 +242,7 @@ void profiling_done(struct profiling *profiling)
         query_done(&profiling->baseline_query);
         query_done(&profiling->query);
         strings_done(&profiling->baseline_paths);
+        strings_done(&profiling->notes);
         strings_done(&profiling->symbols.folders);
 }
 
@@ -179,7 +256,9 @@ int profiling_match_event(const struct profiling *profiling, uint32_t event, uin
                         *ret_baseline = (uint32_t)(other - profiling->baseline.events.items);
                         return 0;
                 }
-        return error_set(error, -ENODATA, "--diff: There is no sample of %s to compare with, but there are of %s",
+        return error_set(error, -ENODATA,
+                         "--diff: There is no sample of %s to compare with, but there are of %s; --time on-cpu "
+                         "compares cycles with a clock",
                          wanted->name, profiling->baseline.events.items[0].name);
 }
 
@@ -194,6 +273,12 @@ int profiling_choose_event(const struct profiling *profiling, uint32_t *ret, uin
         *ret = 0;
         return profiling->has_baseline && ret_baseline ? profiling_match_event(profiling, 0, ret_baseline, error)
                                                        : 0;
+}
+
+struct comparison profiling_compare(const struct profiling *profiling, uint32_t event, uint32_t baseline_event)
+{
+        return comparison_make(&profiling->profile, event, profiling->has_baseline ? &profiling->baseline : NULL,
+                               baseline_event, profiling->normalize || !profiling->has_baseline);
 }
 
 int profiling_check_target(const struct profiling *profiling, const char *target, struct error *error)

@@ -1,9 +1,8 @@
 /* What the verbs that show profiles share: from flags and operands to a profile, and to another to compare with. */
 #pragma once
 
+#include "query/comparison.h"
 #include "query/query.h"
-
-#include <perfrec/profile.h>
 
 /* All zeroes is the default. */
 struct profiling {
@@ -12,20 +11,24 @@ struct profiling {
         bool inline_chosen;             /* by a flag, one way or the other */
         struct profile_options options; /* for the verb to set */
         struct profile profile;
+        uint64_t max_noted_binaries; /* for the verb to set; 0 is NOTES_BINARIES_SHOWN */
+        struct strings notes;        /* what the answer lacks, for the verb to show */
 
         /* The baseline has the query's filters, with a window or files of its own. */
         struct query baseline_query;
         struct strings baseline_paths;
-        bool has_baseline;
+        bool has_baseline, normalize;
         struct profile baseline;
 };
 
-/* For groups whose context is the struct profiling: --time; --symbols and its kin; --diff and its kin. */
-extern const struct flag profiling_time_flags[], profiling_symbol_flags[], profiling_diff_flags[];
+/* For groups whose context is the struct profiling: --time; --symbols and its kin; --diff and its kin; --folded. */
+extern const struct flag profiling_time_flags[], profiling_symbol_flags[], profiling_diff_flags[],
+        profiling_folded_flags[];
 
 /* Finds the inputs and the folders of their symbols, for a verb that reads them itself. */
 int profiling_find(struct profiling *profiling, const struct cli *cli, struct error *error);
-/* Fills the profile and, if asked for, the baseline. Warns of damage, and fails if either has no sample. */
+/* Fills the profile, the notes and, if there is one, the baseline. Warns of damage, and fails if either has no
+ * sample. */
 int profiling_run(struct profiling *profiling, const struct cli *cli, struct error *error);
 void profiling_done(struct profiling *profiling);
 
@@ -36,6 +39,7 @@ int profiling_choose_event(const struct profiling *profiling, uint32_t *ret, uin
 /* The baseline's event of the same name as this one of the profile's. */
 int profiling_match_event(const struct profiling *profiling, uint32_t event, uint32_t *ret_baseline,
                           struct error *error);
+struct comparison profiling_compare(const struct profiling *profiling, uint32_t event, uint32_t baseline_event);
 /* -EINVAL if writing there would replace an input or a part of a recording. */
 int profiling_check_target(const struct profiling *profiling, const char *target, struct error *error);
 /* What a verb returns after its output: EXIT_FAILURE if an input was damaged. */

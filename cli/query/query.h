@@ -4,7 +4,13 @@
 #include "bundle/bundle.h"
 #include "cli.h"
 
-#include <perfrec/inputs.h>
+#include <perfrec/profile.h>
+
+enum folded_input {
+        FOLDED_NEVER,
+        FOLDED_IF_TEXT,
+        FOLDED_ALWAYS, /* and without operands, from standard input */
+};
 
 /* All zeroes is a query for everything. */
 struct query {
@@ -14,6 +20,8 @@ struct query {
         char **operands; /* borrowed */
         size_t n_operands;
         ARRAY(struct bundle) bundles;
+        enum folded_input takes_folded; /* for the verb to set */
+        struct folded_files folded;
         struct strings symbol_folders; /* of the bundles and the stores that the inputs are from */
         uint64_t now_wall_ns;          /* one instant for all relative times */
         bool flushed;                  /* a daemon has written everything up to that instant */
@@ -31,10 +39,8 @@ int query_check_recording(const struct query *query, const struct cli *cli, stru
 int query_check_target(const struct query *query, const char *target, struct error *error);
 void query_done(struct query *query);
 
-/* Says why nothing was found, and what is covered. Returns -ENODATA. */
+/* Says why nothing was found, for which it may read the inputs again. Returns a negative errno. */
 int query_explain_nothing(const struct query *query, struct error *error);
-/* Warns where the window reaches beyond the time that was read. */
-void query_warn_uncovered(const struct query *query, uint64_t first_wall_ns, uint64_t last_wall_ns);
 
 /* Adds the symbols of the store at this path, if it has any. */
 int symbol_folders_add(struct strings *folders, const char *parent);

@@ -103,10 +103,36 @@ static int add_bundle(struct query *query, int fd, const char *name, struct erro
                            : inputs_add_fd(&query->inputs, data_fd, name, &query->selection, error);
 }
 
+/* Recordings have a NUL in their first bytes. */
+static bool is_folded(const struct query *query, int fd)
+{
+        char start[16];
+
+        if (query->takes_folded != FOLDED_IF_TEXT)
+                return query->takes_folded == FOLDED_ALWAYS;
+
+        ssize_t n = pread(fd, start, sizeof(start), 0);
+        return n >= 4 && !memchr(start, 0, (size_t)n) && !bundle_detect(fd);
+}
+
+static int add_folded(struct query *query, int fd, const char *name, struct error *error)
+{
+        _cleanup_close_ int own_fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+        _cleanup_free_ char *own_name = own_fd < 0 ? NULL : strdup(name);
+
+        if (!own_name || array_append(&query->folded, (struct folded_file){ own_name, own_fd }) < 0)
+                return error_set(error, -errno, "%s: %m", name);
+        TAKE_FD(own_fd);
+        TAKE_PTR(own_name);
+        return 0;
+}
+
 static int add_file(struct query *query, const char *path, struct error *error)
 {
         _cleanup_close_ int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 
+        if (fd >= 0 && is_folded(query, fd))
+                return add_folded(query, fd, path, error);
         return fd >= 0 && bundle_detect(fd) ? add_bundle(query, fd, path, error)
                                             : inputs_add(&query->inputs, path, &query->selection, error);
 }
@@ -145,7 +171,7 @@ static int add_folders_around(struct strings *folders, const struct inputs *inpu
 static int add_stream(struct query *query, int fd, const char *name, struct error *error)
 {
         if (isatty(fd))
-                return error_set(error, -EINVAL, "%s is a terminal, and not a perf.data file", name);
+                return error_set(error, -EINVAL, "%s is a terminal; name a file, or pipe one in", name);
 
         _cleanup_close_ int copy_fd = scratch_file_open(error);
         if (copy_fd < 0)
@@ -153,6 +179,8 @@ static int add_stream(struct query *query, int fd, const char *name, struct erro
         int r = stream_copy(fd, copy_fd);
         if (r < 0)
                 return error_set(error, r, "Cannot copy %s to a temporary file: %m", name);
+        if (is_folded(query, copy_fd))
+                return add_folded(query, copy_fd, name, error);
         return bundle_detect(copy_fd) ? add_bundle(query, copy_fd, name, error)
                                       : inputs_add_fd(&query->inputs, copy_fd, name, &query->selection, error);
 }
@@ -172,6 +200,15 @@ static int add_operand(struct query *query, const char *path, struct error *erro
         return fd < 0 ? error_set(error, -errno, "%s: %m", path) : add_stream(query, fd, path, error);
 }
 
+/* An open file shows no more than its last record, however long the machine has been idle since. */
+static void note_flush(struct query *query)
+{
+        ARRAY_FOREACH(input, &query->inputs)
+                if (input->end_ns == TIME_NEVER && input->clock.wall_ns > 0 &&
+                    input->clock.wall_ns < query->now_wall_ns)
+                        input->flushed_ns = input->clock.sample_ns + (query->now_wall_ns - input->clock.wall_ns);
+}
+
 int query_find_inputs(struct query *query, const struct cli *cli, char **operands, size_t n_operands,
                       struct error *error)
 {
@@ -188,10 +225,14 @@ int query_find_inputs(struct query *query, const struct cli *cli, char **operand
 
         for (size_t i = 0; r >= 0 && i < n_operands; i++)
                 r = add_operand(query, operands[i], error);
+        if (n_operands == 0 && query->takes_folded == FOLDED_ALWAYS)
+                return add_operand(query, "-", error);
         if (n_operands == 0 && (r = client_find_store(cli, &store, error)) >= 0) {
                 if (until_ns == 0 || saturating_add(until_ns, RECENT_NS) > query->now_wall_ns)
                         query->flushed = client_flush(cli, store);
                 r = add_store(query, store, false, error);
+                if (query->flushed)
+                        note_flush(query);
         }
         ARRAY_FOREACH(problem, &query->inputs.problems)
                 log_warning(0, "Left out %s", *problem);

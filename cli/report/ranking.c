@@ -142,8 +142,7 @@ static int add_entry(struct tally *tally, enum side side, const struct profile_e
 
 static void set_percent(struct weight *weight, const struct profile_event *event)
 {
-        weight->percent = event->period > 0 ? 100 * (double)weight->period / (double)event->period
-                                            : 100 * (double)weight->samples / (double)event->samples;
+        weight->percent = 100 * (double)weight->period / (double)event->period;
 }
 
 int ranking_add(struct ranking *ranking, enum side side, const struct profile *profile, uint32_t event)
@@ -176,13 +175,13 @@ static int compare_ranks(const void *left, const void *right)
         return compare_descending(a->score, b->score) ?: compare_descending(a->total[SIDE_PROFILE].percent, b->total[SIDE_PROFILE].percent) ?: strcmp(a->function, b->function) ?: strcmp(a->binary, b->binary);
 }
 
-void ranking_sort(struct ranking *ranking, bool by_total)
+void ranking_sort(struct ranking *ranking, const struct comparison *comparison, bool by_total)
 {
         /* A group is older than its functions, so its score is there before they need it. */
         ARRAY_FOREACH(rank, &ranking->ranks) {
-                const struct weight *sides = by_total ? rank->total : rank->self;
+                struct change change = weights_change(comparison, by_total ? rank->total : rank->self);
 
-                rank->score = fabs(sides[SIDE_PROFILE].percent - sides[SIDE_BASELINE].percent);
+                rank->score = fabs(change.value[SIDE_PROFILE] - change.value[SIDE_BASELINE]);
                 rank->head_score = ranking->ranks.items[rank->head].score;
         }
         array_sort(&ranking->ranks, compare_ranks);

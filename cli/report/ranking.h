@@ -1,8 +1,9 @@
 /* The functions of one event, by weight, in groups. */
 #pragma once
 
+#include "query/comparison.h"
+
 #include <perfrec/interner.h>
-#include <perfrec/profile.h>
 
 enum grouping {
         GROUP_NONE,
@@ -19,16 +20,10 @@ enum grouping {
 
 extern const char *const grouping_names[GROUP_COUNT];
 
-enum side {
-        SIDE_PROFILE,
-        SIDE_BASELINE,
-        SIDE_COUNT,
-};
-
 struct weight {
         uint64_t samples, period;
         uint64_t period_by_state[STATE_COUNT];
-        double percent; /* of the event's period, or of its samples if they have none */
+        double percent; /* of the event's period */
 };
 
 /* A function in a group or, without a function, the group itself. Two builds of a binary count as one. */
@@ -52,7 +47,13 @@ struct ranking {
 /* Borrows the profile. Each side is added once. */
 int ranking_add(struct ranking *ranking, enum side side, const struct profile *profile, uint32_t event);
 /* Ends the additions. Each group then comes before its functions, the heaviest or most changed first. */
-void ranking_sort(struct ranking *ranking, bool by_total);
+void ranking_sort(struct ranking *ranking, const struct comparison *comparison, bool by_total);
 /* After the sorting, keeps so many groups, and functions in each. Returns how many functions went. */
 uint64_t ranking_limit(struct ranking *ranking, uint64_t limit);
 void ranking_done(struct ranking *ranking);
+
+static inline struct change weights_change(const struct comparison *comparison,
+                                           const struct weight sides[static SIDE_COUNT])
+{
+        return comparison_judge(comparison, sides[SIDE_PROFILE].period, sides[SIDE_BASELINE].period);
+}

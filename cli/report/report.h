@@ -16,11 +16,13 @@ struct report {
 /* The part that is about one event. */
 struct report_section {
         const struct profile_event *event, *baseline; /* the second is NULL without a comparison */
+        struct comparison comparison;
         struct ranking ranking;
         uint64_t n_hidden; /* functions past the limit */
 };
 
 void report_print_section(const struct report *report, const struct report_section *section);
+void report_print_notes(const struct report *report);
 
 /* The whole of it, with an empty list of events. */
 json_object *report_json_new(const struct report *report);

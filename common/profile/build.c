@@ -99,14 +99,21 @@ static int take_sample(void *context, const struct replay_source *source, struct
                 .event = events->sums[record->event],
                 .state = use->state,
                 .samples = 1,
-                .period = use->ns_each ?: record->sample.period,
+                .period = use->ns_each ?: record->sample.period ?: 1,
         };
+
+        struct profile_event *event = &builder->profile.events.items[entry->event];
+        event->min_period = MIN(event->min_period ?: entry->period, entry->period);
+        event->max_period = MAX(event->max_period, entry->period);
+        if (use->state == STATE_RUNNING)
+                event->sum_of_squares += (double)entry->period * (double)entry->period;
 
         int r = profile_tasks_find(&builder->tasks, source->input, view, &entry->task);
         if (r >= 0)
                 r = profile_entries_note_time(entries, source->input, record->time_ns, &entry->wall_ns);
         if (r >= 0)
-                r = profile_stacks_find(&builder->stacks, source->input, &record->sample, view, key, &entry->stack);
+                r = profile_stacks_find(&builder->stacks, source->input, &record->sample, use->max_frames, view,
+                                        key, &entry->stack);
         return r < 0 || ++entries->n_batched < ENTRIES_BATCH_MAX ? r : profile_entries_flush(entries);
 }
 
@@ -121,19 +128,9 @@ static void take_count(void *context, _unused_ uint32_t cpu, enum account accoun
 static int end_source(void *context, const struct replay_source *source)
 {
         struct builder *builder = context;
-        struct profile *profile = &builder->profile;
-        struct clock_pair clock = source->input->clock;
 
         source_events_done(&builder->sources.items[source->index]);
-
-        if (clock.wall_ns > 0 && source->covered.since_ns < source->covered.until_ns) {
-                uint64_t since_ns = clock_pair_to_wall(clock, source->covered.since_ns);
-
-                profile->covered_since_wall_ns = MIN(profile->covered_since_wall_ns ?: since_ns, since_ns);
-                profile->covered_until_wall_ns =
-                        MAX(profile->covered_until_wall_ns, clock_pair_to_wall(clock, source->covered.until_ns));
-        }
-        return 0;
+        return coverage_add(&builder->profile.coverage, source->input, source->covered);
 }
 
 /* Sums each event up, and drops those without samples. */
@@ -202,6 +199,7 @@ int profile_build(const struct replay_part *parts, size_t n_parts, const struct 
         if (r < 0)
                 return r == -ENOMEM ? error_no_memory(error) : r;
 
+        coverage_finish(&profile->coverage);
         profile->duration_ns = saturating_sub(builder->entries.last_ns, builder->entries.first_ns);
         profile->lost_samples = account_row_lost(&builder->accounts);
         *ret = TAKE_STRUCT(*profile);

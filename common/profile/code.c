@@ -98,6 +98,12 @@ static int name_location(struct profile_code *code, uint32_t index, const struct
         int count = site->mapping ? symbolizer_resolve(code->symbolizer, site, frames) : 0;
         if (count < 0)
                 return count;
+        if (count == 0 && site->mapping) {
+                int r = symbolizer_explain(code->symbolizer, site);
+                if (r < 0)
+                        return r;
+                code->profile->binaries.items[location->binary].missing = (enum missing_names)r;
+        }
 
         location->first_frame = (uint32_t)code->profile->frames.count;
         location->n_frames = (uint32_t)MAX(count, 1);

@@ -117,6 +117,27 @@ static int plan_off_cpu(const struct replay_source *source, struct event_use *us
         return 0;
 }
 
+/* A file that states no limit most likely had the kernel's default. A limit of 1 asks for no stack. */
+static uint32_t max_frames_of(const struct perf_event_attr *attr)
+{
+        return attr->sample_max_stack == 1 ? 0 : attr->sample_max_stack ?: PERF_MAX_STACK_DEPTH;
+}
+
+/* One event that was opened on each kind of core is still one event. */
+static const char *name_of(const struct replay_source *source, const struct file_event *event,
+                           struct event_use *use)
+{
+        char name[EVENT_NAME_BYTES];
+
+        if (event_name_on_any_core(event->name, use->name_on_any_core))
+                ARRAY_FOREACH(other, &source->file->events)
+                        if (!streq(other->name, event->name) && event_name_on_any_core(other->name, name) &&
+                            streq(name, use->name_on_any_core) &&
+                            selection_has_event(source->selection, other->name))
+                                return use->name_on_any_core;
+        return event->name;
+}
+
 int profile_plan_events(const struct replay_source *source, enum profile_time time, struct event_use *uses,
                         struct error *error)
 {
@@ -127,12 +148,13 @@ int profile_plan_events(const struct replay_source *source, enum profile_time ti
 
                 *use = (struct event_use){
                         .state = state_of(event),
+                        .max_frames = max_frames_of(&event->attr),
                         .sum = { .name = profile_time_names[time], .nanoseconds = true, .time = time }
                 };
                 if (time != PROFILE_EVENTS)
                         continue;
                 use->counted = !off_cpu || source->selection->events.count > 0;
-                use->sum = (struct profile_event){ .name = event->name,
+                use->sum = (struct profile_event){ .name = name_of(source, event, use),
                                                    .nanoseconds = off_cpu || is_clock(&event->attr),
                                                    .time = off_cpu ? PROFILE_OFF_CPU : PROFILE_EVENTS };
         }

@@ -8,7 +8,9 @@ struct event_use {
         bool counted;
         enum profile_state state;
         uint64_t ns_each;         /* the weight of a sample; 0 for its period */
-        struct profile_event sum; /* what it is added to. The name is borrowed */
+        uint32_t max_frames;      /* at which its call chains were cut; 0 if it has none to speak of */
+        struct profile_event sum; /* what it is added to. The name is borrowed, or the one below */
+        char name_on_any_core[EVENT_NAME_BYTES];
 };
 
 /* Fills one use for each of the file's events. -ENODATA if the file cannot give the time that is asked for. */

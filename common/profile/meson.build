@@ -4,13 +4,14 @@ profile_sources = files(
   'code.c',
   'entries.c',
   'events.c',
+  'folded.c',
   'pprof.c',
   'profile.c',
   'protobuf.c',
   'stacks.c',
   'tasks.c',
 )
-profile_needs = [symbolizer, libxxhash, zlib]
+profile_needs = [symbolizer, libxxhash, zlib, cc.find_library('m')]
 profile = declare_dependency(
   link_with: static_library('profile', profile_sources, dependencies: profile_needs),
   dependencies: profile_needs,

@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <perfrec/profile.h>
 
 const char *const profile_time_names[PROFILE_TIME_COUNT] = {
@@ -25,6 +26,15 @@ const char *profile_text(struct profile *profile, const char *text)
         return copy ? memcpy(copy, text, n_bytes) : NULL;
 }
 
+char *format_count(uint64_t count, uint64_t folded_scale, char text[static COUNT_TEXT_BYTES])
+{
+        if (folded_scale > 1)
+                snprintf(text, COUNT_TEXT_BYTES, "%.15g", (double)count / (double)folded_scale);
+        else
+                snprintf(text, COUNT_TEXT_BYTES, "%" PRIu64, count);
+        return text;
+}
+
 void profile_done(struct profile *profile)
 {
         array_done(&profile->binaries);
@@ -39,6 +49,7 @@ void profile_done(struct profile *profile)
         array_done(&profile->origins);
         array_done(&profile->events);
         array_done(&profile->entries);
+        coverage_done(&profile->coverage);
         strings_done(&profile->problems);
         u64map_done_free(&profile->texts);
 }

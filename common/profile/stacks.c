@@ -36,8 +36,21 @@ static void enter_space(struct walk *walk, const struct view *view, bool kernel,
         walk->mapping.end = 0;
 }
 
+static int push_truncation(struct profile_stacks *stacks, const struct input *input)
+{
+        stacks->truncated = stacks->truncated ?: binary_new(BINARY_ANONYMOUS, PROFILE_TRUNCATED, 0);
+
+        const struct mapping mapping = { .binary = stacks->truncated };
+        uint32_t binary;
+
+        if (!stacks->truncated || profile_code_binary(stacks->code, input, &mapping, &binary) < 0)
+                return -ENOMEM;
+        return profile_code_location(stacks->code, binary, &(struct symbol_site){ .input = input },
+                                     &stacks->locations[stacks->depth++]);
+}
+
 static int walk_stack(struct profile_stacks *stacks, const struct input *input, const struct sample *sample,
-                      const struct view *view)
+                      uint32_t max_frames, const struct view *view)
 {
         unsigned mode = sample->record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
         struct walk walk = { .input = input, .time_ns = sample->time_ns };
@@ -48,7 +61,7 @@ static int walk_stack(struct profile_stacks *stacks, const struct input *input, 
         enter_space(&walk, view, mode == PERF_RECORD_MISC_KERNEL, mode == PERF_RECORD_MISC_USER);
         const struct space *sampled_space = walk.space;
         int r = push_frame(stacks, &walk, sample->ip);
-        bool first = true;
+        uint32_t n_addresses = 0;
 
         for (uint32_t i = 0; r >= 0 && i < sample->n_frames; i++) {
                 uint64_t frame = sample->frames[i];
@@ -59,12 +72,12 @@ static int walk_stack(struct profile_stacks *stacks, const struct input *input, 
                         continue;
                 }
                 /* A chain starts with the sampled instruction again or, for a precise event, one soon after. */
-                if (frame != 0 && !(first && walk.space == sampled_space))
+                if (frame != 0 && !(n_addresses == 0 && walk.space == sampled_space))
                         r = push_frame(stacks, &walk, frame - returns);
                 returns = true;
-                first = false;
+                n_addresses++;
         }
-        return r;
+        return r >= 0 && max_frames > 0 && n_addresses == max_frames ? push_truncation(stacks, input) : r;
 }
 
 static int intern_stack(struct profile_stacks *stacks, uint32_t *ret)
@@ -83,13 +96,12 @@ static int intern_stack(struct profile_stacks *stacks, uint32_t *ret)
 }
 
 int profile_stacks_find(struct profile_stacks *stacks, const struct input *input, const struct sample *sample,
-                        const struct view *view, struct chain_key key, uint32_t *ret)
+                        uint32_t max_frames, const struct view *view, struct chain_key key, uint32_t *ret)
 {
-
         if (chain_cache_find(&stacks->chains, key, ret))
                 return 0;
 
-        int r = walk_stack(stacks, input, sample, view);
+        int r = walk_stack(stacks, input, sample, max_frames, view);
         if (r >= 0)
                 r = intern_stack(stacks, ret);
         return r < 0 || stacks->has_jit_frame ? r : chain_cache_add(&stacks->chains, key, view, *ret);
@@ -99,4 +111,5 @@ void profile_stacks_done(struct profile_stacks *stacks)
 {
         chain_cache_done(&stacks->chains);
         interner_done(&stacks->keys);
+        binary_unref(stacks->truncated);
 }

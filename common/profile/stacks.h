@@ -4,14 +4,15 @@
 #include "chain-cache.h"
 #include "code.h"
 
-/* Every frame that a record can hold, and the sampled instruction. */
-#define STACK_DEPTH_MAX (UINT16_MAX / sizeof(uint64_t) + 1)
+/* Every frame that a record can hold, the sampled instruction, and PROFILE_TRUNCATED. */
+#define STACK_DEPTH_MAX (UINT16_MAX / sizeof(uint64_t) + 2)
 
 /* All zeroes but for the first field is empty. */
 struct profile_stacks {
         struct profile_code *code;
         struct chain_cache chains;
         struct interner keys;
+        struct binary *truncated; /* stands for the frames that were cut off; NULL until it is needed */
 
         /* The stack in hand. */
         uint32_t locations[STACK_DEPTH_MAX], depth;
@@ -20,5 +21,5 @@ struct profile_stacks {
 
 /* The index of the sample's stack. The key is from chain_key_of(). */
 int profile_stacks_find(struct profile_stacks *stacks, const struct input *input, const struct sample *sample,
-                        const struct view *view, struct chain_key key, uint32_t *ret);
+                        uint32_t max_frames, const struct view *view, struct chain_key key, uint32_t *ret);
 void profile_stacks_done(struct profile_stacks *stacks);

@@ -31,9 +31,9 @@ static void percent_decode(char *text)
                 }
 }
 
-bool bucket_host_may_match(const char *name, const struct strings *hosts)
+bool bucket_host_may_match(const char *name, const struct strings *hosts, char host[static PATH_MAX])
 {
-        char *host = PATH_FORMAT("%s", name + strlen(HOST_PREFIX)), *id = strrchr(host, '-');
+        char *id = strrchr(path_format(host, "%s", name + strlen(HOST_PREFIX)), '-');
 
         /* A name that the shipper has not made tells nothing. */
         if (hosts->count == 0 || !id || strspn(id + 1, HEX_DIGITS) != BUCKET_ID_DIGITS || id[1 + BUCKET_ID_DIGITS])

@@ -7,8 +7,6 @@
 
 /* Each commit is a round, which is also what a reader has to hold in memory. */
 #define COMMIT_BYTES (256 * KIB)
-/* Shorter gaps are the seams between files, and not worth a word. */
-#define GAP_MIN_NS NS_PER_MS
 #define FIELDS_UP_TO_PERIOD                                                                                        \
         (SINK_FIELDS | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_PERIOD)
 
@@ -21,7 +19,7 @@ struct cutter {
         bool all_side_band;
         struct u64map event_maps; /* by the index of each source that is being read */
         uint64_t *scratch;        /* room for one record */
-        uint64_t covered_ns, gap_ns;
+        uint64_t covered_ns;
 };
 
 static void cutter_done(struct cutter *cutter)
@@ -60,12 +58,8 @@ static int on_begin(void *context, const struct replay_source *source)
                 return -ENOMEM;
         TAKE_PTR(map);
 
-        if (source->alone) {
-                uint64_t gap_ns = saturating_sub(source->covered.since_ns, cutter->covered_ns);
-
-                cutter->gap_ns += gap_ns >= GAP_MIN_NS ? gap_ns : 0;
+        if (source->alone)
                 sink_restart_counters(cutter->sink);
-        }
         return 0;
 }
 
@@ -258,7 +252,10 @@ static int cutter_end(struct cutter *cutter, struct cut_result *result)
         result->file_bytes = writer_file_bytes(cutter->writer);
         result->start = cutter->united.start;
         result->end_ns = summary.end_ns;
-        result->gap_ns = cutter->gap_ns;
+        result->end_wall_ns =
+                result->start.wall_ns > 0 ? clock_pair_to_wall(cutter->united.clock, summary.end_ns) : 0;
+        result->gap_ns = cutter->united.gap_ns;
+        result->n_clock_steps = cutter->united.n_clock_steps;
         return 0;
 }
 

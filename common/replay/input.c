@@ -1,6 +1,7 @@
 /* One file, as far as its head and its last record tell. */
 #include "input.h"
 
+#include <perfrec/coverage.h>
 #include <perfrec/feature-parse.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
@@ -23,6 +24,17 @@ void record_read_end_fact(const struct perf_event_header *record, uint64_t *end_
 
         if (own && own_record_read_facts(own, &facts) >= 0)
                 read_time_fact(&facts, FACT_END_NS, end_ns);
+}
+
+bool fact_read_pair(const char *fact, const char *key, uint64_t *ret_first, uint64_t *ret_second)
+{
+        const char *value = startswith(fact, key);
+        char *rest;
+
+        if (!value || *value != '=')
+                return false;
+        *ret_first = strtoull(value + 1, &rest, 10);
+        return *rest == ' ' && parse_u64(rest + 1, 10, ret_second) >= 0;
 }
 
 /* Damage is left for the replay to report. */
@@ -116,6 +128,25 @@ int input_read_head(struct input *input, int fd, struct error *error)
         return input->host ? 0 : error_no_memory(error);
 }
 
+void input_take_part(struct input *input, uint32_t n_steps)
+{
+        struct clock_pair step;
+        uint32_t n_taken = 0;
+
+        ARRAY_FOREACH(fact, &input->facts) {
+                if (!fact_read_pair(*fact, FACT_CLOCK_STEP, &step.sample_ns, &step.wall_ns) ||
+                    step.sample_ns <= input->start_ns || step.sample_ns >= input->end_ns ||
+                    n_taken == CLOCK_STEPS_MAX)
+                        continue;
+                if (n_taken++ == n_steps) {
+                        input->part.until_ns = input->end_ns = step.sample_ns;
+                        return;
+                }
+                input->part.since_ns = input->start_ns = step.sample_ns;
+                input->clock = step;
+        }
+}
+
 void input_done(struct input *input)
 {
         free(input->path);
@@ -132,7 +163,8 @@ static uint64_t sample_time_of(struct clock_pair clock, uint64_t wall_ns)
 
 struct time_span input_window(const struct input *input, const struct selection *selection)
 {
-        struct time_span window = { selection->since_ns, selection->until_ns ?: TIME_NEVER };
+        struct time_span window = { MAX(selection->since_ns, input->part.since_ns),
+                                    MIN(selection->until_ns ?: TIME_NEVER, input->part.until_ns ?: TIME_NEVER) };
 
         if (selection->since_wall_ns > 0)
                 window.since_ns = MAX(window.since_ns, sample_time_of(input->clock, selection->since_wall_ns));

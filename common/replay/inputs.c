@@ -6,6 +6,7 @@
 
 /* Retention deletes the oldest files first, and these are found first. */
 #define HELD_MAX 128U
+#define OTHERS_MAX 1024U
 
 void inputs_note_covered(struct inputs *inputs, uint64_t wall_ns)
 {
@@ -13,31 +14,51 @@ void inputs_note_covered(struct inputs *inputs, uint64_t wall_ns)
         inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, wall_ns);
 }
 
-static bool has_origin(const struct selection *selection, const struct input *input)
+void inputs_note_other(struct strings *others, const char *name)
+{
+        if (*name && others->count < OTHERS_MAX && !strings_contain(others, name))
+                (void)strings_add(others, name);
+}
+
+static bool check_origin(struct inputs *inputs, const struct selection *selection, const struct input *input)
 {
         const char *recording = strings_value(&input->facts, FACT_RECORDING);
         const char *machine_id = strings_value(&input->facts, FACT_MACHINE_ID);
+        bool has_labels = true;
 
-        if (selection->recording && recording && !streq(recording, selection->recording))
+        if (selection->hosts.count > 0 && !patterns_match(&selection->hosts, input->host) &&
+            !(machine_id && strings_contain(&selection->hosts, machine_id))) {
+                inputs_note_other(&inputs->other_hosts, input->host);
                 return false;
+        }
+        if (selection->recording && recording && !streq(recording, selection->recording)) {
+                inputs_note_other(&inputs->other_recordings, recording);
+                return false;
+        }
+        inputs->has_wanted_host = true;
         ARRAY_FOREACH(label, &selection->labels)
-                if (!strings_contain(&input->facts, PATH_FORMAT(FACT_LABEL "%s", *label)))
-                        return false;
-        return selection->hosts.count == 0 || patterns_match(&selection->hosts, input->host) ||
-               (machine_id && strings_contain(&selection->hosts, machine_id));
+                has_labels &= strings_contain(&input->facts, PATH_FORMAT(FACT_LABEL "%s", *label));
+        ARRAY_FOREACH(fact, &input->facts)
+                if (!has_labels)
+                        inputs_note_other(&inputs->other_labels, startswith(*fact, FACT_LABEL) ?: "");
+        inputs->has_wanted_labels |= has_labels;
+        return has_labels;
 }
 
-int inputs_append(struct inputs *inputs, int fd, const char *path, const struct selection *selection,
-                  bool must_hold, struct error *error)
+/* Returns 1 if another part follows. */
+static int append_part(struct inputs *inputs, int fd, const char *path, const struct selection *selection,
+                       bool must_hold, uint32_t n_steps, struct error *error)
 {
         _cleanup_(input_done) struct input input = { .path = strdup(path), .fd = -1 };
 
         int r = input.path ? input_read_head(&input, fd, error) : error_no_memory(error);
         if (r < 0)
                 return error_prefix(error, r, "%s", path);
-        if (!has_origin(selection, &input))
+        if (!check_origin(inputs, selection, &input))
                 return 0;
 
+        input_take_part(&input, n_steps);
+        bool has_more = input.part.until_ns > 0;
         if (input.clock.wall_ns == 0 && (selection->since_wall_ns > 0 || selection->until_wall_ns > 0))
                 return error_set(error, -ENODATA,
                                  "%s: has no wall clock to select a time by; perf record stores one with -k", path);
@@ -49,13 +70,23 @@ int inputs_append(struct inputs *inputs, int fd, const char *path, const struct 
 
         struct time_span overlap = input_overlap(&input, selection);
         if (overlap.since_ns > overlap.until_ns)
-                return 0;
+                return has_more;
         if ((must_hold || inputs->count < HELD_MAX) && (input.fd = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0)
                 return error_set(error, -errno, "%s: %m", path);
         if (array_append(inputs, input) < 0)
                 return error_no_memory(error);
         input = (struct input){ .fd = -1 };
-        return 0;
+        return has_more;
+}
+
+int inputs_append(struct inputs *inputs, int fd, const char *path, const struct selection *selection,
+                  bool must_hold, struct error *error)
+{
+        int r = 1;
+
+        for (uint32_t n_steps = 0; r > 0; n_steps++)
+                r = append_part(inputs, fd, path, selection, must_hold, n_steps, error);
+        return r;
 }
 
 static int compare_inputs(const void *left, const void *right)
@@ -75,7 +106,7 @@ static bool is_repeat(const struct input *a, const struct input *b)
         const char *name = basename(a->path);
         struct store_file file;
 
-        return a->identity == b->identity ||
+        return (a->identity == b->identity && a->part.since_ns == b->part.since_ns) ||
                (a->boot == b->boot && a->start_ns == b->start_ns && store_name_parse(name, &file) >= 0 &&
                 file.state == STORE_CLOSED && streq(name, basename(b->path)) &&
                 strings_equal(&a->facts, &b->facts));
@@ -122,6 +153,9 @@ void inputs_done(struct inputs *inputs)
         ARRAY_FOREACH(input, inputs)
                 input_done(input);
         strings_done(&inputs->problems);
+        strings_done(&inputs->other_hosts);
+        strings_done(&inputs->other_labels);
+        strings_done(&inputs->other_recordings);
         array_done(inputs);
 }
 

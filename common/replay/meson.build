@@ -1,5 +1,6 @@
 common_sources += files(
   'bucket.c',
+  'coverage.c',
   'cut.c',
   'input.c',
   'inputs.c',

@@ -167,9 +167,13 @@ static int add_host(const struct search *search, const char *folder)
         _cleanup_(listing_done) struct listing recordings = { 0 }, listing = { 0 };
         const char *name = basename(folder), *recording = NULL;
         uint64_t key = hash_bytes(0, name, strlen(name));
+        char host[PATH_MAX];
 
-        if (!bucket_host_may_match(name, &search->selection->hosts) ||
-            (search->in_earlier_date && u64map_get(search->settled_hosts, key)))
+        if (!bucket_host_may_match(name, &search->selection->hosts, host)) {
+                inputs_note_other(&search->inputs->other_hosts, host);
+                return 0;
+        }
+        if (search->in_earlier_date && u64map_get(search->settled_hosts, key))
                 return 0;
         int r = list_folder(folder, &recordings);
         if (r < 0)

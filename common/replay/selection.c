@@ -29,15 +29,37 @@ bool patterns_match(const struct strings *patterns, const char *text)
         return false;
 }
 
-bool selection_has_event(const struct selection *selection, const char *name)
+char *event_name_on_any_core(const char *name, char ret[static EVENT_NAME_BYTES])
 {
-        ARRAY_FOREACH(wanted, &selection->events) {
+        const char *open = strchr(name, '/'), *close = strrchr(name, '/');
+
+        if (!startswith(name, "cpu_") && !startswith(name, "armv") && !startswith(name, "apple_"))
+                return NULL;
+        /* A raw number means something else on each kind. */
+        if (open == close || strchr(name, '='))
+                return NULL;
+        snprintf(ret, EVENT_NAME_BYTES, "%.*s%s%s", (int)(close - open - 1), open + 1, close[1] ? ":" : "",
+                 close + 1);
+        return ret;
+}
+
+static bool has_event(const struct strings *events, const char *name)
+{
+        ARRAY_FOREACH(wanted, events) {
                 const char *rest = startswith(name, *wanted);
 
                 if (rest && (*rest == ':' || *rest == '/'))
                         return true;
         }
-        return selection->events.count == 0 || patterns_match(&selection->events, name);
+        return patterns_match(events, name);
+}
+
+bool selection_has_event(const struct selection *selection, const char *name)
+{
+        char general[EVENT_NAME_BYTES];
+
+        return selection->events.count == 0 || has_event(&selection->events, name) ||
+               (event_name_on_any_core(name, general) && has_event(&selection->events, general));
 }
 
 static bool is_below_any(const struct strings *cgroups, const char *path)

@@ -25,7 +25,7 @@ struct source {
         struct error damage;
 
         struct time_span window;
-        uint64_t now_ns, end_ns;
+        uint64_t first_ns, now_ns, end_ns;
         bool entered; /* the window */
         bool filters_tasks, filters_cgroups, filters_cpus, filters_samples;
         bool *wanted_events;
@@ -310,13 +310,17 @@ static void enter_window(struct source *source)
                 task_table_visit(source->shown.tasks, show_alive, source);
 }
 
-/* A file that does not say where it ends is known to reach as far as its last record. */
+/* A file that does not say where it starts or ends is known to reach as far as its records. */
 static int finish(struct source *source)
 {
-        bool open_ended = source->end_ns == TIME_NEVER || replay_source_damage(source);
+        const struct input *input = source->shown.input;
+        struct time_span *covered = &source->shown.covered;
+        uint64_t end_ns = saturating_add(source->now_ns, 1);
 
-        source->shown.covered.until_ns =
-                MIN(source->window.until_ns, open_ended ? saturating_add(source->now_ns, 1) : source->end_ns);
+        if (!replay_source_damage(source))
+                end_ns = source->end_ns != TIME_NEVER ? source->end_ns : MAX(end_ns, input->flushed_ns);
+        covered->since_ns = MAX(covered->since_ns, input->start_ns ?: source->first_ns);
+        covered->until_ns = MIN(source->window.until_ns, end_ns);
         return 0;
 }
 
@@ -328,6 +332,7 @@ int replay_source_play(struct source *source, uint64_t limit_ns)
                         if (r <= 0)
                                 return r == -ENOMEM ? r : finish(source);
                         source->now_ns = MAX(source->now_ns, source->record.time_ns);
+                        source->first_ns = source->first_ns ?: source->now_ns;
                 }
                 if (source->now_ns >= source->window.until_ns && source->window.until_ns != TIME_NEVER)
                         return finish(source);

@@ -2,9 +2,13 @@
 
 #include "input.h"
 
+#include <inttypes.h>
 #include <perfrec/feature-parse.h>
 
 #define NOTES_MAX 1024U
+#define GAPS_MAX 2048U
+/* Less may be a delay between the readings of the two clocks. */
+#define CLOCK_STEP_MIN_NS (100 * NS_PER_MS)
 
 static uint64_t united_sample_type(uint64_t type)
 {
@@ -135,10 +139,14 @@ static int add_events(struct united *united, const struct file_events *events, c
 /* A later value replaces an earlier one, but notes add up. */
 static int add_fact(struct strings *facts, const char *fact)
 {
+        static const char *const about_time[] = { FACT_START_NS "=", FACT_END_NS "=", FACT_RECOVERED "=",
+                                                  FACT_PAUSED "=",   FACT_GAP "=",    FACT_CLOCK_STEP "=" };
         size_t key_bytes = strcspn(fact, "=") + 1;
 
-        if (startswith(fact, FACT_START_NS "=") || startswith(fact, FACT_END_NS "=") ||
-            startswith(fact, FACT_RECOVERED "=") || strings_contain(facts, fact))
+        for (size_t i = 0; i < ELEMENTSOF(about_time); i++)
+                if (startswith(fact, about_time[i]))
+                        return 0;
+        if (strings_contain(facts, fact))
                 return 0;
         if (startswith(fact, FACT_NOTE "="))
                 return facts->count < NOTES_MAX ? strings_add(facts, fact) : 0;
@@ -204,6 +212,53 @@ static int add_head(struct united *united, const struct input *input, const stru
         return add_facts(&description->facts, &input->facts);
 }
 
+/* A file has room for one relation of the two clocks, but a suspend or a step changes it. */
+static int add_time(struct united *united, const struct input *input, struct time_span overlap)
+{
+        struct clock_pair now = { input->clock.wall_ns > 0 ? clock_pair_to_wall(input->clock, overlap.since_ns) : 0,
+                                  overlap.since_ns };
+        uint64_t expected_ns = clock_pair_to_wall(united->clock, now.sample_ns);
+
+        if (united->description->n_cpus == 0 || now.sample_ns < united->start.sample_ns) {
+                united->start = united->clock = now;
+        } else if (now.wall_ns > 0 && united->clock.wall_ns > 0 && now.sample_ns > united->clock.sample_ns &&
+                   MAX(now.wall_ns, expected_ns) - MIN(now.wall_ns, expected_ns) >= CLOCK_STEP_MIN_NS &&
+                   united->n_clock_steps < CLOCK_STEPS_MAX) {
+                united->clock = now;
+                united->n_clock_steps++;
+                if (strings_addf(&united->description->facts, FACT_CLOCK_STEP "=%" PRIu64 " %" PRIu64,
+                                 now.sample_ns, now.wall_ns) < 0)
+                        return -ENOMEM;
+        }
+        united->end_ns = MAX(united->end_ns, overlap.until_ns);
+        return time_spans_add_recorded(&united->recorded, input, overlap);
+}
+
+static int add_gap(struct united *united, uint64_t since_ns, uint64_t until_ns)
+{
+        struct strings *facts = &united->description->facts;
+
+        if (saturating_sub(until_ns, since_ns) < GAP_MIN_NS)
+                return 0;
+        united->gap_ns += until_ns == TIME_NEVER ? 0 : until_ns - since_ns;
+        return facts->count < NOTES_MAX + GAPS_MAX
+                       ? strings_addf(facts, FACT_GAP "=%" PRIu64 " %" PRIu64, since_ns, until_ns)
+                       : 0;
+}
+
+static int add_gaps(struct united *united)
+{
+        uint64_t since_ns = united->start.sample_ns;
+
+        time_spans_merge(&united->recorded);
+        ARRAY_FOREACH(span, &united->recorded) {
+                if (add_gap(united, since_ns, span->since_ns) < 0)
+                        return -ENOMEM;
+                since_ns = span->until_ns;
+        }
+        return add_gap(united, since_ns, united->end_ns);
+}
+
 static int add_input(struct united *united, const struct input *input, const struct selection *selection,
                      struct error *error)
 {
@@ -215,12 +270,7 @@ static int add_input(struct united *united, const struct input *input, const str
         if (r <= 0)
                 return r;
 
-        if (united->description->n_cpus == 0 || overlap.since_ns < united->start.sample_ns)
-                united->start = (struct clock_pair){
-                        input->clock.wall_ns > 0 ? clock_pair_to_wall(input->clock, overlap.since_ns) : 0,
-                        overlap.since_ns,
-                };
-        r = add_head(united, input, reader_file(reader), selection);
+        r = add_time(united, input, overlap) ?: add_head(united, input, reader_file(reader), selection);
         if (r == -EBADMSG)
                 return error_set(error, r,
                                  "%s: its tracepoint formats cannot be joined to those of the other files",
@@ -273,7 +323,7 @@ int unite_inputs(const struct cut *cut, struct united *united, struct error *err
                         if (r < 0)
                                 return r;
                 }
-        if ((cut->facts && add_facts(&united->description->facts, cut->facts) < 0) ||
+        if (add_gaps(united) < 0 || (cut->facts && add_facts(&united->description->facts, cut->facts) < 0) ||
             (united->has_mixed_rates && add_fact(&united->description->facts, FACT_MIXED_RATES "=1") < 0))
                 return error_no_memory(error);
         return finish_events(united, error);
@@ -283,4 +333,5 @@ void united_done(struct united *united)
 {
         description_unref(united->description);
         u64map_done(&united->first_events);
+        array_done(&united->recorded);
 }

@@ -1,6 +1,7 @@
 /* Makes the description of a cut from the heads of its inputs. */
 #pragma once
 
+#include <perfrec/coverage.h>
 #include <perfrec/cut.h>
 
 /* The fields that the sink needs at the start of every sample. */
@@ -8,8 +9,11 @@
 
 struct united {
         struct description *description;
-        struct u64map first_events; /* from the key of an event or a group to its index plus one */
-        struct clock_pair start;
+        struct u64map first_events;     /* from the key of an event or a group to its index plus one */
+        struct clock_pair start, clock; /* the second is as of the last step */
+        struct time_spans recorded;
+        uint64_t end_ns, gap_ns; /* the first is TIME_NEVER with an open file */
+        uint32_t n_clock_steps;
         bool has_cgroup_field, has_sched_event, has_mixed_rates;
 };
 

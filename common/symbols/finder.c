@@ -12,19 +12,22 @@
 struct search {
         const struct build_id *id;
         file_test *test;
+        bool only_folders;
         struct found_file found;
 };
 
-int finder_init(struct finder *finder, const struct strings *folders)
+int finder_init(struct finder *finder, const struct symbolizer_options *options)
 {
         const char *cache = getenv("PERF_BUILDID_DIR"), *home = getenv("HOME");
 
         elf_version(EV_CURRENT);
-        if (*(getenv(DEBUGINFOD_URLS_ENV_VAR) ?: "") && !(finder->client = debuginfod_begin()))
+        finder->only_folders = options->sources == SYMBOLS_IN_FOLDERS;
+        if (options->sources == SYMBOLS_ANYWHERE && *(getenv(DEBUGINFOD_URLS_ENV_VAR) ?: "") &&
+            !(finder->client = debuginfod_begin()))
                 return -ENOMEM;
 
-        int r = strings_extend(&finder->folders, folders);
-        if (r >= 0 && (cache || home))
+        int r = strings_extend(&finder->folders, &options->folders);
+        if (r >= 0 && !finder->only_folders && (cache || home))
                 r = strings_add(&finder->folders, cache ?: PATH_FORMAT("%s/.debug", home));
         return r;
 }
@@ -83,7 +86,7 @@ static bool try_fd(struct search *search, int taken_fd)
 
 static bool try_path(struct search *search, const char *path)
 {
-        return path[0] == '/' && try_fd(search, regular_file_open(path));
+        return !search->only_folders && path[0] == '/' && try_fd(search, regular_file_open(path));
 }
 
 static bool try_folders(struct search *search, const struct finder *finder, enum symbol_file file)
@@ -112,7 +115,7 @@ static bool try_copies(struct search *search, const struct finder *finder, const
         bool vdso = streq(path, VDSO_NAME);
 
         return try_folders(search, finder, vdso ? SYMBOL_FILE_VDSO : SYMBOL_FILE_ELF) ||
-               (vdso ? try_fd(search, copy_own_vdso()) : try_path(search, path)) ||
+               (vdso && !search->only_folders ? try_fd(search, copy_own_vdso()) : try_path(search, path)) ||
                (finder->client &&
                 try_fd(search, debuginfod_find_executable(finder->client, id->bytes, id->size, NULL)));
 }
@@ -134,7 +137,7 @@ static bool try_debug_files(struct search *search, const struct finder *finder, 
 struct found_file finder_find(const struct finder *finder, const struct build_id *id, const char *path, bool debug,
                               file_test *test)
 {
-        struct search search = { .id = id, .test = test, .found.fd = -1 };
+        struct search search = { .id = id, .test = test, .only_folders = finder->only_folders, .found.fd = -1 };
 
         if (id->size == 0)
                 try_path(&search, path);

@@ -5,10 +5,12 @@
 #include <gelf.h>
 #include <perfrec/strings.h>
 #include <perfrec/symbol-store.h>
+#include <perfrec/symbolizer.h>
 
 struct finder {
         struct strings folders;    /* in perf's cache layout */
         debuginfod_client *client; /* NULL unless the user has named servers */
+        bool only_folders;
 };
 
 /* An ELF file. It is read and not mapped, since it may shrink meanwhile. */
@@ -19,7 +21,7 @@ struct found_file {
 
 typedef bool file_test(Elf *elf);
 
-int finder_init(struct finder *finder, const struct strings *folders);
+int finder_init(struct finder *finder, const struct symbolizer_options *options);
 void finder_done(struct finder *finder);
 
 /* The first that passes the test, of the binary's copies or of its debug files. The path is where the binary was.

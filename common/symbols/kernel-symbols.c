@@ -152,7 +152,7 @@ int kernel_symbols_load(struct symbol_table *table, const struct finder *finder,
                         r = try_list(table,
                                      PATH_FORMAT("%s/%s", *folder, SYMBOL_PATH(&binary->id, SYMBOL_FILE_KALLSYMS)),
                                      site->mapping, true);
-        if (r == 0 && is_of_this_boot(site->input) && is_running(binary))
+        if (r == 0 && !finder->only_folders && is_of_this_boot(site->input) && is_running(binary))
                 r = try_list(table, "/proc/kallsyms", site->mapping, false);
         return MIN(r, 0);
 }

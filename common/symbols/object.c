@@ -101,8 +101,10 @@ static int load_symbols(struct object *object, Elf *elf, const struct finder *fi
         _cleanup_(found_file_done) struct found_file debug = { 0 };
         struct symbol_table *table = &object->table;
 
-        if (!has_symtab(elf))
+        if (!has_symtab(elf)) {
                 debug = finder_find(finder, id, path, true, has_symtab);
+                object->stripped = !debug.elf;
+        }
 
         int r = elf_add_symbols(debug.elf ?: elf, SHT_SYMTAB, table) ?: elf_add_symbols(elf, SHT_DYNSYM, table) ?: elf_add_stubs(elf, table);
         symbol_table_finish(table);

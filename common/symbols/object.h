@@ -18,6 +18,7 @@ struct object {
         struct debug_file debug, shared; /* dwz moves what several files have in common to the second */
         struct source_index source;
         struct jit_table *jit; /* of anonymous code, which has nothing else */
+        bool stripped;         /* only its dynamic symbols were found */
         size_t n_bytes;        /* of memory, roughly */
 };
 

@@ -34,7 +34,7 @@ int symbolizer_new(const struct symbolizer_options *options, struct symbolizer *
 
         symbolizer->options = options;
         symbolizer->ring.older = symbolizer->ring.newer = &symbolizer->ring;
-        int r = finder_init(&symbolizer->finder, &options->folders);
+        int r = finder_init(&symbolizer->finder, options);
         if (r >= 0)
                 *ret = TAKE_PTR(symbolizer);
         return r;
@@ -154,6 +154,12 @@ static int name_only(const char *name, struct symbol_frame *ret)
         return *name != '\0';
 }
 
+static bool is_unidentified_file(const struct binary *binary)
+{
+        return binary->kind == BINARY_FILE &&
+               (binary->id.size > 0 ? build_id_is_placeholder(&binary->id) : !binary->known_by_path);
+}
+
 static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site, struct symbol_frame *ret)
 {
         const struct mapping *mapping = site->mapping;
@@ -161,10 +167,7 @@ static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site
 
         if (binary->kind == BINARY_BPF || binary->kind == BINARY_TRAMPOLINE)
                 return name_only(binary->path, ret);
-        if (binary->kind == BINARY_ANONYMOUS && !build_id_is_jit(&binary->id))
-                return 0;
-        if (binary->kind == BINARY_FILE &&
-            (binary->id.size > 0 ? build_id_is_placeholder(&binary->id) : !binary->known_by_path))
+        if ((binary->kind == BINARY_ANONYMOUS && !build_id_is_jit(&binary->id)) || is_unidentified_file(binary))
                 return 0;
 
         struct object *object = object_of(symbolizer, site);
@@ -189,4 +192,23 @@ int symbolizer_resolve(struct symbolizer *symbolizer, const struct symbol_site *
                 ret[i].name = symbolizer->options->no_demangle ? ret[i].system_name
                                                                : demangle(ret[i].system_name, symbolizer->names[i]);
         return count;
+}
+
+int symbolizer_explain(struct symbolizer *symbolizer, const struct symbol_site *site)
+{
+        const struct binary *binary = site->mapping->binary;
+
+        if (binary->kind == BINARY_BPF || binary->kind == BINARY_TRAMPOLINE)
+                return NAMES_NOT_MISSING;
+        if (binary->kind == BINARY_ANONYMOUS)
+                return NAMES_NO_JIT_MAP;
+        if (is_unidentified_file(binary))
+                return NAMES_NO_BUILD_ID;
+
+        const struct object *object = object_of(symbolizer, site);
+        if (!object)
+                return -ENOMEM;
+        if (binary->kind != BINARY_FILE)
+                return object->table.symbols.count > 0 ? NAMES_NOT_MISSING : NAMES_NO_KALLSYMS;
+        return object->segments.count == 0 ? NAMES_NO_FILE : object->stripped ? NAMES_STRIPPED : NAMES_NOT_MISSING;
 }

@@ -11,5 +11,6 @@
 /* The start of the UTC day on which the files in this folder begin, or 0 if the name is not date=YYYY-MM-DD. */
 uint64_t bucket_date_wall_ns(const char *name);
 bool bucket_is_host(const char *name);
-/* False only if no file in this host= folder can be of any of these host name patterns or machine ids. */
-bool bucket_host_may_match(const char *name, const struct strings *hosts);
+/* False only if no file in this host= folder can be of any of these host name patterns or machine ids. It then
+ * gives the host's name. */
+bool bucket_host_may_match(const char *name, const struct strings *hosts, char host[static PATH_MAX]);

@@ -28,8 +28,9 @@ struct cut {
 struct cut_result {
         uint64_t n_samples, n_lost, file_bytes;
         struct clock_pair start; /* wall_ns is 0 if unknown */
-        uint64_t end_ns;
-        uint64_t gap_ns;         /* between the two, what no input covered */
+        uint64_t end_ns, end_wall_ns;
+        uint32_t n_clock_steps;  /* of the wall clock, which only our own readers follow */
+        uint64_t gap_ns;         /* between the two, when nothing was recorded */
         struct strings problems; /* a message for each damaged input */
 };
 

@@ -12,6 +12,11 @@ static inline uint64_t file_identity_of(const struct stat *status)
         return hash_bytes(status->st_dev, &status->st_ino, sizeof(status->st_ino));
 }
 
+struct time_span {
+        uint64_t since_ns, until_ns;
+};
+
+/* A file or, if the wall clock stepped within it, the part between two steps. */
 struct input {
         char *path;
         int fd;                  /* held for the first files, so that retention cannot take them away; else -1 */
@@ -21,7 +26,9 @@ struct input {
         uint64_t boot;           /* equal for files whose times and pids can be compared */
         struct clock_pair clock; /* wall_ns is 0 if unknown */
         uint64_t start_ns,
-                end_ns; /* the time covered; 0 and TIME_NEVER if unknown, as the end of an open file is */
+                end_ns;        /* the time covered; 0 and TIME_NEVER if unknown, as the end of an open file is */
+        uint64_t flushed_ns;   /* an open file is complete up to here, however old its last record; or 0 */
+        struct time_span part; /* a side that reaches the file's own is 0 */
         bool ours;
 };
 
@@ -32,7 +39,11 @@ struct inputs {
         struct strings problems; /* a message for each file in a folder that could not be read */
         /* What the files that were seen cover, selected or not; 0 if unknown. */
         uint64_t oldest_wall_ns, newest_wall_ns;
-        bool has_unseen_dates; /* of a bucket, which therefore may cover more than that */
+        /* Of the files that the selection ruled out: some of the hosts, labels and recordings that they have
+         * instead. */
+        struct strings other_hosts, other_labels, other_recordings;
+        bool has_wanted_host, has_wanted_labels; /* some file has the host and the recording; and the labels too */
+        bool has_unseen_dates;                   /* of a bucket, which therefore may cover more than that */
 };
 
 /* Adds a file, or all in and below a folder, unless the selection rules them out. Of a recording's folder it opens
@@ -46,10 +57,6 @@ void inputs_done(struct inputs *inputs);
 
 /* How many inputs from this index on belong to one boot. */
 size_t inputs_count_boot(const struct inputs *inputs, size_t first);
-
-struct time_span {
-        uint64_t since_ns, until_ns;
-};
 
 /* The selection's window on this input's sample clock. An open side is 0 or TIME_NEVER. */
 struct time_span input_window(const struct input *input, const struct selection *selection);

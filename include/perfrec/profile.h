@@ -4,10 +4,13 @@
  * belongs to the profile, in which equal texts are one pointer. */
 #pragma once
 
+#include <perfrec/coverage.h>
 #include <perfrec/replay.h>
 #include <perfrec/symbolizer.h>
 
 #define PROFILE_UNKNOWN "[unknown]"
+/* The outermost frame of a stack that was cut at the depth limit. */
+#define PROFILE_TRUNCATED "[stack truncated]"
 /* A profile whose tables outgrow this fails with -E2BIG. */
 #define PROFILE_MAX_BYTES (UINT64_C(4) << 30)
 
@@ -16,7 +19,8 @@ struct profile_binary {
         const char *name;   /* the last part of the path */
         struct build_id id; /* empty if there is none */
         enum binary_kind kind;
-        uint64_t start, end; /* around the addresses of its locations */
+        uint64_t start, end;        /* around the addresses of its locations */
+        enum missing_names missing; /* why some of those have no name */
 };
 
 /* One name in one binary. */
@@ -25,6 +29,7 @@ struct profile_function {
         const char *system_name;
         uint32_t binary;
         bool known;
+        bool marked_inlined; /* by a folded stack */
 };
 
 struct profile_frame {
@@ -80,6 +85,8 @@ struct profile_event {
         bool nanoseconds; /* the unit of its period; otherwise that counts events */
         enum profile_time time;
         uint64_t samples, period;
+        uint64_t min_period, max_period; /* of one sample */
+        double sum_of_squares;           /* of the periods that were sampled; sleeps are measured instead */
         uint64_t period_by_state[STATE_COUNT];
         uint64_t unknown_samples; /* whose sampled instruction has no name */
 };
@@ -108,11 +115,15 @@ struct profile {
         uint64_t bucket_ns;                   /* 0 without buckets */
         uint64_t first_wall_ns, last_wall_ns; /* of the samples; 0 if the files have no wall clock */
         uint64_t duration_ns;                 /* from the first sample or sleep to the last, even without one */
-        uint64_t covered_since_wall_ns, covered_until_wall_ns; /* what the files cover of the window, or 0 */
-        uint64_t lost_samples;                                 /* in the window, of any task and event */
-        uint64_t hidden_sleeps;  /* selected off-CPU samples that the options left out */
-        struct strings problems; /* a message for each damaged input */
+        struct coverage coverage;             /* of the window */
+        uint64_t lost_samples;                /* in the window, of any task and event */
+        uint64_t hidden_sleeps;               /* selected off-CPU samples that the options left out */
+        struct strings problems;              /* a message for each damaged input */
         struct u64map texts;
+
+        /* Folded stacks have one event and one nameless task. Their counts may have fractions, so both samples and
+         * periods are multiplied by this. 0 for a profile of recordings. */
+        uint64_t folded_scale;
 };
 
 struct profile_options {
@@ -125,11 +136,38 @@ struct profile_options {
 
 int profile_build(const struct replay_part *parts, size_t n_parts, const struct profile_options *options,
                   struct symbolizer *symbolizer, struct profile *ret, struct error *error);
+
+struct folded_file {
+        char *name; /* for messages */
+        int fd;     /* seekable */
+};
+
+struct folded_files {
+        struct folded_file *items;
+        size_t count, capacity;
+};
+
+/* The baseline comes from its own files or, if every line has two counts, from the first of those. Otherwise it
+ * stays empty. Both profiles start out empty, and are to be released after a failure too. */
+int profile_read_folded(const struct folded_files *files, const struct folded_files *baseline_files,
+                        struct profile *profile, struct profile *baseline, struct error *error);
+
 /* All zeroes is an empty profile. */
 void profile_done(struct profile *profile);
 
 /* The profile's copy of the text. NULL without memory. */
 const char *profile_text(struct profile *profile, const char *text);
+
+/* A number of samples or a period, with a fraction if folded stacks had any. */
+#define COUNT_TEXT_BYTES 32
+char *format_count(uint64_t count, uint64_t folded_scale, char text[static COUNT_TEXT_BYTES]);
+#define FORMAT_COUNT(owner, count) format_count(count, (owner)->folded_scale, (char[COUNT_TEXT_BYTES]){ 0 })
+
+/* Whether counting samples gives the same answer as adding up their periods. */
+static inline bool profile_event_is_steady(const struct profile_event *event)
+{
+        return event->time == PROFILE_EVENTS && event->min_period == event->max_period;
+}
 
 /* What tops the stack of a thread that is off the CPU. */
 static inline const char *profile_state_frame(enum profile_state state)

@@ -22,7 +22,7 @@ struct replay_source {
         struct task_table *tasks; /* its own, which starts empty */
         size_t index;             /* among the inputs of all parts, as they were given */
         bool alone;               /* no other was being read when it began */
-        /* The part of the window that it covers. The end is final only once the input has ended. */
+        /* The part of the window that it covers. It is final only once the input has ended. */
         struct time_span covered;
 };
 

@@ -16,7 +16,7 @@ struct selection {
         struct strings names;   /* patterns for the name of the thread or of its process */
         ARRAY(uint32_t) pids;   /* of a process or a thread */
         struct cpuset cpus;
-        struct strings events; /* patterns; a name also matches without its modifiers */
+        struct strings events; /* patterns; a name also matches without its modifiers, or its kind of core */
 
         /* These select whole files. */
         struct strings hosts;  /* patterns for the host name, or machine ids */
@@ -33,6 +33,11 @@ bool selection_has_event(const struct selection *selection, const char *name);
 bool selection_has_cgroup(const struct selection *selection, const char *path);
 /* Looks at the pids and the names. */
 bool selection_has_task(const struct selection *selection, const struct view *view);
+
+/* A hybrid CPU has a PMU for each kind of core. This makes "cycles:u" of "cpu_atom/cycles/u", and returns NULL for
+ * a name of another form. */
+#define EVENT_NAME_BYTES 256
+char *event_name_on_any_core(const char *name, char ret[static EVENT_NAME_BYTES]);
 
 /* Whether the text is one of these, or matches one as a shell pattern. */
 bool patterns_match(const struct strings *patterns, const char *text);

@@ -7,9 +7,16 @@
 /* Of functions inlined into each other at one address. The outermost is always among them. */
 #define SYMBOL_FRAMES_MAX 32U
 
+enum symbol_sources {
+        SYMBOLS_ANYWHERE,
+        SYMBOLS_ON_MACHINE, /* no server is asked */
+        SYMBOLS_IN_FOLDERS, /* only those of the options */
+};
+
 struct symbolizer_options {
         struct strings folders; /* in perf's cache layout; searched in order, before the machine's own places */
-        bool no_inline;         /* read no DWARF: no inlined functions, files or lines */
+        enum symbol_sources sources;
+        bool no_inline; /* read no DWARF: no inlined functions, files or lines */
         bool no_demangle;
 };
 
@@ -39,3 +46,15 @@ DEFINE_CLEANUP(struct symbolizer *, symbolizer_free)
 /* Returns the number of frames, innermost first, which is 0 if the code is unknown; or -ENOMEM. */
 int symbolizer_resolve(struct symbolizer *symbolizer, const struct symbol_site *site,
                        struct symbol_frame ret[static SYMBOL_FRAMES_MAX]);
+
+enum missing_names {
+        NAMES_NOT_MISSING, /* the binary has its symbols, and the address is in none */
+        NAMES_NO_BUILD_ID,
+        NAMES_NO_FILE,
+        NAMES_STRIPPED,
+        NAMES_NO_KALLSYMS,
+        NAMES_NO_JIT_MAP,
+};
+
+/* Why the site has no name: an enum missing_names, or -ENOMEM. */
+int symbolizer_explain(struct symbolizer *symbolizer, const struct symbol_site *site);

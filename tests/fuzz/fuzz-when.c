@@ -1,6 +1,6 @@
 /* Parses any text as an instant. What is printed for it must be read back as the same millisecond. */
-#include "../../cli/query/when.h"
 #include "fuzz.h"
+#include "query/when.h"
 #include <perfrec/clock.h>
 
 #define NOW_WALL_NS (UINT64_C(1798168320) * NS_PER_S)

@@ -1,6 +1,7 @@
 # Each is a libFuzzer program. ./dev endure fuzz builds and runs them.
 cli = declare_dependency(
   link_with: static_library('cli', objects: perfrec.extract_all_objects(recursive: false)),
+  include_directories: cli_includes,
   dependencies: cli_needs,
 )
 

@@ -1,0 +1,237 @@
+#include "query/notes.h"
+
+#include "query/when.h"
+
+#include <inttypes.h>
+#include <perfrec/file.h>
+#include <perfrec/interner.h>
+#include <perfrec/log.h>
+#include <perfrec/quantity.h>
+#include <perfrec/symbol-store.h>
+
+#define GAPS_SHOWN 5U
+/* The files of a fleet end at different times, and arrive at different times. */
+#define MACHINE_EDGE_MIN_NS (5 * NS_PER_MINUTE)
+
+#define FORMAT_MILLISECONDS(ns) FORMAT_DURATION((ns) / NS_PER_MS * NS_PER_MS)
+
+int notes_add_edges(struct strings *notes, const struct query *query, struct time_span recorded)
+{
+        uint64_t since_ns = query->selection.since_wall_ns;
+        uint64_t until_ns = query->selection.until_wall_ns ?: since_ns > 0 ? query->now_wall_ns : 0;
+        int r = 0;
+
+        if (since_ns > 0 && saturating_sub(recorded.since_ns, since_ns) >= GAP_MIN_NS)
+                r = strings_addf(notes, "The window is only partly covered: it has nothing before %s",
+                                 FORMAT_WHEN(recorded.since_ns));
+        if (r >= 0 && recorded.until_ns > 0 && saturating_sub(until_ns, recorded.until_ns) >= GAP_MIN_NS)
+                r = strings_addf(notes, "The window is only partly covered: it has nothing after %s",
+                                 FORMAT_WHEN(recorded.until_ns));
+        return r;
+}
+
+struct gap {
+        uint64_t since_ns, length_ns;
+        const char *host;
+};
+
+struct gaps {
+        struct gap *items;
+        size_t count, capacity;
+};
+
+static void gaps_done(struct gaps *gaps)
+{
+        array_done(gaps);
+}
+
+static int add_gap(struct gaps *gaps, const char *host, uint64_t since_ns, uint64_t until_ns, uint64_t min_ns)
+{
+        uint64_t length_ns = saturating_sub(until_ns, since_ns);
+
+        return length_ns < min_ns ? 0 : array_append(gaps, (struct gap){ since_ns, length_ns, host });
+}
+
+static int find_gaps(const struct coverage *coverage, struct gaps *gaps)
+{
+        struct time_span extent = coverage_extent(coverage);
+        int r = 0;
+
+        ARRAY_FOREACH(machine, &coverage->machines) {
+                uint64_t since_ns = extent.since_ns, min_ns = MACHINE_EDGE_MIN_NS;
+
+                ARRAY_FOREACH(span, &machine->spans) {
+                        r = r ?: add_gap(gaps, machine->host, since_ns, span->since_ns, min_ns);
+                        since_ns = span->until_ns;
+                        min_ns = GAP_MIN_NS;
+                }
+                r = r ?: add_gap(gaps, machine->host, since_ns, extent.until_ns, MACHINE_EDGE_MIN_NS);
+        }
+        return r;
+}
+
+static int compare_gaps(const void *left, const void *right)
+{
+        const struct gap *a = left, *b = right;
+
+        return (a->length_ns < b->length_ns) - (a->length_ns > b->length_ns)
+                       ?: (a->since_ns > b->since_ns) - (a->since_ns < b->since_ns);
+}
+
+static int add_gaps(struct strings *notes, const struct coverage *coverage)
+{
+        _cleanup_(gaps_done) struct gaps gaps = { 0 };
+        bool with_host = coverage->machines.count > 1;
+        uint64_t rest_ns = 0;
+
+        int r = coverage->lacks_wall_clock ? 0 : find_gaps(coverage, &gaps);
+        array_sort(&gaps, compare_gaps);
+        ARRAY_FOREACH(gap, &gaps)
+                if ((size_t)(gap - gaps.items) >= GAPS_SHOWN)
+                        rest_ns = saturating_add(rest_ns, gap->length_ns);
+                else if (r >= 0)
+                        r = strings_addf(notes, "The window has a gap: nothing was recorded%s%s for %s, from %s",
+                                         with_host ? " on " : "", with_host ? gap->host : "",
+                                         FORMAT_MILLISECONDS(gap->length_ns), FORMAT_WHEN(gap->since_ns));
+        if (r >= 0 && rest_ns > 0)
+                r = strings_addf(notes, "Shorter gaps: %zu more, %s in all", gaps.count - GAPS_SHOWN,
+                                 FORMAT_MILLISECONDS(rest_ns));
+        return r;
+}
+
+/* One binary, or all the generated code in processes of one name. */
+struct unnamed {
+        const struct profile_binary *binary;
+        const char *process;
+        uint64_t own_samples, samples;       /* in that code, and with it anywhere in the stack */
+        const struct profile_entry *counted; /* so that a stack counts once */
+};
+
+struct tally {
+        struct interner keys;
+        struct u64map numbers; /* plus one, by task and binary */
+        ARRAY(struct unnamed) binaries;
+};
+
+static void tally_done(struct tally *tally)
+{
+        interner_done(&tally->keys);
+        u64map_done(&tally->numbers);
+        array_done(&tally->binaries);
+}
+
+/* NULL without memory. */
+static struct unnamed *find_unnamed(struct tally *tally, const struct profile *profile, uint32_t task,
+                                    uint32_t index)
+{
+        const struct profile_binary *binary = &profile->binaries.items[index];
+        bool is_generated = binary->missing == NAMES_NO_JIT_MAP;
+        uint64_t slot = (uint64_t)(is_generated ? task : 0) << 32 | index,
+                 found = u64map_get(&tally->numbers, slot);
+        uint32_t number;
+
+        if (found > 0)
+                return &tally->binaries.items[found - 1];
+
+        struct unnamed unnamed = { .binary = binary,
+                                   .process = is_generated ? profile->tasks.items[task].process : NULL };
+        const uint64_t key[] = { (uintptr_t)(unnamed.process ?: binary->path), binary->missing,
+                                 is_generated ? 0 : hash_bytes(0, &binary->id, sizeof(binary->id)) };
+        int r = interner_add(&tally->keys, key, sizeof(key), &number);
+        if (r < 0 || (r > 0 && array_append(&tally->binaries, unnamed) < 0) ||
+            u64map_put(&tally->numbers, slot, number + UINT64_C(1)) < 0)
+                return NULL;
+        return &tally->binaries.items[number];
+}
+
+static int tally_entry(struct tally *tally, const struct profile *profile, const struct profile_entry *entry)
+{
+        for (uint32_t depth = 0; depth < profile->stacks.items[entry->stack].depth; depth++) {
+                const struct profile_location *location = profile_stack_location(profile, entry->stack, depth);
+
+                if (profile->binaries.items[location->binary].missing == NAMES_NOT_MISSING ||
+                    profile->functions.items[profile_location_frame(profile, location, 0)->function].known)
+                        continue;
+
+                struct unnamed *unnamed = find_unnamed(tally, profile, entry->task, location->binary);
+                if (!unnamed)
+                        return -ENOMEM;
+                unnamed->own_samples += depth == 0 ? entry->samples : 0;
+                unnamed->samples += unnamed->counted != entry ? entry->samples : 0;
+                unnamed->counted = entry;
+        }
+        return 0;
+}
+
+static int compare_unnamed(const void *left, const void *right)
+{
+        const struct unnamed *a = left, *b = right;
+
+        return (a->own_samples < b->own_samples) - (a->own_samples > b->own_samples) ?: (a->samples < b->samples) - (a->samples > b->samples) ?: strcmp(a->binary->path, b->binary->path);
+}
+
+static int add_unnamed(struct strings *notes, const struct unnamed *unnamed)
+{
+        static const char *const causes[] = {
+                [NAMES_NO_BUILD_ID] = "its build-id could not be read while it ran",
+                [NAMES_NO_FILE] = "it is not among the stored symbols, and no other copy was found",
+                [NAMES_STRIPPED] = "it is stripped, and no debug file was found",
+                [NAMES_NO_KALLSYMS] = "its kallsyms is not among the stored symbols",
+                [NAMES_NO_JIT_MAP] = "no perf map or jitdump of that process names it",
+        };
+        const struct profile_binary *binary = unnamed->binary;
+        bool with_id = !unnamed->process && binary->id.size > 0;
+
+        return strings_addf(notes, "Names are missing for %s%s in %" PRIu64 " sample%s: %s%s",
+                            unnamed->process ? "generated code of " : "", unnamed->process ?: binary->path,
+                            unnamed->samples, unnamed->samples == 1 ? "" : "s", causes[binary->missing],
+                            with_id ? PATH_FORMAT(" (build-id %s)", BUILD_ID_TEXT(&binary->id)) : "");
+}
+
+static int add_missing_names(struct strings *notes, const struct profile *profile, uint64_t max_binaries)
+{
+        _cleanup_(tally_done) struct tally tally = { 0 };
+        int r = 0;
+
+        ARRAY_FOREACH(entry, &profile->entries)
+                r = r ?: tally_entry(&tally, profile, entry);
+        array_sort(&tally.binaries, compare_unnamed);
+        for (size_t i = 0; r >= 0 && i < MIN(tally.binaries.count, max_binaries); i++)
+                r = add_unnamed(notes, &tally.binaries.items[i]);
+        if (r >= 0 && tally.binaries.count > max_binaries)
+                r = strings_addf(notes, "Names are missing for %" PRIu64 " more, which report --limit none lists",
+                                 tally.binaries.count - max_binaries);
+        return r;
+}
+
+int notes_add_profile(struct strings *notes, const struct profile *profile, uint64_t max_binaries)
+{
+        return add_gaps(notes, &profile->coverage) ?: strings_extend(notes, &profile->coverage.notes) ?: add_missing_names(notes, profile, max_binaries);
+}
+
+int notes_add_file(struct strings *notes, int fd, const struct symbolizer_options *symbols, uint64_t max_binaries)
+{
+        _cleanup_(selection_done) struct selection everything = { 0 };
+        _cleanup_(inputs_done) struct inputs inputs = { 0 };
+        _cleanup_(symbolizer_freep) struct symbolizer *symbolizer = NULL;
+        _cleanup_(profile_done) struct profile profile = { 0 };
+        struct error error;
+
+        /* Time off the CPU counts only if events are named. */
+        if (strings_add(&everything.events, "*") < 0 || symbolizer_new(symbols, &symbolizer) < 0)
+                return -ENOMEM;
+
+        int r = inputs_add_fd(&inputs, fd, "the new file", &everything, &error);
+        if (r >= 0)
+                r = profile_build(&(struct replay_part){ inputs.items, inputs.count, &everything }, 1,
+                                  &(struct profile_options){ 0 }, symbolizer, &profile, &error);
+        /* The file is worth having even so. */
+        return r < 0 ? strings_addf(notes, "Cannot tell what it lacks: %s", error.text)
+                     : notes_add_profile(notes, &profile, max_binaries);
+}
+
+void notes_log(const struct strings *notes)
+{
+        ARRAY_FOREACH(note, notes)
+                log_warning(0, "%s", *note);
+}
