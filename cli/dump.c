@@ -96,7 +96,7 @@ static int add_notes(const struct dump *dump, int fd, struct piece *piece)
             strings_add(&piece->notes, "The wall clock stepped in this time; perfrec follows that, but other "
                                        "readers misdate what comes after") < 0)
                 return -ENOMEM;
-        return notes_add_file(&piece->notes, fd, &symbols, NOTES_BINARIES_SHOWN);
+        return notes_add_file(&piece->notes, fd, &symbols);
 }
 
 /* Returns 0 if the boot has nothing that was selected, and else 1. */

@@ -1,5 +1,4 @@
 #include "report/report.h"
-#include "query/notes.h"
 #include "verbs.h"
 
 #include <perfrec/log.h>
@@ -128,7 +127,6 @@ int verb_report(struct cli *cli, struct error *error)
                 report.limit = report.json                     ? UINT64_MAX
                                : report.grouping != GROUP_NONE ? DEFAULT_LIMIT_IN_GROUPS
                                                                : DEFAULT_LIMIT;
-        profiling->max_noted_binaries = MAX(report.limit, NOTES_BINARIES_SHOWN);
 
         r = profiling_run(profiling, cli, error);
         if (r >= 0 && profiling->profile.folded_scale > 0 && report.grouping != GROUP_NONE)

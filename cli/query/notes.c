@@ -10,6 +10,7 @@
 #include <perfrec/symbol-store.h>
 
 #define GAPS_SHOWN 5U
+#define BINARIES_MAX 1000U
 /* The files of a fleet end at different times, and arrive at different times. */
 #define MACHINE_EDGE_MIN_NS (5 * NS_PER_MINUTE)
 
@@ -99,6 +100,11 @@ static int add_gaps(struct strings *notes, const struct coverage *coverage)
         return r;
 }
 
+int notes_add_coverage(struct strings *notes, const struct coverage *coverage)
+{
+        return add_gaps(notes, coverage) ?: strings_extend(notes, &coverage->notes);
+}
+
 /* One binary, or all the generated code in processes of one name. */
 struct unnamed {
         const struct profile_binary *binary;
@@ -120,6 +126,12 @@ static void tally_done(struct tally *tally)
         array_done(&tally->binaries);
 }
 
+/* The id is what to look for. */
+static bool is_told_by_id(const struct profile_binary *binary)
+{
+        return (binary->missing == NAMES_NO_FILE || binary->missing == NAMES_NO_KALLSYMS) && binary->id.size > 0;
+}
+
 /* NULL without memory. */
 static struct unnamed *find_unnamed(struct tally *tally, const struct profile *profile, uint32_t task,
                                     uint32_t index)
@@ -136,7 +148,7 @@ static struct unnamed *find_unnamed(struct tally *tally, const struct profile *p
         struct unnamed unnamed = { .binary = binary,
                                    .process = is_generated ? profile->tasks.items[task].process : NULL };
         const uint64_t key[] = { (uintptr_t)(unnamed.process ?: binary->path), binary->missing,
-                                 is_generated ? 0 : hash_bytes(0, &binary->id, sizeof(binary->id)) };
+                                 is_told_by_id(binary) ? hash_bytes(0, &binary->id, sizeof(binary->id)) : 0 };
         int r = interner_add(&tally->keys, key, sizeof(key), &number);
         if (r < 0 || (r > 0 && array_append(&tally->binaries, unnamed) < 0) ||
             u64map_put(&tally->numbers, slot, number + UINT64_C(1)) < 0)
@@ -180,15 +192,14 @@ static int add_unnamed(struct strings *notes, const struct unnamed *unnamed)
                 [NAMES_NO_JIT_MAP] = "no perf map or jitdump of that process names it",
         };
         const struct profile_binary *binary = unnamed->binary;
-        bool with_id = !unnamed->process && binary->id.size > 0;
 
         return strings_addf(notes, "Names are missing for %s%s in %" PRIu64 " sample%s: %s%s",
                             unnamed->process ? "generated code of " : "", unnamed->process ?: binary->path,
                             unnamed->samples, unnamed->samples == 1 ? "" : "s", causes[binary->missing],
-                            with_id ? PATH_FORMAT(" (build-id %s)", BUILD_ID_TEXT(&binary->id)) : "");
+                            is_told_by_id(binary) ? PATH_FORMAT(" (build-id %s)", BUILD_ID_TEXT(&binary->id)) : "");
 }
 
-static int add_missing_names(struct strings *notes, const struct profile *profile, uint64_t max_binaries)
+int notes_add_names(struct strings *notes, const struct profile *profile)
 {
         _cleanup_(tally_done) struct tally tally = { 0 };
         int r = 0;
@@ -196,20 +207,15 @@ static int add_missing_names(struct strings *notes, const struct profile *profil
         ARRAY_FOREACH(entry, &profile->entries)
                 r = r ?: tally_entry(&tally, profile, entry);
         array_sort(&tally.binaries, compare_unnamed);
-        for (size_t i = 0; r >= 0 && i < MIN(tally.binaries.count, max_binaries); i++)
+        for (size_t i = 0; r >= 0 && i < MIN(tally.binaries.count, BINARIES_MAX); i++)
                 r = add_unnamed(notes, &tally.binaries.items[i]);
-        if (r >= 0 && tally.binaries.count > max_binaries)
-                r = strings_addf(notes, "Names are missing for %" PRIu64 " more, which report --limit none lists",
-                                 tally.binaries.count - max_binaries);
+        if (r >= 0 && tally.binaries.count > BINARIES_MAX)
+                r = strings_addf(notes, "Names are missing for %zu more binaries",
+                                 tally.binaries.count - BINARIES_MAX);
         return r;
 }
 
-int notes_add_profile(struct strings *notes, const struct profile *profile, uint64_t max_binaries)
-{
-        return add_gaps(notes, &profile->coverage) ?: strings_extend(notes, &profile->coverage.notes) ?: add_missing_names(notes, profile, max_binaries);
-}
-
-int notes_add_file(struct strings *notes, int fd, const struct symbolizer_options *symbols, uint64_t max_binaries)
+int notes_add_file(struct strings *notes, int fd, const struct symbolizer_options *symbols)
 {
         _cleanup_(selection_done) struct selection everything = { 0 };
         _cleanup_(inputs_done) struct inputs inputs = { 0 };
@@ -227,11 +233,14 @@ int notes_add_file(struct strings *notes, int fd, const struct symbolizer_option
                                   &(struct profile_options){ 0 }, symbolizer, &profile, &error);
         /* The file is worth having even so. */
         return r < 0 ? strings_addf(notes, "Cannot tell what it lacks: %s", error.text)
-                     : notes_add_profile(notes, &profile, max_binaries);
+                     : notes_add_coverage(notes, &profile.coverage) ?: notes_add_names(notes, &profile);
 }
 
 void notes_log(const struct strings *notes)
 {
-        ARRAY_FOREACH(note, notes)
-                log_warning(0, "%s", *note);
+        for (size_t i = 0; i < MIN(notes->count, NOTES_SHOWN); i++)
+                log_warning(0, "%s", notes->items[i]);
+        if (notes->count > NOTES_SHOWN)
+                log_warning(0, "There are %zu more such notes, which report --limit none shows",
+                            notes->count - NOTES_SHOWN);
 }

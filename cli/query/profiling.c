@@ -179,27 +179,31 @@ static int read_folded(struct profiling *profiling, struct error *error)
                        : 0;
 }
 
-static int add_notes(struct strings *notes, const struct profiling *profiling, const struct query *query,
-                     const struct profile *profile)
+static int add_baseline_notes(struct strings *notes, const struct strings *more)
 {
-        return notes_add_edges(notes, query, coverage_extent(&profile->coverage))
-                       ?: notes_add_profile(notes, profile, profiling->max_noted_binaries ?: NOTES_BINARIES_SHOWN);
+        int r = 0;
+
+        ARRAY_FOREACH(note, more)
+                r = r ?: strings_addf(notes, "Baseline: %s", *note);
+        return r;
 }
 
-static int add_baseline(struct profiling *profiling, struct symbolizer *symbolizer, struct error *error)
+/* The most telling come first. */
+static int add_notes(struct profiling *profiling)
 {
-        _cleanup_(strings_done) struct strings notes = { 0 };
+        _cleanup_(strings_done) struct strings on_time = { 0 }, on_names = { 0 };
+        struct profile *profile = &profiling->profile, *baseline = &profiling->baseline;
+        struct strings *notes = &profiling->notes;
 
-        int r = build(&profiling->baseline_query, &profiling->options, symbolizer, &profiling->baseline, error);
-        if (r < 0)
-                return error_prefix(error, r, "--diff");
-
-        r = add_notes(&notes, profiling, &profiling->baseline_query, &profiling->baseline);
-        ARRAY_FOREACH(note, &notes)
-                r = r ?: strings_addf(&profiling->notes, "Baseline: %s", *note);
-        return r < 0 || builds_match(&profiling->profile, &profiling->baseline, &profiling->notes) < 0
-                       ? error_no_memory(error)
-                       : 0;
+        if (notes_add_edges(notes, &profiling->query, coverage_extent(&profile->coverage)) < 0 ||
+            notes_add_coverage(notes, &profile->coverage) < 0)
+                return -ENOMEM;
+        if (profiling->has_baseline &&
+            (notes_add_edges(&on_time, &profiling->baseline_query, coverage_extent(&baseline->coverage)) < 0 ||
+             notes_add_coverage(&on_time, &baseline->coverage) < 0 || notes_add_names(&on_names, baseline) < 0 ||
+             add_baseline_notes(notes, &on_time) < 0 || builds_match(profile, baseline, notes) < 0))
+                return -ENOMEM;
+        return notes_add_names(notes, profile) ?: add_baseline_notes(notes, &on_names);
 }
 
 int profiling_find(struct profiling *profiling, const struct cli *cli, struct error *error)
@@ -229,9 +233,12 @@ int profiling_run(struct profiling *profiling, const struct cli *cli, struct err
         r = build(&profiling->query, &profiling->options, symbolizer, &profiling->profile, error);
         if (r >= 0 && profiling->options.time == PROFILE_EVENTS && profiling->profile.hidden_sleeps > 0)
                 log_info("Time off the CPU is left out; see it with --time off-cpu or --time wall");
-        if (r >= 0 && add_notes(&profiling->notes, profiling, &profiling->query, &profiling->profile) < 0)
-                return error_no_memory(error);
-        return r >= 0 && profiling->has_baseline ? add_baseline(profiling, symbolizer, error) : r;
+        if (r < 0)
+                return r;
+        if (profiling->has_baseline && (r = build(&profiling->baseline_query, &profiling->options, symbolizer,
+                                                  &profiling->baseline, error)) < 0)
+                return error_prefix(error, r, "--diff");
+        return add_notes(profiling) < 0 ? error_no_memory(error) : 0;
 }
 
 void profiling_done(struct profiling *profiling)

@@ -11,8 +11,7 @@ struct profiling {
         bool inline_chosen;             /* by a flag, one way or the other */
         struct profile_options options; /* for the verb to set */
         struct profile profile;
-        uint64_t max_noted_binaries; /* for the verb to set; 0 is NOTES_BINARIES_SHOWN */
-        struct strings notes;        /* what the answer lacks, for the verb to show */
+        struct strings notes; /* what the answer lacks, for the verb to show */
 
         /* The baseline has the query's filters, with a window or files of its own. */
         struct query baseline_query;

@@ -36,8 +36,13 @@ static int list_recordings(const char *store, struct buffer *text)
         ARRAY_FOREACH(name, &names) {
                 _cleanup_(store_files_done) struct store_files files = { 0 };
 
-                if (streq(*name, CAPTURES_FOLDER) ||
-                    store_list(AT_FDCWD, PATH_FORMAT("%s/%s", store, *name), &files) < 0 || files.count == 0)
+                r = streq(*name, CAPTURES_FOLDER)
+                            ? 0
+                            : store_list(AT_FDCWD, PATH_FORMAT("%s/%s", store, *name), &files);
+                /* Passing over a recording that cannot be listed would have another one answer for it. */
+                if (r < 0 && r != -ENOENT && r != -ENOTDIR && r != -EACCES && r != -ELOOP)
+                        return r;
+                if (files.count == 0)
                         continue;
                 if (count++ > 0)
                         buffer_append(text, ", ", 2);

@@ -1,3 +1,4 @@
+#include "query/notes.h"
 #include "query/when.h"
 #include "report/report.h"
 
@@ -173,7 +174,10 @@ void report_print_section(const struct report *report, const struct report_secti
 void report_print_notes(const struct report *report)
 {
         const struct strings *notes = &report->profiling.notes;
+        size_t count = MIN(notes->count, MAX(report->limit, NOTES_SHOWN));
 
-        ARRAY_FOREACH(note, notes)
-                printf("%sNote: %s\n", note == notes->items ? "\n" : "", TEXT_ESCAPED(*note));
+        for (size_t i = 0; i < count; i++)
+                printf("%sNote: %s\n", i == 0 ? "\n" : "", TEXT_ESCAPED(notes->items[i]));
+        if (count < notes->count)
+                printf("%zu more notes with --limit none\n", notes->count - count);
 }

@@ -288,7 +288,7 @@ static int take_line(void *context, const struct line *line, struct error *error
         struct profile_event *event = profile->events.items;
         entry->samples = entry->period += weight;
         event->samples = event->period += weight;
-        event->sum_of_squares += (double)weight * (double)profile->folded_scale;
+        event->sum_of_squares += (double)weight * (double)profile->folded_scale; /* a count of 1 is a sample */
         if (!profile->functions.items[builder->stack.items[builder->stack.count - 1]].known)
                 event->unknown_samples += weight;
         return 0;

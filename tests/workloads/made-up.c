@@ -9,7 +9,8 @@
 #define N_SAMPLES 300
 #define N_LOST 5
 
-static const struct build_id binary_id = { 20, "twenty bytes of id.." };
+static const struct build_id binary_id = { 20, { 1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
+                                                 11, 12, 13, 14, 15, 16, 17, 18, 19, 20 } };
 
 static struct description *describe(char **facts, struct error *error)
 {
