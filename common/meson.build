@@ -25,6 +25,7 @@ common_sources = files(
   'perfdata/layout.c',
   'perfdata/own-record.c',
   'perfdata/record.c',
+  'perfdata/repair.c',
   'perfdata/writer.c',
   'sink/announcer.c',
   'sink/counters.c',
@@ -61,7 +62,7 @@ subdir('replay')
 subdir('varlink')
 
 common_includes = include_directories('../include')
-common_needs = [json_c, libsystemd, libzstd]
+common_needs = [json_c, libsystemd, libzstd, libxxhash.partial_dependency(compile_args: true, includes: true)]
 common = declare_dependency(
   link_with: static_library('common', common_sources, include_directories: common_includes, dependencies: common_needs),
   include_directories: common_includes,

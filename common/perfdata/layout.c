@@ -1,22 +1,9 @@
 #include "layout.h"
 
 #include <perfrec/file.h>
-#include <perfrec/own-record.h>
 #include <stddef.h>
 
-#define FILE_MAGIC UINT64_C(0x32454c4946524550)
-#define PAD_BYTES OWN_RECORD_MIN_BYTES
 #define SPILL_BYTES ((size_t)128 * 1024)
-
-struct extent {
-        uint64_t offset, n_bytes;
-};
-
-struct file_header {
-        uint64_t magic, header_bytes, attr_entry_bytes;
-        struct extent attrs, data, event_types;
-        uint64_t features[4];
-};
 
 void layout_sections_add(struct layout_sections *sections, const struct feature_set *set, uint32_t bits)
 {
@@ -80,14 +67,26 @@ static uint64_t staged_end(const struct layout *layout)
         return layout->staged_offset + layout->staged.size;
 }
 
-/* Returns the end of the data. */
-static uint64_t stage_pad_and_table(struct layout *layout)
+/* Ends the commit under way with a pad and these bytes, of which the first few belong to the data. Returns the size
+ * of the data. */
+static uint64_t stage_pad(struct layout *layout, const struct buffer *trailing, size_t data_bytes, uint32_t bits)
 {
-        own_record_append(&layout->staged, OWN_PAD, NULL, 0);
+        struct buffer *staged = &layout->staged;
+        size_t header_bytes = layout->staged_offset == 0 ? sizeof(struct file_header) : 0;
+        struct own_pad pad = { .data_bytes = staged_end(layout) + PAD_BYTES + data_bytes - layout->data_offset,
+                               .feature_bits = bits,
+                               .trailing_bytes = (uint32_t)trailing->size };
 
-        uint64_t data_end = staged_end(layout);
-        buffer_append(&layout->staged, layout->table.data, layout->table.size);
-        return data_end;
+        staged->failed |= trailing->failed;
+        if (staged->size > header_bytes)
+                XXH64_update(&layout->checksum, staged->data + header_bytes, staged->size - header_bytes);
+        XXH64_update(&layout->checksum, trailing->data, trailing->size);
+        pad.checksum = commit_checksum(&layout->checksum, &pad);
+        XXH64_reset(&layout->checksum, 0);
+
+        own_record_append(staged, OWN_PAD, &pad, sizeof(pad));
+        buffer_append(staged, trailing->data, trailing->size);
+        return pad.data_bytes;
 }
 
 static int write_unseen(struct layout *layout, const void *data, size_t n_bytes)
@@ -107,6 +106,13 @@ static int write_staged(struct layout *layout)
                 r = write_unseen(layout, layout->staged.data, layout->staged.size);
         buffer_clear(&layout->staged);
         return r;
+}
+
+/* For a part of a commit that goes ahead of its pad. */
+static int write_staged_early(struct layout *layout)
+{
+        XXH64_update(&layout->checksum, layout->staged.data, layout->staged.size);
+        return write_staged(layout);
 }
 
 static int write_pad_size(const struct layout *layout, uint64_t n_bytes)
@@ -151,6 +157,8 @@ int layout_create(struct layout *layout, int fd, const struct file_events *event
 
         layout->fd = fd;
         layout->staged_offset = 0;
+        layout->table_bits = sections_bits(sections);
+        XXH64_reset(&layout->checksum, 0);
         buffer_clear(staged);
         buffer_clear(&layout->table);
 
@@ -164,12 +172,12 @@ int layout_create(struct layout *layout, int fd, const struct file_events *event
         layout->data_offset = MAX(ALIGN_TO(staged->size, 8), (size_t)sysconf(_SC_PAGESIZE));
         buffer_append_zeroes(staged, layout->data_offset - staged->size);
         buffer_append(staged, records->data, records->size);
-        layout->data_end = stage_pad_and_table(layout);
+        layout->data_end = layout->data_offset + stage_pad(layout, &layout->table, 0, layout->table_bits);
         layout->file_bytes = staged->size;
 
         header.data = (struct extent){ layout->data_offset, layout->data_end - layout->data_offset };
         buffer_patch(staged, 0, &header, sizeof(header));
-        return records->failed || layout->table.failed ? -ENOMEM : write_staged(layout);
+        return records->failed ? -ENOMEM : write_staged(layout);
 }
 
 int layout_resume(struct layout *layout, int fd)
@@ -202,32 +210,36 @@ int layout_append(struct layout *layout, const void *records, size_t n_bytes)
                 return layout_spill(layout);
         }
 
-        int r = write_staged(layout);
+        int r = write_staged_early(layout);
+        XXH64_update(&layout->checksum, records, n_bytes);
         return r < 0 ? r : write_unseen(layout, records, n_bytes);
 }
 
 int layout_spill(struct layout *layout)
 {
-        return layout->staged.size < SPILL_BYTES ? buffer_status(&layout->staged) : write_staged(layout);
+        return layout->staged.size < SPILL_BYTES ? buffer_status(&layout->staged) : write_staged_early(layout);
 }
 
 int layout_commit(struct layout *layout)
 {
-        struct file_header header = { .data.n_bytes = stage_pad_and_table(layout) - layout->data_offset };
+        struct file_header header = { .data.n_bytes = stage_pad(layout, &layout->table, 0, layout->table_bits) };
 
         return publish(layout, &header, offsetof(struct file_header, event_types));
 }
 
 int layout_close(struct layout *layout, const struct layout_sections *sections)
 {
-        struct file_header header = {
-                .data.n_bytes = staged_end(layout) - layout->data_offset,
-                .features = { sections_bits(sections) },
-        };
+        _cleanup_(buffer_done) struct buffer end = TAKE_STRUCT(layout->staged);
+        uint32_t bits = sections_bits(sections);
+        size_t facts_bytes = end.size;
 
         /* The sections are written again, since some readers cannot seek back to those before the data. */
-        append_table(&layout->staged, sections, staged_end(layout) + table_bytes(header.features[0]));
-        append_sections(&layout->staged, sections);
+        append_table(&end, sections, layout->staged_offset + PAD_BYTES + facts_bytes + table_bytes(bits));
+        append_sections(&end, sections);
+
+        /* The pad comes first, so that the data of a closed file does not end as that of an open one. */
+        struct file_header header = { .data.n_bytes = stage_pad(layout, &end, facts_bytes, bits),
+                                      .features = { bits } };
         return publish(layout, &header, sizeof(header));
 }
 
@@ -235,6 +247,7 @@ int layout_roll_back(struct layout *layout)
 {
         buffer_clear(&layout->staged);
         layout->staged_offset = layout->file_bytes;
+        XXH64_reset(&layout->checksum, 0);
 
         if (ftruncate(layout->fd, (off_t)layout->file_bytes) < 0)
                 return -errno;

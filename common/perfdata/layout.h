@@ -2,6 +2,30 @@
 #pragma once
 
 #include <perfrec/features.h>
+#include <perfrec/own-record.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#define FILE_MAGIC UINT64_C(0x32454c4946524550)
+#define PAD_BYTES OWN_RECORD_MIN_BYTES
+
+struct extent {
+        uint64_t offset, n_bytes;
+};
+
+struct file_header {
+        uint64_t magic, header_bytes, attr_entry_bytes;
+        struct extent attrs, data, event_types;
+        uint64_t features[4];
+};
+
+/* Ends the checksum of a commit, which has taken the bytes before its pad and those after it. */
+static inline uint64_t commit_checksum(XXH64_state_t *state, const struct own_pad *pad)
+{
+        XXH64_update(state, pad, offsetof(struct own_pad, checksum));
+        return XXH64_digest(state);
+}
 
 /* The feature sections of a file, by bit. NULL for those that it lacks. */
 struct layout_sections {
@@ -16,6 +40,8 @@ struct layout {
         uint64_t staged_offset;         /* where the staged bytes will go */
         struct buffer staged;           /* records of the commit under way, which callers may append to */
         struct buffer table;            /* that of the open file */
+        uint32_t table_bits;
+        XXH64_state_t checksum; /* of what the commit under way has written */
 };
 
 /* Takes the sections of these bits that the set has. */

@@ -7,6 +7,7 @@
 #include <perfrec/store.h>
 #include <perfrec/writer.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <systemd/sd-id128.h>
 
 /* What the writer would have known at the file's end. */
@@ -151,10 +152,30 @@ int store_recover(int folder_fd, struct store_file *file, int root_fd, struct er
                 return errno == EWOULDBLOCK ? error_set(error, -EBUSY, "it is still being written")
                                             : error_set(error, -errno, "cannot lock it: %m");
 
-        int r = end_file(fd, root_fd, error);
+        int r = writer_repair(fd);
+        if (r < 0)
+                return error_set(error, r, "cannot check its commits: %m");
+        r = end_file(fd, root_fd, error);
         if (r < 0)
                 return r;
 
+        /* Only the newest closed files are checked at the next start, and this may be an old one. */
+        if (fsync(fd) < 0)
+                return error_set(error, -errno, "cannot sync it: %m");
+
         r = store_advance(folder_fd, file, STORE_CLOSED);
         return r < 0 ? error_set(error, r, "cannot rename it: %m") : 0;
+}
+
+bool store_is_torn(int folder_fd, struct store_file file)
+{
+        _cleanup_close_ int fd =
+                openat(folder_fd, STORE_NAME(file), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+        struct stat status;
+
+        if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+                return false;
+
+        int r = writer_find_tear(fd);
+        return r > 0 || r == -ENODATA;
 }

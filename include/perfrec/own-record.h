@@ -12,8 +12,8 @@
 
 /* A reader skips kinds that it does not know. */
 enum own_kind {
-        OWN_PAD = 0,           /* ends the data of an open file, and later swallows the feature table behind it */
-        OWN_FACTS = 1,         /* KEY=VALUE texts, each ending in a NUL; several records add up */
+        OWN_PAD = 0,   /* a struct own_pad; ends the data of an open file, and later swallows the table behind it */
+        OWN_FACTS = 1, /* KEY=VALUE texts, each ending in a NUL; several records add up */
         OWN_ACCOUNTS = 2,      /* struct own_account entries; those of a file add up */
         OWN_THREAD_CGROUP = 3, /* a struct own_thread_cgroup */
         OWN_CGROUP_PATH = 4,   /* a struct own_cgroup_path, up to its NUL */
@@ -28,6 +28,14 @@ struct own_record {
 };
 
 #define OWN_PAYLOAD_MAX_BYTES (RECORD_MAX_BYTES - sizeof(struct own_record))
+
+/* Lets recovery tell a whole commit from one that a power cut has torn. Pads of older files have no payload. */
+struct own_pad {
+        uint64_t data_bytes;     /* what the header says once the commit is shown */
+        uint32_t feature_bits;   /* the same */
+        uint32_t trailing_bytes; /* of the commit, after the pad */
+        uint64_t checksum;       /* XXH64 of the commit without its pad or the file's header, and of the above */
+};
 
 /* One counter of one CPU; see accounts.h. */
 struct own_account {

@@ -31,3 +31,9 @@ uint64_t writer_file_bytes(const struct writer *writer);
 /* Ends a file that some writer left open, with these last facts and exactly these sections. On failure the file
  * is still a valid open one. -EBADMSG if it was not. */
 int writer_end_abandoned(int fd, const struct strings *facts, const struct feature_set *features);
+
+/* Returns 0 if the file is whole and ended, or has no checksums that could tell, and 1 if it is torn or open.
+ * -ENODATA if not even its start has reached the disk. */
+int writer_find_tear(int fd);
+/* The same, and cuts a torn file back to its last whole commit, which as a rule leaves it open. */
+int writer_repair(int fd);

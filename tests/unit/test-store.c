@@ -245,12 +245,111 @@ TEST(live_and_damaged_files_are_left_alone)
         int fd = write_open_file(&tree, COMPRESSION_NONE, NULL, false);
         assert_recovery_changes_no_byte(&tree, -EBUSY);
 
-        assert_ok(ftruncate(fd, lseek(fd, 0, SEEK_END) - 1000));
+        /* The attrs are at fault, which no power cut explains. */
+        assert_ok(file_pwrite_all(fd, &(uint64_t){ 1 }, sizeof(uint64_t), 2 * sizeof(uint64_t)));
         close(fd);
         assert_recovery_changes_no_byte(&tree, -EBADMSG);
 
         tree_write(&tree, MADE_NAME ".open", "something else");
         assert_recovery_changes_no_byte(&tree, -EBADMSG);
+}
+
+#define SECTOR_BYTES 512U
+#define STATES_MAX 32U
+
+/* What the file held before each write, and at its end. */
+static struct buffer states[STATES_MAX];
+static size_t n_states;
+
+static ssize_t keep_state(int fd, size_t n_bytes, _unused_ uint64_t offset)
+{
+        assert_true(n_states < STATES_MAX);
+        assert_ok(file_read(AT_FDCWD, PATH_FORMAT("/proc/self/fd/%d", fd), SIZE_MAX, &states[n_states++]));
+        return (ssize_t)n_bytes;
+}
+
+static size_t pick(size_t first, size_t last, unsigned *seed)
+{
+        return first + (size_t)rand_r(seed) % (last - first + 1);
+}
+
+/* Each sector, and the size, is as it was at some moment since the sync. Most are the newest, so that damage can
+ * lie deep inside a record. */
+static void write_torn_file(const struct tree *tree, const char *name, size_t synced, size_t last, unsigned seed)
+{
+        size_t n_bytes = states[pick(0, 1, &seed) ? last : pick(synced, last, &seed)].size,
+               odds = pick(0, 30, &seed);
+        _cleanup_free_ uint8_t *bytes = calloc(1, n_bytes + SECTOR_BYTES);
+
+        assert_non_null(bytes);
+        for (size_t offset = 0; offset < n_bytes; offset += SECTOR_BYTES) {
+                const struct buffer *old = &states[pick(0, odds, &seed) ? last : pick(synced, last, &seed)];
+
+                if (offset < old->size)
+                        memcpy(bytes + offset, old->data + offset, MIN(SECTOR_BYTES, old->size - offset));
+        }
+        tree_write_bytes(tree, name, bytes, n_bytes);
+}
+
+static void check_power_cut(size_t synced, size_t last, unsigned seed)
+{
+        _cleanup_(tree_done) struct tree tree = tree_new();
+        struct store_file closed = { OPEN_FILE.start_wall_ns, STORE_CLOSED };
+
+        tree_write_bytes(&tree, "synced", states[synced].data, states[synced].size);
+        if (last < n_states - 1) {
+                write_torn_file(&tree, MADE_NAME ".open", synced, last, seed);
+                assert_ok(recover(&tree));
+        } else {
+                /* The closed name can reach the disk ahead of the data. */
+                write_torn_file(&tree, MADE_NAME, synced, last, seed);
+                if (store_is_torn(tree.fd, closed)) {
+                        assert_ok(store_advance(tree.fd, &closed, STORE_OPEN));
+                        assert_ok(recover(&tree));
+                }
+        }
+
+        /* This checks every byte of every sample. */
+        _cleanup_(content_done) struct content content = content_read(tree.fd, MADE_NAME, 0);
+        assert_in_range(content.n_samples, content_count(tree.fd, "synced", 0), 300);
+        assert_non_null(strings_value(&content.facts, FACT_END_NS));
+        assert_false(store_is_torn(tree.fd, (struct store_file){ OPEN_FILE.start_wall_ns, STORE_CLOSED }));
+}
+
+TEST(a_power_cut_spares_all_up_to_the_last_sync)
+{
+        for (int32_t level = COMPRESSION_NONE; level <= 1; level++) {
+                _cleanup_(tree_done) struct tree tree = tree_new();
+                _cleanup_close_ int fd = write_open_file(&tree, level, keep_state, true);
+
+                disk_set_hook(NULL);
+                keep_state(fd, 0, 0);
+                assert_true(n_states > 12);
+                for (unsigned seed = 0; seed < 300; seed++) {
+                        unsigned dice = seed;
+                        size_t synced = pick(0, n_states - 1, &dice);
+
+                        check_power_cut(synced, seed % 3 == 0 ? n_states - 1 : pick(synced, n_states - 1, &dice),
+                                        dice);
+                }
+                while (n_states > 0)
+                        buffer_done(&states[--n_states]);
+        }
+}
+
+TEST(a_file_that_never_reached_the_disk_is_told_from_a_damaged_one)
+{
+        _cleanup_(tree_done) struct tree tree = tree_new();
+
+        int fd = write_open_file(&tree, 1, NULL, false);
+        assert_ok(ftruncate(fd, 1000));
+        close(fd);
+        assert_recovery_changes_no_byte(&tree, -ENODATA);
+
+        tree_write_bytes(&tree, MADE_NAME ".open", (uint8_t[8192]){ 0 }, 8192);
+        assert_recovery_changes_no_byte(&tree, -ENODATA);
+        tree_write(&tree, MADE_NAME ".open", "");
+        assert_int_equal(recover(&tree), -ENODATA);
 }
 
 int main(void)
@@ -264,6 +363,8 @@ int main(void)
                 cmocka_unit_test(hardware_is_described_only_within_one_boot),
                 cmocka_unit_test(an_ended_file_is_only_renamed),
                 cmocka_unit_test(live_and_damaged_files_are_left_alone),
+                cmocka_unit_test(a_power_cut_spares_all_up_to_the_last_sync),
+                cmocka_unit_test(a_file_that_never_reached_the_disk_is_told_from_a_damaged_one),
         };
 
         return cmocka_run_group_tests(tests, NULL, NULL);
