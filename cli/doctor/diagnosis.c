@@ -204,8 +204,9 @@ static void judge_store(const struct symptoms *symptoms, struct finding *finding
                          "%s is on a read-only file system", path);
         else if (symptoms->store_free_bytes < symptoms->store_total_bytes / 100 * KEEP_FREE_PERCENT)
                 conclude(finding, VERDICT_WARNING, "free some space, or lower keep-free",
-                         "%s has only %s free, so by default old files are deleted early", path,
-                         FORMAT_SIZE(symptoms->store_free_bytes));
+                         "%s has only %s free, which is under the default keep-free, so the store does not grow: "
+                         "beyond 64 MiB at most, new files replace the oldest",
+                         path, FORMAT_SIZE(symptoms->store_free_bytes));
         else
                 conclude(finding, VERDICT_OK, NULL, "%s has %s free", path,
                          FORMAT_SIZE(symptoms->store_free_bytes));

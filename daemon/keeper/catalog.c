@@ -1,6 +1,7 @@
 #include "keeper/catalog.h"
 
 #include "config/recording-config.h"
+#include "recording/capture-folder.h"
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
 #include <perfrec/log.h>
@@ -14,14 +15,23 @@
 #define SCAN_SHARE 8U
 /* Others fill the file system too. */
 #define SPACE_INTERVAL_NS (5 * NS_PER_S)
-#define INCOMING_SHARE 4U
 #define DISCOVERED_FOLDERS_MAX 1024U
+
+enum folder_kind folder_kind_of(const char *name)
+{
+        const char *capture = startswith(name, CAPTURES_FOLDER "/");
+
+        if (!capture)
+                return FOLDER_RECORDING;
+        return startswith(capture, CAPTURE_FOLDER_PREFIX) ? FOLDER_TEMPORARY : FOLDER_TRIGGER;
+}
 
 void catalog_done(struct catalog *catalog)
 {
         ARRAY_FOREACH(folder, &catalog->folders)
                 shelf_clear(&folder->shelf);
         array_done(&catalog->folders);
+        array_done(&catalog->file_systems);
 }
 
 struct catalog_folder *catalog_get_folder(struct catalog *catalog, const char *name)
@@ -33,6 +43,7 @@ struct catalog_folder *catalog_get_folder(struct catalog *catalog, const char *n
         struct catalog_folder *added = array_push(&catalog->folders);
         if (added) {
                 snprintf(added->name, sizeof(added->name), "%s", name);
+                added->kind = folder_kind_of(name);
                 added->shelf.retention = RETENTION_UNLIMITED;
         }
         return added;
@@ -186,6 +197,7 @@ void catalog_add(struct catalog *catalog, const char *name, struct store_file fi
         entry.age_ns = known ? known->age_ns : 0;
         entry.aged_steady_ns = known ? known->aged_steady_ns : now.steady_ns;
         folder->n_added++;
+        folder->closed_bytes += just_ended ? entry.n_bytes : 0;
         if (shelf_put(&folder->shelf, entry) < 0)
                 folder->next_scan_steady_ns = 0;
 }
@@ -204,6 +216,11 @@ static int folder_delete(const struct catalog *catalog, struct catalog_folder *f
         if (r < 0 && r != -ENOENT && r != -EPERM)
                 return r;
 
+        /* It is counted rather than asked again, since some file systems show freed space only seconds later. */
+        struct file_system *system = file_systems_find(&catalog->file_systems, folder->device);
+        if (r >= 0 && system)
+                file_system_count_deletion(system, file->n_bytes, folder->kind == FOLDER_RECORDING);
+
         shelf_remove(&folder->shelf, file);
         folder->n_deleted += r >= 0;
         return r >= 0;
@@ -218,43 +235,82 @@ static uint64_t folder_trim(const struct catalog *catalog, struct catalog_folder
         return shelf_time_left_ns(&folder->shelf, now.steady_ns);
 }
 
-/* Each folder is asked, since one may be a file system of its own. */
-static void folder_measure_space(const struct catalog *catalog, struct catalog_folder *folder,
-                                 struct reserve reserve, bool full)
+/* Each folder is asked, since one may be a file system of its own. One that is yet to be made is on the store's. */
+static struct file_system *folder_find_file_system(struct catalog *catalog, struct catalog_folder *folder,
+                                                   struct reserve reserve)
 {
-        struct statvfs space;
-        struct stat status;
-
-        folder->short_bytes = 0;
-        folder->room_bytes = shelf_room_bytes(&folder->shelf);
-        if (reserve.n_bytes == 0 && reserve.ppm == 0)
-                return;
-
-        /* A file system without a size reports no blocks. */
         _cleanup_close_ int fd = folder_open_fd(catalog, folder);
-        if (fd < 0 || fstat(fd, &status) < 0 || fstatvfs(fd, &space) < 0 || space.f_blocks == 0)
-                return;
+        struct file_system *system =
+                fd < 0 ? file_systems_find(&catalog->file_systems, catalog->device)
+                       : file_systems_measure(&catalog->file_systems, fd, folder->name, reserve);
 
-        uint64_t free_bytes = (uint64_t)space.f_bavail * space.f_frsize;
-        uint64_t wanted_bytes = saturating_add(reserve_bytes(reserve, (uint64_t)space.f_blocks * space.f_frsize),
-                                               folder->shelf.headroom_bytes);
-
-        /* No one binary is worth much of the history. */
-        if (catalog->incoming_bytes <= folder->shelf.n_bytes / INCOMING_SHARE)
-                wanted_bytes = saturating_add(wanted_bytes, catalog->incoming_bytes);
-        folder->device = status.st_dev;
-        folder->short_bytes = MAX(saturating_sub(wanted_bytes, free_bytes), full ? 1U : 0U);
-        folder->room_bytes = MIN(folder->room_bytes, saturating_sub(free_bytes, wanted_bytes));
+        folder->device = system ? system->device : 0;
+        return system;
 }
 
-static struct catalog_folder *catalog_pick_for_space(struct catalog *catalog)
+static void folder_charge_space(struct catalog_folder *folder, struct file_system *system)
+{
+        const struct shelf *shelf = &folder->shelf;
+        int64_t grown_bytes = (int64_t)(TAKE_STRUCT(folder->closed_bytes) + shelf->other_bytes) -
+                              (int64_t)folder->charged_open_bytes;
+        bool refused = TAKE_STRUCT(folder->refused);
+
+        folder->charged_open_bytes = shelf->other_bytes;
+        if (!system || folder->kind == FOLDER_TEMPORARY)
+                return;
+
+        system->grown_bytes += grown_bytes;
+        system->space.refused |= refused;
+        system->space.store_bytes += shelf->n_bytes + shelf->other_bytes;
+        if (folder->kind == FOLDER_RECORDING) {
+                system->space.history_bytes += shelf->n_bytes + shelf->other_bytes;
+                system->space.n_files += shelf_count(shelf) + (shelf->other_bytes > 0);
+        }
+        if (folder->kind == FOLDER_RECORDING || shelf->other_bytes > 0)
+                system->space.headroom_bytes += shelf->headroom_bytes;
+}
+
+void catalog_measure_space(struct catalog *catalog, struct reserve reserve, uint64_t symbols_bytes,
+                           int64_t symbols_grown_bytes, struct shelf_time now)
+{
+        _cleanup_close_ int fd = open(catalog->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+        file_systems_begin(&catalog->file_systems);
+        struct file_system *own = file_systems_measure(&catalog->file_systems, fd, "", reserve);
+        catalog->device = own ? own->device : 0;
+        if (own) {
+                own->space.store_bytes = symbols_bytes;
+                own->grown_bytes = symbols_grown_bytes;
+        }
+        ARRAY_FOREACH(folder, &catalog->folders)
+                folder_charge_space(folder, folder_find_file_system(catalog, folder, reserve));
+        file_systems_finish(&catalog->file_systems, catalog->path, now.steady_ns);
+}
+
+uint64_t catalog_symbols_room_bytes(const struct catalog *catalog, uint64_t symbols_bytes)
+{
+        const struct file_system *own = file_systems_find(&catalog->file_systems, catalog->device);
+        struct statvfs figures;
+
+        if (own)
+                return disk_symbols_room_bytes(own->recycling, &own->space, symbols_bytes);
+        /* Even without keep-free, a copy must leave room for the samples. */
+        if (statvfs(catalog->path, &figures) < 0 || figures.f_blocks == 0)
+                return UINT64_MAX;
+        return (uint64_t)figures.f_bavail * figures.f_frsize / 2;
+}
+
+/* The recording, configured or not, that has the oldest file to spare. */
+static struct catalog_folder *catalog_pick_to_recycle(struct catalog *catalog, dev_t device)
 {
         struct catalog_folder *picked = NULL;
         uint64_t oldest_wall_ns = UINT64_MAX;
 
         ARRAY_FOREACH(folder, &catalog->folders) {
-                const struct shelf_file *spare =
-                        folder->short_bytes > 0 ? shelf_oldest_spare(&folder->shelf) : NULL;
+                if (folder->kind != FOLDER_RECORDING || folder->device != device || folder->cannot_delete)
+                        continue;
+
+                const struct shelf_file *spare = shelf_oldest_spare(&folder->shelf);
                 if (spare && spare->file.start_wall_ns < oldest_wall_ns) {
                         picked = folder;
                         oldest_wall_ns = spare->file.start_wall_ns;
@@ -263,44 +319,56 @@ static struct catalog_folder *catalog_pick_for_space(struct catalog *catalog)
         return picked;
 }
 
-/* It counts what it frees rather than ask again, since some file systems show that only seconds later. */
-static bool catalog_free_space(struct catalog *catalog)
+static void catalog_recycle(struct catalog *catalog, struct file_system *system, uint64_t incoming_bytes,
+                            struct shelf_time now)
 {
-        bool deleted = false;
+        for (struct catalog_folder *picked; recycling_is_due(system->recycling, &system->space, incoming_bytes) &&
+                                            (picked = catalog_pick_to_recycle(catalog, system->device));) {
+                int r = folder_delete(catalog, picked, shelf_oldest_spare(&picked->shelf));
 
-        for (struct catalog_folder *picked; (picked = catalog_pick_for_space(catalog));) {
-                const struct shelf_file *file = shelf_oldest_spare(&picked->shelf);
-                uint64_t n_bytes = file->n_bytes;
-
-                int r = folder_delete(catalog, picked, file);
-                if (r < 0)
-                        picked->short_bytes = 0;
+                picked->cannot_delete = r < 0;
                 if (r <= 0)
                         continue;
-                deleted = true;
-                ARRAY_FOREACH(folder, &catalog->folders)
-                        if (folder->device == picked->device)
-                                folder->short_bytes = saturating_sub(folder->short_bytes, n_bytes);
+                system->recycling.last_ns = now.steady_ns;
+                if (rate_limit_allows(&catalog->recycling_warning, now.steady_ns, NS_PER_HOUR))
+                        log_event(LOG_WARNING, "low-space",
+                                  "The file system of %s is short of free space, so the store has stopped growing: "
+                                  "new files replace the oldest.",
+                                  catalog->path);
         }
-        return deleted;
+        file_system_save(system, catalog->path);
 }
 
-uint64_t catalog_enforce(struct catalog *catalog, struct reserve reserve, bool full, struct shelf_time now)
+static void folder_note_room(const struct catalog *catalog, struct catalog_folder *folder)
+{
+        const struct file_system *system = file_systems_find(&catalog->file_systems, folder->device);
+        const struct shelf *shelf = &folder->shelf;
+        uint64_t room_bytes = UINT64_MAX, n_bytes = shelf->n_bytes + shelf->other_bytes;
+
+        folder->max_capture_bytes = UINT64_MAX;
+        if (system && folder->kind == FOLDER_TEMPORARY) {
+                folder->max_capture_bytes = disk_temporary_limit_bytes(&system->space, n_bytes);
+                room_bytes = saturating_sub(folder->max_capture_bytes, n_bytes);
+        } else if (system) {
+                folder->max_capture_bytes =
+                        shelf->other_bytes + disk_capture_room_bytes(system->recycling, &system->space);
+                room_bytes = disk_room_bytes(system->recycling, &system->space);
+        }
+        folder->room_bytes = MIN(room_bytes, shelf_room_bytes(shelf));
+}
+
+uint64_t catalog_enforce(struct catalog *catalog, uint64_t incoming_bytes, struct shelf_time now)
 {
         uint64_t wait_ns = SPACE_INTERVAL_NS;
 
         ARRAY_FOREACH(folder, &catalog->folders) {
                 uint64_t left_ns = folder_trim(catalog, folder, now);
                 wait_ns = MIN(wait_ns, left_ns);
+                folder->cannot_delete = false;
         }
+        ARRAY_FOREACH(system, &catalog->file_systems)
+                catalog_recycle(catalog, system, system->device == catalog->device ? incoming_bytes : 0, now);
         ARRAY_FOREACH(folder, &catalog->folders)
-                folder_measure_space(catalog, folder, reserve, full);
-
-        if (catalog_free_space(catalog) && now.steady_ns >= catalog->next_warning_steady_ns) {
-                log_event(LOG_WARNING, "low-space",
-                          "The file system of %s is short of free space; deleting the oldest files early.",
-                          catalog->path);
-                catalog->next_warning_steady_ns = now.steady_ns + NS_PER_HOUR;
-        }
+                folder_note_room(catalog, folder);
         return wait_ns;
 }

@@ -2,29 +2,49 @@
  * call may wait for the disk. */
 #pragma once
 
+#include "keeper/file-system.h"
+#include <perfrec/log.h>
 #include <perfrec/shelf.h>
+
+enum folder_kind {
+        FOLDER_RECORDING,
+        FOLDER_TRIGGER,
+        FOLDER_TEMPORARY, /* of a running capture */
+};
+
+enum folder_kind folder_kind_of(const char *name);
 
 struct catalog_folder {
         char name[NAME_MAX + 1]; /* relative to the store */
+        enum folder_kind kind;
         struct shelf shelf;
         bool in_use; /* one that is not is dropped once it is empty */
         uint64_t n_deleted;
-        uint64_t room_bytes; /* after catalog_enforce(): how much it may grow before the next is due */
+
+        /* For catalog_measure_space(). */
+        uint64_t closed_bytes; /* of the files that were written and let go since the last */
+        bool refused;          /* a write has found no room since then */
+
+        /* After catalog_enforce(). */
+        uint64_t room_bytes;        /* how much it may grow before the next is due */
+        uint64_t max_capture_bytes; /* how large keep-free lets a capture in it be */
 
         uint64_t next_scan_steady_ns;
         size_t n_added; /* since the last scan */
-        bool scan_failed;
+        bool scan_failed, cannot_delete;
         int logged_error;
         dev_t device;
-        uint64_t short_bytes; /* of the reserve on its file system */
+        uint64_t charged_open_bytes; /* the open file, when the space was last measured */
 };
 
 struct catalog {
         const char *path;
         ARRAY(struct catalog_folder) folders;
-        uint64_t next_scan_steady_ns, next_warning_steady_ns;
-        bool discovery_failed;   /* there may be folders that it does not know */
-        uint64_t incoming_bytes; /* of symbols that are about to be written */
+        uint64_t next_scan_steady_ns;
+        struct rate_limit recycling_warning;
+        bool discovery_failed; /* there may be folders that it does not know */
+        struct file_systems file_systems;
+        dev_t device; /* of the store's own folder, and so of the symbols */
 };
 
 void catalog_done(struct catalog *catalog);
@@ -36,9 +56,16 @@ void catalog_folder_configure(struct catalog_folder *folder, bool in_use, struct
 
 /* Reads again whatever is due. */
 void catalog_scan(struct catalog *catalog, struct shelf_time now);
-/* Enters a file that nobody is writing, or its new name and size. One that has just ended gets the age of 0. */
+/* Enters a file that nobody is writing, or its new name and size. One that has just ended gets the age of 0, and
+ * counts as growth. */
 void catalog_add(struct catalog *catalog, const char *name, struct store_file file, bool just_ended,
                  struct shelf_time now);
-/* Deletes for every limit. "Full" tells of a write that found no room, whatever the file system's figures say.
- * Returns how long the next call can wait if nothing is written. */
-uint64_t catalog_enforce(struct catalog *catalog, struct reserve reserve, bool full, struct shelf_time now);
+
+/* Learns how the store stands with keep-free, given the size of its symbols and how much we have changed that. */
+void catalog_measure_space(struct catalog *catalog, struct reserve reserve, uint64_t symbols_bytes,
+                           int64_t symbols_grown_bytes, struct shelf_time now);
+/* The rest follows that. */
+uint64_t catalog_symbols_room_bytes(const struct catalog *catalog, uint64_t symbols_bytes);
+/* Deletes for every limit, and for symbols that are about to be written. Returns how long the next call can wait if
+ * nothing is written. */
+uint64_t catalog_enforce(struct catalog *catalog, uint64_t incoming_bytes, struct shelf_time now);

@@ -11,6 +11,8 @@
 
 /* Beyond this a closed file is left to the kernel's writeback, and an open one to the next start. */
 #define CHORES_MAX 16384U
+/* With the second that a sample takes to be written, this leaves a slow disk 4 of the 10 seconds. */
+#define SYNC_INTERVAL_NS (5 * NS_PER_S)
 
 struct keeper {
         atomic_uint references;
@@ -30,7 +32,8 @@ struct keeper {
         size_t n_chores;        /* in both queues */
         ARRAY(struct tenant) tenants;
         struct reserve reserve;
-        bool round_due, full, stopping;
+        struct keeper_health health;
+        bool round_due, stopping;
 };
 
 struct keeper *keeper_ref(struct keeper *keeper)
@@ -95,9 +98,9 @@ static bool keeper_do_next_chore(struct keeper *keeper)
 
         if (!chore)
                 return false;
-        bool was_open = chore->file.state == STORE_OPEN;
+        bool may_change = chore->file.state == STORE_OPEN || chore->is_leftover;
         int r = chore_do(chore, keeper->store_path, &error);
-        if (was_open)
+        if (may_change)
                 catalog_add(&keeper->catalog, chore->folder, chore->file, false, shelf_time_now());
 
         /* Anyone may delete a file. Damage belongs to one file, while other errors are a state of the disk. */
@@ -109,7 +112,7 @@ static bool keeper_do_next_chore(struct keeper *keeper)
 
         LOCK_SCOPE(&keeper->mutex);
         keeper->n_chores--;
-        return was_open;
+        return may_change;
 }
 
 /* A folder whose last writer has left gets this one more round under its limits. */
@@ -134,18 +137,17 @@ static void keeper_take_limits(struct keeper *keeper)
 
 /* This follows the scan, so any file that the scan saw being written is either reported as open or among the
  * arrivals. */
-static void keeper_take_reports(struct keeper *keeper, struct chores *arrivals, struct reserve *reserve, bool *full)
+static void keeper_take_reports(struct keeper *keeper, struct chores *arrivals, struct reserve *reserve)
 {
         LOCK_SCOPE(&keeper->mutex);
 
         STAILQ_CONCAT(arrivals, &keeper->arrivals);
         *reserve = keeper->reserve;
-        *full = TAKE_STRUCT(keeper->full);
 
         ARRAY_FOREACH(folder, &keeper->catalog.folders) {
-                const struct tenant *tenant = keeper_tenant(keeper, folder->name);
+                struct tenant *tenant = keeper_tenant(keeper, folder->name);
                 if (tenant)
-                        tenant_charge_open_file(tenant, &folder->shelf);
+                        tenant_charge_open_file(tenant, folder);
         }
 }
 
@@ -169,6 +171,15 @@ static void keeper_publish(struct keeper *keeper)
                 if (tenant && tenant_take_outcome(tenant, folder))
                         keeper->round_due = true;
         }
+
+        keeper->health = (struct keeper_health){ .evicted_ns = keeper->symbols.evicted_ns,
+                                                 .symbols_limit_bytes = keeper->symbols.evicted_limit_bytes };
+        ARRAY_FOREACH(system, &keeper->catalog.file_systems)
+                if (!keeper->health.is_short && disk_is_short(system->recycling, &system->space)) {
+                        keeper->health.is_short = true;
+                        keeper->health.space = system->space;
+                        text_copy(keeper->health.folder, sizeof(keeper->health.folder), system->folder);
+                }
 }
 
 /* Brings the store within its limits, and returns when that is next due. */
@@ -177,21 +188,55 @@ static uint64_t keeper_do_round(struct keeper *keeper)
         struct chores arrivals = STAILQ_HEAD_INITIALIZER(arrivals);
         struct shelf_time now = shelf_time_now();
         struct reserve reserve;
-        bool full;
 
         keeper_take_limits(keeper);
         uint64_t horizon_ns = keeper_horizon_ns(keeper);
         catalog_scan(&keeper->catalog, now);
-        keeper_take_reports(keeper, &arrivals, &reserve, &full);
+        keeper_take_reports(keeper, &arrivals, &reserve);
         for (struct chore *chore; (chore = chores_pop(&arrivals));) {
-                catalog_add(&keeper->catalog, chore->folder, chore->file, chore->file.state == STORE_CLOSED, now);
+                catalog_add(&keeper->catalog, chore->folder, chore->file, !chore->is_leftover, now);
                 STAILQ_INSERT_TAIL(&keeper->chores, chore, link);
         }
 
-        uint64_t wait_ns =
-                symbol_budget_enforce(&keeper->symbols, &keeper->catalog, horizon_ns, reserve, full, now);
+        uint64_t wait_ns = symbol_budget_enforce(&keeper->symbols, &keeper->catalog, horizon_ns, reserve, now);
         keeper_publish(keeper);
         return clock_now_ns() + wait_ns;
+}
+
+/* Gives a copy of the one at this index, whose writes from now on need the next sync. False past the last. */
+static bool keeper_begin_sync(struct keeper *keeper, size_t index, struct tenant *ret)
+{
+        LOCK_SCOPE(&keeper->mutex);
+
+        if (index >= keeper->tenants.count)
+                return false;
+        *ret = keeper->tenants.items[index];
+        keeper->tenants.items[index].awaits_sync = false;
+        return true;
+}
+
+/* Syncs the open files that have been written to, and the new symbols. Only this thread removes tenants, so the
+ * indexes hold. */
+static void keeper_sync(struct keeper *keeper)
+{
+        struct tenant tenant;
+
+        for (size_t i = 0; keeper_begin_sync(keeper, i, &tenant); i++) {
+                if (!tenant.awaits_sync)
+                        continue;
+
+                uint64_t began_ns = clock_now_ns(), start_wall_ns = tenant.open_start_wall_ns;
+                int r = tenant.writing ? sync_open_file(keeper->store_path, tenant.folder, start_wall_ns,
+                                                        start_wall_ns != tenant.synced_wall_ns)
+                                       : -ENOENT;
+                if (r < 0 && r != -ENOENT && r != tenant.sync_error)
+                        log_full(LOG_WARNING, r, (struct log_fields){ tenant.folder, "store-error" },
+                                 "cannot sync the open file: %m");
+
+                LOCK_SCOPE(&keeper->mutex);
+                tenant_take_sync(&keeper->tenants.items[i], start_wall_ns, began_ns, r);
+        }
+        symbol_budget_sync(&keeper->symbols, keeper->store_path);
 }
 
 /* Returns false once it is stopping and has nothing left to do. */
@@ -209,22 +254,28 @@ static bool keeper_wait(struct keeper *keeper, uint64_t round_ns, bool *ret_roun
 static void *keeper_run(void *argument)
 {
         struct keeper *keeper = argument;
-        uint64_t round_ns = TIME_NEVER;
+        uint64_t round_ns = TIME_NEVER, sync_ns = clock_now_ns() + SYNC_INTERVAL_NS;
 
         /* One chore at a time, since a sync is slow and the budget cannot wait for many. */
         for (bool round_due; keeper_wait(keeper, round_ns, &round_due);) {
+                if (clock_now_ns() >= sync_ns) {
+                        sync_ns = clock_now_ns() + SYNC_INTERVAL_NS;
+                        keeper_sync(keeper);
+                }
                 if (round_due)
                         round_ns = keeper_do_round(keeper);
+                round_ns = MIN(round_ns, sync_ns);
                 if (keeper_do_next_chore(keeper))
                         round_ns = 0;
         }
+        symbol_budget_sync(&keeper->symbols, keeper->store_path);
         keeper_unref(keeper);
         return NULL;
 }
 
-void keeper_hand_over(struct keeper *keeper, const char *folder, struct store_file file)
+static void keeper_queue(struct keeper *keeper, const char *folder, struct store_file file, bool is_leftover)
 {
-        _cleanup_free_ struct chore *chore = chore_new(folder, file);
+        _cleanup_free_ struct chore *chore = chore_new(folder, file, is_leftover);
         LOCK_SCOPE(&keeper->mutex);
 
         struct tenant *tenant = keeper_tenant(keeper, folder);
@@ -239,6 +290,16 @@ void keeper_hand_over(struct keeper *keeper, const char *folder, struct store_fi
         keeper_wake(keeper);
 }
 
+void keeper_hand_over(struct keeper *keeper, const char *folder, struct store_file file)
+{
+        keeper_queue(keeper, folder, file, false);
+}
+
+void keeper_recover(struct keeper *keeper, const char *folder, struct store_file file)
+{
+        keeper_queue(keeper, folder, file, true);
+}
+
 void keeper_report_open(struct keeper *keeper, const char *folder, const struct store_file *file, uint64_t n_bytes)
 {
         LOCK_SCOPE(&keeper->mutex);
@@ -248,15 +309,17 @@ void keeper_report_open(struct keeper *keeper, const char *folder, const struct 
                 return;
         if (!file)
                 tenant_close_file(tenant, clock_now_ns());
-        else if (tenant_grow_file(tenant, *file, n_bytes))
+        else if (tenant_grow_file(tenant, *file, n_bytes, clock_now_ns()))
                 keeper_wake(keeper);
 }
 
-void keeper_report_full(struct keeper *keeper)
+void keeper_report_full(struct keeper *keeper, const char *folder)
 {
         LOCK_SCOPE(&keeper->mutex);
 
-        keeper->full = true;
+        struct tenant *tenant = keeper_tenant(keeper, folder);
+        if (tenant)
+                tenant->refused = true;
         keeper_wake(keeper);
 }
 
@@ -271,6 +334,7 @@ int keeper_join(struct keeper *keeper, const char *folder)
                         return -ENOMEM;
                 text_copy(tenant->folder, sizeof(tenant->folder), folder);
                 tenant->retention = RETENTION_UNLIMITED;
+                tenant->closed.max_capture_bytes = UINT64_MAX;
                 tenant->closed_ns = tenant->closed_before_ns = clock_now_ns();
         }
         tenant->n_writers++;
@@ -348,7 +412,14 @@ struct keeper_usage keeper_usage(struct keeper *keeper, const char *folder)
         LOCK_SCOPE(&keeper->mutex);
 
         const struct tenant *tenant = keeper_tenant(keeper, folder);
-        return tenant ? tenant_usage(tenant) : (struct keeper_usage){ 0 };
+        return tenant ? tenant_usage(tenant) : (struct keeper_usage){ .max_capture_bytes = UINT64_MAX };
+}
+
+struct keeper_health keeper_health(struct keeper *keeper)
+{
+        LOCK_SCOPE(&keeper->mutex);
+
+        return keeper->health;
 }
 
 void keeper_set_reserve(struct keeper *keeper, struct reserve reserve)

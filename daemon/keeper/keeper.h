@@ -2,6 +2,7 @@
  * recording's or a trigger's, and is named relative to the store. */
 #pragma once
 
+#include <limits.h>
 #include <perfrec/build-id.h>
 #include <perfrec/retention.h>
 #include <perfrec/store.h>
@@ -17,8 +18,8 @@ void keeper_stop(struct keeper *keeper, uint64_t deadline_ns);
 struct keeper *keeper_ref(struct keeper *keeper);
 void keeper_unref(struct keeper *keeper);
 
-/* None of these three waits for the disk. Until limits are set, nothing is deleted. A folder's limits hold while it
- * has a writer; after that it is left alone, except for the reserve. */
+/* None of these four waits for the disk. Until limits are set, nothing is deleted. A folder's limits hold while it
+ * has a writer; after that it is left alone, except that keep-free may recycle a recording's files. */
 void keeper_set_retention(struct keeper *keeper, const char *folder, struct retention retention);
 void keeper_set_reserve(struct keeper *keeper, struct reserve reserve);
 
@@ -27,9 +28,22 @@ struct keeper_usage {
         uint64_t n_bytes, n_files;
         uint64_t oldest_start_wall_ns; /* 0 without files */
         uint64_t n_deleted;
+        uint64_t max_capture_bytes; /* how large keep-free lets a capture in this folder be */
+        uint64_t unsynced_ns;       /* since when some of what was written has awaited a sync, or 0 */
+        int sync_error;             /* of the last attempt */
 };
 
 struct keeper_usage keeper_usage(struct keeper *keeper, const char *folder);
+
+/* As of its last round. */
+struct keeper_health {
+        bool is_short;             /* a file system is down to keep-free */
+        char folder[NAME_MAX + 1]; /* one that is on it, or empty for the store itself */
+        struct disk_space space;
+        uint64_t evicted_ns, symbols_limit_bytes; /* when a file last lost symbols to the limit in force, or 0 */
+};
+
+struct keeper_health keeper_health(struct keeper *keeper);
 
 /* The rest is for a writer, whose thread may outlast both stops on a stalled disk. The keeper and its lock on the
  * store last until every writer has left. */
@@ -43,12 +57,14 @@ int keeper_open_folder(struct keeper *keeper, const char *folder, struct error *
 uint64_t keeper_waiting_since_ns(const struct keeper *keeper);
 
 /* Tells of the file being written: before it gets its open name, and whenever it has grown. NULL if there is none.
- */
+ * A recording's is synced within a few seconds of that. */
 void keeper_report_open(struct keeper *keeper, const char *folder, const struct store_file *file, uint64_t n_bytes);
 /* Tells of a write that found no room. */
-void keeper_report_full(struct keeper *keeper);
+void keeper_report_full(struct keeper *keeper, const char *folder);
 /* Queues a file that its writer has let go of. An open one is finalized, and either kind is synced. */
 void keeper_hand_over(struct keeper *keeper, const char *folder, struct store_file file);
+/* The same for a file of an earlier run. A closed one is finalized again if a power cut has torn it. */
+void keeper_recover(struct keeper *keeper, const char *folder, struct store_file file);
 
 /* For those who add to the symbol store. An entry is all that is stored under one id, and it stays while a file
  * lists that id in its BUILD_ID section. */

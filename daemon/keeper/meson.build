@@ -2,6 +2,7 @@ daemon_sources += files(
   'catalog.c',
   'chore.c',
   'claim-table.c',
+  'file-system.c',
   'keeper.c',
   'store-lock.c',
   'symbol-budget.c',

@@ -7,7 +7,6 @@
 #include <perfrec/quantity.h>
 #include <perfrec/reader.h>
 #include <perfrec/symbol-store.h>
-#include <sys/statvfs.h>
 
 /* Symbols get up to one part in so many of the budget, and one file as much of that. */
 #define BUDGET_SHARE 2U
@@ -198,7 +197,7 @@ static void collect(const struct round *round)
 
 static bool is_recording(const struct catalog_folder *folder)
 {
-        return !strchr(folder->name, '/');
+        return folder->kind == FOLDER_RECORDING;
 }
 
 /* Whose first claim is the oldest, leaving out captures and each recording's newest file. */
@@ -223,6 +222,8 @@ static struct claimant *pick_claimant(const struct round *round)
 
 static void warn_of_limit(const struct round *round, uint64_t limit_bytes)
 {
+        round->symbols->evicted_ns = round->now_ns;
+        round->symbols->evicted_limit_bytes = limit_bytes;
         if (rate_limit_allows(&round->symbols->full_warning, round->now_ns, NS_PER_HOUR))
                 log_event(LOG_WARNING, "symbols-full",
                           "Symbols have filled their %s of the budget; the oldest files lose theirs early. A "
@@ -288,15 +289,6 @@ static void note_idle_limit(const struct round *round, uint64_t charged_bytes, u
         round->symbols->idle_limit_bytes = MIN(charged_bytes, limit_bytes);
 }
 
-static bool disk_has_room(const struct catalog *catalog, struct reserve reserve, uint64_t n_bytes)
-{
-        struct statvfs space;
-
-        return statvfs(catalog->path, &space) < 0 || space.f_blocks == 0 ||
-               (uint64_t)space.f_bavail * space.f_frsize >=
-                       saturating_add(reserve_bytes(reserve, (uint64_t)space.f_blocks * space.f_frsize), n_bytes);
-}
-
 static void advance_horizon(struct symbol_budget *symbols, uint64_t horizon_ns)
 {
         if (horizon_ns <= symbols->horizon_ns)
@@ -307,7 +299,7 @@ static void advance_horizon(struct symbol_budget *symbols, uint64_t horizon_ns)
 }
 
 uint64_t symbol_budget_enforce(struct symbol_budget *symbols, struct catalog *catalog, uint64_t horizon_ns,
-                               struct reserve reserve, bool full, struct shelf_time now)
+                               struct reserve reserve, struct shelf_time now)
 {
         struct symbol_mail mail = symbol_mailbox_take(&symbols->mailbox);
         _cleanup_close_ int fd =
@@ -315,6 +307,7 @@ uint64_t symbol_budget_enforce(struct symbol_budget *symbols, struct catalog *ca
         struct round round = { symbols, catalog, fd >= 0 ? fd : -errno, .now_ns = clock_now_ns() };
 
         scan_if_due(&round);
+        uint64_t before_bytes = used_bytes(symbols);
         measure(&round, &mail.settled);
         array_done(&mail.settled);
 
@@ -333,20 +326,35 @@ uint64_t symbol_budget_enforce(struct symbol_budget *symbols, struct catalog *ca
                 collect(&round);
                 shrink(&round, incoming_bytes, limit_bytes);
         }
-        if (granted && used_bytes(symbols) + incoming_bytes > limit_bytes) {
-                granted = false;
+        if (limit_bytes > symbols->evicted_limit_bytes)
+                symbols->evicted_ns = 0;
+
+        catalog_measure_space(catalog, reserve, used_bytes(symbols),
+                              (int64_t)used_bytes(symbols) - (int64_t)before_bytes, now);
+        int answer = 0;
+        if (!granted || used_bytes(symbols) + incoming_bytes > limit_bytes)
+                answer = -EDQUOT;
+        else if (incoming_bytes > catalog_symbols_room_bytes(catalog, used_bytes(symbols)))
+                answer = -ENOSPC;
+        if (answer < 0)
                 incoming_bytes = mail.reserved_bytes;
-        }
 
         charge(catalog, used_bytes(symbols) + incoming_bytes);
-        catalog->incoming_bytes = incoming_bytes;
-        uint64_t wait_ns = catalog_enforce(catalog, reserve, full, now);
+        uint64_t wait_ns = catalog_enforce(catalog, incoming_bytes, now);
         if (total_bytes > 0)
                 note_idle_limit(&round, used_bytes(symbols) + incoming_bytes, limit_bytes);
 
         if (mail.request > 0)
-                symbol_mailbox_answer(&symbols->mailbox, mail.request,
-                                      !granted ? -EDQUOT
-                                               : (disk_has_room(catalog, reserve, incoming_bytes) ? 0 : -ENOSPC));
+                symbol_mailbox_answer(&symbols->mailbox, mail.request, answer);
         return round.n_reads > READS_PER_ROUND ? MIN(wait_ns, READ_PAUSE_NS) : wait_ns;
+}
+
+void symbol_budget_sync(struct symbol_budget *symbols, const char *store_path)
+{
+        struct build_ids ids = symbol_mailbox_take_unsynced(&symbols->mailbox);
+
+        int r = ids.count > 0 ? symbol_disk_sync(PATH_FORMAT("%s/" SYMBOL_STORE_NAME, store_path), &ids) : 0;
+        if (r < 0 && rate_limit_allows(&symbols->error_warning, clock_now_ns(), NS_PER_HOUR))
+                log_full(LOG_WARNING, r, (struct log_fields){ NULL, "store-error" }, "cannot sync the symbols: %m");
+        array_done(&ids);
 }

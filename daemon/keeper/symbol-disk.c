@@ -133,3 +133,41 @@ int symbol_disk_remove(int symbols_fd, const struct build_id *id)
         }
         return r;
 }
+
+static int compare_ids(const void *a, const void *b)
+{
+        return memcmp(a, b, sizeof(struct build_id));
+}
+
+/* Keeps the first error. An id has only some of the files and folders that it could have. */
+static void sync_if_there(int symbols_fd, const char *path, int *result)
+{
+        _cleanup_close_ int fd = openat(symbols_fd, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+
+        if ((fd < 0 || fsync(fd) < 0) && errno != ENOENT && errno != EINVAL && *result == 0)
+                *result = -errno;
+}
+
+int symbol_disk_sync(const char *symbols_path, struct build_ids *ids)
+{
+        static const char *const shared[] = { SYMBOL_STORE_IDS_FOLDER, SYMBOL_STORE_KERNELS_FOLDER, ".", ".." };
+        int r = 0;
+
+        _cleanup_close_ int fd = open(symbols_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        if (fd < 0)
+                return errno == ENOENT ? 0 : -errno;
+
+        array_sort(ids, compare_ids);
+        ARRAY_FOREACH(id, ids) {
+                if (id > ids->items && compare_ids(id, id - 1) == 0)
+                        continue;
+                /* The other files were synced before they got their names. */
+                sync_if_there(fd, SYMBOL_PATH(id, SYMBOL_FILE_JIT), &r);
+                for (size_t i = 0; i < ELEMENTSOF(folder_kinds); i++)
+                        sync_if_there(fd, SYMBOL_FOLDER(id, folder_kinds[i]), &r);
+                sync_if_there(fd, PATH_FORMAT(SYMBOL_STORE_IDS_FOLDER "/%02x", id->bytes[0]), &r);
+        }
+        for (size_t i = 0; i < ELEMENTSOF(shared); i++)
+                sync_if_there(fd, shared[i], &r);
+        return r;
+}

@@ -16,6 +16,7 @@ void symbol_mailbox_done(struct symbol_mailbox *mailbox)
 {
         u64map_done(&mailbox->wanted);
         array_done(&mailbox->settled);
+        array_done(&mailbox->unsynced);
 }
 
 void symbol_mailbox_want(struct symbol_mailbox *mailbox, const struct build_id *id, uint64_t time_ns)
@@ -60,8 +61,9 @@ void symbol_mailbox_settle(struct symbol_mailbox *mailbox, const struct build_id
         LOCK_SCOPE(&mailbox->mutex);
 
         mailbox->reserved_bytes = saturating_sub(mailbox->reserved_bytes, with_overhead(n_bytes));
-        /* Without memory, it is left to the next scan. */
+        /* Without memory, it is left to the next scan and to the kernel's writeback. */
         (void)array_append(&mailbox->settled, *id);
+        (void)array_append(&mailbox->unsynced, *id);
 }
 
 struct symbol_mail symbol_mailbox_take(struct symbol_mailbox *mailbox)
@@ -74,6 +76,13 @@ struct symbol_mail symbol_mailbox_take(struct symbol_mailbox *mailbox)
                                      .request = waits ? mailbox->n_asked : 0,
                                      .asked_bytes = waits ? mailbox->asked_bytes : 0,
                                      .asked_id = mailbox->asked_id };
+}
+
+struct build_ids symbol_mailbox_take_unsynced(struct symbol_mailbox *mailbox)
+{
+        LOCK_SCOPE(&mailbox->mutex);
+
+        return TAKE_STRUCT(mailbox->unsynced);
 }
 
 void symbol_mailbox_answer(struct symbol_mailbox *mailbox, uint64_t request, int answer)

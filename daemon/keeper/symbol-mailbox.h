@@ -14,7 +14,7 @@ struct symbol_mailbox {
         pthread_mutex_t mutex;
         pthread_cond_t changed;
         struct u64map wanted; /* when last */
-        struct build_ids settled;
+        struct build_ids settled, unsynced;
         uint64_t reserved_bytes;
 
         /* One request at a time. */
@@ -46,6 +46,8 @@ struct symbol_mail {
 };
 
 struct symbol_mail symbol_mailbox_take(struct symbol_mailbox *mailbox);
+/* The ids that were settled since the last call, some perhaps more than once. */
+struct build_ids symbol_mailbox_take_unsynced(struct symbol_mailbox *mailbox);
 void symbol_mailbox_answer(struct symbol_mailbox *mailbox, uint64_t request, int answer);
 bool symbol_mailbox_is_wanted(struct symbol_mailbox *mailbox, const struct build_id *id, uint64_t since_ns);
 void symbol_mailbox_forget_wants(struct symbol_mailbox *mailbox, uint64_t before_ns);

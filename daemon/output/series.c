@@ -2,6 +2,10 @@
 
 #include <sys/stat.h>
 
+/* A file gets its closed name before it is synced. Even a keeper that is far behind leaves none unsynced for longer
+ * than this, since the kernel's writeback takes over. */
+#define UNSYNCED_MAX_NS (40 * NS_PER_S)
+
 int series_init(struct series *series, struct keeper *keeper, const char *recording)
 {
         *series = (struct series){
@@ -50,14 +54,17 @@ void series_clear_up(struct series *series)
         }
 
         series->cleared_up = true;
-        if (files.count > 0)
-                series->next_name_wall_ns = saturating_add(files.items[files.count - 1].start_wall_ns, NS_PER_US);
+        if (files.count == 0)
+                return;
 
+        const struct store_file *newest = &files.items[files.count - 1];
+        series->next_name_wall_ns = saturating_add(newest->start_wall_ns, NS_PER_US);
         ARRAY_FOREACH(file, &files)
                 if (file->state == STORE_NEW)
                         (void)store_remove(folder_fd, *file);
-                else if (file->state == STORE_OPEN)
-                        keeper_hand_over(series->keeper, series->recording, *file);
+                else if (file->state == STORE_OPEN || file == newest ||
+                         newest->start_wall_ns - file[1].start_wall_ns < UNSYNCED_MAX_NS)
+                        keeper_recover(series->keeper, series->recording, *file);
 }
 
 static void series_report_size(const struct series *series)
@@ -95,7 +102,7 @@ static int series_fail(struct series *series, int code, const struct error *erro
         if (atomic_exchange(&series->error, code) != code)
                 log_full(LOG_ERR, code, (struct log_fields){ series->recording, "write-error" }, "%s", error->text);
         if (code == -ENOSPC || code == -EDQUOT)
-                keeper_report_full(series->keeper);
+                keeper_report_full(series->keeper, series->recording);
         series_give_up(series);
         return code;
 }

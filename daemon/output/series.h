@@ -26,7 +26,8 @@ void series_done(struct series *series);
 
 /* Creates the folder. */
 int series_check_folder(struct series *series, struct error *error);
-/* Hands what an earlier run left open to the keeper, and learns where its names ended. */
+/* Hands what an earlier run left open, or closed just before its end, to the keeper, and learns where its names
+ * ended. */
 void series_clear_up(struct series *series);
 
 /* A failure gives the file up, and is repeated by later calls for the same file. */

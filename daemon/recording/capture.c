@@ -111,12 +111,13 @@ int captures_init(struct captures *captures, struct roster *roster, sd_event *lo
 static void watch(struct capture *capture)
 {
         const struct recording *recording = capture->recording;
-        uint64_t max_bytes = capture->request.max_bytes;
+        struct keeper_usage usage = keeper_usage(recording->machine->keeper, recording->folder);
+        uint64_t max_bytes = MIN(capture->request.max_bytes ?: UINT64_MAX, usage.max_capture_bytes);
 
         capture->totals = recording_totals(recording);
-        capture->n_bytes = keeper_usage(recording->machine->keeper, recording->folder).n_bytes;
+        capture->n_bytes = usage.n_bytes;
         capture->write_error = capture->write_error ?: output_error(recording->output);
-        if (capture->end_ns != TIME_NEVER || (max_bytes > 0 && capture->n_bytes >= max_bytes))
+        if (capture->end_ns != TIME_NEVER || capture->n_bytes >= max_bytes)
                 end(capture, CAPTURE_FULL);
         else if (capture->request.progress)
                 capture->request.progress(capture->request.context, capture);

@@ -8,7 +8,7 @@
 enum capture_ending {
         CAPTURE_RAN_ITS_TIME,
         CAPTURE_STOPPED, /* by capture_stop() */
-        CAPTURE_FULL,
+        CAPTURE_FULL,    /* by its own limit, or by keep-free */
         CAPTURE_DAEMON_STOPPED,
 };
 

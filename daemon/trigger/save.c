@@ -83,15 +83,27 @@ static int find_stretches(const struct save *save, struct stretches *stretches, 
         return add_stretch(stretches, save->recording_path, rest_ns, save->window.until_ns, error);
 }
 
+static bool is_bound_by_keep_free(const struct save *save)
+{
+        return save->room_bytes < save->keep.max_bytes / FILES_PER_BUDGET;
+}
+
+static const char *describe_limit(const struct save *save, char text[static PATH_MAX])
+{
+        return is_bound_by_keep_free(save)
+                       ? path_format(text, "the %s that keep-free leaves", FORMAT_SIZE(save->room_bytes))
+                       : path_format(text, "half of keep = %s", FORMAT_SIZE(save->keep.max_bytes));
+}
+
 /* The keeper makes room as the file grows, for the budget and for the reserve. */
 static int on_grown(void *context, uint64_t file_bytes)
 {
         struct save *save = context;
 
         save->n_bytes = file_bytes;
-        if (file_bytes > save->keep.max_bytes / FILES_PER_BUDGET)
-                return error_set(&save->error, -EFBIG, "even a moment is larger than half of keep = %s",
-                                 FORMAT_SIZE(save->keep.max_bytes));
+        if (file_bytes > MIN(save->room_bytes, save->keep.max_bytes / FILES_PER_BUDGET))
+                return error_set(&save->error, -EFBIG, "even a moment is larger than %s",
+                                 describe_limit(save, (char[PATH_MAX]){ 0 }));
         keeper_report_open(save->keeper, save->folder, &save->file, file_bytes);
         return 0;
 }
@@ -132,15 +144,17 @@ static int write_within_budget(struct save *save, int fd)
 {
         uint64_t fired_ns = save->fired.sample_ns;
 
+        save->room_bytes = keeper_usage(save->keeper, save->folder).max_capture_bytes;
         for (unsigned i = 0;; i++) {
                 int r = write_window(save, fd);
                 if (r != -EFBIG || i == NARROWINGS_MAX)
                         return r;
                 if (i == 0) {
                         log_recording(LOG_WARNING, save->folder, "capture-shortened",
-                                      "Shortening a capture to fit into half of keep = %s.",
-                                      FORMAT_SIZE(save->keep.max_bytes));
-                        if (strings_add(&save->facts, FACT_NOTE "=shortened to fit the trigger's keep") < 0)
+                                      "Shortening a capture to fit into %s.",
+                                      describe_limit(save, (char[PATH_MAX]){ 0 }));
+                        if (strings_addf(&save->facts, FACT_NOTE "=shortened to fit %s",
+                                         is_bound_by_keep_free(save) ? "keep-free" : "the trigger's keep") < 0)
                                 return error_no_memory(&save->error);
                 }
 
@@ -213,8 +227,8 @@ static void *save_run(void *argument)
         save->result = save_file(save);
         if (save->result >= 0)
                 keeper_hand_over(save->keeper, save->folder, save->file);
-        if (save->result == -ENOSPC)
-                keeper_report_full(save->keeper);
+        if (save->result == -ENOSPC || save->result == -EDQUOT)
+                keeper_report_full(save->keeper, save->folder);
         keeper_leave(save->keeper, save->folder);
         save->final_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
         eventfd_write(save->finished_fd, 1);

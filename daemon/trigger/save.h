@@ -19,6 +19,7 @@ struct save {
         struct retention keep;
         struct strings facts;
 
+        uint64_t room_bytes; /* that keep-free leaves for it */
         int result;
         struct error error;
         struct store_file file;

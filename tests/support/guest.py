@@ -30,6 +30,7 @@ class Guest:
 
     def __init__(self, images: Path, arch: str, n_cpus: int, folder: Path) -> None:
         image, spare = images / arch, folder / "spare.img"
+        self._spare = spare
         self.n_cpus = n_cpus
         self.share = folder / "share"  # the guest's /share
         self.share.mkdir()
@@ -115,6 +116,18 @@ class Guest:
                 rm -rf {SHARE / name}/*; tries=$((tries + 1)); test $tries -lt 60; sleep 0.5
             done""")
         return sorted((self.share / name).iterdir())
+
+    def cut_power(self) -> Path:
+        """Kills QEMU, so that the guest's page cache is lost. Returns a copy of what is left on /dev/vdb."""
+        self.close()
+        # 1 says that it has changed the file system, here by replaying the journal.
+        check = run("e2fsck", "-p", self._spare, check=False)
+        if check.returncode > 1:
+            raise RuntimeError(f"the guest's file system is damaged:\n{check.stdout}{check.stderr}")
+        folder = self._spare.with_suffix("")
+        folder.mkdir()
+        run("debugfs", "-R", f"rdump / {folder}", self._spare)
+        return folder
 
     def close(self) -> None:
         self._qemu.kill()

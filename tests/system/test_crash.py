@@ -1,17 +1,21 @@
-"""A kill costs at most the last second."""
+"""A kill costs at most the last second, and a power cut what was not synced. tests/vm cuts a guest's power."""
 
+import errno
+import os
 import random
 import time
 
 import pytest
 
-from judge import FORMATS, marks_in, numbers_of, samples_in, wait_until_written
-from support.machine import run
+from judge import FORMATS, PLAIN, marks_in, numbers_in, numbers_of, samples_in, wait_until_written
+from support.cli import perfrec, perfrec_json
+from support.machine import run, wait_until
+from support.mishap import prepare_mishap
 from support.perf import PerfFile
 from support.workloads import ALPHA, EMIT, MARKS
 
-# The promised second, and half as much again for a busy test machine.
-AT_RISK_NS = 1_500_000_000
+AT_RISK_NS = 1_000_000_000
+PAGE_BYTES = 4096
 
 
 @pytest.mark.alone
@@ -53,6 +57,56 @@ def test_the_next_start_finalizes_the_open_file(daemon, actor, compression):
     recovered = PerfFile(files[0])
     assert str(ALPHA) in {path for _, path in recovered.build_ids()}
     assert "SAMPLE_TIME" not in recovered.missing_features()
+
+
+@pytest.mark.parametrize("ending", ["kill", "stop"])
+@pytest.mark.parametrize("damage", ["short", "hole"])
+def test_the_next_start_mends_what_a_power_cut_has_torn(secluded, emit, ending, damage):
+    """The header has reached the disk, and some of the last commit has not. A closed name is no proof either."""
+    crashed = secluded(*MARKS, *PLAIN)  # the hole is to lie among the last samples, so they must not shrink
+    synced = emit(100)
+    wait_until_written(crashed, lambda files: len(numbers_in(files, synced)) == 100)
+    synced_bytes = crashed.open_files()[0].stat().st_size
+    lost = emit(1000)
+    wait_until_written(crashed, lambda files: len(numbers_in(files, lost)) == 1000)
+    getattr(crashed, ending)()
+    [left] = crashed.files() + crashed.open_files()
+    with left.open("r+b") as file:
+        file.seek(synced_bytes + PAGE_BYTES)
+        file.truncate() if damage == "short" else file.write(bytes(PAGE_BYTES))
+
+    files = secluded(*MARKS, store=crashed.store).stop()
+
+    assert len(files) == 2 and numbers_in(files[:1], synced) == list(range(100))
+    survivors = numbers_in(files[:1], lost)
+    assert survivors == list(range(len(survivors))) and len(survivors) < 1000
+    perfrec("verify", files[0])
+
+
+@pytest.mark.parametrize("suffix", ["", ".open"])
+def test_the_next_start_removes_a_file_of_which_only_the_name_was_synced(secluded, tmp_path, suffix):
+    empty = tmp_path / "store/default" / time.strftime(f"%Y%m%dT%H%M%S.000000Z.perf.data{suffix}", time.gmtime())
+    empty.parent.mkdir(parents=True)
+    empty.touch()
+    [file] = secluded(*MARKS, store=tmp_path / "store").stop()
+
+    assert os.listdir(empty.parent) == [file.name] != [empty.name]
+
+
+def test_commits_do_not_wait_for_a_sync_and_one_that_fails_is_a_warning(secluded, emit, tmp_path):
+    orders, wrapper = prepare_mishap(tmp_path / "orders")
+    orders.syncs_stalled, orders.sync_error = True, errno.EIO
+    recorder = secluded(*MARKS, wrapper=wrapper)
+    emit(1)
+    wait_until(lambda: orders.n_syncs, "the open file to be synced", patience_s=10)
+    pid = emit(10)
+    wait_until_written(recorder, lambda files: len(numbers_in(files, pid)) == 10)
+
+    orders.syncs_stalled = False
+    recorder.wait_for_log("cannot sync the open file: Input/output error")
+    wait_until(lambda: ("sync_failing", "default") in {
+        (one["kind"], one["recording"]) for one in perfrec_json("status", "--store", recorder.store)["warnings"]},
+        "the warning")
 
 
 def test_the_next_start_removes_what_a_trigger_was_saving(daemon, tmp_path):

@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import signal
 import time
 
 import pytest
@@ -69,10 +68,10 @@ def fill(disk):
 
 
 def test_a_full_disk(scene, small_disk):
-    one = scene("--keep-free", "none", store=small_disk / "store")
+    one = scene(store=small_disk / "store")
     first = one.commit(100)
     fill(small_disk)
-    one.emit_until_logged("No space left on device", 100)
+    one.emit_until_logged("open: No space left on device", 100)
     [left] = first.parent.glob(f"{first.stem}*")
     assert len(samples_in([left])) >= 100
 
@@ -81,46 +80,12 @@ def test_a_full_disk(scene, small_disk):
     one.assert_accounted(one.finish())
 
 
-def test_a_full_disk_is_relieved_of_old_files(scene, small_disk):
-    one = scene("--keep-free", "256K", store=small_disk / "store")
-    for _ in range(4):
-        one.emit(3000)
-        one.recorder.rotate()
-    old = one.recorder.files()
-    with one.recorder.frozen():
-        fill(small_disk)
-    one.emit_until_logged("short of free space", 10)
-
-    def rotated_twice():
-        one.recorder.process.send_signal(signal.SIGUSR2)
-        return len(set(one.recorder.files()) - set(old)) >= 2
-
-    # The first may be the one that found the disk full.
-    wait_until(rotated_twice, "new files")
-
-    files = one.finish()
-    assert old[0] not in files and (small_disk / "ballast").exists()
-
-
-def test_a_quota_makes_room_though_space_seems_free(scene, tmp_path):
-    orders, wrapper = prepare_mishap(tmp_path / "orders")
-    one = scene("--keep-free", "1M", wrapper=wrapper)
-    for _ in range(2):
-        one.recorder.rotate()
-    oldest, newest = one.recorder.files()
-    orders.error = errno.EDQUOT
-    one.emit_until_logged("short of free space", 10)
-
-    wait_until(lambda: not oldest.exists(), "the oldest file to go")
-    assert newest.exists()
-
-
 def test_a_read_only_mount(scene, small_disk):
     one = scene(store=small_disk / "store")
     one.commit(100)
     run("mount", "--bind", "-o", "ro", one.recorder.store, one.recorder.store)
     one.recorder.rotate()
-    one.emit_until_logged("Read-only file system", 10)
+    one.emit_until_logged("default: Read-only file system", 10)
     one.emit_until_logged("the disk did not take them", 10)
 
     run("umount", "--lazy", one.recorder.store)
@@ -134,7 +99,7 @@ def test_a_disk_that_fails_under_the_open_file(scene, tmp_path, code):
     one = scene(wrapper=wrapper)
     first = one.commit(100)
     orders.error = code
-    one.emit_until_logged(os.strerror(code), 10)
+    one.emit_until_logged(f"open: {os.strerror(code)}", 10)
     assert len(samples_in([first])) == 100
 
     orders.error = 0

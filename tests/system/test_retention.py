@@ -1,7 +1,6 @@
 """What the store keeps, and what it deletes."""
 
 import os
-import shutil
 import signal
 import time
 
@@ -94,15 +93,6 @@ def test_files_expire_without_a_rotation(daemon, cgroup):
 
     wait_until(lambda: not first.exists(), "the older file to expire")
     assert len(recorder.files()) == 1
-
-
-def test_the_reserve_takes_the_oldest_of_all_recordings(daemon, cgroup, small_disk):
-    capture = plant(small_disk / "captures", 1000)
-    planted = [plant(small_disk / ("default", "retired")[i % 2], 100 - i, 256 * KIB) for i in range(14)]
-    daemon("-G", cgroup.path, "--keep-free", "40%", store=small_disk).stop()
-
-    assert shutil.disk_usage(small_disk).free >= 0.4 * 4096 * KIB
-    assert surviving([capture, *planted]) == [capture, *planted[5:]]
 
 
 @pytest.mark.parametrize("step_s", [-400 * DAY_S, 400 * DAY_S], ids=["back", "forward"])

@@ -193,17 +193,6 @@ def test_a_file_that_cannot_be_made_is_counted_and_reported(start, socket):
     assert counts(socket)["blocked"].items() >= {("fired", 2), ("failed", 1), ("saved", 1)}
 
 
-def test_the_reserve_takes_the_files_of_a_trigger_that_is_gone(daemon, config, small_disk):
-    folder = small_disk / "captures/gone"
-    folder.mkdir(parents=True)
-    for day in range(1, 4):
-        (folder / f"2020010{day}T000000.000000Z.perf.data").write_bytes(bytes(1 << 20))
-    config.write_text(CLOCK)
-    daemon("--config", config, "--socket", config.with_name("control"), "--keep-free", "2M", store=small_disk)
-
-    wait_until(lambda: os.listdir(folder) == ["20200103T000000.000000Z.perf.data"], "room to be made")
-
-
 @pytest.mark.parametrize("text, complaint", [
     ("cpu-presure = 5%", ":2: unknown key 'cpu-presure' in [trigger a]; did you mean 'cpu-pressure'?"),
     ("io-pressure = 5", ":2: io-pressure: '5' is not a share"),
