@@ -103,6 +103,16 @@ static void print_symbols(json_object *symbols)
         putchar('\n');
 }
 
+/* Last, where the eye rests. */
+static void print_warnings(json_object *warnings)
+{
+        if (json_element(warnings, 0))
+                putchar('\n');
+        JSON_FOREACH(warning, warnings)
+        printf("warning: %s%s%s\n", TEXT_OF(warning, "recording"), *json_get_text(warning, "recording") ? ": " : "",
+               TEXT_OF(warning, "message"));
+}
+
 static void print_status(json_object *status)
 {
         printf("perfrecd %s, pid %" PRIu64 ", up %s\n", TEXT_OF(status, "version"), json_get_u64(status, "pid"),
@@ -118,6 +128,7 @@ static void print_status(json_object *status)
         print_recording(recording);
         JSON_FOREACH(trigger, json_object_object_get(status, "triggers"))
         print_trigger(trigger);
+        print_warnings(json_object_object_get(status, "warnings"));
 }
 
 static int judge(json_object *recordings, struct error *error)

@@ -1,5 +1,6 @@
 #include "metrics/exposition.h"
 #include "metrics/sources.h"
+#include <perfrec/warning.h>
 
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
@@ -137,6 +138,22 @@ static void print_blindness(FILE *out, json_object *triggers)
                       *json_get_text(trigger, "problem") != '\0');
 }
 
+/* Every kind has its series at all times, so that a graph shows a warning's end. */
+static void print_warnings(FILE *out, json_object *warnings)
+{
+        static const struct metric metric = { "warnings", METRIC_GAUGE,
+                                              "Warnings of what is costing history or names now, by kind." };
+
+        metric_begin(out, &metric);
+        for (enum warning_kind kind = 0; kind < WARNING_KINDS; kind++) {
+                uint64_t count = 0;
+
+                JSON_FOREACH(warning, warnings)
+                count += streq(json_get_text(warning, "kind"), warning_kind_names[kind]);
+                metric_sample(out, &metric, LABELS("kind", warning_kind_names[kind]), count);
+        }
+}
+
 void metrics_print_daemon(FILE *out, json_object *status)
 {
         static const struct metric build = { "build_info", METRIC_GAUGE, "The version of the daemon." };
@@ -146,6 +163,7 @@ void metrics_print_daemon(FILE *out, json_object *status)
         metric_begin(out, &build);
         metric_sample(out, &build, LABELS("version", json_get_text(status, "version")), 1);
         print_object(out, daemon_families, status);
+        print_warnings(out, json_object_object_get(status, "warnings"));
         print_object(out, symbol_families, json_object_object_get(status, "symbols"));
         print_list(out, recording_families, "recording", recordings);
         print_labels(out, recordings);

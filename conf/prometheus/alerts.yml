@@ -24,6 +24,14 @@ groups:
         annotations:
           summary: A recording cannot write to its disk. See perfrec status.
 
+      # The kinds that are left out have rules of their own.
+      - alert: PerfrecWarning
+        expr: perfrec_warnings{kind!~"write_failing|samples_lost|trigger_failing"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Something has been costing history or names for 15 minutes. perfrec status says what.
+
       - alert: PerfrecRecordingPaused
         expr: perfrec_recording_state{state="paused"} == 1
         for: 1h

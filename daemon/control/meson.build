@@ -17,4 +17,5 @@ daemon_sources += files(
   'method-trigger.c',
   'methods.c',
   'server.c',
+  'warnings.c',
 )

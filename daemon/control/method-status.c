@@ -1,5 +1,6 @@
 /* The methods that only tell. */
 #include "control/methods.h"
+#include "control/warnings.h"
 #include "manager.h"
 #include <perfrec/file.h>
 
@@ -172,6 +173,7 @@ int method_get_status(struct manager *manager, struct call *call, _unused_ json_
         json_set_u64(reply, "memory_bytes", resident_bytes());
         json_set_u64(reply, "lag_ns", saturating_sub(now.sample_ns, merged_ns));
         json_set_u64(reply, "captures", roster_count_captures(&manager->roster));
+        warnings_describe(json_set(reply, "warnings", json_object_new_array()), manager, now.sample_ns);
         describe_symbols(json_set(reply, "symbols", json_object_new_object()), manager);
 
         /* One that a reload has removed is no longer anyone's concern. */

@@ -30,6 +30,7 @@ struct image {
         /* The thread's. */
         struct jit_copy copy;
         uint64_t opened_ns, gone_ns;
+        int error; /* of the last update */
 };
 
 struct jit_follower {
@@ -39,6 +40,7 @@ struct jit_follower {
         pthread_t thread;
         atomic_bool enabled, stopping;
         _Atomic(uint64_t) witnessed_ns;
+        atomic_int error; /* that of any image */
         struct rate_limit log_limit;
 
         pthread_mutex_t mutex;
@@ -225,6 +227,7 @@ static bool look_at(struct jit_follower *follower, struct image *image, bool las
         int r = follower->enabled ? jit_copy_update(&image->copy, follower->store_fd, news.ran_until_ns) : 0;
         if (r == -ESTALE)
                 return false;
+        image->error = image->copy.full ? -EFBIG : r;
         if (r < 0 && rate_limit_allows(&follower->log_limit, clock_now_ns(), NS_PER_MINUTE))
                 log_warning(r, "Cannot keep all JIT symbols of process %u: %m", image->pid);
         if (news.replaced)
@@ -254,9 +257,11 @@ static void remove_at(struct jit_follower *follower, size_t index)
 static bool look_around(struct jit_follower *follower, bool at_all, bool last)
 {
         size_t index = 0;
+        int error = 0;
 
         for (struct image *image; (image = image_at(follower, index));) {
                 if ((!at_all && image->opened_ns > 0) || (look_at(follower, image, last) && !last)) {
+                        error = error ?: image->error;
                         index++;
                         continue;
                 }
@@ -266,6 +271,7 @@ static bool look_around(struct jit_follower *follower, bool at_all, bool last)
                 free(image->news.dump_path);
                 free(image);
         }
+        follower->error = error;
         return index > 0;
 }
 
@@ -329,6 +335,11 @@ int jit_follower_start(const char *store_path, struct keeper *keeper, struct jit
 void jit_follower_enable(struct jit_follower *follower, bool enabled)
 {
         follower->enabled = enabled;
+}
+
+int jit_follower_error(const struct jit_follower *follower)
+{
+        return follower->error;
 }
 
 void jit_follower_stop(struct jit_follower *follower, uint64_t deadline_ns)

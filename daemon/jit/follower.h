@@ -9,6 +9,8 @@ struct keeper;
 int jit_follower_start(const char *store_path, struct keeper *keeper, struct jit_follower **ret);
 /* Nothing is stored until it is enabled. */
 void jit_follower_enable(struct jit_follower *follower, bool enabled);
+/* Why the names of a process that it follows are not being stored, or 0. */
+int jit_follower_error(const struct jit_follower *follower);
 /* Takes a last look at every file, unless a file system holds the thread past the deadline. */
 void jit_follower_stop(struct jit_follower *follower, uint64_t deadline_ns);
 

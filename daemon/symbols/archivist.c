@@ -147,7 +147,7 @@ void archivist_need(void *context, uint32_t pid, uint32_t tid, const struct mapp
 
         struct hold *hold = holds_find(&archivist->holds, build_id_key(id));
         if (hold && job->origin.file_fd < 0) {
-                job->urgent_ns = hold->until_ns;
+                job->urgent_ns = MIN(job->urgent_ns, hold->until_ns);
                 job->origin = holds_take(&archivist->holds, hold);
                 archivist->n_held_by_jobs++;
         }
@@ -358,4 +358,29 @@ struct archivist_counts archivist_counts(struct archivist *archivist)
         LOCK_SCOPE(&archivist->lock);
         archivist->counts.n_pending = archivist->jobs.count;
         return archivist->counts;
+}
+
+size_t archivist_failures(struct archivist *archivist, uint64_t since_ns,
+                          struct archivist_failure ret[static ARCHIVIST_CAUSES_MAX])
+{
+        size_t count = 0;
+        LOCK_SCOPE(&archivist->lock);
+
+        U64MAP_FOREACH(slot, &archivist->jobs.dossiers) {
+                const struct dossier *dossier = u64map_pointer(slot->value);
+                size_t i = 0;
+
+                if (!dossier->failed || dossier->failed_ns < since_ns)
+                        continue;
+                while (i < count && ret[i].code != dossier->outcome)
+                        i++;
+                if (i == ARCHIVIST_CAUSES_MAX)
+                        continue;
+                if (i == count) {
+                        ret[count++] = (struct archivist_failure){ .code = dossier->outcome };
+                        text_copy(ret[i].path, sizeof(ret[i].path), dossier->failed->path);
+                }
+                ret[i].count++;
+        }
+        return count;
 }

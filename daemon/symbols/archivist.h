@@ -45,3 +45,16 @@ struct archivist_counts {
 };
 
 struct archivist_counts archivist_counts(struct archivist *archivist);
+
+#define ARCHIVIST_CAUSES_MAX 8U
+
+/* The binaries whose last copy failed for one cause. */
+struct archivist_failure {
+        int code;
+        uint64_t count;
+        char path[256]; /* of one of them */
+};
+
+/* Gives those that failed after this time, and returns the number of causes. */
+size_t archivist_failures(struct archivist *archivist, uint64_t since_ns,
+                          struct archivist_failure ret[static ARCHIVIST_CAUSES_MAX]);

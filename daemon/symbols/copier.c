@@ -41,9 +41,10 @@ int copier_ask(struct copier *copier, struct elf_request request, int input_fd, 
                struct elf_reply *ret)
 {
         for (int attempt = 0; attempt < 2; attempt++) {
+                /* Its own error, such as -ENOENT, would be taken for one of the binary. */
                 int r = prepare_helper(copier);
                 if (r < 0)
-                        return r;
+                        return -EPIPE;
                 if (output_fd >= 0 && ftruncate(output_fd, 0) < 0)
                         return -errno;
 

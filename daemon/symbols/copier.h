@@ -13,7 +13,8 @@ struct copier {
         bool is_idle;
 };
 
-/* Returns the reply's status, or -EPIPE if the helper died or hung. The output, unless -1, is emptied first. */
+/* Returns the reply's status, or -EPIPE if the helper did not start, died or hung. The output, unless -1, is
+ * emptied first. */
 int copier_ask(struct copier *copier, struct elf_request request, int input_fd, int output_fd,
                struct elf_reply *ret);
 /* Ends the helper until it is needed again. */

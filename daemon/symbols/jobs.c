@@ -2,7 +2,8 @@
 
 #define DOSSIERS_MAX 16384U
 #define JOBS_MAX (DOSSIERS_MAX / 2)
-#define IDLE_PATIENCE_NS (10 * NS_PER_S)
+/* The names must be on the disk by the time that a power cut may no longer cost their samples. */
+#define IDLE_PATIENCE_NS (3 * NS_PER_S)
 
 void jobs_init(struct deposit_jobs *jobs)
 {
@@ -17,13 +18,21 @@ static void job_free(struct deposit_job *job)
         free(job);
 }
 
+static void dossier_free(struct dossier *dossier)
+{
+        binary_unref(dossier->failed);
+        free(dossier);
+}
+
 void jobs_done(struct deposit_jobs *jobs)
 {
         for (struct deposit_job *job = TAILQ_FIRST(&jobs->by_ticket), *next; job; job = next) {
                 next = TAILQ_NEXT(job, link);
                 job_free(job);
         }
-        u64map_done_free(&jobs->dossiers);
+        U64MAP_FOREACH(slot, &jobs->dossiers)
+                dossier_free(u64map_pointer(slot->value));
+        u64map_done(&jobs->dossiers);
 }
 
 void jobs_forget_outcomes(struct deposit_jobs *jobs)
@@ -36,7 +45,7 @@ void jobs_forget_outcomes(struct deposit_jobs *jobs)
                 if (dossier->queued || dossier->running)
                         (void)u64map_put_pointer(&jobs->dossiers, slot->key, dossier);
                 else
-                        free(dossier);
+                        dossier_free(dossier);
         }
 }
 
@@ -60,9 +69,10 @@ static struct deposit_job *enqueue(struct deposit_jobs *jobs, struct dossier *do
         if (!job)
                 return NULL;
 
-        *job = (struct deposit_job){
-                .dossier = dossier, .ticket = ++jobs->last_ticket, .urgent_ns = TIME_NEVER, .origin = ORIGIN_NONE
-        };
+        *job = (struct deposit_job){ .dossier = dossier,
+                                     .ticket = ++jobs->last_ticket,
+                                     .urgent_ns = clock_now_ns() + IDLE_PATIENCE_NS,
+                                     .origin = ORIGIN_NONE };
         TAILQ_INSERT_TAIL(&jobs->by_ticket, job, link);
         jobs->count++;
         return dossier->queued = job;
@@ -93,7 +103,6 @@ struct deposit_job *jobs_next(const struct deposit_jobs *jobs)
 void job_start(struct deposit_job *job, uint64_t now_ns)
 {
         job->started_ns = now_ns;
-        job->urgent_ns = MIN(job->urgent_ns, now_ns + IDLE_PATIENCE_NS);
         job->dossier->running = TAKE_PTR(job->dossier->queued);
 }
 
@@ -108,6 +117,9 @@ bool jobs_press_on(const struct deposit_jobs *jobs, const struct deposit_job *ru
 
 void jobs_finish(struct deposit_jobs *jobs, struct deposit_job *job, int outcome)
 {
+        binary_unref(job->dossier->failed);
+        job->dossier->failed = outcome < 0 ? binary_ref(job->uses[0].binary) : NULL;
+        job->dossier->failed_ns = clock_now_ns();
         job->dossier->outcome = outcome;
         job->dossier->running = NULL;
         TAILQ_REMOVE(&jobs->by_ticket, job, link);

@@ -9,7 +9,9 @@
 
 /* What is known of one id. */
 struct dossier {
-        int outcome; /* of the last deposit */
+        int outcome;           /* of the last deposit */
+        struct binary *failed; /* NULL unless that failed */
+        uint64_t failed_ns;
         struct deposit_job *queued, *running;
 };
 
@@ -17,7 +19,7 @@ struct deposit_job {
         TAILQ_ENTRY(deposit_job) link;
         struct dossier *dossier;
         uint64_t ticket, started_ns; /* 0 until it starts */
-        uint64_t urgent_ns;          /* from when idle priority will not do, since descriptors are open */
+        uint64_t urgent_ns;          /* from when idle priority will not do */
         struct origin origin;
         size_t n_uses;
         struct use uses[JOB_USES_MAX];

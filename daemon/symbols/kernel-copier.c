@@ -11,8 +11,9 @@
 
 /* A start has more urgent things to do, and modules come in bursts. */
 #define DELAY_NS (250 * NS_PER_MS)
-/* For what found no room, or was deleted by hand. */
+/* For what was deleted by hand, and for what could not be stored. */
 #define RECHECK_NS (10 * NS_PER_MINUTE)
+#define RETRY_NS NS_PER_MINUTE
 
 struct kernel_copier {
         atomic_uint references;
@@ -21,6 +22,7 @@ struct kernel_copier {
         struct resolver *resolver;
         char symbols_path[PATH_MAX];
         uint64_t modules_fingerprint, recheck_ns; /* the thread's own */
+        atomic_int error;                         /* of its last attempt */
 
         pthread_mutex_t mutex;
         pthread_cond_t wakeup;
@@ -129,7 +131,7 @@ static int copy_if_due(struct kernel_copier *copier)
         uint64_t fingerprint = scan_modules_fingerprint(root_fd);
 
         if (fingerprint == copier->modules_fingerprint && clock_now_ns() < copier->recheck_ns)
-                return 0;
+                return copier->error;
         copier->modules_fingerprint = fingerprint;
         copier->recheck_ns = clock_now_ns() + RECHECK_NS;
 
@@ -159,18 +161,18 @@ static bool copier_wait(struct kernel_copier *copier)
 static void *copier_run(void *argument)
 {
         struct kernel_copier *copier = argument;
-        int logged_error = 0;
 
         while (copier_wait(copier)) {
-                int r = copy_if_due(copier);
+                int r = copy_if_due(copier), logged_error = atomic_exchange(&copier->error, r);
 
+                if (r < 0)
+                        copier->recheck_ns = MIN(copier->recheck_ns, clock_now_ns() + RETRY_NS);
                 /* The scanner tells of hidden addresses. */
                 if (r == -EDQUOT && r != logged_error)
                         log_event(LOG_INFO, "symbols-full", "The budget has no room for the kernel's symbols.");
                 else if (r < 0 && r != -EPERM && r != logged_error)
                         log_full(LOG_WARNING, r, (struct log_fields){ NULL, "store-error" },
                                  "cannot store the kernel's symbols: %m");
-                logged_error = r;
         }
         copier_unref(copier);
         return NULL;
@@ -228,4 +230,9 @@ void kernel_copier_enable(struct kernel_copier *copier, bool enabled)
         copier->enabled = enabled;
         pthread_mutex_unlock(&copier->mutex);
         kernel_copier_check_modules(copier);
+}
+
+int kernel_copier_error(const struct kernel_copier *copier)
+{
+        return copier->error;
 }

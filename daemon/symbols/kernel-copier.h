@@ -14,3 +14,5 @@ void kernel_copier_stop(struct kernel_copier *copier, uint64_t deadline_ns);
 /* Neither waits. It starts out disabled. */
 void kernel_copier_enable(struct kernel_copier *copier, bool enabled);
 void kernel_copier_check_modules(struct kernel_copier *copier);
+/* Why the last attempt failed, or 0. -EPERM if the kernel hides its addresses. */
+int kernel_copier_error(const struct kernel_copier *copier);

@@ -186,8 +186,11 @@ static void finish_saving(struct triggers *triggers, int result, const struct er
                                       : PATH_FORMAT("%s/%s/%s", triggers->captures->store_path, save->folder,
                                                     STORE_NAME(save->file));
 
-        if (trigger)
+        if (trigger) {
                 ++*(result < 0 ? &trigger->counts.n_failed : &trigger->counts.n_saved);
+                trigger->failed_ns = result < 0 ? clock_now_ns() : 0;
+                trigger->failure = *error;
+        }
         if (result < 0)
                 log_event(LOG_ERR, "capture-failed", "Trigger %s saved nothing: %s", name, error->text);
         else

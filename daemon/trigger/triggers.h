@@ -14,6 +14,8 @@ struct trigger {
         struct watcher watcher;
         struct firing firing;
         struct trigger_counts counts;
+        uint64_t failed_ns; /* when its last save failed, or 0 if that did not */
+        struct error failure;
         struct rate_limit refusal_log_limit;
 };
 

@@ -25,6 +25,8 @@ CASES = {
     "PerfrecMetricsStale": ({"metrics_timestamp_seconds": ("0+60x100 6000x19", NOW)}, {}),
     "PerfrecRecordingFailing": ({'recording_state{state="failing"}': ("1x120", "0x120"),
                                  'recording_state{state="running"}': ("0x120", "1x120")}, {"state": "failing"}),
+    "PerfrecWarning": ({'warnings{kind="keep_free"}': ("0x100 1x19", "0x110 1x9"),
+                        'warnings{kind="samples_lost"}': ("1x120", "1x120")}, {"kind": "keep_free"}),
     "PerfrecRecordingPaused": ({'recording_state{state="paused"}': ("1x120", "0x90 1x29")}, {"state": "paused"}),
     "PerfrecLosingSamples": ({'samples_total{recording="a"}': ("0+1000x120", "0+1000x120"),
                               'lost_samples_total{recording="a",cause="dropped_disk"}': ("0+6x120", "0+4x120"),
@@ -90,7 +92,7 @@ def test_the_rules_and_the_manual_name_what_is_printed(recorder):
     manual = (BUILD.parent / "docs/fleet.md").read_text()
 
     for rule in RULES.values():
-        for name, selector in re.findall(r"perfrec_(\w+)(?:\{(.*?)\})?", rule["expr"]):
+        for name, selector in re.findall(r"perfrec_(\w+)(?:\{(\w+=.*?)\})?", rule["expr"]):
             assert re.search(rf"(?m)^perfrec_{name}\b.*{selector}", text), (name, selector)
     assert families == set(re.findall(r"(?m)^\| `(\w+)` \|", manual))
 
