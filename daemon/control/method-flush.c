@@ -88,8 +88,8 @@ static int act_and_flush(struct manager *manager, struct call *call, json_object
                 return r;
 
         flush->asked_ns = clock_now_ns();
-        r = sd_event_add_time(manager->loop, &flush->timer, CLOCK_MONOTONIC, flush->asked_ns / NS_PER_US, 1,
-                              on_poll, flush);
+        r = sd_event_add_time(manager->loop, &flush->timer, CLOCK_MONOTONIC,
+                              clock_to_local_ns(flush->asked_ns) / NS_PER_US, 1, on_poll, flush);
         if (r < 0)
                 return error_set(error, r, "Cannot set a timer: %m");
         call_defer(call, flush_free, TAKE_PTR(flush));

@@ -50,6 +50,9 @@ static int refuse_name(const struct triggers *triggers, const char *name, struct
                         error, -ENOENT,
                         "There is no trigger named '%.100s': the configuration has no [trigger NAME] section",
                         name);
+        if (!suggestion.best[0])
+                return error_set(error, -ENOENT, "There is no trigger named '%.100s'; perfrec status lists them",
+                                 name);
         return error_set(error, -ENOENT, "There is no trigger named '%.100s'; did you mean %s?", name,
                          suggestion.best);
 }

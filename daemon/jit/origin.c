@@ -47,8 +47,8 @@ static int read_start(int process_fd, uint64_t *ret_ns)
         if (r < 0)
                 return r;
 
-        uint64_t boot_ns = clock_read_ns(CLOCK_BOOTTIME), suspended_ns = saturating_sub(boot_ns, clock_now_ns());
-        *ret_ns = saturating_sub(stat.start_boot_ns, suspended_ns);
+        uint64_t age_ns = saturating_sub(clock_read_ns(CLOCK_BOOTTIME), stat.start_boot_ns);
+        *ret_ns = saturating_sub(clock_now_ns(), age_ns);
         return 0;
 }
 

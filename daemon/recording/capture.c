@@ -77,7 +77,8 @@ int capture_start(struct captures *captures, const struct capture_request *reque
 
         uint64_t start_ns = capture->recording->plan_ns;
         capture->start = (struct clock_pair){ clock_pair_to_wall(clock_pair_now(), start_ns), start_ns };
-        sd_event_source_set_time(capture->timer, saturating_add(start_ns, request->duration_ns) / NS_PER_US + 1);
+        sd_event_source_set_time(capture->timer,
+                                 clock_to_local_ns(saturating_add(start_ns, request->duration_ns)) / NS_PER_US + 1);
         *ret = TAKE_PTR(capture);
         return 0;
 }

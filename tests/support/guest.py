@@ -28,7 +28,7 @@ CONSOLE = {"amd64": "ttyS0", "arm64": "ttyAMA0"}
 class Guest:
     """Boots an image of tests/vm/make-image, which it leaves unchanged. /dev/vdb holds an empty file system."""
 
-    def __init__(self, images: Path, arch: str, n_cpus: int, folder: Path) -> None:
+    def __init__(self, images: Path, arch: str, n_cpus: int, folder: Path, kernel_flags: str = "") -> None:
         image, spare = images / arch, folder / "spare.img"
         self._spare = spare
         self.n_cpus = n_cpus
@@ -49,7 +49,7 @@ class Guest:
                 "-accel", "tcg,thread=single",
                 "-smp", n_cpus, "-m", "2G" if n_cpus > 8 else "1G",
                 "-kernel", image / "kernel", "-initrd", image / "initrd", "-serial", "stdio",
-                "-append", f"console={CONSOLE[arch]} quiet panic=-1 {EMULATION_FLAGS}",
+                "-append", f"console={CONSOLE[arch]} quiet panic=-1 {EMULATION_FLAGS} {kernel_flags}",
                 "-drive", f"file={image}/root.img,format=raw,if=virtio,snapshot=on",
                 "-drive", f"file={spare},format=raw,if=virtio,cache=unsafe",
                 "-virtfs", f"local,path={self.share},mount_tag=share,security_model=none",

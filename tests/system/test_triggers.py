@@ -71,7 +71,8 @@ def test_a_stop_saves_what_was_awaited_even_after_a_reload(start, socket, config
     assert perfrec(*socket, "trigger", "slow").stdout == "slow: fired\n"
     config.write_text(MARKS + "[trigger other]")
     recorder.reload()
-    assert "did you mean other" in perfrec(*socket, "trigger", "slow", status=1).stderr
+    assert "perfrec status lists them" in perfrec(*socket, "trigger", "slow", status=1).stderr
+    assert "did you mean other" in perfrec(*socket, "trigger", "othre", status=1).stderr
     app.do("mark")
     recorder.process.terminate()
 
