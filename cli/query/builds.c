@@ -14,7 +14,7 @@
 struct file {
         const char *name;
         const struct profile_binary *only[SIDE_COUNT]; /* a build that the other side lacks, or NULL */
-        bool present[SIDE_COUNT];
+        bool present[SIDE_COUNT], has_id[SIDE_COUNT];
         uint32_t n_functions[SIDE_COUNT];
         struct file *successor; /* whose name it takes */
         uint32_t successor_score;
@@ -74,6 +74,7 @@ static int add_files(struct matcher *matcher, enum side side)
                      u64map_put(&matcher->numbers, hash_text(binary->name), matcher->files.count) < 0))
                         return -ENOMEM;
                 file_of(matcher, binary)->present[side] = true;
+                file_of(matcher, binary)->has_id[side] |= binary->id.size > 0;
                 if (u64map_put(&matcher->builds[side], hash_build(binary), true) < 0)
                         return -ENOMEM;
         }
@@ -177,7 +178,7 @@ static void offer_successor(struct file *before, struct file *after, uint32_t n_
         uint32_t n_functions = MIN(before->n_functions[SIDE_BASELINE], after->n_functions[SIDE_PROFILE]);
         /* While a release is rolled out, both builds run. Only their names then tell them from two programs. */
         bool is_successor = hash_without_version(before->name) == hash_without_version(after->name)
-                                    ? (gone || added) && (n_shared > 0 || n_functions == 0)
+                                    ? (gone || added) && 4 * n_shared >= n_functions
                                     : gone && added && n_shared > 0 && 2 * n_shared >= n_functions;
 
         if (is_successor && before != after && (!before->successor || n_shared > before->successor_score)) {
@@ -228,7 +229,7 @@ static int add_notes(const struct matcher *matcher, struct strings *notes)
                 const struct profile_binary *old = file->only[SIDE_BASELINE], *new = successor->only[SIDE_PROFILE];
                 bool only_renamed = old && new &&memcmp(&old->id, &new->id, sizeof(old->id)) == 0;
 
-                if ((file->successor || (new && file->present[SIDE_BASELINE])) && count++ < NOTES_MAX &&
+                if ((file->successor || (new && file->has_id[SIDE_BASELINE])) && count++ < NOTES_MAX &&
                     strings_addf(notes, "The %s changed from %s to %s", only_renamed ? "file name" : "build",
                                  describe(file->name, old, before), describe(successor->name, new, after)) < 0)
                         return -ENOMEM;

@@ -25,6 +25,7 @@ struct source {
         struct error damage;
 
         struct time_span window;
+        uint64_t file_start_ns; /* for the first records, which have no time; 0 for a later part of the file */
         uint64_t first_ns, now_ns, end_ns;
         bool entered; /* the window */
         bool filters_tasks, filters_cgroups, filters_cpus, filters_samples;
@@ -65,6 +66,7 @@ int replay_source_open(const struct input *input, const struct selection *select
                 .handler = handler,
                 .fd = -1,
                 .window = input_window(input, selection),
+                .file_start_ns = input->part.since_ns > 0 ? 0 : input->start_ns,
                 .end_ns = input->end_ns,
                 .filters_tasks = selection_filters_tasks(selection),
                 .filters_cgroups = selection->cgroups.count + selection->units.count > 0,
@@ -339,9 +341,7 @@ int replay_source_play(struct source *source, uint64_t limit_ns)
                 source->waiting = source->now_ns > limit_ns;
                 if (source->waiting)
                         return 1;
-                /* The first records have no time, and are taken to be at the file's start. */
-                if (!source->entered &&
-                    MAX(source->now_ns, source->shown.input->start_ns) >= source->window.since_ns)
+                if (!source->entered && MAX(source->now_ns, source->file_start_ns) >= source->window.since_ns)
                         enter_window(source);
 
                 int r = source->record.header->type == PERF_RECORD_SAMPLE ? play_sample(source)

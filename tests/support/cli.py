@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 from typing import Any
 
@@ -22,3 +23,18 @@ def perfrec(*arguments: Argument, status: int = 0) -> subprocess.CompletedProces
 
 def perfrec_json(*arguments: Argument, status: int = 0) -> Any:
     return json.loads(perfrec(*arguments, "--json", status=status).stdout)
+
+
+def folded(*arguments: Argument) -> dict[str, int]:
+    lines = perfrec("export", "--format", "folded", *arguments).stdout.splitlines()
+    return {stack: int(count) for stack, count in (line.rsplit(" ", 1) for line in lines)}
+
+
+def page_data(*arguments: Argument) -> Any:
+    """What a flame graph's script is given."""
+    page = perfrec("flamegraph", "-o", "-", *arguments).stdout
+    return json.loads(page.partition('type="application/json">')[2].partition("</script>")[0])
+
+
+def now() -> str:
+    return "@{}.{:09}".format(*divmod(time.time_ns(), 10**9))

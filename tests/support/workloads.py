@@ -14,6 +14,7 @@ WAITS = WORKLOADS / "waits"
 ALPHA, BETA, GAMMA, DELTA = (WORKLOADS / f"actor-{name}" for name in ("alpha", "beta", "gamma", "delta"))
 UNWOUND = {name: WORKLOADS / f"unwound-{name}" for name in ("pie", "fixed", "joined", "static")}
 SECRETIVE = WORKLOADS / "secretive"
+OLD_SHOP, NEW_SHOP = (WORKLOADS / f"shop-{version}" for version in ("1.2", "1.3"))
 PLUGIN_ONE, PLUGIN_TWO = (WORKLOADS / f"plugin-{name}.so" for name in ("one", "two"))
 # Takes the seconds of CPU time to use.
 INTERPRETER = ("/usr/bin/python3", "-c", """

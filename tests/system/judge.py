@@ -34,7 +34,8 @@ def perf_of(version):
 
 def recorded_by_perf(path, *arguments):
     """With call graphs, and a ring that holds all of a short command's samples."""
-    run("perf", "record", "--no-buildid-cache", "--no-bpf-event", "-g", "-m", "4M", "-o", path, *arguments)
+    run("perf", "record", "--no-buildid-cache", "--no-bpf-event", "--sample-cpu", "-g", "-m", "4M", "-o", path,
+        *arguments)
     return path
 
 

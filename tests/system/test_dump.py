@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 
 from judge import FORMATS, PLAIN, TIMER, build_id, marks_in, numbers_in, samples_in
-from support.cli import PERFREC, perfrec, perfrec_json
-from support.machine import BUILD, FAVOURED, in_cgroup, run
+from support.cli import PERFREC, now, perfrec, perfrec_json
+from support.machine import BUILD, in_cgroup, run
 from support.perf import PerfFile
 from support.workloads import ALPHA, BETA, EMIT, GAMMA, MARKS, SPIN, WORKLOADS
 
@@ -32,10 +32,6 @@ def out(tmp_path):
 def made_up(tmp_path):
     run(WORKLOADS / "made-up", tmp_path / "made-up.data")
     return tmp_path / "made-up.data"
-
-
-def now():
-    return "@{}.{:09}".format(*divmod(time.time_ns(), 10**9))
 
 
 def counts(path, pids):
@@ -225,16 +221,18 @@ def test_coverage_and_choice_of_recording(daemon, emit, out):
 def test_beside_retention(secluded, background, out):
     recorder = secluded(*MARKS, "--rotate", "100ms", "--keep", "1s")
     emitter = background(EMIT, "getsid", 10**9, 2000)
-    recorder.wait_for_files(2)
-    oldest, rounds = recorder.files()[0], 0
-    while oldest.exists() or rounds < 5:
-        if run(*FAVOURED, PERFREC, "--store", recorder.store, "dump", "-p", emitter.pid, "-o", out,
-               check=False).returncode:
-            assert not out.exists(), "only the first tries may find no sample yet"
-            continue
-        numbers = numbers_in([out], emitter.pid)
-        assert numbers == list(range(numbers[0], numbers[-1] + 1))
-        rounds += 1
+    recorder.wait_until(lambda: run(PERFREC, "report", recorder.store, "-p", emitter.pid, check=False).stdout,
+                        "the first samples")
+    recorder.wait_for_files(1)
+    oldest, dumps = recorder.files()[0], []
+
+    def dump_once_more():
+        perfrec("--store", recorder.store, "dump", "-p", emitter.pid, "-o", out)
+        dumps.append(numbers_in([out], emitter.pid))
+        return not oldest.exists() and len(dumps) >= 5
+
+    recorder.wait_until(dump_once_more, "retention to delete the oldest file")
+    assert all(numbers == list(range(numbers[0], numbers[-1] + 1)) for numbers in dumps)
 
 
 def test_loss_is_carried_over(secluded, emit, out):

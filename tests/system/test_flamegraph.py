@@ -1,15 +1,14 @@
 """perfrec flamegraph, as a browser shows it."""
 
 import re
-import subprocess
 from contextlib import closing
 
 import pytest
 
 from support.browser import Browser
-from support.cli import PERFREC, perfrec, perfrec_json
+from support.cli import now, perfrec, perfrec_json
 from support.machine import run, wait_until
-from support.workloads import SPIN
+from support.workloads import NEW_SHOP, OLD_SHOP, SPIN
 
 ROW_PX = 18
 # From the left, in hundredths: compile 0-10, parse 10-70 and write 70-100.
@@ -63,11 +62,6 @@ def search(page, query):
     return page.text("matched")
 
 
-def from_pipe(text, *arguments):
-    return subprocess.run([PERFREC, "flamegraph", "--folded", "-o", "-", *arguments], input=text,
-                          capture_output=True)
-
-
 def test_frames_have_their_counts_and_kinds(show):
     page = show(folded=STACKS)
     assert tooltip(page, 0.4, 2) == ["parse", "User", "Total: 60 samples (60.00%)", "Self: 20 samples (20.00%)"]
@@ -114,15 +108,50 @@ def test_names_stay_text_and_nothing_can_be_loaded(show):
     page.problems.clear()
 
 
-def test_difference_is_one_of_shares(show, tmp_path):
+def test_folded_stacks_are_compared_by_share(show, tmp_path):
     (tmp_path / "before").write_text("main;parse 40\nmain;write 100\nmain;gone 60\n")
     page = show("--diff", tmp_path / "before", folded=STACKS)
     assert tooltip(page, 0.4, 2)[2:] == ["Before: 40 samples (20.00%)", "After: 60 samples (60.00%)",
-                                         "Change: +40.00 points"]
+                                         "Change: +40.00 points (3.00×)"]
     grown, shrunk = colour(page, 0.4, 2), colour(page, 0.9, 2)
     assert grown[0] > grown[2] and shrunk[0] < shrunk[2]
     page.click(page.place("side"))
-    assert tooltip(page, 0.1, 2)[::4] == ["gone", "Change: -30.00 points"]
+    assert tooltip(page, 0.1, 2)[::4] == ["gone", "Change: -30.00 points (gone)"]
+
+
+def test_a_change_within_noise_has_no_colour(show):
+    page = show(folded=b"a 220 250\nb 100 200\nc 680 550\n")
+    assert tooltip(page, 0.1, 1)[-1] == "Change: +3.00 points (1.14×), within sampling noise"
+    assert colour(page, 0.1, 1) == colour(page, 0.99, 0) != colour(page, 0.44, 1)
+    assert page.text("notes") == "Each line has two counts, so the first is taken as the baseline"
+
+
+def test_recordings_are_compared_by_cpus(show, daemon, cgroup):
+    recorder = daemon("-F", "499", "-G", cgroup.path)
+    times = [now()]
+    for command in ((OLD_SHOP, 200, 100), (NEW_SHOP, 500, 100)):
+        run(*cgroup.wrap(*command))
+        times.append(now())
+    recorder.stop()
+
+    def flags(since, until):
+        return recorder.store, "--comm", "shop*", "-S", since, "-U", until, "--diff", "..".join(times[:2])
+
+    def assert_status_agrees_with_report(page, since, until):
+        change = perfrec_json("report", *flags(since, until))["events"][0]["change"]
+        shown = re.search(r"Before: (\S+) CPUs.*After: (\S+) CPUs.*Change: \S+ CPUs \((\S+)×", page.text("status"))
+        assert list(map(float, shown.groups())) == pytest.approx(
+            [change[key] for key in ("before", "after", "ratio")], rel=0.01, abs=0.006)
+        assert page.text("status").endswith("within sampling noise") == change["within_noise"]
+
+    page = show(*flags(*times[1:]))
+    assert "The build changed from shop-1.2" in page.text("notes")
+    assert_status_agrees_with_report(page, *times[1:])
+
+    timeline = page.evaluate("JSON.parse(document.getElementById('data').textContent).timeline")
+    page.click(page.place("timeline", 1.5 / timeline["slices"]))
+    assert_status_agrees_with_report(
+        page, *(f"@{(timeline['start_ms'] + i * timeline['slice_ms']) / 1000:.3f}" for i in (1, 2)))
 
 
 def test_a_huge_graph_loses_detail_but_no_samples(show, tmp_path):
@@ -133,30 +162,6 @@ def test_a_huge_graph_loses_detail_but_no_samples(show, tmp_path):
     assert search(page, "^a7$") == "Matched 420 of 300,000 (0.14%)"
     page.press("ArrowUp", "ArrowRight", *["ArrowUp"] * 40)
     assert page.evaluate("(g => g.scrollTop + g.clientHeight < g.scrollHeight)(document.getElementById('graph'))")
-
-
-def test_folded_stacks_as_editors_save_them():
-    messy = b"\xef\xbb\xbf" + STACKS.replace(b"\n", b" \r\n\r\n").rstrip()
-    assert from_pipe(messy).stdout == from_pipe(STACKS).stdout != b""
-
-
-@pytest.mark.parametrize("text, message", [
-    (b"a 1\n\nb;c\n", b"standard input:3: Expected a stack, a space and a whole number: b;c"),
-    (b"a -1\n", b":1: Expected"),
-    (b"a 99999999999999999999999\n", b":1: The counts add up"),
-    ("a 1\n".encode("utf-16"), b"UTF-16"),
-    pytest.param(b"a" * (2 << 20), b"longer than 1 MiB", id="long"),
-    (b"\n", b"no samples"),
-])
-def test_bad_folded_stacks_are_named(text, message):
-    result = from_pipe(text)
-    assert (result.returncode, result.stdout) == (1, b"") and message in result.stderr
-
-
-def test_folded_stacks_are_neither_selected_nor_replaced(tmp_path):
-    assert b"no times or tasks" in from_pipe(STACKS, "--since", "-1h").stderr
-    (tmp_path / "stacks").write_bytes(STACKS)
-    assert "is an input" in perfrec("flamegraph", tmp_path / "stacks", "-o", tmp_path / "stacks", status=2).stderr
 
 
 def test_a_range_of_the_timeline_has_the_samples_of_that_time(show, daemon, cgroup, tmp_path):

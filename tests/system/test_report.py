@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from judge import TIMER, recorded_by_perf
-from support.cli import perfrec, perfrec_json
+from support.cli import folded, perfrec, perfrec_json
 from support.machine import Cgroup, run
 from support.perf import PerfFile
 from support.recorders import Daemon
@@ -80,11 +80,6 @@ def functions(*arguments):
 
 def names(*arguments):
     return {row["name"] for row in functions(*arguments) if row["binary"] == "program" and row["known"]}
-
-
-def folded(*arguments):
-    lines = perfrec("export", "--format", "folded", *arguments).stdout.splitlines()
-    return {stack: int(count) for stack, count in (line.rsplit(" ", 1) for line in lines)}
 
 
 @pytest.mark.parametrize("whose", ["ours", "perf's"])

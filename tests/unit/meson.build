@@ -9,6 +9,7 @@ unit_support = static_library(
 unit_tests = {
   'base': {},
   'backoff': {},
+  'when': {'sources': files('../../cli/query/when.c'), 'needs': [declare_dependency(include_directories: cli_includes)]},
   'ring': {},
   'sleeps': {},
   'starvation': {},

@@ -77,3 +77,13 @@ foreach name : ['last-call', 'mishap']
 endforeach
 
 executable('unwind-judge', 'unwind-judge.c', dependencies: unwind_compiler)
+
+# Two releases of one program.
+foreach version : ['1.2', '1.3']
+  executable(
+    'shop-' + version,
+    'shop.c',
+    link_args: '-Wl,--build-id=uuid',
+    override_options: ['b_sanitize=none', 'optimization=0'],
+  )
+endforeach
