@@ -113,11 +113,15 @@ a flag that is repeated. Names may be shell patterns.
 
 *-S*, *--since* _WHEN_; *-U*, *--until* _WHEN_
 	From the one time up to, but not including, the other. _WHEN_ is a date, a
-	time of today or both (*03:12*, *"2026-12-25 03:12:00.5"*), or *yesterday*,
+	time of day or both (*03:12*, *"2026-12-25 03:12:00.5"*), or *yesterday*,
 	*today* or *tomorrow*, in local time unless a zone follows (*UTC*, *+01:00*,
-	*Asia/Tokyo*); RFC 3339; *now*; a distance (*-5min*, *"1h ago"*); or seconds
-	since 1970 (*@1798168320.5*). A file of perf's has a wall clock only if it
-	was recorded with *-k*.
+	*Asia/Tokyo*); RFC 3339; the name of a file of the store, or the time in it
+	(*20261225T031200Z*); *now*; a distance (*-5min*, *"1h ago"*, and *-1M* for a
+	month); or seconds since 1970 (*@1798168320.5*). A file of perf's has a wall
+	clock only if it was recorded with *-k*.
+
+	A time of day that has not come yet is yesterday's, so *--since 23:50* works
+	just after midnight. *--until* stays today if the window reaches into today.
 
 *-G*, *--cgroup* _PATH_; *-u*, *--unit* _NAME_
 	This cgroup or systemd unit, and all below it. A unit without a type is a
@@ -127,7 +131,8 @@ a flag that is repeated. Names may be shell patterns.
 	These processes or threads.
 
 *-C*, *--cpu* _CPUS_; *-e*, *--event* _EVENTS_
-	These CPUs or events.
+	These CPUs or events. On a hybrid CPU, *cycles* selects every kind of core,
+	and *cpu_atom/cycles/* one.
 
 *--recording* _NAME_
 	Which recording of a store to read: by default the one named default, or
@@ -158,13 +163,15 @@ a flag that is repeated. Names may be shell patterns.
 
 *--bundle*
 	Writes a tar.zst (perf.tar.zst) with the file, the stored symbols that it
-	needs, and *open.sh*, which opens it in stock perf on any machine. A bundle
+	needs, *NOTES* on what it lacks, and *open.sh*, which opens it in stock perf
+	on any machine. A bundle
 	can be the _FILE_ of any verb that selects samples. It is unpacked in
 	*$TMPDIR* while the verb runs, and refused if that takes more than half the
 	free space there, or more than 256M and 1000 times its size.
 
-It exits 1, with no file, if nothing matches. If an input is damaged, it writes
-what can be saved, gives the offset and the cause, and exits 1 too.
+If nothing matches, it names the filter that is to blame and exits 1, with no
+file. If an input is damaged, it writes what can be saved,
+gives the offset and the cause, and exits 1 too.
 
 ## capture [--duration _TIME_] [--before _TIME_] [_OPTION_]... -o _FILE_
 
@@ -212,6 +219,9 @@ comes only from a file with the recorded build-id; code without a name is shown
 as its binary in brackets. Servers in *DEBUGINFOD_URLS* are asked for what the
 machine lacks.
 
+They tell of gaps in the window, of a lowered rate, and of each binary whose
+names are missing. So does *dump*.
+
 *--time* *on-cpu*|*off-cpu*|*wall*
 	Weigh stacks by the time that threads ran, by the time that they were
 	blocked or preempted, or by both. Time on the CPU needs *cpu-clock*,
@@ -247,12 +257,22 @@ PREEMPTED divide the TOTAL into seconds.
 
 *-n*, *--limit* _N_|*none*
 	So many groups, and functions in each. The default is 30, or 10 with groups,
-	or all with *--json*.
+	or all with *--json*. It also bounds the notes, to no fewer than 20.
 
 *--diff* _FILE_|_WHEN_.._WHEN_
 	Compare with this file or folder, or with this window of the same inputs,
 	such as *-2h..-1h*; give both for a window of a file. The other filters hold
-	for both sides. CHANGE is in percentage points, and the largest comes first.
+	for both sides. SELF, TOTAL and CHANGE are then in CPUs, or in events a second
+	for an event that is no clock, and the largest change comes first. RATIO is
+	the new figure over the old. A ~ marks a change within sampling noise.
+
+*--normalize*
+	Compare shares of each side's total instead. Folded stacks, which have no
+	times, are always compared so.
+
+*--folded*
+	Read folded stacks, from the files or else from standard input. A _FILE_ of
+	text is read so without this flag.
 
 *--json*
 	Print JSON.
@@ -260,17 +280,13 @@ PREEMPTED divide the TOTAL into seconds.
 ## flamegraph [_OPTION_]... [_FILE_|_FOLDER_]...
 
 Writes a flame graph as one HTML page that needs no network, with zoom, search
-and a timeline. It takes *--diff* as *report* does.
+and a timeline. It takes *--diff*, *--normalize* and *--folded* as *report* does.
 
 *-o*, *--output* _FILE_
 	Where to write, or *-* for standard output. The default is flamegraph.html.
 
 *--title* _TEXT_
 	The page's heading.
-
-*--folded*
-	Read folded stacks, from the files or else from standard input. A regular
-	file of text is read so without this flag.
 
 ## export --format _FORMAT_ [-o _FILE_] [_OPTION_]... [_FILE_|_FOLDER_]...
 
@@ -279,7 +295,8 @@ Writes to standard output, or to the file of *-o* or *--output*.
 *--format folded*
 	A line for each stack of the first event: the process and the functions,
 	outermost first and separated by semicolons, and the number of samples.
-	With *--time* the number is microseconds, and a stack off the CPU ends
+	If the period varied, that number is in samples of a clock's highest rate, or
+	in events. With *--time* the number is microseconds, and a stack off the CPU ends
 	in [blocked] or [preempted].
 
 *--format pprof*

@@ -22,8 +22,7 @@ their value. An empty value restores the default, and empties a list.
 
 # SYNTAX
 
-A file is UTF-8 text of sections and _KEY_ = _VALUE_ lines, with any line ending and with or without a BOM. UTF-16 and
-NUL bytes are refused.
+A file is UTF-8 text of sections and _KEY_ = _VALUE_ lines, with any line ending and with or without a BOM.
 
 Indentation means nothing, and no line continues another. Keys and kinds of section may be in any case, and an
 underscore stands for a hyphen. Non-breaking spaces count as spaces.

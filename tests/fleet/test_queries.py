@@ -101,8 +101,10 @@ def test_top_functions(server, recorded):
 def test_folded_stacks_are_those_of_export(server, recorded, tmp_path):
     insert(server, recorded.text)
     folded = server.execute(QUERIES["Folded stacks"]).decode()
-    expected = perfrec("export", "--format", "folded", "--no-inline", *recorded.files).stdout
-    assert sorted(folded.splitlines()) == sorted(expected.splitlines())
+    expected = perfrec("export", "--format", "folded", "--no-inline", "--time", "on-cpu", *recorded.files).stdout
+    theirs, ours = ({stack: int(us) for stack, us in (line.rsplit(" ", 1) for line in text.splitlines())}
+                    for text in (folded, expected))
+    assert theirs == pytest.approx(ours, abs=1)
     (tmp_path / "folded").write_text(folded)
     perfrec("flamegraph", "--folded", "-o", tmp_path / "page.html", tmp_path / "folded")
     assert max(recorded.rows, key=lambda row: row["samples"])["function"] in (tmp_path / "page.html").read_text()

@@ -144,7 +144,7 @@ def examples_of(tree):
 @pytest.mark.alone
 def test_its_configuration_examples_run(released, daemon, tmp_path):
     examples = examples_of(released)
-    assert len(examples) == 9
+    assert len(examples) == 10
 
     for number, (name, text) in enumerate(examples.items()):
         folder = tmp_path / str(number)
@@ -158,5 +158,5 @@ def test_its_configuration_examples_run(released, daemon, tmp_path):
         recorder = daemon("--config", config, *socket)
         status = json.loads(run(PERFREC, *socket, "status", "--json", check=False).stdout)
         assert {one["name"] for one in status["recordings"]} == {"default", *re.findall(r"\[recording (.*)]", text)}
-        assert all(one["state"] in ("recording", "waiting") for one in status["recordings"]), (name, status)
+        assert all(one["state"] in ("running", "waiting") for one in status["recordings"]), (name, status)
         perfrec("verify", *recorder.stop())
