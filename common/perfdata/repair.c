@@ -11,6 +11,7 @@ struct scan {
         FILE *stream;
         uint64_t offset;
         XXH64_state_t checksum;
+        bool has_others; /* than our own records */
         uint64_t record[(UINT16_MAX + 1) / sizeof(uint64_t)];
 };
 
@@ -63,6 +64,8 @@ static int scan_to_pad(struct scan *scan)
                 if (header->size < sizeof(*header))
                         return -EBADMSG;
 
+                scan->has_others |= header->type != RECORD_EVENT_TYPE;
+
                 size_t start_bytes = MIN(header->size, PAD_BYTES), rest_bytes = header->size - start_bytes;
                 r = scan_read(scan, header + 1, start_bytes - sizeof(*header));
                 if (r < 0 || (start_bytes == PAD_BYTES && own_record_cast(header, OWN_PAD)))
@@ -113,7 +116,11 @@ static int scan_first_commit(struct scan *scan, struct file_header *header, stru
 
         XXH64_reset(&scan->checksum, 0);
         r = scan_hash(scan, header->data.offset - sizeof(*header));
-        return r < 0 ? r : scan_commit(scan, ret);
+        if (r >= 0)
+                r = scan_commit(scan, ret);
+
+        /* A file that perf wrote has no pad at all. */
+        return r == -ENODATA && scan->has_others ? -EBADMSG : r;
 }
 
 /* A pad that another commit follows must have swallowed its table. Returns 1 if it had not. */

@@ -157,7 +157,7 @@ int store_recover(int folder_fd, struct store_file *file, int root_fd, struct er
                 return error_set(error, r, "cannot check its commits: %m");
         r = end_file(fd, root_fd, error);
         if (r < 0)
-                return r;
+                return r == -ENODATA ? -EBADMSG : r;
 
         /* Only the newest closed files are checked at the next start, and this may be an old one. */
         if (fsync(fd) < 0)
@@ -175,7 +175,5 @@ bool store_is_torn(int folder_fd, struct store_file file)
 
         if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
                 return false;
-
-        int r = writer_find_tear(fd);
-        return r > 0 || r == -ENODATA;
+        return status.st_size == 0 || writer_find_tear(fd) > 0;
 }

@@ -139,6 +139,23 @@ static int write_window(struct save *save, int fd)
         return 0;
 }
 
+static bool is_disk_full(int code)
+{
+        return code == -ENOSPC || code == -EDQUOT;
+}
+
+static int note_shortening(struct save *save, int code)
+{
+        const char *limit = is_bound_by_keep_free(save) ? "keep-free" : "the trigger's keep";
+
+        log_recording(LOG_WARNING, save->folder, "capture-shortened", "Shortening a capture to fit into %s.",
+                      is_disk_full(code) ? "what is free" : describe_limit(save, (char[PATH_MAX]){ 0 }));
+        if (strings_addf(&save->facts, FACT_NOTE "=shortened to fit %s", is_disk_full(code) ? "the disk" : limit) <
+            0)
+                return error_no_memory(&save->error);
+        return 0;
+}
+
 /* The window closes in on the instant of firing until it fits. */
 static int write_within_budget(struct save *save, int fd)
 {
@@ -147,16 +164,12 @@ static int write_within_budget(struct save *save, int fd)
         save->room_bytes = keeper_usage(save->keeper, save->folder).max_capture_bytes;
         for (unsigned i = 0;; i++) {
                 int r = write_window(save, fd);
-                if (r != -EFBIG || i == NARROWINGS_MAX)
+                if ((r != -EFBIG && !is_disk_full(r)) || i == NARROWINGS_MAX)
                         return r;
-                if (i == 0) {
-                        log_recording(LOG_WARNING, save->folder, "capture-shortened",
-                                      "Shortening a capture to fit into %s.",
-                                      describe_limit(save, (char[PATH_MAX]){ 0 }));
-                        if (strings_addf(&save->facts, FACT_NOTE "=shortened to fit %s",
-                                         is_bound_by_keep_free(save) ? "keep-free" : "the trigger's keep") < 0)
-                                return error_no_memory(&save->error);
-                }
+                if (is_disk_full(r))
+                        keeper_report_full(save->keeper, save->folder);
+                if (i == 0 && (r = note_shortening(save, r)) < 0)
+                        return r;
 
                 save->window.since_ns += (fired_ns - save->window.since_ns) / 2;
                 save->window.until_ns -= (save->window.until_ns - fired_ns) / 2;
@@ -227,7 +240,7 @@ static void *save_run(void *argument)
         save->result = save_file(save);
         if (save->result >= 0)
                 keeper_hand_over(save->keeper, save->folder, save->file);
-        if (save->result == -ENOSPC || save->result == -EDQUOT)
+        if (is_disk_full(save->result))
                 keeper_report_full(save->keeper, save->folder);
         keeper_leave(save->keeper, save->folder);
         save->final_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from judge import FORMATS, PLAIN, marks_in, numbers_in, numbers_of, samples_in, wait_until_written
+from judge import FORMATS, PLAIN, marks_in, numbers_in, numbers_of, recorded_by_perf, samples_in, wait_until_written
 from support.cli import perfrec, perfrec_json
 from support.machine import run, wait_until
 from support.mishap import prepare_mishap
@@ -91,6 +91,16 @@ def test_the_next_start_removes_a_file_of_which_only_the_name_was_synced(seclude
     [file] = secluded(*MARKS, store=tmp_path / "store").stop()
 
     assert os.listdir(empty.parent) == [file.name] != [empty.name]
+
+
+def test_the_next_start_leaves_a_file_of_perf_as_it_is(secluded, tmp_path):
+    """It has none of our checksums, which is no sign of a power cut."""
+    path = tmp_path / "store/default" / time.strftime("%Y%m%dT%H%M%S.000000Z.perf.data", time.gmtime())
+    path.parent.mkdir(parents=True)
+    content = recorded_by_perf(path, *MARKS, EMIT, "getsid", 10, 0).read_bytes()
+    secluded(*MARKS, store=tmp_path / "store").stop()
+
+    assert path.read_bytes() == content
 
 
 def test_commits_do_not_wait_for_a_sync_and_one_that_fails_is_a_warning(secluded, emit, tmp_path):

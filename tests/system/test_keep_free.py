@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
@@ -19,7 +20,7 @@ from support.workloads import ALPHA, EMIT, MARKS
 
 KIB, MIB = 1 << 10, 1 << 20
 FILE_BYTES = 512 * KIB
-TRIGGER = "[trigger alert]\nbefore = 1min\nafter = 0\ncooldown = 0\n"
+TRIGGER = "[trigger alert]\nbefore = 1min\nafter = 0\ncooldown = 0\ncompress = none\n"
 
 
 class Disk:
@@ -200,6 +201,17 @@ def test_a_trigger_saves_at_the_cost_of_the_oldest_recorded_files(start, crowded
 
     assert [len(numbers_in([path], pid)) for path in saved] == [4000] * 4
     assert size - 3 * FILE_BYTES < allocated_bytes(crowded.store) <= size + 64 * KIB
+
+
+def test_a_trigger_saves_what_fits_on_a_disk_that_is_all_but_full(start, crowded, emit):
+    recorder = start(crowded)
+    emit(8000, per_second=100000)
+    ask(recorder, "rotate")
+    crowded.leave(64 * KIB)
+    path = ask(recorder, "trigger", "alert", "--wait").strip()
+
+    perfrec("verify", path)
+    assert PerfFile(path).events() and b"shortened to fit the disk" in Path(path).read_bytes()
 
 
 def test_a_capture_takes_no_history_and_ends_before_the_disk_is_full(secluded, crowded, cgroup, background, own,

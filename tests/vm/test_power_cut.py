@@ -15,7 +15,7 @@ from support.workloads import EMIT
 
 AT_RISK_S = 10
 # Longer than what may be lost, and shorter than the 30 s after which the kernel writes a file back by itself.
-RECORDED_S = 14
+RECORDED_S = 18
 
 
 @pytest.mark.spoils_guest
