@@ -1,6 +1,6 @@
 #include <perfrec/build-id.h>
 
-static const char placeholder_prefix[8] = "perfrecd";
+static const char placeholder_prefix[] = { 'p', 'e', 'r', 'f', 'r', 'e', 'c', 'd' };
 
 /* Far more files than one recording's samples touch. Beyond it the ids are in the MMAP2 records alone. */
 #define ENTRIES_MAX 100000
