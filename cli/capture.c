@@ -5,6 +5,7 @@
 #include "verbs.h"
 #include <inttypes.h>
 #include <perfrec/log.h>
+#include <perfrec/own-record.h>
 #include <perfrec/quantity.h>
 
 /* The draft is not kept, since it would be left behind if we were killed during the capture. */
@@ -56,20 +57,29 @@ static void report(const struct capture_request *request, const struct replay_pa
                 log_warning(0, "Nothing was recorded for %s of that time", FORMAT_DURATION(result->gap_ns));
 }
 
-static int write_output(const struct capture_request *request, const char *folder, struct error *error)
+/* Some come only while it runs, such as that an event is multiplexed. */
+static void print_notes(struct capture_run *run, const struct inputs *inputs)
+{
+        ARRAY_FOREACH(input, inputs)
+                ARRAY_FOREACH(fact, &input->facts)
+                        if (startswith(*fact, FACT_NOTE "="))
+                                capture_run_note(run, *fact + strlen(FACT_NOTE "="));
+}
+
+static int write_output(const struct capture_request *request, struct capture_run *run, struct error *error)
 {
         _cleanup_(inputs_done) struct inputs present = { 0 };
         _cleanup_(cut_result_done) struct cut_result result = { 0 };
         _cleanup_(draft_done) struct draft draft = { .fd = -1 };
         const struct selection everything = { 0 };
 
-        int r = inputs_add(&present, folder, &everything, error);
+        int r = inputs_add(&present, run->folder, &everything, error);
         if (r < 0)
                 return r;
         ARRAY_FOREACH(problem, &present.problems)
                 log_warning(0, "Left out %s", *problem);
         if (present.count == 0)
-                return error_set(error, -ENODATA, "The daemon left no readable file in %s", folder);
+                return error_set(error, -ENODATA, "The daemon left no readable file in %s", run->folder);
 
         const struct replay_part parts[] = { past_of_boot(&request->past, present.items[0].boot),
                                              { present.items, present.count, &everything } };
@@ -86,6 +96,8 @@ static int write_output(const struct capture_request *request, const char *folde
         r = draft_publish(&draft, request->output, error);
         if (r < 0)
                 return r;
+        print_notes(run, &request->past.inputs);
+        print_notes(run, &present);
         report(request, &parts[0], &result);
         return 0;
 }
@@ -108,5 +120,5 @@ int verb_capture(struct cli *cli, struct error *error)
                 r = gather_past(&request, &run, error);
         if (r >= 0)
                 r = capture_run_wait(&run, request.duration_ns, error);
-        return r < 0 ? r : write_output(&request, run.folder, error);
+        return r < 0 ? r : write_output(&request, &run, error);
 }

@@ -7,6 +7,14 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
+void capture_run_note(struct capture_run *run, const char *note)
+{
+        if (strings_contain(&run->notes, note))
+                return;
+        log_info("%s", note);
+        (void)strings_add(&run->notes, note);
+}
+
 int capture_run_start(struct capture_run *run, json_object *parameters, struct error *error)
 {
         _cleanup_json_ json_object *request = parameters, *reply = NULL;
@@ -40,7 +48,7 @@ int capture_run_start(struct capture_run *run, json_object *parameters, struct e
                                  run->folder);
 
         JSON_FOREACH(note, json_object_object_get(reply, "notes"))
-        log_info("%s", json_object_get_string(note));
+        capture_run_note(run, json_object_get_string(note));
         return 0;
 }
 
@@ -120,5 +128,6 @@ void capture_run_done(struct capture_run *run)
 {
         client_done(&run->client);
         closep(&run->signal_fd);
+        strings_done(&run->notes);
         free(TAKE_PTR(run->folder));
 }

@@ -34,8 +34,8 @@ struct multiplexing multiplexing_step(struct multiplexing before, enum running s
 const char *multiplexing_note(struct multiplexing multiplexing)
 {
         if (multiplexing.running == RUNNING_NEVER)
-                return "is not running, and has no samples: other events hold the PMU's counters";
+                return "is not running, and has no samples: other events hold the hardware counters";
         if (multiplexing.running == RUNNING_PARTLY)
-                return "is multiplexed, and has too few samples: it shares the PMU's counters with other events";
+                return "is multiplexed, and has too few samples: it shares the hardware counters with other events";
         return NULL;
 }
