@@ -1,6 +1,7 @@
 """What is recorded, and where."""
 
 import os
+import re
 from collections import Counter
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from judge import PLAIN, TIMER, marks_in, numbers_in, samples_in
 from support.machine import Cgroup, run
 from support.perf import PerfFile
-from support.workloads import ALPHA, BETA, EMIT, MARKS, SPIN
+from support.workloads import ALPHA, BETA, EMIT, MARKS, SPIN, WORKLOADS
 
 MEANING = ("type", "config", "rate", "freq", "exclude_user", "exclude_kernel")
 
@@ -64,6 +65,36 @@ def test_counter_values_in_samples(daemon, cgroup, cut):
     for sample in PerfFile(recorder.stop()[-1]).samples("period"):
         totals[sample.event] += sample.period
     assert totals == {"syscalls:sys_exit_getsid": 1000, "syscalls:sys_enter_getsid": 1000}
+
+
+@pytest.mark.parametrize("flags, limit", [
+    ("--call-graph fp", None), ("--call-graph fp,20", "20"), ("--call-graph unwind", "1024"),
+    ("--call-graph unwind -e cpu-clock/max-stack=20/", "20"),
+])
+def test_a_file_states_the_depth_at_which_stacks_are_cut(daemon, cgroup, flags, limit):
+    [attr] = PerfFile(*daemon(*flags.split(), "-G", cgroup.path).stop()).events().values()
+
+    of_kernel = run("sysctl", "-n", "kernel.perf_event_max_stack").stdout.strip()
+    assert attr.get("sample_max_stack") == (limit or of_kernel)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("call_graph", ["fp", "none"])
+def test_softirqs_on_an_idle_cpu_are_kept_and_idling_is_not(daemon, perf_record, call_graph):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two CPUs")
+    sender, receiver = sorted(os.sched_getaffinity(0))[:2]
+    recorder = daemon(*TIMER, "--call-graph", call_graph, "-C", receiver)
+    reference = perf_record(*TIMER, "--call-graph", "fp")
+    run("taskset", "-c", sender, WORKLOADS / "packets", 1000, receiver)
+    ours, all_of_perfs = ([sample for sample in samples_in(one.stop(), "stack")
+                           if sample.pid == 0 and sample.cpu == receiver] for one in (recorder, reference))
+
+    work = [sample for sample in all_of_perfs if any("softirq" in symbol for symbol in sample.symbols)]
+    if len(work) < 30:
+        pytest.skip("the CPU is not idle")
+    assert len(work) / 2 < len(ours) < 2 * len(work)
+    assert [sample for sample in ours if re.search("halt|mwait|cpuidle|poll_idle|do_idle", sample.symbols[0])] == []
 
 
 def test_no_call_graph(secluded, background):

@@ -26,15 +26,16 @@ def test_defaults_give_a_profile_with_call_graphs(daemon, background):
     assert len(stacks) > len(samples) / 2
     assert all(stack.count("descend") >= 10 and "main" in stack for stack in stacks if stack[1] == "descend")
     assert file.report("comm", "symbol")["spin", "[.] shuffle"] > 0
-    assert {attr["rate"] for name, attr in file.events().items() if re.search("cycles|cpu-clock", name)} == {"99"}
+    assert {attr["rate"] for name, attr in file.events().items() if name == "cpu-clock"} == {"99"}
     assert "COMPRESSED" not in file.missing_features()
 
 
 @pytest.mark.alone
 def test_idle_cpus_are_not_sampled(daemon):
-    files = daemon(*TIMER, "--duration", "500ms").wait()
+    files = daemon(*TIMER, "--call-graph", "fp", "--duration", "500ms").wait()
 
-    assert [sample for sample in samples_in(files) if sample.pid == 0] == []
+    stacks = [" ".join(sample.symbols) for sample in samples_in(files, "stack") if sample.pid == 0]
+    assert [stack for stack in stacks if not re.search("irq|interrupt|sysvec", stack)] == []
 
 
 def test_kernel_symbols(secluded, perf_record, background):

@@ -3,6 +3,7 @@
 #include "fixture.h"
 
 #include <fcntl.h>
+#include <perfrec/buffer.h>
 #include <sys/syscall.h>
 
 struct fake_perf fake_perf;
@@ -64,4 +65,30 @@ long fake_syscall(long number, ...)
 
         errno = open_errno(&fake_perf.attr);
         return errno != 0 ? -1 : open("/dev/null", O_RDONLY | O_CLOEXEC);
+}
+
+int fake_perf_reading(uint64_t read_format, uint32_t n_events, uint64_t enabled_ns, uint64_t running_ns,
+                      uint64_t n_lost)
+{
+        _cleanup_(buffer_done) struct buffer words = { 0 };
+        bool as_group = read_format & PERF_FORMAT_GROUP;
+        const uint64_t value = 1000, id = 77;
+        int ends[2];
+
+        buffer_append_u64(&words, as_group ? n_events : value);
+        if (read_format & PERF_FORMAT_TOTAL_TIME_ENABLED)
+                buffer_append_u64(&words, enabled_ns);
+        if (read_format & PERF_FORMAT_TOTAL_TIME_RUNNING)
+                buffer_append_u64(&words, running_ns);
+        for (uint32_t i = 0; i < (as_group ? n_events : 1); i++) {
+                if (as_group)
+                        buffer_append_u64(&words, value);
+                buffer_append_u64(&words, id);
+                buffer_append_u64(&words, n_lost);
+        }
+
+        assert_ok(pipe2(ends, O_CLOEXEC));
+        assert_int_equal(write(ends[1], words.data, words.size), words.size);
+        close(ends[1]);
+        return ends[0];
 }

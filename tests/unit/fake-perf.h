@@ -20,4 +20,9 @@ struct fake_perf {
         unsigned long flags;
 };
 
+/* A descriptor that reads once as an event with this format would, and then as a pinned one that lost its counter.
+ * Each event of the group has lost so many samples. */
+int fake_perf_reading(uint64_t read_format, uint32_t n_events, uint64_t enabled_ns, uint64_t running_ns,
+                      uint64_t n_lost);
+
 extern struct fake_perf fake_perf;

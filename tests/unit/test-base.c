@@ -48,6 +48,9 @@ TEST(cpu_lists)
 
         assert_ok(cpuset_parse("0-2, 64 8191\n", &set));
         assert_int_equal(cpuset_count(&set), 5);
+
+        _cleanup_free_ char *list = cpuset_format(&set);
+        assert_string_equal(list, "0-2,64,8191");
         assert_int_equal(cpuset_next(&set, 3), 64);
         assert_int_equal(cpuset_end(&set), 8192);
         assert_int_equal(cpuset_parse("3-1", &set), -EINVAL);

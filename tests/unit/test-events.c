@@ -1,4 +1,5 @@
 #include "events/event.h"
+#include "events/group.h"
 #include "events/refusal.h"
 #include "fake-perf.h"
 #include "fixture.h"
@@ -590,6 +591,58 @@ TEST(opening)
         assert_contains(error.text, "4");
 }
 
+static enum running judge(struct group *group, uint64_t enabled_ms, uint64_t running_ms)
+{
+        _cleanup_close_ int fd = fake_perf_reading(group->read_format, group->n_events, enabled_ms * NS_PER_MS,
+                                                   running_ms * NS_PER_MS, 0);
+
+        group->events[0].fd = fd;
+        return group_judge_running(group);
+}
+
+TEST(the_times_tell_whether_an_event_has_its_counter)
+{
+        static const char *const specs[] = { "cycles", "{cs,cycles}:S" };
+
+        assert_int_equal(attr_of("{cpu-clock,sched:sched_switch}")->read_format & READ_FORMAT_TIMES, 0);
+        for (size_t i = 0; i < ELEMENTSOF(specs); i++) {
+                _cleanup_free_ struct group *group = calloc(1, sizeof(*group) + 2 * sizeof(group->events[0]));
+
+                assert_ok(negotiate(specs[i]));
+                group->read_format = list.items[0].attr.read_format;
+                group->n_events = list.items[0].group_size;
+                assert_int_equal(judge(group, 500, 500), RUNNING_ALWAYS);
+                assert_int_equal(judge(group, 1000, 750), RUNNING_PARTLY);
+                /* A pause, and then a cgroup that runs a little at a time. */
+                assert_int_equal(judge(group, 1000, 750), RUNNING_UNKNOWN);
+                assert_int_equal(judge(group, 1060, 750), RUNNING_UNKNOWN);
+                assert_int_equal(judge(group, 1120, 750), RUNNING_NEVER);
+                assert_int_equal(judge(group, 1620, 1250), RUNNING_ALWAYS);
+
+                _cleanup_close_ int fd = fake_perf_reading(group->read_format, group->n_events, 1, 1, 5);
+                group->events[0].fd = fd;
+                assert_int_equal(group_read_lost(group), 5 * group->n_events);
+                assert_int_equal(group_judge_running(group), RUNNING_NEVER);
+        }
+}
+
+TEST(a_note_on_multiplexing_does_not_come_and_go)
+{
+        struct multiplexing told = multiplexing_step((struct multiplexing){ 0 }, RUNNING_ALWAYS, 1);
+
+        assert_null(multiplexing_note(told));
+        told = multiplexing_step(told, running_join(RUNNING_NEVER, RUNNING_UNKNOWN), 2);
+        assert_contains(multiplexing_note(told), "not running");
+        told = multiplexing_step(told, RUNNING_UNKNOWN, NS_PER_HOUR);
+        assert_contains(multiplexing_note(told), "not running");
+
+        told = multiplexing_step(told, running_join(RUNNING_NEVER, RUNNING_ALWAYS), NS_PER_HOUR);
+        told = multiplexing_step(told, RUNNING_NEVER, NS_PER_HOUR + NS_PER_S);
+        told = multiplexing_step(told, RUNNING_ALWAYS, NS_PER_HOUR + MULTIPLEXING_HOLD_NS - 1);
+        assert_contains(multiplexing_note(told), "multiplexed");
+        assert_null(multiplexing_note(multiplexing_step(told, RUNNING_ALWAYS, NS_PER_HOUR + MULTIPLEXING_HOLD_NS)));
+}
+
 static const char *explain(const char *spec, int code, struct open_limits limits)
 {
         attr_of(spec);
@@ -645,6 +698,8 @@ int main(void)
                 ON_A_MACHINE(events_are_tried_where_they_count),
                 ON_A_MACHINE(negotiation_leaves_nothing_open),
                 ON_A_MACHINE(opening),
+                ON_A_MACHINE(the_times_tell_whether_an_event_has_its_counter),
+                cmocka_unit_test(a_note_on_multiplexing_does_not_come_and_go),
                 ON_A_MACHINE(refusals_name_the_remedy),
         };
 

@@ -1,6 +1,8 @@
 #include "elf-image.h"
+#include "resolve/idle-loop.h"
 #include "resolve/scan-cgroups.h"
 #include "resolve/scan-kernel.h"
+#include "resolve/scan-process-cgroup.h"
 #include "resolve/scan-process.h"
 #include "resolve/scanner.h"
 #include "thread.h"
@@ -211,6 +213,83 @@ TEST(the_kernel_in_full_and_quickly)
         assert_mapping(quick, 0, BINARY_KERNEL, KERNEL_NAME, TEXT, TEXT + 0x4000000);
 }
 
+/* The stack is given by offsets into the kernel's text, innermost first, and ends with 0. */
+static bool is_idling(const struct snapshot *kernel, const uint64_t *offsets)
+{
+        uint64_t frames[8] = { PERF_CONTEXT_KERNEL };
+        struct sample sample = { .ip = TEXT + offsets[0], .frames = frames, .n_frames = 1 };
+
+        for (; *offsets != 0; offsets++)
+                frames[sample.n_frames++] = TEXT + *offsets;
+        return sample_is_idling(&kernel->idle_ranges, &sample);
+}
+
+#define IS_IDLING(kernel, ...) is_idling(kernel, (const uint64_t[]){ __VA_ARGS__, 0 })
+
+TEST(the_idle_loop_is_told_from_the_interrupts_on_top_of_it)
+{
+        _cleanup_(snapshot_freep) struct snapshot *kernel = snapshot_new(SNAPSHOT_KERNEL, 0);
+
+        tree_write(&tree, "proc/kallsyms",
+                   "ffffffff81000000 T _text\n"
+                   "ffffffff81000100 T __irqentry_text_start\n"
+                   "ffffffff81000100 T asm_common_interrupt\n"
+                   "ffffffff81000200 T __irqentry_text_end\n"
+                   "ffffffff81000200 t do_idle.isra.0\n"
+                   "ffffffff81000200 t an_alias\n"
+                   "ffffffff81000300 T do_idle_balance\n"
+                   "ffffffff81000400 t arch_local_irq_enable\n"
+                   "ffffffff81000500 t el1_irq\n"
+                   "ffffffff81000600 T tcp_v4_rcv\n"
+                   "ffffffff81000700 T default_idle\n"
+                   "ffffffff81000700 T __cpuidle_text_start\n"
+                   "ffffffff81000800 T __cpuidle_text_end\n"
+                   "ffffffff82000000 T _etext\n");
+        assert_true(IS_IDLING(kernel, 0x610));
+        assert_ok(scan_kernel(&(struct kernel_scan){ .root_fd = tree.fd }, kernel));
+
+        assert_true(IS_IDLING(kernel, 0x710) && IS_IDLING(kernel, 0x410) && IS_IDLING(kernel, 0x2ff));
+        assert_false(IS_IDLING(kernel, 0x610) || IS_IDLING(kernel, 0x300) || IS_IDLING(kernel, 0x800));
+        assert_true(IS_IDLING(kernel, 0x310, 0x210));
+        assert_false(IS_IDLING(kernel, 0x610, 0x110, 0x710, 0x210));
+        assert_false(IS_IDLING(kernel, 0x410, 0x510, 0x710, 0x210));
+}
+
+static void write_thread(uint32_t tid, unsigned flags, const char *cgroups)
+{
+        tree_write(&tree, PATH_FORMAT("proc/7/task/%u/cgroup", tid), cgroups);
+        tree_write(&tree, PATH_FORMAT("proc/7/task/%u/stat", tid),
+                   PATH_FORMAT("%u (a) S 1 0 0 0 0 %u 0 0 0 0 0 0 0 0 0 0 2 0 5 0\n", tid, flags));
+}
+
+static void assert_cgroup_of(uint32_t pid, const char *expected)
+{
+        _cleanup_(snapshot_freep) struct snapshot *snapshot = snapshot_new(SNAPSHOT_PROCESS_CGROUP, 0);
+        _cleanup_close_ int proc_fd = openat(tree.fd, "proc", O_PATH | O_CLOEXEC);
+
+        snapshot->pid = pid;
+        assert_ok(scan_process_cgroup(proc_fd, snapshot));
+        assert_string_equal(snapshot->cgroups.count > 0 ? snapshot->cgroups.items[0].path : "", expected);
+}
+
+TEST(the_cgroup_of_a_process_is_the_one_that_systemd_gave_it)
+{
+        const unsigned exiting = 4;
+
+        write_thread(7, 0, "3:cpu,perf_event:/\n1:name=systemd:/system.slice/a:b.service\n0::/other\n");
+        assert_cgroup_of(7, "/system.slice/a:b.service");
+        write_thread(7, 0, "3:cpu,perf_event:/docker/1\n0::/\n");
+        assert_cgroup_of(7, "/docker/1");
+        write_thread(7, 0, "0::/../../user.slice\n");
+        assert_cgroup_of(7, "/user.slice");
+
+        write_thread(7, exiting, "1:name=systemd:/\n");
+        assert_cgroup_of(7, "");
+        write_thread(8, 0, "1:name=systemd:/a.service\n");
+        assert_cgroup_of(7, "/a.service");
+        assert_cgroup_of(9, "");
+}
+
 TEST(a_kernel_without_text_is_placed_by_stext)
 {
         _cleanup_(snapshot_freep) struct snapshot *both = snapshot_new(SNAPSHOT_KERNEL, 0),
@@ -396,6 +475,8 @@ int main(void)
                 CASE(kernel_threads_unreadable_maps_and_absent_processes),
                 CASE(binaries_are_shared_only_where_the_file_is_the_same),
                 CASE(the_kernel_in_full_and_quickly),
+                CASE(the_idle_loop_is_told_from_the_interrupts_on_top_of_it),
+                CASE(the_cgroup_of_a_process_is_the_one_that_systemd_gave_it),
                 CASE(a_kernel_without_text_is_placed_by_stext),
                 CASE(hidden_addresses_give_nothing),
                 CASE(a_use_count_is_no_change_of_modules),

@@ -295,6 +295,81 @@ TEST(dead_cgroups_are_dropped)
         assert_ok(make_cgroup(rig, id, "/new"));
 }
 
+/* NULL says that the process is gone. */
+static void show_cgroup_of(struct rig *rig, uint32_t pid, const char *path)
+{
+        struct snapshot *snapshot = rig_begin(rig, SNAPSHOT_PROCESS_CGROUP);
+
+        snapshot->pid = pid;
+        if (path)
+                assert_ok(array_append(&snapshot->cgroups, (struct snapshot_cgroup){ strlen(path), strdup(path) }));
+        rig_deliver(rig, snapshot);
+}
+
+static const char *cgroup_path_of(const struct view *view)
+{
+        const struct cgroup *cgroup = view_cgroup(view);
+
+        return cgroup && cgroup->path ? cgroup->path : "";
+}
+
+static void start_asking_for_cgroups(struct rig *rig)
+{
+        task_table_ask_for_cgroups(rig->table);
+        rig_deliver(rig, begin_kernel(rig));
+        rig_exec(rig, 10, "parent");
+}
+
+TEST(without_ids_a_sampled_process_is_asked_for_its_cgroup_once_a_second)
+{
+        RIG(rig);
+        start_asking_for_cgroups(rig);
+
+        const struct view *first = rig_view(rig, 10, 10);
+        assert_true(view_is_pending(first, NULL, rig->now_ns));
+        show_cgroup_of(rig, 10, "/a.service");
+        assert_false(view_is_pending(first, NULL, rig->now_ns));
+        assert_string_equal(cgroup_path_of(rig_view(rig, 10, 10)), "/a.service");
+        assert_int_equal(rig->n_requests[SNAPSHOT_PROCESS_CGROUP], 1);
+
+        rig_wait(rig, 2 * NS_PER_S);
+        const struct view *moved = rig_view(rig, 10, 10);
+        show_cgroup_of(rig, 10, "/other.scope");
+        rig_wait(rig, 2 * NS_PER_S);
+        const struct view *last = rig_view(rig, 10, 10);
+        show_cgroup_of(rig, 10, NULL);
+
+        assert_false(view_is_pending(last, NULL, rig->now_ns));
+        assert_string_equal(cgroup_path_of(first), "/a.service");
+        assert_string_equal(cgroup_path_of(moved), "/other.scope");
+        assert_string_equal(cgroup_path_of(last), "/other.scope");
+}
+
+static void assert_gone_descendants_are_in(const char *of_parent, const char *expected)
+{
+        const uint32_t youngest = 100;
+        RIG(rig);
+        start_asking_for_cgroups(rig);
+
+        for (uint32_t pid = 11; pid <= youngest; pid++)
+                rig_fork(rig, pid, pid, pid - 1, pid - 1);
+        rig_exec(rig, youngest, "brief");
+        const struct view *view = rig_view(rig, youngest, youngest);
+        for (uint32_t pid = 11; pid <= youngest; pid++)
+                show_cgroup_of(rig, pid, NULL);
+
+        assert_true(view_is_pending(view, NULL, rig->now_ns));
+        show_cgroup_of(rig, 10, of_parent);
+        assert_false(view_is_pending(view, NULL, rig->now_ns));
+        assert_string_equal(cgroup_path_of(view), expected);
+}
+
+TEST(a_process_that_was_never_read_has_the_cgroup_of_its_parent_unless_that_is_systemd)
+{
+        assert_gone_descendants_are_in("/make.service", "/make.service");
+        assert_gone_descendants_are_in("/init.scope", "");
+}
+
 int main(void)
 {
         const struct CMUnitTest tests[] = {
@@ -307,6 +382,8 @@ int main(void)
                 cmocka_unit_test(backfilled_binary_is_waited_for),
                 cmocka_unit_test(cgroup_is_asked_for_once),
                 cmocka_unit_test(dead_cgroups_are_dropped),
+                cmocka_unit_test(without_ids_a_sampled_process_is_asked_for_its_cgroup_once_a_second),
+                cmocka_unit_test(a_process_that_was_never_read_has_the_cgroup_of_its_parent_unless_that_is_systemd),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,10 +9,11 @@ import pytest
 from support.guest import Guest
 from support.machine import BUILD
 from support.service import Service
-from support.workloads import EMIT, SPIN
+from support.workloads import EMIT, SPIN, WORKLOADS
 
 ARM_BUILD = BUILD.with_name("build-arm64")
 OTHER_GUESTS = ("large_guest", "arm_guest")
+TUNED_FLAGS = "isolcpus=2 nohz_full=3 systemd.unified_cgroup_hierarchy=0"
 
 
 def spoils_guest(item: pytest.Item) -> bool:
@@ -23,15 +24,14 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for item in items:
         if set(OTHER_GUESTS) & set(item.fixturenames):
             item.add_marker("other_guest")
-    items.sort(key=lambda item: ([name in item.fixturenames for name in OTHER_GUESTS], spoils_guest(item)))
+    items.sort(key=lambda item: ([name in item.fixturenames for name in (*OTHER_GUESTS, "tuned_guest")],
+                                 spoils_guest(item)))
 
 
 def install_package(guest: Guest) -> None:
     [package] = BUILD.with_name("build-deb").glob("perfrecd_*.deb")
-    guest.put(SPIN, EMIT)
+    guest.put(SPIN, EMIT, WORKLOADS / "packets")
     guest.put(package, folder="/root")
-    # Emulation would exceed any CPU budget.
-    guest.write("/etc/perfrecd/conf.d/emulated.conf", "[daemon]\ncpu-budget = none\n")
     assert guest.ask("cat /proc/sys/kernel/perf_event_paranoid") == "3", "Service.reset() restores Debian's default"
     Service(guest).install()
 
@@ -44,14 +44,15 @@ def install_cross_build(guest: Guest) -> None:
 class Guests:
     def __init__(self, folders: pytest.TempPathFactory) -> None:
         self._folders = folders
-        self._running: dict[tuple[str, int], Guest] = {}
+        self._running: dict[tuple[str, int, str], Guest] = {}
 
-    def get(self, arch: str, n_cpus: int) -> Guest:
-        guest = self._running.get((arch, n_cpus))
+    def get(self, arch: str, n_cpus: int, kernel_flags: str = "") -> Guest:
+        guest = self._running.get((arch, n_cpus, kernel_flags))
         if not guest or not guest.is_running:
             self.close()
-            guest = Guest(Path(os.environ["PERFREC_GUESTS"]), arch, n_cpus, self._folders.mktemp("guest"))
-            self._running[arch, n_cpus] = guest
+            guest = Guest(Path(os.environ["PERFREC_GUESTS"]), arch, n_cpus, self._folders.mktemp("guest"),
+                          kernel_flags=kernel_flags)
+            self._running[arch, n_cpus, kernel_flags] = guest
             try:
                 (install_package if arch == "amd64" else install_cross_build)(guest)
             except BaseException:
@@ -84,6 +85,12 @@ def guest(guests: Guests, request: pytest.FixtureRequest) -> Iterator[Guest]:
     yield guests.get("amd64", 4)
     if spoils_guest(request.node):
         guests.close()
+
+
+@pytest.fixture
+def tuned_guest(guests: Guests) -> Guest:
+    """The same with CPU 2 isolated, CPU 3 nohz_full, and cgroup v1 beside an empty cgroup2."""
+    return guests.get("amd64", 4, TUNED_FLAGS)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Machines unlike the one that builds."""
 
+import pytest
+
 from support.guest import Guest, GuestPerfFile
 from support.service import Service
 
@@ -24,3 +26,25 @@ def test_aarch64_samples_cycles(arm_guest: Guest) -> None:
     assert {sample.event for sample in samples} == {"cycles"}
     assert sum("descend" in sample.symbols and "main" in sample.symbols for sample in samples) >= 20
     assert sum("el0_svc" in sample.symbols for sample in samples) >= 10
+
+
+@pytest.mark.parametrize("event", ["cpu-clock", "cycles"])
+def test_aarch64_keeps_softirqs_on_an_idle_cpu(arm_guest: Guest, event: str) -> None:
+    # Emulation exceeds the CPU budget, and at the lowest rate a softirq is seldom hit.
+    arm_guest.write("/tmp/unlimited.conf", "[daemon]\ncpu-budget = none\n")
+    arm_guest.run(f"""
+        perfrecd --config /tmp/unlimited.conf --output /tmp/softirq-{event} --event {event} --cpu 1 & daemon=$!
+        until perfrec --socket /tmp/softirq-{event}/control status; do kill -0 $daemon; done
+        taskset -c 0 packets 5000 1
+        kill $daemon; wait $daemon""")
+    stacks = [" ".join(sample.symbols) for path in arm_guest.paths(f"/tmp/softirq-{event}/default/*.perf.data")
+              for sample in GuestPerfFile(arm_guest, path).samples("stack") if sample.pid == 0]
+    assert sum("net_rx_action" in stack for stack in stacks) >= 5
+    assert [stack for stack in stacks if "irq" not in stack] == []
+
+
+def test_aarch64_notes_events_that_share_its_counters(arm_guest: Guest) -> None:
+    events = ",".join(f"cycles/name=c{number}/" for number in range(12))
+    log = arm_guest.run(f"perfrecd --output /tmp/shared --event {events} --duration 3s").stderr
+    assert "c11 is multiplexed" in log or "c11 is not running" in log
+    assert "multiplexed" not in arm_guest.run("perfrecd --output /tmp/alone --event cycles --duration 3s").stderr

@@ -231,5 +231,5 @@ def test_upgrade_and_removal_keep_the_recordings_and_purge_leaves_nothing(guest:
     assert guest.run("pgrep -u perfrecd", check=False).returncode == 1
     assert spinner in {sample.pid for sample in service.samples()}
 
-    guest.run("rm -f /etc/perfrecd/conf.d/emulated.conf; dpkg --purge perfrecd")
+    guest.run("dpkg --purge perfrecd")
     assert guest.ask("find /etc /usr /var/lib -name '*perfrec*'") == ""

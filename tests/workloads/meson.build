@@ -31,7 +31,7 @@ foreach name, build_id : actor_build_ids
     clock_source,
     c_args: workload_args + ['-DWORK=work_' + name],
     link_args: '-Wl,--build-id=' + build_id,
-    dependencies: [workload_needs, dependency('dl')],
+    dependencies: workload_needs,
   )
 endforeach
 
@@ -65,14 +65,14 @@ foreach name : ['one', 'two']
   )
 endforeach
 
-foreach name : ['last-call', 'mishap']
+foreach name : ['last-call', 'mishap', 'pmu']
   shared_module(
     name,
     name + '.c',
     name == 'last-call' ? clock_source : [],
     name_prefix: '',
     override_options: ['b_sanitize=none'],
-    dependencies: [common.partial_dependency(includes: true), dependency('dl')],
+    dependencies: common.partial_dependency(includes: true),
   )
 endforeach
 
