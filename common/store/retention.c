@@ -5,6 +5,8 @@
 #define PPM UINT64_C(1000000)
 /* No one capture, binary or burst is worth more than one part in so many of the history. */
 #define HISTORY_SHARE 4U
+/* Beside the symbols, samples may always have one part in so many of a small store, or of what is free. */
+#define SAMPLES_SHARE 8U
 /* What is freed after a refused write: enough to begin a file again. */
 #define REFUSAL_MIN_BYTES (16 * KIB)
 #define REFUSAL_MAX_BYTES MIB
@@ -41,22 +43,27 @@ static int64_t above_reserve_bytes(const struct disk_space *space)
         return as_signed(space->free_bytes) - as_signed(space->reserve_bytes);
 }
 
-uint64_t disk_small_store_bytes(const struct disk_space *space, uint64_t store_bytes)
+uint64_t disk_small_store_bytes(const struct disk_space *space)
 {
-        return MIN(SMALL_STORE_BYTES, saturating_add(space->free_bytes, store_bytes) / 2);
+        uint64_t all_bytes = saturating_add(space->free_bytes, space->store_bytes);
+        uint64_t samples_bytes =
+                MIN(SMALL_STORE_BYTES, saturating_sub(all_bytes, space->symbols_bytes)) / SAMPLES_SHARE;
+
+        /* Symbols that were stored while there was plenty of room may fill all of that on their own. A young store
+         * would then be held to the few files that it happens to have. */
+        return MAX(MIN(SMALL_STORE_BYTES, all_bytes / 2), space->symbols_bytes + samples_bytes);
 }
 
-/* How much a store of this size may grow. Negative if it is larger than it could become now. */
-static int64_t growth_bytes(const struct disk_space *space, uint64_t store_bytes)
+/* How much the store may grow. Negative if it is larger than it could become now. */
+static int64_t growth_bytes(const struct disk_space *space)
 {
-        uint64_t small_bytes = disk_small_store_bytes(space, store_bytes);
-
-        return MAX(above_reserve_bytes(space), as_signed(small_bytes) - as_signed(store_bytes));
+        return MAX(above_reserve_bytes(space),
+                   as_signed(disk_small_store_bytes(space)) - as_signed(space->store_bytes));
 }
 
 static int64_t room_bytes(struct recycling recycling, const struct disk_space *space)
 {
-        return MAX(recycling.credit_bytes, growth_bytes(space, space->store_bytes));
+        return MAX(recycling.credit_bytes, growth_bytes(space));
 }
 
 static uint64_t mean_file_bytes(const struct disk_space *space)
@@ -79,8 +86,9 @@ static int64_t refusal_bytes(struct recycling recycling, const struct disk_space
 struct recycling recycling_step(struct recycling recycling, const struct disk_space *space, int64_t grown_bytes,
                                 uint64_t now_ns)
 {
-        /* Growth for which there was room is not owed. */
-        int64_t least_bytes = MIN(growth_bytes(space, space->store_bytes), 0);
+        /* Growth is not owed if there is room for it, or there was when it began. */
+        int64_t least_bytes = MIN(MAX(growth_bytes(space), recycling.allowed_bytes - grown_bytes), 0);
+        recycling.allowed_bytes = growth_bytes(space);
         recycling.credit_bytes = MAX(recycling.credit_bytes - grown_bytes, least_bytes);
 
         /* What was deleted in times of plenty is no right to grow later. A little stays, since a quota leaves the
@@ -124,8 +132,10 @@ uint64_t disk_capture_room_bytes(struct recycling recycling, const struct disk_s
         return as_unsigned(room_bytes(recycling, space)) + space->history_bytes / HISTORY_SHARE;
 }
 
-uint64_t disk_symbols_room_bytes(struct recycling recycling, const struct disk_space *space, uint64_t symbols_bytes)
+uint64_t disk_symbols_room_bytes(struct recycling recycling, const struct disk_space *space)
 {
+        uint64_t symbols_bytes = space->symbols_bytes;
+
         /* Names are of no use without samples. They get three quarters of what the two share while there is room,
          * and half at the cost of files. */
         uint64_t spare_bytes = as_unsigned(room_bytes(recycling, space));
@@ -141,7 +151,11 @@ uint64_t disk_symbols_room_bytes(struct recycling recycling, const struct disk_s
 
 uint64_t disk_temporary_limit_bytes(const struct disk_space *space, uint64_t n_bytes)
 {
-        return as_unsigned(as_signed(n_bytes) + growth_bytes(space, n_bytes));
+        const struct disk_space alone = { .free_bytes = space->free_bytes,
+                                          .reserve_bytes = space->reserve_bytes,
+                                          .store_bytes = n_bytes };
+
+        return as_unsigned(as_signed(n_bytes) + growth_bytes(&alone));
 }
 
 bool disk_is_short(struct recycling recycling, const struct disk_space *space)

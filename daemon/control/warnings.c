@@ -39,7 +39,7 @@ static void warn_of_store(json_object *list, const struct manager *manager, uint
 {
         struct keeper_health health = keeper_health(manager->machine.keeper);
         const struct disk_space *space = &health.space;
-        uint64_t limit_bytes = MAX(space->store_bytes, disk_small_store_bytes(space, space->store_bytes));
+        uint64_t limit_bytes = MAX(space->store_bytes, disk_small_store_bytes(space));
 
         if (health.is_short)
                 warn(list, WARNING_KEEP_FREE, NULL, 0,

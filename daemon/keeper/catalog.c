@@ -279,7 +279,7 @@ void catalog_measure_space(struct catalog *catalog, struct reserve reserve, uint
         struct file_system *own = file_systems_measure(&catalog->file_systems, fd, "", reserve);
         catalog->device = own ? own->device : 0;
         if (own) {
-                own->space.store_bytes = symbols_bytes;
+                own->space.store_bytes = own->space.symbols_bytes = symbols_bytes;
                 own->grown_bytes = symbols_grown_bytes;
         }
         ARRAY_FOREACH(folder, &catalog->folders)
@@ -287,13 +287,13 @@ void catalog_measure_space(struct catalog *catalog, struct reserve reserve, uint
         file_systems_finish(&catalog->file_systems, catalog->path, now.steady_ns);
 }
 
-uint64_t catalog_symbols_room_bytes(const struct catalog *catalog, uint64_t symbols_bytes)
+uint64_t catalog_symbols_room_bytes(const struct catalog *catalog)
 {
         const struct file_system *own = file_systems_find(&catalog->file_systems, catalog->device);
         struct statvfs figures;
 
         if (own)
-                return disk_symbols_room_bytes(own->recycling, &own->space, symbols_bytes);
+                return disk_symbols_room_bytes(own->recycling, &own->space);
         /* Even without keep-free, a copy must leave room for the samples. */
         if (statvfs(catalog->path, &figures) < 0 || figures.f_blocks == 0)
                 return UINT64_MAX;

@@ -65,7 +65,7 @@ void catalog_add(struct catalog *catalog, const char *name, struct store_file fi
 void catalog_measure_space(struct catalog *catalog, struct reserve reserve, uint64_t symbols_bytes,
                            int64_t symbols_grown_bytes, struct shelf_time now);
 /* The rest follows that. */
-uint64_t catalog_symbols_room_bytes(const struct catalog *catalog, uint64_t symbols_bytes);
+uint64_t catalog_symbols_room_bytes(const struct catalog *catalog);
 /* Deletes for every limit, and for symbols that are about to be written. Returns how long the next call can wait if
  * nothing is written. */
 uint64_t catalog_enforce(struct catalog *catalog, uint64_t incoming_bytes, struct shelf_time now);

@@ -84,7 +84,8 @@ static void load(struct file_system *system, const char *store_path, uint64_t no
         /* What has been written since has used some of it. */
         uint64_t store_bytes = saturating_sub(system->space.store_bytes, (uint64_t)MAX(system->grown_bytes, 0));
         credit_bytes = saturating_sub(credit_bytes, saturating_sub(store_bytes, saved_bytes));
-        system->recycling = (struct recycling){ (int64_t)MIN(credit_bytes, store_bytes), now_ns };
+        system->recycling =
+                (struct recycling){ .credit_bytes = (int64_t)MIN(credit_bytes, store_bytes), .last_ns = now_ns };
 }
 
 void file_systems_finish(struct file_systems *systems, const char *store_path, uint64_t now_ns)

@@ -34,34 +34,35 @@ struct disk_space {
         uint64_t free_bytes, reserve_bytes;
         uint64_t store_bytes;            /* recordings, triggers' captures and symbols */
         uint64_t history_bytes, n_files; /* the recordings alone */
-        uint64_t headroom_bytes;         /* what is about to be written */
-        bool refused;                    /* a write found no room, whatever the figures say */
+        uint64_t symbols_bytes;
+        uint64_t headroom_bytes; /* what is about to be written */
+        bool refused;            /* a write found no room, whatever the figures say */
 };
 
 /* All zeroes is the start. */
 struct recycling {
-        int64_t credit_bytes; /* deleted and not yet written again; negative while a deletion is owed */
-        uint64_t last_ns;     /* when a file was last recycled, on any steady clock */
+        int64_t credit_bytes;  /* deleted and not yet written again; negative while a deletion is owed */
+        int64_t allowed_bytes; /* how much the store could grow at the last step */
+        uint64_t last_ns;      /* when a file was last recycled, on any steady clock */
 };
 
 /* Takes how much the store has grown by its own doing since the last step. */
 struct recycling recycling_step(struct recycling recycling, const struct disk_space *space, int64_t grown_bytes,
                                 uint64_t now_ns);
-/* Whether the oldest file must go. Incoming are the symbols that are about to be written. */
+/* Whether the oldest file must go. Incoming are symbols that the next step will count as growth. */
 bool recycling_is_due(struct recycling recycling, const struct disk_space *space, uint64_t incoming_bytes);
 /* For any file that was deleted, whatever the reason. */
 void recycling_count_deletion(struct recycling *recycling, struct disk_space *space, uint64_t n_bytes,
                               bool is_history);
 
-/* The size up to which a store of this size counts as small. */
-uint64_t disk_small_store_bytes(const struct disk_space *space, uint64_t store_bytes);
+/* The size up to which the store counts as small. */
+uint64_t disk_small_store_bytes(const struct disk_space *space);
 /* How much may be written before the next file must go. */
 uint64_t disk_room_bytes(struct recycling recycling, const struct disk_space *space);
 /* The most that one trigger's capture may take. */
 uint64_t disk_capture_room_bytes(struct recycling recycling, const struct disk_space *space);
-/* The most that may be added to a symbol store of this size. */
-uint64_t disk_symbols_room_bytes(struct recycling recycling, const struct disk_space *space,
-                                 uint64_t symbols_bytes);
+/* The most that may be added to the symbols. */
+uint64_t disk_symbols_room_bytes(struct recycling recycling, const struct disk_space *space);
 /* The size that a running capture may reach, from this one. It is temporary, so nothing is recycled for it. */
 uint64_t disk_temporary_limit_bytes(const struct disk_space *space, uint64_t n_bytes);
 /* Whether the free space is down to the reserve, but for what the store has freed for itself. */

@@ -191,6 +191,30 @@ TEST(a_small_store_grows_to_64_mib_or_half_of_what_is_free)
         assert_in_range(roomy.space.store_bytes, 62 * MIB, 64 * MIB);
 }
 
+TEST(symbols_from_better_times_leave_a_small_store_room_for_samples)
+{
+        struct model model = model_new(12, 32 * KIB, 40 * MIB);
+
+        model.space.symbols_bytes = 95 * MIB;
+        model.space.store_bytes += model.space.symbols_bytes;
+        model_record(&model, 100);
+        assert_int_equal(model.n_deleted, 0);
+        model_record(&model, 1000);
+        assert_in_range(model.space.history_bytes, 4 * MIB, 6 * MIB);
+}
+
+TEST(what_was_written_just_before_the_disk_filled_is_not_owed)
+{
+        struct model model = model_new(100, MIB, 800 * MIB);
+
+        model_record(&model, 1);
+        model.space.symbols_bytes = 50 * MIB;
+        model.space.store_bytes += model.space.symbols_bytes;
+        model.space.free_bytes = 40 * MIB;
+        model_round(&model, model.space.symbols_bytes);
+        assert_int_equal(model.n_deleted, 1);
+}
+
 TEST(a_program_that_creeps_up_to_the_reserve_gains_nothing)
 {
         struct model model = model_new(200, MIB, GIB / 20);
@@ -250,15 +274,16 @@ TEST(symbols_and_captures_leave_most_of_the_history)
 {
         struct model young = model_new(0, MIB, 40 * MIB), old = model_new(100, MIB, 40 * MIB);
 
-        assert_int_equal(disk_symbols_room_bytes(young.recycling, &young.space, 0), 15 * MIB);
-        assert_int_equal(disk_symbols_room_bytes(old.recycling, &old.space, 0), 25 * MIB);
+        assert_int_equal(disk_symbols_room_bytes(young.recycling, &young.space), 15 * MIB);
+        assert_int_equal(disk_symbols_room_bytes(old.recycling, &old.space), 25 * MIB);
         assert_int_equal(disk_capture_room_bytes(old.recycling, &old.space), 25 * MIB);
         assert_int_equal(disk_temporary_limit_bytes(&old.space, 0), 20 * MIB);
 
-        old.space.store_bytes += 90 * MIB;
-        assert_int_equal(disk_symbols_room_bytes(old.recycling, &old.space, 90 * MIB), 5 * MIB);
+        old.space.symbols_bytes = 90 * MIB;
+        old.space.store_bytes += old.space.symbols_bytes;
+        assert_int_equal(disk_symbols_room_bytes(old.recycling, &old.space), 5 * MIB);
         old.space.free_bytes = 0;
-        assert_int_equal(disk_symbols_room_bytes(old.recycling, &old.space, 0), 0);
+        assert_int_equal(disk_symbols_room_bytes(old.recycling, &old.space), 0);
 }
 
 int main(void)
@@ -273,6 +298,8 @@ int main(void)
                 cmocka_unit_test(under_the_reserve_the_store_keeps_its_size),
                 cmocka_unit_test(the_store_grows_up_to_the_reserve),
                 cmocka_unit_test(a_small_store_grows_to_64_mib_or_half_of_what_is_free),
+                cmocka_unit_test(symbols_from_better_times_leave_a_small_store_room_for_samples),
+                cmocka_unit_test(what_was_written_just_before_the_disk_filled_is_not_owed),
                 cmocka_unit_test(a_program_that_creeps_up_to_the_reserve_gains_nothing),
                 cmocka_unit_test(recording_goes_on_in_its_own_space_on_a_full_disk),
                 cmocka_unit_test(a_rival_for_every_block_gets_few_files_and_recording_resumes_after_it),

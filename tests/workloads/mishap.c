@@ -83,7 +83,7 @@ int mkdirat(int fd, const char *path, mode_t mode)
 int unlinkat(int fd, const char *name, int flag)
 {
         /* Deleting needs no room. */
-        if (reach_disk() < 0 && errno != EDQUOT)
+        if (reach_disk() < 0 && errno != EDQUOT && errno != ENOSPC)
                 return -1;
         return NEXT(unlinkat)(fd, name, flag);
 }
