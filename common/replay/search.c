@@ -37,23 +37,19 @@ static int add_member(const struct search *search, const char *folder, const cha
         return strings_add(&search->inputs->problems, search->error->text) < 0 ? error_no_memory(search->error) : 0;
 }
 
-/* Once the wall clock has been set back, a file can reach past the names of several others. It was then written to
- * in the window, or closed before it began. In a bucket the time of a file is that of its upload. */
-static bool may_reach_further(const struct search *search, const char *folder, const struct store_file *file,
-                              uint64_t since_ns)
+/* Names increase even when the wall clock is set back: they then follow each other by a microsecond, and tell
+ * nothing of the time of those files, nor of the end of the one before them. */
+static bool name_is_in_doubt(const struct store_files *files, size_t i)
 {
-        struct stat status;
+        const struct store_file *file = &files->items[i];
 
-        if (search->settled_hosts || since_ns - file->start_wall_ns > NS_PER_DAY ||
-            stat(PATH_FORMAT("%s/%s", folder, STORE_NAME(*file)), &status) < 0)
-                return false;
-        return timespec_to_ns(status.st_mtim) + NS_PER_S >= since_ns ||
-               timespec_to_ns(status.st_mtim) + NS_PER_S < file->start_wall_ns;
+        return (i > 0 && file->start_wall_ns - file[-1].start_wall_ns == NS_PER_US) ||
+               (i + 1 < files->count && file[1].start_wall_ns - file->start_wall_ns == NS_PER_US);
 }
 
-/* A file ends where the next begins, unless the wall clock was set: hence one more on either side, and more for as
- * long as they are in the window. The last one is always looked at, since it tells how far the recording reaches.
- */
+/* A file ends where the next begins, unless the wall clock was set: hence one more on either side, those of the
+ * minute before, and earlier ones for as long as they are in the window. The last one is always looked at, since it
+ * tells how far the recording reaches. */
 static int add_recording(const struct search *search, const char *folder, const struct store_files *files)
 {
         uint64_t since_ns = search->selection->since_wall_ns, until_ns = search->selection->until_wall_ns;
@@ -64,14 +60,15 @@ static int add_recording(const struct search *search, const char *folder, const 
                 inputs_note_covered(search->inputs, files->items[0].start_wall_ns);
 
         size_t first = 0;
-        while (first + 2 < files->count && files->items[first + 2].start_wall_ns <= since_ns)
+        while (first + 2 < files->count && files->items[first + 2].start_wall_ns <= since_ns &&
+               files->items[first + 1].start_wall_ns + NS_PER_MINUTE <= since_ns)
                 first++;
 
         size_t n_before = search->inputs->count;
         bool reaches_back = false;
         for (size_t i = first; i < files->count; i++) {
                 bool late = i > 0 && until_ns > 0 && files->items[i - 1].start_wall_ns >= until_ns;
-                if (late && i + 1 < files->count)
+                if (late && i + 1 < files->count && !name_is_in_doubt(files, i))
                         continue;
 
                 int r = add_member(search, folder, STORE_NAME(files->items[i]));
@@ -80,7 +77,7 @@ static int add_recording(const struct search *search, const char *folder, const 
                 reaches_back |= i == first && search->inputs->count > n_before;
         }
         for (size_t i = first; i-- > 0;) {
-                if (!reaches_back && !may_reach_further(search, folder, &files->items[i], since_ns))
+                if (!reaches_back && !name_is_in_doubt(files, i))
                         continue;
 
                 n_before = search->inputs->count;
