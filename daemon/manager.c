@@ -167,6 +167,8 @@ static int on_stream_news(_unused_ sd_event_source *source, int fd, _unused_ uin
         if (!has_just_continued(&manager->continued_ns, now_ns))
                 crew_rescue(manager->machine.crew, now_ns);
         follow_cpus(manager, now_ns);
+        ARRAY_FOREACH(recording, &manager->roster.recordings)
+                recording_unthrottle(*recording);
         if (!manager->ready && !manager->stopping && stream_is_primed(manager->machine.stream))
                 become_ready(manager);
         close_finished_recordings(manager);

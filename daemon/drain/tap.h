@@ -14,9 +14,10 @@ struct tap {
         int fd;      /* of the dummy event that owns the ring */
         uint64_t id; /* the kernel's, for that event */
         struct share *share;
-        atomic_bool closing;      /* its events are closed: drain it once more and let it go */
-        atomic_bool was_full;     /* the kernel may know of a loss that no record has told yet */
-        atomic_bool has_switches; /* switch records have been sent to it */
+        atomic_bool closing;       /* its events are closed: drain it once more and let it go */
+        atomic_bool was_full;      /* the kernel may know of a loss that no record has told yet */
+        atomic_bool was_throttled; /* on the idle task, where no tick may come to end that */
+        atomic_bool has_switches;  /* switch records have been sent to it */
 
         /* The drain thread's. */
         struct ring ring;

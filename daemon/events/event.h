@@ -35,7 +35,7 @@ struct event_request {
         struct strings specs;     /* one per -e, each perhaps a list; none means the default event */
         uint64_t freq_hz, period; /* at most one is set; with neither, each event has its own default */
         struct call_graph call_graph;
-        bool idle;                     /* keep time and cycle samples of idle CPUs */
+        bool idle;                     /* keep time and cycle samples of the idle loop */
         uint64_t off_cpu_threshold_ns; /* above 0, an event that times sleeps follows the others */
 };
 

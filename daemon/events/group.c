@@ -1,4 +1,5 @@
 #include "events/group.h"
+#include <perfrec/generic-events.h>
 #include <sys/ioctl.h>
 
 uint64_t group_key(const struct event *leader, uint64_t cgroup_id)
@@ -8,6 +9,14 @@ uint64_t group_key(const struct event *leader, uint64_t cgroup_id)
         for (uint32_t i = 0; i < leader->group_size; i++)
                 key = hash_bytes(key, &leader[i].attr, sizeof(leader[i].attr));
         return key;
+}
+
+/* The kernel turns a clock's frequency into this period. */
+static uint64_t clock_period_ns(const struct perf_event_attr *attr)
+{
+        if (!attr_is_clock(attr) || attr->sample_period == 0)
+                return 0;
+        return attr->freq ? NS_PER_S / attr->sample_freq : attr->sample_period;
 }
 
 int group_open(const struct event *leader, struct outlet *outlet, int cgroup_fd, uint64_t cgroup_id,
@@ -30,6 +39,7 @@ int group_open(const struct event *leader, struct outlet *outlet, int cgroup_fd,
                 if (fd < 0)
                         return fd;
                 group->events[group->n_events++].fd = fd;
+                group->events[i].clock_period_ns = clock_period_ns(&leader[i].attr);
                 if (ioctl(fd, PERF_EVENT_IOC_ID, &group->events[i].id) < 0 ||
                     ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, outlet->tap->fd) < 0)
                         return error_set(error, -errno, "Cannot connect event %s to its ring: %m", leader[i].name);
@@ -62,6 +72,14 @@ int group_set_enabled(struct group *group, bool enabled)
 {
         return ioctl(group->events[0].fd, enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0) < 0 ? -errno
                                                                                                            : 0;
+}
+
+/* Setting the period does that, and unlike disabling and enabling it leaves the rest of the group alone. */
+void group_unthrottle(const struct group *group)
+{
+        for (uint32_t i = 0; i < group->n_events; i++)
+                if (group->events[i].clock_period_ns > 0)
+                        (void)ioctl(group->events[i].fd, PERF_EVENT_IOC_PERIOD, &group->events[i].clock_period_ns);
 }
 
 /* An event reads as its value, the times, its id and its loss. A group reads through its leader, as its size, the

@@ -14,6 +14,7 @@ struct group {
         struct {
                 int fd;
                 uint64_t id;
+                uint64_t clock_period_ns; /* 0 unless it samples a clock */
         } events[];
 };
 
@@ -25,6 +26,8 @@ struct group *group_ref(struct group *group);
 void group_unref(struct group *group);
 DEFINE_CLEANUP(struct group *, group_unref)
 int group_set_enabled(struct group *group, bool enabled);
+/* Starts the timers of its clocks again, if the kernel has throttled them. */
+void group_unthrottle(const struct group *group);
 /* The samples that found the ring full. 0 before Linux 6.0. */
 uint64_t group_read_lost(const struct group *group);
 /* How it has run since it was last judged. Asking interrupts its CPU, unless it needs no counter. */

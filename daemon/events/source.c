@@ -216,6 +216,14 @@ void source_post_losses(const struct source *source, struct stream *stream, bool
         }
 }
 
+void source_unthrottle(const struct source *source)
+{
+        STATION_FOREACH(station, source)
+                if (atomic_exchange(&station->outlet->tap->was_throttled, false))
+                        ARRAY_FOREACH(member, &station->members)
+                                group_unthrottle(member->group);
+}
+
 enum running source_judge_running(const struct source *source, uint32_t event)
 {
         enum running running = RUNNING_UNKNOWN;

@@ -44,6 +44,8 @@ int source_add_routes(const struct source *source, struct u64map *routes);
  */
 void source_post_losses(const struct source *source, struct stream *stream, bool all);
 
+/* Restarts the clocks on those CPUs that the stream has marked. */
+void source_unthrottle(const struct source *source);
 /* How the group that this event leads has run on all CPUs, since it was last judged. */
 enum running source_judge_running(const struct source *source, uint32_t event);
 

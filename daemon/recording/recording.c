@@ -256,11 +256,18 @@ static int reopen(struct recording *recording, struct error *error)
         return recording_commit(recording, error);
 }
 
+void recording_unthrottle(const struct recording *recording)
+{
+        if (recording_is_running(recording))
+                source_unthrottle(recording->setup->source);
+}
+
 void recording_watch(struct recording *recording, uint64_t now_ns)
 {
         if (!recording_is_running(recording))
                 return;
         source_post_losses(recording->setup->source, recording->machine->stream, false);
+        recording_unthrottle(recording);
         struct recorder_totals totals = recording_totals(recording);
         pulse_take(&recording->pulse, recording->output, totals.accounts.of[ACCOUNT_WRITTEN], now_ns);
         loss_log_update(&recording->loss_log, recording->name, &totals.accounts, now_ns);

@@ -60,6 +60,8 @@ int recording_set_paused(struct recording *recording, bool paused, struct error 
 bool recording_flush(struct recording *recording, uint64_t until_ns);
 /* The events of the other CPUs are dead. */
 void recording_follow_hotplug(struct recording *recording, const struct cpuset *unaffected);
+/* To be called when the stream has news, and at each tick. See intake_throttle(). */
+void recording_unthrottle(const struct recording *recording);
 /* Opens its events anew if its cgroup, its CPUs, its budget or its notes have changed. */
 void recording_follow(struct recording *recording, uint64_t now_ns);
 /* To be called each tick: does the above, and reports losses. */

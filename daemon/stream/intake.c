@@ -4,6 +4,8 @@
 
 /* How soon a cut is tried again when the disk was too far behind. */
 #define CUT_RETRY_NS (100 * NS_PER_MS)
+/* A CPU that was sampled in an interrupt this lately is taken to have work. */
+#define INTERRUPT_RECENT_NS (100 * NS_PER_MS)
 
 static struct item item_at(const struct intake *intake, enum item_kind kind, uint64_t time_ns)
 {
@@ -195,6 +197,8 @@ void intake_end(struct intake *intake, uint64_t time_ns)
 
         push(intake, &item);
         plan_free(TAKE_PTR(intake->plan));
+        u64map_done(&intake->interrupt_ns);
+        u64map_done(&intake->idle_throttles);
         intake->cut_ns = TIME_NEVER;
 }
 
@@ -267,6 +271,8 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
                 skip_sample(intake, (uint32_t)(route - 1), record, time_ns);
                 return;
         }
+        if (head->pid == 0 && event->idle_filter == IDLE_FILTER_LOOP)
+                (void)u64map_put(&intake->interrupt_ns, head->cpu, time_ns);
         if (recorder_wants_cut(intake->recorder))
                 intake_cut(intake, time_ns);
         if (intake->plan->members_only)
@@ -303,14 +309,29 @@ static struct item item_of_record(const struct intake *intake, enum item_kind ki
         return item;
 }
 
-void intake_throttle(struct intake *intake, struct perf_event_header *record)
+static bool is_idle_throttle(struct intake *intake, uint32_t event, struct perf_event_header *record)
+{
+        const struct record_trailer *trailer = record_trailer(record);
+        uint64_t key = (uint64_t)trailer->cpu << 32 | event;
+
+        if (u64map_remove(&intake->idle_throttles, key) && record->type == PERF_RECORD_UNTHROTTLE)
+                return true;
+        return record->type == PERF_RECORD_THROTTLE && trailer->pid == 0 &&
+               intake->plan->events.items[event].idle_filter == IDLE_FILTER_LOOP &&
+               trailer->time_ns > u64map_get(&intake->interrupt_ns, trailer->cpu) + INTERRUPT_RECENT_NS &&
+               u64map_put(&intake->idle_throttles, key, true) >= 0;
+}
+
+bool intake_throttle(struct intake *intake, struct perf_event_header *record)
 {
         uint64_t route = u64map_get(&intake->plan->routes, record_trailer(record)->id);
         struct item item = item_of_record(intake, ITEM_THROTTLE, record);
 
         item.event = (uint32_t)(route - 1);
-        if (route > 0)
-                push(intake, &item);
+        if (route == 0 || route == ROUTE_WITNESS || is_idle_throttle(intake, item.event, record))
+                return false;
+        push(intake, &item);
+        return true;
 }
 
 /* The task that a record is about, which for KSYMBOL and CGROUP is none. */

@@ -20,6 +20,8 @@ struct intake {
         uint64_t replanned_ns; /* when the plan took the place of another, or 0 */
         uint64_t file_start_ns, cut_ns;
         struct sleeps sleeps;
+        struct u64map interrupt_ns;   /* by CPU, its last sample of an interrupt on the idle task */
+        struct u64map idle_throttles; /* by CPU and event, where a THROTTLE was left out */
 };
 
 /* Takes the plan, which holds from this instant. */
@@ -32,7 +34,10 @@ void intake_end(struct intake *intake, uint64_t time_ns);
 
 /* A record of the recording's own ring, with the time that it is to have. */
 void intake_sample(struct intake *intake, struct perf_event_header *record, uint64_t time_ns);
-void intake_throttle(struct intake *intake, struct perf_event_header *record);
+/* The kernel throttles an event that takes too many samples between two ticks, until the next one. A CPU that runs
+ * only its idle task may have no tick for many seconds, so there it happens at any rate, and the manager has to end
+ * it. Where the CPU was idling, nothing is missed and the record is left out. Returns whether it was passed on. */
+bool intake_throttle(struct intake *intake, struct perf_event_header *record);
 void intake_count(struct intake *intake, uint32_t cpu, enum account account, uint64_t count, uint64_t time_ns);
 
 /* These matter to --off-cpu. */

@@ -176,6 +176,19 @@ static void take_side_band(struct pipeline *pipeline, const struct tap *tap, str
         }
 }
 
+/* For a CPU that idles, the manager's next tick is soon enough. */
+static void take_throttle(struct pipeline *pipeline, struct intake *intake, struct tap *tap,
+                          struct perf_event_header *record)
+{
+        bool has_work = intake_throttle(intake, record);
+
+        if (record->type != PERF_RECORD_THROTTLE || record_trailer(record)->pid != 0)
+                return;
+        tap->was_throttled = true;
+        if (has_work)
+                pipeline->client.notify(pipeline->client.snapshots.context);
+}
+
 /* This and the next stay out of line, so that following a precedent saves no registers for them. */
 __attribute__((noinline)) static void take_other_record(struct pipeline *pipeline, struct tap *tap,
                                                         struct perf_event_header *record)
@@ -198,7 +211,7 @@ __attribute__((noinline)) static void take_other_record(struct pipeline *pipelin
         case PERF_RECORD_THROTTLE:
         case PERF_RECORD_UNTHROTTLE:
                 if (intake)
-                        intake_throttle(intake, record);
+                        take_throttle(pipeline, intake, tap, record);
                 break;
         case PERF_RECORD_SWITCH_CPU_WIDE:
                 if (intake)
@@ -322,7 +335,7 @@ static void hand_back_ended(struct pipeline *pipeline)
                         continue;
                 pipeline->intakes[i] = pipeline->intakes[--pipeline->n_intakes];
                 recorder_hand_back(recorder);
-                pipeline->client.recorder_handed_back(pipeline->client.snapshots.context);
+                pipeline->client.notify(pipeline->client.snapshots.context);
         }
 }
 

@@ -15,7 +15,7 @@ struct pipeline_client {
         struct task_table_client snapshots;
         /* These two get the context of the snapshots. */
         void (*request_rescan)(void *context);
-        void (*recorder_handed_back)(void *context);
+        void (*notify)(void *context); /* a recorder is handed back, or a throttled CPU has work */
 };
 
 /* NULL without memory. */

@@ -9,7 +9,8 @@
 struct stream;
 struct unwinder;
 
-/* The eventfd is written when a recorder is handed back, a drain is overdue or a scan has ended. */
+/* The eventfd is written when a recorder is handed back, a drain is overdue, a CPU is throttled or a scan has
+ * ended. */
 int stream_new(struct hub *hub, int notify_fd, struct stream **ret);
 /* What the stream needs of a scanner. */
 struct scanner_client stream_scanner_client(struct stream *stream);

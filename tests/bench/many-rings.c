@@ -201,8 +201,7 @@ int main(int argc, char **argv)
 
         struct share *share = share_new(SIZE_MAX);
         rig.recorder = recorder_new(rig.output, SIZE_MAX);
-        rig.pipeline = pipeline_new(
-                &(struct pipeline_client){ .request_rescan = ignore, .recorder_handed_back = ignore }, 0);
+        rig.pipeline = pipeline_new(&(struct pipeline_client){ .request_rescan = ignore, .notify = ignore }, 0);
         check(share && rig.recorder && rig.pipeline && hub_new(rig.n_cpus, &rig.hub) >= 0, "start");
         pipeline_set_now(rig.pipeline, NS_PER_HOUR);
 

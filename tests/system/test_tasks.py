@@ -118,8 +118,8 @@ def test_idle_tasks_are_announced_only_on_request(daemon, actor, side_band, anno
 
 
 @pytest.mark.alone
-def test_resync_after_side_band_loss(daemon, actor):
-    recorder = daemon(*MARKS, "--rotate", "200ms")
+def test_resync_after_side_band_loss(secluded, actor):
+    recorder = secluded(*MARKS, "--rotate", "200ms")
     one = actor("taskset", "-c", min(os.sched_getaffinity(0)), "setarch", "--addr-no-randomize", ALPHA)
     one.do("mark", LINGER)
     with recorder.frozen():

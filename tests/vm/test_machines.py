@@ -33,7 +33,8 @@ def test_aarch64_keeps_softirqs_on_an_idle_cpu(arm_guest: Guest, event: str) -> 
     # Emulation exceeds the CPU budget, and at the lowest rate a softirq is seldom hit.
     arm_guest.write("/tmp/unlimited.conf", "[daemon]\ncpu-budget = none\n")
     arm_guest.run(f"""
-        perfrecd --config /tmp/unlimited.conf --output /tmp/softirq-{event} --event {event} --cpu 1 & daemon=$!
+        # Its own threads would keep CPU 1 from idling.
+        taskset -c 0 perfrecd --config /tmp/unlimited.conf --output /tmp/softirq-{event} -e {event} -C 1 & daemon=$!
         until perfrec --socket /tmp/softirq-{event}/control status; do kill -0 $daemon; done
         taskset -c 0 packets 5000 1
         kill $daemon; wait $daemon""")

@@ -155,6 +155,8 @@ def test_watchdog_spares_a_daemon_on_a_frozen_file_system(guest: Guest, service:
 
 
 def test_journal_entries_have_fields(guest: Guest, service: Service) -> None:
+    # The guest has no PMU, so this gives a message about one recording.
+    service.configure("[recording default]\nevent = cycles\n")
     service.systemctl("start")
     entries = service.journal()
     assert {(entry["_TRANSPORT"], entry["SYSLOG_IDENTIFIER"]) for entry in entries} == {("journal", "perfrecd")}

@@ -169,3 +169,16 @@ def test_softirqs_on_an_idle_cpu_are_kept(tuned_guest: Guest, service: Service, 
                      for sample in CopiedPerfFile(copy.path, kallsyms).samples("stack") if sample.pid == 0)
     assert leaves.total() >= 5
     assert [name for name in leaves if re.search("halt|cpuidle|do_idle|default_idle", name)] == []
+
+
+def test_a_cpu_without_ticks_stays_sampled_and_is_not_called_throttled(tuned_guest: Guest, service: Service) -> None:
+    """The kernel throttles after 400 samples without a tick, which at this rate takes an idle CPU about a second."""
+    service.configure("[daemon]\ncpu-budget = none\n[recording default]\ncpu = 2\nfreq = 399\n")
+    service.systemctl("start")
+    tuned_guest.run("sleep 5")
+    tuned_guest.wait_until(lambda: 2 in cpus_with_sampling_timer(tuned_guest), "the timer to run again")
+    [recording] = json.loads(tuned_guest.ask("perfrec status --json"))["recordings"]
+    service.systemctl("stop")
+
+    assert recording["accounts"]["throttled"] == 0
+    assert sum(copy.record_counts()["UNTHROTTLE"] for copy in service.copies()) == 0
