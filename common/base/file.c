@@ -90,7 +90,7 @@ int folder_next(DIR *folder, const struct dirent **ret)
                 errno = 0;
                 const struct dirent *entry = readdir(folder);
                 if (!entry)
-                        return -errno;
+                        return errno > 0 ? -errno : 0;
                 if (!streq(entry->d_name, ".") && !streq(entry->d_name, "..")) {
                         *ret = entry;
                         return 1;
@@ -102,15 +102,14 @@ int folder_list(int dir_fd, const char *path, struct strings *names)
 {
         const struct dirent *entry;
         size_t count_before = names->count;
-        int r;
+        int r = 0;
 
         _cleanup_(closedirp) DIR *folder = folder_open(dir_fd, path);
         if (!folder)
                 return -errno;
 
-        do
-                r = folder_next(folder, &entry);
-        while (r > 0 && (r = strings_add(names, entry->d_name)) >= 0);
+        while (r >= 0 && (r = folder_next(folder, &entry)) > 0)
+                r = strings_add(names, entry->d_name);
 
         while (r < 0 && names->count > count_before)
                 free(names->items[--names->count]);

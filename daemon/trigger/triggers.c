@@ -231,8 +231,10 @@ static void start_saving(struct triggers *triggers, struct incident *incident)
                                                   triggers->save->finished_fd, EPOLLIN, on_saved, triggers);
         if (r >= 0)
                 r = save_start(triggers->save);
-        if (r < 0)
-                finish_saving(triggers, error_set(&error, r, "cannot start saving: %m"), &error);
+        if (r < 0) {
+                error_set(&error, r, "cannot start saving: %m");
+                finish_saving(triggers, r, &error);
+        }
 }
 
 void triggers_advance(struct triggers *triggers, uint64_t now_ns)

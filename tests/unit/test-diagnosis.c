@@ -92,7 +92,7 @@ static void each_lack_has_its_remedy(_unused_ void **state)
         EXPECT(s.read_store = -ENOENT, "store", WARNING, "/store does not exist");
         EXPECT(s.read_store = -EACCES, "store", WARNING, "group perfrec");
         EXPECT(s.store_is_read_only = true, "store", FAILURE, "read-only");
-        EXPECT(s.store_free_bytes = 4 * GIB, "store", WARNING, "keep-free");
+        EXPECT(s.store_free_bytes = 4 * GIB, "store", WARNING, "keep-free, so the store does not grow");
         EXPECT(s.call_service = -ECONNREFUSED, "service", WARNING, "systemctl start");
         EXPECT(s.call_service = -EACCES, "service", WARNING, "group perfrec");
 }

@@ -7,10 +7,10 @@ from contextlib import closing
 
 import pytest
 
-from support.guest import CopiedPerfFile
+from support.guest import CopiedPerfFile, Guest
 from support.machine import Cgroup, run
 from support.recorders import Daemon
-from support.service import STORE
+from support.service import STORE, Service
 from support.workloads import EMIT
 
 AT_RISK_S = 10
@@ -19,7 +19,7 @@ RECORDED_S = 18
 
 
 @pytest.mark.spoils_guest
-def test_a_power_cut_spares_samples_and_their_names(guest, service):
+def test_a_power_cut_spares_samples_and_their_names(guest: Guest, service: Service) -> None:
     # Numbered marks show that none is missing.
     service.configure("[recording default]\nevent = syscalls:sys_enter_getsid\ncount = 1\ncall-graph = fp\n")
     guest.run(f"mkdir {STORE}; mount /dev/vdb {STORE}; rm -rf {STORE}/*; sync -f {STORE}")
