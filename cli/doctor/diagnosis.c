@@ -124,8 +124,8 @@ static void judge_pmu(const struct symptoms *symptoms, struct finding *finding)
         else if (is_denial(symptoms->open_cycles))
                 conclude(finding, VERDICT_WARNING, REMEDY_PRIVILEGE, "unknown, since this process may not try it");
         else
-                conclude(finding, VERDICT_WARNING, "in a virtual machine, have the host expose the PMU",
-                         "cycles cannot be sampled, so the default event is cpu-clock");
+                conclude(finding, VERDICT_OK, NULL,
+                         "hardware events such as cycles cannot be sampled; the default, cpu-clock, needs no PMU");
 }
 
 static void judge_tracefs(const struct symptoms *symptoms, struct finding *finding)

@@ -89,8 +89,9 @@ int folder_next(DIR *folder, const struct dirent **ret)
                 /* readdir() tells a failure from the end only by errno. */
                 errno = 0;
                 const struct dirent *entry = readdir(folder);
+                int r = -errno;
                 if (!entry)
-                        return errno > 0 ? -errno : 0;
+                        return MIN(r, 0);
                 if (!streq(entry->d_name, ".") && !streq(entry->d_name, "..")) {
                         *ret = entry;
                         return 1;

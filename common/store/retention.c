@@ -110,6 +110,11 @@ bool recycling_is_due(struct recycling recycling, const struct disk_space *space
                (space->refused && recycling.credit_bytes < refusal_bytes(recycling, space));
 }
 
+void recycling_count_symbols(struct recycling *recycling, int64_t grown_bytes)
+{
+        recycling->credit_bytes = MAX(recycling->credit_bytes - grown_bytes, MIN(recycling->credit_bytes, 0));
+}
+
 void recycling_count_deletion(struct recycling *recycling, struct disk_space *space, uint64_t n_bytes,
                               bool is_history)
 {

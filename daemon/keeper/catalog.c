@@ -280,7 +280,7 @@ void catalog_measure_space(struct catalog *catalog, struct reserve reserve, uint
         catalog->device = own ? own->device : 0;
         if (own) {
                 own->space.store_bytes = own->space.symbols_bytes = symbols_bytes;
-                own->grown_bytes = symbols_grown_bytes;
+                own->symbols_grown_bytes = symbols_grown_bytes;
         }
         ARRAY_FOREACH(folder, &catalog->folders)
                 folder_charge_space(folder, folder_find_file_system(catalog, folder, reserve));
@@ -357,7 +357,8 @@ static void folder_note_room(const struct catalog *catalog, struct catalog_folde
         folder->room_bytes = MIN(room_bytes, shelf_room_bytes(shelf));
 }
 
-uint64_t catalog_enforce(struct catalog *catalog, uint64_t incoming_bytes, struct shelf_time now)
+uint64_t catalog_enforce(struct catalog *catalog, uint64_t incoming_bytes, uint64_t reserved_bytes,
+                         struct shelf_time now)
 {
         uint64_t wait_ns = SPACE_INTERVAL_NS;
 
@@ -366,8 +367,13 @@ uint64_t catalog_enforce(struct catalog *catalog, uint64_t incoming_bytes, struc
                 wait_ns = MIN(wait_ns, left_ns);
                 folder->cannot_delete = false;
         }
-        ARRAY_FOREACH(system, &catalog->file_systems)
-                catalog_recycle(catalog, system, system->device == catalog->device ? incoming_bytes : 0, now);
+        ARRAY_FOREACH(system, &catalog->file_systems) {
+                /* A copy keeps the room that was made for it. If the disk has filled since it began, it gets no
+                 * more. */
+                uint64_t symbols_bytes = incoming_bytes + MIN(reserved_bytes, system->earlier_credit_bytes);
+
+                catalog_recycle(catalog, system, system->device == catalog->device ? symbols_bytes : 0, now);
+        }
         ARRAY_FOREACH(folder, &catalog->folders)
                 folder_note_room(catalog, folder);
         return wait_ns;

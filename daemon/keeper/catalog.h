@@ -66,6 +66,7 @@ void catalog_measure_space(struct catalog *catalog, struct reserve reserve, uint
                            int64_t symbols_grown_bytes, struct shelf_time now);
 /* The rest follows that. */
 uint64_t catalog_symbols_room_bytes(const struct catalog *catalog);
-/* Deletes for every limit, and for symbols that are about to be written. Returns how long the next call can wait if
- * nothing is written. */
-uint64_t catalog_enforce(struct catalog *catalog, uint64_t incoming_bytes, struct shelf_time now);
+/* Deletes for every limit, and for symbols: the incoming ones are allowed in this round, and the reserved ones are
+ * still being copied. Returns how long the next call can wait if nothing is written. */
+uint64_t catalog_enforce(struct catalog *catalog, uint64_t incoming_bytes, uint64_t reserved_bytes,
+                         struct shelf_time now);

@@ -63,7 +63,7 @@ struct file_system *file_systems_measure(struct file_systems *systems, int fd, c
                 return NULL;
 
         system->is_measured = true;
-        system->grown_bytes = 0;
+        system->grown_bytes = system->symbols_grown_bytes = 0;
         system->space = (struct disk_space){
                 .free_bytes = (uint64_t)figures.f_bavail * figures.f_frsize,
                 .reserve_bytes = reserve_bytes(reserve, (uint64_t)figures.f_blocks * figures.f_frsize),
@@ -99,6 +99,8 @@ void file_systems_finish(struct file_systems *systems, const char *store_path, u
                 }
                 if (!system->is_loaded)
                         load(system, store_path, now_ns);
+                recycling_count_symbols(&system->recycling, system->symbols_grown_bytes);
+                system->earlier_credit_bytes = (uint64_t)MAX(system->recycling.credit_bytes, 0);
                 system->recycling = recycling_step(system->recycling, &system->space, system->grown_bytes, now_ns);
         }
 }

@@ -9,7 +9,8 @@ struct file_system {
         dev_t device;
         char folder[NAME_MAX + 1]; /* the first that was found on it, or empty for the store itself */
         struct disk_space space;
-        int64_t grown_bytes; /* since the last round */
+        int64_t grown_bytes, symbols_grown_bytes; /* since the last round: the files, and the symbols */
+        uint64_t earlier_credit_bytes;            /* before the files' growth was counted */
         struct recycling recycling;
         bool is_measured, is_loaded, has_deleted, has_link;
 };

@@ -307,7 +307,7 @@ uint64_t symbol_budget_enforce(struct symbol_budget *symbols, struct catalog *ca
         struct round round = { symbols, catalog, fd >= 0 ? fd : -errno, .now_ns = clock_now_ns() };
 
         scan_if_due(&round);
-        uint64_t before_bytes = used_bytes(symbols) + symbols->reserved_bytes;
+        uint64_t before_bytes = used_bytes(symbols);
         measure(&round, &mail.settled);
         array_done(&mail.settled);
 
@@ -329,10 +329,8 @@ uint64_t symbol_budget_enforce(struct symbol_budget *symbols, struct catalog *ca
         if (limit_bytes > symbols->evicted_limit_bytes)
                 symbols->evicted_ns = 0;
 
-        /* A copy counts from when it was allowed, so that it costs no files if the disk fills while it runs. */
-        symbols->reserved_bytes = mail.reserved_bytes;
         catalog_measure_space(catalog, reserve, used_bytes(symbols),
-                              (int64_t)(used_bytes(symbols) + mail.reserved_bytes) - (int64_t)before_bytes, now);
+                              (int64_t)used_bytes(symbols) - (int64_t)before_bytes, now);
         int answer = 0;
         if (!granted || used_bytes(symbols) + incoming_bytes > limit_bytes)
                 answer = -EDQUOT;
@@ -342,7 +340,7 @@ uint64_t symbol_budget_enforce(struct symbol_budget *symbols, struct catalog *ca
                 incoming_bytes = mail.reserved_bytes;
 
         charge(catalog, used_bytes(symbols) + incoming_bytes);
-        uint64_t wait_ns = catalog_enforce(catalog, incoming_bytes - mail.reserved_bytes, now);
+        uint64_t wait_ns = catalog_enforce(catalog, incoming_bytes - mail.reserved_bytes, mail.reserved_bytes, now);
         if (total_bytes > 0)
                 note_idle_limit(&round, used_bytes(symbols) + incoming_bytes, limit_bytes);
 

@@ -12,7 +12,6 @@ struct symbol_budget {
         struct claim_table claims;
         uint64_t shared_bytes[UINT8_MAX + 1], folders_bytes, top_bytes;
         uint64_t idle_limit_bytes; /* what holds while nothing is recorded */
-        uint64_t reserved_bytes;   /* for copies under way, at the last round */
         uint64_t next_scan_ns, horizon_ns;
         uint64_t evicted_ns, evicted_limit_bytes; /* when a file last lost symbols to this limit, or 0 */
         bool exhausted;                           /* nothing more can go until a file is closed */

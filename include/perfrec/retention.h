@@ -46,11 +46,13 @@ struct recycling {
         uint64_t last_ns;      /* when a file was last recycled, on any steady clock */
 };
 
-/* Takes how much the store has grown by its own doing since the last step. */
+/* Takes how much the store's files have grown by its own doing since the last step. */
 struct recycling recycling_step(struct recycling recycling, const struct disk_space *space, int64_t grown_bytes,
                                 uint64_t now_ns);
-/* Whether the oldest file must go. Incoming are symbols that the next step will count as growth. */
+/* Whether the oldest file must go. Incoming are the symbols that are about to be written. */
 bool recycling_is_due(struct recycling recycling, const struct disk_space *space, uint64_t incoming_bytes);
+/* Room for symbols is made before they are written, so they use up credit and are never owed. */
+void recycling_count_symbols(struct recycling *recycling, int64_t grown_bytes);
 /* For any file that was deleted, whatever the reason. */
 void recycling_count_deletion(struct recycling *recycling, struct disk_space *space, uint64_t n_bytes,
                               bool is_history);

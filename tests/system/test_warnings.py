@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
-from support import recorders
 from support.cli import PERFREC, perfrec, perfrec_json
 from support.machine import run
 from support.metrics import parse
 from support.mishap import prepare_mishap
+from support.recorders import PERFRECD
 from support.workloads import ALPHA, MARKS, SPIN
 
 
@@ -92,11 +92,10 @@ def test_hidden_kernel_addresses(secluded):
     assert "CAP_SYSLOG" in await_warning(secluded(wrapper=wrapper), "kernel_symbols")["message"]
 
 
-def test_a_helper_that_has_gone(secluded, tmp_path, monkeypatch):
+def test_a_helper_that_has_gone(secluded, tmp_path):
     helper = tmp_path / "perfrecd-elf"
-    shutil.copy(recorders.PERFRECD.with_name(helper.name), helper)
-    monkeypatch.setattr(recorders, "PERFRECD", shutil.copy(recorders.PERFRECD, tmp_path))
-    recorder = secluded()
+    shutil.copy(PERFRECD.with_name(helper.name), helper)
+    recorder = secluded(program=shutil.copy(PERFRECD, tmp_path))
     helper.rename(tmp_path / "elsewhere")
 
     assert "cannot find perfrecd-elf" in warnings(recorder)["helper_missing"]["message"]

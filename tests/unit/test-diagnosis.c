@@ -79,7 +79,7 @@ static void each_lack_has_its_remedy(_unused_ void **state)
         EXPECT((s.sees_kernel_addresses = false, s.kptr_restrict = 2), "kernel-symbols", WARNING,
                "kptr_restrict=1");
         EXPECT((s.sees_kernel_addresses = false, s.capabilities = 0), "kernel-symbols", WARNING, "as root");
-        EXPECT(s.open_cycles = -ENOENT, "pmu", WARNING, "cpu-clock");
+        EXPECT(s.open_cycles = -ENOENT, "pmu", OK, "cpu-clock");
         EXPECT(s.open_cycles = -EACCES, "pmu", WARNING, "unknown");
         EXPECT(s.read_tracefs = -ENOENT, "tracefs", WARNING, "mount -t tracefs");
         EXPECT(s.read_tracefs = -EACCES, "tracefs", WARNING, "as root");

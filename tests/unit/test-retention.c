@@ -211,7 +211,10 @@ TEST(what_was_written_just_before_the_disk_filled_is_not_owed)
         model.space.symbols_bytes = 50 * MIB;
         model.space.store_bytes += model.space.symbols_bytes;
         model.space.free_bytes = 40 * MIB;
-        model_round(&model, model.space.symbols_bytes);
+        recycling_count_symbols(&model.recycling, (int64_t)model.space.symbols_bytes);
+        model.space.store_bytes += 10 * MIB;
+        model.space.history_bytes += 10 * MIB;
+        model_round(&model, 10 * MIB);
         assert_int_equal(model.n_deleted, 1);
 }
 
