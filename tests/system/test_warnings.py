@@ -72,8 +72,9 @@ def test_a_binary_that_is_not_stored_is_named_with_the_cause(secluded, actor, co
     recorder = secluded("--config", config, *MARKS)
     one = actor(ALPHA)
     one.do("mark")
+    perfrec("rotate", "--store", recorder.store)  # this waits for the copies
 
-    message = await_warning(recorder, "symbols_not_stored")["message"]
+    message = warnings(recorder)["symbols_not_stored"]["message"]
     assert message.startswith("the symbols of /") and message.endswith("larger than symbol-file-size")
     config.write_text("")
     recorder.reload()
