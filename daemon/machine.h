@@ -52,7 +52,7 @@ void machine_done(struct machine *machine, uint64_t deadline_ns);
 void machine_tend(struct machine *machine, uint64_t now_ns);
 /* To be called just before each tick. */
 void machine_watch(struct machine *machine);
-/* Has them checked, though no uevent has come: a suspend takes CPUs offline and back without one. */
+/* Has them checked, though no uevent has come: a suspend takes CPUs offline and back, which need not send one. */
 void machine_doubt_cpus(struct machine *machine);
 /* To be called at each tick, and whenever the eventfd is written, since the merge may be waiting for it. Returns 1
  * if CPUs have come or gone, and then gives those whose events have lived through it. */

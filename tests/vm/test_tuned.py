@@ -171,8 +171,8 @@ def test_softirqs_on_an_idle_cpu_are_kept(tuned_guest: Guest, service: Service, 
     assert [name for name in leaves if re.search("halt|cpuidle|do_idle|default_idle", name)] == []
 
 
-def test_a_cpu_without_ticks_stays_sampled_and_is_not_called_throttled(tuned_guest: Guest, service: Service) -> None:
-    """The kernel throttles after 400 samples without a tick, which at this rate takes an idle CPU about a second."""
+def test_a_cpu_without_ticks_is_sampled_and_not_called_throttled(tuned_guest: Guest, service: Service) -> None:
+    """The kernel throttles after 400 samples without a tick, which at this rate take a second."""
     service.configure("[daemon]\ncpu-budget = none\n[recording default]\ncpu = 2\nfreq = 399\n")
     service.systemctl("start")
     tuned_guest.run("sleep 5")
