@@ -15,7 +15,11 @@ class Bundle(PerfFile):
         self.folder = folder
 
     def execute(self, *command: Argument) -> subprocess.CompletedProcess[str]:
-        return run(self.folder / "open.sh", *command[1:])
+        result = run(self.folder / "open.sh", *command[1:])
+        # The script first prints what the bundle lacks, which is no complaint of perf's.
+        notes = self.folder / "NOTES"
+        result.stderr = result.stderr.removeprefix(notes.read_text() if notes.exists() else "")
+        return result
 
     def stored_ids(self) -> set[str]:
         return stored_ids(self.folder / "symbols")

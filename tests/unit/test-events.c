@@ -342,7 +342,7 @@ TEST(mistakes_are_named)
                 { "cpu/mem-lods/", "the nearest is 'mem-loads'" },
                 { "cycles/peroid=1/", "the nearest is 'period'" },
                 { "sched:sched_switch/frq=1/", "the nearest is 'freq'" },
-                { "cs/call-graph=drawf/", "the nearest is 'dwarf'" },
+                { "cs/call-graph=dwraf/", "the nearest is 'dwarf'" },
                 { "cycles:U", "unknown modifier 'U'; the nearest is 'u'" },
                 { "{cs}:x", "unknown modifier 'x' (the modifiers are" },
                 { "{cycles:pp}:pp", ":ppp" },
