@@ -17,6 +17,11 @@ HOUR_S = 3600
 STEPS = pytest.mark.parametrize("step_s", [HOUR_S, -HOUR_S], ids=["forward", "back"])
 
 
+@pytest.fixture(autouse=True)
+def perf_prints_utc(monkeypatch):
+    monkeypatch.setenv("TZ", "UTC")
+
+
 def utc(seconds):
     return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%d %H:%M:%S.%f UTC")
 
@@ -24,7 +29,8 @@ def utc(seconds):
 def dates_s(files, pid):
     """When perf says that a process's samples were taken."""
     script = "".join(PerfFile(path).ask("script", "-F", "pid,tod", "--hide-call-graph") for path in files)
-    return [datetime.fromisoformat(date).timestamp() for date in re.findall(rf"^ *{pid} +(\S+ \S+)", script, re.M)]
+    dates = re.findall(rf"^ *{pid} +(\S+ \S+)", script, re.M)
+    return [datetime.fromisoformat(f"{date}Z").timestamp() for date in dates]
 
 
 def step(recorder, orders, step_s):
