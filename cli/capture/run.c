@@ -89,7 +89,7 @@ static void explain_ending(json_object *reply, uint64_t duration_ns)
         const char *ending = json_get_text(reply, "ending"), *cause = NULL;
 
         if (streq(ending, "size"))
-                cause = "it reached the daemon's capture-size";
+                cause = "it reached the daemon's capture-size, or the room that keep-free leaves";
         else if (streq(ending, "shutdown"))
                 cause = "the daemon is stopping";
         else if (streq(ending, "duration") && duration_ns == 0)

@@ -1,7 +1,6 @@
 /* One file, as far as its head and its last record tell. */
 #include "input.h"
 
-#include <perfrec/coverage.h>
 #include <perfrec/feature-parse.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>

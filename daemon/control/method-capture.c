@@ -136,7 +136,7 @@ static int check_cgroup(int root_fd, const char *name, struct error *error)
 {
         _cleanup_free_ char *path = NULL;
 
-        int r = cgroup_locate(root_fd, name, &path, error);
+        int r = cgroup_locate(root_fd, name, &path, error) ?: cgroup_check_reach(root_fd, name, path, error);
         if (r >= 0 && cgroup_identify(root_fd, path) == 0)
                 return error_set(error, -ENOENT, "There is no cgroup /%s", path);
         return r;

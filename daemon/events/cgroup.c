@@ -51,18 +51,19 @@ int cgroup_locate(int root_fd, const char *name, char **ret_path, struct error *
                         error, r,
                         "Cannot record cgroup %s: neither cgroup2 nor the perf_event controller is mounted", name);
 
-        _cleanup_free_ char *path = cgroup_path_in(mount, name);
-        if (!path)
-                return error_no_memory(error);
-        if (cgroup_identify(root_fd, path) == 0 && cgroup_units_are_apart(root_fd) && is_of_unit(root_fd, name))
-                return error_set(
-                        error, -EOPNOTSUPP,
-                        "Cannot record cgroup %s: this host has cgroup v1, where systemd keeps its units out "
-                        "of the perf_event hierarchy. Record everything and select with --unit when reading, "
-                        "or boot with systemd.unified_cgroup_hierarchy=1",
-                        name);
-        *ret_path = TAKE_PTR(path);
-        return 0;
+        *ret_path = cgroup_path_in(mount, name);
+        return *ret_path ? 0 : error_no_memory(error);
+}
+
+int cgroup_check_reach(int root_fd, const char *name, const char *path, struct error *error)
+{
+        if (cgroup_identify(root_fd, path) != 0 || !cgroup_units_are_apart(root_fd) || !is_of_unit(root_fd, name))
+                return 0;
+        return error_set(error, -EOPNOTSUPP,
+                         "Cannot record cgroup %s: this host has cgroup v1, where systemd keeps its units out "
+                         "of the perf_event hierarchy. Record everything and select with --unit when reading, "
+                         "or boot with systemd.unified_cgroup_hierarchy=1",
+                         name);
 }
 
 uint64_t cgroup_identify(int root_fd, const char *path)

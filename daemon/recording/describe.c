@@ -67,7 +67,8 @@ static int add_facts(struct strings *facts, const struct setup *setup)
 {
         if (strings_addf(facts, FACT_RECORDING "=%s", setup->config.name) < 0 ||
             add_id_fact(facts, FACT_MACHINE_ID, sd_id128_get_machine) < 0 ||
-            add_id_fact(facts, FACT_BOOT_ID, sd_id128_get_boot) < 0)
+            add_id_fact(facts, FACT_BOOT_ID, sd_id128_get_boot) < 0 ||
+            (setup->paused && strings_add(facts, FACT_PAUSED "=1") < 0))
                 return -ENOMEM;
         ARRAY_FOREACH(label, &setup->config.labels)
                 if (strings_addf(facts, FACT_LABEL "%s", *label) < 0)

@@ -1,5 +1,6 @@
 #include "recording/recording.h"
 #include "events/cgroup.h"
+#include "recording/describe.h"
 #include "recording/governor.h"
 
 /* Each flush wakes every CPU and ends a compressed frame, so those who ask in quick succession share one. */
@@ -57,8 +58,8 @@ void recording_set_queue_limit(struct recording *recording, size_t limit_bytes)
 
 int recording_prepare(struct recording *recording, const struct recording_config *config, struct error *error)
 {
-        const struct setup_context context = { recording->machine, recording->number, recording->share,
-                                               recording->setup, recording->halvings };
+        const struct setup_context context = { recording->machine, recording->number,   recording->share,
+                                               recording->setup,   recording->halvings, recording->paused };
 
         recording_abandon(recording);
         return setup_new(config, &context, &recording->prepared, error);
@@ -198,17 +199,37 @@ void recording_rotate(struct recording *recording)
                                   (struct command){ .kind = COMMAND_CUT, .recording = recording->number });
 }
 
+/* A pause has files of its own, so that a reader does not take it for an idle machine. */
+static int mark_files(struct recording *recording, bool paused, struct error *error)
+{
+        struct setup *setup = recording->setup;
+        struct description *description;
+
+        setup->paused = paused;
+        int r = describe_setup(setup, recording->machine, &description, error);
+        if (r < 0)
+                return r;
+        description_unref(setup->description);
+        setup->description = description;
+        return post_plan(recording, setup, error);
+}
+
 int recording_set_paused(struct recording *recording, bool paused, struct error *error)
 {
+        struct error ignored;
+
         if (recording->paused == paused)
                 return 0;
 
         if (paused && post_switch(recording, COMMAND_PAUSE) < 0)
                 return error_no_memory(error);
 
-        int r = paused ? 0 : switch_on(recording, error);
-        if (paused || r < 0)
+        int r = paused ? 0 : mark_files(recording, false, error) ?: switch_on(recording, error);
+        if (paused || r < 0) {
+                recording->paused = true;
                 source_disable(recording->setup->source);
+                recording->needs_reopening |= mark_files(recording, true, &ignored) < 0;
+        }
         if (r < 0)
                 return r;
         recording->paused = paused;

@@ -275,6 +275,10 @@ static int open_cgroup(struct setup *setup, const struct setup_context *context,
         int r = locate_cgroup(setup, context, error);
         if (r < 0)
                 return r;
+        /* One recording that can have no samples is no reason to do without the others. */
+        if (cgroup_check_reach(machine->root_fd, setup->config.cgroup, setup->cgroup_path, error) < 0 &&
+            strings_add(&setup->notes, error->text) < 0)
+                return error_no_memory(error);
 
         *ret_fd = openat(machine->root_fd, setup->cgroup_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (*ret_fd < 0 && errno == ENOENT)
@@ -298,6 +302,7 @@ int setup_new(const struct recording_config *config, const struct setup_context 
         int r = parse_events(config, machine, &setup->events, error);
         if (r < 0)
                 return r;
+        setup->paused = context->paused;
         setup->all_side_band = wants_all_side_band(setup);
         if (machine->reads_cgroups)
                 ARRAY_FOREACH(event, &setup->events)

@@ -15,6 +15,7 @@ struct setup {
         uint64_t highest_wanted_hz; /* before the CPU budget; 0 if no event is sampled by frequency */
         uint32_t halvings;
         bool is_slowed;
+        bool paused;          /* as its description says */
         bool notes_are_stale; /* an event has begun or ceased to be multiplexed */
         struct description *description;
         struct source *source;
@@ -27,6 +28,7 @@ struct setup_context {
         struct share *share;
         const struct setup *predecessor; /* may be NULL */
         uint32_t halvings;               /* of the rates */
+        bool paused;
 };
 
 /* Shares with the predecessor what has not changed, and leaves that running. */

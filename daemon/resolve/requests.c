@@ -52,11 +52,20 @@ void requests_done(struct requests *requests)
         u64map_done_free(&requests->by_binary);
 }
 
+/* One file that is mapped over and over must leave room for the others. */
+static bool is_flood(const struct request_list *list, const struct binary *binary)
+{
+        const struct request *last = TAILQ_LAST(&list->head, request_head);
+
+        return list->count >= REQUESTS_URGENT_MAX / 2 && last->binary->device == binary->device &&
+               last->binary->inode == binary->inode;
+}
+
 static struct request *enqueue(struct requests *requests, struct binary *binary, bool urgent)
 {
         struct request_list *list = urgent ? &requests->urgent : &requests->scanned;
         if (list->count >= (urgent ? REQUESTS_URGENT_MAX : REQUESTS_SCANNED_MAX) ||
-            requests->by_binary.count >= REQUESTS_MAX)
+            requests->by_binary.count >= REQUESTS_MAX || (urgent && is_flood(list, binary)))
                 return NULL;
 
         struct request *request = calloc(1, sizeof(*request));

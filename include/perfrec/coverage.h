@@ -3,11 +3,6 @@
 
 #include <perfrec/inputs.h>
 
-#define FACT_PAUSED "paused" /* 1 if the recording was paused for all of the file's time */
-/* These two may repeat, in the order of time. Each is two numbers, with a space between. */
-#define FACT_GAP "gap"               /* the start and the end of a time in which nothing was recorded */
-#define FACT_CLOCK_STEP "clock_step" /* from this time on the sample clock, the wall clock counts from that one */
-
 /* Anything shorter is the seam between two files. */
 #define GAP_MIN_NS NS_PER_MS
 

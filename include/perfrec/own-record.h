@@ -69,6 +69,10 @@ struct own_cgroup_path {
 #define FACT_END_NS "end_ns"
 #define FACT_MIXED_RATES "mixed_rates" /* 1 if an event's frequency holds for only some of its samples */
 #define FACT_RECOVERED "recovered"     /* 1 if the writer left the file open: it then ends with its last record */
+#define FACT_PAUSED "paused"           /* 1 if the recording was paused for all of the file's time */
+/* These two may repeat, in the order of time. Each is two numbers, with a space between. */
+#define FACT_GAP "gap"               /* the start and the end of a time in which nothing was recorded */
+#define FACT_CLOCK_STEP "clock_step" /* from this time on the sample clock, the wall clock counts from that one */
 
 void own_record_append(struct buffer *records, enum own_kind kind, const void *payload, size_t n_bytes);
 void own_record_append_facts(struct buffer *records, const struct strings *facts);

@@ -50,7 +50,7 @@ class Member:
         self.cgroup, self.shipper_cgroup = self.own(Cgroup()), self.own(Cgroup())
         self.daemon = self.own(Daemon(
             folder / "store", "-e", "cpu-clock", "-F", 999, "-G", self.cgroup.path,
-            "--cpu-budget", "none", "--label", os.fsdecode(b"role=" + word), wrapper=self.host.wrapper))
+            "--label", os.fsdecode(b"role=" + word), wrapper=self.host.wrapper))
 
     def own(self, thing):
         return self.stack.enter_context(closing(thing))

@@ -11,7 +11,7 @@ from support.servers import S3
 def test_what_the_pod_records_reaches_the_bucket(tmp_path):
     with closing(Cgroup()) as cgroup, closing(S3(tmp_path / "s3")) as s3:
         pod = Pod(tmp_path, cgroup)
-        pod.configure("[daemon]\nkeep-free = none\n")
+        pod.configure("")
         secret = pod.volumes["rclone"] / "rclone.conf"
         secret.write_text(s3.rclone_config.read_text().replace("[s3]", "[store]"))
         shutil.chown(secret, group=64124)

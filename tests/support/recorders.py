@@ -73,13 +73,13 @@ class Recorder:
 
 class Daemon(Recorder):
     def __init__(self, store: Path, *flags: Argument, wrapper: Sequence[Argument] = (),
-                 supervised: bool = False, program: Path = PERFRECD) -> None:
-        """It has the shipped settings, but for the flags. The owner of a supervised one has to read its notifications."""
+                 supervised: bool = False, program: Path | None = None) -> None:
+        """It has the shipped settings, but for the flags. A supervised one has notifications to be read."""
         self.store = store
         self._notify = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._notify.bind("")  # the kernel picks an abstract name
         address = "@" + self._notify.getsockname()[1:].decode()
-        super().__init__([*wrapper, program, "--output", store, *flags], {"NOTIFY_SOCKET": address})
+        super().__init__([*wrapper, program or PERFRECD, "--output", store, *flags], {"NOTIFY_SOCKET": address})
         self._wait_for_message(self._notify.fileno(), b"READY=1")
         # Later messages must not find a full socket.
         if not supervised:

@@ -1,7 +1,9 @@
 """Fixtures that start things and end them after the test."""
 
 import itertools
+import os
 from contextlib import ExitStack, closing
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -10,6 +12,20 @@ from support.recorders import Daemon, PerfRecord
 from support.workloads import EMIT, Actor, Workload
 
 pytest.register_assert_rewrite("judge")
+
+# What only ./dev test-all installs.
+EXTENDED_PROGRAMS = ("aarch64-linux-gnu-gcc", "chromium", "go", "node", "qemu-aarch64", "qemu-s390x", "rclone",
+                     "s390x-linux-gnu-gcc", "sample_merger")
+
+
+def pytest_configure(config):
+    """A run without the extended tests must pass without their programs, even where those are installed."""
+    if "not extended" in config.option.markexpr:
+        folder = TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        for name in EXTENDED_PROGRAMS:
+            os.symlink("/bin/false", f"{folder.name}/{name}")
+        os.environ.update(PATH=f"{folder.name}:{os.environ['PATH']}", PERFREC_READERS="")
 
 
 @pytest.fixture(scope="session", autouse=True)

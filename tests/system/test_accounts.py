@@ -14,6 +14,7 @@ each_format = pytest.mark.parametrize("compression", FORMATS.values(), ids=FORMA
 
 
 @each_format
+@pytest.mark.extended
 def test_rotation_loses_and_repeats_nothing(secluded, background, compression):
     count = 15000
     recorder = secluded(*MARKS, *compression, "--rotate", "100ms", "-m", "4M")
@@ -41,6 +42,7 @@ def assert_accounted(files, produced):
 
 @each_format
 @pytest.mark.alone
+@pytest.mark.extended
 def test_a_flood_into_a_tiny_ring_is_written_or_counted(daemon, cgroup, compression):
     recorder = daemon(*MARKS, *compression, "-G", cgroup.path, "-m", "1", "--rotate", "200ms")
     with recorder.frozen():

@@ -18,6 +18,8 @@ from support.perf import PerfFile
 from support.recorders import Daemon
 from support.workloads import ALPHA, BETA, GAMMA, MARKS, Actor
 
+pytestmark = pytest.mark.extended
+
 # Two machines share a name.
 MACHINES = ((b"web-1", "a", ALPHA, 3), (b"db/1 %41", "b", BETA, 5), (b"web-1", "b", GAMMA, 11))
 EVERYTHING = {"work_alpha": 3, "work_beta": 5, "work_gamma": 11}

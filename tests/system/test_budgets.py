@@ -10,6 +10,7 @@ from support.perf import PerfFile
 from support.workloads import EMIT, MARKS, SPIN
 
 
+@pytest.mark.extended
 def test_the_cpu_budget_lowers_the_rate_and_keeps_the_weights(daemon, background, cgroup, config):
     config.write_text("[daemon]\ncpu-budget = 0.001%\n")
     recorder = daemon("--config", config, "-e", "cpu-clock", "-F", 2000, "-G", cgroup.path, "--call-graph", "none")

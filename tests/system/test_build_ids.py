@@ -26,6 +26,7 @@ def add_to_cache(binary):
 
 
 @pytest.mark.parametrize("n_bytes", [8, 16, 20, 32])
+@pytest.mark.extended
 def test_ids_of_every_length(secluded, actor, n_bytes):
     binary = {8: GAMMA, 16: BETA, 20: ALPHA, 32: DELTA}[n_bytes]
     assert len(full_build_id(binary)) == 2 * n_bytes

@@ -197,6 +197,7 @@ def test_refusals_name_their_cause(daemon, refusal, tmp_path):
     wait_for_no_folder(running)
 
 
+@pytest.mark.extended
 def test_the_cpu_budget_waits_for_it_but_not_forever(daemon, capture, config):
     """Any work is over this budget. Three windows of 2 s lower a rate, and a capture gets five before those."""
     config.write_text("[daemon]\ncpu-budget = none\n")  # no rate may fall before the capture has begun

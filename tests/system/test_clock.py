@@ -40,6 +40,7 @@ def step(recorder, orders, step_s):
 
 
 @STEPS
+@pytest.mark.extended
 def test_samples_are_dated_and_selected_rightly_on_both_sides_of_a_step(daemon, emit, tmp_path, step_s):
     def mark(offset_s):
         since_s, pid = time.time(), emit(10)
@@ -97,6 +98,7 @@ def in_time_namespace(offset_s):
 
 
 @pytest.mark.parametrize("offset_s", [100000, -5], ids=["ahead", "behind"])
+@pytest.mark.extended
 def test_a_daemon_in_a_time_namespace_records_for_its_duration(daemon, emit, offset_s):
     recorder = daemon(*MARKS, "--duration", "1500ms", wrapper=in_time_namespace(offset_s))
     since_s, since_ns, pid = time.time(), time.monotonic_ns(), emit(10)
@@ -109,6 +111,7 @@ def test_a_daemon_in_a_time_namespace_records_for_its_duration(daemon, emit, off
 
 
 @pytest.mark.parametrize("daemon_s, client_s", [(100000, 0), (0, 100000), (-5, 100000)])
+@pytest.mark.extended
 def test_a_client_in_another_time_namespace_captures_dumps_and_triggers(daemon, emit, config, tmp_path, daemon_s,
                                                                         client_s):
     def ask(*arguments):

@@ -157,6 +157,7 @@ def test_the_client_sees_why_a_reload_failed(daemon, config, tmp_path):
     assert states(recorder) == {"default": "running"}
 
 
+@pytest.mark.extended
 def test_a_stalled_disk_bounds_a_flush_and_shows_in_the_status(marks, emit, connect, tmp_path):
     orders, wrapper = prepare_mishap(tmp_path / "orders")
     recorder = marks(wrapper=wrapper)

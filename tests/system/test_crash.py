@@ -19,6 +19,7 @@ PAGE_BYTES = 4096
 
 
 @pytest.mark.alone
+@pytest.mark.extended
 def test_kill_at_random_moments(daemon, background):
     recorders = [daemon(*MARKS, *compression, "--rotate", rotation)
                  for compression in FORMATS.values() for rotation in ("60s", "60s", "700ms", "300ms")]
@@ -61,6 +62,7 @@ def test_the_next_start_finalizes_the_open_file(daemon, actor, compression):
 
 @pytest.mark.parametrize("ending", ["kill", "stop"])
 @pytest.mark.parametrize("damage", ["short", "hole"])
+@pytest.mark.extended
 def test_the_next_start_mends_what_a_power_cut_has_torn(secluded, emit, ending, damage):
     """The header has reached the disk, and some of the last commit has not. A closed name is no proof either."""
     crashed = secluded(*MARKS, *PLAIN)  # the hole is to lie among the last samples, so they must not shrink
@@ -103,6 +105,7 @@ def test_the_next_start_leaves_a_file_of_perf_as_it_is(secluded, tmp_path):
     assert path.read_bytes() == content
 
 
+@pytest.mark.extended
 def test_commits_do_not_wait_for_a_sync_and_one_that_fails_is_a_warning(secluded, emit, tmp_path):
     orders, wrapper = prepare_mishap(tmp_path / "orders")
     orders.syncs_stalled, orders.sync_error = True, errno.EIO

@@ -39,6 +39,7 @@ def counts(path, pids):
 
 
 @pytest.mark.parametrize("compression", FORMATS.values(), ids=FORMATS)
+@pytest.mark.extended
 def test_window_over_three_files_and_the_open_one(secluded, emit, out, tmp_path, compression):
     recorder = secluded(*MARKS, *compression, "--label", "rack=7")
     outside = [emit(50)]
@@ -247,6 +248,7 @@ def test_loss_is_carried_over(secluded, emit, out):
 
 @pytest.mark.parametrize("flags", [TIMER + ("-g",), TIMER + ("-g", "-z"), ("-e", "{cpu-clock,page-faults}:S"),
                                    TIMER + ("-d", "--switch-events"), ("-e", "sched:sched_switch")], ids=" ".join)
+@pytest.mark.extended
 def test_converts_perfs_files(tmp_path, out, flags):
     theirs = tmp_path / "perf.data"
     run("perf", "record", "--no-buildid-cache", *flags, "-o", theirs, "--", "sh", "-c", f"{SPIN} 60; sleep 0.01")

@@ -20,6 +20,7 @@ MEANING = ("type", "config", "rate", "freq", "exclude_user", "exclude_kernel")
     "cpu-clock/period=2000000/,page-faults/freq=50/",
     "software/config=2,period=10/",
 ])
+@pytest.mark.extended
 def test_events_mean_what_they_mean_to_perf(daemon, perf_record, events):
     def attrs(recorder):
         stored = PerfFile(*recorder.stop()).events()
@@ -80,6 +81,7 @@ def test_a_file_states_the_depth_at_which_stacks_are_cut(daemon, cgroup, flags, 
 
 @pytest.mark.alone
 @pytest.mark.parametrize("call_graph", ["fp", "none"])
+@pytest.mark.extended
 def test_softirqs_on_an_idle_cpu_are_kept_and_idling_is_not(daemon, perf_record, call_graph):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("needs two CPUs")

@@ -20,6 +20,7 @@ def signal_helpers(recorder, number):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "hung"])
+@pytest.mark.extended
 def test_a_failed_helper_is_replaced(daemon, actor, tmp_path, number):
     recorder = daemon(*MARKS)
     helpers = signal_helpers(recorder, number)
@@ -79,7 +80,8 @@ def test_a_library_overwritten_between_two_loads(secluded, actor, tmp_path):
     recorder = secluded(*MARKS)
     one = actor(ALPHA)
     with recorder.frozen():
-        one.do(f"load {plugin}", "mark", f"load {PLUGIN_ONE}")
+        # A file's timestamp is as coarse as the kernel's tick.
+        one.do(f"load {plugin}", "mark", f"load {PLUGIN_ONE}", "nap 50")
         shutil.copy(PLUGIN_TWO, plugin)
         # The same inode at the same address: only the time tells the two mappings apart.
         one.do(f"load {plugin}", "mark")

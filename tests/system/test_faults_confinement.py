@@ -137,6 +137,7 @@ def test_another_namespaces_proc_is_refused(tmp_path):
 
 
 @pytest.mark.alone
+@pytest.mark.extended
 def test_a_fork_storm_that_reuses_three_pids(own, actor, cgroup, tmp_path):
     recorder = own(ContainedDaemon(tmp_path / "store", *MARKS, "-G", cgroup.path, "--rotate", "200ms"))
     one = actor(*cgroup.wrap(*recorder.enter, "setarch", "--addr-no-randomize", ALPHA))

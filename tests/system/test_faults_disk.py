@@ -94,6 +94,7 @@ def test_a_read_only_mount(scene, small_disk):
 
 
 @pytest.mark.parametrize("code", [errno.EROFS, errno.EIO], ids=errno.errorcode.get)
+@pytest.mark.extended
 def test_a_disk_that_fails_under_the_open_file(scene, tmp_path, code):
     orders, wrapper = prepare_mishap(tmp_path / "orders")
     one = scene(wrapper=wrapper)
@@ -107,6 +108,7 @@ def test_a_disk_that_fails_under_the_open_file(scene, tmp_path, code):
     one.assert_accounted(one.finish())
 
 
+@pytest.mark.extended
 def test_a_stalled_disk(scene, tmp_path):
     orders, wrapper = prepare_mishap(tmp_path / "orders")
     one = scene("--memory-limit", "4M", wrapper=wrapper)
@@ -147,6 +149,7 @@ def test_a_reload_adds_a_recording_during_a_stall(daemon, config, tmp_path):
 
 
 @pytest.mark.parametrize("removed", [".", "default"], ids=["store", "recording"])
+@pytest.mark.extended
 def test_the_output_folder_is_removed(scene, removed):
     one = scene()
     one.commit(100)

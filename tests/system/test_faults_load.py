@@ -11,6 +11,8 @@ from support.machine import wait_until
 from support.perf import PerfFile
 from support.workloads import ALPHA, BETA, CROWD, EMIT, MARKS, PLUGIN_ONE, SPIN
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.mark.alone
 def test_a_realtime_hog_on_one_cpu(daemon, background, actor, cgroup):
@@ -65,11 +67,13 @@ def test_a_stop_does_not_use_up_the_wait_for_a_build_id(secluded, actor, tmp_pat
 def test_many_stops_lose_nothing(daemon, background, cgroup):
     recorder = daemon(*MARKS, "-G", cgroup.path, "--rotate", "200ms")
     emitter = background(*cgroup.wrap(EMIT, "getsid", 3000, 5000))
-    while emitter.process.poll() is None:
+
+    def stop_once():
         with recorder.frozen():
             time.sleep(0.01)
-        time.sleep(0.002)
+        return emitter.process.poll() is not None
 
+    wait_until(stop_once, "the last event")
     assert numbers_of(samples_in(recorder.stop(), "trace"), emitter.pid) == list(range(3000))
 
 

@@ -48,6 +48,7 @@ def test_rotation_by_time_keeps_files_without_samples(daemon, cgroup):
 
 @pytest.mark.parametrize("compression", FORMATS.values(), ids=FORMATS)
 @pytest.mark.alone
+@pytest.mark.extended
 def test_rotation_by_uncompressed_size(daemon, background, compression):
     limit = 256 << 10
     recorder = daemon(*MARKS, *compression, "--call-graph", "none", "--rotate", "256K", "-m", "4M")

@@ -10,6 +10,8 @@ from support.cli import now, perfrec, perfrec_json
 from support.machine import run, wait_until
 from support.workloads import NEW_SHOP, OLD_SHOP, SPIN
 
+pytestmark = pytest.mark.extended
+
 ROW_PX = 18
 # From the left, in hundredths: compile 0-10, parse 10-70 and write 70-100.
 STACKS = b"""main;write;sys_write_[k] 30

@@ -46,6 +46,7 @@ def flags_of(*command):
     return set(re.findall(r"^ +(?:-\w, )?(--[a-z0-9-]+)", run(*command, "--help").stdout, re.M))
 
 
+@pytest.mark.extended
 def test_every_verb_and_flag_is_completed(complete):
     assert complete(PERFREC, "") == set(verbs())
     for command in [[PERFRECD], [PERFREC], *([PERFREC, verb] for verb in verbs())]:

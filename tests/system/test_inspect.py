@@ -51,6 +51,7 @@ def assert_holds(info, **expected):
 
 @pytest.mark.parametrize("side_band", ["needed", "all"])
 @pytest.mark.parametrize("compression", FORMATS)
+@pytest.mark.extended
 def test_our_files(daemon, compression, side_band):
     before = time.time()
     recorder = daemon(*TIMER, *FORMATS[compression], "--side-band", side_band, "--label", "zone=a=b")
@@ -157,6 +158,7 @@ def test_a_bad_file_does_not_stop_the_others(made_up, tmp_path, verb):
 @pytest.mark.parametrize("flags", [(), ("-z",)], ids=["plain", "zstd"])
 @pytest.mark.parametrize("pipe", [False, True], ids=["file", "pipe"])
 @pytest.mark.parametrize("version", ["stock", "new"])
+@pytest.mark.extended
 def test_perfs_files(tmp_path, version, pipe, flags):
     perf = perf_of(version)
     path = tmp_path / "perf.data"
@@ -177,6 +179,7 @@ def test_perfs_files(tmp_path, version, pipe, flags):
     ("--all-cgroups", "--namespaces", "--switch-events", "--buildid-mmap", "-d", "-s"),
 ])
 @pytest.mark.parametrize("version", ["stock", "new"])
+@pytest.mark.extended
 def test_perfs_richer_files(tmp_path, version, flags):
     perf = perf_of(version)
     path = tmp_path / "perf.data"
@@ -216,6 +219,7 @@ def test_a_file_that_perf_never_finished(tmp_path):
     assert "never finished" in perfrec("verify", path, status=1).stdout
 
 
+@pytest.mark.extended
 def test_a_big_endian_file(made_up, tmp_path):
     common, program, path = CHECKOUT / "common", tmp_path / "made-up-s390x", tmp_path / "big.data"
     sources = [source for folder in ("base", "perfdata", "perfdata/features")

@@ -17,6 +17,8 @@ from support.perf import PerfFile
 from support.recorders import Daemon
 from support.workloads import WORKLOADS
 
+pytestmark = pytest.mark.extended
+
 JIT = WORKLOADS / "jit"
 SCRIPT = """
 function hotSpot(n) { let a = []; for (let i = 0; i < n; i++) a.push({i}); return a.length; }
@@ -31,7 +33,7 @@ class Scene:
     def __init__(self, folder, symbols="tables"):
         self.folder, self.cgroup, self.programs = folder, Cgroup(), []
         self.daemon = Daemon(folder / "store", "-e", "page-faults:u", "-c", "1", "--cgroup", self.cgroup.path,
-                                   "--symbols", symbols)
+                             "--symbols", symbols)
 
     def tmp(self, name):
         (self.folder / name).mkdir(exist_ok=True)

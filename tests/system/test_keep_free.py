@@ -192,6 +192,7 @@ def test_space_that_others_take_as_it_is_freed_costs_one_file(start, crowded, tm
     assert "write_failing" in warnings(recorder, status=1)
 
 
+@pytest.mark.extended
 def test_a_trigger_saves_at_the_cost_of_the_oldest_recorded_files(start, crowded, emit):
     size = allocated_bytes(crowded.store)
     recorder = start(crowded)
@@ -214,6 +215,7 @@ def test_a_trigger_saves_what_fits_on_a_disk_that_is_all_but_full(start, crowded
     assert PerfFile(path).events() and b"shortened to fit the disk" in Path(path).read_bytes()
 
 
+@pytest.mark.extended
 def test_a_capture_takes_no_history_and_ends_before_the_disk_is_full(secluded, crowded, cgroup, background, own,
                                                                      tmp_path):
     crowded.leave(256 * KIB)

@@ -36,6 +36,7 @@ def assert_each_tells_once(told, pattern):
     assert {kind: len(re.findall(pattern, text)) for kind, text in told.items()} == dict.fromkeys(told, 1), told
 
 
+@pytest.mark.extended
 def test_a_lowered_rate(secluded, config, tmp_path):
     # No daemon keeps within this budget, so it lowers its rate.
     config.write_text("[daemon]\ncpu-budget = 0.001%\n")

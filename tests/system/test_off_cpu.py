@@ -76,6 +76,7 @@ def ask(recorder, *words):
 
 
 @pytest.mark.parametrize("mode, places", [("fp", KERNEL_PLACES), ("dwarf", PLACES), ("unwind", PLACES)])
+@pytest.mark.extended
 def test_known_waits_add_up_across_rotations(daemon, background, cgroup, mode, places):
     recorder = daemon("--off-cpu=1us", "--call-graph", mode, "-G", cgroup.path, "--rotate", "450ms")
     pid, measured = run_known(background, cgroup)
@@ -88,6 +89,7 @@ def test_known_waits_add_up_across_rotations(daemon, background, cgroup, mode, p
     assert samples[-1].time_ns < gone_ns
 
 
+@pytest.mark.extended
 def test_a_capture_has_them_for_the_newest_perf_too(daemon, own, background, cgroup, tmp_path):
     program = perf_of("new")
     capture = own(Capture(daemon("-G", cgroup.path), tmp_path / "out", "--off-cpu=1us", "-G", cgroup.path))

@@ -19,7 +19,7 @@ from test_symbol_store import StoredFile, entry
 def test_a_pod_names_what_runs_outside_it(own, actor, cgroup, tmp_path):
     pod = Pod(tmp_path, own(machine.Cgroup()))
     store = pod.volumes["store"]
-    pod.configure("[daemon]\nkeep-free = none\n[recording default]\nevent = syscalls:sys_enter_getsid\ncount = 1\n")
+    pod.configure("[recording default]\nevent = syscalls:sys_enter_getsid\ncount = 1\n")
 
     def start(source, name):
         """As another user and in another cgroup, from a file that the pod's mounts do not show."""

@@ -20,6 +20,8 @@ from support.perf import PerfFile
 from support.recorders import Daemon
 from support.workloads import SPIN
 
+pytestmark = pytest.mark.extended
+
 CONTAINER = "0123456789abcdef" * 4
 POD = "11111111-2222-4333-8444-abcdefabcdef"
 NAMES = {b"a\xff": r"a\xff", b"a\xfe": r"a\xfe", rb"a\xff": r"a\x5cxff", b"b\n\x1b[2J": r"b\x0a\x1b[2J",
@@ -45,7 +47,7 @@ def recorded(tmp_path_factory):
         inner.mkdir(parents=True)
         try:
             with closing(Daemon(folder / "store", *TIMER, "-G", cgroup.path, "-e", "page-faults", *PLAIN,
-                                      "--label", "host=blue")) as daemon:
+                                "--label", "host=blue")) as daemon:
                 run(*in_cgroup(inner, SPIN, 200))
                 for name in NAMES:
                     run(*cgroup.wrap(shutil.copy(SPIN, folder / os.fsdecode(name)), 30))

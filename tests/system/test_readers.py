@@ -11,6 +11,8 @@ from support.machine import run
 from support.perf import PerfFile
 from support.workloads import ALPHA, BETA, MARKS, SPIN, UNWOUND
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture
 def new_perf():

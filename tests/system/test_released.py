@@ -95,7 +95,7 @@ def test_it_gives_the_same_stacks(store, part):
             "bucket": store.site.bucket}[part]
     stacks = folded(path)
 
-    assert {stack.replace("[stack truncated];", ""): n for stack, n in stacks.items()} == store.folded_by_release(path)
+    assert stacks == store.folded_by_release(path)
     assert any(stack.endswith(";main;parse") for stack in stacks) and any("generated" in stack for stack in stacks)
 
 
@@ -122,7 +122,7 @@ def test_the_daemon_and_the_shipper_carry_on_from_it(store, daemon, cgroup, tmp_
     assert len(samples_in(files)) == sum(stacks.values()) == sum(perfrec_json("info", f)["samples"] for f in files)
 
     # The shipper's state is for one remote, so the copy goes on sending to that.
-    marked = [path for path in store.site.bucket.glob("date=*/**/*.perf.data")]
+    marked = list(store.site.bucket.glob("date=*/**/*.perf.data"))
     for path in marked:
         os.utime(path, (1, 1))
     perfrec(*site.command, "--remote", store.site.bucket, "--once")
@@ -154,7 +154,8 @@ def test_its_configuration_examples_run(released, daemon, tmp_path):
 
         meanings = [run(program, "--check", "--config", config).stdout
                     for program in (PERFRECD, released / "build/perfrecd")]
-        assert len({re.sub(r"(?m)^  event: (cycles|cpu-clock).*\n(  note: .*\n)?", "", one) for one in meanings}) == 1, name
+        default_event = re.compile(r"(?m)^  event: (cycles|cpu-clock).*\n(  note: .*\n)?")
+        assert default_event.sub("", meanings[0]) == default_event.sub("", meanings[1]), name
         recorder = daemon("--config", config, *socket)
         status = json.loads(run(PERFREC, *socket, "status", "--json", check=False).stdout)
         assert {one["name"] for one in status["recordings"]} == {"default", *re.findall(r"\[recording (.*)]", text)}

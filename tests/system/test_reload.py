@@ -25,6 +25,7 @@ def config(config):
     return config
 
 
+@pytest.mark.extended
 def test_counted_events_survive_reloads(daemon, background, config, cgroup):
     ours = f"cgroup = {cgroup.path}"
 

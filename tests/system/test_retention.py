@@ -34,6 +34,7 @@ def surviving(paths):
     return [path for path in paths if path.exists()]
 
 
+@pytest.mark.extended
 def test_20_restarts_leave_the_store_within_its_budget(daemon, cgroup, tmp_path):
     store, seen = tmp_path / "store", set()
     for turn in range(20):
@@ -54,6 +55,7 @@ def test_20_restarts_leave_the_store_within_its_budget(daemon, cgroup, tmp_path)
 
 
 @pytest.mark.alone
+@pytest.mark.extended
 def test_a_budget_below_the_rotation_size_keeps_the_latest_samples(daemon, background):
     recorder = daemon(*MARKS, *PLAIN, "--keep", "1M", "-m", "8M")
     emitter = background(EMIT, "getsid", 40000, 40000)
@@ -112,7 +114,7 @@ def test_a_clock_step_neither_reorders_nor_overwrites_nor_wipes(daemon, emit, tm
         leave_a_file(recorder)
         files = recorder.stop()
 
-    assert len(files) == 8
+    assert 8 <= len(files) <= 10  # a step begins a file too, unless a rotation comes first
     assert [sample.pid for sample in samples_in(files) if sample.pid in pids] == pids
 
 

@@ -14,6 +14,8 @@ from support.recorders import PERFRECD
 from support.shipper import Site, name
 from support.workloads import SPIN
 
+pytestmark = pytest.mark.extended
+
 SECRET = "dummy-secret-4711"
 
 

@@ -8,9 +8,10 @@ from collections import Counter
 
 import pytest
 
+from judge import samples_in
 from support.capture import Capture
 from support.cli import perfrec, perfrec_json
-from support.machine import run, wait_until, words
+from support.machine import run, words
 from support.perf import PerfFile
 from support.workloads import ALPHA, MARKS, SECRETIVE, UNWOUND
 
@@ -137,20 +138,19 @@ SOURCE = "".join(f"int f{i}(int *a, int n) {{ int s = 0; while (n--) s += a[n] %
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.extended
 def test_the_distributions_programs_reach_their_entry_point(daemon, cgroup, name):
-    recorder = unwinding(daemon, cgroup, "-e", "cpu-clock:u", "-F", "999", "--cpu-budget", "none")
-    totals = [Counter()]
+    recorder = unwinding(daemon, cgroup, "-e", "cpu-clock:u", "-F", "999")
 
-    def runs_with_its_tables_in_time():
+    def run_it():
         subprocess.run(words(cgroup.wrap(*PROGRAMS[name])), input=SOURCE.encode(), stdout=subprocess.DEVNULL,
                        check=True)
-        totals.append(Counter(stacks_of(recorder)))
-        return totals[-1]["table_late"] == totals[-2]["table_late"]
+        return Counter(stacks_of(recorder))
 
-    # On a loaded machine, the table of a compiler can take longer than samples wait for it.
-    wait_until(runs_with_its_tables_in_time, "a run with no late table")
-    stacks = totals[-1] - totals[-2]
-    n_whole = sum(map(reaches_entry, PerfFile(recorder.stop()[len(totals) - 2]).samples("stack")))
-    n_fitting = stacks.total() - stacks["truncated"]
-    print(name, totals[1:], n_whole)
+    # The first run has the tables compiled. That of a compiler takes longer than samples wait for it.
+    before = run_it()
+    n_earlier_files = len(recorder.files())
+    stacks = run_it() - before
+    n_whole = sum(map(reaches_entry, samples_in(recorder.stop()[n_earlier_files:], "stack")))
+    n_fitting = stacks.total() - stacks["truncated"] - stacks["table_late"]
     assert n_fitting > 50 and n_whole >= 0.99 * n_fitting, stacks

@@ -1,5 +1,7 @@
 """The symbol store inside the disk budget."""
 
+import pytest
+
 from support.bundle import stored_ids
 from support.churn import allocated_bytes, churn, write_binaries
 from support.cli import perfrec_json
@@ -8,6 +10,7 @@ from support.workloads import EMIT, MARKS
 PER_FILE = 4
 
 
+@pytest.mark.extended
 def test_ever_new_binaries_stay_within_the_budget_and_the_newest_are_kept(daemon, cgroup, tmp_path):
     count, budget_bytes = 80, 50 * max(EMIT.stat().st_size, 32768)
     binaries = write_binaries(tmp_path, count)

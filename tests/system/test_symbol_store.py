@@ -120,6 +120,7 @@ def scene(tmp_path_factory):
     ("linked", ["work_alpha"]),
     ("packaged", ["work_alpha"]),
 ])
+@pytest.mark.extended
 def test_perf_names_the_functions(scene, comm, expected, reader):
     assert functions(scene.file, comm, perf_of(reader)) == expected
 

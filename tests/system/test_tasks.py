@@ -26,6 +26,7 @@ STORIES = {
 
 
 @pytest.mark.parametrize("side_band", ["needed", "all"])
+@pytest.mark.extended
 def test_all_stories_within_one_file(daemon, actor, side_band):
     recorder = daemon(*MARKS, "--side-band", side_band)
     actors = [actor(ALPHA) for _ in STORIES]
@@ -39,6 +40,7 @@ def test_all_stories_within_one_file(daemon, actor, side_band):
 
 
 @pytest.mark.parametrize("side_band", ["needed", "all"])
+@pytest.mark.extended
 def test_a_cut_between_any_two_steps(secluded, actor, side_band):
     recorder = secluded(*MARKS, "--side-band", side_band)
     actors = {actor(ALPHA): ["mark", *story, "mark"] for story in STORIES.values()}
@@ -53,14 +55,17 @@ def test_a_cut_between_any_two_steps(secluded, actor, side_band):
 
 
 @pytest.mark.parametrize("compression", FORMATS.values(), ids=FORMATS)
+@pytest.mark.extended
 def test_stories_race_with_rotation(secluded, actor, compression):
     recorder = secluded(*MARKS, *compression, "--rotate", "100ms")
     one = actor(ALPHA)
-    while len(recorder.files()) < 10:
+
+    def tell_stories():
         for story in STORIES.values():
             one.do("fork", "mark", *story, "mark", LINGER, "mark", "exit")
-        assert recorder.process.poll() is None
+        return len(recorder.files()) >= 10
 
+    recorder.wait_until(tell_stories, "10 files")
     assert marks_in(recorder.stop(), one.pids) == one.marks
 
 
@@ -118,6 +123,7 @@ def test_idle_tasks_are_announced_only_on_request(daemon, actor, side_band, anno
 
 
 @pytest.mark.alone
+@pytest.mark.extended
 def test_resync_after_side_band_loss(secluded, actor):
     recorder = secluded(*MARKS, "--rotate", "200ms")
     one = actor("taskset", "-c", min(os.sched_getaffinity(0)), "setarch", "--addr-no-randomize", ALPHA)
@@ -141,6 +147,7 @@ def test_resync_after_side_band_loss(secluded, actor):
 
 
 @pytest.mark.alone
+@pytest.mark.extended
 def test_sched_timehist_names_tasks_as_on_perfs_recording(daemon, perf_record, actor):
     flags = ("-e", "sched:sched_switch,sched:sched_waking,sched:sched_wakeup_new,sched:sched_migrate_task",
              "-c", "1", "-m", "8M")

@@ -80,6 +80,7 @@ def test_a_stop_saves_what_was_awaited_even_after_a_reload(start, socket, config
     assert sum(sample.pid == app.pid for sample in first_saved(recorder, "slow").samples()) == 3
 
 
+@pytest.mark.extended
 def test_the_time_after_has_the_raised_rate(start, socket, background):
     recorder = start(CLOCK + "[trigger close]\nafter = 1s\nfreq = 1000")
     run(SPIN, 300)
@@ -95,6 +96,7 @@ def test_the_time_after_has_the_raised_rate(start, socket, background):
 
 
 @pytest.mark.parametrize("threshold", ["cpu-pressure = 10%", "cpu-use = 0.02 CPUs"])
+@pytest.mark.extended
 def test_a_cgroup_that_comes_later_fires_its_threshold(start, socket, cgroup, background, threshold):
     cgroup.folder.rmdir()
     try:
@@ -132,6 +134,7 @@ def fire_all(socket, names):
         return Counter(re.search(r"fired|merged|refused|$", one.stdout + one.stderr)[0] for one in results)
 
 
+@pytest.mark.extended
 def test_a_hundred_requests_make_one_file(start, socket):
     recorder = start(CLOCK + "[trigger storm]\nafter = 10min")
 
@@ -162,6 +165,7 @@ def test_the_cooldown_refuses_across_a_reload(start, socket):
     assert re.search(r"trigger once: cooling\n.* 1 fired, 0 merged, 1 refused", perfrec(*socket, "status").stdout)
 
 
+@pytest.mark.extended
 def test_a_trigger_stays_within_its_own_budget(start, socket, cgroup):
     recorder = start(MARKS + f"cgroup = {cgroup.path}\n"
                      "[trigger small]\nbefore = 5min\nafter = 0\ncooldown = 0\nkeep = 64K")

@@ -4,6 +4,8 @@ import pytest
 
 from support.snapshots import NATIVE, compile_with_snapshots, judge_frames, judge_run
 
+pytestmark = pytest.mark.extended
+
 BUILDS = {
     "dynamic": (NATIVE, "-Wl,-z,lazy"),
     "static": (NATIVE, "-static"),

@@ -16,6 +16,8 @@ from support.machine import run
 from support.perf import PerfFile
 from support.workloads import SPIN
 
+pytestmark = pytest.mark.extended
+
 STATES = {"cpu-clock": "running", "offcpu-time": "blocked", "preempted-time": "preempted"}
 KINDS = {"on-cpu": ["running"], "off-cpu": ["blocked", "preempted"], "wall": ["running", "blocked", "preempted"]}
 

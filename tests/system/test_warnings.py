@@ -54,6 +54,7 @@ def test_failing_writes_and_the_samples_that_they_cost(secluded, emit, tmp_path)
     await_end(recorder, "write_failing")
 
 
+@pytest.mark.extended
 def test_a_lowered_rate(secluded, background, config):
     # No daemon can keep to this budget.
     config.write_text("[daemon]\ncpu-budget = 0.0001%\n")

@@ -73,6 +73,16 @@ TEST(overflow_settles_as_unidentified)
         assert_int_equal(binary_state(scanned), BINARY_PENDING);
 }
 
+TEST(one_file_does_not_crowd_out_the_others)
+{
+        _cleanup_(requests_done) struct requests requests;
+        requests_init(&requests);
+
+        for (uint32_t i = 0; i < 2 * REQUESTS_URGENT_MAX; i++)
+                binary_unref(add(&requests, 1, 1, 1, false));
+        assert_int_equal(binary_state(add_owned(&requests, 1, 1, 2, false)), BINARY_PENDING);
+}
+
 TEST(a_binary_has_one_request_with_spare_sightings)
 {
         _cleanup_(requests_done) struct requests requests;
@@ -142,6 +152,7 @@ int main(void)
                 cmocka_unit_test(urgent_goes_first_and_the_next_waits_until_it_is_slow),
                 cmocka_unit_test(a_stalled_device_holds_few_threads_and_resumes),
                 cmocka_unit_test(overflow_settles_as_unidentified),
+                cmocka_unit_test(one_file_does_not_crowd_out_the_others),
                 cmocka_unit_test(a_binary_has_one_request_with_spare_sightings),
                 cmocka_unit_test(which_changes_make_a_file_suspect),
                 cmocka_unit_test(the_cache_is_bounded_and_keeps_what_is_used),

@@ -122,10 +122,16 @@ def test_samples_have_their_unit_and_container(tuned_guest: Guest, service: Serv
 def test_recording_one_unit_is_refused_with_the_cause(tuned_guest: Guest, service: Service) -> None:
     service.systemctl("start")
     for command in ("perfrec capture --duration 1s --unit dbus -o /tmp/unit.data",
-                    "perfrec capture --duration 1s -G system.slice/dbus.service -o /tmp/unit.data",
-                    "perfrecd --duration 1s -G system.slice/later.service --output /tmp/unit"):
+                    "perfrec capture --duration 1s -G system.slice/dbus.service -o /tmp/unit.data"):
         result = tuned_guest.run(command, check=False)
         assert result.returncode == 1 and "this host has cgroup v1" in result.stderr, result.stderr
+
+    # In a configuration it costs only that recording.
+    service.configure("[recording later]\ncgroup = system.slice/later.service\n")
+    service.systemctl("restart")
+    status = json.loads(tuned_guest.run("perfrec status --json", check=False).stdout)
+    assert [(one["state"], any("this host has cgroup v1" in note for note in one["notes"]))
+            for one in status["recordings"]] == [("running", False), ("waiting", True)]
 
     # A container's runtime makes a cgroup in each hierarchy.
     tuned_guest.run("""
