@@ -45,6 +45,9 @@ force, its samples, its loss by cause, its disk use and the time that it covers.
 Exits 1 unless there are recordings and each is *running*. The other states are
 *paused*, *waiting* for its cgroup, *failing* to write, and *stopping*.
 
+It ends with warnings of whatever is costing history or names now. They do not
+change the exit status.
+
 *--json*
 	Print the reply to GetStatus, as the Varlink interface io.perfrecd defines it.
 

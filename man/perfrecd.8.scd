@@ -61,8 +61,8 @@ Their long names are also the keys of a *[recording]* section. Sizes are powers
 of 1024 (64M, 1GiB), and times need a unit (90s, 1h30min).
 
 *-e*, *--event* _EVENT_
-	An event, as for *perf-record*(1); may be repeated. The default is cycles,
-	or cpu-clock where there is no PMU.
+	An event, as for *perf-record*(1); may be repeated. The default is
+	cpu-clock.
 
 *-F*, *--freq* _HZ_|max
 	Samples per second and CPU. The default is 99.
@@ -76,7 +76,8 @@ of 1024 (64M, 1GiB), and times need a unit (90s, 1h30min).
 	each binary's unwind tables, needs no frame pointers, and stores no stack.
 
 *--idle*
-	Keep time and cycle samples of idle CPUs.
+	Keep time and cycle samples of the idle loop too. Those of interrupts and
+	softirqs on idle CPUs are kept anyway.
 
 *--off-cpu*[=_TIME_]
 	Also record each sleep that is longer than this, or than 1ms, as a sample of
@@ -85,10 +86,12 @@ of 1024 (64M, 1GiB), and times need a unit (90s, 1h30min).
 	switch.
 
 *-C*, *--cpu* _CPUS_
-	Only these CPUs, such as 0-3,8.
+	Only these CPUs, such as 0-3,8. The default is all but the isolated and
+	nohz_full ones.
 
 *-G*, *--cgroup* _PATH_
 	Only this cgroup and those below it. One that is absent is waited for.
+	With cgroup v1 it must be in the perf_event hierarchy, which units are not.
 
 *--all-cgroups*
 	Keep each sample's cgroup field in uncompressed files too. quipper refuses

@@ -53,7 +53,9 @@ Each key is also a flag of *perfrecd*(8).
 	Default: auto, which is /run/perfrecd/control.
 
 *keep-free* = _N_%|_SIZE_|none
-	What is left free on the store's file system. Default: 5%.
+	The free space that the store does not grow into. Below it, new files replace the oldest files of recordings.
+	Nothing is deleted for other programs, and a small store may still grow to 64M or half of what is free.
+	Default: 5%.
 
 *symbols* = none|tables|dwarf
 	Unless none, each binary that a sample touched is kept in the store's folder
@@ -104,7 +106,7 @@ The other keys are the long flags of a recording in *perfrecd*(8), which has the
 	How stacks are taken.
 
 *idle* = yes|no, *off-cpu* = yes|no|_TIME_
-	Whether to record idle CPUs, and sleeping threads. For *off-cpu*, yes means 1ms.
+	Whether to record the idle loop, and sleeping threads. For *off-cpu*, yes means 1ms.
 
 *cpu* = _CPUS_, *cgroup* = _CGROUP_
 	Where to sample.
@@ -157,7 +159,8 @@ and none is reserved.
 	For so long after the end of a capture, only the schedule fires. Default: 5min.
 
 *keep*, *label*, *enabled*
-	As for a recording. Each trigger has its own budget, and *keep-free* holds too. Default: 7d and 1G.
+	As for a recording. Each trigger has its own budget. *keep-free* can shorten a new capture, but deletes none.
+	Default: 7d and 1G.
 
 *compress* = _LEVEL_|none
 	Default: none.
