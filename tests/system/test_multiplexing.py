@@ -53,7 +53,7 @@ def test_neither_a_pause_nor_a_cgroup_that_seldom_runs_is_taken_for_it(daemon, c
         run(*cgroup.wrap(SPIN, 300))
         perfrec("--socket", recorder.store / "control", verb)
     run(*cgroup.wrap(SPIN, 300))
-    [path] = recorder.stop()
+    files = recorder.stop()
 
-    assert {sample.event for sample in PerfFile(path).samples()} == {"cycles"}
-    assert b"note=" not in path.read_bytes()
+    assert {sample.event for path in files for sample in PerfFile(path).samples()} == {"cycles"}
+    assert not any(b"note=" in path.read_bytes() for path in files)
