@@ -96,7 +96,7 @@ static int add_notes(const struct dump *dump, int fd, struct piece *piece)
             strings_add(&piece->notes, "The wall clock stepped in this time; perfrec follows that, but other "
                                        "readers misdate what comes after") < 0)
                 return -ENOMEM;
-        return notes_add_file(&piece->notes, fd, &symbols);
+        return notes_add_file(&piece->notes, &dump->query, fd, &symbols, &interrupted);
 }
 
 /* Returns 0 if the boot has nothing that was selected, and else 1. */
@@ -115,6 +115,8 @@ static int write_piece(const struct dump *dump, const struct cut *cut, const cha
                 return 0;
         if (add_notes(dump, fd, piece) < 0)
                 return error_no_memory(error);
+        if (atomic_load(&interrupted))
+                return error_set(error, -ECANCELED, "Interrupted");
         if (!dump->bundle)
                 return 1;
 
@@ -210,7 +212,6 @@ static int publish(struct dump *dump, const char *target, struct error *error)
         if (!dump->bundle)
                 cut_note_pipe(target);
         array_sort(&dump->pieces, compare_pieces);
-        uint64_t last_wall_ns = 0;
         for (size_t i = 0; i < count; i++) {
                 struct piece *piece = &dump->pieces.items[i];
 
@@ -218,14 +219,8 @@ static int publish(struct dump *dump, const char *target, struct error *error)
                 if (r < 0)
                         return r;
                 report_piece(piece, name, count > 1);
-                last_wall_ns = MAX(last_wall_ns, piece->result.end_wall_ns);
         }
-
-        _cleanup_(strings_done) struct strings notes = { 0 };
-        r = notes_add_edges(&notes, &dump->query,
-                            (struct time_span){ dump->pieces.items[0].result.start.wall_ns, last_wall_ns });
-        notes_log(&notes);
-        return r < 0 ? error_no_memory(error) : 0;
+        return 0;
 }
 
 static int run(struct dump *dump, struct error *error)

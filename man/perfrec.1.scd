@@ -273,9 +273,10 @@ PREEMPTED divide the TOTAL into seconds.
 	Compare shares of each side's total instead. Folded stacks, which have no
 	times, are always compared so.
 
-*--folded*
+*--folded*[=single]
 	Read folded stacks, from the files or else from standard input. A _FILE_ of
-	text is read so without this flag.
+	text is read so without this flag. If every line has two counts, the first is
+	the baseline; with *single*, it is the end of a name.
 
 *--json*
 	Print JSON.

@@ -95,7 +95,7 @@ static void write_comparison(const struct flame *flame, FILE *file)
         double period = (double)flame->unit_period * (double)MAX(flame->folded_scale, 1);
 
         write_text(file, ",\n\"comparison\":{\"unit\":", comparison->unit);
-        fprintf(file, ",\"recorded_ms\":%.9g", (double)coverage_ns(flame->coverage) / (double)NS_PER_MS);
+        fprintf(file, ",\"recorded_ms\":%.9g", (double)flame->coverage->recorded_ns / (double)NS_PER_MS);
         for (enum side side = 0; side < SIDE_COUNT; side++)
                 fprintf(file, ",\"%s\":{\"divisor\":%.15g,\"step\":%.15g}",
                         side == SIDE_PROFILE ? "after" : "before", comparison->divisor[side] / period,

@@ -2,7 +2,6 @@
  * app-1.3 do, so the functions that were sampled in them decide. */
 #include "query/comparison.h"
 
-#include <ctype.h>
 #include <perfrec/file.h>
 #include <perfrec/symbol-store.h>
 
@@ -156,18 +155,25 @@ static int count_shared_functions(struct matcher *matcher)
         return r;
 }
 
-/* Of the name's letters, less those of any hexadecimal number. */
+/* Such as 12, v2 or 3f9c2ab. */
+static bool is_version(const char *field, size_t length)
+{
+        size_t start = field[0] == 'v';
+
+        return start + strspn(field + start, "0123456789abcdef") == length && strcspn(field, "0123456789") < length;
+}
+
+/* The first field always counts, so sha1sum is not sha256sum. */
 static uint64_t hash_without_version(const char *name)
 {
         uint64_t hash = 0;
 
-        for (size_t length; *name; name += length + (name[length] != '\0')) {
-                length = strcspn(name, "-_.+~");
-                if (strspn(name, "0123456789abcdef") == length && strcspn(name, "0123456789") < length)
-                        continue;
-                for (size_t i = 0; i < length; i++)
-                        if (!isdigit((unsigned char)name[i]))
-                                hash = hash_bytes(hash, &name[i], 1);
+        for (const char *field = name; *field; field += *field != '\0') {
+                size_t length = strcspn(field, "-_.+~");
+
+                if (field == name || !is_version(field, length))
+                        hash = hash_bytes(hash, field, length);
+                field += length;
         }
         return hash;
 }
@@ -219,21 +225,28 @@ static const char *describe(const char *name, const struct profile_binary *build
         return build ? path_format(text, "%s (build-id %.12s)", name, BUILD_ID_TEXT(&build->id)) : name;
 }
 
+static int add_note(const struct file *file, struct strings *notes)
+{
+        const struct file *successor = file->successor ?: file;
+        const struct profile_binary *old = file->only[SIDE_BASELINE], *new = successor->only[SIDE_PROFILE];
+        bool only_renamed = old && new &&memcmp(&old->id, &new->id, sizeof(old->id)) == 0;
+        char before[PATH_MAX], after[PATH_MAX];
+
+        if (!old && !file->successor)
+                return strings_addf(notes, "Another build ran beside the old one: %s",
+                                    describe(file->name, new, after));
+        return strings_addf(notes, "The %s changed from %s to %s", only_renamed ? "file name" : "build",
+                            describe(file->name, old, before), describe(successor->name, new, after));
+}
+
 static int add_notes(const struct matcher *matcher, struct strings *notes)
 {
-        char before[PATH_MAX], after[PATH_MAX];
         size_t count = 0;
 
-        ARRAY_FOREACH(file, &matcher->files) {
-                const struct file *successor = file->successor ?: file;
-                const struct profile_binary *old = file->only[SIDE_BASELINE], *new = successor->only[SIDE_PROFILE];
-                bool only_renamed = old && new &&memcmp(&old->id, &new->id, sizeof(old->id)) == 0;
-
-                if ((file->successor || (new && file->has_id[SIDE_BASELINE])) && count++ < NOTES_MAX &&
-                    strings_addf(notes, "The %s changed from %s to %s", only_renamed ? "file name" : "build",
-                                 describe(file->name, old, before), describe(successor->name, new, after)) < 0)
+        ARRAY_FOREACH(file, &matcher->files)
+                if ((file->successor || (file->only[SIDE_PROFILE] && file->has_id[SIDE_BASELINE])) &&
+                    count++ < NOTES_MAX && add_note(file, notes) < 0)
                         return -ENOMEM;
-        }
         return count > NOTES_MAX ? strings_addf(notes, "The builds of %zu more binaries changed", count - NOTES_MAX)
                                  : 0;
 }

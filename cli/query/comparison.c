@@ -24,13 +24,13 @@ struct comparison comparison_make(const struct profile *profile, uint32_t event,
         };
         struct comparison comparison = { .measure = MEASURE_PERCENT, .unit = "%" };
 
-        if (!shares && coverage_ns(&profile->coverage) > 0 && coverage_ns(&profiles[SIDE_BASELINE]->coverage) > 0) {
+        if (!shares && profile->coverage.recorded_ns > 0 && profiles[SIDE_BASELINE]->coverage.recorded_ns > 0) {
                 comparison.measure = events[SIDE_PROFILE]->nanoseconds ? MEASURE_CPUS : MEASURE_PER_SECOND;
                 comparison.unit = event_rate_unit(events[SIDE_PROFILE]);
         }
         for (enum side side = 0; side < SIDE_COUNT; side++) {
                 double period = (double)events[side]->period,
-                       window_ns = (double)coverage_ns(&profiles[side]->coverage);
+                       window_ns = (double)profiles[side]->coverage.recorded_ns;
 
                 comparison.divisor[side] = comparison.measure == MEASURE_PERCENT ? period / 100
                                            : comparison.measure == MEASURE_CPUS  ? window_ns

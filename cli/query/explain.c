@@ -3,6 +3,7 @@
 #include "query/when.h"
 
 #include <perfrec/file.h>
+#include <perfrec/own-record.h>
 #include <perfrec/replay.h>
 #include <perfrec/text.h>
 #include <perfrec/workload.h>
@@ -218,6 +219,12 @@ int query_explain_nothing(const struct query *query, struct error *error)
                 r = blame_sample_filter(&survey, error);
         if (r < 0)
                 return r;
+
+        bool paused = inputs->count > 0;
+        ARRAY_FOREACH(input, inputs)
+                paused &= strings_value(&input->facts, FACT_PAUSED) != NULL;
+        if (paused)
+                return error_set(error, -ENODATA, "The recording was paused for all of that time");
 
         const char *window = since_ns > 0 && until_ns > 0 ? " --since and --until"
                              : since_ns > 0               ? " --since"

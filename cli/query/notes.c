@@ -16,7 +16,7 @@
 
 #define FORMAT_MILLISECONDS(ns) FORMAT_DURATION((ns) / NS_PER_MS * NS_PER_MS)
 
-int notes_add_edges(struct strings *notes, const struct query *query, struct time_span recorded)
+static int add_edges(struct strings *notes, const struct query *query, struct time_span recorded)
 {
         uint64_t since_ns = query->selection.since_wall_ns;
         uint64_t until_ns = query->selection.until_wall_ns ?: since_ns > 0 ? query->now_wall_ns : 0;
@@ -59,14 +59,17 @@ static int find_gaps(const struct coverage *coverage, struct gaps *gaps)
         int r = 0;
 
         ARRAY_FOREACH(machine, &coverage->machines) {
-                uint64_t since_ns = extent.since_ns, min_ns = MACHINE_EDGE_MIN_NS;
+                uint64_t since_ns = machine->extent.since_ns;
 
+                r = r ?: add_gap(gaps, machine->host, extent.since_ns, since_ns, MACHINE_EDGE_MIN_NS);
                 ARRAY_FOREACH(span, &machine->spans) {
-                        r = r ?: add_gap(gaps, machine->host, since_ns, span->since_ns, min_ns);
+                        r = r ?: add_gap(gaps, machine->host, since_ns, span->since_ns, GAP_MIN_NS);
                         since_ns = span->until_ns;
-                        min_ns = GAP_MIN_NS;
                 }
-                r = r ?: add_gap(gaps, machine->host, since_ns, extent.until_ns, MACHINE_EDGE_MIN_NS);
+                r = r ?: add_gap(gaps, machine->host, since_ns, machine->extent.until_ns, GAP_MIN_NS);
+                r = r
+                            ?: add_gap(gaps, machine->host, machine->extent.until_ns, extent.until_ns,
+                                       MACHINE_EDGE_MIN_NS);
         }
         return r;
 }
@@ -100,9 +103,9 @@ static int add_gaps(struct strings *notes, const struct coverage *coverage)
         return r;
 }
 
-int notes_add_coverage(struct strings *notes, const struct coverage *coverage)
+int notes_add_coverage(struct strings *notes, const struct query *query, const struct coverage *coverage)
 {
-        return add_gaps(notes, coverage) ?: strings_extend(notes, &coverage->notes);
+        return add_edges(notes, query, coverage_extent(coverage)) ?: add_gaps(notes, coverage) ?: strings_extend(notes, &coverage->notes);
 }
 
 /* One binary, or all the generated code in processes of one name. */
@@ -215,7 +218,8 @@ int notes_add_names(struct strings *notes, const struct profile *profile)
         return r;
 }
 
-int notes_add_file(struct strings *notes, int fd, const struct symbolizer_options *symbols)
+int notes_add_file(struct strings *notes, const struct query *query, int fd,
+                   const struct symbolizer_options *symbols, const atomic_bool *cancel)
 {
         _cleanup_(selection_done) struct selection everything = { 0 };
         _cleanup_(inputs_done) struct inputs inputs = { 0 };
@@ -230,10 +234,10 @@ int notes_add_file(struct strings *notes, int fd, const struct symbolizer_option
         int r = inputs_add_fd(&inputs, fd, "the new file", &everything, &error);
         if (r >= 0)
                 r = profile_build(&(struct replay_part){ inputs.items, inputs.count, &everything }, 1,
-                                  &(struct profile_options){ 0 }, symbolizer, &profile, &error);
+                                  &(struct profile_options){ .cancel = cancel }, symbolizer, &profile, &error);
         /* The file is worth having even so. */
         return r < 0 ? strings_addf(notes, "Cannot tell what it lacks: %s", error.text)
-                     : notes_add_coverage(notes, &profile.coverage) ?: notes_add_names(notes, &profile);
+                     : notes_add_coverage(notes, query, &profile.coverage) ?: notes_add_names(notes, &profile);
 }
 
 void notes_log(const struct strings *notes)

@@ -8,13 +8,12 @@
 /* As many as a terminal gets unasked. */
 #define NOTES_SHOWN 20U
 
-/* Where the query's window reaches beyond the time that was recorded. */
-int notes_add_edges(struct strings *notes, const struct query *query, struct time_span recorded);
-/* Gaps, and the files' own notes, such as of a lowered rate. */
-int notes_add_coverage(struct strings *notes, const struct coverage *coverage);
+/* What the files lack of the query's window, and their own notes, such as of a lowered rate. */
+int notes_add_coverage(struct strings *notes, const struct query *query, const struct coverage *coverage);
 /* Each binary whose names are missing, the most sampled first. There may be many, so these go last. */
 int notes_add_names(struct strings *notes, const struct profile *profile);
-/* The last two, for a file that was just written. */
-int notes_add_file(struct strings *notes, int fd, const struct symbolizer_options *symbols);
+/* Both, for a file that was just written. */
+int notes_add_file(struct strings *notes, const struct query *query, int fd,
+                   const struct symbolizer_options *symbols, const atomic_bool *cancel);
 
 void notes_log(const struct strings *notes);

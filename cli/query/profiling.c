@@ -62,6 +62,8 @@ static int take_baseline(void *context, _unused_ const struct flag *flag, const 
         const char *dots = strstr(value, "..");
 
         profiling->has_baseline = true;
+        if (!dots && !strchr(value, '/') && !streq(value, "-") && access(value, F_OK) < 0)
+                return error_set(error, -ENOENT, "there is no file '%s'; a window is written as -2h..-1h", value);
         if (!dots || strchr(value, '/') || access(value, F_OK) >= 0)
                 return strings_add(&profiling->baseline_paths, value) < 0 ? error_no_memory(error) : 0;
 
@@ -86,15 +88,19 @@ const struct flag profiling_diff_flags[] = {
         { 0 },
 };
 
-static int take_folded(void *context, _unused_ const struct flag *flag, _unused_ const char *value,
-                       _unused_ struct error *error)
+static int take_folded(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)
 {
-        ((struct profiling *)context)->query.takes_folded = FOLDED_ALWAYS;
+        struct profiling *profiling = context;
+
+        if (value && !streq(value, "single"))
+                return error_set(error, -EINVAL, "'%s' is not single", value);
+        profiling->query.takes_folded = FOLDED_ALWAYS;
+        profiling->single_counts = value;
         return 0;
 }
 
 const struct flag profiling_folded_flags[] = {
-        { "folded", 0, NULL, "read folded stacks, from the files or else from standard input", take_folded },
+        { "folded", 0, "[=single]", "read folded stacks, from the files or else from standard input", take_folded },
         { 0 },
 };
 
@@ -169,12 +175,13 @@ static int read_folded(struct profiling *profiling, struct error *error)
         if (profiling->options.time != PROFILE_EVENTS)
                 return error_set(error, -EINVAL, "Folded stacks have their weights already; give --time to export");
 
-        int r = profile_read_folded(&query->folded, &baseline->folded, &profiling->profile, &profiling->baseline,
-                                    error);
+        int r = profile_read_folded(&query->folded, &baseline->folded, !profiling->single_counts,
+                                    &profiling->profile, &profiling->baseline, error);
         if (r < 0 || profiling->has_baseline || profiling->baseline.entries.count == 0)
                 return r;
         profiling->has_baseline = true;
-        return strings_add(&profiling->notes, "Each line has two counts, so the first is taken as the baseline") < 0
+        return strings_add(&profiling->notes, "Each line has two counts, so the first is taken as the baseline; "
+                                              "--folded=single leaves it in the name") < 0
                        ? error_no_memory(error)
                        : 0;
 }
@@ -195,13 +202,12 @@ static int add_notes(struct profiling *profiling)
         struct profile *profile = &profiling->profile, *baseline = &profiling->baseline;
         struct strings *notes = &profiling->notes;
 
-        if (notes_add_edges(notes, &profiling->query, coverage_extent(&profile->coverage)) < 0 ||
-            notes_add_coverage(notes, &profile->coverage) < 0)
+        if (notes_add_coverage(notes, &profiling->query, &profile->coverage) < 0)
                 return -ENOMEM;
         if (profiling->has_baseline &&
-            (notes_add_edges(&on_time, &profiling->baseline_query, coverage_extent(&baseline->coverage)) < 0 ||
-             notes_add_coverage(&on_time, &baseline->coverage) < 0 || notes_add_names(&on_names, baseline) < 0 ||
-             add_baseline_notes(notes, &on_time) < 0 || builds_match(profile, baseline, notes) < 0))
+            (notes_add_coverage(&on_time, &profiling->baseline_query, &baseline->coverage) < 0 ||
+             notes_add_names(&on_names, baseline) < 0 || add_baseline_notes(notes, &on_time) < 0 ||
+             builds_match(profile, baseline, notes) < 0))
                 return -ENOMEM;
         return notes_add_names(notes, profile) ?: add_baseline_notes(notes, &on_names);
 }

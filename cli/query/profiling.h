@@ -17,6 +17,7 @@ struct profiling {
         struct query baseline_query;
         struct strings baseline_paths;
         bool has_baseline, normalize;
+        bool single_counts; /* in folded stacks, even if every frame ends in a number */
         struct profile baseline;
 };
 

@@ -102,7 +102,7 @@ static void describe_window(json_object *object, const struct profile *profile)
 {
         json_set_time(object, "first_sample", profile->first_wall_ns);
         json_set_time(object, "last_sample", profile->last_wall_ns);
-        json_set_u64(object, "recorded_ns", coverage_ns(&profile->coverage));
+        json_set_u64(object, "recorded_ns", profile->coverage.recorded_ns);
         json_set_u64(object, "lost_samples", profile->lost_samples);
 }
 

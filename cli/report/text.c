@@ -83,7 +83,8 @@ static void print_comparison(const struct report *report, const struct report_se
                 printf("In %s%s: %.*f, against %.*f before (%s).", notation.multiple, section->comparison.unit,
                        notation.n_decimals, whole.value[SIDE_PROFILE] * notation.factor, notation.n_decimals,
                        whole.value[SIDE_BASELINE] * notation.factor, FORMAT_RATIO(whole));
-        puts(" A change with a ~ is within sampling noise.");
+        printf(" A change with a ~ is within sampling noise%s.\n",
+               report->profiling.profile.folded_scale > 0 ? ", if the counts are samples" : "");
 }
 
 static void print_weight(const struct report_section *section, const struct weight sides[static SIDE_COUNT])

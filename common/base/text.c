@@ -130,7 +130,8 @@ static bool is_close(const char *word, const char *candidate, size_t distance)
 {
         size_t shorter = MIN(strlen(word), strlen(candidate)), longer = MAX(strlen(word), strlen(candidate));
 
-        return distance <= (longer + 1) / 4 || (shorter >= 3 && strncasecmp(word, candidate, shorter) == 0);
+        return distance <= MAX((longer + 1) / 4, longer > 1) ||
+               (shorter >= 3 && strncasecmp(word, candidate, shorter) == 0);
 }
 
 void suggestion_offer(struct suggestion *suggestion, const char *candidate)

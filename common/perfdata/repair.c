@@ -11,7 +11,8 @@ struct scan {
         FILE *stream;
         uint64_t offset;
         XXH64_state_t checksum;
-        bool has_others; /* than our own records */
+        uint64_t altered_data_bytes; /* the data's size as of a commit that is all there, but fails its checksum */
+        bool has_others;             /* than our own records */
         uint64_t record[(UINT16_MAX + 1) / sizeof(uint64_t)];
 };
 
@@ -94,8 +95,10 @@ static int scan_commit(struct scan *scan, struct commit *ret)
         r = scan_hash(scan, commit.pad.trailing_bytes);
         if (r < 0)
                 return r;
-        if (commit_checksum(&scan->checksum, &commit.pad) != commit.pad.checksum)
+        if (commit_checksum(&scan->checksum, &commit.pad) != commit.pad.checksum) {
+                scan->altered_data_bytes = commit.pad.data_bytes;
                 return -EBADMSG;
+        }
 
         XXH64_reset(&scan->checksum, 0);
         commit.end = scan->offset;
@@ -145,7 +148,7 @@ static int cut_after(int fd, struct file_header *header, const struct commit *la
         return ftruncate(fd, (off_t)last->end) < 0 ? -errno : 1;
 }
 
-static int check_commits(struct scan *scan, int fd, bool repairs)
+static int check_commits(struct scan *scan, int fd, bool seems_sound, bool repairs)
 {
         struct file_header header;
         struct commit last, next;
@@ -167,15 +170,18 @@ static int check_commits(struct scan *scan, int fd, bool repairs)
         }
         if (r == -EIO)
                 return r;
+        /* One bad bit is no reason to give up all that follows. */
+        if (seems_sound && scan->altered_data_bytes > 0 && scan->altered_data_bytes < header.data.n_bytes)
+                return 0;
         if (last.pad.data_bytes != header.data.n_bytes)
                 return repairs ? cut_after(fd, &header, &last) : 1;
 
         /* The commits may be whole, and the end missing. */
         bool is_open = header.data.offset + header.data.n_bytes == last.pad_offset + PAD_BYTES;
-        return torn || is_open;
+        return !repairs && (torn || is_open);
 }
 
-static int check_file(int fd, bool repairs)
+static int check_file(int fd, bool seems_sound, bool repairs)
 {
         _cleanup_(scan_freep) struct scan *scan = calloc(1, sizeof(*scan));
         if (!scan)
@@ -188,15 +194,15 @@ static int check_file(int fd, bool repairs)
         if (!scan->stream)
                 return -errno;
         TAKE_FD(copy_fd);
-        return check_commits(scan, fd, repairs);
+        return check_commits(scan, fd, seems_sound, repairs);
 }
 
-int writer_find_tear(int fd)
+int writer_find_tear(int fd, bool seems_sound)
 {
-        return check_file(fd, false);
+        return check_file(fd, seems_sound, false);
 }
 
-int writer_repair(int fd)
+int writer_repair(int fd, bool seems_sound)
 {
-        return check_file(fd, true);
+        return check_file(fd, seems_sound, true);
 }

@@ -88,6 +88,8 @@ static int take_sample(void *context, const struct replay_source *source, struct
         struct profile_entries *entries = &builder->entries;
         struct profile_entry *entry = &entries->batch[entries->n_batched];
 
+        if (builder->options->cancel && atomic_load_explicit(builder->options->cancel, memory_order_relaxed))
+                return error_set(builder->error, -ECANCELED, "Interrupted");
         if (!use->counted) {
                 builder->profile.hidden_sleeps += use->state != STATE_RUNNING;
                 return 0;

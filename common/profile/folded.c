@@ -113,9 +113,7 @@ static int read_file(const struct folded_file *file, line_handler *handle, void 
 struct survey {
         double total, earlier_total;
         bool has_fraction, has_earlier_fraction;
-        bool has_single_count; /* in the file in hand. A frame's name may end in a number, but hardly on every line
-                                */
-        const struct folded_file *single, *paired; /* a file of each kind, if there is any */
+        bool has_single_count; /* a frame's name may end in a number, but hardly on every line */
 };
 
 static int survey_line(void *context, const struct line *line, struct error *error)
@@ -131,19 +129,13 @@ static int survey_line(void *context, const struct line *line, struct error *err
         return survey->total > TOTAL_MAX ? error_set(error, -EOVERFLOW, "The counts add up to more than 2^53") : 0;
 }
 
-static int survey_files(const struct folded_files *files, struct survey *survey, struct error *error)
+static int read_files(const struct folded_files *files, line_handler *handle, void *context, struct error *error)
 {
-        ARRAY_FOREACH(file, files) {
-                double before = survey->total + survey->earlier_total;
+        int r = 0;
 
-                survey->has_single_count = false;
-                int r = read_file(file, survey_line, survey, error);
-                if (r < 0)
-                        return r;
-                if (survey->total + survey->earlier_total > before)
-                        *(survey->has_single_count ? &survey->single : &survey->paired) = file;
-        }
-        return 0;
+        ARRAY_FOREACH(file, files)
+                r = r ?: read_file(file, handle, context, error);
+        return r;
 }
 
 /* Fills one profile. */
@@ -288,7 +280,8 @@ static int take_line(void *context, const struct line *line, struct error *error
         struct profile_event *event = profile->events.items;
         entry->samples = entry->period += weight;
         event->samples = event->period += weight;
-        event->sum_of_squares += (double)weight * (double)profile->folded_scale; /* a count of 1 is a sample */
+        /* A whole count is taken for samples. One with a fraction does not tell how many there were. */
+        event->sum_of_squares += profile->folded_scale == 1 ? (double)weight : 0;
         if (!profile->functions.items[builder->stack.items[builder->stack.count - 1]].known)
                 event->unknown_samples += weight;
         return 0;
@@ -300,30 +293,27 @@ static int build(const struct folded_files *files, struct builder settings, cons
 
         if (builder_begin(&builder) < 0)
                 return error_no_memory(error);
-        ARRAY_FOREACH(file, files) {
-                int r = read_file(file, take_line, &builder, error);
-                if (r < 0)
-                        return r;
-        }
+
+        int r = read_files(files, take_line, &builder, error);
+        if (r < 0)
+                return r;
         return builder.profile->entries.count > 0 ? 0 : error_set(error, -ENODATA, "The %s has no samples", what);
 }
 
 int profile_read_folded(const struct folded_files *files, const struct folded_files *baseline_files,
-                        struct profile *profile, struct profile *baseline, struct error *error)
+                        bool allows_pairs, struct profile *profile, struct profile *baseline, struct error *error)
 {
         struct survey survey = { 0 };
 
-        int r = survey_files(files, &survey, error) ?: survey_files(baseline_files, &survey, error);
+        int r = read_files(files, survey_line, &survey, error)
+                        ?: read_files(baseline_files, survey_line, &survey, error);
         if (r < 0)
                 return r;
 
-        bool paired = survey.paired;
-        if (paired && (survey.single || baseline_files->count > 0))
-                return error_set(error, -EINVAL,
-                                 "%s has two counts on each line, so it is a comparison already; read it alone",
-                                 survey.paired->name);
+        bool paired =
+                allows_pairs && baseline_files->count == 0 && !survey.has_single_count && survey.earlier_total > 0;
         if (paired && survey.earlier_total > TOTAL_MAX)
-                return error_set(error, -EOVERFLOW, "%s: The counts add up to more than 2^53", survey.paired->name);
+                return error_set(error, -EOVERFLOW, "The counts add up to more than 2^53");
 
         uint64_t scale = survey.has_fraction || (paired && survey.has_earlier_fraction) ? SCALE_MAX : 1;
         while (scale > 1 && MAX(survey.total, paired ? survey.earlier_total : 0) * (double)scale > TOTAL_MAX / 2)

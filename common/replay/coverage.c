@@ -85,6 +85,20 @@ static int add_notes(struct strings *notes, const struct input *input)
         return 0;
 }
 
+static struct time_span to_wall(const struct input *input, struct time_span span)
+{
+        if (input->clock.wall_ns == 0)
+                return span;
+        return (struct time_span){ clock_pair_to_wall(input->clock, span.since_ns),
+                                   clock_pair_to_wall(input->clock, span.until_ns) };
+}
+
+static void widen(struct time_span *extent, struct time_span span)
+{
+        *extent = (struct time_span){ MIN(extent->since_ns ?: span.since_ns, span.since_ns),
+                                      MAX(extent->until_ns, span.until_ns) };
+}
+
 int coverage_add(struct coverage *coverage, const struct input *input, struct time_span span)
 {
         if (span.since_ns >= span.until_ns)
@@ -96,14 +110,21 @@ int coverage_add(struct coverage *coverage, const struct input *input, struct ti
         if (!machine)
                 return -ENOMEM;
 
+        widen(&machine->extent, to_wall(input, span));
+        widen(&coverage->extent, machine->extent);
+        if (machine->boot != input->boot)
+                machine->boot_until_ns = 0;
+        machine->boot = input->boot;
+
         size_t first = machine->spans.count;
         int r = time_spans_add_recorded(&machine->spans, input, span);
         for (size_t i = first; r >= 0 && i < machine->spans.count; i++) {
                 struct time_span *added = &machine->spans.items[i];
 
-                if (input->clock.wall_ns > 0)
-                        *added = (struct time_span){ clock_pair_to_wall(input->clock, added->since_ns),
-                                                     clock_pair_to_wall(input->clock, added->until_ns) };
+                machine->recorded_ns +=
+                        saturating_sub(added->until_ns, MAX(added->since_ns, machine->boot_until_ns));
+                machine->boot_until_ns = MAX(machine->boot_until_ns, added->until_ns);
+                *added = to_wall(input, *added);
                 r = array_append(&coverage->spans, *added);
         }
         return r < 0 ? r : add_notes(&coverage->notes, input);
@@ -112,8 +133,13 @@ int coverage_add(struct coverage *coverage, const struct input *input, struct ti
 void coverage_finish(struct coverage *coverage)
 {
         time_spans_merge(&coverage->spans);
-        ARRAY_FOREACH(machine, &coverage->machines)
+
+        uint64_t recorded_ns = time_spans_within_ns(&coverage->spans, (struct time_span){ 0, TIME_NEVER });
+        ARRAY_FOREACH(machine, &coverage->machines) {
                 time_spans_merge(&machine->spans);
+                recorded_ns = MAX(recorded_ns, machine->recorded_ns);
+        }
+        coverage->recorded_ns = coverage->lacks_times ? 0 : recorded_ns;
 }
 
 void coverage_done(struct coverage *coverage)

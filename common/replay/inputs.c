@@ -50,6 +50,7 @@ static int append_part(struct inputs *inputs, int fd, const char *path, const st
                        bool must_hold, uint32_t n_steps, struct error *error)
 {
         _cleanup_(input_done) struct input input = { .path = strdup(path), .fd = -1 };
+        struct stat status;
 
         int r = input.path ? input_read_head(&input, fd, error) : error_no_memory(error);
         if (r < 0)
@@ -66,6 +67,8 @@ static int append_part(struct inputs *inputs, int fd, const char *path, const st
                 inputs_note_covered(inputs, clock_pair_to_wall(input.clock, input.start_ns));
                 if (input.end_ns != TIME_NEVER)
                         inputs_note_covered(inputs, clock_pair_to_wall(input.clock, input.end_ns));
+                else if (endswith(path, ".open") && fstat(fd, &status) >= 0)
+                        inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, timespec_to_ns(status.st_mtim));
         }
 
         struct time_span overlap = input_overlap(&input, selection);

@@ -259,8 +259,31 @@ static int add_gaps(struct united *united)
         return add_gap(united, since_ns, united->end_ns);
 }
 
+static int ignore_sample(_unused_ void *context, _unused_ const struct replay_source *source,
+                         _unused_ struct reader_record *record, _unused_ const struct view *view)
+{
+        return 0;
+}
+
+static int take_end(void *context, const struct replay_source *source)
+{
+        *(uint64_t *)context = source->covered.until_ns;
+        return 0;
+}
+
+/* Only its last record tells where the gap after an open file begins. */
+static int find_end(const struct input *input, const struct selection *selection, uint64_t *until_ns,
+                    struct error *error)
+{
+        _cleanup_(strings_done) struct strings problems = { 0 };
+
+        return replay_run(&(struct replay_part){ input, 1, selection }, 1,
+                          &(struct replay_handler){ .context = until_ns, .sample = ignore_sample, .end = take_end },
+                          &problems, error);
+}
+
 static int add_input(struct united *united, const struct input *input, const struct selection *selection,
-                     struct error *error)
+                     bool is_last, struct error *error)
 {
         struct time_span overlap = input_overlap(input, selection);
         _cleanup_close_ int fd = -1;
@@ -270,6 +293,9 @@ static int add_input(struct united *united, const struct input *input, const str
         if (r <= 0)
                 return r;
 
+        if (input->ours && input->end_ns == TIME_NEVER && !is_last &&
+            (r = find_end(input, selection, &overlap.until_ns, error)) < 0)
+                return r;
         r = add_time(united, input, overlap) ?: add_head(united, input, reader_file(reader), selection);
         if (r == -EBADMSG)
                 return error_set(error, r,
@@ -319,7 +345,7 @@ int unite_inputs(const struct cut *cut, struct united *united, struct error *err
                         if (input->boot != first->boot)
                                 return error_set(error, -EXDEV, "%s and %s are not of the same boot", first->path,
                                                  input->path);
-                        int r = add_input(united, input, part->selection, error);
+                        int r = add_input(united, input, part->selection, i + 1 == part->n_inputs, error);
                         if (r < 0)
                                 return r;
                 }

@@ -143,6 +143,19 @@ static int end_file(int fd, int root_fd, struct error *error)
         return r < 0 ? error_set(error, r, "%m") : 0;
 }
 
+/* Whether it can be read to its end, and the machine has had no power cut since it was written. */
+static bool seems_sound(int fd)
+{
+        _cleanup_(reader_freep) struct reader *reader = NULL;
+        _cleanup_(findings_done) struct findings findings = { 0 };
+        struct error error;
+        sd_id128_t boot_id;
+
+        return reader_open_fd(fd, READER_FILE_ORDER, &reader, &error) >= 0 &&
+               findings_read(&findings, reader, &error) >= 0 && sd_id128_get_boot(&boot_id) >= 0 &&
+               sd_id128_equal(boot_id, findings.boot_id);
+}
+
 int store_recover(int folder_fd, struct store_file *file, int root_fd, struct error *error)
 {
         _cleanup_close_ int fd = openat(folder_fd, STORE_NAME(*file), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -152,10 +165,10 @@ int store_recover(int folder_fd, struct store_file *file, int root_fd, struct er
                 return errno == EWOULDBLOCK ? error_set(error, -EBUSY, "it is still being written")
                                             : error_set(error, -errno, "cannot lock it: %m");
 
-        int r = writer_repair(fd);
-        if (r < 0)
-                return error_set(error, r, "cannot check its commits: %m");
-        r = end_file(fd, root_fd, error);
+        int was_cut = writer_repair(fd, seems_sound(fd));
+        if (was_cut < 0)
+                return error_set(error, was_cut, "cannot check its commits: %m");
+        int r = end_file(fd, root_fd, error);
         if (r < 0)
                 return r == -ENODATA ? -EBADMSG : r;
 
@@ -164,7 +177,7 @@ int store_recover(int folder_fd, struct store_file *file, int root_fd, struct er
                 return error_set(error, -errno, "cannot sync it: %m");
 
         r = store_advance(folder_fd, file, STORE_CLOSED);
-        return r < 0 ? error_set(error, r, "cannot rename it: %m") : 0;
+        return r < 0 ? error_set(error, r, "cannot rename it: %m") : was_cut;
 }
 
 bool store_is_torn(int folder_fd, struct store_file file)
@@ -175,5 +188,6 @@ bool store_is_torn(int folder_fd, struct store_file file)
 
         if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
                 return false;
-        return status.st_size == 0 || writer_find_tear(fd) > 0;
+        return status.st_size == 0 ||
+               (writer_find_tear(fd, false) > 0 && writer_find_tear(fd, seems_sound(fd)) > 0);
 }

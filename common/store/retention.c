@@ -5,7 +5,9 @@
 #define PPM UINT64_C(1000000)
 /* No one capture, binary or burst is worth more than one part in so many of the history. */
 #define HISTORY_SHARE 4U
-/* Beside the symbols, samples may always have one part in so many of a small store, or of what is free. */
+/* The same once captures take more room than the history, or a trigger that keeps firing would use it all up. */
+#define LAST_HISTORY_SHARE 32U
+/* Beside symbols and captures, samples may always have one part in so many of a small store, or of what is free. */
 #define SAMPLES_SHARE 8U
 /* What is freed after a refused write: enough to begin a file again. */
 #define REFUSAL_MIN_BYTES (16 * KIB)
@@ -46,12 +48,12 @@ static int64_t above_reserve_bytes(const struct disk_space *space)
 uint64_t disk_small_store_bytes(const struct disk_space *space)
 {
         uint64_t all_bytes = saturating_add(space->free_bytes, space->store_bytes);
-        uint64_t samples_bytes =
-                MIN(SMALL_STORE_BYTES, saturating_sub(all_bytes, space->symbols_bytes)) / SAMPLES_SHARE;
+        uint64_t others_bytes = saturating_sub(space->store_bytes, space->history_bytes);
+        uint64_t samples_bytes = MIN(SMALL_STORE_BYTES, saturating_sub(all_bytes, others_bytes)) / SAMPLES_SHARE;
 
-        /* Symbols that were stored while there was plenty of room may fill all of that on their own. A young store
-         * would then be held to the few files that it happens to have. */
-        return MAX(MIN(SMALL_STORE_BYTES, all_bytes / 2), space->symbols_bytes + samples_bytes);
+        /* Symbols and captures that were stored while there was plenty of room may fill all of that on their own. A
+         * young store would then be held to the few files that it happens to have. */
+        return MAX(MIN(SMALL_STORE_BYTES, all_bytes / 2), others_bytes + samples_bytes);
 }
 
 /* How much the store may grow. Negative if it is larger than it could become now. */
@@ -134,7 +136,10 @@ uint64_t disk_room_bytes(struct recycling recycling, const struct disk_space *sp
 
 uint64_t disk_capture_room_bytes(struct recycling recycling, const struct disk_space *space)
 {
-        return as_unsigned(room_bytes(recycling, space)) + space->history_bytes / HISTORY_SHARE;
+        uint64_t captures_bytes = saturating_sub(space->store_bytes, space->history_bytes + space->symbols_bytes);
+
+        return as_unsigned(room_bytes(recycling, space)) +
+               space->history_bytes / (captures_bytes < space->history_bytes ? HISTORY_SHARE : LAST_HISTORY_SHARE);
 }
 
 uint64_t disk_symbols_room_bytes(struct recycling recycling, const struct disk_space *space)
@@ -151,7 +156,7 @@ uint64_t disk_symbols_room_bytes(struct recycling recycling, const struct disk_s
         part_bytes = MAX(part_bytes, as_unsigned(above_reserve_bytes(space)) / 2);
 
         /* Files go ahead of the copy. On a full disk, they might go for another program's gain. */
-        return MIN(MIN(part_bytes, space->free_bytes), disk_capture_room_bytes(recycling, space));
+        return MIN(MIN(part_bytes, space->free_bytes), spare_bytes + space->history_bytes / HISTORY_SHARE);
 }
 
 uint64_t disk_temporary_limit_bytes(const struct disk_space *space, uint64_t n_bytes)

@@ -117,7 +117,7 @@ const struct daemon_key daemon_keys[] = {
         { "socket", 0, "PATH", "the control socket", "auto", set_socket },
         { "memory-limit", 0, "SIZE", "for samples that wait in queues", "auto", set_memory_limit },
         { "cpu-budget", 0, "N%|none", "share of all CPUs above which rates are lowered", "1%", set_cpu_budget },
-        { "keep-free", 0, "N%|SIZE|none", "what is left free on the file system", "5%", set_keep_free },
+        { "keep-free", 0, "N%|SIZE|none", "the free space that the store does not grow into", "5%", set_keep_free },
         { "symbols", 0, "none|tables|dwarf", "what the symbol store keeps", "tables", set_symbols },
         { "symbol-file-size", 0, "SIZE", "the largest file in the symbol store", "256M", set_symbol_file_size },
         { "max-captures", 0, "N", "captures that clients may have at once", "4", set_max_captures },

@@ -68,8 +68,13 @@ static int recover_file(int folder_fd, struct chore *chore, struct error *error)
         if (r < 0)
                 return error_prefix(error, r, "leaving %s as it is", STORE_NAME(chore->file));
 
-        log_recording(LOG_INFO, chore->folder, "recovered", "finalized %s, which was left open",
-                      STORE_NAME(chore->file));
+        if (r > 0)
+                log_recording(LOG_WARNING, chore->folder, "recovered",
+                              "%s was torn, as by a power cut, and now ends at its last whole commit",
+                              STORE_NAME(chore->file));
+        else
+                log_recording(LOG_INFO, chore->folder, "recovered", "finalized %s, which was left open",
+                              STORE_NAME(chore->file));
         return 0;
 }
 

@@ -19,13 +19,18 @@ void time_spans_merge(struct time_spans *spans);
 uint64_t time_spans_within_ns(const struct time_spans *spans, struct time_span window);
 
 struct machine_coverage {
-        char *host; /* untrusted; empty if unknown */
+        char *host;              /* untrusted; empty if unknown */
+        struct time_span extent; /* of its files, pauses included */
         struct time_spans spans;
+        /* On the sample clock, since a wall clock that is set back has some times twice. */
+        uint64_t recorded_ns, boot, boot_until_ns;
 };
 
 /* Times are on the wall clock, or on the sample clock if a file has no other. All zeroes is empty. */
 struct coverage {
+        struct time_span extent;
         struct time_spans spans; /* in which any machine was recording */
+        uint64_t recorded_ns;    /* 0 if an input does not tell */
         ARRAY(struct machine_coverage) machines;
         struct u64map machine_numbers;
         struct strings notes; /* the files' own, such as of a lowered rate; each once */
@@ -38,19 +43,8 @@ int coverage_add(struct coverage *coverage, const struct input *input, struct ti
 void coverage_finish(struct coverage *coverage);
 void coverage_done(struct coverage *coverage);
 
-/* 0 if an input does not tell. */
-static inline uint64_t coverage_ns(const struct coverage *coverage)
-{
-        return coverage->lacks_times ? 0
-                                     : time_spans_within_ns(&coverage->spans, (struct time_span){ 0, TIME_NEVER });
-}
-
 /* From the first instant to the last, on the wall clock. All zeroes if that is unknown. */
 static inline struct time_span coverage_extent(const struct coverage *coverage)
 {
-        const struct time_spans *spans = &coverage->spans;
-
-        if (spans->count == 0 || coverage->lacks_wall_clock)
-                return (struct time_span){ 0 };
-        return (struct time_span){ spans->items[0].since_ns, spans->items[spans->count - 1].until_ns };
+        return coverage->lacks_wall_clock ? (struct time_span){ 0 } : coverage->extent;
 }

@@ -132,6 +132,7 @@ struct profile_options {
         uint32_t max_buckets;
         bool threads; /* keep pids and tids apart */
         enum profile_time time;
+        const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */
 };
 
 int profile_build(const struct replay_part *parts, size_t n_parts, const struct profile_options *options,
@@ -147,10 +148,10 @@ struct folded_files {
         size_t count, capacity;
 };
 
-/* The baseline comes from its own files or, if every line has two counts, from the first of those. Otherwise it
- * stays empty. Both profiles start out empty, and are to be released after a failure too. */
+/* The baseline comes from its own files or, if two counts are allowed and every line has them, from the first of
+ * those. Otherwise it stays empty. Both profiles start out empty, and are to be released after a failure too. */
 int profile_read_folded(const struct folded_files *files, const struct folded_files *baseline_files,
-                        struct profile *profile, struct profile *baseline, struct error *error);
+                        bool allows_pairs, struct profile *profile, struct profile *baseline, struct error *error);
 
 /* All zeroes is an empty profile. */
 void profile_done(struct profile *profile);

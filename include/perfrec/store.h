@@ -48,9 +48,10 @@ int store_advance(int folder_fd, struct store_file *file, enum store_state state
 int store_remove(int folder_fd, struct store_file file);
 
 /* Ends an open file that its writer has left, as the writer would have, syncs it and renames it. What a power cut
- * has torn is cut off first. The hardware is described from the tree at root_fd, normally "/", if that has not
- * rebooted since. On failure the file keeps its name and its records: -EBADMSG if it is damaged, -EBUSY if it is
- * still being written, -ENODATA if nothing of it has reached the disk. The error does not name the file. */
+ * has torn is cut off first, and it then returns 1. The hardware is described from the tree at root_fd, normally
+ * "/", if that has not rebooted since. On failure the file keeps its name and its records: -EBADMSG if it is
+ * damaged, -EBUSY if it is still being written, -ENODATA if nothing of it has reached the disk. The error does not
+ * name the file. */
 int store_recover(int folder_fd, struct store_file *file, int root_fd, struct error *error);
 /* Whether a power cut has torn a closed file. Under its open name, it can then be recovered. */
 bool store_is_torn(int folder_fd, struct store_file file);

@@ -33,7 +33,8 @@ uint64_t writer_file_bytes(const struct writer *writer);
 int writer_end_abandoned(int fd, const struct strings *facts, const struct feature_set *features);
 
 /* Returns 0 if the file is whole and ended, or has no checksums that could tell, and 1 if it is torn or open.
- * -ENODATA if not even its start has reached the disk. */
-int writer_find_tear(int fd);
-/* The same, and cuts a torn file back to its last whole commit, which as a rule leaves it open. */
-int writer_repair(int fd);
+ * -ENODATA if not even its start has reached the disk. One that seems sound counts as torn only in its last commit.
+ */
+int writer_find_tear(int fd, bool seems_sound);
+/* Cuts a torn file back to its last whole commit, which as a rule leaves it open, and then returns 1. */
+int writer_repair(int fd, bool seems_sound);

@@ -15,7 +15,7 @@ static size_t count_script_ends(const uint8_t *data, size_t n_bytes)
         size_t page_bytes = 0, count = 0;
         uint64_t total = 0;
 
-        if (profile_read_folded(&files, &(struct folded_files){ 0 }, &profile, &baseline, &error) < 0) {
+        if (profile_read_folded(&files, &(struct folded_files){ 0 }, true, &profile, &baseline, &error) < 0) {
                 require(error.text[0] != '\0');
                 return 0;
         }

@@ -85,6 +85,19 @@ def test_the_next_start_mends_what_a_power_cut_has_torn(secluded, emit, ending, 
     perfrec("verify", files[0])
 
 
+@pytest.mark.parametrize("ending", ["kill", "stop"])
+def test_one_bad_bit_does_not_cost_the_rest_of_a_file(secluded, emit, ending):
+    first = secluded(*MARKS, *PLAIN)  # the bit is to be in a name, where it breaks no record
+    for _ in range(3):
+        pid = emit(100)
+        wait_until_written(first, lambda files: len(numbers_in(files, pid)) == 100)
+    getattr(first, ending)()
+    [path] = first.files() + first.open_files()
+    path.write_bytes(path.read_bytes().replace(b"emit\0", b"emiu\0", 1))
+
+    assert numbers_in(secluded(*MARKS, store=first.store).stop()[:1], pid) == list(range(100))
+
+
 @pytest.mark.parametrize("suffix", ["", ".open"])
 def test_the_next_start_removes_a_file_of_which_only_the_name_was_synced(secluded, tmp_path, suffix):
     empty = tmp_path / "store/default" / time.strftime(f"%Y%m%dT%H%M%S.000000Z.perf.data{suffix}", time.gmtime())

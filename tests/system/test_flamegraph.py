@@ -125,7 +125,7 @@ def test_a_change_within_noise_has_no_colour(show):
     page = show(folded=b"a 220 250\nb 100 200\nc 680 550\n")
     assert tooltip(page, 0.1, 1)[-1] == "Change: +3.00 points (1.14×), within sampling noise"
     assert colour(page, 0.1, 1) == colour(page, 0.99, 0) != colour(page, 0.44, 1)
-    assert page.text("notes") == "Each line has two counts, so the first is taken as the baseline"
+    assert page.text("notes").startswith("Each line has two counts")
 
 
 def test_recordings_are_compared_by_cpus(show, daemon, cgroup):

@@ -70,7 +70,18 @@ def test_two_counts_are_a_comparison(stacks):
     assert perfrec_json("report", path)["events"] == perfrec_json("report", *apart)["events"]
     assert page_data(path) | {"notes": []} == page_data(*apart)
     assert sum(page_data(path)["before"]) == 50
-    assert "a comparison already" in perfrec("report", path, "--diff", apart[2], status=2).stderr
+
+
+def test_names_that_all_end_in_a_number(stacks):
+    path, counts = stacks(b"GC Thread 0 50\nGC Thread 1 70\n"), {"GC Thread 0": 50, "GC Thread 1": 70}
+    assert own_counts(perfrec_json("report", path, "--folded=single")) == counts
+    assert own_counts(perfrec_json("report", path, "--diff", path)) == counts
+    assert own_counts(perfrec_json("report", path, stacks(b"main 1\n", "other"))) == counts | {"main": 1}
+
+
+def test_fractions_are_not_taken_for_few_samples(stacks):
+    rows = perfrec_json("report", stacks(b"a 0.1 0.9\nb 0.9 0.1\n"))["events"][0]["functions"]
+    assert [row["change"]["self"]["within_noise"] for row in rows] == [False, False]
 
 
 @pytest.mark.parametrize("content, message", [

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from judge import TIMER, build_id, recorded_by_perf
+from judge import TIMER, build_id, numbers_in, recorded_by_perf, wait_until_written
 from support.bundle import Bundle
 from support.cli import folded, now, page_data, perfrec, perfrec_json
 from support.forgery import step_wall_clock
@@ -19,6 +19,7 @@ from support.workloads import MARKS, OLD_SHOP, WORKLOADS
 
 def answers(scratch, *selection):
     """The notes of each kind of answer. A dump and a bundle must also pass theirs on."""
+    scratch.mkdir(exist_ok=True)
     dump, bundle = scratch / "dump.data", scratch / "bundle.tar.zst"
     told = {
         "report": perfrec("report", *selection).stdout,
@@ -84,8 +85,34 @@ def test_a_pause_is_a_gap(secluded, emit, tmp_path):
     paused_s = end - start - perfrec_json("report", recorder.store)["recorded_ns"] / 1e9
     assert paused_s >= float(until[1:]) - float(since[1:])
 
+    assert_each_tells_once(answers(tmp_path / "from the pause", recorder.store, "-S", since), "The window has a gap")
+    assert "was paused" in perfrec("report", recorder.store, "-S", since, "-U", until, status=1).stderr
 
-@pytest.mark.parametrize("step_s", [3600, -3600])
+
+def test_a_file_that_was_left_open_hides_no_gap(secluded, emit, tmp_path):
+    killed = secluded(*MARKS)
+    pid = emit(10)
+    wait_until_written(killed, lambda files: numbers_in(files, pid))
+    killed.kill()
+    socket = ("--socket", tmp_path / "control")
+    recorder = secluded(*MARKS, *socket)
+    emit(10)
+    # Too late for the start to finalize it.
+    shutil.copy(*killed.open_files(), recorder.store / "default")
+
+    assert_each_tells_once(answers(tmp_path, *socket), "The window has a gap")
+
+
+def test_a_window_that_is_partly_covered(secluded, emit, tmp_path):
+    recorder = secluded(*MARKS)
+    emit(10)
+    recorder.stop()
+    told = answers(tmp_path, recorder.store, "--since", "-1h")
+    del told["report of the dump"]  # which has no such window
+    assert_each_tells_once(told, "it has nothing before")
+
+
+@pytest.mark.parametrize("step_s", [3600, -3600, -0.15])
 def test_a_dump_keeps_the_dates_across_a_step_of_the_clock(secluded, emit, tmp_path, step_s):
     recorder = secluded(*MARKS)
     emit(10)
@@ -97,8 +124,11 @@ def test_a_dump_keeps_the_dates_across_a_step_of_the_clock(secluded, emit, tmp_p
     assert "The wall clock stepped" in perfrec("dump", *files, "-o", tmp_path / "dump").stderr
     assert len(PerfFile(tmp_path / "dump").samples()) == 30
     assert perfrec_json("report", tmp_path / "dump") == perfrec_json("report", *files)
-    stepped = ("--since", "+30min") if step_s > 0 else ("--until", "-30min")
-    assert perfrec_json("report", tmp_path / "dump", *stepped)["events"][0]["samples"] == 20
+    assert perfrec_json("report", *files)["recorded_ns"] == pytest.approx(
+        sum(perfrec_json("report", path)["recorded_ns"] for path in files), abs=1e6)
+    if abs(step_s) > 1:
+        stepped = ("--since", "+30min") if step_s > 0 else ("--until", "-30min")
+        assert perfrec_json("report", tmp_path / "dump", *stepped)["events"][0]["samples"] == 20
 
 
 def test_each_binary_without_names_and_why(tmp_path):

@@ -163,6 +163,14 @@ def test_only_builds_of_one_program_are_matched(tmp_path, before, after, changed
     assert (render["self"]["samples"] > 0) == (after[0] != SPIN) and render["baseline"]["self"]["samples"] > 0
 
 
+def test_stripped_programs_with_like_names_are_not_builds_of_one(tmp_path):
+    (tmp_path / "input").write_bytes(bytes(20 << 20))
+    files = [recorded_by_perf(tmp_path / f"{name}.data", "-e", "cpu-clock", name, tmp_path / "input")
+             for name in ("sha256sum", "sha1sum")]
+    groups = perfrec_json("report", files[0], "--diff", files[1], "--group-by", "process")["events"][0]["groups"]
+    assert {group["name"] for group in groups} >= {"sha256sum", "sha1sum"}
+
+
 def test_a_change_within_sampling_noise_is_marked(tmp_path):
     (tmp_path / "stacks").write_text("steady 22 25\ngrew 100 200\nshrank 878 775\n")
     rows = rows_of(tmp_path / "stacks")

@@ -95,8 +95,13 @@ TEST(nearest_word_is_suggested)
                 const char *word, *candidate;
                 bool close;
         } pairs[] = {
-                { "top", "dump", false },      { "stop", "ship", false }, { "record", "report", false },
-                { "x", "y", false },           { "frq", "freq", true },   { "flame", "flamegraph", true },
+                { "top", "dump", false },
+                { "stop", "ship", false },
+                { "record", "report", false },
+                { "x", "y", false },
+                { "pf", "fp", true },
+                { "frq", "freq", true },
+                { "flame", "flamegraph", true },
                 { "frequency", "freq", true },
         };
         for (size_t i = 0; i < ELEMENTSOF(pairs); i++) {

@@ -203,6 +203,18 @@ TEST(symbols_from_better_times_leave_a_small_store_room_for_samples)
         assert_in_range(model.space.history_bytes, 4 * MIB, 6 * MIB);
 }
 
+TEST(captures_leave_room_for_samples_too)
+{
+        struct model model = model_new(0, 32 * KIB, 40 * MIB), old = model_new(64, MIB, 40 * MIB);
+
+        model.space.store_bytes += 70 * MIB;
+        model_record(&model, 100);
+        assert_int_equal(model.n_deleted, 0);
+
+        old.space.store_bytes += 70 * MIB;
+        assert_int_equal(disk_capture_room_bytes(old.recycling, &old.space), 2 * MIB);
+}
+
 TEST(what_was_written_just_before_the_disk_filled_is_not_owed)
 {
         struct model model = model_new(100, MIB, 800 * MIB);
@@ -302,6 +314,7 @@ int main(void)
                 cmocka_unit_test(the_store_grows_up_to_the_reserve),
                 cmocka_unit_test(a_small_store_grows_to_64_mib_or_half_of_what_is_free),
                 cmocka_unit_test(symbols_from_better_times_leave_a_small_store_room_for_samples),
+                cmocka_unit_test(captures_leave_room_for_samples_too),
                 cmocka_unit_test(what_was_written_just_before_the_disk_filled_is_not_owed),
                 cmocka_unit_test(a_program_that_creeps_up_to_the_reserve_gains_nothing),
                 cmocka_unit_test(recording_goes_on_in_its_own_space_on_a_full_disk),
