@@ -85,7 +85,7 @@ def test_a_pause_is_a_gap(secluded, emit, tmp_path):
     paused_s = end - start - perfrec_json("report", recorder.store)["recorded_ns"] / 1e9
     assert paused_s >= float(until[1:]) - float(since[1:])
 
-    assert_each_tells_once(answers(tmp_path / "from the pause", recorder.store, "-S", since), "The window has a gap")
+    assert_each_tells_once(answers(tmp_path / "later", recorder.store, "-S", since), "The window has a gap")
     assert "was paused" in perfrec("report", recorder.store, "-S", since, "-U", until, status=1).stderr
 
 
