@@ -197,6 +197,8 @@ static int choose_successors(struct matcher *matcher)
 {
         _cleanup_(u64map_done) struct u64map added = { 0 };
 
+        if (!matcher->files.items)
+                return 0;
         U64MAP_FOREACH(slot, &matcher->n_shared)
                 offer_successor(&matcher->files.items[slot->key >> 32], &matcher->files.items[(uint32_t)slot->key],
                                 (uint32_t)slot->value);

@@ -88,10 +88,10 @@ static int read_line(FILE *file, char *text, struct error *error)
 
 static int read_file(const struct folded_file *file, line_handler *handle, void *context, struct error *error)
 {
-        _cleanup_free_ char *text = malloc(LINE_MAX_BYTES + 1);
+        _cleanup_free_ char *text = calloc(LINE_MAX_BYTES + 1, 1);
         _cleanup_close_ int fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 3);
         _cleanup_(fclosep) FILE *stream = text && fd >= 0 && lseek(fd, 0, SEEK_SET) >= 0 ? fdopen(fd, "r") : NULL;
-        struct line line;
+        struct line line = { 0 };
 
         if (!stream)
                 return error_set(error, -errno, "Cannot read %s: %m", file->name);

@@ -16,7 +16,7 @@ void inputs_note_covered(struct inputs *inputs, uint64_t wall_ns)
 
 void inputs_note_other(struct strings *others, const char *name)
 {
-        if (*name && others->count < OTHERS_MAX && !strings_contain(others, name))
+        if (name && *name && others->count < OTHERS_MAX && !strings_contain(others, name))
                 (void)strings_add(others, name);
 }
 
@@ -40,7 +40,7 @@ static bool check_origin(struct inputs *inputs, const struct selection *selectio
                 has_labels &= strings_contain(&input->facts, PATH_FORMAT(FACT_LABEL "%s", *label));
         ARRAY_FOREACH(fact, &input->facts)
                 if (!has_labels)
-                        inputs_note_other(&inputs->other_labels, startswith(*fact, FACT_LABEL) ?: "");
+                        inputs_note_other(&inputs->other_labels, startswith(*fact, FACT_LABEL));
         inputs->has_wanted_labels |= has_labels;
         return has_labels;
 }

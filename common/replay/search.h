@@ -11,5 +11,5 @@ int inputs_append(struct inputs *inputs, int fd, const char *path, const struct 
                   bool must_hold, struct error *error);
 /* Widens the time that the files are known to cover. */
 void inputs_note_covered(struct inputs *inputs, uint64_t wall_ns);
-/* Adds to one of the lists of what the selection ruled out, while there is room. */
+/* Adds to one of the lists of what the selection ruled out, while there is room. The name may be NULL. */
 void inputs_note_other(struct strings *others, const char *name);
