@@ -228,7 +228,7 @@ def test_the_bucket_alone_gives_a_flame_graph(fleet, tmp_path):
 
     from_sql = by_function(fleet.cluster.shards[0].execute(documented_query("Folded stacks")).decode())
     for host in fleet.hosts:
-        assert from_sql[host.process, host.function] == host.n_in_function
+        assert from_sql[host.process, host.function] == pytest.approx(host.n_in_function * 1e6 / 999, rel=1e-4)
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/fuse"), reason="this machine has no FUSE")

@@ -178,10 +178,12 @@ def test_a_lost_reply_counts_once_even_if_the_symbols_change(server, recorded, t
     binaries = [recorded.folder / os.fsdecode(name) for name in NAMES]
     for binary in binaries:
         binary.unlink()
+    aside = (recorded.store / "symbols").rename(tmp_path / "symbols")
     try:
         assert perfrec("export", "--format", "rows", *recorded.files).stdout != recorded.text
         result = ship(recorded.store, tmp_path, server.url)
     finally:
+        aside.rename(recorded.store / "symbols")
         for binary in binaries:
             shutil.copy(SPIN, binary)
     assert result.returncode == 0, result.stdout
