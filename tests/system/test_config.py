@@ -100,7 +100,10 @@ def test_a_file_means_the_same_however_it_is_saved(check, form):
 @pytest.mark.parametrize("text, line, named", [
     (CLEAN.encode("utf-16"), 1, "UTF-16"),
     (CLEAN.encode("utf-16-be"), 1, "UTF-16"),
+    (CLEAN.lstrip().encode("utf-16-le"), 1, "UTF-16"),
     ("[daemon]\nlabel = a=b\0c", 2, "NUL"),
+    ("[recording a]\nfreq = 99\u200b", 2, "outside ASCII"),
+    ("[recording a]\ncolour = red", 2, "unknown key 'colour' in [recording a]; see perfrecd.conf(5)"),
     (b"[daemon]\n#" + b"x" * 65536, 2, "65536"),
     (b"[daemon]\n" * 16385, 16385, "16384"),
     ("freq = 9", 1, "'freq' stands before"),
