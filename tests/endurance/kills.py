@@ -38,8 +38,6 @@ N_BINARIES = 200
 
 CONFIG = f"""
 [daemon]
-cpu-budget = none
-keep-free = none
 
 [recording marks]
 event = syscalls:sys_enter_getsid

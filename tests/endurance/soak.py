@@ -33,7 +33,6 @@ STRESSORS = ("--cpu", 1, "--cpu-load", 20, "--fork", 1, "--exec", 1, "--exec-max
 CONFIG = f"""
 [daemon]
 cpu-budget = {{cpu_budget}}
-keep-free = none
 
 [recording default]
 cgroup = {{stressed}}
