@@ -128,7 +128,9 @@ def test_a_start_under_the_reserve_keeps_files_and_names_and_says_so(start, giga
 
     assert len(recorder.files()) == 5 and marks_in(recorder.files(), one.pids) == one.marks
     assert build_id(ALPHA) in stored_ids(recorder.store / "symbols")
-    assert "keep-free is 51.2 MiB, so the store is held to 20.5 MiB" in ask(recorder, "status")
+    # While a binary is being copied, its blocks are neither free nor counted.
+    limit = "keep-free is 51.2 MiB, so the store is held to 20.5 MiB"
+    recorder.wait_until(lambda: limit in ask(recorder, "status"), "the status to give the limit")
     recorder.stop()
     assert list(recorder.store.glob("symbols/[[]kernel.kallsyms]/*/kallsyms"))
 

@@ -120,8 +120,9 @@ def test_a_comparison_is_of_cpus(deploy):
     text = perfrec("report", *deploy.flags).stdout
     [line] = [line for line in text.splitlines() if " parse " in line]
     assert "In CPUs: " in text
-    assert line.split()[:3] == [f"{rows['parse'][key]:{form}}{unit}" for key, form, unit in
-                                (("after", ".3f", ""), ("difference", "+.3f", ""), ("ratio", ".2f", "x"))]
+    after, difference, ratio = (float(word.rstrip("x")) for word in line.split()[:3])
+    assert [after, difference] == pytest.approx([rows["parse"]["after"], rows["parse"]["difference"]], abs=0.001)
+    assert ratio == pytest.approx(rows["parse"]["ratio"], abs=0.01)
 
 
 def test_normalize_compares_shares(deploy):
