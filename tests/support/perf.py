@@ -3,6 +3,7 @@
 import re
 import subprocess
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -156,3 +157,8 @@ class PerfFile:
                 count, *values = (cell.strip() for cell in line.split("\t"))
                 counts[tuple(values[:len(keys)])] += int(count)
         return counts
+
+
+def cpu_s_below(samples: Iterable[Sample], *functions: str) -> float:
+    """The time in stacks with all of these. Unlike a count, it holds when the CPU budget lowers the rate."""
+    return sum(sample.period or 0 for sample in samples if set(functions) <= set(sample.symbols)) / 1e9

@@ -5,6 +5,7 @@ from pathlib import Path
 from support.bundle import Bundle, stored_ids
 from support.cli import perfrec
 from support.guest import Guest
+from support.perf import cpu_s_below
 from support.service import AS_NOBODY, STORE, Service
 
 
@@ -18,16 +19,16 @@ def test_a_bundle_shows_the_guests_symbols_on_the_host(guest: Guest, service: Se
     service.wait_until_stored(kernel_id)
     guest.run(f"""
         {AS_NOBODY} --clear-groups sh -c '/srv/own/spin 1000; /srv/own/spin 1000 kernel'
-        for pass in 1 2 3 4 5 6; do dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct; done""")
+        for pass in $(seq 12); do dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct; done""")
     service.systemctl("stop")
     guest.run(f"rmmod brd; rm -r /srv/own; perfrec dump --bundle -o /tmp/guest.tar.zst {STORE}")
 
     [path] = guest.get("/tmp/guest.tar.zst")
     bundle = Bundle(path, tmp_path / "unpacked")
     assert {spin_id, kernel_id} <= stored_ids(bundle.folder / "symbols")
-    stacks = [sample.symbols for sample in bundle.samples("stack")]
-    assert sum("descend" in stack and "main" in stack for stack in stacks) >= 10
-    assert sum("read_zero" in stack and "vfs_read" in stack for stack in stacks) >= 10
-    assert any("brd_submit_bio" in stack for stack in stacks)
+    samples = bundle.samples("period", "stack")
+    assert cpu_s_below(samples, "descend", "main") >= 0.1
+    assert cpu_s_below(samples, "read_zero", "vfs_read") >= 0.1
+    assert cpu_s_below(samples, "brd_submit_bio") > 0
     folded = perfrec("export", "--format", "folded", "-o", "-", path).stdout
     assert all(name in folded for name in ("descend", "read_zero", "brd_submit_bio"))

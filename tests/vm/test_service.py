@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from support.guest import CopiedPerfFile, Guest
+from support.perf import cpu_s_below
 from support.service import AS_NOBODY, CONFIG, STORE, Service
 
 MARKS = "[recording marks]\nevent = syscalls:sys_enter_getsid\ncount = 1\ncall-graph = none\n"
@@ -20,7 +21,7 @@ def thread_status(service: Service, key: str) -> set[str]:
 
 
 def spin(guest: Guest, cpu: int = 0) -> int:
-    return int(guest.ask(f"taskset -c {cpu} spin 300 & echo $!; wait $!"))
+    return int(guest.ask(f"taskset -c {cpu} spin 1000 & echo $!; wait $!"))
 
 
 def emit(guest: Guest, *cpus: int) -> list[int]:
@@ -61,9 +62,9 @@ def test_service_user_records_the_kernel_and_other_users(guest: Guest, service: 
     service.systemctl("stop")
 
     files = service.files()
-    stacks = [sample.symbols for file in files for sample in file.samples("stack") if sample.comm == "spin"]
-    assert sum("descend" in stack and "main" in stack for stack in stacks) >= 10
-    assert sum("read_zero" in stack and "vfs_read" in stack for stack in stacks) >= 10
+    samples = [sample for file in files for sample in file.samples("period", "stack") if sample.comm == "spin"]
+    assert cpu_s_below(samples, "descend", "main") >= 0.1
+    assert cpu_s_below(samples, "read_zero", "vfs_read") >= 0.1
     listed = {entry for file in files for entry in file.build_ids()}
     assert {(spin_id, "/usr/local/bin/spin"), (kernel_id, "[kernel.kallsyms]")} <= listed
 

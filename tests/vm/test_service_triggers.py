@@ -1,6 +1,7 @@
 """Triggers under the hardened unit."""
 
 from support.guest import Guest
+from support.perf import cpu_s_below
 from support.service import STORE, Service
 
 TRIGGERS = """
@@ -35,6 +36,6 @@ def test_a_failure_and_pressure_fire_triggers(guest: Guest, service: Service) ->
         guest.run(f"grep -qF '{reason}' {STORE}/captures/{name}/*.perf.data")
     for name in "failure", "unit":
         [file] = service.files(f"captures/{name}")
-        assert sum("descend" in sample.symbols for sample in file.samples("stack")) >= 10
+        assert cpu_s_below(file.samples("period", "stack"), "descend") >= 0.1
     assert not [entry for entry in service.journal() if entry.get("PERFRECD_EVENT") == "trigger-not-raised"]
     assert guest.ask(f"find {STORE}/captures -perm /027 -o ! -user perfrecd -o ! -group perfrec") == ""
