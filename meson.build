@@ -59,7 +59,7 @@ subdir('common')
 subdir('daemon')
 subdir('cli')
 
-perfrecd = executable('perfrecd', 'daemon/main.c', dependencies: daemon, install: true, install_dir: get_option('sbindir'))
+perfrecd = executable('perfrecd', 'daemon/manager/main.c', dependencies: daemon, install: true, install_dir: get_option('sbindir'))
 
 perfrec = executable('perfrec', cli_sources, include_directories: cli_includes, dependencies: cli_needs, install: true)
 

@@ -2,6 +2,7 @@
 #include "capture/run.h"
 #include "files/cut-file.h"
 #include "files/draft.h"
+#include "query/notes.h"
 #include "verbs.h"
 #include <inttypes.h>
 #include <perfrec/log.h>
@@ -53,8 +54,6 @@ static void report(const struct capture_request *request, const struct replay_pa
         if (covered_ns < request->before_ns)
                 log_warning(0, "The recording reaches back only %s of the %s asked for",
                             FORMAT_DURATION(covered_ns), FORMAT_DURATION(request->before_ns));
-        if (result->gap_ns >= NS_PER_MS)
-                log_warning(0, "Nothing was recorded for %s of that time", FORMAT_DURATION(result->gap_ns));
 }
 
 /* Some come only while it runs, such as that an event is multiplexed. */
@@ -71,6 +70,7 @@ static int write_output(const struct capture_request *request, struct capture_ru
         _cleanup_(inputs_done) struct inputs present = { 0 };
         _cleanup_(cut_result_done) struct cut_result result = { 0 };
         _cleanup_(draft_done) struct draft draft = { .fd = -1 };
+        _cleanup_(strings_done) struct strings gaps = { 0 };
         const struct selection everything = { 0 };
 
         int r = inputs_add(&present, run->folder, &everything, error);
@@ -92,6 +92,8 @@ static int write_output(const struct capture_request *request, struct capture_ru
                 r = cut_write(&cut, draft.fd, &result, error);
         if (r < 0)
                 return r;
+        /* The file is worth having even if this fails. */
+        (void)notes_add_file_gaps(&gaps, draft.fd);
         cut_note_pipe(request->output);
         r = draft_publish(&draft, request->output, error);
         if (r < 0)
@@ -99,6 +101,7 @@ static int write_output(const struct capture_request *request, struct capture_ru
         print_notes(run, &request->past.inputs);
         print_notes(run, &present);
         report(request, &parts[0], &result);
+        notes_log(&gaps);
         return 0;
 }
 

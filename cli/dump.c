@@ -27,6 +27,8 @@ struct piece {
 struct dump {
         struct query query;
         struct cut cut;
+        struct symbolizer_options symbols;
+        struct symbolizer *symbolizer;
         const char *output;
         bool bundle;
         size_t n_problems;
@@ -48,6 +50,7 @@ static void dump_done(struct dump *dump)
         ARRAY_FOREACH(piece, &dump->pieces)
                 piece_done(piece);
         array_done(&dump->pieces);
+        symbolizer_free(dump->symbolizer);
         query_done(&dump->query);
 }
 
@@ -85,18 +88,11 @@ static void catch_signals(void)
 
 static int add_notes(const struct dump *dump, int fd, struct piece *piece)
 {
-        /* Whoever opens a bundle has only what is in it. */
-        const struct symbolizer_options symbols = { .folders = dump->query.symbol_folders,
-                                                    .sources =
-                                                            dump->bundle ? SYMBOLS_IN_FOLDERS : SYMBOLS_ON_MACHINE,
-                                                    .no_inline = true,
-                                                    .no_demangle = true };
-
         if (piece->result.n_clock_steps > 0 &&
             strings_add(&piece->notes, "The wall clock stepped in this time; perfrec follows that, but other "
                                        "readers misdate what comes after") < 0)
                 return -ENOMEM;
-        return notes_add_file(&piece->notes, &dump->query, fd, &symbols, &interrupted);
+        return notes_add_file(&piece->notes, &dump->query, fd, dump->symbolizer, &interrupted);
 }
 
 /* Returns 0 if the boot has nothing that was selected, and else 1. */
@@ -120,9 +116,9 @@ static int write_piece(const struct dump *dump, const struct cut *cut, const cha
         if (!dump->bundle)
                 return 1;
 
-        r = bundle_write(
-                &(struct bundle_order){ fd, target, &dump->query.symbol_folders, &piece->notes, &interrupted },
-                piece->draft.fd, error);
+        r = bundle_write(&(struct bundle_order){ fd, target, &dump->query.symbol_folders, dump->symbolizer,
+                                                 &piece->notes, &interrupted },
+                         piece->draft.fd, error);
         piece->result.file_bytes = (uint64_t)lseek(piece->draft.fd, 0, SEEK_END);
         return r < 0 ? r : 1;
 }
@@ -227,6 +223,15 @@ static int run(struct dump *dump, struct error *error)
 {
         const struct inputs *inputs = &dump->query.inputs;
         const char *target = dump->output ?: (dump->bundle ? DEFAULT_BUNDLE : DEFAULT_OUTPUT);
+
+        /* Whoever opens a bundle has only what is in it. */
+        dump->symbols =
+                (struct symbolizer_options){ .folders = dump->query.symbol_folders,
+                                             .sources = dump->bundle ? SYMBOLS_FOR_BUNDLE : SYMBOLS_ON_MACHINE,
+                                             .no_inline = true,
+                                             .no_demangle = true };
+        if (symbolizer_new(&dump->symbols, &dump->symbolizer) < 0)
+                return error_no_memory(error);
 
         catch_signals();
         int r = query_check_target(&dump->query, target, error);

@@ -6,7 +6,6 @@
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
 #include <perfrec/store.h>
-#include <perfrec/symbol-store.h>
 #include <perfrec/text.h>
 #include <sys/stat.h>
 
@@ -56,22 +55,17 @@ static void print_file(struct listing *listing, const char *folder, const char *
         listing->n_files++;
 }
 
-/* Retention may take anything away meanwhile, and not all in the store is a folder. */
-static void list_names(struct listing *listing, const char *folder, struct strings *names)
+static void list_files(struct listing *listing, const char *folder)
 {
-        int r = folder_list(AT_FDCWD, PATH_FORMAT("%s/%s", listing->store, folder), names);
+        _cleanup_(strings_done) struct strings names = { 0 };
+        bool any_name = streq(folder, CAPTURES_FOLDER) || startswith(folder, CAPTURES_FOLDER "/");
 
+        /* Retention may take anything away meanwhile, and not all in the store is a folder. */
+        int r = folder_list(AT_FDCWD, PATH_FORMAT("%s/%s", listing->store, folder), &names);
         if (r < 0 && r != -ENOENT && r != -ENOTDIR) {
                 log_error(r, "Cannot list %s/%s: %m", listing->store, folder);
                 listing->incomplete = true;
         }
-}
-
-static void list_files(struct listing *listing, const char *folder, bool any_name)
-{
-        _cleanup_(strings_done) struct strings names = { 0 };
-
-        list_names(listing, folder, &names);
         ARRAY_FOREACH(name, &names) {
                 struct store_file file = { .state = STORE_CLOSED };
                 struct stat status;
@@ -84,35 +78,29 @@ static void list_files(struct listing *listing, const char *folder, bool any_nam
         }
 }
 
-static void list_captures(struct listing *listing)
-{
-        _cleanup_(strings_done) struct strings triggers = { 0 };
-
-        list_files(listing, CAPTURES_FOLDER, true);
-        list_names(listing, CAPTURES_FOLDER, &triggers);
-        ARRAY_FOREACH(trigger, &triggers)
-                if (**trigger != '.')
-                        list_files(listing, PATH_FORMAT(CAPTURES_FOLDER "/%s", *trigger), true);
-}
-
 static int list_store(struct listing *listing, const struct strings *wanted, struct error *error)
 {
         _cleanup_(strings_done) struct strings folders = { 0 };
 
-        int r = folder_list(AT_FDCWD, listing->store, &folders);
-        if (r < 0)
+        int r = store_list_folders(listing->store, true, &folders);
+        if (r < 0 && folders.count == 0)
                 return error_set(error, r, "Cannot list %s: %m", listing->store);
+        /* People may have saved files there too. Listing it also says why, if it cannot be read. */
+        if (access(PATH_FORMAT("%s/" CAPTURES_FOLDER, listing->store), F_OK) >= 0 &&
+            strings_add(&folders, CAPTURES_FOLDER) < 0)
+                return error_no_memory(error);
+        strings_sort(&folders);
         ARRAY_FOREACH(name, wanted)
                 if (!strings_contain(&folders, *name))
                         return error_set(error, -ENOENT, "%s has no recording named '%s'", listing->store, *name);
 
         if (listing->as_json)
                 printf("{\"files\": [");
-        ARRAY_FOREACH(folder, wanted->count > 0 ? wanted : &folders)
-                if (streq(*folder, CAPTURES_FOLDER))
-                        list_captures(listing);
-                else if (**folder != '.' && !streq(*folder, SYMBOL_STORE_NAME) && !streq(*folder, "lost+found"))
-                        list_files(listing, *folder, false);
+        for (size_t i = 0; i < MAX(wanted->count, 1); i++)
+                ARRAY_FOREACH(folder, &folders)
+                        if (wanted->count == 0 || streq(*folder, wanted->items[i]) ||
+                            startswith(*folder, PATH_FORMAT("%s/", wanted->items[i])))
+                                list_files(listing, *folder);
         if (listing->as_json)
                 puts("\n]}");
         else if (listing->n_files == 0)

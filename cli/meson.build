@@ -53,16 +53,16 @@ cli_sources = files(
   'report/text.c',
   'ship/clickhouse-client.c',
   'ship/config.c',
-  'ship/courier.c',
   'ship/file.c',
   'ship/inventory.c',
-  'ship/ledger.c',
-  'ship/outbox.c',
   'ship/rclone.c',
+  'ship/staging.c',
   'ship/status.c',
   'ship/target-clickhouse.c',
   'ship/target-pprof.c',
   'ship/target-rclone.c',
+  'ship/upload-state.c',
+  'ship/upload-worker.c',
 )
 cli_includes = include_directories('.')
 cli_needs = [profile, common, libarchive, libcurl, zlib]

@@ -1,11 +1,12 @@
 /* perfrec ship: reads the settings, and runs a process for each target. */
-#include "ship/courier.h"
 #include "ship/status.h"
+#include "ship/upload-worker.h"
 #include "verbs.h"
 
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/store.h>
+#include <perfrec/text.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
@@ -62,8 +63,9 @@ static int make_absolute(char **path, struct error *error)
                 return 0;
 
         _cleanup_free_ char *here = getcwd(NULL, 0);
-        return here ? ship_config_set_text(path, PATH_FORMAT("%s/%s", here, *path), error)
-                    : error_set(error, -errno, "Cannot find the working folder: %m");
+        if (!here)
+                return error_set(error, -errno, "Cannot find the working folder: %m");
+        return text_replace(path, PATH_FORMAT("%s/%s", here, *path)) < 0 ? error_no_memory(error) : 0;
 }
 
 static int configure(struct ship *ship, const struct cli *cli, struct error *error)
@@ -72,17 +74,17 @@ static int configure(struct ship *ship, const struct cli *cli, struct error *err
         size_t n_targets = 0;
 
         int r = ship_config_read(config, ship->config_path, error);
-        if (r >= 0 && cli->store_path)
-                r = ship_config_set_text(&config->store_path, cli->store_path, error);
+        if (r >= 0 && cli->store_path && text_replace(&config->store_path, cli->store_path) < 0)
+                r = error_no_memory(error);
         if (r < 0)
                 return r;
         ARRAY_FOREACH(setting, &ship->settings) {
                 char *value = *setting;
-                const char *key = strsep(&value, "=");
+                const struct config_key *key = config_key_find(ship_keys, strsep(&value, "="));
 
-                r = ship_config_set(config, key, value, error);
+                r = config_key_set(key, config, *value ? value : key->preset, error);
                 if (r < 0)
-                        return error_prefix(error, r, "--%s", key);
+                        return error_prefix(error, r, "--%s", key->name);
         }
 
         for (size_t i = 0; i < ELEMENTSOF(targets); i++)
@@ -130,8 +132,8 @@ static int prune_status(const struct ship_config *config, struct error *error)
         return ship_status_write(config->state_path, &kept, error);
 }
 
-static pid_t start_courier(const struct ship *ship, const struct ship_target *target, unsigned pause_s,
-                           struct error *error)
+static pid_t start_worker(const struct ship *ship, const struct ship_target *target, unsigned pause_s,
+                          struct error *error)
 {
         pid_t parent = getpid(), pid = fork();
 
@@ -140,7 +142,7 @@ static pid_t start_courier(const struct ship *ship, const struct ship_target *ta
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
                 _exit(EXIT_FAILURE);
         sleep(pause_s);
-        _exit(courier_run(&ship->config, target, ship->once) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+        _exit(upload_worker_run(&ship->config, target, ship->once) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
 /* Any instant is as good as another to stop at. */
@@ -161,7 +163,7 @@ static int supervise(const struct ship *ship, struct error *error)
         }
         for (size_t i = 0; i < ELEMENTSOF(targets); i++)
                 if (targets[i]->destination(&ship->config) &&
-                    (pids[i] = start_courier(ship, targets[i], 0, error)) < 0)
+                    (pids[i] = start_worker(ship, targets[i], 0, error)) < 0)
                         return pids[i];
 
         for (pid_t pid; (pid = wait(&status)) > 0;)
@@ -173,7 +175,7 @@ static int supervise(const struct ship *ship, struct error *error)
                                           WTERMSIG(status));
                         if (status != 0)
                                 exit_status = EXIT_FAILURE;
-                        if (!ship->once && (pids[i] = start_courier(ship, targets[i], RESTART_PAUSE_S, error)) < 0)
+                        if (!ship->once && (pids[i] = start_worker(ship, targets[i], RESTART_PAUSE_S, error)) < 0)
                                 return pids[i];
                 }
         return exit_status;
@@ -182,19 +184,16 @@ static int supervise(const struct ship *ship, struct error *error)
 int verb_ship(struct cli *cli, struct error *error)
 {
         _cleanup_(ship_done) struct ship ship = { 0 };
-        struct flag key_flags[SHIP_KEYS_MAX] = { 0 };
+        struct key_flags key_flags;
         const struct verb_usage usage = {
                 .synopsis = "perfrec ship [OPTION]...",
                 .summary = "Sends closed files and their symbols away, as the [ship] section says.",
                 .groups = (const struct flag_group[]){ { NULL, ship_flags, &ship },
-                                                       { "Keys of [ship]", key_flags, &ship.settings },
+                                                       { "Keys of [ship]", key_flags.flags, &ship.settings },
                                                        { 0 } },
         };
 
-        for (size_t i = 0; ship_keys[i].name; i++)
-                key_flags[i] =
-                        (struct flag){ ship_keys[i].name, 0, ship_keys[i].argument, ship_keys[i].help, take_key };
-
+        key_flags_init(&key_flags, ship_keys, take_key);
         int r = cli_parse(cli, &usage, error);
         if (r <= 0)
                 return r;

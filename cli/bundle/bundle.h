@@ -3,7 +3,7 @@
 #pragma once
 
 #include <perfrec/error.h>
-#include <perfrec/strings.h>
+#include <perfrec/symbolizer.h>
 #include <stdatomic.h>
 
 #define BUNDLE_SUFFIX ".tar.zst"
@@ -11,11 +11,18 @@
 #define BUNDLE_VERSION_NAME "VERSION"
 #define BUNDLE_VERSION "perfrec bundle 1\n"
 
+/* A bundle may unpack to this much, and so many times its size more. */
+#define BUNDLE_UNPACKED_BASE_BYTES (UINT64_C(256) << 20)
+#define BUNDLE_UNPACKED_RATIO 1000U
+#define BUNDLE_MEMBER_OVERHEAD_BYTES UINT64_C(12288) /* its last block, and folders */
+#define BUNDLE_MEMBERS_MAX 100000U
+
 struct bundle_order {
         int data_fd;
         const char *target;                   /* gives the folder its name */
         const struct strings *symbol_folders; /* searched in order */
-        const struct strings *notes;          /* what it lacks */
+        struct symbolizer *symbolizer;        /* finds what the folders lack */
+        struct strings *notes;                /* what it lacks; may grow */
         const atomic_bool *cancel;
 };
 

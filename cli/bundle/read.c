@@ -12,11 +12,6 @@
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
-/* A bundle may unpack to this much, and so many times its size more, but to no more than half the free space. */
-#define UNPACKED_BASE_BYTES (UINT64_C(256) << 20)
-#define UNPACKED_RATIO 1000U
-#define MEMBER_OVERHEAD_BYTES UINT64_C(12288) /* its last block, and folders */
-#define MEMBERS_MAX 100000U
 #define BLOCK_BYTES (64U * 1024)
 
 DEFINE_CLEANUP(struct archive *, archive_read_free)
@@ -101,12 +96,13 @@ static const char *own_name(const char *name)
         return NULL;
 }
 
+/* No more than half the free space. */
 static uint64_t unpacked_limit_bytes(int fd, const char *folder)
 {
         struct statvfs space;
         struct stat status;
-        uint64_t n_bytes =
-                UNPACKED_BASE_BYTES + (fstat(fd, &status) < 0 ? 0 : (uint64_t)status.st_size * UNPACKED_RATIO);
+        uint64_t n_bytes = BUNDLE_UNPACKED_BASE_BYTES +
+                           (fstat(fd, &status) < 0 ? 0 : (uint64_t)status.st_size * BUNDLE_UNPACKED_RATIO);
 
         if (statvfs(folder, &space) < 0 || space.f_blocks == 0)
                 return n_bytes;
@@ -158,11 +154,11 @@ static int unpack_members(int fd, const char *folder, struct error *error)
                         return 0;
                 if (r != ARCHIVE_OK && r != ARCHIVE_WARN)
                         return report_damage(archive, error);
-                if (n_members == MEMBERS_MAX)
-                        return error_set(error, -EFBIG, "it has more than %u files", MEMBERS_MAX);
+                if (n_members == BUNDLE_MEMBERS_MAX)
+                        return error_set(error, -EFBIG, "it has more than %u files", BUNDLE_MEMBERS_MAX);
 
                 uint64_t size_bytes = (uint64_t)archive_entry_size(entry);
-                n_bytes = saturating_add(n_bytes + MEMBER_OVERHEAD_BYTES, size_bytes);
+                n_bytes = saturating_add(n_bytes + BUNDLE_MEMBER_OVERHEAD_BYTES, size_bytes);
                 if (n_bytes > limit_bytes)
                         return error_set(
                                 error, -EFBIG,

@@ -2,9 +2,12 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <perfrec/bucket.h>
 #include <perfrec/feature-parse.h>
 #include <perfrec/file.h>
+#include <perfrec/jit.h>
 #include <perfrec/kernel-symbols.h>
+#include <perfrec/quantity.h>
 #include <perfrec/reader.h>
 #include <perfrec/store.h>
 #include <perfrec/symbol-store.h>
@@ -30,6 +33,8 @@ struct packer {
         struct archive *archive;
         char folder[NAME_MAX + 1];
         struct build_id_list ids;
+        struct u64map added; /* the symbol files, by the hash of the path */
+        uint64_t unpacked_bytes;
         ARRAY(struct mapping) kernel; /* each holds a reference to its binary */
 };
 
@@ -37,6 +42,7 @@ static void packer_done(struct packer *packer)
 {
         archive_write_free(packer->archive);
         build_id_list_done(&packer->ids);
+        u64map_done(&packer->added);
         ARRAY_FOREACH(mapping, &packer->kernel)
                 binary_unref(mapping->binary);
         array_done(&packer->kernel);
@@ -53,6 +59,7 @@ static int begin_member(struct packer *packer, const char *name, mode_t mode, ui
         if (!entry)
                 return -ENOMEM;
 
+        packer->unpacked_bytes += BUNDLE_MEMBER_OVERHEAD_BYTES + n_bytes;
         archive_entry_set_pathname(entry, PATH_FORMAT("%s/%s", packer->folder, name));
         archive_entry_set_mode(entry, S_IFREG | mode);
         archive_entry_set_size(entry, (la_int64_t)n_bytes);
@@ -104,41 +111,81 @@ static int add_file(struct packer *packer, const char *name, int fd)
         return r;
 }
 
+/* An empty file counts as none. */
 static int open_symbols(const struct packer *packer, const struct build_id *id, enum symbol_file file)
 {
+        struct stat status;
+
         ARRAY_FOREACH(folder, packer->order->symbol_folders) {
                 _cleanup_close_ int folder_fd = open(*folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+                _cleanup_close_ int fd = folder_fd < 0 ? -errno : symbol_store_open(folder_fd, id, file);
 
-                int fd = folder_fd < 0 ? -errno : symbol_store_open(folder_fd, id, file);
-                if (fd != -ENOENT && fd != -ENOTDIR)
-                        return fd;
+                if (fd < 0 ? fd != -ENOENT && fd != -ENOTDIR : fstat(fd, &status) < 0 || status.st_size > 0)
+                        return TAKE_FD(fd);
         }
         return -ENOENT;
 }
 
+/* Only the first file of each id and kind is added. The descriptor may be an error. */
+static int add_symbol_file(struct packer *packer, const struct build_id *id, enum symbol_file file, int fd)
+{
+        const char *name = PATH_FORMAT(SYMBOL_STORE_NAME "/%s", SYMBOL_PATH(id, file));
+        uint64_t key = hash_bytes(0, name, strlen(name));
+
+        if (fd == -ENOENT || u64map_get(&packer->added, key))
+                return 0;
+        return fd < 0 ? fd : u64map_put(&packer->added, key, true) ?: add_file(packer, name, fd);
+}
+
+/* A file from the disk must not make the bundle one that is refused, however well it compresses. Returns 1 if it is
+ * left out for that. */
+static int add_unstored_file(struct packer *packer, const struct build_id_entry *entry, enum symbol_file file,
+                             int fd)
+{
+        uint64_t limit_bytes = BUNDLE_UNPACKED_BASE_BYTES +
+                               (uint64_t)archive_filter_bytes(packer->archive, -1) * BUNDLE_UNPACKED_RATIO;
+        struct stat status;
+
+        if (fd < 0 || fstat(fd, &status) < 0)
+                return 0;
+        if (packer->unpacked_bytes + BUNDLE_MEMBER_OVERHEAD_BYTES + (uint64_t)status.st_size <= limit_bytes &&
+            packer->added.count + 2 * packer->ids.entries.count < BUNDLE_MEMBERS_MAX)
+                return add_symbol_file(packer, &entry->id, file, fd);
+        return strings_addf(packer->order->notes, "The bundle has no room for %s%s (%s)",
+                            file == SYMBOL_FILE_DEBUG ? "the debug file of " : "", entry->path,
+                            FORMAT_SIZE((uint64_t)status.st_size))
+                       ?: 1;
+}
+
+static int add_unstored(struct packer *packer, const struct build_id_entry *entry)
+{
+        _cleanup_close_ int elf_fd = -1, debug_fd = -1;
+
+        if (entry->kernel || entry->path[0] != '/' || build_id_is_jit(&entry->id))
+                return 0;
+        symbolizer_find_unstored(packer->order->symbolizer, &entry->id, entry->path, &elf_fd, &debug_fd);
+        int r = add_unstored_file(packer, entry, SYMBOL_FILE_ELF, elf_fd);
+        /* A debug file names nothing without its binary, so the stored names are better then. */
+        if (r == 0)
+                r = add_unstored_file(packer, entry, SYMBOL_FILE_DEBUG, debug_fd);
+        return MIN(r, 0);
+}
+
+/* The disk comes first, since a debug file from there takes the place of the stored names. */
 static int add_symbols(struct packer *packer)
 {
-        _cleanup_(u64map_done) struct u64map added = { 0 };
+        int r = 0;
 
-        ARRAY_FOREACH(entry, &packer->ids.entries) {
-                uint64_t key = hash_bytes(0, &entry->id, sizeof(entry->id));
-
-                if (u64map_get(&added, key))
-                        continue;
-                int r = u64map_put(&added, key, true);
+        ARRAY_FOREACH(entry, &packer->ids.entries)
+                r = r ?: add_unstored(packer, entry);
+        ARRAY_FOREACH(entry, &packer->ids.entries)
                 for (enum symbol_file file = 0; r >= 0 && file < SYMBOL_FILE_KINDS; file++) {
-                        _cleanup_close_ int fd = open_symbols(packer, &entry->id, file);
-                        if (fd == -ENOENT)
-                                continue;
-                        r = fd < 0 ? fd
-                                   : add_file(packer,
-                                              PATH_FORMAT(SYMBOL_STORE_NAME "/%s", SYMBOL_PATH(&entry->id, file)),
-                                              fd);
+                        _cleanup_close_ int fd =
+                                symbol_file_is_shared(file) ? open_symbols(packer, &entry->id, file) : -ENOENT;
+
+                        r = add_symbol_file(packer, &entry->id, file, fd);
                 }
-                if (r < 0)
-                        return r;
-        }
-        return 0;
+        return r;
 }
 
 static int note_kernel_mapping(struct packer *packer, const struct record_mmap2 *record)
@@ -200,7 +247,7 @@ static int place_symbols(const struct packer *packer, const struct mapping *mapp
         if (mapping->binary->id.size == 0 || is_contested(packer, mapping))
                 return 0;
         _cleanup_close_ int fd = open_symbols(packer, &mapping->binary->id, SYMBOL_FILE_KALLSYMS);
-        int r = fd < 0 ? fd : file_read(AT_FDCWD, PATH_FORMAT("/proc/self/fd/%d", fd), KALLSYMS_MAX_BYTES, &stored);
+        int r = fd < 0 ? fd : file_read_fd(fd, KALLSYMS_MAX_BYTES, &stored);
         if (r >= 0)
                 r = kernel_symbols_place((char *)stored.data, mapping, kallsyms);
         return r == -ENOENT || r == -EBADMSG ? 0 : r;
@@ -257,13 +304,13 @@ int bundle_write(const struct bundle_order *order, int fd, struct error *error)
         if (r >= 0)
                 r = add_text(&packer, "open.sh", SCRIPT_MODE, script, strlen(script));
         if (r >= 0)
-                r = add_notes(&packer);
-        if (r >= 0)
                 r = add_file(&packer, BUNDLE_DATA, order->data_fd);
         if (r >= 0)
                 r = add_symbols(&packer);
         if (r >= 0)
                 r = add_kallsyms(&packer);
+        if (r >= 0)
+                r = add_notes(&packer);
         if (r >= 0 && archive_write_close(packer.archive) != ARCHIVE_OK)
                 r = archive_failure(packer.archive);
         return r < 0 ? error_set(error, r, "Cannot make the bundle %s: %m", order->target) : 0;

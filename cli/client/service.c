@@ -22,7 +22,7 @@ bool store_holds_file(const char *store, enum store_state state)
 {
         _cleanup_(strings_done) struct strings names = { 0 };
 
-        if (folder_list(AT_FDCWD, store, &names) < 0)
+        if (store_list_folders(store, false, &names) < 0)
                 return false;
         ARRAY_FOREACH(name, &names) {
                 _cleanup_(store_files_done) struct store_files files = { 0 };

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <perfrec/interner.h>
+#include <perfrec/json.h>
 #include <perfrec/own-record.h>
 #include <perfrec/symbol-store.h>
 #include <perfrec/text.h>
@@ -104,7 +105,6 @@ static void put(struct buffer *line, const char *syntax)
         buffer_append(line, syntax, strlen(syntax));
 }
 
-/* Once it is printable, a text has only quotes and backslashes left for JSON to escape. */
 static void put_text(struct table *table, const char *syntax, const char *text)
 {
         struct buffer *line = &table->line;
@@ -118,16 +118,7 @@ static void put_text(struct table *table, const char *syntax, const char *text)
         }
 
         put(line, syntax);
-        put(line, "\"");
-        for (const char *rest = (const char *)table->text.data; *rest;) {
-                size_t n_plain = strcspn(rest, "\"\\");
-
-                buffer_append(line, rest, n_plain);
-                rest += n_plain;
-                if (*rest)
-                        put(line, *rest++ == '"' ? "\\\"" : "\\\\");
-        }
-        put(line, "\"");
+        json_quote(line, (const char *)table->text.data, false);
 }
 
 /* The fields that all rows of a file share. */

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <perfrec/clock.h>
+#include <perfrec/json.h>
 #include <perfrec/text.h>
 
 #define NAME_MAX_BYTES 4096
@@ -10,18 +11,14 @@
 /* From embed.py. */
 extern const unsigned char flame_page_head[], flame_page_tail[];
 
-/* Without a '<', nothing can end the script element or begin a comment in it. */
 static void write_text(FILE *file, const char *before, const char *text)
 {
+        _cleanup_(buffer_done) struct buffer quoted = { 0 };
         char printable[NAME_MAX_BYTES];
 
-        fprintf(file, "%s\"", before);
-        for (const char *c = text_escape(text, printable, sizeof(printable)); *c; c++)
-                if (strchr("<\"\\", *c))
-                        fprintf(file, "\\u%04x", (unsigned)*c);
-                else
-                        fputc(*c, file);
-        fputc('"', file);
+        json_quote(&quoted, text_escape(text, printable, sizeof(printable)), true);
+        buffer_append_zeroes(&quoted, 1);
+        fprintf(file, "%s%s", before, quoted.failed ? "\"?\"" : (const char *)quoted.data);
 }
 
 static const char *comma(size_t index)

@@ -16,7 +16,8 @@ struct family {
 
 static const struct family daemon_families[] = {
         { { "uptime_seconds", METRIC_GAUGE, "Time since the daemon started." }, .field = "uptime_ns" },
-        { { "cpu_seconds_total", METRIC_COUNTER, "CPU time of the daemon." }, .field = "cpu_time_ns" },
+        { { "cpu_seconds_total", METRIC_COUNTER, "CPU time of the daemon and its helpers." },
+          .field = "cpu_time_ns" },
         { { "resident_memory_bytes", METRIC_GAUGE, "Resident memory of the daemon." }, .field = "memory_bytes" },
         { { "lag_seconds", METRIC_GAUGE, "How far the merge is behind the clock." }, .field = "lag_ns" },
         { { "captures", METRIC_GAUGE, "Captures that are running." }, .field = "captures" },

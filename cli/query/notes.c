@@ -132,7 +132,9 @@ static void tally_done(struct tally *tally)
 /* The id is what to look for. */
 static bool is_told_by_id(const struct profile_binary *binary)
 {
-        return (binary->missing == NAMES_NO_FILE || binary->missing == NAMES_NO_KALLSYMS) && binary->id.size > 0;
+        return (binary->missing == NAMES_NO_FILE || binary->missing == NAMES_NO_KALLSYMS ||
+                binary->missing == NAMES_STALLED_MOUNT) &&
+               binary->id.size > 0;
 }
 
 /* NULL without memory. */
@@ -193,6 +195,8 @@ static int add_unnamed(struct strings *notes, const struct unnamed *unnamed)
                 [NAMES_STRIPPED] = "it is stripped, and no debug file was found",
                 [NAMES_NO_KALLSYMS] = "its kallsyms is not among the stored symbols",
                 [NAMES_NO_JIT_MAP] = "no perf map or jitdump of that process names it",
+                [NAMES_STALLED_MOUNT] =
+                        "they are not among the stored symbols, and a mount that may have them does not answer",
         };
         const struct profile_binary *binary = unnamed->binary;
 
@@ -218,17 +222,16 @@ int notes_add_names(struct strings *notes, const struct profile *profile)
         return r;
 }
 
-int notes_add_file(struct strings *notes, const struct query *query, int fd,
-                   const struct symbolizer_options *symbols, const atomic_bool *cancel)
+int notes_add_file(struct strings *notes, const struct query *query, int fd, struct symbolizer *symbolizer,
+                   const atomic_bool *cancel)
 {
         _cleanup_(selection_done) struct selection everything = { 0 };
         _cleanup_(inputs_done) struct inputs inputs = { 0 };
-        _cleanup_(symbolizer_freep) struct symbolizer *symbolizer = NULL;
         _cleanup_(profile_done) struct profile profile = { 0 };
         struct error error;
 
         /* Time off the CPU counts only if events are named. */
-        if (strings_add(&everything.events, "*") < 0 || symbolizer_new(symbols, &symbolizer) < 0)
+        if (strings_add(&everything.events, "*") < 0)
                 return -ENOMEM;
 
         int r = inputs_add_fd(&inputs, fd, "the new file", &everything, &error);
@@ -238,6 +241,18 @@ int notes_add_file(struct strings *notes, const struct query *query, int fd,
         /* The file is worth having even so. */
         return r < 0 ? strings_addf(notes, "Cannot tell what it lacks: %s", error.text)
                      : notes_add_coverage(notes, query, &profile.coverage) ?: notes_add_names(notes, &profile);
+}
+
+int notes_add_file_gaps(struct strings *notes, int fd)
+{
+        _cleanup_(inputs_done) struct inputs inputs = { 0 };
+        _cleanup_(coverage_done) struct coverage coverage = { 0 };
+
+        int r = inputs_add_fd(&inputs, fd, "the new file", &(struct selection){ 0 }, &(struct error){ 0 });
+        ARRAY_FOREACH(input, &inputs)
+                r = r ?: coverage_add(&coverage, input, (struct time_span){ input->start_ns, input->end_ns });
+        coverage_finish(&coverage);
+        return r ?: add_gaps(notes, &coverage);
 }
 
 void notes_log(const struct strings *notes)

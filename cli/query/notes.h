@@ -13,7 +13,9 @@ int notes_add_coverage(struct strings *notes, const struct query *query, const s
 /* Each binary whose names are missing, the most sampled first. There may be many, so these go last. */
 int notes_add_names(struct strings *notes, const struct profile *profile);
 /* Both, for a file that was just written. */
-int notes_add_file(struct strings *notes, const struct query *query, int fd,
-                   const struct symbolizer_options *symbols, const atomic_bool *cancel);
+int notes_add_file(struct strings *notes, const struct query *query, int fd, struct symbolizer *symbolizer,
+                   const atomic_bool *cancel);
+/* Only the gaps of such a file, for which its samples need not be read. */
+int notes_add_file_gaps(struct strings *notes, int fd);
 
 void notes_log(const struct strings *notes);

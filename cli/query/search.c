@@ -31,15 +31,13 @@ static int list_recordings(const char *store, struct buffer *text)
         _cleanup_(strings_done) struct strings names = { 0 };
         int count = 0;
 
-        int r = folder_list(AT_FDCWD, store, &names);
+        int r = store_list_folders(store, false, &names);
         if (r < 0)
                 return r;
         ARRAY_FOREACH(name, &names) {
                 _cleanup_(store_files_done) struct store_files files = { 0 };
 
-                r = streq(*name, CAPTURES_FOLDER)
-                            ? 0
-                            : store_list(AT_FDCWD, PATH_FORMAT("%s/%s", store, *name), &files);
+                r = store_list(AT_FDCWD, PATH_FORMAT("%s/%s", store, *name), &files);
                 /* Passing over a recording that cannot be listed would have another one answer for it. */
                 if (r < 0 && r != -ENOENT && r != -ENOTDIR && r != -EACCES && r != -ELOOP)
                         return r;

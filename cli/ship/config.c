@@ -4,22 +4,13 @@
 
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
-#include <perfrec/ini-file.h>
 #include <perfrec/quantity.h>
 #include <perfrec/store.h>
-#include <perfrec/text.h>
 #include <perfrec/value.h>
 
 #define INTERVAL_MIN_NS (100 * NS_PER_MS)
 
-int ship_config_set_text(char **text, const char *value, struct error *error)
-{
-        free(*text);
-        *text = *value ? strdup(value) : NULL;
-        return *text || !*value ? 0 : error_no_memory(error);
-}
-
-static int set_remote(struct ship_config *config, const char *value, struct error *error)
+static int check_remote(const char *value, struct error *error)
 {
         /* Which of a back end's parameters are secret only rclone knows, so none is let through. */
         size_t name_bytes = (*value == ':') + strcspn(value + (*value == ':'), ":,/");
@@ -28,138 +19,84 @@ static int set_remote(struct ship_config *config, const char *value, struct erro
                 return error_set(error, -EINVAL,
                                  "parameters and URLs are refused, since every user could read a secret in them; "
                                  "define the remote in rclone's configuration, and write NAME:PATH");
-        if (*value && *value != '/' && (value[name_bytes] != ':' || *value == '-'))
+        if (*value != '/' && (value[name_bytes] != ':' || *value == '-'))
                 return error_set(
                         error, -EINVAL,
                         "this is neither NAME:PATH, with the name of a remote of rclone's, nor an absolute path");
         if (strlen(value) >= PATH_MAX / 2)
                 return error_set(error, -EINVAL, "this is longer than %d bytes", PATH_MAX / 2 - 1);
-        return ship_config_set_text(&config->remote, value, error);
+        return 0;
 }
 
-static int set_rclone_config(struct ship_config *config, const char *value, struct error *error)
+static int check_user(const char *value, struct error *error)
 {
-        return ship_config_set_text(&config->rclone_config_path, value, error);
+        return strchr(value, ':')
+                       ? error_set(error, -EINVAL, "a user's name has no colon; see clickhouse-password-file")
+                       : 0;
 }
 
-static int set_pprof(struct ship_config *config, const char *value, struct error *error)
+/* Unlike a path's message, this one does not quote what may be the password itself. */
+static int check_password_file(const char *value, struct error *error)
 {
-        return value_parse_boolean(value, &config->pprof, error);
+        return *value != '/' ? error_set(error, -EINVAL, "this is not the absolute path of a file") : 0;
 }
 
-static int set_clickhouse(struct ship_config *config, const char *value, struct error *error)
-{
-        int r = *value ? clickhouse_check_url(value, error) : 0;
-        return r < 0 ? r : ship_config_set_text(&config->clickhouse_url, value, error);
-}
-
-static int set_clickhouse_user(struct ship_config *config, const char *value, struct error *error)
-{
-        if (strchr(value, ':'))
-                return error_set(error, -EINVAL, "a user's name has no colon; see clickhouse-password-file");
-        return ship_config_set_text(&config->clickhouse_user, value, error);
-}
-
-static int set_clickhouse_password_file(struct ship_config *config, const char *value, struct error *error)
-{
-        if (*value && *value != '/')
-                return error_set(error, -EINVAL, "this is not the absolute path of a file");
-        return ship_config_set_text(&config->clickhouse_password_path, value, error);
-}
-
-static int set_clickhouse_table(struct ship_config *config, const char *value, struct error *error)
-{
-        return clickhouse_check_table(value, error)
-                       ?: ship_config_set_text(&config->clickhouse_table, value, error);
-}
-
-static int set_bandwidth(struct ship_config *config, const char *value, struct error *error)
+static int set_bandwidth(void *field, const char *value, struct error *error)
 {
         const char *size = PATH_FORMAT("%.*s", (int)strlen(value) - (endswith(value, "/s") ? 2 : 0), value);
+        uint64_t *n_bytes = field;
 
-        config->bandwidth_bytes = 0;
-        if (!value_is_none(value) &&
-            (parse_size(size, &config->bandwidth_bytes) < 0 || config->bandwidth_bytes < KIB))
+        *n_bytes = 0;
+        if (!value_is_none(value) && (parse_size(size, n_bytes) < 0 || *n_bytes < KIB))
                 return error_set(error, -EINVAL,
                                  "'%s' is neither none nor bytes per second with a unit, from 1K up, such as 2M",
                                  value);
         return 0;
 }
 
-static int set_interval(struct ship_config *config, const char *value, struct error *error)
-{
-        int r = value_parse_duration(value, &config->interval_ns, error);
-        if (r >= 0 && (config->interval_ns < INTERVAL_MIN_NS || config->interval_ns > NS_PER_DAY))
-                return error_set(error, -EINVAL, "'%s' is not between 100ms and 1d", value);
-        return r;
-}
+#define FIELD(type, field) KEY_FIELD(type, ship_config, field)
 
-static int set_state(struct ship_config *config, const char *value, struct error *error)
-{
-        return ship_config_set_text(&config->state_path, value, error);
-}
-
-const struct ship_key ship_keys[] = {
-        { "remote", "NAME:PATH", "where rclone puts files and symbols", "", set_remote },
-        { "rclone-config", "FILE", "rclone's configuration", "", set_rclone_config },
-        { "pprof", "[=yes|no]", "put a pprof profile beside each file", "no", set_pprof },
-        { "clickhouse", "URL", "insert rows through this server's HTTP interface", "", set_clickhouse },
-        { "clickhouse-user", "NAME", "as this user (default)", "default", set_clickhouse_user },
-        { "clickhouse-password-file", "FILE", "with the password in this file", "", set_clickhouse_password_file },
-        { "clickhouse-table", "NAME", "into this table (perfrec.samples)", "perfrec.samples",
-          set_clickhouse_table },
-        { "bandwidth", "SIZE|none", "bytes per second, for each target (none)", "none", set_bandwidth },
-        { "interval", "TIME", "between looks at the store (10min)", "10min", set_interval },
-        { "state", "DIR", "where to remember what was sent", SHIP_DEFAULT_STATE_PATH, set_state },
+const struct config_key ship_keys[] = {
+        { "remote", 0, "NAME:PATH", "where rclone puts files and symbols", "", FIELD(KEY_TEXT, remote),
+          .check = check_remote },
+        { "rclone-config", 0, "FILE", "rclone's configuration", "", FIELD(KEY_PATH, rclone_config_path) },
+        { "pprof", 0, "[=yes|no]", "put a pprof profile beside each file", "no", FIELD(KEY_BOOLEAN, pprof) },
+        { "clickhouse", 0, "URL", "insert rows through this server's HTTP interface", "",
+          FIELD(KEY_TEXT, clickhouse_url), .check = clickhouse_check_url },
+        { "clickhouse-user", 0, "NAME", "as this user", "default", FIELD(KEY_TEXT, clickhouse_user),
+          .check = check_user },
+        { "clickhouse-password-file", 0, "FILE", "with the password in this file", "",
+          FIELD(KEY_TEXT, clickhouse_password_path), .check = check_password_file },
+        { "clickhouse-table", 0, "NAME", "into this table", "perfrec.samples", FIELD(KEY_TEXT, clickhouse_table),
+          .check = clickhouse_check_table },
+        { "bandwidth", 0, "SIZE|none", "bytes per second, for each target", "none",
+          FIELD(KEY_CUSTOM, bandwidth_bytes), .parse = set_bandwidth },
+        { "interval", 0, "TIME", "between looks at the store", "10min", FIELD(KEY_DURATION, interval_ns),
+          .min = INTERVAL_MIN_NS, .max = NS_PER_DAY },
+        { "state", 0, "DIR", "where to remember what was sent", SHIP_DEFAULT_STATE_PATH,
+          FIELD(KEY_PATH, state_path) },
         { 0 },
 };
-_Static_assert(ELEMENTSOF(ship_keys) <= SHIP_KEYS_MAX, "each key needs room for its flag");
 
-static const struct ship_key *find_key(const char *name, struct error *error)
-{
-        struct suggestion suggestion = { .word = name };
-
-        for (const struct ship_key *key = ship_keys; key->name; key++) {
-                if (streq(key->name, name))
-                        return key;
-                suggestion_offer(&suggestion, key->name);
-        }
-        if (strstr(name, "secret") || strstr(name, "pass") || strstr(name, "key") || strstr(name, "token"))
-                error_set(error, -EINVAL,
-                          "unknown key '%s' in [ship]; secrets belong in systemd's credentials or in rclone's "
-                          "configuration",
-                          name);
-        else
-                ini_refuse_key(&(struct ini_entry){ .kind = "ship", .name = "", .key = name }, suggestion.best,
-                               error);
-        return NULL;
-}
-
-int ship_config_set(struct ship_config *config, const char *name, const char *value, struct error *error)
-{
-        const struct ship_key *key = find_key(name, error);
-
-        return key ? key->set(config, *value ? value : key->preset, error) : -EINVAL;
-}
-
-static int check_absolute(const struct ini_entry *entry, struct error *error)
-{
-        if (*entry->value && *entry->value != '/')
-                return error_set(error, -EINVAL, "%s: '%s' is not an absolute path", entry->key, entry->value);
-        return 0;
-}
+static const struct config_key output_key = { "output", .preset = DEFAULT_STORE_PATH, FIELD(KEY_PATH, store_path) };
 
 static int take_ship_entry(void *context, const struct ini_entry *entry, struct error *error)
 {
-        if (!entry->key)
-                return 0;
-        if (!find_key(entry->key, error))
-                return -EINVAL;
-        if ((streq(entry->key, "state") || streq(entry->key, "rclone-config")) && check_absolute(entry, error) < 0)
-                return -EINVAL;
+        const char *name = entry->key;
 
-        int r = ship_config_set(context, entry->key, entry->value, error);
-        return r < 0 ? error_prefix(error, r, "%s", entry->key) : 0;
+        if (!name)
+                return 0;
+
+        const struct config_key *key = config_key_find(ship_keys, name);
+        if (key)
+                return config_key_assign(key, context, entry, error);
+        if (strstr(name, "secret") || strstr(name, "pass") || strstr(name, "key") || strstr(name, "token"))
+                return error_set(
+                        error, -EINVAL,
+                        "unknown key '%s' in [ship]; secrets belong in systemd's credentials or in rclone's "
+                        "configuration",
+                        name);
+        return config_keys_refuse(ship_keys, NULL, entry, error);
 }
 
 static int take_daemon_entry(void *context, const struct ini_entry *entry, struct error *error)
@@ -168,11 +105,9 @@ static int take_daemon_entry(void *context, const struct ini_entry *entry, struc
 
         if (entry->key && streq(entry->key, "symbols"))
                 config->dwarf = strcasecmp(entry->value, "dwarf") == 0;
-        if (!entry->key || !streq(entry->key, "output"))
-                return 0;
-        return check_absolute(entry, error)
-                       ?: ship_config_set_text(&config->store_path,
-                                               *entry->value ? entry->value : DEFAULT_STORE_PATH, error);
+        return entry->key && streq(entry->key, output_key.name)
+                       ? config_key_assign(&output_key, config, entry, error)
+                       : 0;
 }
 
 int ship_config_read(struct ship_config *config, const char *path, struct error *error)
@@ -186,9 +121,8 @@ int ship_config_read(struct ship_config *config, const char *path, struct error 
         };
         struct ini_reader reader = { .sections = sections, .context = config };
 
-        int r = ship_config_set_text(&config->store_path, DEFAULT_STORE_PATH, error);
-        for (const struct ship_key *key = ship_keys; r >= 0 && key->name; key++)
-                r = key->set(config, key->preset, error);
+        int r = config_key_set(&output_key, config, output_key.preset, error)
+                        ?: config_keys_set_presets(ship_keys, config, error);
         return r < 0 ? r : ini_read_files(&reader, path ?: INI_MAIN_PATH, !path, error);
 }
 

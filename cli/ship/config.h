@@ -1,7 +1,7 @@
 /* The [ship] section. Each key is also a flag. */
 #pragma once
 
-#include <perfrec/flags.h>
+#include <perfrec/config-key.h>
 #include <perfrec/strings.h>
 
 #define SHIP_DEFAULT_STATE_PATH "/var/lib/perfrec-ship"
@@ -21,23 +21,12 @@ struct ship_config {
         char *clickhouse_url, *clickhouse_user, *clickhouse_password_path, *clickhouse_table;
 };
 
-struct ship_key {
-        const char *name, *argument, *help;
-        const char *preset; /* what an empty value means; may be empty itself */
-        /* An error does not quote a value that may hold a secret. */
-        int (*set)(struct ship_config *config, const char *value, struct error *error);
-};
-
-#define SHIP_KEYS_MAX 32
-/* Ends with an entry that has no name. */
-extern const struct ship_key ship_keys[];
+/* No error quotes a value that may hold a secret. */
+extern const struct config_key ship_keys[];
 
 /* Presets, and then the files. NULL is the usual path, which may be absent. */
 int ship_config_read(struct ship_config *config, const char *path, struct error *error);
-int ship_config_set(struct ship_config *config, const char *name, const char *value, struct error *error);
 void ship_config_done(struct ship_config *config);
 
-/* For the keys' setters. An empty value gives NULL. */
-int ship_config_set_text(char **text, const char *value, struct error *error);
 /* The path of the systemd credential of this name, or NULL if there is none. */
 const char *ship_credential_path(const char *name, char path[static PATH_MAX]);

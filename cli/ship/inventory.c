@@ -1,15 +1,12 @@
 #include "ship/inventory.h"
 
+#include <perfrec/bucket.h>
 #include <perfrec/file.h>
-#include <perfrec/jit.h>
 #include <perfrec/store.h>
 #include <perfrec/symbol-store.h>
 #include <sys/inotify.h>
 
 #define PATHS_MAX 4000000U
-#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
-
-typedef int visit_function(struct inventory *inventory, const char *path, struct error *error);
 
 static bool is_closed_file(const char *name)
 {
@@ -18,81 +15,44 @@ static bool is_closed_file(const char *name)
         return store_name_parse(name, &file) >= 0 && file.state == STORE_CLOSED;
 }
 
-static int list(const struct inventory *inventory, const char *folder, struct strings *names, struct error *error)
+static int add(struct inventory *inventory, const char *folder, const char *name)
 {
+        return inventory->paths.count == PATHS_MAX ? -E2BIG
+                                                   : strings_addf(&inventory->paths, "%s/%s", folder, name);
+}
+
+static int add_closed_files(struct inventory *inventory, const char *folder)
+{
+        _cleanup_(store_files_done) struct store_files files = { 0 };
         const char *path = PATH_FORMAT("%s/%s", inventory->store_path, folder);
 
-        int r = folder_list(AT_FDCWD, path, names);
-        if (r >= 0 || (*folder && (r == -ENOENT || r == -ENOTDIR)))
-                return 0;
-        return error_set(error, r, "Cannot read %s: %m", path);
-}
-
-static int add(struct inventory *inventory, const char *folder, const char *name, struct error *error)
-{
-        if (inventory->paths.count == PATHS_MAX)
-                return error_set(error, -E2BIG, "%s has more than %u files", inventory->store_path, PATHS_MAX);
-        return strings_addf(&inventory->paths, "%s%s", folder, name) < 0 ? error_no_memory(error) : 0;
-}
-
-/* A folder's path ends in a slash, or is empty for the store. */
-static int visit_folders(struct inventory *inventory, const char *parent, visit_function *visit,
-                         struct error *error)
-{
-        _cleanup_(strings_done) struct strings names = { 0 };
-
-        int r = list(inventory, parent, &names, error);
-        ARRAY_FOREACH(name, &names)
-                if (r >= 0 && **name != '.' && (*name)[strspn(*name, NAME_LETTERS)] == '\0')
-                        r = visit(inventory, PATH_FORMAT("%s%s/", parent, *name), error);
-        return r;
-}
-
-static int add_closed_files(struct inventory *inventory, const char *folder, struct error *error)
-{
-        _cleanup_(strings_done) struct strings names = { 0 };
-
-        int watch = inotify_add_watch(inventory->notify_fd, PATH_FORMAT("%s/%s", inventory->store_path, folder),
-                                      IN_DELETE | IN_ONLYDIR);
+        int watch = inotify_add_watch(inventory->notify_fd, path, IN_DELETE | IN_ONLYDIR);
         if (watch >= 0) {
                 char *watched = u64map_ensure(&inventory->folders, (uint64_t)watch, PATH_MAX);
                 if (!watched)
-                        return error_no_memory(error);
+                        return -ENOMEM;
                 path_format(watched, "%s", folder);
         }
 
-        int r = list(inventory, folder, &names, error);
-        ARRAY_FOREACH(name, &names)
-                if (r >= 0 && is_closed_file(*name))
-                        r = add(inventory, folder, *name, error);
-        return r;
+        int r = store_list(AT_FDCWD, path, &files);
+        ARRAY_FOREACH(file, &files)
+                if (r >= 0 && file->state == STORE_CLOSED)
+                        r = add(inventory, folder, STORE_NAME(*file));
+        return r == -ENOENT || r == -ENOTDIR ? 0 : r;
 }
 
-static int add_top_folder(struct inventory *inventory, const char *folder, struct error *error)
-{
-        if (streq(folder, CAPTURES_FOLDER "/"))
-                return inventory->captures ? visit_folders(inventory, folder, add_closed_files, error) : 0;
-        return streq(folder, SYMBOL_STORE_NAME "/") ? 0 : add_closed_files(inventory, folder, error);
-}
-
-static int add_symbol_files(struct inventory *inventory, const char *folder, struct error *error)
+static int add_symbol_files(void *context, const struct build_id *id, bool is_kallsyms)
 {
         _cleanup_(strings_done) struct strings names = { 0 };
-        const struct build_id any = jit_id_from_key(1);
+        struct inventory *inventory = context;
+        const char *folder = PATH_FORMAT(SYMBOL_STORE_NAME "/%s",
+                                         SYMBOL_FOLDER(id, is_kallsyms ? SYMBOL_FILE_KALLSYMS : SYMBOL_FILE_ELF));
 
-        int r = list(inventory, folder, &names, error);
-        for (enum symbol_file kind = 0; r >= 0 && kind < SYMBOL_FILE_KINDS; kind++) {
-                const char *name = strrchr(SYMBOL_PATH(&any, kind), '/') + 1;
-
-                if (strings_contain(&names, name))
-                        r = add(inventory, folder, name, error);
-        }
-        return r;
-}
-
-static int add_id_folders(struct inventory *inventory, const char *folder, struct error *error)
-{
-        return visit_folders(inventory, folder, add_symbol_files, error);
+        int r = folder_list(AT_FDCWD, PATH_FORMAT("%s/%s", inventory->store_path, folder), &names);
+        for (enum symbol_file file = 0; r >= 0 && file < SYMBOL_FILE_KINDS; file++)
+                if (symbol_file_is_shared(file) && strings_contain(&names, symbol_file_names[file]))
+                        r = add(inventory, folder, symbol_file_names[file]);
+        return r == -ENOENT || r == -ENOTDIR ? 0 : r;
 }
 
 static int read_deletions(struct inventory *inventory, struct error *error)
@@ -108,7 +68,7 @@ static int read_deletions(struct inventory *inventory, struct error *error)
                         if (event->mask & IN_IGNORED)
                                 free(u64map_pointer(u64map_remove(&inventory->folders, (uint64_t)event->wd)));
                         else if (folder && event->len > 0 && is_closed_file(event->name) &&
-                                 strings_addf(&inventory->deleted, "%s%s", folder, event->name) < 0)
+                                 strings_addf(&inventory->deleted, "%s/%s", folder, event->name) < 0)
                                 return error_no_memory(error);
                 }
         return 0;
@@ -116,19 +76,25 @@ static int read_deletions(struct inventory *inventory, struct error *error)
 
 int inventory_take(struct inventory *inventory, struct error *error)
 {
+        _cleanup_(strings_done) struct strings folders = { 0 };
+
         strings_done(&inventory->paths);
         strings_done(&inventory->deleted);
         if (inventory->notify_fd < 0 && (inventory->notify_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) < 0)
                 return error_set(error, -errno, "Cannot watch %s with inotify: %m", inventory->store_path);
 
-        int r = visit_folders(inventory, "", add_top_folder, error);
-        if (r >= 0 && inventory->symbols)
-                r = visit_folders(inventory, SYMBOL_STORE_NAME "/" SYMBOL_STORE_IDS_FOLDER "/", add_id_folders,
-                                  error)
-                            ?: add_id_folders(inventory, SYMBOL_STORE_NAME "/" SYMBOL_STORE_KERNELS_FOLDER "/",
-                                              error);
+        int r = store_list_folders(inventory->store_path, inventory->captures, &folders);
+        if (r < 0)
+                return error_set(error, r, "Cannot read %s: %m", inventory->store_path);
+        ARRAY_FOREACH(folder, &folders)
+                if ((r = add_closed_files(inventory, *folder)) < 0)
+                        return error_set(error, r, "Cannot read %s/%s: %m", inventory->store_path, *folder);
+
+        const char *symbols = PATH_FORMAT("%s/" SYMBOL_STORE_NAME, inventory->store_path);
+        if (inventory->symbols && (r = store_walk_ids(AT_FDCWD, symbols, add_symbol_files, inventory)) < 0)
+                return error_set(error, r, "Cannot read all of %s: %m", symbols);
         strings_sort(&inventory->paths);
-        return r < 0 ? r : read_deletions(inventory, error);
+        return read_deletions(inventory, error);
 }
 
 static int compare_path(const void *path, const void *item)

@@ -1,6 +1,6 @@
 /* Rows for ClickHouse. A repeated row replaces the first only if it is the same, and names change when symbols
  * arrive. So a file's rows are saved before they are first sent. Once confirmed they are marked, and go when a
- * batch comes without that file, which shows that the ledger has it. */
+ * batch comes without that file, which shows that the upload state has it. */
 #include "export/rows.h"
 #include "query/query.h"
 #include "ship/clickhouse-client.h"

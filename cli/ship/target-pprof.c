@@ -1,5 +1,5 @@
 /* A symbolised profile beside each file. */
-#include "ship/outbox.h"
+#include "ship/staging.h"
 
 #include <perfrec/file.h>
 #include <perfrec/pprof.h>
@@ -22,7 +22,7 @@ static int fill_profile(const struct ship_batch *batch, struct ship_file *file, 
                 return 0;
         }
 
-        r = outbox_path(batch, path_format(object, "%s.pb.gz", stem), path, error);
+        r = staging_path(batch, path_format(object, "%s.pb.gz", stem), path, error);
         if (r < 0)
                 return r;
         _cleanup_close_ int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, STORE_FILE_MODE);
@@ -32,7 +32,7 @@ static int fill_profile(const struct ship_batch *batch, struct ship_file *file, 
 
 static int send_profiles(struct ship_batch *batch, struct error *error)
 {
-        return outbox_send(batch, fill_profile, error);
+        return staging_send(batch, fill_profile, error);
 }
 
 static const char *destination(const struct ship_config *config)

@@ -1,5 +1,5 @@
 /* Files and symbols, as they are. */
-#include "ship/outbox.h"
+#include "ship/staging.h"
 
 #include <perfrec/file.h>
 #include <perfrec/log.h>
@@ -9,7 +9,7 @@ static int link_object(const struct ship_batch *batch, const struct ship_file *f
 {
         char path[PATH_MAX];
 
-        int r = outbox_path(batch, object, path, error);
+        int r = staging_path(batch, object, path, error);
         if (r >= 0 && symlink(PATH_FORMAT("%s/%s", batch->config->store_path, file->path), path) < 0)
                 return error_set(error, -errno, "Cannot create %s: %m", path);
         return r < 0 ? r : 1;
@@ -39,12 +39,12 @@ static int fill_symbol(const struct ship_batch *batch, struct ship_file *file, c
 
 static int send_files(struct ship_batch *batch, struct error *error)
 {
-        return outbox_send(batch, fill_file, error);
+        return staging_send(batch, fill_file, error);
 }
 
 static int send_symbols(struct ship_batch *batch, struct error *error)
 {
-        return outbox_send(batch, fill_symbol, error);
+        return staging_send(batch, fill_symbol, error);
 }
 
 static const char *destination(const struct ship_config *config)

@@ -1,4 +1,4 @@
-/* A place that files are shipped to. Each has a process and a ledger of its own, so none waits for another.
+/* A place that files are shipped to. Each has a process and an upload state of its own, so none waits for another.
  *
  * A target only sends. Finding files, remembering what was sent, backoff and the status are done for it. It can be
  * killed at any instant and is then given the same files again, perhaps in other batches, so sending must be
@@ -19,6 +19,7 @@ enum ship_outcome {
 struct ship_file {
         const char *path; /* relative to the store: default/NAME.perf.data, captures/TRIGGER/..., symbols/... */
         uint64_t n_bytes;
+        uint64_t replaced_bytes;   /* of the poorer file that was sent under this path before; else 0 */
         enum ship_outcome outcome; /* for the target to set */
 };
 

@@ -1,16 +1,12 @@
 #include <perfrec/file.h>
 #include <stdarg.h>
 
-int file_read(int dir_fd, const char *path, size_t limit_bytes, struct buffer *buffer)
+int file_read_fd(int fd, size_t limit_bytes, struct buffer *buffer)
 {
         enum {
                 STEP_BYTES = 16384
         };
         size_t start = buffer->size;
-
-        _cleanup_close_ int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-        if (fd < 0)
-                return -errno;
 
         for (;;) {
                 char *room = buffer_reserve(buffer, STEP_BYTES);
@@ -28,6 +24,13 @@ int file_read(int dir_fd, const char *path, size_t limit_bytes, struct buffer *b
                 }
                 buffer->size += (size_t)n;
         }
+}
+
+int file_read(int dir_fd, const char *path, size_t limit_bytes, struct buffer *buffer)
+{
+        _cleanup_close_ int fd = openat(dir_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+
+        return fd < 0 ? -errno : file_read_fd(fd, limit_bytes, buffer);
 }
 
 int file_read_text(int dir_fd, const char *path, char *text, size_t text_bytes)

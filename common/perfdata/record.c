@@ -106,24 +106,8 @@ static struct cursor take_rare_fields(struct cursor rest, const struct perf_even
         return rest;
 }
 
-#define FIELDS_UP_TO_CPU (SAMPLE_HEAD_FIELDS | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID)
-
-static inline void take_head(struct cursor *cursor, uint64_t type, struct sample *sample)
+static void take_head(struct cursor *cursor, uint64_t type, struct sample *sample)
 {
-        /* Our own layout needs one check, not one per field. */
-        if ((type & FIELDS_UP_TO_CPU) == SAMPLE_HEAD_FIELDS && sample->record->size >= sizeof(struct sample_head)) {
-                struct sample_head *head = (struct sample_head *)sample->record;
-
-                sample->id = head->id;
-                sample->ip = head->ip;
-                sample->pid = head->pid;
-                sample->tid = head->tid;
-                sample->time_ns = head->time_ns;
-                sample->cpu = head->cpu;
-                cursor->next = (uint8_t *)(head + 1);
-                return;
-        }
-
         sample->id = take_word(cursor, type & PERF_SAMPLE_IDENTIFIER);
         sample->ip = take_word(cursor, type & PERF_SAMPLE_IP);
         sample->pid = take_half(cursor, type & PERF_SAMPLE_TID);
@@ -137,12 +121,13 @@ static inline void take_head(struct cursor *cursor, uint64_t type, struct sample
         take_half(cursor, type & PERF_SAMPLE_CPU);
 }
 
-int sample_parse(const struct perf_event_attr *attr, struct perf_event_header *record, struct sample *ret)
+/* Out of line, so that the common layouts save no registers for it. */
+__attribute__((noinline)) static int parse_any(const struct perf_event_attr *attr, struct perf_event_header *record,
+                                               struct sample *ret)
 {
         struct cursor cursor = { (uint8_t *)(record + 1), (uint8_t *)record + record->size, false };
         uint64_t type = attr->sample_type;
 
-        /* Field by field: this runs for every sample, and clearing the whole struct first is measurable. */
         ret->record = record;
         take_head(&cursor, type, ret);
         ret->period = type & PERF_SAMPLE_PERIOD ? take_word(&cursor, true) : attr->sample_period;
@@ -165,4 +150,49 @@ int sample_parse(const struct perf_event_attr *attr, struct perf_event_header *r
         ret->cgroup_offset = (uint32_t)(cursor.next - (uint8_t *)record);
         ret->cgroup_id = take_word(&cursor, type & PERF_SAMPLE_CGROUP);
         return cursor.overrun ? -EBADMSG : 0;
+}
+
+/* Most samples have no others beside our head. */
+#define COMMON_FIELDS (PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW | PERF_SAMPLE_CGROUP)
+
+int sample_parse(const struct perf_event_attr *attr, struct perf_event_header *record, struct sample *ret)
+{
+        const struct sample_head *head = (const void *)record;
+        const uint64_t *words = (const void *)record;
+        uint64_t type = attr->sample_type;
+        size_t n_words = record->size / sizeof(*words), i = sizeof(*head) / sizeof(*words);
+
+        /* With a word behind the head, the period needs no check of its own. */
+        if ((type & ~(uint64_t)COMMON_FIELDS) != SAMPLE_HEAD_FIELDS || n_words <= i)
+                return parse_any(attr, record, ret);
+
+        /* Field by field: clearing the whole struct first is measurable. */
+        ret->record = record;
+        ret->id = head->id;
+        ret->ip = head->ip;
+        ret->pid = head->pid;
+        ret->tid = head->tid;
+        ret->time_ns = head->time_ns;
+        ret->cpu = head->cpu;
+        ret->period = type & PERF_SAMPLE_PERIOD ? words[i++] : attr->sample_period;
+        ret->counters = (struct sample_counters){ 0 };
+        ret->branches = NULL;
+        ret->n_frames = ret->n_branches = ret->user_stack_bytes = ret->unwind_offset = 0;
+        if (type & PERF_SAMPLE_CALLCHAIN) {
+                if (i >= n_words || words[i] >= n_words)
+                        return -EBADMSG;
+                ret->n_frames = (uint32_t)words[i++];
+        }
+        ret->frames = words + i;
+        i += ret->n_frames;
+        if (type & PERF_SAMPLE_RAW) {
+                if (i >= n_words)
+                        return -EBADMSG;
+                i += (size_t)(ALIGN_TO((uint64_t) * (const uint32_t *)(words + i) + 4, 8) / sizeof(*words));
+        }
+        if (i + !!(type & PERF_SAMPLE_CGROUP) > n_words)
+                return -EBADMSG;
+        ret->cgroup_offset = (uint32_t)(i * sizeof(*words));
+        ret->cgroup_id = type & PERF_SAMPLE_CGROUP ? words[i] : 0;
+        return 0;
 }

@@ -150,7 +150,7 @@ static void on_alive(void *context, const struct view *view, uint64_t time_ns)
         struct cutter *cutter = context;
 
         if (cutter->all_side_band)
-                sink_announce(cutter->sink, view, time_ns);
+                sink_synthesize(cutter->sink, view, time_ns);
 }
 
 /* A copy that ends with the sink's kind of trailer. NULL if that does not fit. */
@@ -254,7 +254,6 @@ static int cutter_end(struct cutter *cutter, struct cut_result *result)
         result->end_ns = summary.end_ns;
         result->end_wall_ns =
                 result->start.wall_ns > 0 ? clock_pair_to_wall(cutter->united.clock, summary.end_ns) : 0;
-        result->gap_ns = cutter->united.gap_ns;
         result->n_clock_steps = cutter->united.n_clock_steps;
         return 0;
 }

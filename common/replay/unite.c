@@ -171,7 +171,7 @@ static int add_facts(struct strings *facts, const struct strings *more)
         return 0;
 }
 
-/* Readers want these two before any mapping. The sink lists the others as it announces them. */
+/* Readers want these two before any mapping. The sink lists the others as it synthesizes them. */
 static int add_build_ids(struct build_id_list *list, const struct feature_set *features)
 {
         _cleanup_(build_id_list_done) struct build_id_list listed = { 0 };
@@ -240,7 +240,6 @@ static int add_gap(struct united *united, uint64_t since_ns, uint64_t until_ns)
 
         if (saturating_sub(until_ns, since_ns) < GAP_MIN_NS)
                 return 0;
-        united->gap_ns += until_ns == TIME_NEVER ? 0 : until_ns - since_ns;
         return facts->count < NOTES_MAX + GAPS_MAX
                        ? strings_addf(facts, FACT_GAP "=%" PRIu64 " %" PRIu64, since_ns, until_ns)
                        : 0;

@@ -12,7 +12,7 @@ struct united {
         struct u64map first_events;     /* from the key of an event or a group to its index plus one */
         struct clock_pair start, clock; /* the second is as of the last step */
         struct time_spans recorded;
-        uint64_t end_ns, gap_ns; /* the first is TIME_NEVER with an open file */
+        uint64_t end_ns; /* TIME_NEVER with an open file */
         uint32_t n_clock_steps;
         bool has_cgroup_field, has_sched_event, has_mixed_rates;
 };

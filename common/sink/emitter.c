@@ -10,7 +10,7 @@
 
 #define TOUCHED_MAX 16384U
 
-/* Rises by 1 ns. Once the lead is used up, announcements share the last instant that is left. */
+/* Rises by 1 ns. Once the lead is used up, synthesized records share the last instant that is left. */
 static uint64_t next_stamp(const struct emitter *emitter)
 {
         uint64_t wanted_ns = MAX(emitter->last_ns + 1, saturating_sub(emitter->due_ns, emitter->lead_ns));
@@ -257,5 +257,5 @@ void emitter_touch(struct emitter *emitter, const struct view *view, const struc
         bool first = !u64map_get(&emitter->touched, key);
         (void)u64map_put(&emitter->touched, key, true);
         (void)u64map_put(&emitter->touched, process_key, true);
-        emitter->listener.touched(emitter->listener.context, view->pid, view->tid, piece, first);
+        emitter->listener.touched(emitter->listener.context, view, piece, first);
 }

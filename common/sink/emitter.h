@@ -8,7 +8,7 @@
 #include <perfrec/own-record.h>
 #include <perfrec/touch.h>
 
-/* How long before a sample its announcements start. */
+/* How long before a sample its synthesized records start. */
 #define EMITTER_LEAD_NS 64U
 
 struct emitter {
@@ -19,7 +19,7 @@ struct emitter {
         struct touch_listener listener;
         struct u64map touched; /* hashes of the ids that the listener has heard of, alone and with each pid */
         uint64_t last_ns;      /* of the newest record */
-        /* The record that announcements are being made for. */
+        /* The record that synthesized records are being made for. */
         uint64_t due_ns, lead_ns;
         uint32_t cpu;
 };
@@ -31,7 +31,7 @@ static inline uint64_t emitter_id(const struct emitter *emitter, uint32_t event,
         return described->ids.items[cpu < described->ids.count ? cpu : 0];
 }
 
-/* Announcements from here on are stamped within the lead before this time. */
+/* Records synthesized from here on are stamped within the lead before this time. */
 static inline void emitter_aim(struct emitter *emitter, uint64_t time_ns, uint64_t lead_ns, uint32_t cpu)
 {
         /* Readers take time 0 for "no time". */
@@ -56,7 +56,7 @@ static inline void *emitter_reserve(struct emitter *emitter, size_t n_bytes)
 /* Tells the listener, unless it knows. */
 void emitter_touch(struct emitter *emitter, const struct view *view, const struct mapping *piece);
 
-/* These are announcements. */
+/* These write synthesized records. */
 int emit_fork(struct emitter *emitter, uint32_t pid, uint32_t tid, uint32_t parent_pid);
 int emit_comm(struct emitter *emitter, uint32_t pid, uint32_t tid, const char *name);
 /* The view is NULL for kernel code. Unless identified, a file gets a placeholder for its id. */

@@ -2,13 +2,13 @@
 
 #include "implied.h"
 
-/* In the prot of an announced piece: the record had the file's real build-id. */
+/* In the prot of a synthesized piece: the record had the file's real build-id. */
 #define PROT_IDENTIFIED (1U << 31)
-/* The same: it belongs to an earlier image. */
+/* Likewise in the prot: it belongs to an earlier image. */
 #define PROT_OUTDATED (1U << 30)
-/* The same: it is not executable. */
+/* Likewise: it is not executable. */
 #define PROT_DATA (1U << 29)
-/* They pile up along a line of forks and execs, and each exec copies them. */
+/* Pieces of earlier images pile up along a line of forks and execs, and each exec copies them. */
 #define OUTDATED_MAX 256U
 
 static void forget_ranges(struct pieces *pieces)
@@ -32,7 +32,7 @@ void pieces_follow_slow(struct pieces *pieces, const struct space *space)
 void pieces_done(struct pieces *pieces)
 {
         view_release(&(struct view){ .user = pieces->checked });
-        maps_unref(pieces->announced);
+        maps_unref(pieces->synthesized);
         *pieces = (struct pieces){ 0 };
 }
 
@@ -41,8 +41,8 @@ int pieces_outdate(struct pieces *pieces)
         struct maps *outdated = NULL;
         size_t count = 0;
 
-        for (const struct mapping *told = maps_next(pieces->announced, 0); told;
-             told = maps_next(pieces->announced, told->end)) {
+        for (const struct mapping *told = maps_next(pieces->synthesized, 0); told;
+             told = maps_next(pieces->synthesized, told->end)) {
                 struct mapping copy = *told;
 
                 copy.prot |= PROT_OUTDATED;
@@ -52,9 +52,9 @@ int pieces_outdate(struct pieces *pieces)
                         return r;
                 }
         }
-        pieces->n_announced += count;
-        maps_unref(pieces->announced);
-        pieces->announced = outdated;
+        pieces->n_synthesized += count;
+        maps_unref(pieces->synthesized);
+        pieces->synthesized = outdated;
         forget_ranges(pieces);
         return 0;
 }
@@ -89,8 +89,8 @@ static bool piece_agrees(const struct mapping *told, const struct mapping *piece
                           : a->device == b->device && a->inode == b->inode;
 }
 
-/* The flags of an announced piece are the pid that it was announced for. A child that inherits anonymous code in
- * the reader inherits its parent's JIT key, and needs its own. */
+/* The flags of a synthesized piece are the pid that it was synthesized for. A child that inherits anonymous code
+ * in the reader inherits its parent's JIT key, and needs its own. */
 static bool has_foreign_key(const struct mapping *told, const struct emitter *emitter, const struct view *view)
 {
         return told->binary->kind == BINARY_ANONYMOUS && told->flags != view->pid &&
@@ -98,10 +98,10 @@ static bool has_foreign_key(const struct mapping *told, const struct emitter *em
 }
 
 /* These two change a copy of the set, so that a failure leaves it in step with the file. */
-static int announce(struct pieces *pieces, struct emitter *emitter, const struct view *view,
-                    const struct mapping *piece, bool identified)
+static int synthesize(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                      const struct mapping *piece, bool identified)
 {
-        struct maps *changed = maps_ref(pieces->announced);
+        struct maps *changed = maps_ref(pieces->synthesized);
         struct mapping told = *piece;
 
         told.prot = (identified ? PROT_IDENTIFIED : 0) | (mapping_is_data(piece) ? PROT_DATA : 0);
@@ -110,35 +110,35 @@ static int announce(struct pieces *pieces, struct emitter *emitter, const struct
         if (r >= 0)
                 r = emit_mapping(emitter, view, piece, identified);
 
-        maps_unref(r < 0 ? changed : pieces->announced);
+        maps_unref(r < 0 ? changed : pieces->synthesized);
         if (r < 0)
                 return r;
-        pieces->announced = changed;
-        pieces->n_announced++;
+        pieces->synthesized = changed;
+        pieces->n_synthesized++;
         return 0;
 }
 
 static int retract(struct pieces *pieces, struct emitter *emitter, const struct mapping *told)
 {
-        struct maps *changed = maps_ref(pieces->announced);
+        struct maps *changed = maps_ref(pieces->synthesized);
 
         int r = maps_remove(&changed, told->start, told->end);
         if (r >= 0)
                 r = emit_unregister(emitter, told);
 
-        maps_unref(r < 0 ? changed : pieces->announced);
+        maps_unref(r < 0 ? changed : pieces->synthesized);
         if (r < 0)
                 return r;
-        pieces->announced = changed;
-        pieces->n_announced--;
+        pieces->synthesized = changed;
+        pieces->n_synthesized--;
         forget_ranges(pieces);
         return 0;
 }
 
-int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address,
-                         bool sampled)
+int pieces_synthesize_user(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                           uint64_t address, bool sampled)
 {
-        const struct mapping *told = maps_find(pieces->announced, address);
+        const struct mapping *told = maps_find(pieces->synthesized, address);
         struct mapping piece;
 
         if (pieces->doubtful)
@@ -149,7 +149,7 @@ int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const s
         enum binary_state state = binary_state(piece.binary);
         if (!told || !piece_agrees(told, &piece, state == BINARY_IDENTIFIED) ||
             has_foreign_key(told, emitter, view)) {
-                int r = announce(pieces, emitter, view, &piece, state == BINARY_IDENTIFIED);
+                int r = synthesize(pieces, emitter, view, &piece, state == BINARY_IDENTIFIED);
                 if (r < 0)
                         return r;
                 told = &piece;
@@ -180,7 +180,7 @@ static bool has_stale_piece(const struct pieces *pieces, const struct maps *impl
         struct mapping piece;
         uint64_t address = 0;
 
-        for (const struct mapping *told; (told = maps_next(pieces->announced, address));
+        for (const struct mapping *told; (told = maps_next(pieces->synthesized, address));
              address = MIN(told->end, piece.end)) {
                 const struct mapping *found = maps_find(implied, MAX(address, told->start));
 
@@ -192,19 +192,19 @@ static bool has_stale_piece(const struct pieces *pieces, const struct maps *impl
         return false;
 }
 
-static int announce_whole(struct pieces *pieces, struct emitter *emitter, const struct view *view,
-                          const struct mapping *piece, bool identified)
+static int synthesize_whole(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                            const struct mapping *piece, bool identified)
 {
-        const struct mapping *told = maps_find(pieces->announced, piece->start);
+        const struct mapping *told = maps_find(pieces->synthesized, piece->start);
 
         if (told && told->end >= piece->end && piece_agrees(told, piece, identified) &&
             !has_foreign_key(told, emitter, view))
                 return 0;
-        return announce(pieces, emitter, view, piece, identified);
+        return synthesize(pieces, emitter, view, piece, identified);
 }
 
-static int announce_space(struct pieces *pieces, struct emitter *emitter, const struct view *view,
-                          const struct maps *implied)
+static int synthesize_space(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                            const struct maps *implied)
 {
         /* A backfill is filled in behind our back, but only once. */
         bool filled = !pieces->checked.backfill, pending = false;
@@ -215,14 +215,14 @@ static int announce_space(struct pieces *pieces, struct emitter *emitter, const 
         for (struct mapping piece = { 0 }; space_next(&pieces->checked, piece.end, &piece);) {
                 enum binary_state state = binary_state(piece.binary);
 
-                int r = announce_whole(pieces, emitter, view, &piece, state == BINARY_IDENTIFIED);
+                int r = synthesize_whole(pieces, emitter, view, &piece, state == BINARY_IDENTIFIED);
                 if (r < 0)
                         return r;
                 pending |= state == BINARY_PENDING;
                 filled = filled || !maps_find(pieces->checked.maps, piece.start);
         }
         MAPS_FOREACH(piece, implied) {
-                int r = announce_whole(pieces, emitter, view, piece, true);
+                int r = synthesize_whole(pieces, emitter, view, piece, true);
                 if (r < 0)
                         return r;
         }
@@ -238,8 +238,8 @@ static bool has_pending_file(const struct space *space)
         return false;
 }
 
-int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view,
-                             bool with_implied)
+int pieces_synthesize_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                               bool with_implied)
 {
         struct maps *implied = NULL;
 
@@ -251,7 +251,7 @@ int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, con
 
         int r = with_implied ? implied_mappings(&pieces->checked, &implied) : 0;
         if (r >= 0)
-                r = announce_space(pieces, emitter, view, implied);
+                r = synthesize_space(pieces, emitter, view, implied);
         maps_unref(implied);
         for (struct mapping piece = { 0 }; with_implied && space_next(&pieces->checked, piece.end, &piece);)
                 emitter_touch(emitter, view, &piece);
@@ -262,7 +262,7 @@ int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, con
 /* perf does not trim the kernel's mappings where they overlap, but an unregister removes one, even a module. */
 static int retract_between(struct pieces *pieces, struct emitter *emitter, uint64_t start, uint64_t end)
 {
-        for (const struct mapping *told; (told = maps_next(pieces->announced, start)) && told->start < end;) {
+        for (const struct mapping *told; (told = maps_next(pieces->synthesized, start)) && told->start < end;) {
                 start = told->end;
 
                 int r = told->binary->kind == BINARY_KERNEL ? 0 : retract(pieces, emitter, told);
@@ -277,9 +277,9 @@ int pieces_retract_kernel(struct pieces *pieces, struct emitter *emitter)
         return retract_between(pieces, emitter, 0, UINT64_MAX);
 }
 
-static int announce_kernel_piece(struct pieces *pieces, struct emitter *emitter, const struct mapping *piece)
+static int synthesize_kernel_piece(struct pieces *pieces, struct emitter *emitter, const struct mapping *piece)
 {
-        const struct mapping *told = maps_find(pieces->announced, piece->start);
+        const struct mapping *told = maps_find(pieces->synthesized, piece->start);
         bool identified = binary_state(piece->binary) == BINARY_IDENTIFIED;
 
         /* A wider one would not do: the sample's next address might retract it whole. The text is never retracted,
@@ -290,11 +290,11 @@ static int announce_kernel_piece(struct pieces *pieces, struct emitter *emitter,
                 return 0;
 
         int r = retract_between(pieces, emitter, piece->start, piece->end);
-        return r < 0 ? r : announce(pieces, emitter, NULL, piece, identified);
+        return r < 0 ? r : synthesize(pieces, emitter, NULL, piece, identified);
 }
 
 /* Returns how many there are. */
-static int announce_kernel_kind(struct pieces *pieces, struct emitter *emitter, enum binary_kind kind)
+static int synthesize_kernel_kind(struct pieces *pieces, struct emitter *emitter, enum binary_kind kind)
 {
         struct mapping piece;
         int count = 0;
@@ -303,7 +303,7 @@ static int announce_kernel_kind(struct pieces *pieces, struct emitter *emitter, 
                 if (piece.binary->kind != kind)
                         continue;
 
-                int r = announce_kernel_piece(pieces, emitter, &piece);
+                int r = synthesize_kernel_piece(pieces, emitter, &piece);
                 if (r < 0)
                         return r;
                 count++;
@@ -313,26 +313,26 @@ static int announce_kernel_kind(struct pieces *pieces, struct emitter *emitter, 
 
 /* perf reads kallsyms once, at the first kernel address, and discards the symbols of modules that it does not know
  * by then. So the modules cannot wait for a sample that needs them. */
-int pieces_announce_kernel_text(struct pieces *pieces, struct emitter *emitter)
+int pieces_synthesize_kernel_text(struct pieces *pieces, struct emitter *emitter)
 {
-        int r = announce_kernel_kind(pieces, emitter, BINARY_KERNEL);
+        int r = synthesize_kernel_kind(pieces, emitter, BINARY_KERNEL);
         pieces->lacks_text = r == 0 && !pieces->checked.backfill;
         if (r <= 0)
                 return r;
 
-        r = announce_kernel_kind(pieces, emitter, BINARY_MODULE);
+        r = synthesize_kernel_kind(pieces, emitter, BINARY_MODULE);
         pieces->has_text = r >= 0;
         return MIN(r, 0);
 }
 
-int pieces_announce_kernel(struct pieces *pieces, struct emitter *emitter, uint64_t address)
+int pieces_synthesize_kernel(struct pieces *pieces, struct emitter *emitter, uint64_t address)
 {
         struct mapping piece;
 
         if (!space_find(&pieces->checked, address, &piece))
                 return retract_between(pieces, emitter, address, saturating_add(address, 1));
 
-        int r = announce_kernel_piece(pieces, emitter, &piece);
+        int r = synthesize_kernel_piece(pieces, emitter, &piece);
         if (r < 0)
                 return r;
 

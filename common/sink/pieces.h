@@ -22,8 +22,8 @@ struct pieces {
         bool has_implied;          /* and has the implied mappings too */
         bool has_text, lacks_text; /* the kernel's: the reader has it; the space has none to give */
         bool doubtful;             /* readers differ in what they have */
-        size_t n_announced;
-        struct maps *announced;
+        size_t n_synthesized;
+        struct maps *synthesized;
 };
 
 /* A result of the functions below: the file in question has no build-id yet. */
@@ -31,10 +31,15 @@ struct pieces {
 
 void pieces_follow_slow(struct pieces *pieces, const struct space *space);
 
+static inline bool pieces_are_about(const struct pieces *pieces, const struct space *space)
+{
+        return pieces->checked.maps == space->maps && pieces->checked.backfill == space->backfill;
+}
+
 /* Says which space the calls that follow are about. */
 static inline void pieces_follow(struct pieces *pieces, const struct space *space)
 {
-        if (pieces->checked.maps != space->maps || pieces->checked.backfill != space->backfill)
+        if (!pieces_are_about(pieces, space))
                 pieces_follow_slow(pieces, space);
 }
 
@@ -60,15 +65,15 @@ void pieces_doubt(struct pieces *pieces);
 
 /* Make the reader agree on one address, or on all. -ESTALE if that takes a FORK, as when it has a mapping where
  * none is known. */
-int pieces_announce_user(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address,
-                         bool sampled);
-int pieces_announce_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view,
-                             bool with_implied);
+int pieces_synthesize_user(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                           uint64_t address, bool sampled);
+int pieces_synthesize_all_user(struct pieces *pieces, struct emitter *emitter, const struct view *view,
+                               bool with_implied);
 /* For a sample's address in a space that is complete. */
 void pieces_touch(struct pieces *pieces, struct emitter *emitter, const struct view *view, uint64_t address);
-int pieces_announce_kernel(struct pieces *pieces, struct emitter *emitter, uint64_t address);
+int pieces_synthesize_kernel(struct pieces *pieces, struct emitter *emitter, uint64_t address);
 /* perf warns of a file without the kernel's text, even if no sample is there. */
-int pieces_announce_kernel_text(struct pieces *pieces, struct emitter *emitter);
+int pieces_synthesize_kernel_text(struct pieces *pieces, struct emitter *emitter);
 /* Takes back all of the kernel's but its text. */
 int pieces_retract_kernel(struct pieces *pieces, struct emitter *emitter);
 void pieces_done(struct pieces *pieces);

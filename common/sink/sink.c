@@ -1,20 +1,19 @@
-#include "announcer.h"
 #include "counters.h"
+#include "synthesizer.h"
 
 #include <perfrec/cpuset.h>
 #include <perfrec/sink.h>
 
 /* Leaves distinct times for the tasks and mappings of a whole machine. */
-#define ANNOUNCE_ALL_LEAD_NS 1000000U
+#define SYNTHESIZE_ALL_LEAD_NS 1000000U
 
 struct sink {
-        struct announcer announcer;
+        struct synthesizer synthesizer;
         struct counters counters;
         struct accounts unflushed;
         struct account_row totals;
         uint64_t loss_ns; /* of the latest loss, or else the file's start */
         uint64_t flushed_bytes, first_sample_ns, last_sample_ns;
-        struct sample_mold last_mold; /* of no bytes if there is none */
 };
 
 struct sink *sink_new(void)
@@ -24,19 +23,19 @@ struct sink *sink_new(void)
 
 void sink_set_jit(struct sink *sink, struct jit_client client)
 {
-        sink->announcer.emitter.jit = client;
+        sink->synthesizer.emitter.jit = client;
 }
 
 void sink_set_touch_listener(struct sink *sink, struct touch_listener listener)
 {
-        sink->announcer.emitter.listener = listener;
+        sink->synthesizer.emitter.listener = listener;
 }
 
 static void drop_file(struct sink *sink)
 {
-        struct emitter *emitter = &sink->announcer.emitter;
+        struct emitter *emitter = &sink->synthesizer.emitter;
 
-        announcer_forget(&sink->announcer);
+        synthesizer_forget(&sink->synthesizer);
         counters_begin_file(&sink->counters);
         description_unref(TAKE_PTR(emitter->description));
         build_id_list_done(&emitter->build_ids);
@@ -57,7 +56,7 @@ void sink_free(struct sink *sink)
                 return;
 
         drop_file(sink);
-        buffer_done(&sink->announcer.emitter.records);
+        buffer_done(&sink->synthesizer.emitter.records);
         counters_done(&sink->counters);
         accounts_done(&sink->unflushed);
         free(sink);
@@ -78,7 +77,7 @@ int sink_begin(struct sink *sink, struct description *description, uint64_t star
 
         description_ref(description);
         drop_file(sink);
-        sink->announcer.emitter.description = description;
+        sink->synthesizer.emitter.description = description;
         sink->loss_ns = start_ns;
         return 0;
 }
@@ -86,7 +85,7 @@ int sink_begin(struct sink *sink, struct description *description, uint64_t star
 void sink_end(struct sink *sink, uint64_t end_ns, struct file_summary *ret)
 {
         *ret = (struct file_summary){
-                .build_ids = TAKE_STRUCT(sink->announcer.emitter.build_ids),
+                .build_ids = TAKE_STRUCT(sink->synthesizer.emitter.build_ids),
                 .first_sample_ns = sink->first_sample_ns,
                 .last_sample_ns = sink->last_sample_ns,
                 .end_ns = MAX(end_ns, sink->last_sample_ns),
@@ -130,13 +129,23 @@ static uint32_t first_counted_event(const struct description *description, uint3
 void sink_skip_sample(struct sink *sink, uint32_t event, const struct sample *sample)
 {
         if (sample->counters.count > 0)
-                counters_skip(&sink->counters, first_counted_event(sink->announcer.emitter.description, event),
+                counters_skip(&sink->counters, first_counted_event(sink->synthesizer.emitter.description, event),
                               sample);
 }
 
 void sink_restart_counters(struct sink *sink)
 {
         counters_restart(&sink->counters);
+}
+
+/* Unless it is told which CPUs to build for, the compiler prefetches for reading on x86-64. */
+static inline void prefetch_for_write(const uint8_t *address)
+{
+#ifdef __x86_64__
+        __asm__("prefetchw %0" : : "m"(*address));
+#else
+        __builtin_prefetch(address, 1);
+#endif
 }
 
 /* Room for a sample, which is not counted in yet. */
@@ -147,22 +156,10 @@ static inline struct sample_head *reserve_sample(struct emitter *emitter, size_t
         /* The block comes back from the writer's CPU, and stores that miss the cache would stall the next sample.
          */
         if (room) {
-                __builtin_prefetch(room + 1024, 1);
-                __builtin_prefetch(room + 1024 + 64, 1);
+                prefetch_for_write(room + 1024);
+                prefetch_for_write(room + 1024 + 64);
         }
         return (struct sample_head *)room;
-}
-
-static inline void count_in_sample(struct sink *sink, struct sample_head *copy, struct sample_mold mold,
-                                   uint32_t cpu, uint64_t time_ns)
-{
-        struct emitter *emitter = &sink->announcer.emitter;
-
-        copy->header.size = mold.n_bytes;
-        copy->id = mold.id;
-        copy->time_ns = emitter->last_ns = sink->last_sample_ns = time_ns;
-        emitter->records.size += mold.n_bytes;
-        add_count(sink, cpu, ACCOUNT_WRITTEN, 1);
 }
 
 /* Adds or removes the cgroup id on the way, as the file's attr asks. */
@@ -193,16 +190,13 @@ static inline struct sample_head *copy_sample(struct emitter *emitter, uint64_t 
 static inline int append_sample(struct sink *sink, uint32_t event, const struct sample *sample,
                                 const struct view *view)
 {
-        struct emitter *emitter = &sink->announcer.emitter;
+        struct emitter *emitter = &sink->synthesizer.emitter;
         uint64_t sample_type = emitter->description->events.items[event].attr.sample_type;
 
-        size_t before_bytes = emitter->records.size;
-
         emitter_aim(emitter, sample->time_ns, EMITTER_LEAD_NS, sample->cpu);
-        int outcome = announcer_sample(&sink->announcer, sample, view, sample_type & PERF_SAMPLE_CGROUP);
+        int outcome = synthesizer_sample(&sink->synthesizer, sample, view, sample_type & PERF_SAMPLE_CGROUP);
         if (outcome < 0)
                 return outcome;
-        bool needed_nothing = outcome == 0 && emitter->records.size == before_bytes;
 
         struct sample_head *copy = copy_sample(emitter, sample_type, sample, sample_cgroup_id(sample, view));
         if (!copy)
@@ -216,9 +210,10 @@ static inline int append_sample(struct sink *sink, uint32_t event, const struct 
                 if (r < 0)
                         return r;
         }
-        struct sample_mold mold = { emitter_id(emitter, event, sample->cpu), copy->header.size };
-        count_in_sample(sink, copy, mold, sample->cpu, emitter->due_ns);
-        sink->last_mold = needed_nothing && mold.n_bytes <= sample->record->size ? mold : (struct sample_mold){ 0 };
+        copy->id = emitter_id(emitter, event, sample->cpu);
+        copy->time_ns = emitter->last_ns = sink->last_sample_ns = emitter->due_ns;
+        emitter->records.size += copy->header.size;
+        add_count(sink, sample->cpu, ACCOUNT_WRITTEN, 1);
         return outcome;
 }
 
@@ -240,30 +235,12 @@ int sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, 
         return 0;
 }
 
-const struct sample_mold *sink_last_mold(const struct sink *sink)
-{
-        return sink->last_mold.n_bytes > 0 ? &sink->last_mold : NULL;
-}
-
-bool sink_repeat(struct sink *sink, const struct sample_mold *mold, const struct sample_head *head)
-{
-        struct emitter *emitter = &sink->announcer.emitter;
-        struct sample_head *copy =
-                head->time_ns >= emitter->last_ns ? reserve_sample(emitter, mold->n_bytes) : NULL;
-        if (!copy)
-                return false;
-
-        memcpy(copy, head, mold->n_bytes);
-        count_in_sample(sink, copy, *mold, head->cpu, head->time_ns);
-        return true;
-}
-
 static struct emitter *aim_at_record(struct sink *sink, const struct perf_event_header *record)
 {
         const struct record_trailer *trailer = record_trailer((struct perf_event_header *)record);
 
-        emitter_aim(&sink->announcer.emitter, trailer->time_ns, EMITTER_LEAD_NS, trailer->cpu);
-        return &sink->announcer.emitter;
+        emitter_aim(&sink->synthesizer.emitter, trailer->time_ns, EMITTER_LEAD_NS, trailer->cpu);
+        return &sink->synthesizer.emitter;
 }
 
 void sink_throttle(struct sink *sink, uint32_t event, const struct perf_event_header *record)
@@ -283,16 +260,16 @@ int sink_pass(struct sink *sink, uint32_t event, const struct perf_event_header 
 {
         struct emitter *emitter = aim_at_record(sink, record);
 
-        int r = announcer_task(&sink->announcer, view);
+        int r = synthesizer_task(&sink->synthesizer, view);
         if (r < 0)
                 return r;
         return emit_copy(emitter, record, event) ? 0 : -ENOMEM;
 }
 
-void sink_announce(struct sink *sink, const struct view *view, uint64_t time_ns)
+void sink_synthesize(struct sink *sink, const struct view *view, uint64_t time_ns)
 {
-        emitter_aim(&sink->announcer.emitter, time_ns, ANNOUNCE_ALL_LEAD_NS, 0);
-        if (announcer_task(&sink->announcer, view) < 0)
+        emitter_aim(&sink->synthesizer.emitter, time_ns, SYNTHESIZE_ALL_LEAD_NS, 0);
+        if (synthesizer_task(&sink->synthesizer, view) < 0)
                 add_count(sink, 0, ACCOUNT_SIDE_BAND_LOST, 1);
 }
 
@@ -300,13 +277,13 @@ void sink_side_band(struct sink *sink, const struct perf_event_header *record, c
 {
         const struct emitter *emitter = aim_at_record(sink, record);
 
-        if (announcer_side_band(&sink->announcer, record, view) < 0)
+        if (synthesizer_side_band(&sink->synthesizer, record, view) < 0)
                 add_count(sink, emitter->cpu, ACCOUNT_SIDE_BAND_LOST, 1);
 }
 
 size_t sink_pending_bytes(const struct sink *sink)
 {
-        return sink->announcer.emitter.records.size;
+        return sink->synthesizer.emitter.records.size;
 }
 
 uint64_t sink_file_bytes(const struct sink *sink)
@@ -317,7 +294,7 @@ uint64_t sink_file_bytes(const struct sink *sink)
 /* All or nothing: without memory the counts wait for the next flush. */
 static void append_accounts(struct sink *sink)
 {
-        struct emitter *emitter = &sink->announcer.emitter;
+        struct emitter *emitter = &sink->synthesizer.emitter;
         size_t row_max_bytes =
                 EMITTER_LOSS_BYTES + OWN_RECORD_MIN_BYTES + ACCOUNT_COUNT * sizeof(struct own_account);
 
@@ -342,10 +319,10 @@ static void append_accounts(struct sink *sink)
 
 struct buffer *sink_flush(struct sink *sink)
 {
-        if (sink->announcer.emitter.description)
+        if (sink->synthesizer.emitter.description)
                 append_accounts(sink);
         sink->flushed_bytes += sink_pending_bytes(sink);
-        return &sink->announcer.emitter.records;
+        return &sink->synthesizer.emitter.records;
 }
 
 struct account_row sink_totals(const struct sink *sink)

@@ -1,75 +1,69 @@
+#include <ctype.h>
 #include <perfrec/kernel-symbols.h>
 
 #define ADDRESS_DIGITS 16
 
-/* "ADDRESS TYPE NAME", and perhaps a tab and "[OWNER]". */
-struct line {
-        const char *begin, *after_address, *tab, *end; /* without an owner, the tab is the end */
-};
-
-/* Passes over all but code. */
-static bool next_line(const char **cursor, struct line *ret)
+bool kallsyms_next(const char **text, struct kallsyms_line *ret)
 {
-        while (**cursor) {
-                const char *begin = *cursor, *end = strchrnul(begin, '\n');
+        while (**text) {
+                const char *begin = *text, *end = strchrnul(begin, '\n');
                 const char *space = memchr(begin, ' ', (size_t)(end - begin));
 
-                *cursor = *end ? end + 1 : end;
-                if (space && end - space > 3 && strchr("tTwW", space[1]) && space[2] == ' ') {
-                        *ret = (struct line){ begin, space, memchr(space, '\t', (size_t)(end - space)) ?: end,
-                                              end };
-                        return true;
-                }
+                *text = *end ? end + 1 : end;
+                if (!space || !isxdigit((unsigned char)*begin) || end - space <= 3 || space[2] != ' ')
+                        continue;
+
+                const char *name = space + 3, *tab = memchr(name, '\t', (size_t)(end - name));
+                size_t name_length = (size_t)((tab ?: end) - name),
+                       owner_length = tab ? (size_t)(end - tab - 1) : 0;
+                if (name_length >= sizeof(ret->name) || owner_length >= sizeof(ret->owner))
+                        continue;
+
+                ret->address = strtoull(begin, NULL, 16);
+                ret->type = space[1];
+                ret->is_code = strchr("tTwW", ret->type);
+                *(char *)mempcpy(ret->name, name, name_length) = '\0';
+                *(char *)mempcpy(ret->owner, end - owner_length, owner_length) = '\0';
+                return true;
         }
         return false;
 }
 
-static bool span_is(const char *begin, const char *end, const char *text)
+static void append_line(struct buffer *text, const struct kallsyms_line *line, uint64_t address)
 {
-        return (size_t)(end - begin) == strlen(text) && memcmp(begin, text, (size_t)(end - begin)) == 0;
-}
-
-static uint64_t line_address(const struct line *line)
-{
-        return strtoull(line->begin, NULL, 16);
-}
-
-static void append_line(struct buffer *text, const struct line *line, uint64_t address)
-{
-        char digits[ADDRESS_DIGITS];
+        char start[ADDRESS_DIGITS + 3] = { [ADDRESS_DIGITS] = ' ', line->type, ' ' };
 
         for (size_t i = ADDRESS_DIGITS; i-- > 0; address >>= 4)
-                digits[i] = "0123456789abcdef"[address & 15];
-        buffer_append(text, digits, sizeof(digits));
-        buffer_append(text, line->after_address, (size_t)(line->end - line->after_address));
+                start[i] = "0123456789abcdef"[address & 15];
+        buffer_append(text, start, sizeof(start));
+        buffer_append(text, line->name, strlen(line->name));
+        buffer_append(text, "\t", line->owner[0] != '\0');
+        buffer_append(text, line->owner, strlen(line->owner));
         buffer_append(text, "\n", 1);
 }
 
 int kernel_symbols_extract(const char *kallsyms, const struct mapping *mapping, struct buffer *stored)
 {
         bool is_module = mapping->binary->kind == BINARY_MODULE;
-        struct line line;
 
-        while (next_line(&kallsyms, &line)) {
-                if (is_module ? line.tab == line.end || !span_is(line.tab + 1, line.end, mapping->binary->path)
-                              : line.tab != line.end)
+        for (struct kallsyms_line line; kallsyms_next(&kallsyms, &line);) {
+                if (!line.is_code || !streq(line.owner, is_module ? mapping->binary->path : ""))
                         continue;
 
                 /* While a module loads, its init code lies elsewhere. */
-                uint64_t address = line_address(&line);
                 if (!is_module)
-                        append_line(stored, &line, address);
-                else if (address >= mapping->start && address < mapping->end)
-                        append_line(stored, &line, address - mapping->start);
+                        append_line(stored, &line, line.address);
+                else if (line.address >= mapping->start && line.address < mapping->end)
+                        append_line(stored, &line, line.address - mapping->start);
         }
         return buffer_status(stored);
 }
 
 static uint64_t find_address(const char *text, const char *name)
 {
-        for (struct line line; next_line(&text, &line);)
-                if (span_is(line.after_address + 3, line.end, name))
-                        return line_address(&line);
+        for (struct kallsyms_line line; kallsyms_next(&text, &line);)
+                if (line.is_code && streq(line.name, name))
+                        return line.address;
         return 0;
 }
 
@@ -83,7 +77,8 @@ int kernel_symbols_place(const char *stored, const struct mapping *mapping, stru
                         return -EBADMSG;
                 shift = mapping->file_offset - address;
         }
-        for (struct line line; next_line(&stored, &line);)
-                append_line(kallsyms, &line, line_address(&line) + shift);
+        for (struct kallsyms_line line; kallsyms_next(&stored, &line);)
+                if (line.is_code)
+                        append_line(kallsyms, &line, line.address + shift);
         return buffer_status(kallsyms);
 }

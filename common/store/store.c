@@ -2,6 +2,7 @@
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
 #include <perfrec/store.h>
+#include <perfrec/symbol-store.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -82,6 +83,73 @@ int store_list(int dir_fd, const char *path, struct store_files *ret)
 void store_files_done(struct store_files *files)
 {
         array_done(files);
+}
+
+bool store_folder_name_is_valid(const char *name)
+{
+        size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.");
+
+        return length > 0 && !name[length] && length <= STORE_FOLDER_NAME_MAX_BYTES && !strchr(".-", name[0]);
+}
+
+bool store_folder_name_is_reserved(const char *name)
+{
+        static const char *const reserved[] = { CAPTURES_FOLDER, "control", "ship", SYMBOL_STORE_NAME };
+
+        for (size_t i = 0; i < ELEMENTSOF(reserved); i++)
+                if (strcasecmp(name, reserved[i]) == 0)
+                        return true;
+        return false;
+}
+
+static int list_if_there(int dir_fd, const char *path, struct strings *names)
+{
+        int r = folder_list(dir_fd, path, names);
+        return r == -ENOENT || r == -ENOTDIR ? 0 : r;
+}
+
+int store_list_folders(const char *store_path, bool with_captures, struct strings *folders)
+{
+        _cleanup_(strings_done) struct strings recordings = { 0 }, triggers = { 0 };
+
+        int r = folder_list(AT_FDCWD, store_path, &recordings);
+        ARRAY_FOREACH(name, &recordings)
+                if (r >= 0 && store_folder_name_is_valid(*name) && !store_folder_name_is_reserved(*name))
+                        r = strings_add(folders, *name);
+        if (r >= 0 && with_captures)
+                r = list_if_there(AT_FDCWD, PATH_FORMAT("%s/" CAPTURES_FOLDER, store_path), &triggers);
+        ARRAY_FOREACH(name, &triggers)
+                if (r >= 0 && store_folder_name_is_valid(*name))
+                        r = strings_addf(folders, CAPTURES_FOLDER "/%s", *name);
+        strings_sort(folders);
+        return r;
+}
+
+/* The names in the folder are the ids, but for the prefix, which only kernels lack. */
+static int visit_ids(int dir_fd, const char *folder, const char *prefix, store_id_visitor *visit, void *context)
+{
+        _cleanup_(strings_done) struct strings names = { 0 };
+        struct build_id id;
+
+        int r = list_if_there(dir_fd, PATH_FORMAT("%s/%s", folder, prefix), &names);
+        ARRAY_FOREACH(name, &names)
+                if (r >= 0 && build_id_from_text(PATH_FORMAT("%s%s", prefix, *name), &id) >= 0)
+                        r = visit(context, &id, !*prefix);
+        return r;
+}
+
+int store_walk_ids(int dir_fd, const char *path, store_id_visitor *visit, void *context)
+{
+        _cleanup_(strings_done) struct strings prefixes = { 0 };
+        const char *ids = PATH_FORMAT("%s/" SYMBOL_STORE_IDS_FOLDER, path);
+
+        int r = visit_ids(dir_fd, PATH_FORMAT("%s/" SYMBOL_STORE_KERNELS_FOLDER, path), "", visit, context);
+        if (r >= 0)
+                r = list_if_there(dir_fd, ids, &prefixes);
+        ARRAY_FOREACH(prefix, &prefixes)
+                if (r >= 0 && strlen(*prefix) == 2)
+                        r = visit_ids(dir_fd, ids, *prefix, visit, context);
+        return r;
 }
 
 int store_open_folder(int dir_fd, const char *path)

@@ -3,12 +3,9 @@
 #include <perfrec/symbol-store.h>
 #include <sys/stat.h>
 
-/* A collection can remove the empty folder just before the link. */
-#define LINK_ATTEMPTS 3
-
 const char *const symbol_file_names[SYMBOL_FILE_KINDS] = {
         [SYMBOL_FILE_ELF] = "elf",           [SYMBOL_FILE_DEBUG] = "debug", [SYMBOL_FILE_VDSO] = "vdso",
-        [SYMBOL_FILE_KALLSYMS] = "kallsyms", [SYMBOL_FILE_JIT] = "jit",
+        [SYMBOL_FILE_KALLSYMS] = "kallsyms", [SYMBOL_FILE_JIT] = "jit",     [SYMBOL_FILE_NAMES] = "names",
 };
 
 static const char hex_digits[] = "0123456789abcdef";
@@ -57,13 +54,6 @@ char *symbol_store_path(const struct build_id *id, enum symbol_file file, char p
         return path;
 }
 
-bool symbol_store_has(int symbols_fd, const struct build_id *id, enum symbol_file file)
-{
-        struct stat status;
-
-        return fstatat(symbols_fd, SYMBOL_PATH(id, file), &status, 0) == 0 && S_ISREG(status.st_mode);
-}
-
 int symbol_store_open(int symbols_fd, const struct build_id *id, enum symbol_file file)
 {
         struct stat status;
@@ -73,29 +63,4 @@ int symbol_store_open(int symbols_fd, const struct build_id *id, enum symbol_fil
         if (fd < 0 || fstat(fd, &status) < 0)
                 return -errno;
         return S_ISREG(status.st_mode) ? TAKE_FD(fd) : -ENOENT;
-}
-
-int symbol_store_draft(int symbols_fd)
-{
-        int fd = openat(symbols_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, STORE_FILE_MODE);
-
-        return fd < 0 ? -errno : fd;
-}
-
-int symbol_store_link(int symbols_fd, int draft_fd, const struct build_id *id, enum symbol_file file)
-{
-        /* Or a power cut could leave an empty entry, which nothing would ever replace. */
-        if (fdatasync(draft_fd) < 0)
-                return -errno;
-
-        int r = -ENOENT;
-        for (int attempt = 0; r == -ENOENT && attempt < LINK_ATTEMPTS; attempt++) {
-                _cleanup_close_ int folder_fd = r = store_open_folder(symbols_fd, SYMBOL_FOLDER(id, file));
-                if (folder_fd >= 0)
-                        r = linkat(AT_FDCWD, PATH_FORMAT("/proc/self/fd/%d", draft_fd), symbols_fd,
-                                   SYMBOL_PATH(id, file), AT_SYMLINK_FOLLOW) < 0
-                                    ? -errno
-                                    : 0;
-        }
-        return r;
 }

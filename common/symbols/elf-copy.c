@@ -1,4 +1,4 @@
-#include <gelf.h>
+#include "elf-outline.h"
 #include <linux/fs.h>
 #include <perfrec/elf-copy.h>
 #include <perfrec/elf.h>
@@ -11,59 +11,15 @@
 #define CHUNK_BYTES (128 * KIB)
 #define CONTENT_MAX_BYTES (1024 * MIB)
 #define NAMES_MAX_BYTES (16 * MIB)
-#define SECTION_ALIGNMENT_BYTES 8U
 /* Ends an id that was made from content. */
 #define CONTENT_ID_MARK "\xc0\x17\xe1\x01"
 
 DEFINE_CLEANUP(XXH3_state_t *, XXH3_freeState)
 
-/* The headers of a file, to be changed and written into its copy. */
-struct outline {
-        Elf *elf;
-        GElf_Ehdr header;
-        ARRAY(GElf_Shdr) sections;
-        uint64_t n_bytes;
-};
-
-static void outline_done(struct outline *outline)
-{
-        elf_end(outline->elf);
-        array_done(&outline->sections);
-}
-
-static int outline_read(int fd, struct outline *outline)
-{
-        struct stat status;
-        GElf_Shdr section;
-
-        if (fstat(fd, &status) < 0)
-                return -errno;
-        outline->n_bytes = (uint64_t)status.st_size;
-
-        elf_version(EV_CURRENT);
-        outline->elf = elf_begin(fd, ELF_C_READ, NULL);
-        if (!gelf_getehdr(outline->elf, &outline->header))
-                return -ENOEXEC;
-
-        /* The table comes last, so a file that is still being written lacks it. */
-        for (size_t i = 0; i < outline->header.e_shnum; i++) {
-                if (!gelf_getshdr(elf_getscn(outline->elf, i), &section))
-                        return -ESTALE;
-                if (array_append(&outline->sections, section) < 0)
-                        return -ENOMEM;
-        }
-        return 0;
-}
-
-static const char *section_name(const struct outline *outline, const GElf_Shdr *section)
-{
-        return elf_strptr(outline->elf, outline->header.e_shstrndx, section->sh_name) ?: "";
-}
-
 /* Call frames are small, and unwinding needs them. */
 static bool is_dwarf(const struct outline *outline, const GElf_Shdr *section)
 {
-        const char *name = section_name(outline, section),
+        const char *name = outline_section_name(outline, section),
                    *kind = startswith(name, ".debug_") ?: startswith(name, ".zdebug_");
 
         return !(section->sh_flags & SHF_ALLOC) && ((kind && !streq(kind, "frame")) || streq(name, ".gdb_index"));
@@ -81,9 +37,10 @@ int elf_file_debug_facts(int fd, struct elf_debug_facts *ret)
 
         int r = outline_read(fd, &outline);
         ARRAY_FOREACH(section, &outline.sections) {
-                facts.has_symbol_table |= section->sh_type == SHT_SYMTAB;
+                if (section->sh_type == SHT_SYMTAB && section->sh_entsize > 0)
+                        facts.n_symbols = (uint32_t)MIN(section->sh_size / section->sh_entsize, UINT32_MAX);
                 facts.has_dwarf |= has_content(section) && is_dwarf(&outline, section);
-                if (r >= 0 && streq(section_name(&outline, section), ".gnu_debuglink"))
+                if (r >= 0 && streq(outline_section_name(&outline, section), ".gnu_debuglink"))
                         r = file_pread_all(fd, facts.link, (size_t)MIN(section->sh_size, sizeof(facts.link) - 1),
                                            section->sh_offset);
         }
@@ -104,11 +61,14 @@ static int hash_content(int fd, struct build_id *ret)
                 return -ENOMEM;
         if (fstat(fd, &status) < 0)
                 return -errno;
-        if ((uint64_t)status.st_size > CONTENT_MAX_BYTES)
-                return -ENODATA;
 
+        /* Of a huge file, evenly spread parts are read. */
+        uint64_t step_bytes =
+                ALIGN_TO(MAX((uint64_t)status.st_size, 1), CONTENT_MAX_BYTES) / CONTENT_MAX_BYTES * CHUNK_BYTES;
         XXH3_128bits_reset(state);
-        for (uint64_t offset = 0; offset < (uint64_t)status.st_size; offset += CHUNK_BYTES) {
+        if (step_bytes > CHUNK_BYTES)
+                XXH3_128bits_update(state, &status.st_size, sizeof(status.st_size));
+        for (uint64_t offset = 0; offset < (uint64_t)status.st_size; offset += step_bytes) {
                 size_t n_bytes = (size_t)MIN(CHUNK_BYTES, (uint64_t)status.st_size - offset);
                 if (file_pread_all(fd, chunk, n_bytes, offset) < 0)
                         return -EIO;
@@ -127,20 +87,6 @@ int elf_file_id(int fd, struct build_id *ret)
         int r = elf_file_build_id(fd, ret);
 
         return r == -ENODATA ? hash_content(fd, ret) : r;
-}
-
-struct copy {
-        int input_fd, output_fd;
-        uint64_t n_bytes, max_bytes; /* of the output */
-};
-
-/* Returns where the room starts. */
-static int64_t reserve(struct copy *copy, uint64_t n_bytes)
-{
-        uint64_t offset = ALIGN_TO(copy->n_bytes, SECTION_ALIGNMENT_BYTES);
-
-        copy->n_bytes = saturating_add(offset, n_bytes);
-        return copy->n_bytes > MIN(copy->max_bytes, INT64_MAX) ? -EFBIG : (int64_t)offset;
 }
 
 static int transfer(const struct copy *copy, uint64_t from, uint64_t to, uint64_t n_bytes)
@@ -174,7 +120,7 @@ static int copy_without_dwarf(struct copy *copy, struct outline *outline)
         ARRAY_FOREACH(section, &outline->sections)
                 if (has_content(section) && section->sh_flags & SHF_ALLOC)
                         loaded_bytes = MAX(loaded_bytes, saturating_add(section->sh_offset, section->sh_size));
-        if (outline->sections.count == 0 || reserve(copy, loaded_bytes) < 0)
+        if (outline->sections.count == 0 || copy_reserve(copy, loaded_bytes) < 0)
                 return -EFBIG;
 
         int r = transfer(copy, 0, 0, loaded_bytes);
@@ -186,7 +132,7 @@ static int copy_without_dwarf(struct copy *copy, struct outline *outline)
                         continue;
                 }
 
-                int64_t offset = reserve(copy, section->sh_size);
+                int64_t offset = copy_reserve(copy, section->sh_size);
                 r = offset < 0 ? (int)offset
                                : transfer(copy, section->sh_offset, (uint64_t)offset, section->sh_size);
                 section->sh_offset = (uint64_t)offset;
@@ -194,25 +140,11 @@ static int copy_without_dwarf(struct copy *copy, struct outline *outline)
         return r;
 }
 
-static int append(struct copy *copy, const void *data, size_t n_bytes, uint64_t *ret_offset)
-{
-        int64_t offset = reserve(copy, n_bytes);
-        if (offset < 0)
-                return (int)offset;
-
-        *ret_offset = (uint64_t)offset;
-        return file_pwrite_all(copy->output_fd, data, n_bytes, *ret_offset);
-}
-
 /* perf finds the note by its section's name, so the names are written anew, with one more. */
 static int add_id_section(struct copy *copy, struct outline *outline, const struct build_id *id)
 {
-        static const char name[] = ".note.gnu.build-id";
-        struct {
-                Elf32_Nhdr header;
-                char owner[sizeof(ELF_NOTE_GNU)];
-                uint8_t id[BUILD_ID_MAX_BYTES];
-        } note = { { sizeof(ELF_NOTE_GNU), BUILD_ID_MAX_BYTES, NT_GNU_BUILD_ID }, ELF_NOTE_GNU, { 0 } };
+        static const char name[] = ID_SECTION_NAME;
+        GElf_Shdr section = { 0 };
 
         if (outline->sections.count == 0) {
                 outline->header.e_shstrndx = 1;
@@ -231,70 +163,18 @@ static int add_id_section(struct copy *copy, struct outline *outline, const stru
         if (!text)
                 return -ENOMEM;
         memcpy(text + name_offset, name, sizeof(name));
-        memcpy(note.id, id->bytes, sizeof(note.id));
         names->sh_size = name_offset + sizeof(name);
 
-        GElf_Shdr section = {
-                .sh_name = (uint32_t)name_offset, .sh_type = SHT_NOTE, .sh_size = sizeof(note), .sh_addralign = 4
-        };
         int r = file_pread_all(copy->output_fd, text, old_bytes, names->sh_offset);
         if (r >= 0)
-                r = append(copy, text, name_offset + sizeof(name), &names->sh_offset);
+                r = copy_append(copy, text, name_offset + sizeof(name), &names->sh_offset);
         if (r >= 0)
-                r = append(copy, &note, sizeof(note), &section.sh_offset);
+                r = copy_append_id(copy, id, &section);
+        section.sh_name = (uint32_t)name_offset;
         return r < 0 ? r : array_append(&outline->sections, section);
 }
 
-static int write_headers_32(struct copy *copy, const struct outline *outline)
-{
-        _cleanup_free_ Elf32_Shdr *table = calloc(outline->sections.count, sizeof(*table));
-        Elf32_Ehdr header = *elf32_getehdr(outline->elf);
-        uint64_t offset = 0;
-
-        if (!table)
-                return -ENOMEM;
-        for (size_t i = 0; i < outline->sections.count; i++) {
-                const GElf_Shdr *wide = &outline->sections.items[i];
-
-                table[i] = (Elf32_Shdr){ wide->sh_name,
-                                         wide->sh_type,
-                                         (uint32_t)wide->sh_flags,
-                                         (uint32_t)wide->sh_addr,
-                                         (uint32_t)wide->sh_offset,
-                                         (uint32_t)wide->sh_size,
-                                         wide->sh_link,
-                                         wide->sh_info,
-                                         (uint32_t)wide->sh_addralign,
-                                         (uint32_t)wide->sh_entsize };
-        }
-
-        copy->max_bytes = MIN(copy->max_bytes, UINT32_MAX);
-        int r = append(copy, table, outline->sections.count * sizeof(*table), &offset);
-        header.e_shoff = (uint32_t)offset;
-        header.e_shentsize = sizeof(*table);
-        header.e_shnum = outline->header.e_shnum;
-        header.e_shstrndx = outline->header.e_shstrndx;
-        return r < 0 ? r : file_pwrite_all(copy->output_fd, &header, sizeof(header), 0);
-}
-
-static int write_headers(struct copy *copy, struct outline *outline)
-{
-        GElf_Ehdr *header = &outline->header;
-
-        /* Code of the other byte order does not run here. */
-        if (header->e_ident[EI_DATA] != (BYTE_ORDER == LITTLE_ENDIAN ? ELFDATA2LSB : ELFDATA2MSB))
-                return -ENOEXEC;
-        header->e_shnum = (uint16_t)outline->sections.count;
-        if (header->e_ident[EI_CLASS] == ELFCLASS32)
-                return write_headers_32(copy, outline);
-
-        header->e_shentsize = sizeof(GElf_Shdr);
-        int r = append(copy, outline->sections.items, outline->sections.count * sizeof(GElf_Shdr),
-                       &header->e_shoff);
-        return r < 0 ? r : file_pwrite_all(copy->output_fd, header, sizeof(*header), 0);
-}
-
-int elf_copy(int input_fd, int output_fd, const struct build_id *id, bool with_dwarf, uint64_t max_bytes)
+int elf_copy(int input_fd, int output_fd, const struct build_id *id, uint64_t max_bytes)
 {
         _cleanup_(outline_done) struct outline outline = { 0 };
         struct copy copy = { .input_fd = input_fd, .output_fd = output_fd, .max_bytes = max_bytes };
@@ -311,9 +191,11 @@ int elf_copy(int input_fd, int output_fd, const struct build_id *id, bool with_d
         if (r < 0)
                 return r;
 
-        bool whole = with_dwarf && outline.n_bytes <= max_bytes;
-        r = whole ? copy_whole(&copy, outline.n_bytes) : copy_without_dwarf(&copy, &outline);
+        bool whole = (uint64_t)outline.status.st_size <= max_bytes;
+        r = whole ? copy_whole(&copy, (uint64_t)outline.status.st_size) : copy_without_dwarf(&copy, &outline);
+        if (r >= 0 && !file_is_unchanged(input_fd, &outline.status))
+                return -ESTALE;
         if (r >= 0 && lacks_id)
                 r = add_id_section(&copy, &outline, id);
-        return r < 0 || (whole && !lacks_id) ? r : write_headers(&copy, &outline);
+        return r < 0 || (whole && !lacks_id) ? r : copy_write_headers(&copy, &outline);
 }

@@ -33,7 +33,7 @@ static bool names_code(const GElf_Sym *symbol, const char *name)
         return type == STT_FUNC || type == STT_GNU_IFUNC || (type == STT_NOTYPE && *name != '$');
 }
 
-int elf_add_symbols(Elf *elf, uint32_t type, struct symbol_table *table)
+static int add_symbols(Elf *elf, uint32_t type, struct symbol_table *table)
 {
         GElf_Shdr header, home;
         GElf_Sym entry;
@@ -60,5 +60,13 @@ int elf_add_symbols(Elf *elf, uint32_t type, struct symbol_table *table)
                 };
                 r = symbol_table_add(table, symbol, name, "");
         }
+        return r;
+}
+
+int elf_read_names(Elf *binary, Elf *debug, struct symbol_table *table)
+{
+        int r = add_symbols(debug ?: binary, SHT_SYMTAB, table) ?: add_symbols(binary, SHT_DYNSYM, table) ?: elf_add_stubs(binary, table);
+
+        symbol_table_finish(table);
         return r;
 }

@@ -1,6 +1,8 @@
 /* Finds the files that have a build-id. Whatever place a file comes from, its own id is checked. */
 #pragma once
 
+#include "remote-mounts.h"
+
 #include <elfutils/debuginfod.h>
 #include <gelf.h>
 #include <perfrec/strings.h>
@@ -8,9 +10,11 @@
 #include <perfrec/symbolizer.h>
 
 struct finder {
-        struct strings folders;    /* in perf's cache layout */
+        struct strings folders; /* in perf's cache layout */
+        const char *cache;      /* the last of them if it is perf's own, which the user has not asked for */
+        struct remote_mounts *mounts;
         debuginfod_client *client; /* NULL unless the user has named servers */
-        bool only_folders;
+        bool for_bundle;
 };
 
 /* An ELF file. It is read and not mapped, since it may shrink meanwhile. */
@@ -28,8 +32,14 @@ void finder_done(struct finder *finder);
  * For an empty id, only the file at the path is tried. */
 struct found_file finder_find(const struct finder *finder, const struct build_id *id, const char *path, bool debug,
                               file_test *test);
-/* Whatever regular file is there. */
-int regular_file_open(const char *path);
+/* Returns a descriptor of whatever regular file with content is there. The folder is one of the finder's. */
+int finder_open_stored(const struct finder *finder, const char *folder, const struct build_id *id,
+                       enum symbol_file file);
+/* Gives the id of the file that is at the path now, if there is one. */
+void finder_read_id(const struct finder *finder, const char *path, struct build_id *ret);
+/* As symbolizer_find_unstored(). */
+void finder_find_unstored(const struct finder *finder, const struct build_id *id, const char *path, int *ret_elf_fd,
+                          int *ret_debug_fd);
 
 /* Closes the descriptor. What has been read stays. */
 void found_file_detach(struct found_file *file);

@@ -2,36 +2,15 @@
 
 #include <perfrec/elf.h>
 #include <perfrec/file.h>
+#include <perfrec/kernel-symbols.h>
 #include <perfrec/own-record.h>
 #include <perfrec/quantity.h>
 #include <sys/utsname.h>
 #include <systemd/sd-id128.h>
 
-#define LIST_MAX_BYTES (256 * MIB)
 /* Randomization moves a kernel as a whole, by a multiple of this. */
 #define KERNEL_ALIGNMENT_BYTES (64 * KIB)
 #define MODULE_ALIGNMENT_BYTES 4096U
-
-struct line {
-        uint64_t address;
-        char type;
-        const char *name, *module; /* the second is empty for the kernel itself */
-};
-
-/* "ADDRESS TYPE NAME", and perhaps a tab and "[MODULE]" */
-static bool parse_line(char *text, struct line *ret)
-{
-        char *rest;
-
-        ret->address = strtoull(text, &rest, 16);
-        if (rest == text || rest[0] != ' ' || !rest[1] || rest[2] != ' ')
-                return false;
-        ret->type = rest[1];
-        rest += 3;
-        ret->name = strsep(&rest, "\t");
-        ret->module = rest ?: "";
-        return true;
-}
 
 /* "[a_b]", of that or of perf's "/lib/modules/.../a-b.ko.xz". */
 static char *module_tag(const char *path, char tag[static PATH_MAX])
@@ -45,46 +24,45 @@ static char *module_tag(const char *path, char tag[static PATH_MAX])
 }
 
 /* Gives the address by which the mapping is placed: the kernel's first label, or a module's first function. */
-static int read_list(struct symbol_table *table, const char *path, const struct binary *binary, bool stored,
+static int read_list(struct symbol_table *table, int fd, const struct binary *binary, bool stored,
                      uint64_t *ret_start)
 {
         _cleanup_(buffer_done) struct buffer list = { 0 };
         char tag[PATH_MAX] = "";
-        struct line line;
+        struct kallsyms_line line;
 
-        int r = file_read(AT_FDCWD, path, LIST_MAX_BYTES, &list);
+        int r = fd < 0 ? fd : file_read_fd(fd, KALLSYMS_MAX_BYTES, &list);
         if (r < 0)
                 return r == -ENOMEM ? r : 0;
         if (binary->kind == BINARY_MODULE)
                 module_tag(binary->path, tag);
 
-        for (char *rest = (char *)list.data, *text; r >= 0 && (text = strsep(&rest, "\n"));) {
-                if (!parse_line(text, &line) || !(streq(line.module, tag) || (stored && *tag)) ||
-                    line.name[0] == '$')
+        for (const char *rest = (char *)list.data; r >= 0 && kallsyms_next(&rest, &line);) {
+                if (!(streq(line.owner, tag) || (stored && *tag)) || line.name[0] == '$')
                         continue;
 
-                bool is_code = strchr("tTwW", line.type);
-                if (*tag ? is_code : streq(line.name, binary->starts_at_stext ? "_stext" : "_text"))
+                if (*tag ? line.is_code : streq(line.name, binary->starts_at_stext ? "_stext" : "_text"))
                         *ret_start = MIN(*ret_start, line.address);
 
                 /* Data has no name here, and only ends the function before it. Of aliases, perf shows the last. */
                 struct symbol symbol = { .start = line.address,
                                          .end = UINT64_MAX,
                                          .sizeless = true,
-                                         .rank = is_code ? (uint32_t)table->symbols.count + 1 : 0 };
-                r = symbol_table_add(table, symbol, is_code ? line.name : "", "");
+                                         .rank = line.is_code ? (uint32_t)table->symbols.count + 1 : 0 };
+                r = symbol_table_add(table, symbol, line.is_code ? line.name : "", "");
         }
         return r;
 }
 
 /* Returns 1 if the list fits the mapping. */
-static int try_list(struct symbol_table *table, const char *path, const struct mapping *mapping, bool stored)
+static int try_list(struct symbol_table *table, int taken_fd, const struct mapping *mapping, bool stored)
 {
+        _cleanup_close_ int fd = taken_fd;
         uint64_t start = UINT64_MAX, shift = 0;
         bool is_kernel = mapping->binary->kind == BINARY_KERNEL;
 
         /* A stored module counts from its start. Without the right to see them, all addresses in /proc are 0. */
-        int r = read_list(table, path, mapping->binary, stored, &start);
+        int r = read_list(table, fd, mapping->binary, stored, &start);
         if (stored)
                 shift = is_kernel ? mapping->start - start : mapping->start;
         /* A module that was loaded again since may overlap its old place, but starts on another page. */
@@ -149,10 +127,9 @@ int kernel_symbols_load(struct symbol_table *table, const struct finder *finder,
 
         ARRAY_FOREACH(folder, &finder->folders)
                 if (r == 0 && binary->id.size > 0)
-                        r = try_list(table,
-                                     PATH_FORMAT("%s/%s", *folder, SYMBOL_PATH(&binary->id, SYMBOL_FILE_KALLSYMS)),
+                        r = try_list(table, finder_open_stored(finder, *folder, &binary->id, SYMBOL_FILE_KALLSYMS),
                                      site->mapping, true);
-        if (r == 0 && !finder->only_folders && is_of_this_boot(site->input) && is_running(binary))
-                r = try_list(table, "/proc/kallsyms", site->mapping, false);
+        if (r == 0 && !finder->for_bundle && is_of_this_boot(site->input) && is_running(binary))
+                r = try_list(table, open("/proc/kallsyms", O_RDONLY | O_CLOEXEC), site->mapping, false);
         return MIN(r, 0);
 }

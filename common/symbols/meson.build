@@ -1,5 +1,13 @@
 # Apart from the rest of common/, so that perfrecd does not link libelf.
-symbols_sources = files('elf-copy.c', 'elf.c')
+symbols_sources = files(
+  'elf-copy.c',
+  'elf-names.c',
+  'elf-outline.c',
+  'elf-stubs.c',
+  'elf-symbols.c',
+  'elf.c',
+  'symbol-table.c',
+)
 
 symbols_needs = [common, libelf, libxxhash]
 symbols = declare_dependency(
@@ -10,14 +18,12 @@ symbols = declare_dependency(
 # Only perfrec reads DWARF or asks servers.
 symbolizer_sources = files(
   'demangler.c',
-  'elf-stubs.c',
-  'elf-symbols.c',
   'finder.c',
   'jit-table.c',
   'kernel-symbols.c',
   'object.c',
+  'remote-mounts.c',
   'source-index.c',
-  'symbol-table.c',
   'symbolizer.c',
 )
 

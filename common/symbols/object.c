@@ -3,18 +3,20 @@
 #include "elf-symbols.h"
 
 #include <elfutils/libdwelf.h>
+#include <perfrec/elf-copy.h>
 #include <perfrec/quantity.h>
 
 /* Unpacked. A file with more gives names, but no lines. */
 #define DWARF_MAX_BYTES (4 * GIB)
 #define LOADED_SEGMENTS_MAX 256U
 
-/* The offsets in a debug file's segments are not those of the binary. */
-static bool has_code(Elf *elf)
+/* The offsets in a debug file's segments are not those of the binary. Those in a file of names are. */
+static bool has_layout(Elf *elf)
 {
         GElf_Shdr header;
 
-        return !elf_find_section(elf, SHT_NOBITS, ".text", &header) && elf_nextscn(elf, NULL);
+        return elf_find_section(elf, SHT_NOBITS, NAMES_SECTION_NAME, &header) ||
+               (!elf_find_section(elf, SHT_NOBITS, ".text", &header) && elf_nextscn(elf, NULL));
 }
 
 static bool has_symtab(Elf *elf)
@@ -106,8 +108,7 @@ static int load_symbols(struct object *object, Elf *elf, const struct finder *fi
                 object->stripped = !debug.elf;
         }
 
-        int r = elf_add_symbols(debug.elf ?: elf, SHT_SYMTAB, table) ?: elf_add_symbols(elf, SHT_DYNSYM, table) ?: elf_add_stubs(elf, table);
-        symbol_table_finish(table);
+        int r = elf_read_names(elf, debug.elf, table);
         object->n_bytes += symbol_table_bytes(table);
         return r;
 }
@@ -115,7 +116,7 @@ static int load_symbols(struct object *object, Elf *elf, const struct finder *fi
 int object_load(struct object *object, const struct finder *finder, const struct build_id *id, const char *path,
                 bool with_source)
 {
-        _cleanup_(found_file_done) struct found_file file = finder_find(finder, id, path, false, has_code);
+        _cleanup_(found_file_done) struct found_file file = finder_find(finder, id, path, false, has_layout);
         GElf_Phdr segment;
 
         if (!file.elf)

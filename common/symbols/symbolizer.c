@@ -15,6 +15,7 @@ struct cached {
         uint64_t key;
         struct cached *older, *newer;
         struct object object;
+        bool timed_out; /* a place in which it was sought did not answer */
 };
 
 struct symbolizer {
@@ -55,6 +56,19 @@ static void drop(struct symbolizer *symbolizer, struct cached *entry)
         free(entry);
 }
 
+void symbolizer_reset(struct symbolizer *symbolizer)
+{
+        while (symbolizer->cache.count > 0)
+                drop(symbolizer, symbolizer->ring.newer);
+        remote_mounts_reset(symbolizer->finder.mounts);
+}
+
+void symbolizer_find_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
+                              int *ret_elf_fd, int *ret_debug_fd)
+{
+        finder_find_unstored(&symbolizer->finder, id, path, ret_elf_fd, ret_debug_fd);
+}
+
 void symbolizer_free(struct symbolizer *symbolizer)
 {
         if (!symbolizer)
@@ -82,8 +96,7 @@ static uint64_t key_of(const struct symbol_site *site)
 static int load_jit(const struct finder *finder, const struct build_id *id, struct object *object)
 {
         ARRAY_FOREACH(folder, &finder->folders) {
-                _cleanup_close_ int fd =
-                        regular_file_open(PATH_FORMAT("%s/%s", *folder, SYMBOL_PATH(id, SYMBOL_FILE_JIT)));
+                _cleanup_close_ int fd = finder_open_stored(finder, *folder, id, SYMBOL_FILE_JIT);
 
                 int r = fd < 0 ? fd : jit_table_read(fd, &object->jit);
                 if (r >= 0)
@@ -108,17 +121,13 @@ static int load(struct symbolizer *symbolizer, const struct symbol_site *site, s
                 return r;
         }
         /* The id of what is at the path now still leads to its debug file. */
-        if (binary->known_by_path && binary->path[0] == '/') {
-                _cleanup_close_ int fd = regular_file_open(binary->path);
-
-                if (fd >= 0)
-                        (void)elf_file_build_id(fd, &id);
-        }
+        if (binary->known_by_path)
+                finder_read_id(&symbolizer->finder, binary->path, &id);
         return object_load(object, &symbolizer->finder, &id, binary->path, !symbolizer->options->no_inline);
 }
 
 /* NULL without memory. */
-static struct object *object_of(struct symbolizer *symbolizer, const struct symbol_site *site)
+static struct cached *entry_of(struct symbolizer *symbolizer, const struct symbol_site *site)
 {
         struct cached *ring = &symbolizer->ring;
         uint64_t key = key_of(site);
@@ -134,7 +143,9 @@ static struct object *object_of(struct symbolizer *symbolizer, const struct symb
                 if (!entry)
                         return NULL;
                 entry->key = key;
+                uint64_t n_timeouts = remote_mounts_count_timeouts(symbolizer->finder.mounts);
                 r = load(symbolizer, site, &entry->object);
+                entry->timed_out = remote_mounts_count_timeouts(symbolizer->finder.mounts) > n_timeouts;
                 symbolizer->cached_bytes += sizeof(*entry) + entry->object.n_bytes;
         }
 
@@ -143,7 +154,7 @@ static struct object *object_of(struct symbolizer *symbolizer, const struct symb
         ring->older->newer = entry;
         ring->older = entry;
         if (r >= 0)
-                return &entry->object;
+                return entry;
         drop(symbolizer, entry);
         return NULL;
 }
@@ -170,9 +181,11 @@ static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site
         if ((binary->kind == BINARY_ANONYMOUS && !build_id_is_jit(&binary->id)) || is_unidentified_file(binary))
                 return 0;
 
-        struct object *object = object_of(symbolizer, site);
-        if (!object)
+        struct cached *entry = entry_of(symbolizer, site);
+        if (!entry)
                 return -ENOMEM;
+
+        struct object *object = &entry->object;
         if (binary->kind == BINARY_ANONYMOUS)
                 return object->jit ? name_only(jit_table_find(object->jit, site->address, site->time_ns) ?: "", ret)
                                    : 0;
@@ -205,10 +218,14 @@ int symbolizer_explain(struct symbolizer *symbolizer, const struct symbol_site *
         if (is_unidentified_file(binary))
                 return NAMES_NO_BUILD_ID;
 
-        const struct object *object = object_of(symbolizer, site);
-        if (!object)
+        const struct cached *entry = entry_of(symbolizer, site);
+        if (!entry)
                 return -ENOMEM;
+
+        const struct object *object = &entry->object;
         if (binary->kind != BINARY_FILE)
                 return object->table.symbols.count > 0 ? NAMES_NOT_MISSING : NAMES_NO_KALLSYMS;
+        if (entry->timed_out && (object->segments.count == 0 || object->stripped))
+                return NAMES_STALLED_MOUNT;
         return object->segments.count == 0 ? NAMES_NO_FILE : object->stripped ? NAMES_STRIPPED : NAMES_NOT_MISSING;
 }

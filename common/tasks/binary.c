@@ -10,7 +10,7 @@ static struct binary *allocate(enum binary_kind kind, const char *path, size_t p
         atomic_init(&binary->references, 1);
         atomic_init(&binary->state, kind == BINARY_FILE ? BINARY_PENDING : BINARY_UNIDENTIFIED);
         binary->kind = kind;
-        binary->seen_ns = binary->asked_ns = seen_ns;
+        binary->seen_ns = seen_ns;
         memcpy(binary->path, path, path_length);
         return binary;
 }

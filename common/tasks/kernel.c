@@ -17,7 +17,7 @@ static bool binary_equal(const struct binary *a, const struct binary *b)
                state != BINARY_PENDING && memcmp(&a->id, &b->id, sizeof(a->id)) == 0;
 }
 
-/* What has not changed keeps its binary, so that nobody announces it again. */
+/* What has not changed keeps its binary, so that no sink synthesizes it again. */
 static struct mapping with_known_binary(const struct kernel *kernel, const struct mapping *mapping)
 {
         const struct mapping *known = maps_find(kernel->space.now.maps, mapping->start);
@@ -57,6 +57,7 @@ static int remove_generated(struct kernel *kernel, uint64_t start, uint64_t time
             u64map_put(&kernel->removed_ns, start, MAX(time_ns, 1)) < 0) {
                 u64map_done(&kernel->removed_ns);
                 kernel->tracked_from_ns = time_ns;
+                client_ask(kernel->client, SNAPSHOT_KERNEL, KERNEL_PID);
         }
 
         /* The piece's own end counts, since a snapshot can only guess at a length. */
@@ -106,8 +107,6 @@ int kernel_apply_snapshot(struct kernel *kernel, const struct snapshot *snapshot
                         return r;
         }
 
-        if (snapshot->begin_ns < kernel->tracked_from_ns)
-                client_ask(kernel->client, SNAPSHOT_KERNEL, KERNEL_PID);
         u64map_done(&kernel->removed_ns);
         keep_only(kernel, true);
         return live_space_fill(&kernel->space, &shown);

@@ -50,8 +50,10 @@ void maps_unref(struct maps *maps)
 /* Trades a reference to the node for one to a node that nobody else holds. NULL without memory. */
 static struct maps *unshare(struct maps *node, bool *failed)
 {
-        if (node->references == 1)
+        if (node->references == 1) {
+                node->is_settled = false;
                 return node;
+        }
 
         struct maps *copy = node_new(&node->mapping);
         if (copy) {
@@ -111,6 +113,15 @@ const struct mapping *maps_next(const struct maps *maps, uint64_t address)
                 maps = above ? maps->lower : maps->higher;
         }
         return best;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): the tree's depth is logarithmic. */
+bool maps_are_settled(struct maps *maps)
+{
+        if (maps && !maps->is_settled)
+                maps->is_settled = binary_state(maps->mapping.binary) != BINARY_PENDING &&
+                                   maps_are_settled(maps->lower) && maps_are_settled(maps->higher);
+        return !maps || maps->is_settled;
 }
 
 /* A node for the part of the mapping between two addresses, or NULL if that is empty. */

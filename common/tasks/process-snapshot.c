@@ -67,16 +67,14 @@ static int take_thread(struct processes *all, const struct snapshot *snapshot, c
         return name_thread(thread, shown->name, known);
 }
 
-static int take_mappings(struct process *process, const struct snapshot *snapshot)
+static int collect_mappings(const struct snapshot *snapshot, struct live_space *shown)
 {
-        _cleanup_(live_space_done) struct live_space shown = { 0 };
-
         for (size_t i = 0; i < MIN(snapshot->mappings.count, SPACE_MAX_MAPPINGS); i++) {
-                int r = live_space_insert(&shown, &snapshot->mappings.items[i]);
+                int r = live_space_insert(shown, &snapshot->mappings.items[i]);
                 if (r < 0)
                         return r;
         }
-        return live_space_fill(&process->space, &shown);
+        return 0;
 }
 
 /* Retires the threads that the snapshot would have shown, were they alive. True if it left a new one nameless. */
@@ -95,18 +93,31 @@ static bool retire_absent(struct processes *all, struct process *process, const 
 
 static int take_process(struct processes *all, const struct snapshot *snapshot)
 {
-        int result = 0;
+        _cleanup_(live_space_done) struct live_space shown = { 0 };
+        struct process *process = processes_find(all, snapshot->pid);
+        bool doubted = process && process_is_doubted(all, process);
 
-        ARRAY_FOREACH(shown, &snapshot->threads) {
-                int r = take_thread(all, snapshot, shown);
+        int result = !process || doubted || process->space.now.backfill ? collect_mappings(snapshot, &shown) : 0;
+        if (result >= 0 && doubted)
+                result = doubt_apply_snapshot(all, process, snapshot, &shown);
+        /* A lost fork may have brought back a pid that was gone. */
+        if (result < 0 || (snapshot->threads.count == 0 && snapshot->begin_ns < all->trusted_from_ns))
+                return result;
+
+        ARRAY_FOREACH(thread, &snapshot->threads) {
+                int r = take_thread(all, snapshot, thread);
                 if (r < 0)
                         result = r;
         }
 
-        struct process *process = processes_find(all, snapshot->pid);
+        process = processes_find(all, snapshot->pid);
         if (!process)
                 return result;
 
+        if (snapshot->threads.count > 0) {
+                process->seen_ns = MAX(process->seen_ns, snapshot->begin_ns);
+                process->was_scanned = true;
+        }
         name_process(process, snapshot);
         if (retire_absent(all, process, snapshot))
                 processes_ask(all, process, snapshot->end_ns);
@@ -117,7 +128,7 @@ static int take_process(struct processes *all, const struct snapshot *snapshot)
                 return 0;
         }
 
-        int r = take_mappings(process, snapshot);
+        int r = live_space_fill(&process->space, &shown);
         return r < 0 ? r : result;
 }
 
@@ -128,11 +139,13 @@ int processes_apply_snapshot(struct processes *all, const struct snapshot *snaps
 
         if (process)
                 process->next_ask_ns = 0;
-        if (snapshot->begin_ns >= MAX(all->known_from_ns, process ? process->start_ns : 0))
+        /* One from inside a loss leaves its process in doubt, which is worse than being known since the loss. */
+        bool is_worse = process && !process_is_doubted(all, process) && snapshot->begin_ns < all->trusted_from_ns;
+        if (!is_worse && snapshot->begin_ns >= MAX(all->known_from_ns, process ? process->start_ns : 0))
                 return take_process(all, snapshot);
 
         /* It may show an earlier image, or an earlier owner of the pid. */
-        if (process && (was_asked || process->space.now.backfill))
+        if (process && (was_asked || process->space.now.backfill || process->doubt.checks[0].space.now.backfill))
                 processes_ask(all, process, snapshot->end_ns);
         return 0;
 }

@@ -2,6 +2,8 @@
 
 /* A request can be dropped on its way. */
 #define ASK_AGAIN_NS (10 * NS_PER_S)
+/* A process in doubt that two scans of everything have missed is gone. */
+#define SCANNED_LIFE_NS (2 * RESCAN_INTERVAL_NS + GRACE_NS)
 
 void processes_init(struct processes *all, const struct task_table_client *client)
 {
@@ -17,11 +19,12 @@ static void process_unref(struct processes *all, struct process *process)
         if (processes_find(all, process->pid) == process)
                 u64map_remove(&all->by_pid, process->pid);
         live_space_done(&process->space);
+        doubt_done(&process->doubt);
         process_cgroup_done(&process->cgroup);
         free(process);
 }
 
-static void thread_revive(struct processes *all, struct thread *thread)
+void processes_revive(struct processes *all, struct thread *thread)
 {
         if (thread->exited)
                 TAILQ_REMOVE(&all->exited, thread, grace);
@@ -30,7 +33,7 @@ static void thread_revive(struct processes *all, struct thread *thread)
 
 static void thread_free(struct processes *all, struct thread *thread)
 {
-        thread_revive(all, thread);
+        processes_revive(all, thread);
         LIST_REMOVE(thread, siblings);
         process_unref(all, thread->process);
         if (thread->cgroup)
@@ -51,6 +54,9 @@ static void forget_oldest_exit(struct processes *all)
         const struct thread *thread = TAILQ_FIRST(&all->exited);
 
         all->known_from_ns = MAX(all->known_from_ns, thread->exit_ns);
+        /* After a lost fork, records of the pid's next owner have gone to this process. */
+        if (thread->process->references == 1)
+                all->known_from_ns = MAX(all->known_from_ns, thread->process->doubt.mapped_ns);
         thread_remove(all, thread->tid);
 }
 
@@ -112,6 +118,7 @@ static void end_image(struct processes *all, uint32_t pid, uint64_t time_ns)
                 return;
 
         backfill_close(process->space.now.backfill);
+        doubt_done(&process->doubt);
         LIST_FOREACH(thread, &process->threads, siblings)
                 processes_retire(all, thread, time_ns);
 }
@@ -127,7 +134,11 @@ static int start_image(struct processes *all, uint32_t pid, uint32_t tid, uint64
                 return -ENOMEM;
         }
 
-        *process = (struct process){ .pid = pid, .serial = ++all->last_serial, .start_ns = time_ns };
+        *process = (struct process){ .pid = pid,
+                                     .serial = ++all->last_serial,
+                                     .start_ns = time_ns,
+                                     .complete_ns = time_ns,
+                                     .seen_ns = time_ns };
         return thread_join(all, process, tid, time_ns, ret);
 }
 
@@ -162,6 +173,10 @@ int processes_ensure(struct processes *all, uint32_t pid, uint32_t tid, uint64_t
 
 void processes_ask(struct processes *all, struct process *process, uint64_t time_ns)
 {
+        if (process_is_doubted(all, process)) {
+                (void)u64map_put(&all->doubted_pids, process->pid, true);
+                return;
+        }
         if (time_ns < process->next_ask_ns)
                 return;
 
@@ -212,6 +227,18 @@ static struct thread *meet_creator(struct processes *all, const struct record_ta
         return creator;
 }
 
+/* The child may be gone before /proc can show it, so it gets what is confirmed of its parent. */
+static int inherit_once_confirmed(struct processes *all, struct thread *child, const struct thread *creator,
+                                  uint64_t time_ns)
+{
+        struct backfill *confirmed = doubt_view(all, creator->process, time_ns);
+
+        int r = make_incomplete(all, child);
+        if (r >= 0 && confirmed)
+                backfill_inherit(child->process->space.now.backfill, child->serial, confirmed, creator->serial);
+        return r;
+}
+
 /* Gives a new process what its parent had, and asks for both if that is not all known. */
 static int inherit(struct processes *all, struct thread *child, const struct thread *creator, uint64_t time_ns)
 {
@@ -224,11 +251,19 @@ static int inherit(struct processes *all, struct thread *child, const struct thr
                         process_cgroup_refresh(&parent->cgroup, all->client, parent->pid, time_ns, time_ns);
                         process_cgroup_inherit(&child->process->cgroup, &parent->cgroup);
                 }
+                child->process->reused = creator->process->reused;
+                child->n_renames = creator->n_renames;
+                if (process_is_doubted(all, creator->process) && time_ns >= all->trusted_from_ns)
+                        return inherit_once_confirmed(all, child, creator, time_ns);
                 thread_rename(child, creator->name);
                 live_space_inherit(&child->process->space, &creator->process->space);
-                if (creator->name[0] && !missing)
+                if (process_is_doubted(all, creator->process))
+                        child->process->complete_ns = creator->process->complete_ns;
+                else if (creator->name[0] && !missing)
                         return 0;
                 processes_ask(all, creator->process, time_ns);
+                if (process_is_doubted(all, child->process))
+                        return 0;
         }
 
         int r = make_incomplete(all, child);
@@ -252,7 +287,7 @@ int processes_fork(struct processes *all, const struct record_task *record, uint
                 return r;
 
         child->process->parent_pid = id_is_task(record->parent_pid) ? record->parent_pid : 0;
-        /* With this flag a file announces a process, whose name and mappings follow. */
+        /* With this flag a file introduces a process, whose name and mappings follow. */
         if (record->header.misc & PERF_RECORD_MISC_FORK_EXEC)
                 return 0;
         return inherit(all, child, meet_creator(all, record, time_ns), time_ns);
@@ -292,21 +327,35 @@ int processes_comm(struct processes *all, const struct record_comm *record, uint
                 thread->process->cgroup = TAKE_STRUCT(cgroup);
         thread->process->parent_pid = parent_pid;
         thread->process->leader_exited &= record->tid != record->pid;
-        thread_revive(all, thread);
+        processes_revive(all, thread);
+        if (strncmp(thread->name, record->name, COMM_BYTES - 1) != 0) {
+                thread->n_renames += thread->name[0] != '\0';
+                thread->named_ns = time_ns;
+        }
+        /* It may have had another name in between, unseen. */
+        if (process_is_doubted(all, thread->process))
+                thread->named_ns = time_ns;
+        thread->renamed_ns = time_ns;
         thread_rename(thread, record->name);
         return 0;
+}
+
+void processes_renumber(struct processes *all, struct process *process, uint64_t start_ns)
+{
+        struct thread *thread;
+
+        process->start_ns = start_ns;
+        process->serial = ++all->last_serial;
+        LIST_FOREACH(thread, &process->threads, siblings)
+                thread->serial = ++all->last_serial;
 }
 
 /* Leaves the process without mappings and incomplete. */
 static int forget_mappings(struct processes *all, struct process *process, uint64_t time_ns)
 {
-        struct thread *thread;
-
         live_space_done(&process->space);
-        process->start_ns = time_ns;
-        process->serial = ++all->last_serial;
-        LIST_FOREACH(thread, &process->threads, siblings)
-                thread->serial = ++all->last_serial;
+        doubt_done(&process->doubt);
+        processes_renumber(all, process, time_ns);
         return live_space_open(&process->space);
 }
 
@@ -325,12 +374,46 @@ int processes_map(struct processes *all, uint32_t pid, uint32_t tid, const struc
                 process = thread->process;
         }
 
-        r = live_space_insert(&process->space, mapping);
+        r = doubt_note_mapping(all, process, mapping, time_ns);
+        if (r >= 0)
+                r = live_space_insert(&process->space, mapping);
         return r < 0 && forget_mappings(all, process, time_ns) < 0 ? -ENOMEM : r;
+}
+
+void processes_lose(struct processes *all, uint64_t until_ns)
+{
+        all->trusted_from_ns = MAX(all->trusted_from_ns, until_ns);
+        all->sweep_ns = all->sweep_ns ?: saturating_add(until_ns, GRACE_NS);
+}
+
+/* A process in doubt may be gone, and no record will say so. If it is not, the next scan brings it back. */
+static void sweep(struct processes *all, uint64_t time_ns)
+{
+        ARRAY(uint32_t) tids = { 0 };
+
+        all->sweep_ns = 0;
+        U64MAP_FOREACH(slot, &all->threads) {
+                const struct thread *thread = u64map_pointer(slot->value);
+                const struct process *process = thread->process;
+
+                if (thread->exited || !process_is_doubted(all, process))
+                        continue;
+                all->sweep_ns = time_ns + GRACE_NS;
+                if (time_ns >= MAX(process->doubt.checks[0].last_view_ns + GRACE_NS,
+                                   process->seen_ns + (process->was_scanned ? SCANNED_LIFE_NS : GRACE_NS)))
+                        (void)array_append(&tids, thread->tid);
+        }
+        ARRAY_FOREACH(tid, &tids) {
+                thread_remove(all, *tid);
+                all->known_from_ns = MAX(all->known_from_ns, time_ns);
+        }
+        array_done(&tids);
 }
 
 void processes_expire(struct processes *all, uint64_t time_ns)
 {
+        if (all->sweep_ns != 0 && time_ns >= all->sweep_ns)
+                sweep(all, time_ns);
         while (!TAILQ_EMPTY(&all->exited) &&
                saturating_sub(time_ns, TAILQ_FIRST(&all->exited)->exit_ns) >= GRACE_NS)
                 forget_oldest_exit(all);
@@ -339,6 +422,7 @@ void processes_expire(struct processes *all, uint64_t time_ns)
 void processes_clear(struct processes *all)
 {
         u64map_done(&all->by_pid);
+        u64map_done(&all->doubted_pids);
         U64MAP_FOREACH(slot, &all->threads)
                 thread_free(all, u64map_pointer(slot->value));
         u64map_done(&all->threads);

@@ -41,7 +41,6 @@ static void bequeath(const struct backfill *ancestor, struct backfill *heir)
                 memcpy(heir->leader_name, name, COMM_BYTES);
         }
         heir->maps = maps_ref(ancestor->maps);
-        heir->newest_ns = ancestor->newest_ns;
         heir->filled = true;
 }
 
@@ -112,7 +111,6 @@ int live_space_open(struct live_space *space)
 void live_space_inherit(struct live_space *space, const struct live_space *parent)
 {
         space->now.maps = maps_ref(parent->now.maps);
-        space->now.newest_ns = parent->now.newest_ns;
         space->most_mappings = parent->most_mappings;
 }
 
@@ -133,7 +131,6 @@ int live_space_insert(struct live_space *space, const struct mapping *mapping)
         bool splits = around && around->start < mapping->start && around->end > mapping->end;
 
         space->most_mappings += splits ? 2 : 1;
-        space->now.newest_ns = MAX(space->now.newest_ns, mapping->binary->asked_ns);
         return maps_insert(&space->now.maps, mapping);
 }
 
@@ -146,7 +143,6 @@ int live_space_fill(struct live_space *space, struct live_space *shown)
                 /* Where a record mapped something, the snapshot says nothing of the time before that record.
                  * A failure empties the set, which leaves held views as they were. */
                 backfill->maps = maps_ref(merged.now.maps);
-                backfill->newest_ns = merged.now.newest_ns;
                 MAPS_FOREACH(piece, space->now.maps)
                         (void)maps_remove(&backfill->maps, piece->start, piece->end);
                 backfill->filled = true;

@@ -8,6 +8,8 @@
 /* Twice what a kernel allows by default, since no record tells of an unmapping. */
 #define SPACE_MAX_MAPPINGS 131072U
 #define BUILD_ID_WAIT_NS (250 * NS_PER_MS)
+#define ID_RETRY_NS NS_PER_MS
+#define ID_REQUESTS_MAX 4U
 /* From the sample's time. So much of it is left however late the sample is seen. */
 #define SNAPSHOT_WAIT_NS (750 * NS_PER_MS)
 #define SNAPSHOT_WAIT_MIN_NS (250 * NS_PER_MS)
@@ -17,7 +19,6 @@ struct backfill {
         uint64_t deadline_ns; /* views wait until then; 0 if none has missed it yet, or once it is closed */
         bool closed;          /* filled, or not worth waiting for */
         struct maps *maps;
-        uint64_t newest_ns;
         uint32_t parent_pid;
         char leader_name[COMM_BYTES];
         struct u64map names; /* by thread serial */

@@ -1,6 +1,19 @@
-#include "table.h"
+#include "kernel.h"
+#include "processes.h"
+
+#include <perfrec/jit.h>
+#include <perfrec/own-record.h>
+#include <sys/sysmacros.h>
 
 #define IDLE_NAME "swapper"
+
+struct task_table {
+        struct task_table_client client; /* all zeroes if there is none */
+        struct processes processes;
+        struct kernel kernel;
+        struct cgroups cgroups;
+        uint64_t wait_from_ns; /* no wait for a snapshot is counted from earlier */
+};
 
 struct task_table *task_table_new(const struct task_table_client *client, uint64_t trusted_from_ns)
 {
@@ -12,7 +25,8 @@ struct task_table *task_table_new(const struct task_table_client *client, uint64
                 table->client = *client;
         table->kernel.client = table->cgroups.client = &table->client;
         processes_init(&table->processes, &table->client);
-        task_table_lose(table, trusted_from_ns);
+        table->processes.trusted_from_ns = table->processes.known_from_ns = trusted_from_ns;
+        kernel_lose(&table->kernel, trusted_from_ns);
         return table;
 }
 
@@ -25,6 +39,151 @@ void task_table_free(struct task_table *table)
         kernel_done(&table->kernel);
         cgroups_done(&table->cgroups);
         free(table);
+}
+
+/* An MMAP record is the start of an MMAP2 record, with the path in another place. */
+static const struct record_mmap2 *as_mmap2(const struct record_mmap *record)
+{
+        return record->header.type == PERF_RECORD_MMAP2 ? (const struct record_mmap2 *)record : NULL;
+}
+
+struct binary *binary_from_record(const struct record_mmap *record, uint64_t time_ns)
+{
+        const struct record_mmap2 *full = as_mmap2(record);
+        const char *path = full ? full->path : record->path;
+        struct build_id id = { 0 };
+        struct binary *binary;
+
+        if (record->pid != KERNEL_PID)
+                binary = binary_from_user_path(path, time_ns);
+        else if (startswith(path, KERNEL_NAME))
+                binary = binary_new(BINARY_KERNEL, KERNEL_NAME, time_ns);
+        else
+                binary = binary_new(BINARY_MODULE, path, time_ns);
+        if (!binary)
+                return NULL;
+
+        binary->starts_at_stext = binary->kind == BINARY_KERNEL && streq(path, KERNEL_NAME "_stext");
+        if (full && (record->header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID)) {
+                id = build_id_make(full->id, MIN(full->id_size, sizeof(full->id)));
+        } else if (full) {
+                binary->device = makedev(full->major, full->minor);
+                binary->inode = full->inode;
+                if (binary->kind == BINARY_ANONYMOUS && full->generation == JIT_MARK)
+                        id = jit_id_from_key(full->inode);
+        }
+        binary_settle(binary, &id);
+        return binary;
+}
+
+static bool maps_into_guest(const struct record_mmap *record)
+{
+        unsigned mode = record->header.misc & PERF_RECORD_MISC_CPUMODE_MASK;
+
+        return mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER;
+}
+
+static uint32_t protection_of(const struct record_mmap *record)
+{
+        const struct record_mmap2 *full = as_mmap2(record);
+
+        if (record->header.misc & PERF_RECORD_MISC_MMAP_DATA)
+                return full && full->prot != 0 ? full->prot : PROT_READ;
+        return full ? full->prot : PROT_READ | PROT_EXEC;
+}
+
+static int apply_mmap(struct task_table *table, const struct record_mmap *record, uint64_t time_ns,
+                      struct binary *given)
+{
+        if (record->pid == 0 || maps_into_guest(record))
+                return 0;
+
+        _cleanup_(binary_unrefp) struct binary *made = NULL;
+        if (!given && !(made = binary_from_record(record, time_ns)))
+                return -ENOMEM;
+
+        const struct record_mmap2 *full = as_mmap2(record);
+        struct mapping mapping = {
+                .start = record->start,
+                .end = saturating_add(record->start, record->length),
+                .file_offset = record->file_offset,
+                .prot = protection_of(record),
+                .flags = full ? full->flags : MAP_PRIVATE,
+                .binary = given ? given : made,
+        };
+        if (record->pid == KERNEL_PID)
+                return mapping_is_data(&mapping) ? 0 : kernel_map(&table->kernel, &mapping);
+        return processes_map(&table->processes, record->pid, record->tid, &mapping, time_ns);
+}
+
+static int apply_task(struct task_table *table, const struct record_task *record, uint64_t time_ns)
+{
+        if (record->header.size < sizeof(*record))
+                return -EBADMSG;
+        if (!id_is_task(record->pid) || !id_is_task(record->tid))
+                return 0;
+        if (record->header.type == PERF_RECORD_FORK)
+                return processes_fork(&table->processes, record, time_ns);
+        return processes_exit(&table->processes, record, time_ns);
+}
+
+static int apply_comm(struct task_table *table, const struct record_comm *record, uint64_t time_ns)
+{
+        if (!id_is_task(record->pid) || !id_is_task(record->tid))
+                return 0;
+        return processes_comm(&table->processes, record, time_ns);
+}
+
+static int apply_cgroup(struct task_table *table, const struct record_cgroup *record, uint64_t time_ns)
+{
+        return cgroups_name(&table->cgroups, record->id, record->path, time_ns);
+}
+
+static int apply_own(struct task_table *table, const struct perf_event_header *record, uint64_t time_ns)
+{
+        const struct own_record *own = own_record_cast(record, OWN_CGROUP_PATH);
+        if (!own)
+                return 0;
+
+        const struct own_cgroup_path *named = (const void *)own->payload;
+        return cgroups_name(&table->cgroups, named->cgroup_id, named->path, time_ns);
+}
+
+static int apply(struct task_table *table, const struct perf_event_header *record, uint64_t time_ns,
+                 struct binary *binary)
+{
+        const void *body = record;
+
+        switch (record->type) {
+        case PERF_RECORD_MMAP:
+        case PERF_RECORD_MMAP2:
+                return apply_mmap(table, body, time_ns, binary);
+        case PERF_RECORD_FORK:
+        case PERF_RECORD_EXIT:
+                return apply_task(table, body, time_ns);
+        case PERF_RECORD_COMM:
+                return apply_comm(table, body, time_ns);
+        case PERF_RECORD_KSYMBOL:
+                /* What a record from inside a loss says, a lost one may have undone. */
+                return time_ns >= table->processes.trusted_from_ns
+                               ? kernel_apply_ksymbol(&table->kernel, body, time_ns)
+                               : 0;
+        case PERF_RECORD_CGROUP:
+                return apply_cgroup(table, body, time_ns);
+        default:
+                return apply_own(table, record, time_ns);
+        }
+}
+
+int task_table_apply(struct task_table *table, const struct perf_event_header *record, uint64_t time_ns,
+                     struct binary *binary)
+{
+        int r = apply(table, record, time_ns, binary);
+
+        /* A record that found no memory is as good as lost. */
+        if (r == -ENOMEM)
+                task_table_lose(table, time_ns);
+        return r;
 }
 
 static int apply_process_cgroup(struct processes *all, const struct snapshot *snapshot)
@@ -54,11 +213,13 @@ int task_table_apply_snapshot(struct task_table *table, const struct snapshot *s
 
 void task_table_lose(struct task_table *table, uint64_t until_ns)
 {
-        table->n_losses++;
-        table->trusted_from_ns = MAX(table->trusted_from_ns, until_ns);
-        processes_clear(&table->processes);
-        table->processes.known_from_ns = table->trusted_from_ns;
-        kernel_lose(&table->kernel, table->trusted_from_ns);
+        processes_lose(&table->processes, saturating_add(until_ns, 1));
+        kernel_lose(&table->kernel, table->processes.trusted_from_ns);
+}
+
+void task_table_ask_for_doubted(struct task_table *table)
+{
+        processes_ask_for_doubted(&table->processes);
 }
 
 void task_table_ask_for_cgroups(struct task_table *table)
@@ -97,9 +258,9 @@ static inline void view_of_thread(const struct thread *thread, struct view *ret)
 }
 
 /* For a task that the table does not hold. Counted serials never reach the top bit. */
-static uint64_t stranger_serial(const struct task_table *table, uint32_t id)
+static uint64_t stranger_serial(uint32_t id)
 {
-        return UINT64_C(1) << 63 | (uint64_t)table->n_losses << 32 | id;
+        return UINT64_C(1) << 63 | id;
 }
 
 static void view_of_stranger(const struct task_table *table, uint32_t pid, uint32_t tid, struct view *ret)
@@ -109,10 +270,10 @@ static void view_of_stranger(const struct task_table *table, uint32_t pid, uint3
         *ret = (struct view){
                 .pid = pid,
                 .tid = tid,
-                .image_serial = stranger_serial(table, pid),
-                .thread_serial = stranger_serial(table, tid),
+                .image_serial = stranger_serial(pid),
+                .thread_serial = stranger_serial(tid),
         };
-        if (process)
+        if (process && !process_is_doubted(&table->processes, process))
                 view_of_process(process, ret);
         if (pid == 0) {
                 memcpy(ret->name, IDLE_NAME, sizeof(IDLE_NAME));
@@ -120,17 +281,32 @@ static void view_of_stranger(const struct task_table *table, uint32_t pid, uint3
         }
 }
 
-/* Inside a loss there is no thread: a later snapshot could not tell what it was then. */
 static struct thread *meet_thread(struct task_table *table, uint32_t pid, uint32_t tid, uint64_t time_ns)
 {
         struct thread *thread;
 
-        if (!id_is_task(pid) || !id_is_task(tid) || time_ns < table->trusted_from_ns ||
+        if (!id_is_task(pid) || !id_is_task(tid) ||
             processes_ensure(&table->processes, pid, tid, time_ns, &thread) < 0)
                 return NULL;
 
         processes_ask(&table->processes, thread->process, time_ns);
         return thread;
+}
+
+/* It gets nothing that a snapshot does not confirm. None can show an image that has ended. */
+static void view_in_doubt(struct task_table *table, const struct thread *thread, uint64_t time_ns, struct view *ret)
+{
+        struct process *process = thread->process;
+
+        *ret = (struct view){ .pid = process->pid,
+                              .tid = thread->tid,
+                              .image_serial = process->serial,
+                              .thread_serial = thread->serial,
+                              .image_start_ns = process->start_ns };
+        if (processes_find(&table->processes, process->pid) == process)
+                ret->user.backfill = doubt_view(&table->processes, process, time_ns);
+        if (ret->user.backfill)
+                backfill_miss(ret->user.backfill, MAX(time_ns, table->wait_from_ns));
 }
 
 /* The thread may be NULL. */
@@ -162,7 +338,11 @@ void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint6
         if (!thread || thread->process->pid != pid)
                 thread = meet_thread(table, pid, tid, time_ns);
 
-        if (thread) {
+        if (!thread) {
+                view_of_stranger(table, pid, tid, ret);
+        } else if (process_is_doubted(&table->processes, thread->process)) {
+                view_in_doubt(table, thread, time_ns, ret);
+        } else {
                 struct backfill *backfill = thread->process->space.now.backfill;
 
                 if (backfill && !backfill->closed) {
@@ -170,11 +350,9 @@ void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint6
                         processes_ask(&table->processes, thread->process, time_ns);
                 }
                 view_of_thread(thread, ret);
-        } else {
-                view_of_stranger(table, pid, tid, ret);
         }
 
-        ret->kernel = kernel_view(&table->kernel, time_ns < table->trusted_from_ns, wait_from_ns);
+        ret->kernel = kernel_view(&table->kernel, time_ns < table->processes.trusted_from_ns, wait_from_ns);
         if (cgroup_id != 0) {
                 ret->cgroup = find_cgroup(table, thread, cgroup_id, time_ns);
         } else if (thread && table->processes.asks_for_cgroups) {
@@ -187,11 +365,6 @@ void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint6
         }
 }
 
-bool task_table_is_settled(const struct task_table *table, const struct view *view, uint64_t time_ns)
-{
-        return time_ns >= table->trusted_from_ns && (!view->user.backfill || view->user.backfill->closed);
-}
-
 void task_table_visit_process(struct task_table *table, uint32_t pid,
                               void (*visit)(void *context, const struct view *view), void *context)
 {
@@ -199,7 +372,7 @@ void task_table_visit_process(struct task_table *table, uint32_t pid,
         const struct thread *leader = processes_find_thread(&table->processes, pid), *thread;
         struct view view = { .kernel = table->kernel.space.now };
 
-        if (!process)
+        if (!process || process_is_doubted(&table->processes, process))
                 return;
 
         if (leader && leader->process == process && !leader->exited) {

@@ -67,101 +67,152 @@ uint32_t view_parent_pid(const struct view *view)
         return view->parent_pid != 0 || !view->user.backfill ? view->parent_pid : view->user.backfill->parent_pid;
 }
 
-static bool is_within(uint64_t now_ns, uint64_t since_ns, uint64_t wait_ns)
+/* A look at what one sample lacks. It goes on after the first lack, so that all ids are asked for together. */
+struct look {
+        const struct view *view;
+        const struct sample *sample;
+        uint64_t now_ns;
+        struct id_client client;
+        uint64_t until_ns; /* when the last of its waits ends */
+};
+
+static inline void wait_until(struct look *look, uint64_t until_ns)
 {
-        return saturating_sub(now_ns, since_ns) < wait_ns;
+        look->until_ns = MAX(look->until_ns, until_ns);
 }
 
-static bool awaits_snapshot(const struct space *space, uint64_t now_ns)
+static inline void wait_for_snapshot(struct look *look, const struct space *space)
 {
-        return space->backfill && now_ns < space->backfill->deadline_ns;
+        if (space->backfill)
+                wait_until(look, space->backfill->deadline_ns);
 }
 
-static bool awaits_id(const struct binary *binary, uint64_t now_ns)
+/* A request fails for good, or leaves the binary pending: when its process was gone, which another that shares the
+ * binary may not be, or when the file was too new at the sample's time. */
+static bool should_ask(const struct binary *binary, uint32_t pid, uint64_t time_ns)
 {
-        return binary_state(binary) == BINARY_PENDING && is_within(now_ns, binary->asked_ns, BUILD_ID_WAIT_NS);
+        if (binary->asked_ns == 0 || pid != binary->asked_pid)
+                return binary->n_requests < ID_REQUESTS_MAX;
+        return binary->n_requests == 0 && time_ns > binary->asked_sample_ns + ID_RETRY_NS;
 }
 
-static inline bool may_be_pending(const struct space *space, uint64_t now_ns)
+__attribute__((noinline)) static void look_at_pending(struct look *look, const struct mapping *mapping)
 {
-        return is_within(now_ns, space->newest_ns, BUILD_ID_WAIT_NS) || awaits_snapshot(space, now_ns) ||
-               (space->backfill && is_within(now_ns, space->backfill->newest_ns, BUILD_ID_WAIT_NS));
+        struct binary *binary = mapping->binary;
+        uint64_t time_ns = look->sample ? look->sample->time_ns : binary->seen_ns;
+        if (look->client.request && should_ask(binary, look->view->pid, time_ns)) {
+                if (binary->n_requests == 0)
+                        binary->asked_ns = look->now_ns;
+                binary->asked_pid = look->view->pid;
+                binary->asked_sample_ns = time_ns;
+                look->client.request(look->client.context, look->view, mapping, time_ns);
+        }
+        if (binary->n_requests > 0)
+                wait_until(look, binary->asked_ns + BUILD_ID_WAIT_NS);
 }
 
-static bool space_is_pending(const struct space *space, uint64_t now_ns)
+static inline void look_at_mapping(struct look *look, const struct mapping *mapping)
 {
-        if (!may_be_pending(space, now_ns))
-                return false;
-        if (awaits_snapshot(space, now_ns))
-                return true;
+        if (binary_state(mapping->binary) == BINARY_PENDING)
+                look_at_pending(look, mapping);
+}
 
+static void look_at_process(struct look *look)
+{
+        const struct space *space = &look->view->user;
+
+        wait_for_snapshot(look, space);
+        if (maps_are_settled(space->maps) && (!space->backfill || maps_are_settled(space->backfill->maps)))
+                return;
         for (struct mapping piece = { 0 }; space_next(space, piece.end, &piece);)
-                if (awaits_id(piece.binary, now_ns))
-                        return true;
-        return false;
+                look_at_mapping(look, &piece);
 }
 
-/* The space is NULL for code that is not ours to describe, such as a guest's. */
-static bool address_is_pending(const struct space *space, uint64_t address, uint64_t now_ns)
+/* The space is NULL for code that is not ours to describe, such as a guest's. The piece is the last one found. */
+static inline void look_at_address(struct look *look, const struct space *space, uint64_t address,
+                                   struct mapping *piece)
 {
-        struct mapping piece;
-
-        if (!space || !may_be_pending(space, now_ns))
-                return false;
-        return space_find(space, address, &piece) ? awaits_id(piece.binary, now_ns)
-                                                  : awaits_snapshot(space, now_ns);
+        /* The kernel's code comes with its ids. */
+        if (!space || (address >= piece->start && address < piece->end) ||
+            (space == &look->view->kernel && !space->backfill))
+                return;
+        if (space_find(space, address, piece))
+                look_at_mapping(look, piece);
+        else
+                wait_for_snapshot(look, space);
 }
 
 /* A branch does not say in which space its ends lie. */
-static bool branch_end_is_pending(const struct view *view, uint64_t address, uint64_t now_ns)
+static void look_at_branch_end(struct look *look, uint64_t address)
 {
+        const struct view *view = look->view;
         struct mapping piece;
 
-        if (space_find(&view->user, address, &piece) || space_find(&view->kernel, address, &piece))
-                return awaits_id(piece.binary, now_ns);
-        return awaits_snapshot(&view->user, now_ns) || awaits_snapshot(&view->kernel, now_ns);
+        if (space_find(&view->user, address, &piece) || space_find(&view->kernel, address, &piece)) {
+                look_at_mapping(look, &piece);
+        } else {
+                wait_for_snapshot(look, &view->user);
+                wait_for_snapshot(look, &view->kernel);
+        }
 }
 
-static bool code_is_pending(const struct view *view, const struct sample *sample, uint64_t now_ns)
+static void look_at_code(struct look *look)
 {
+        const struct view *view = look->view;
+        const struct sample *sample = look->sample;
         const struct space *space = record_in_kernel(sample->record) ? &view->kernel : &view->user;
+        struct mapping piece = { 0 };
 
-        if (address_is_pending(space, sample->ip, now_ns))
-                return true;
-
+        look_at_address(look, space, sample->ip, &piece);
         for (uint32_t i = 0; i < sample->n_frames; i++) {
                 uint64_t frame = sample->frames[i];
 
-                if (frame == PERF_CONTEXT_KERNEL)
-                        space = &view->kernel;
-                else if (frame == PERF_CONTEXT_USER)
-                        space = &view->user;
-                else if (frame >= PERF_CONTEXT_MAX)
-                        space = NULL;
-                else if (address_is_pending(space, frame, now_ns))
-                        return true;
+                if (frame < PERF_CONTEXT_MAX)
+                        look_at_address(look, space, frame, &piece);
+                else
+                        space = frame == PERF_CONTEXT_KERNEL ? &view->kernel
+                                : frame == PERF_CONTEXT_USER ? &view->user
+                                                             : NULL;
         }
-
-        for (uint32_t i = 0; i < sample->n_branches; i++)
-                if (branch_end_is_pending(view, sample->branches[i].from, now_ns) ||
-                    branch_end_is_pending(view, sample->branches[i].to, now_ns))
-                        return true;
-        return false;
+        for (uint32_t i = 0; i < sample->n_branches; i++) {
+                look_at_branch_end(look, sample->branches[i].from);
+                look_at_branch_end(look, sample->branches[i].to);
+        }
 }
 
-bool view_is_pending(const struct view *view, const struct sample *sample, uint64_t now_ns)
+__attribute__((noinline)) static uint64_t look_at_view(const struct view *view, const struct sample *sample,
+                                                       uint64_t now_ns, struct id_client client)
 {
+        struct look look = { view, sample, now_ns, client, 0 };
+
+        if (!view->name[0] || !view->leader_name[0])
+                wait_for_snapshot(&look, &view->user);
         for (const struct cgroup *cgroup = view->cgroup; cgroup && !cgroup->path; cgroup = cgroup->fallback)
-                if (cgroup->asked_ns != 0 && is_within(now_ns, cgroup->asked_ns, SNAPSHOT_WAIT_NS))
-                        return true;
-        if (!may_be_pending(&view->user, now_ns) && !may_be_pending(&view->kernel, now_ns))
+                if (cgroup->asked_ns != 0)
+                        wait_until(&look, cgroup->asked_ns + SNAPSHOT_WAIT_NS);
+        /* Unwinding a copied stack may lead anywhere. */
+        if (!sample || sample->user_stack_bytes > 0)
+                look_at_process(&look);
+        if (sample)
+                look_at_code(&look);
+        return look.until_ns;
+}
+
+/* False also where it takes a closer look to tell. */
+static inline bool lacks_nothing(const struct view *view, const struct sample *sample)
+{
+        if (!sample || (sample->n_frames | sample->n_branches | sample->user_stack_bytes) != 0 ||
+            view->user.backfill || view->kernel.backfill || (view->cgroup && !view->cgroup->path))
                 return false;
 
-        if (awaits_snapshot(&view->user, now_ns) && (!view->name[0] || !view->leader_name[0]))
-                return true;
-        if ((!sample || sample->user_stack_bytes > 0) && space_is_pending(&view->user, now_ns))
-                return true;
-        return sample && code_is_pending(view, sample, now_ns);
+        const struct mapping *piece = maps_find(view->user.maps, sample->ip);
+        return !piece || binary_state(piece->binary) != BINARY_PENDING;
+}
+
+uint64_t view_pending_until_ns(const struct view *view, const struct sample *sample, uint64_t now_ns,
+                               struct id_client client)
+{
+        return lacks_nothing(view, sample) ? 0 : look_at_view(view, sample, now_ns, client);
 }
 
 static void space_hold(struct space *space)

@@ -11,6 +11,22 @@ json_object *json_text(const char *text)
         return escaped ? json_object_new_string(text_escape(text, escaped, n_bytes)) : NULL;
 }
 
+void json_quote(struct buffer *target, const char *printable, bool for_html)
+{
+        buffer_append(target, "\"", 1);
+        for (const char *rest = printable; *rest; rest += *rest != '\0') {
+                size_t n_plain = strcspn(rest, for_html ? "\"\\<" : "\"\\");
+
+                buffer_append(target, rest, n_plain);
+                rest += n_plain;
+                if (*rest == '<')
+                        buffer_append(target, "\\u003c", strlen("\\u003c"));
+                else if (*rest)
+                        buffer_append(target, (char[]){ '\\', *rest }, 2);
+        }
+        buffer_append(target, "\"", 1);
+}
+
 json_object *json_set(json_object *object, const char *key, json_object *value)
 {
         if (object && json_object_object_add(object, key, value) == 0)

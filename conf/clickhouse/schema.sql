@@ -37,6 +37,6 @@ ENGINE = ReplacingMergeTree(samples)
 PARTITION BY toYYYYMMDD(time)
 ORDER BY (event, time, source, id);
 
--- All rows of a file go to one shard, where their repetitions meet them.
+-- All rows of a file go to one shard, so that a row sent twice finds its first copy.
 CREATE TABLE IF NOT EXISTS perfrec.samples AS perfrec.samples_local
 ENGINE = Distributed(perfrec, perfrec, samples_local, cityHash64(source));

@@ -70,7 +70,7 @@ groups:
         expr: increase(perfrec_symbol_files_total{outcome="failed"}[30m]) > 0
         labels: {severity: info}
         annotations:
-          summary: Binaries could not be put into the symbol store. See the log.
+          summary: The names of some binaries could not be stored. See the log.
 
       - alert: PerfrecTriggerFailing
         expr: increase(perfrec_trigger_captures_total{outcome="failed"}[30m]) > 0
@@ -111,4 +111,4 @@ groups:
         expr: increase(perfrec_ship_deleted_unsent_files_total[30m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: Files were deleted before they were sent. Mend shipping, or raise keep.
+          summary: Files were deleted before they were sent. Fix shipping, or raise keep.

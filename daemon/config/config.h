@@ -1,8 +1,8 @@
 /* What the daemon is asked to do, whether by flags or by a file. */
 #pragma once
 
+#include "binaries/settings.h"
 #include "config/recording-config.h"
-#include "symbols/settings.h"
 
 #define RECORDINGS_MAX 64U
 
@@ -29,14 +29,5 @@ struct config {
 
 void config_done(struct config *config);
 
-/* A setting of the daemon: a long flag, and a key of [daemon]. */
-struct daemon_key {
-        const char *name;
-        char letter; /* of the short flag, or 0 */
-        const char *argument, *help;
-        const char *preset; /* the default, as a value */
-        int (*set)(struct config *config, const char *value, struct error *error);
-};
-
-/* Ends with an entry that has no name. */
-extern const struct daemon_key daemon_keys[];
+/* Of [daemon]. */
+extern const struct config_key daemon_keys[];

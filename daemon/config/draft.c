@@ -1,7 +1,6 @@
 #include "config/draft.h"
 #include "config/trigger-config.h"
 #include <perfrec/file.h>
-#include <perfrec/text.h>
 #include <perfrec/value.h>
 
 #define LAYER_OF_FLAGS UINT32_MAX
@@ -11,12 +10,7 @@ int draft_init(struct draft *draft, struct error *error)
         *draft = (struct draft){ 0 };
         if (recording_config_init(&draft->shared, "") < 0 || recording_config_init(&draft->flagged, "") < 0)
                 return error_no_memory(error);
-        for (const struct daemon_key *key = daemon_keys; key->name; key++) {
-                int r = key->set(&draft->config, key->preset, error);
-                if (r < 0)
-                        return r;
-        }
-        return 0;
+        return config_keys_set_presets(daemon_keys, &draft->config, error);
 }
 
 void draft_done(struct draft *draft)
@@ -57,7 +51,7 @@ static int get_recording(struct draft *draft, const char *name, struct draft_rec
 }
 
 /* freq and count exclude each other within a file; across files the later one wins. */
-static int displace_rate(struct draft_recording *recording, const struct recording_key *key, uint32_t layer,
+static int displace_rate(struct draft_recording *recording, const struct config_key *key, uint32_t layer,
                          struct error *error)
 {
         bool is_freq = streq(key->name, "freq");
@@ -68,8 +62,8 @@ static int displace_rate(struct draft_recording *recording, const struct recordi
         return recording_config_reset(&recording->config, recording_key_find(is_freq ? "count" : "freq"), error);
 }
 
-static int amend(struct draft_recording *recording, const struct recording_key *key, const char *value,
-                 uint32_t layer, const char *origin, struct error *error)
+static int amend(struct draft_recording *recording, const struct config_key *key, const char *value, uint32_t layer,
+                 const char *origin, struct error *error)
 {
         struct recording_config *config = &recording->config;
 
@@ -82,7 +76,7 @@ static int amend(struct draft_recording *recording, const struct recording_key *
         return r;
 }
 
-int draft_take_flag(struct draft *draft, const struct recording_key *key, const char *value, struct error *error)
+int draft_take_flag(struct draft *draft, const struct config_key *key, const char *value, struct error *error)
 {
         struct draft_recording *recording;
 
@@ -96,74 +90,33 @@ int draft_take_flag(struct draft *draft, const struct recording_key *key, const 
         return amend(recording, key, value, LAYER_OF_FLAGS, "--event", error);
 }
 
-static const struct daemon_key *daemon_key_find(const char *name)
-{
-        for (const struct daemon_key *key = daemon_keys; key->name; key++)
-                if (streq(key->name, name))
-                        return key;
-        return NULL;
-}
-
-static int refuse_daemon_key(const struct ini_entry *entry, struct error *error)
-{
-        struct suggestion suggestion = { .word = entry->key };
-
-        if (recording_key_find(entry->key) || streq(entry->key, "enabled"))
-                return error_set(error, -EINVAL, "the key '%s' belongs in a [recording NAME], not in [daemon]",
-                                 entry->key);
-        for (const struct daemon_key *key = daemon_keys; key->name; key++)
-                suggestion_offer(&suggestion, key->name);
-        suggestion_offer(&suggestion, "label");
-        return ini_refuse_key(entry, suggestion.best, error);
-}
-
-/* In a file it would depend on where the daemon is started. */
-static bool is_relative_path(const struct daemon_key *key, const char *value)
-{
-        return (streq(key->name, "output") || streq(key->name, "socket")) && *value != '/' &&
-               !streq(value, key->preset);
-}
-
-static int assign_daemon_key(struct config *config, const struct daemon_key *key, const char *value,
-                             struct error *error)
-{
-        if (!*value)
-                return key->set(config, key->preset, error);
-        if (is_relative_path(key, value))
-                return error_set(error, -EINVAL, "'%s' is not an absolute path", value);
-        return key->set(config, value, error);
-}
-
 static int take_daemon_entry(void *context, const struct ini_entry *entry, struct error *error)
 {
         struct draft *draft = context;
-        int r;
 
         if (!entry->key)
                 return 0;
 
-        const struct daemon_key *key = daemon_key_find(entry->key);
+        const struct config_key *key = config_key_find(daemon_keys, entry->key);
         if (key)
-                r = assign_daemon_key(&draft->config, key, entry->value, error);
-        else if (streq(entry->key, "label"))
-                r = recording_config_assign(&draft->shared, recording_key_find("label"), entry->value, error);
-        else
-                return refuse_daemon_key(entry, error);
-        return r < 0 ? error_prefix(error, r, "%s", entry->key) : 0;
+                return config_key_assign(key, &draft->config, entry, error);
+        if (streq(entry->key, "label"))
+                return recording_config_assign(&draft->shared, entry, error);
+        if (recording_key_find(entry->key) || streq(entry->key, "enabled"))
+                return error_set(error, -EINVAL, "the key '%s' belongs in a [recording NAME], not in [daemon]",
+                                 entry->key);
+        return config_keys_refuse(daemon_keys, (const char *[]){ "label", NULL }, entry, error);
 }
 
 static int refuse_recording_key(const struct ini_entry *entry, struct error *error)
 {
-        struct suggestion suggestion = { .word = entry->key };
-
-        if (daemon_key_find(entry->key))
+        if (config_key_find(daemon_keys, entry->key))
                 return error_set(error, -EINVAL, "the key '%s' belongs in [daemon], not in [recording %s]",
                                  entry->key, entry->name);
-        for (const struct recording_key *key = recording_keys; key->name; key++)
-                suggestion_offer(&suggestion, key->name);
-        suggestion_offer(&suggestion, "enabled");
         /* Spelled out, it is nearer to other keys than to its own. */
-        return ini_refuse_key(entry, startswith(entry->key, "freq") ? "freq" : suggestion.best, error);
+        if (startswith(entry->key, "freq"))
+                return ini_refuse_key(entry, "freq", error);
+        return config_keys_refuse(recording_keys, (const char *[]){ "enabled", NULL }, entry, error);
 }
 
 static int take_recording_entry(void *context, const struct ini_entry *entry, struct error *error)
@@ -179,7 +132,7 @@ static int take_recording_entry(void *context, const struct ini_entry *entry, st
                 return recording->config.origin ? 0 : error_no_memory(error);
         }
 
-        const struct recording_key *key = recording_key_find(entry->key);
+        const struct config_key *key = recording_key_find(entry->key);
         if (streq(entry->key, "enabled"))
                 r = value_parse_boolean(*entry->value ? entry->value : "yes", &recording->enabled, error);
         else if (!key)

@@ -24,5 +24,5 @@ int draft_init(struct draft *draft, struct error *error);
 void draft_done(struct draft *draft);
 
 /* Amends the recording named default; a label goes to every recording. */
-int draft_take_flag(struct draft *draft, const struct recording_key *key, const char *value, struct error *error);
+int draft_take_flag(struct draft *draft, const struct config_key *key, const char *value, struct error *error);
 int draft_finish(struct draft *draft, struct config *ret, struct error *error);

@@ -3,18 +3,12 @@
 #include <perfrec/flags.h>
 #include <perfrec/value.h>
 
-#define KEYS_MAX 32U
-#define HELP_BYTES 128U
-
 /* The words are parsed twice: first for what decides which files are read, and then to amend what those say. */
 struct options {
         struct draft *draft; /* NULL the first time */
         const char *config_path;
         bool has_output;
-
-        /* In the order of their keys. */
-        struct flag daemon_flags[KEYS_MAX + 1], recording_flags[KEYS_MAX + 1];
-        char daemon_helps[KEYS_MAX][HELP_BYTES];
+        struct key_flags daemon, recording;
 };
 
 static int take_own_flag(void *context, const struct flag *flag, const char *value, struct error *error)
@@ -48,33 +42,18 @@ static int take_daemon_flag(void *context, const struct flag *flag, const char *
         struct options *options = context;
 
         options->has_output |= streq(flag->name, "output");
-        return options->draft ? daemon_keys[flag - options->daemon_flags].set(&options->draft->config, value, error)
+        return options->draft ? config_key_set(config_key_find(daemon_keys, flag->name), &options->draft->config,
+                                               value, error)
                               : 0;
 }
 
 static int take_recording_flag(void *context, const struct flag *flag, const char *value, struct error *error)
 {
         struct options *options = context;
-        const struct recording_key *key = &recording_keys[flag - options->recording_flags];
 
-        return options->draft ? draft_take_flag(options->draft, key, value ?: "yes", error) : 0;
-}
-
-static void make_flags(struct options *options)
-{
-        for (size_t i = 0; i < KEYS_MAX && daemon_keys[i].name; i++) {
-                const struct daemon_key *key = &daemon_keys[i];
-
-                snprintf(options->daemon_helps[i], HELP_BYTES, "%s (%s)", key->help, key->preset);
-                options->daemon_flags[i] = (struct flag){ key->name, key->letter, key->argument,
-                                                          options->daemon_helps[i], take_daemon_flag };
-        }
-        for (size_t i = 0; i < KEYS_MAX && recording_keys[i].name; i++) {
-                const struct recording_key *key = &recording_keys[i];
-
-                options->recording_flags[i] =
-                        (struct flag){ key->name, key->letter, key->argument, key->help, take_recording_flag };
-        }
+        return options->draft
+                       ? draft_take_flag(options->draft, recording_key_find(flag->name), value ?: "yes", error)
+                       : 0;
 }
 
 static int read_files(struct draft *draft, const struct options *options, struct error *error)
@@ -92,8 +71,8 @@ int options_parse(int argc, char **argv, struct config *ret, struct error *error
         struct options options = { 0 };
         const struct flag_group groups[] = {
                 { NULL, own_flags, &options },
-                { "The daemon", options.daemon_flags, &options },
-                { "The recording named default (a label goes to every recording)", options.recording_flags,
+                { "The daemon", options.daemon.flags, &options },
+                { "The recording named default (a label goes to every recording)", options.recording.flags,
                   &options },
                 { 0 },
         };
@@ -106,7 +85,8 @@ int options_parse(int argc, char **argv, struct config *ret, struct error *error
                 .groups = groups,
         };
 
-        make_flags(&options);
+        key_flags_init(&options.daemon, daemon_keys, take_daemon_flag);
+        key_flags_init(&options.recording, recording_keys, take_recording_flag);
         int r = flags_parse(&usage, argc, argv, error);
         if (r <= 0)
                 return r;

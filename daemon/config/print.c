@@ -8,7 +8,7 @@ static void print_keys(const struct recording_config *config, bool rotates, FILE
 {
         const struct retention *keep = &config->keep;
 
-        for (const struct recording_key *key = recording_keys; key->name; key++) {
+        for (const struct config_key *key = recording_keys; key->name; key++) {
                 const char *value = strings_value(&config->settings, key->name);
 
                 if (streq(key->name, "event"))

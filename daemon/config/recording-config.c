@@ -43,25 +43,22 @@ int recording_config_copy(const struct recording_config *config, struct recordin
         return 0;
 }
 
-const struct recording_key *recording_key_find(const char *name)
+const struct config_key *recording_key_find(const char *name)
 {
-        for (const struct recording_key *key = recording_keys; key->name; key++)
-                if (streq(key->name, name))
-                        return key;
-        return NULL;
+        return config_key_find(recording_keys, name);
 }
 
-int recording_config_set(struct recording_config *config, const struct recording_key *key, const char *value,
+int recording_config_set(struct recording_config *config, const struct config_key *key, const char *value,
                          struct error *error)
 {
-        int r = key->set(config, value, error);
+        int r = config_key_set(key, config, value, error);
         if (r < 0)
                 return r;
         return strings_addf(&config->settings, "%s=%s", key->name, value) < 0 ? error_no_memory(error) : 0;
 }
 
 /* The settings say all, so the others are applied again to the defaults. */
-int recording_config_reset(struct recording_config *config, const struct recording_key *key, struct error *error)
+int recording_config_reset(struct recording_config *config, const struct config_key *key, struct error *error)
 {
         _cleanup_(recording_config_done) struct recording_config fresh = { 0 };
 
@@ -71,7 +68,7 @@ int recording_config_reset(struct recording_config *config, const struct recordi
                 return error_no_memory(error);
 
         ARRAY_FOREACH(setting, &config->settings)
-                for (const struct recording_key *other = recording_keys; other->name; other++) {
+                for (const struct config_key *other = recording_keys; other->name; other++) {
                         const char *rest = startswith(*setting, other->name);
                         int r = other != key && rest && *rest == '='
                                         ? recording_config_set(&fresh, other, rest + 1, error)
@@ -88,11 +85,13 @@ int recording_config_reset(struct recording_config *config, const struct recordi
         return 0;
 }
 
-int recording_config_assign(struct recording_config *config, const struct recording_key *key, const char *value,
-                            struct error *error)
+int recording_config_assign(struct recording_config *config, const struct ini_entry *entry, struct error *error)
 {
-        return *value ? recording_config_set(config, key, value, error)
-                      : recording_config_reset(config, key, error);
+        const struct config_key *key = recording_key_find(entry->key);
+
+        int r = *entry->value ? recording_config_set(config, key, entry->value, error)
+                              : recording_config_reset(config, key, error);
+        return r < 0 ? error_prefix(error, r, "%s", key->name) : 0;
 }
 
 char **recording_config_find_label(const struct recording_config *config, const char *label)
@@ -105,9 +104,7 @@ char **recording_config_find_label(const struct recording_config *config, const 
 
 int folder_name_check(const char *name, const char *kind, struct error *error)
 {
-        size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.");
-
-        if (length == 0 || name[length] || length > RECORDING_NAME_MAX_BYTES || name[0] == '.' || name[0] == '-')
+        if (!store_folder_name_is_valid(name))
                 return error_set(error, -EINVAL,
                                  "'%s' cannot name a %s: use up to %u letters, digits and _-. and begin "
                                  "with neither . nor -",
@@ -117,14 +114,8 @@ int folder_name_check(const char *name, const char *kind, struct error *error)
 
 int recording_name_check(const char *name, struct error *error)
 {
-        static const char *const reserved[] = { "captures", "control", "ship", "symbols" };
-
-        int r = folder_name_check(name, "recording", error);
-        if (r < 0)
-                return r;
-        for (size_t i = 0; i < ELEMENTSOF(reserved); i++)
-                if (strcasecmp(name, reserved[i]) == 0)
-                        return error_set(error, -EINVAL,
-                                         "'%s' cannot name a recording: it is reserved in the output folder", name);
-        return 0;
+        if (store_folder_name_is_reserved(name))
+                return error_set(error, -EINVAL,
+                                 "'%s' cannot name a recording: it is reserved in the output folder", name);
+        return folder_name_check(name, "recording", error);
 }

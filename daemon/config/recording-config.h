@@ -2,10 +2,12 @@
 #pragma once
 
 #include "events/event.h"
+#include <perfrec/config-key.h>
 #include <perfrec/retention.h>
+#include <perfrec/store.h>
 
 #define DEFAULT_RECORDING_NAME "default"
-#define RECORDING_NAME_MAX_BYTES 64U
+#define RECORDING_NAME_MAX_BYTES STORE_FOLDER_NAME_MAX_BYTES
 #define LABELS_MAX 64U
 #define CAPTURE_PIDS_MAX 64U
 
@@ -41,27 +43,17 @@ int recording_config_init(struct recording_config *config, const char *name);
 int recording_config_copy(const struct recording_config *config, struct recording_config *ret);
 void recording_config_done(struct recording_config *config);
 
-/* A setting of a recording: a long flag, and a key of its section. */
-struct recording_key {
-        const char *name;
-        char letter;          /* of the short flag, or 0 */
-        const char *argument; /* its name in the help; NULL if the flag takes none and the key yes or no */
-        const char *help;
-        int (*set)(struct recording_config *config, const char *value, struct error *error);
-};
-
-/* Ends with an entry that has no name. */
-extern const struct recording_key recording_keys[];
-const struct recording_key *recording_key_find(const char *name);
+/* Of [recording NAME]. They have no presets, since some keys add up. */
+extern const struct config_key recording_keys[];
+const struct config_key *recording_key_find(const char *name);
 
 /* -EINVAL with the reason if the value is wrong. The reason does not name the key. */
-int recording_config_set(struct recording_config *config, const struct recording_key *key, const char *value,
+int recording_config_set(struct recording_config *config, const struct config_key *key, const char *value,
                          struct error *error);
 /* Gives the key its default again, as if it had never been set. */
-int recording_config_reset(struct recording_config *config, const struct recording_key *key, struct error *error);
-/* As a line of a file does: sets the key, or resets it if the value is empty. */
-int recording_config_assign(struct recording_config *config, const struct recording_key *key, const char *value,
-                            struct error *error);
+int recording_config_reset(struct recording_config *config, const struct config_key *key, struct error *error);
+/* Takes a line of a file, whose key must be a recording's. An empty value resets it. */
+int recording_config_assign(struct recording_config *config, const struct ini_entry *entry, struct error *error);
 /* The label that has the same key as this KEY=VALUE, or NULL. */
 char **recording_config_find_label(const struct recording_config *config, const char *label);
 

@@ -13,15 +13,19 @@
 #define OFF_CPU_DEFAULT_NS NS_PER_MS
 #define LABEL_MAX_BYTES 1024U
 
-static int set_event(struct recording_config *config, const char *value, struct error *error)
+static int set_event(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
+
         if (config->request.specs.count == EVENTS_MAX)
                 return error_set(error, -EINVAL, "a recording has at most %u events", EVENTS_MAX);
         return strings_add(&config->request.specs, value) < 0 ? error_no_memory(error) : 0;
 }
 
-static int set_freq(struct recording_config *config, const char *value, struct error *error)
+static int set_freq(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
+
         if (config->request.period > 0)
                 return error_set(error, -EINVAL, "a count is set already, and the two exclude each other");
         if (strcasecmp(value, "max") != 0)
@@ -32,26 +36,26 @@ static int set_freq(struct recording_config *config, const char *value, struct e
         return 0;
 }
 
-static int set_count(struct recording_config *config, const char *value, struct error *error)
+static int set_count(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
+
         if (config->request.freq_hz > 0)
                 return error_set(error, -EINVAL, "a freq is set already, and the two exclude each other");
         return value_parse_number(value, 1, INT64_MAX, &config->request.period, error);
 }
 
-static int set_call_graph(struct recording_config *config, const char *value, struct error *error)
+static int set_call_graph(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
+
         return call_graph_parse(value, &config->request.call_graph, error);
 }
 
-static int set_idle(struct recording_config *config, const char *value, struct error *error)
-{
-        return value_parse_boolean(value, &config->request.idle, error);
-}
-
 /* A bare 0 could mean never or always, so it is refused. */
-static int set_off_cpu(struct recording_config *config, const char *value, struct error *error)
+static int set_off_cpu(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
         uint64_t *threshold_ns = &config->request.off_cpu_threshold_ns;
         bool wanted;
 
@@ -64,16 +68,19 @@ static int set_off_cpu(struct recording_config *config, const char *value, struc
         return 0;
 }
 
-static int set_cpu(struct recording_config *config, const char *value, struct error *error)
+static int set_cpu(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
+
         if (cpuset_parse(value, &config->cpus) < 0 || cpuset_count(&config->cpus) == 0)
                 return error_set(error, -EINVAL, "'%s' is not a list of CPUs below %u, such as 0-3,8", value,
                                  CPUS_MAX);
         return 0;
 }
 
-static int set_cgroup(struct recording_config *config, const char *value, struct error *error)
+static int set_cgroup(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
         size_t length = strlen(value);
 
         if (length == 0 || length >= PATH_MAX / 2 || streq(value, "..") || startswith(value, "../") ||
@@ -84,14 +91,10 @@ static int set_cgroup(struct recording_config *config, const char *value, struct
         return text_replace(&config->cgroup, value) < 0 ? error_no_memory(error) : 0;
 }
 
-static int set_all_cgroups(struct recording_config *config, const char *value, struct error *error)
-{
-        return value_parse_boolean(value, &config->all_cgroups, error);
-}
-
 /* As in perf, a bare number counts pages, and the size is rounded up to a power of two. */
-static int set_mmap_pages(struct recording_config *config, const char *value, struct error *error)
+static int set_mmap_pages(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
         uint64_t page_bytes = (uint64_t)getpagesize(), n_pages, n_bytes = 0;
 
         if (parse_u64(value, 10, &n_pages) >= 0)
@@ -107,8 +110,10 @@ static int set_mmap_pages(struct recording_config *config, const char *value, st
         return 0;
 }
 
-static int set_side_band(struct recording_config *config, const char *value, struct error *error)
+static int set_side_band(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
+
         if (strcasecmp(value, "needed") == 0)
                 config->side_band = SIDE_BAND_NEEDED;
         else if (strcasecmp(value, "all") == 0)
@@ -118,13 +123,17 @@ static int set_side_band(struct recording_config *config, const char *value, str
         return 0;
 }
 
-static int set_compress(struct recording_config *config, const char *value, struct error *error)
+static int set_compress(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
+
         return value_parse_compression(value, &config->compression_level, error);
 }
 
-static int set_rotate(struct recording_config *config, const char *value, struct error *error)
+static int set_rotate(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
+
         int r = value_parse_limit(value, &config->rotate_bytes, &config->rotate_ns, error);
         if (r >= 0 && (config->rotate_ns < ROTATE_MIN_NS || config->rotate_bytes < ROTATE_MIN_BYTES))
                 return error_set(error, -EINVAL, "'%s' is below the least, which is %s or %s", value,
@@ -132,8 +141,10 @@ static int set_rotate(struct recording_config *config, const char *value, struct
         return r;
 }
 
-static int set_keep(struct recording_config *config, const char *value, struct error *error)
+static int set_keep(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
+
         if (value_is_none(value)) {
                 config->keep = RETENTION_UNLIMITED;
                 return 0;
@@ -146,8 +157,9 @@ static int set_keep(struct recording_config *config, const char *value, struct e
         return r;
 }
 
-static int set_label(struct recording_config *config, const char *value, struct error *error)
+static int set_label(void *field, const char *value, struct error *error)
 {
+        struct recording_config *config = field;
         size_t key_length = strspn(value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./");
 
         if (strlen(value) > LABEL_MAX_BYTES)
@@ -163,21 +175,23 @@ static int set_label(struct recording_config *config, const char *value, struct 
         return r < 0 ? error_no_memory(error) : 0;
 }
 
-const struct recording_key recording_keys[] = {
-        { "event", 'e', "EVENT", "what to sample, in perf's spelling (cpu-clock)", set_event },
-        { "freq", 'F', "HZ", "samples per second and CPU (99)", set_freq },
-        { "count", 'c', "PERIOD", "sample every so many events instead", set_count },
-        { "call-graph", 0, "MODE", "fp, unwind, dwarf, lbr or none (fp)", set_call_graph },
-        { "idle", 0, NULL, "keep samples of the idle loop too", set_idle },
-        { "off-cpu", 0, "[=TIME]", "also record sleeps that are longer than this (1ms)", set_off_cpu },
-        { "cpu", 'C', "CPUS", "only these CPUs, such as 0-3,8 (all but isolated ones)", set_cpu },
-        { "cgroup", 'G', "CGROUP", "only this cgroup and those below it", set_cgroup },
-        { "all-cgroups", 0, NULL, "keep the cgroup field in uncompressed files too", set_all_cgroups },
-        { "mmap-pages", 'm', "SIZE", "each CPU's ring, in pages or as a size", set_mmap_pages },
-        { "side-band", 0, "needed|all", "which records of tasks and mappings a file gets", set_side_band },
-        { "compress", 0, "LEVEL|none", "zstd level (3)", set_compress },
-        { "rotate", 0, "TIME|SIZE", "when a new file begins (60s, 64M)", set_rotate },
-        { "keep", 0, "TIME|SIZE|none", "how much is kept (7d, 1G)", set_keep },
-        { "label", 0, "KEY=VALUE", "stored in every file", set_label },
+const struct config_key recording_keys[] = {
+        { "event", 'e', "EVENT", "what to sample, in perf's spelling (cpu-clock)", .parse = set_event },
+        { "freq", 'F', "HZ", "samples per second and CPU (99)", .parse = set_freq },
+        { "count", 'c', "PERIOD", "sample every so many events instead", .parse = set_count },
+        { "call-graph", 0, "MODE", "fp, unwind, dwarf, lbr or none (fp)", .parse = set_call_graph },
+        { "idle", 0, NULL, "keep samples of the idle loop too",
+          KEY_FIELD(KEY_BOOLEAN, recording_config, request.idle) },
+        { "off-cpu", 0, "[=TIME]", "also record sleeps that are longer than this (1ms)", .parse = set_off_cpu },
+        { "cpu", 'C', "CPUS", "only these CPUs, such as 0-3,8 (all but isolated ones)", .parse = set_cpu },
+        { "cgroup", 'G', "CGROUP", "only this cgroup and those below it", .parse = set_cgroup },
+        { "all-cgroups", 0, NULL, "keep the cgroup field in uncompressed files too",
+          KEY_FIELD(KEY_BOOLEAN, recording_config, all_cgroups) },
+        { "mmap-pages", 'm', "SIZE", "each CPU's ring, in pages or as a size", .parse = set_mmap_pages },
+        { "side-band", 0, "needed|all", "which records of tasks and mappings a file gets", .parse = set_side_band },
+        { "compress", 0, "LEVEL|none", "zstd level (3)", .parse = set_compress },
+        { "rotate", 0, "TIME|SIZE", "when a new file begins (60s, 64M)", .parse = set_rotate },
+        { "keep", 0, "TIME|SIZE|none", "how much is kept (7d, 1G)", .parse = set_keep },
+        { "label", 0, "KEY=VALUE", "stored in every file", .parse = set_label },
         { 0 },
 };

@@ -8,25 +8,7 @@
 
 const char *const gauge_names[GAUGES_COUNT] = { "cpu-pressure", "memory-pressure", "io-pressure", "cpu-use" };
 
-static const char *const base_keys[] = { "cgroup", "freq", "compress", "keep", "label" };
-
-static const struct duration_key {
-        const char *name;
-        size_t offset;
-        uint64_t preset_ns, min_ns, max_ns; /* "none" means 0, where that is the preset or the least */
-} duration_keys[] = {
-        { "window", offsetof(struct trigger_config, window_ns), 2 * NS_PER_S, NS_PER_S, NS_PER_HOUR },
-        { "every", offsetof(struct trigger_config, every_ns), 0, NS_PER_S, 365 * NS_PER_DAY },
-        { "jitter", offsetof(struct trigger_config, jitter_ns), 0, 0, 365 * NS_PER_DAY },
-        { "before", offsetof(struct trigger_config, before_ns), 30 * NS_PER_S, 0, NS_PER_HOUR },
-        { "after", offsetof(struct trigger_config, after_ns), 10 * NS_PER_S, 0, 10 * NS_PER_MINUTE },
-        { "cooldown", offsetof(struct trigger_config, cooldown_ns), 5 * NS_PER_MINUTE, 0, 365 * NS_PER_DAY },
-};
-
-static uint64_t *duration_of(struct trigger_config *config, const struct duration_key *key)
-{
-        return (uint64_t *)((char *)config + key->offset);
-}
+static const char *const base_keys[] = { "cgroup", "freq", "compress", "keep", "label", NULL };
 
 int trigger_config_copy(const struct trigger_config *config, struct trigger_config *ret)
 {
@@ -41,20 +23,6 @@ int trigger_config_copy(const struct trigger_config *config, struct trigger_conf
 void trigger_config_done(struct trigger_config *config)
 {
         recording_config_done(&config->base);
-}
-
-static int set_duration(struct trigger_config *config, const struct duration_key *key, const char *value,
-                        struct error *error)
-{
-        uint64_t ns = *value ? 0 : key->preset_ns;
-
-        if (*value && strcasecmp(value, "none") != 0 && !streq(value, "0") && parse_duration(value, &ns) < 0)
-                return value_parse_duration(value, &ns, error);
-        if (ns != key->preset_ns && (ns < key->min_ns || ns > key->max_ns))
-                return error_set(error, -EINVAL, "'%s' is not from %s to %s", value, FORMAT_DURATION(key->min_ns),
-                                 FORMAT_DURATION(key->max_ns));
-        *duration_of(config, key) = ns;
-        return 0;
 }
 
 /* "some 10%" or "full 10%", as the kernel's files name them. */
@@ -76,71 +44,86 @@ static bool parse_cpus(const char *value, uint64_t *ret_ppm)
         return strcasecmp(end, "cpu") == 0 || strcasecmp(end, "cpus") == 0;
 }
 
-static int set_threshold(struct trigger_config *config, enum gauge gauge, const char *value, struct error *error)
+static int set_threshold(struct threshold *threshold, bool is_pressure, const char *value, struct error *error)
 {
-        struct threshold threshold = { .of_one_cpu = gauge == GAUGE_CPU_USE };
-        bool is_pressure = gauge != GAUGE_CPU_USE;
         uint32_t ppm = 0;
 
-        if (*value && !value_is_none(value) && (is_pressure || !parse_cpus(value, &threshold.ppm))) {
-                const char *percent = is_pressure ? skip_extent(value, &threshold.full) : value;
-
-                if (value_parse_percent(percent, &ppm, error) < 0 || ppm == 0)
-                        return error_set(error, -EINVAL,
-                                         "'%s' is not a share above zero and up to 100%%, such as %s", value,
-                                         is_pressure ? "20% or full 5%" : "80% (of all CPUs) or 1.5 CPUs");
-                threshold.ppm = ppm;
-                threshold.of_one_cpu = false;
-        }
-        config->thresholds[gauge] = threshold;
+        *threshold = (struct threshold){ .of_one_cpu = !is_pressure };
+        if (value_is_none(value) || (!is_pressure && parse_cpus(value, &threshold->ppm)))
+                return 0;
+        if (value_parse_percent(is_pressure ? skip_extent(value, &threshold->full) : value, &ppm, error) < 0 ||
+            ppm == 0)
+                return error_set(error, -EINVAL, "'%s' is not a share above zero and up to 100%%, such as %s",
+                                 value, is_pressure ? "20% or full 5%" : "80% (of all CPUs) or 1.5 CPUs");
+        threshold->ppm = ppm;
+        threshold->of_one_cpu = false;
         return 0;
 }
 
-static int set_recording(struct trigger_config *config, const char *value, struct error *error)
+static int set_pressure(void *threshold, const char *value, struct error *error)
 {
-        int r = *value ? recording_name_check(value, error) : 0;
-        if (r >= 0)
-                text_copy(config->recording, sizeof(config->recording), value);
-        return r;
+        return set_threshold(threshold, true, value, error);
 }
 
-static bool key_is(struct suggestion *key, const char *name)
+static int set_cpu_use(void *threshold, const char *value, struct error *error)
 {
-        suggestion_offer(key, name);
-        return streq(key->word, name);
+        return set_threshold(threshold, false, value, error);
 }
 
-/* -ENOENT for an unknown key, which then has the nearest known one. */
-static int set_key(struct trigger_config *config, struct suggestion *key, const char *value, struct error *error)
+static int set_recording(void *name, const char *value, struct error *error)
 {
-        for (size_t i = 0; i < ELEMENTSOF(duration_keys); i++)
-                if (key_is(key, duration_keys[i].name))
-                        return set_duration(config, &duration_keys[i], value, error);
-        for (enum gauge gauge = 0; gauge < GAUGES_COUNT; gauge++)
-                if (key_is(key, gauge_names[gauge]))
-                        return set_threshold(config, gauge, value, error);
-        for (size_t i = 0; i < ELEMENTSOF(base_keys); i++)
-                if (key_is(key, base_keys[i]))
-                        return recording_config_assign(&config->base, recording_key_find(key->word), value, error);
-        if (key_is(key, "recording"))
-                return set_recording(config, value, error);
-        if (key_is(key, "enabled"))
-                return value_parse_boolean(*value ? value : "yes", &config->enabled, error);
-        return -ENOENT;
+        text_copy(name, RECORDING_NAME_MAX_BYTES + 1, value);
+        return *value ? recording_name_check(value, error) : 0;
+}
+
+#define FIELD(type, field) KEY_FIELD(type, trigger_config, field)
+
+static const struct config_key trigger_keys[] = {
+        { "window", .preset = "2s", FIELD(KEY_DURATION, window_ns), .min = NS_PER_S, .max = NS_PER_HOUR },
+        { "every", .preset = "none", FIELD(KEY_DURATION, every_ns), .min = NS_PER_S, .max = 365 * NS_PER_DAY },
+        { "jitter", .preset = "none", FIELD(KEY_DURATION, jitter_ns), .max = 365 * NS_PER_DAY },
+        { "before", .preset = "30s", FIELD(KEY_DURATION, before_ns), .max = NS_PER_HOUR },
+        { "after", .preset = "10s", FIELD(KEY_DURATION, after_ns), .max = 10 * NS_PER_MINUTE },
+        { "cooldown", .preset = "5min", FIELD(KEY_DURATION, cooldown_ns), .max = 365 * NS_PER_DAY },
+        { "cpu-pressure", .preset = "none", FIELD(KEY_CUSTOM, thresholds[GAUGE_CPU_PRESSURE]),
+          .parse = set_pressure },
+        { "memory-pressure", .preset = "none", FIELD(KEY_CUSTOM, thresholds[GAUGE_MEMORY_PRESSURE]),
+          .parse = set_pressure },
+        { "io-pressure", .preset = "none", FIELD(KEY_CUSTOM, thresholds[GAUGE_IO_PRESSURE]),
+          .parse = set_pressure },
+        { "cpu-use", .preset = "none", FIELD(KEY_CUSTOM, thresholds[GAUGE_CPU_USE]), .parse = set_cpu_use },
+        { "recording", .preset = "", FIELD(KEY_CUSTOM, recording), .parse = set_recording },
+        { "enabled", .preset = "yes", FIELD(KEY_BOOLEAN, enabled) },
+        { 0 },
+};
+
+static int take_entry(struct trigger_config *trigger, const struct ini_entry *entry, struct error *error)
+{
+        const struct config_key *key = config_key_find(trigger_keys, entry->key);
+
+        if (key)
+                return config_key_assign(key, trigger, entry, error);
+        for (const char *const *name = base_keys; *name; name++)
+                if (streq(entry->key, *name))
+                        return recording_config_assign(&trigger->base, entry, error);
+        if (recording_key_find(entry->key))
+                return error_set(error, -EINVAL,
+                                 "the key '%s' belongs in the trigger's [recording NAME], not in [trigger %s]",
+                                 entry->key, entry->name);
+        return config_keys_refuse(trigger_keys, base_keys, entry, error);
 }
 
 static int add_trigger(struct config *config, const struct ini_entry *entry, struct error *error)
 {
-        _cleanup_(trigger_config_done) struct trigger_config trigger = { .enabled = true };
+        _cleanup_(trigger_config_done) struct trigger_config trigger = { 0 };
 
-        int r = folder_name_check(entry->name, "trigger", error);
+        int r = folder_name_check(entry->name, "trigger", error)
+                        ?: config_keys_set_presets(trigger_keys, &trigger, error);
         if (r < 0)
                 return r;
         if (config->triggers.count == TRIGGERS_MAX)
                 return error_set(error, -EINVAL, "there can be at most %u triggers", TRIGGERS_MAX);
 
-        for (size_t i = 0; i < ELEMENTSOF(duration_keys); i++)
-                *duration_of(&trigger, &duration_keys[i]) = duration_keys[i].preset_ns;
         if (recording_config_init(&trigger.base, entry->name) < 0)
                 return error_no_memory(error);
         trigger.base.origin = strdup(PATH_FORMAT("%s:%u", entry->file, entry->line));
@@ -151,22 +134,9 @@ static int add_trigger(struct config *config, const struct ini_entry *entry, str
 
 int trigger_configs_take(struct config *config, const struct ini_entry *entry, struct error *error)
 {
-        struct suggestion key = { .word = entry->key };
-
-        ARRAY_FOREACH(trigger, &config->triggers) {
-                if (strcasecmp(trigger->base.name, entry->name) != 0)
-                        continue;
-
-                int r = entry->key ? set_key(trigger, &key, entry->value, error) : 0;
-                if (r == -ENOENT && recording_key_find(entry->key))
-                        return error_set(
-                                error, -EINVAL,
-                                "the key '%s' belongs in the trigger's [recording NAME], not in [trigger %s]",
-                                entry->key, entry->name);
-                if (r == -ENOENT)
-                        return ini_refuse_key(entry, key.best, error);
-                return r < 0 ? error_prefix(error, r, "%s", entry->key) : 0;
-        }
+        ARRAY_FOREACH(trigger, &config->triggers)
+                if (strcasecmp(trigger->base.name, entry->name) == 0)
+                        return entry->key ? take_entry(trigger, entry, error) : 0;
         return add_trigger(config, entry, error);
 }
 

@@ -78,7 +78,7 @@ int listener_renew(struct listener *listener)
         struct listener old = *listener;
         struct error error;
 
-        /* A store is made again by its keeper, which knows its mode. */
+        /* A store is made again by its store, which knows its mode. */
         if (!old.own_path || access(old.own_path, F_OK) >= 0 || errno != ENOENT ||
             create(listener, old.own_path, &error) < 0)
                 return -1;

@@ -4,18 +4,3 @@ foreach name : ['io.perfrecd', 'org.varlink.service']
   interface_texts.set(name.underscorify().to_upper(), '"' + text + '"')
 endforeach
 configure_file(output: 'interface-texts.h', configuration: interface_texts)
-
-daemon_sources += files(
-  'choice.c',
-  'connection.c',
-  'interface.c',
-  'listener.c',
-  'method-capture.c',
-  'method-change.c',
-  'method-flush.c',
-  'method-status.c',
-  'method-trigger.c',
-  'methods.c',
-  'server.c',
-  'warnings.c',
-)

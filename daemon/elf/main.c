@@ -10,7 +10,7 @@
 
 struct job {
         struct elf_request request;
-        int fds[ELF_REQUEST_FDS_MAX]; /* -1 where none was sent */
+        int fds[ELF_FDS]; /* -1 where none was sent */
 };
 
 static bool job_receive(struct job *job)
@@ -21,13 +21,19 @@ static bool job_receive(struct job *job)
                 .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof(control)
         };
 
-        *job = (struct job){ .fds = { -1, -1 } };
+        *job = (struct job){ .fds = { -1, -1, -1 } };
         if (TEMP_FAILURE_RETRY(recvmsg(STDIN_FILENO, &message, 0)) <= 0)
                 return false;
 
         struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
-        if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS)
-                memcpy(job->fds, CMSG_DATA(rights), MIN(rights->cmsg_len - CMSG_LEN(0), sizeof(job->fds)));
+        size_t n_bytes = rights && rights->cmsg_type == SCM_RIGHTS ? rights->cmsg_len - CMSG_LEN(0) : 0;
+        for (size_t i = 0, offset = 0; i < ELF_FDS && offset < n_bytes; i++)
+                if (job->request.fd_mask & 1U << i) {
+                        memcpy(&job->fds[i], CMSG_DATA(rights) + offset, sizeof(int));
+                        offset += sizeof(int);
+                }
+        if (job->request.has_own_input)
+                job->fds[ELF_FD_INPUT] = ELF_OWN_INPUT_FD;
         return true;
 }
 
@@ -39,34 +45,37 @@ static int identify_notes(int fd, struct build_id *ret)
         return n < 0 ? -errno : elf_notes_build_id(notes, (size_t)n, 4, ret);
 }
 
-static int compile_table(const struct job *job)
+static int check_id(int fd, const struct build_id *wanted)
 {
         struct build_id id;
 
-        if (elf_file_id(job->fds[0], &id) < 0 || memcmp(&id, &job->request.id, sizeof(id)) != 0)
-                return -ESTALE;
-        return unwind_table_compile(job->fds[0], job->fds[1]);
+        return elf_file_id(fd, &id) < 0 || memcmp(&id, wanted, sizeof(id)) != 0 ? -ESTALE : 0;
 }
 
-static int job_run(const struct job *job, struct elf_reply *reply)
+static int job_run(struct job *job, struct elf_reply *reply)
 {
-        switch (job->request.kind) {
+        const struct elf_request *request = &job->request;
+        int input_fd = job->fds[ELF_FD_INPUT], output_fd = job->fds[ELF_FD_OUTPUT];
+
+        switch (request->kind) {
         case ELF_REQUEST_FILE_ID:
-                reply->segments = elf_file_segments(job->fds[0]);
-                return elf_file_id(job->fds[0], &reply->id);
-        case ELF_REQUEST_COPY:
-                return elf_copy(job->fds[0], job->fds[1], &job->request.id, job->request.with_dwarf,
-                                job->request.max_bytes);
-        case ELF_REQUEST_DEBUG_FACTS:
-                return elf_file_debug_facts(job->fds[0], &reply->debug);
+                reply->segments = elf_file_segments(input_fd);
+                (void)elf_file_debug_facts(input_fd, &reply->debug);
+                return elf_file_id(input_fd, &reply->id);
         case ELF_REQUEST_NOTES_ID:
-                return identify_notes(job->fds[0], &reply->id);
+                return identify_notes(input_fd, &reply->id);
         case ELF_REQUEST_VDSO_ID:
                 return elf_vdso_build_id(&reply->id);
+        case ELF_REQUEST_NAMES:
+                return check_id(input_fd, &request->id)
+                               ?: elf_write_names(&job->fds[ELF_FD_INPUT], &job->fds[ELF_FD_DEBUG], output_fd,
+                                                  &request->output_id);
+        case ELF_REQUEST_COPY:
+                return elf_copy(input_fd, output_fd, &request->id, request->max_bytes);
         case ELF_REQUEST_UNWIND_TABLE:
-                return compile_table(job);
+                return check_id(input_fd, &request->id) ?: unwind_table_compile(input_fd, output_fd);
         case ELF_REQUEST_VDSO_UNWIND_TABLE:
-                return unwind_table_compile_vdso(job->fds[0]);
+                return unwind_table_compile_vdso(output_fd);
         default:
                 return -EOPNOTSUPP;
         }

@@ -6,27 +6,35 @@
 #include <perfrec/segments.h>
 
 /* An upgrade can put a newer helper under a running daemon. Raise this when an existing message changes. */
-#define ELF_PROTOCOL_VERSION 3U
+#define ELF_PROTOCOL_VERSION 4U
 
-/* An input and an output. */
-#define ELF_REQUEST_FDS_MAX 2U
+enum elf_fd {
+        ELF_FD_INPUT,
+        ELF_FD_OUTPUT, /* an empty file to fill */
+        ELF_FD_DEBUG,
+        ELF_FDS,
+};
+
+/* Where a helper has its input, if that was opened for it at its start. */
+#define ELF_OWN_INPUT_FD 3
 
 enum elf_request_kind {
-        ELF_REQUEST_FILE_ID = 1,           /* takes an ELF file */
-        ELF_REQUEST_NOTES_ID = 2,          /* takes a file of bare notes */
-        ELF_REQUEST_VDSO_ID = 3,           /* takes nothing */
-        ELF_REQUEST_COPY = 4,              /* takes an ELF file, and an empty file to fill */
-        ELF_REQUEST_DEBUG_FACTS = 5,       /* takes an ELF file */
-        ELF_REQUEST_UNWIND_TABLE = 6,      /* takes an ELF file, and an empty file to fill */
-        ELF_REQUEST_VDSO_UNWIND_TABLE = 7, /* takes an empty file to fill */
+        ELF_REQUEST_FILE_ID = 1,
+        ELF_REQUEST_NOTES_ID, /* the input is a file of bare notes */
+        ELF_REQUEST_VDSO_ID,  /* takes no input */
+        ELF_REQUEST_NAMES,    /* may take a debug file */
+        ELF_REQUEST_COPY,
+        ELF_REQUEST_UNWIND_TABLE,
+        ELF_REQUEST_VDSO_UNWIND_TABLE, /* takes no input */
 };
 
 struct elf_request {
         uint32_t kind;
-        /* For ELF_REQUEST_COPY; the id also for ELF_REQUEST_UNWIND_TABLE. */
-        struct build_id id;
-        uint8_t with_dwarf, padding[6];
-        uint64_t max_bytes;
+        uint8_t fd_mask; /* which descriptors come with it, in their order */
+        uint8_t has_own_input;
+        struct build_id id;        /* that an input which is turned into an output must have, or else -ESTALE */
+        struct build_id output_id; /* for ELF_REQUEST_NAMES */
+        uint64_t max_bytes;        /* for ELF_REQUEST_COPY */
 };
 
 struct elf_reply {
@@ -34,6 +42,7 @@ struct elf_reply {
         int32_t status; /* 0 or a negative errno; -EOPNOTSUPP for an unknown kind */
         struct build_id id;
         uint8_t padding[3];
-        struct segments segments;     /* for ELF_REQUEST_FILE_ID */
-        struct elf_debug_facts debug; /* for ELF_REQUEST_DEBUG_FACTS */
+        /* For ELF_REQUEST_FILE_ID. */
+        struct segments segments;
+        struct elf_debug_facts debug;
 };

@@ -9,7 +9,8 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#define GROWTH_MAX_BYTES ((rlim_t)512 * 1024 * 1024)
+/* The names of the largest programs take a few hundred MiB, and are held three times over. */
+#define GROWTH_MAX_BYTES ((rlim_t)2047 * 1024 * 1024)
 
 DEFINE_CLEANUP(cap_t, cap_free)
 DEFINE_CLEANUP(scmp_filter_ctx, seccomp_release)

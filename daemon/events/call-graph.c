@@ -1,6 +1,6 @@
-#include "call-graph.h"
+#include "events/call-graph.h"
 
-#include "syntax.h"
+#include "events/syntax.h"
 
 #include <perfrec/quantity.h>
 #include <perfrec/text.h>

@@ -1,7 +1,7 @@
 /* How a call graph mode shows in an attr. */
 #pragma once
 
-#include "event.h"
+#include "events/event.h"
 
 /* The kernel wants a multiple of 8 that fits a record's 16-bit size. */
 #define STACK_BYTES_MAX 65528U

@@ -1,8 +1,8 @@
 /* Builds the list of events, group by group. */
-#include "event.h"
+#include "events/event.h"
 
-#include "lookup.h"
-#include "sampling.h"
+#include "events/lookup.h"
+#include "events/sampling.h"
 
 #include <perfrec/off-cpu.h>
 

@@ -1,7 +1,7 @@
-#include "lookup.h"
+#include "events/lookup.h"
 
-#include "sampling.h"
-#include "tracepoint.h"
+#include "events/sampling.h"
+#include "events/tracepoint.h"
 
 static int matches_add(struct matches *matches, const char *name, const struct pmu *pmu,
                        const struct pmu_event *counted, struct error *error)

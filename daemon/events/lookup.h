@@ -1,7 +1,7 @@
 /* What one name in an event list stands for on this machine. */
 #pragma once
 
-#include "pmu.h"
+#include "events/pmu.h"
 
 struct match {
         char name[EVENT_TEXT_BYTES];

@@ -1,4 +1,4 @@
-#include "multiplexing.h"
+#include "events/multiplexing.h"
 
 /* Many times the few milliseconds after which the kernel gives the next event its turn. */
 #define ENABLED_MIN_NS (100 * NS_PER_MS)

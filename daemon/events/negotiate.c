@@ -1,9 +1,9 @@
 /* Finds out what this kernel grants by opening events. Version numbers tell little, since distributions backport.
  */
-#include "event.h"
-#include "open.h"
-#include "refusal.h"
-#include "sampling.h"
+#include "events/event.h"
+#include "events/open.h"
+#include "events/refusal.h"
+#include "events/sampling.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

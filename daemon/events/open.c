@@ -1,6 +1,6 @@
-#include "open.h"
+#include "events/open.h"
 
-#include "refusal.h"
+#include "events/refusal.h"
 
 #include <fcntl.h>
 #include <sys/syscall.h>

@@ -1,6 +1,6 @@
-#include "pmu.h"
+#include "events/pmu.h"
 
-#include "sampling.h"
+#include "events/sampling.h"
 
 #include <perfrec/file.h>
 #include <strings.h>

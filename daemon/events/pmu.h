@@ -1,7 +1,7 @@
 /* The machine's PMUs, and the events and terms that sysfs describes for them. */
 #pragma once
 
-#include "syntax.h"
+#include "events/syntax.h"
 #include <perfrec/generic-events.h>
 
 #include <perfrec/cpuset.h>

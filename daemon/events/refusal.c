@@ -1,4 +1,4 @@
-#include "refusal.h"
+#include "events/refusal.h"
 
 #include <perfrec/generic-events.h>
 

@@ -1,7 +1,7 @@
 /* Why the kernel would not open an event, in terms of what the operator can change. */
 #pragma once
 
-#include "event.h"
+#include "events/event.h"
 
 /* The limits that perf_event_open() checks. */
 struct open_limits {

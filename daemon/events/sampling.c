@@ -1,6 +1,6 @@
-#include "sampling.h"
+#include "events/sampling.h"
 
-#include "call-graph.h"
+#include "events/call-graph.h"
 
 #include <time.h>
 

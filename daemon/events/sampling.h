@@ -1,8 +1,8 @@
 /* How an event is sampled: all of its attr but what it counts. */
 #pragma once
 
-#include "event.h"
-#include "pmu.h"
+#include "events/event.h"
+#include "events/pmu.h"
 
 /* What an event's own terms say, over the request. */
 struct sampling {

@@ -1,6 +1,6 @@
-#include "syntax.h"
+#include "events/syntax.h"
 
-#include "event.h"
+#include "events/event.h"
 #include <perfrec/generic-events.h>
 
 #include <ctype.h>

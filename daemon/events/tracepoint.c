@@ -1,6 +1,6 @@
-#include "tracepoint.h"
+#include "events/tracepoint.h"
 
-#include "syntax.h"
+#include "events/syntax.h"
 
 #include <fnmatch.h>
 #include <perfrec/file.h>

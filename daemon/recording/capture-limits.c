@@ -1,6 +1,7 @@
 #include "recording/capture-limits.h"
 #include <inttypes.h>
 #include <perfrec/clock.h>
+#include <perfrec/generic-events.h>
 #include <perfrec/quantity.h>
 
 /* Rings are locked in memory, on every CPU. */
@@ -29,12 +30,9 @@ uint64_t capture_quota_take(struct capture_quota *quota, const struct capture_li
 /* 0 if it depends on what the machine does. */
 static uint64_t rate_hz(const struct perf_event_attr *attr)
 {
-        bool counts_time = attr->type == PERF_TYPE_SOFTWARE &&
-                           (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
-
         if (attr->freq)
                 return attr->sample_freq;
-        return counts_time && attr->sample_period > 0 ? NS_PER_S / attr->sample_period : 0;
+        return attr_is_clock(attr) && attr->sample_period > 0 ? NS_PER_S / attr->sample_period : 0;
 }
 
 int capture_limits_check(const struct capture_limits *limits, const struct recording_config *config,

@@ -1,5 +1,5 @@
 #include "recording/capture.h"
-#include "recording/capture-folder.h"
+#include "store/capture-folder.h"
 #include <inttypes.h>
 #include <perfrec/file.h>
 
@@ -12,7 +12,7 @@ static void capture_free(struct capture *capture)
                         *slot = captures->all.items[--captures->all.count];
         /* A client may still be reading what a stopping daemon has just finished. The next start removes that. */
         if (capture->path && (!captures->closed || capture->recording))
-                capture_folder_discard(capture->path);
+                capture_folder_discard(captures->recordings->host->pool, capture->path);
         sd_event_source_disable_unref(capture->timer);
         free(capture->path);
         free(capture);
@@ -53,7 +53,7 @@ static int start_recording(struct capture *capture, struct error *error)
         capture->path = strdup(PATH_FORMAT("%s/%s", captures->store_path, folder));
         if (!capture->path)
                 return error_no_memory(error);
-        return roster_start_capture(captures->roster, &config, folder, &capture->recording, error);
+        return recordings_start_capture(captures->recordings, &config, folder, &capture->recording, error);
 }
 
 int capture_start(struct captures *captures, const struct capture_request *request, struct capture **ret,
@@ -99,10 +99,12 @@ void capture_release(struct capture *capture)
                 capture_free(capture);
 }
 
-int captures_init(struct captures *captures, struct roster *roster, sd_event *loop, const char *store_path,
+int captures_init(struct captures *captures, struct recordings *recordings, sd_event *loop, const char *store_path,
                   struct error *error)
 {
-        *captures = (struct captures){ .roster = roster, .loop = loop, .store_path = realpath(store_path, NULL) };
+        *captures = (struct captures){ .recordings = recordings,
+                                       .loop = loop,
+                                       .store_path = realpath(store_path, NULL) };
         if (!captures->store_path)
                 return error_set(error, -errno, "Cannot resolve %s: %m", store_path);
         capture_folders_clear(PATH_FORMAT("%s/" CAPTURES_FOLDER, captures->store_path));
@@ -112,7 +114,7 @@ int captures_init(struct captures *captures, struct roster *roster, sd_event *lo
 static void watch(struct capture *capture)
 {
         const struct recording *recording = capture->recording;
-        struct keeper_usage usage = keeper_usage(recording->machine->keeper, recording->folder);
+        struct store_usage usage = store_usage(recording->host->store, recording->folder);
         uint64_t max_bytes = MIN(capture->request.max_bytes ?: UINT64_MAX, usage.max_capture_bytes);
 
         capture->totals = recording_totals(recording);

@@ -1,8 +1,7 @@
-/* Captures: recordings with an end, each written to a temporary folder. All of this runs on the manager's thread.
- */
+/* Captures: recordings with an end, each written to a temporary folder. For the manager's thread. */
 #pragma once
 
-#include "recording/roster.h"
+#include "recording/recordings.h"
 #include <systemd/sd-event.h>
 
 enum capture_ending {
@@ -45,7 +44,7 @@ struct capture {
 };
 
 struct captures {
-        struct roster *roster;
+        struct recordings *recordings;
         sd_event *loop;
         char *store_path; /* absolute */
         bool closed;
@@ -63,10 +62,10 @@ void capture_release(struct capture *capture);
 /* The rest is for the manager. */
 
 /* Also removes the temporary folders that an earlier daemon left. The store must be locked. */
-int captures_init(struct captures *captures, struct roster *roster, sd_event *loop, const char *store_path,
+int captures_init(struct captures *captures, struct recordings *recordings, sd_event *loop, const char *store_path,
                   struct error *error);
 void captures_watch(struct captures *captures);
-/* Closes a capture's recording, which the roster has given up. */
+/* Closes a capture's recording, which recordings_take_finished() has returned. */
 void captures_finish(struct captures *captures, struct recording *recording);
 /* Ends those that run, and refuses new ones. */
 void captures_close(struct captures *captures);

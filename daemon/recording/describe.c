@@ -1,6 +1,6 @@
 #include "recording/describe.h"
 #include "events/refusal.h"
-#include "unwind/job.h"
+#include "stream/unwinder.h"
 #include <perfrec/off-cpu.h>
 #include <perfrec/own-record.h>
 #include <systemd/sd-id128.h>
@@ -47,9 +47,9 @@ static int add_preempted_event(struct description *description, const struct eve
 }
 
 /* Only with the limit can a reader tell a stack that was cut. */
-static void state_depth_limits(struct file_events *events, const struct machine *machine)
+static void state_depth_limits(struct file_events *events, const struct host *host)
 {
-        int64_t limit = open_limits_read(machine->root_fd).max_stack_frames;
+        int64_t limit = open_limits_read(host->root_fd).max_stack_frames;
 
         ARRAY_FOREACH(event, events)
                 if ((event->attr.sample_type & PERF_SAMPLE_CALLCHAIN) && event->attr.sample_max_stack == 0)
@@ -80,12 +80,12 @@ static int add_facts(struct strings *facts, const struct setup *setup)
 }
 
 /* The command line is the one place where other readers show labels and notes. */
-static int make_command_line(struct strings *words, const struct setup *setup, const struct machine *machine)
+static int make_command_line(struct strings *words, const struct setup *setup, const struct host *host)
 {
-        if (strings_extend(words, &machine->command_line) < 0)
+        if (strings_extend(words, &host->command_line) < 0)
                 return -ENOMEM;
         ARRAY_FOREACH(label, &setup->config.labels)
-                if (!strings_contain(&machine->command_line, *label) &&
+                if (!strings_contain(&host->command_line, *label) &&
                     (strings_add(words, "--label") < 0 || strings_add(words, *label) < 0))
                         return -ENOMEM;
         ARRAY_FOREACH(note, &setup->notes)
@@ -94,7 +94,7 @@ static int make_command_line(struct strings *words, const struct setup *setup, c
         return 0;
 }
 
-int describe_setup(const struct setup *setup, const struct machine *machine, struct description **ret,
+int describe_setup(const struct setup *setup, const struct host *host, struct description **ret,
                    struct error *error)
 {
         _cleanup_(description_unrefp) struct description *description = description_new();
@@ -102,21 +102,20 @@ int describe_setup(const struct setup *setup, const struct machine *machine, str
         if (!description)
                 return error_no_memory(error);
 
-        description->n_cpus = machine->n_present_cpus;
+        description->n_cpus = host->n_present_cpus;
         description->compression_level = setup->config.compression_level;
         ARRAY_FOREACH(event, &setup->events)
                 if (add_event(description, event, setup) < 0 ||
                     (event->times_sleeps && add_preempted_event(description, event, setup) < 0))
                         return error_no_memory(error);
-        state_depth_limits(&description->events, machine);
-        if (add_facts(&description->facts, setup) < 0 || make_command_line(&command_line, setup, machine) < 0 ||
-            build_id_list_add(&description->build_ids, resolver_kernel_id(machine->resolver), true, KERNEL_NAME) <
-                    0 ||
-            build_id_list_add(&description->build_ids, resolver_vdso_id(machine->resolver), false, VDSO_NAME) < 0)
+        state_depth_limits(&description->events, host);
+        if (add_facts(&description->facts, setup) < 0 || make_command_line(&command_line, setup, host) < 0 ||
+            build_id_list_add(&description->build_ids, binaries_kernel_id(host->binaries), true, KERNEL_NAME) < 0 ||
+            build_id_list_add(&description->build_ids, binaries_vdso_id(host->binaries), false, VDSO_NAME) < 0)
                 return error_no_memory(error);
 
         struct feature_input input = {
-                .root_fd = machine->root_fd,
+                .root_fd = host->root_fd,
                 .n_cpus = description->n_cpus,
                 .events = &description->events,
                 .command_line = &command_line,

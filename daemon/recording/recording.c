@@ -5,30 +5,33 @@
 
 /* Each flush wakes every CPU and ends a compressed frame, so those who ask in quick succession share one. */
 #define FLUSH_SPACING_NS (100 * NS_PER_MS)
+#define WRITE_RATE_WINDOW_NS (2 * NS_PER_S)
+#define STALL_NS (5 * NS_PER_S)
 
-int recording_new(struct machine *machine, uint32_t number, const char *name, const char *folder,
-                  struct recording **ret, struct error *error)
+int recording_new(struct host *host, uint32_t number, const char *name, const char *folder, struct recording **ret,
+                  struct error *error)
 {
         _cleanup_(recording_freep) struct recording *recording = malloc(sizeof(*recording));
         if (!recording)
                 return error_no_memory(error);
-        *recording = (struct recording){ .machine = machine,
+        *recording = (struct recording){ .host = host,
                                          .number = number,
                                          .name = strdup(name),
                                          .folder = strdup(folder),
                                          .share = share_new(0),
-                                         .end_ns = TIME_NEVER };
+                                         .end_ns = TIME_NEVER,
+                                         .weighed_ns = clock_now_ns() };
         if (!recording->name || !recording->folder || !recording->share)
                 return error_no_memory(error);
 
-        int r = output_start(machine->keeper, folder, &recording->output, error);
+        int r = output_start(host->store, folder, &recording->output, error);
         if (r < 0)
                 return r;
+        output_set_notify_fd(recording->output, host->notify_fd);
         recording->recorder = recorder_new(recording->output, 0);
         if (!recording->recorder)
                 return error_no_memory(error);
-        recorder_set_touch_listener(recording->recorder,
-                                    (struct touch_listener){ archivist_need, machine->archivist });
+        recorder_set_touch_listener(recording->recorder, (struct touch_listener){ binaries_touch, host->binaries });
         *ret = TAKE_PTR(recording);
         return 0;
 }
@@ -58,8 +61,8 @@ void recording_set_queue_limit(struct recording *recording, size_t limit_bytes)
 
 int recording_prepare(struct recording *recording, const struct recording_config *config, struct error *error)
 {
-        const struct setup_context context = { recording->machine, recording->number,   recording->share,
-                                               recording->setup,   recording->halvings, recording->paused };
+        const struct setup_context context = { recording->host,  recording->number,   recording->share,
+                                               recording->setup, recording->halvings, recording->paused };
 
         recording_abandon(recording);
         return setup_new(config, &context, &recording->prepared, error);
@@ -93,34 +96,16 @@ static int post_switch(struct recording *recording, enum command_kind kind)
 {
         if (!setup_times_sleeps(recording->setup))
                 return 0;
-        return stream_post(recording->machine->stream,
+        return stream_post(recording->host->stream,
                            (struct command){ .kind = kind, .recording = recording->number });
 }
 
 static int switch_on(struct recording *recording, struct error *error)
 {
-        int r = source_enable(recording->setup->source, error);
+        int r = event_set_enable(recording->setup->event_set, error);
         if (r < 0)
                 return r;
         return post_switch(recording, COMMAND_RESUME) < 0 ? error_no_memory(error) : 0;
-}
-
-/* Without memory, samples merely go untrimmed. */
-static void set_trim_rules(struct share *share, const struct plan *plan)
-{
-        _cleanup_(trim_events_done) struct trim_events events = { 0 };
-        bool unwinds = false;
-
-        ARRAY_FOREACH(event, &plan->events)
-                unwinds |= attr_is_unwound(&event->attr);
-        if (unwinds) {
-                ARRAY_FOREACH(event, &plan->events)
-                        if (array_append(&events.attrs, event->attr) < 0)
-                                break;
-                U64MAP_FOREACH(slot, &plan->routes)
-                        (void)u64map_put(&events.routes, slot->key, slot->value);
-        }
-        trim_rules_swap(&share->trim, &events);
 }
 
 static int post_plan(struct recording *recording, const struct setup *setup, struct error *error)
@@ -129,27 +114,25 @@ static int post_plan(struct recording *recording, const struct setup *setup, str
                 .kind = COMMAND_PLAN,
                 .recording = recording->number,
                 .recorder = recording->recorder,
-                .plan = setup_make_plan(setup, recording->machine),
+                .plan = setup_make_plan(setup, recording->host),
         };
         if (!command.plan)
                 return error_no_memory(error);
         command.plan->end_ns = recording->end_ns;
         command.plan->off_cpu.paused = recording->paused || (!recording->setup && !recording->is_capture);
-        set_trim_rules(recording->share, command.plan);
-        return stream_post_timed(recording->machine->stream, command, &recording->plan_ns) < 0
-                       ? error_no_memory(error)
-                       : 0;
+        return stream_post_timed(recording->host->stream, command, &recording->plan_ns) < 0 ? error_no_memory(error)
+                                                                                            : 0;
 }
 
 /* Both sets of events run across the instant of the plan, which says whose samples count on either side. */
 static int take_over(struct recording *recording, struct setup *successor, struct error *error)
 {
-        int r = recording->paused ? 0 : source_enable(successor->source, error);
+        int r = recording->paused ? 0 : event_set_enable(successor->event_set, error);
         if (r >= 0)
                 r = post_plan(recording, successor, error);
         /* Afterwards, since what the old rings lose counts up to that instant. */
         if (r >= 0 && recording->setup)
-                source_post_losses(recording->setup->source, recording->machine->stream, true);
+                stream_post_losses(recording->host->stream, recording->setup->event_set, true);
         return r;
 }
 
@@ -163,7 +146,7 @@ int recording_commit(struct recording *recording, struct error *error)
         if (r < 0)
                 return r;
 
-        keeper_set_retention(recording->machine->keeper, recording->folder, successor->config.keep);
+        store_set_retention(recording->host->store, recording->folder, successor->config.keep);
         log_changes(recording, recording->setup, successor);
         setup_free(recording->setup);
         recording->setup = TAKE_PTR(successor);
@@ -195,7 +178,7 @@ bool recording_is_running(const struct recording *recording)
 void recording_rotate(struct recording *recording)
 {
         if (recording_is_running(recording))
-                (void)stream_post(recording->machine->stream,
+                (void)stream_post(recording->host->stream,
                                   (struct command){ .kind = COMMAND_CUT, .recording = recording->number });
 }
 
@@ -206,7 +189,7 @@ static int mark_files(struct recording *recording, bool paused, struct error *er
         struct description *description;
 
         setup->paused = paused;
-        int r = describe_setup(setup, recording->machine, &description, error);
+        int r = describe_setup(setup, recording->host, &description, error);
         if (r < 0)
                 return r;
         description_unref(setup->description);
@@ -227,7 +210,7 @@ int recording_set_paused(struct recording *recording, bool paused, struct error 
         int r = paused ? 0 : mark_files(recording, false, error) ?: switch_on(recording, error);
         if (paused || r < 0) {
                 recording->paused = true;
-                source_disable(recording->setup->source);
+                event_set_disable(recording->setup->event_set);
                 recording->needs_reopening |= mark_files(recording, true, &ignored) < 0;
         }
         if (r < 0)
@@ -239,11 +222,13 @@ int recording_set_paused(struct recording *recording, bool paused, struct error 
 
 bool recording_flush(struct recording *recording, uint64_t until_ns)
 {
-        struct stream *stream = recording->machine->stream;
+        struct stream *stream = recording->host->stream;
         uint64_t now_ns = clock_now_ns();
 
-        if (recording->flush_posted_ns < until_ns && now_ns >= recording->flush_posted_ns + FLUSH_SPACING_NS) {
-                source_post_losses(recording->setup->source, stream, true);
+        if (recording->flush_posted_ns < until_ns)
+                recording->flush_due_ns = recording->flush_posted_ns + FLUSH_SPACING_NS;
+        if (recording->flush_posted_ns < until_ns && now_ns >= recording->flush_due_ns) {
+                stream_post_losses(stream, recording->setup->event_set, true);
                 if (stream_post(stream,
                                 (struct command){ .kind = COMMAND_FLUSH, .recording = recording->number }) >= 0)
                         recording->flush_posted_ns = now_ns;
@@ -255,11 +240,11 @@ void recording_follow_hotplug(struct recording *recording, const struct cpuset *
 {
         recording->needs_reopening = true;
         if (recording->prepared)
-                source_keep_cpus(recording->prepared->source, unaffected);
+                event_set_keep_cpus(recording->prepared->event_set, unaffected);
         if (!recording_is_running(recording))
                 return;
-        source_post_losses(recording->setup->source, recording->machine->stream, true);
-        source_keep_cpus(recording->setup->source, unaffected);
+        stream_post_losses(recording->host->stream, recording->setup->event_set, true);
+        event_set_keep_cpus(recording->setup->event_set, unaffected);
 }
 
 static int reopen(struct recording *recording, struct error *error)
@@ -280,17 +265,36 @@ static int reopen(struct recording *recording, struct error *error)
 void recording_unthrottle(const struct recording *recording)
 {
         if (recording_is_running(recording))
-                source_unthrottle(recording->setup->source);
+                event_set_unthrottle(recording->setup->event_set);
+}
+
+/* How fast it writes, and whether its writer moves at all. */
+static void watch_writing(struct recording *recording, uint64_t n_written, uint64_t now_ns)
+{
+        struct writing *writing = &recording->writing;
+        uint64_t elapsed_ns = now_ns - writing->window_start_ns;
+
+        if (elapsed_ns >= WRITE_RATE_WINDOW_NS) {
+                writing->samples_per_s =
+                        (double)saturating_sub(n_written, writing->window_start_samples) * 1e9 / (double)elapsed_ns;
+                writing->window_start_ns = now_ns;
+                writing->window_start_samples = n_written;
+        }
+        if (output_has_served(recording->output, writing->ticket)) {
+                writing->ticket = output_ticket(recording->output);
+                writing->ticket_ns = now_ns;
+        }
+        writing->stalled = now_ns - writing->ticket_ns >= STALL_NS;
 }
 
 void recording_watch(struct recording *recording, uint64_t now_ns)
 {
         if (!recording_is_running(recording))
                 return;
-        source_post_losses(recording->setup->source, recording->machine->stream, false);
+        stream_post_losses(recording->host->stream, recording->setup->event_set, false);
         recording_unthrottle(recording);
         struct recorder_totals totals = recording_totals(recording);
-        pulse_take(&recording->pulse, recording->output, totals.accounts.of[ACCOUNT_WRITTEN], now_ns);
+        watch_writing(recording, totals.accounts.of[ACCOUNT_WRITTEN], now_ns);
         loss_log_update(&recording->loss_log, recording->name, &totals.accounts, now_ns);
         if (!recording->paused)
                 setup_watch_multiplexing(recording->setup, now_ns);
@@ -306,7 +310,7 @@ void recording_follow(struct recording *recording, uint64_t now_ns)
 
         const struct setup *setup = recording->setup;
         bool cgroup_changed = setup->cgroup_path &&
-                              cgroup_identify(recording->machine->root_fd, setup->cgroup_path) != setup->cgroup_id;
+                              cgroup_identify(recording->host->root_fd, setup->cgroup_path) != setup->cgroup_id;
         bool rate_changed = governor_rate_hz(setup->highest_wanted_hz, setup->halvings) !=
                             governor_rate_hz(setup->highest_wanted_hz, recording->halvings);
         if ((recording->needs_reopening || cgroup_changed || rate_changed || setup->notes_are_stale) &&
@@ -328,13 +332,14 @@ static void note_last_multiplexing(struct recording *recording)
 
 int recording_end(struct recording *recording)
 {
-        struct stream *stream = recording->machine->stream;
+        struct stream *stream = recording->host->stream;
 
         if (recording_is_running(recording)) {
                 note_last_multiplexing(recording);
                 (void)post_switch(recording, COMMAND_PAUSE);
-                source_disable(recording->setup->source);
-                source_post_losses(recording->setup->source, stream, true);
+                event_set_disable(recording->setup->event_set);
+                stream_post_losses(stream, recording->setup->event_set, true);
+                stream_post_losses(stream, recording->host->side_band, false);
                 int r = stream_post(stream,
                                     (struct command){ .kind = COMMAND_END, .recording = recording->number });
                 if (r < 0)
@@ -352,7 +357,7 @@ bool recording_wind_down(struct recording *recording, uint64_t now_ns)
                 recording->close_deadline_ns = now_ns + CLOSE_PATIENCE_NS;
                 output_finish(recording->output);
         }
-        return archivist_has_caught_up(recording->machine->archivist, &recording->symbols_wait) &&
+        return binaries_have_caught_up(recording->host->binaries, &recording->symbols_wait_ns) &&
                (output_is_finished(recording->output) || now_ns >= recording->close_deadline_ns);
 }
 

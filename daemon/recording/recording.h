@@ -2,7 +2,6 @@
 #pragma once
 
 #include "recording/loss-log.h"
-#include "recording/pulse.h"
 #include "recording/setup.h"
 #include "stream/recorder.h"
 
@@ -10,11 +9,10 @@
 #define CLOSE_PATIENCE_NS (10 * NS_PER_S)
 
 struct recording {
-        uint64_t n_weighed_samples; /* already in the roster's load */
-        struct machine *machine;
-        uint32_t number;
+        struct host *host;
         char *name;
         char *folder; /* in the store; the name, unless it is a capture */
+        uint32_t number;
         bool is_capture;
         struct share *share;
         struct output *output;
@@ -24,22 +22,28 @@ struct recording {
         struct setup *prepared;
         uint64_t end_ns;  /* when it is meant to end, or TIME_NEVER */
         uint64_t plan_ns; /* from when the setup in use counts */
-        bool ending;
-        struct archivist_wait symbols_wait;
+        uint64_t symbols_wait_ns;
         uint64_t close_deadline_ns; /* 0 until only the writer is left */
         uint32_t halvings;          /* of its rates, as the CPU budget asks; it follows at the next tick */
+        bool paused;                /* its events are off, and all else goes on */
+        bool ending, needs_reopening;
 
-        bool paused; /* its events are off, and all else goes on */
-        struct pulse pulse;
-        uint64_t flush_posted_ns;
-        bool needs_reopening;
+        uint64_t n_weighed_samples, weighed_ns; /* what the CPU budget has seen of it, and when */
+
+        struct writing {
+                uint64_t window_start_ns, window_start_samples;
+                double samples_per_s; /* in the last whole window */
+                uint64_t ticket, ticket_ns;
+                bool stalled;
+        } writing;
+        uint64_t flush_posted_ns, flush_due_ns;
         struct rate_limit failure_log_limit;
         struct loss_log loss_log;
 };
 
 /* Creates its folder and starts its writer. The number is never used again. */
-int recording_new(struct machine *machine, uint32_t number, const char *name, const char *folder,
-                  struct recording **ret, struct error *error);
+int recording_new(struct host *host, uint32_t number, const char *name, const char *folder, struct recording **ret,
+                  struct error *error);
 /* Only before the first commit, once it has finished, or after the merge has stopped. */
 void recording_free(struct recording *recording);
 DEFINE_CLEANUP(struct recording *, recording_free)
@@ -55,8 +59,8 @@ void recording_set_queue_limit(struct recording *recording, size_t limit_bytes);
 struct recorder_totals recording_totals(const struct recording *recording);
 void recording_rotate(struct recording *recording);
 int recording_set_paused(struct recording *recording, bool paused, struct error *error);
-/* Hurries all up to this past instant to the disk, and says whether the writer is done with it. To be called until
- * it is, while the recording runs. */
+/* Hurries all up to this past instant to the disk, and says whether the writer is done with it. Until it is, to be
+ * called again when the host's eventfd is written, at flush_due_ns, and at each tick. */
 bool recording_flush(struct recording *recording, uint64_t until_ns);
 /* The events of the other CPUs are dead. */
 void recording_follow_hotplug(struct recording *recording, const struct cpuset *unaffected);

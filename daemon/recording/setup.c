@@ -19,7 +19,7 @@ void setup_free(struct setup *setup)
 {
         if (!setup)
                 return;
-        source_free(setup->source);
+        event_set_free(setup->event_set);
         description_unref(setup->description);
         free(setup->cgroup_path);
         strings_done(&setup->notes);
@@ -28,15 +28,15 @@ void setup_free(struct setup *setup)
         free(setup);
 }
 
-static int parse_events(const struct recording_config *config, const struct machine *machine,
-                        struct event_list *ret, struct error *error)
+static int parse_events(const struct recording_config *config, const struct host *host, struct event_list *ret,
+                        struct error *error)
 {
-        uint32_t absent_cpu = cpuset_next(&config->cpus, machine->n_possible_cpus);
+        uint32_t absent_cpu = cpuset_next(&config->cpus, host->n_possible_cpus);
 
         if (absent_cpu < CPUS_MAX)
                 return error_set(error, -EINVAL, "There is no CPU %u: this machine's go up to %u", absent_cpu,
-                                 machine->n_possible_cpus - 1);
-        return event_list_parse(&config->request, machine->root_fd, ret, error);
+                                 host->n_possible_cpus - 1);
+        return event_list_parse(&config->request, host->root_fd, ret, error);
 }
 
 /* In a ring, a sample takes the whole size of the copy. There is room for a quarter of a second of them. */
@@ -99,19 +99,19 @@ static int apply_budget(struct setup *setup, uint32_t halvings, struct error *er
 }
 
 /* The CPUs that are online, less the isolated ones that the recording does not name. */
-static struct cpuset cpus_in_reach(const struct setup *setup, const struct machine *machine)
+static struct cpuset cpus_in_reach(const struct setup *setup, const struct host *host)
 {
         struct cpuset cpus = { 0 };
 
-        CPUSET_FOREACH(cpu, &machine->cpus)
-                if (!cpuset_has(&machine->isolation.cpus, cpu) || cpuset_has(&setup->config.cpus, cpu))
+        CPUSET_FOREACH(cpu, &host->cpus)
+                if (!cpuset_has(&host->isolation.cpus, cpu) || cpuset_has(&setup->config.cpus, cpu))
                         cpuset_add(&cpus, cpu);
         return cpus;
 }
 
-static int note_isolation(struct setup *setup, const struct machine *machine, struct error *error)
+static int note_isolation(struct setup *setup, const struct host *host, struct error *error)
 {
-        const struct isolation *isolation = &machine->isolation;
+        const struct isolation *isolation = &host->isolation;
 
         if (cpuset_count(&isolation->cpus) > 0 && cpuset_count(&setup->config.cpus) == 0) {
                 _cleanup_free_ char *list = cpuset_format(&isolation->cpus);
@@ -161,14 +161,14 @@ void setup_watch_multiplexing(struct setup *setup, uint64_t now_ns)
                         continue;
 
                 const char *before = multiplexing_note(event->multiplexing);
-                event->multiplexing =
-                        multiplexing_step(event->multiplexing, source_judge_running(setup->source, i), now_ns);
+                event->multiplexing = multiplexing_step(event->multiplexing,
+                                                        event_set_judge_running(setup->event_set, i), now_ns);
                 setup->notes_are_stale |= multiplexing_note(event->multiplexing) != before;
         }
 }
 
 /* The owner of the rings, the witness, and the reporter of switches. */
-static int make_dummies(const struct setup *setup, const struct machine *machine, struct event_list *dummies,
+static int make_dummies(const struct setup *setup, const struct host *host, struct event_list *dummies,
                         struct error *error)
 {
         _cleanup_(strings_done) struct strings notes = { 0 };
@@ -181,20 +181,21 @@ static int make_dummies(const struct setup *setup, const struct machine *machine
         dummies->items[2].attr.context_switch = setup_times_sleeps(setup);
         dummies->items[2].attr.read_format = PERF_FORMAT_ID | PERF_FORMAT_LOST;
 
-        struct cpuset cpus = cpus_in_reach(setup, machine);
-        return event_list_negotiate(dummies, &cpus, machine->root_fd, &notes, error);
+        struct cpuset cpus = cpus_in_reach(setup, host);
+        return event_list_negotiate(dummies, &cpus, host->root_fd, &notes, error);
 }
 
-static int open_source(struct setup *setup, const struct setup_context *context, int cgroup_fd, struct error *error)
+static int open_event_set(struct setup *setup, const struct setup_context *context, int cgroup_fd,
+                          struct error *error)
 {
-        const struct machine *machine = context->machine;
+        const struct host *host = context->host;
         _cleanup_(event_list_done) struct event_list dummies = { 0 };
 
-        int r = make_dummies(setup, machine, &dummies, error);
+        int r = make_dummies(setup, host, &dummies, error);
         if (r < 0)
                 return r;
 
-        struct source_request request = {
+        struct event_set_request request = {
                 .recording = context->recording,
                 .events = &setup->events,
                 .owner = &dummies.items[0],
@@ -202,25 +203,25 @@ static int open_source(struct setup *setup, const struct setup_context *context,
                 .cgroup_fd = cgroup_fd,
                 .cgroup_id = setup->cgroup_id,
                 .share = context->share,
-                .crew = machine->crew,
+                .drains = host->drains,
                 .witness = &dummies.items[1],
-                .side_band = setup->all_side_band && cgroup_fd >= 0 ? machine->side_band : NULL,
+                .side_band = setup->all_side_band && cgroup_fd >= 0 ? host->side_band : NULL,
         };
-        struct cpuset cpus = cpus_in_reach(setup, machine);
+        struct cpuset cpus = cpus_in_reach(setup, host);
         CPUSET_FOREACH(cpu, &cpus)
                 if (cpuset_allows(&setup->config.cpus, cpu) && (cgroup_fd >= 0 || !setup->cgroup_path))
                         cpuset_add(&request.cpus, cpu);
         if (setup_times_sleeps(setup) && cpuset_count(&request.cpus) > 0) {
                 request.switches = &dummies.items[2];
-                request.switch_cpus = machine->cpus;
+                request.switch_cpus = host->cpus;
         }
-        return source_open(&request, context->predecessor ? context->predecessor->source : NULL, &setup->source,
-                           error);
+        return event_set_open(&request, context->predecessor ? context->predecessor->event_set : NULL,
+                              &setup->event_set, error);
 }
 
 /* Rings whose size was left to us shrink until they can be locked in memory. */
-static int open_fitting_source(struct setup *setup, const struct setup_context *context, int cgroup_fd,
-                               struct error *error)
+static int open_fitting_event_set(struct setup *setup, const struct setup_context *context, int cgroup_fd,
+                                  struct error *error)
 {
         const struct setup *predecessor = context->predecessor;
         int r;
@@ -234,7 +235,8 @@ static int open_fitting_source(struct setup *setup, const struct setup_context *
                                                                        ? setup->config.ring_bytes
                                                                        : default_ring_bytes(&setup->events);
 
-        while ((r = open_source(setup, context, cgroup_fd, error)) == -ENOBUFS && setup->config.ring_bytes == 0 &&
+        while ((r = open_event_set(setup, context, cgroup_fd, error)) == -ENOBUFS &&
+               setup->config.ring_bytes == 0 &&
                setup->ring_bytes / 2 >= MAX(RING_SHRUNK_MIN_BYTES, (size_t)getpagesize()))
                 setup->ring_bytes /= 2;
         if (r >= 0 && setup->ring_bytes < setup->wanted_ring_bytes &&
@@ -250,7 +252,7 @@ static int locate_cgroup(struct setup *setup, const struct setup_context *contex
 {
         const struct setup *predecessor = context->predecessor;
         const char *name = setup->config.cgroup;
-        int root_fd = context->machine->root_fd;
+        int root_fd = context->host->root_fd;
 
         if (endswith(name, ".slice") && cgroup_units_are_apart(root_fd) &&
             strings_addf(&setup->notes,
@@ -267,7 +269,7 @@ static int locate_cgroup(struct setup *setup, const struct setup_context *contex
 /* Gives -1 if the recording has no cgroup, or that does not exist now. */
 static int open_cgroup(struct setup *setup, const struct setup_context *context, int *ret_fd, struct error *error)
 {
-        const struct machine *machine = context->machine;
+        const struct host *host = context->host;
         struct stat status;
 
         if (!setup->config.cgroup)
@@ -276,11 +278,11 @@ static int open_cgroup(struct setup *setup, const struct setup_context *context,
         if (r < 0)
                 return r;
         /* One recording that can have no samples is no reason to do without the others. */
-        if (cgroup_check_reach(machine->root_fd, setup->config.cgroup, setup->cgroup_path, error) < 0 &&
+        if (cgroup_check_reach(host->root_fd, setup->config.cgroup, setup->cgroup_path, error) < 0 &&
             strings_add(&setup->notes, error->text) < 0)
                 return error_no_memory(error);
 
-        *ret_fd = openat(machine->root_fd, setup->cgroup_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        *ret_fd = openat(host->root_fd, setup->cgroup_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (*ret_fd < 0 && errno == ENOENT)
                 return 0;
         if (*ret_fd < 0 || fstat(*ret_fd, &status) < 0)
@@ -292,36 +294,36 @@ static int open_cgroup(struct setup *setup, const struct setup_context *context,
 int setup_new(const struct recording_config *config, const struct setup_context *context, struct setup **ret,
               struct error *error)
 {
-        const struct machine *machine = context->machine;
+        const struct host *host = context->host;
         _cleanup_(setup_freep) struct setup *setup = calloc(1, sizeof(*setup));
         _cleanup_close_ int cgroup_fd = -1;
 
         if (!setup || recording_config_copy(config, &setup->config) < 0)
                 return error_no_memory(error);
 
-        int r = parse_events(config, machine, &setup->events, error);
+        int r = parse_events(config, host, &setup->events, error);
         if (r < 0)
                 return r;
         setup->paused = context->paused;
         setup->all_side_band = wants_all_side_band(setup);
-        if (machine->reads_cgroups)
+        if (host->reads_cgroups)
                 ARRAY_FOREACH(event, &setup->events)
                         event->attr.sample_type &= ~(uint64_t)PERF_SAMPLE_CGROUP;
 
-        struct cpuset cpus = cpus_in_reach(setup, machine);
-        r = event_list_negotiate(&setup->events, &cpus, machine->root_fd, &setup->notes, error);
+        struct cpuset cpus = cpus_in_reach(setup, host);
+        r = event_list_negotiate(&setup->events, &cpus, host->root_fd, &setup->notes, error);
         if (r >= 0)
                 r = apply_budget(setup, context->halvings, error);
         if (r >= 0 && context->predecessor)
                 r = note_multiplexing(setup, context->predecessor, error);
         if (r >= 0)
-                r = note_isolation(setup, machine, error);
+                r = note_isolation(setup, host, error);
         if (r >= 0)
                 r = open_cgroup(setup, context, &cgroup_fd, error);
         if (r >= 0)
-                r = open_fitting_source(setup, context, cgroup_fd, error);
+                r = open_fitting_event_set(setup, context, cgroup_fd, error);
         if (r >= 0)
-                r = describe_setup(setup, machine, &setup->description, error);
+                r = describe_setup(setup, host, &setup->description, error);
         if (r < 0)
                 return r;
         *ret = TAKE_PTR(setup);
@@ -332,7 +334,7 @@ static struct plan_off_cpu plan_off_cpu(const struct setup *setup)
 {
         const struct recording_config *config = &setup->config;
         uint32_t event = (uint32_t)setup->events.count - 1;
-        struct cpuset watched = source_cpus(setup->source);
+        struct cpuset watched = event_set_cpus(setup->event_set);
         uint64_t key = group_key(&setup->events.items[event], setup->cgroup_id);
 
         return (struct plan_off_cpu){
@@ -344,10 +346,10 @@ static struct plan_off_cpu plan_off_cpu(const struct setup *setup)
         };
 }
 
-struct plan *setup_make_plan(const struct setup *setup, const struct machine *machine)
+struct plan *setup_make_plan(const struct setup *setup, const struct host *host)
 {
         _cleanup_(plan_freep) struct plan *plan = plan_new(setup->description);
-        if (!plan || source_add_routes(setup->source, &plan->routes) < 0)
+        if (!plan || event_set_add_routes(setup->event_set, &plan->routes) < 0)
                 return NULL;
 
         ARRAY_FOREACH(event, &setup->events)
@@ -358,13 +360,13 @@ struct plan *setup_make_plan(const struct setup *setup, const struct machine *ma
         plan->rotate_ns = setup->config.rotate_ns;
         plan->rotate_bytes = MIN(setup->config.rotate_bytes, retention_file_limit_bytes(setup->config.keep));
         plan->all_side_band = setup->all_side_band;
-        plan->family_only = setup->config.n_pids > 0;
-        plan->members_only = plan->family_only || (setup->all_side_band && setup->cgroup_path);
+        plan->descendants_only = setup->config.n_pids > 0;
+        plan->members_only = plan->descendants_only || (setup->all_side_band && setup->cgroup_path);
         for (size_t i = 0; i < setup->config.n_pids; i++)
                 if (u64map_put(&plan->members, setup->config.pids[i], true) < 0)
                         return NULL;
-        if (plan->members_only && !plan->family_only &&
-            cgroup_list_processes(machine->root_fd, setup->cgroup_path, &plan->members) < 0)
+        if (plan->members_only && !plan->descendants_only &&
+            cgroup_list_processes(host->root_fd, setup->cgroup_path, &plan->members) < 0)
                 return NULL;
         return TAKE_PTR(plan);
 }

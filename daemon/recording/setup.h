@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/config.h"
-#include "machine.h"
+#include "recording/host.h"
 
 struct setup {
         struct recording_config config;
@@ -18,12 +18,12 @@ struct setup {
         bool paused;          /* as its description says */
         bool notes_are_stale; /* an event has begun or ceased to be multiplexed */
         struct description *description;
-        struct source *source;
+        struct event_set *event_set;
 };
 
 /* What stays with a recording from one setup to the next. */
 struct setup_context {
-        const struct machine *machine;
+        const struct host *host;
         uint32_t recording;
         struct share *share;
         const struct setup *predecessor; /* may be NULL */
@@ -46,4 +46,4 @@ static inline bool setup_times_sleeps(const struct setup *setup)
 void setup_watch_multiplexing(struct setup *setup, uint64_t now_ns);
 
 /* NULL without memory. */
-struct plan *setup_make_plan(const struct setup *setup, const struct machine *machine);
+struct plan *setup_make_plan(const struct setup *setup, const struct host *host);

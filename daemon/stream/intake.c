@@ -1,21 +1,21 @@
 #include "stream/intake.h"
-#include "resolve/idle-loop.h"
-#include "stream/family.h"
+#include "proc/idle-loop.h"
 
 /* How soon a cut is tried again when the disk was too far behind. */
 #define CUT_RETRY_NS (100 * NS_PER_MS)
 /* A CPU that was sampled in an interrupt this lately is taken to have work. */
 #define INTERRUPT_RECENT_NS (100 * NS_PER_MS)
+/* Reused pids can make a cycle of parents. */
+#define GENERATIONS_MAX 64U
 
-static struct item item_at(const struct intake *intake, enum item_kind kind, uint64_t time_ns)
+static struct item item_at(enum item_kind kind, uint64_t time_ns)
 {
-        return (struct item){ .kind = kind, .recorder = intake->recorder, .sample.time_ns = time_ns };
+        return (struct item){ .kind = kind, .stack = STACK_OUTCOMES, .sample.time_ns = time_ns };
 }
 
-static void push(struct intake *intake, const struct item *item)
+static void push(struct intake *intake, struct item *item)
 {
-        precedents_void(intake->precedents);
-        annotate_push(intake->annotate, item);
+        wait_queue_push(&intake->wait_queue, item);
 }
 
 static bool is_member(const struct intake *intake, uint32_t pid)
@@ -23,25 +23,25 @@ static bool is_member(const struct intake *intake, uint32_t pid)
         return !intake->plan->members_only || u64map_get(&intake->plan->members, pid);
 }
 
-struct announcing {
+struct synthesizing {
         struct intake *intake;
         uint64_t time_ns;
 };
 
-static void announce(void *context, const struct view *view)
+static void synthesize(void *context, const struct view *view)
 {
-        const struct announcing *announcing = context;
-        struct item item = item_at(announcing->intake, ITEM_ANNOUNCE, announcing->time_ns);
+        const struct synthesizing *synthesizing = context;
+        struct item item = item_at(ITEM_SYNTHESIZE, synthesizing->time_ns);
 
         item.view = *view;
-        if (is_member(announcing->intake, view->pid))
-                push(announcing->intake, &item);
+        if (is_member(synthesizing->intake, view->pid))
+                push(synthesizing->intake, &item);
 }
 
 void intake_process_found(struct intake *intake, uint32_t pid, uint64_t time_ns)
 {
         if (intake->plan->all_side_band)
-                task_table_visit_process(intake->tasks, pid, announce, &(struct announcing){ intake, time_ns });
+                task_table_visit_process(intake->tasks, pid, synthesize, &(struct synthesizing){ intake, time_ns });
 }
 
 /* The set is bounded by the pids that there are. */
@@ -52,9 +52,9 @@ static void admit_member(struct intake *intake, uint32_t pid, uint64_t time_ns)
 }
 
 /* A sample brings the kernel's mapping with it. Of a file that ends without one, perf would blame kptr_restrict. */
-static void announce_kernel(struct intake *intake, uint64_t time_ns)
+static void synthesize_kernel(struct intake *intake, uint64_t time_ns)
 {
-        struct item item = item_at(intake, ITEM_ANNOUNCE, time_ns);
+        struct item item = item_at(ITEM_SYNTHESIZE, time_ns);
 
         task_table_view(intake->tasks, KERNEL_PID, KERNEL_PID, 0, time_ns, &item.view);
         push(intake, &item);
@@ -64,11 +64,15 @@ static void push_sleep_part(void *context, const struct sleep_part *part)
 {
         struct intake *intake = context;
         const struct plan_off_cpu *off_cpu = &intake->plan->off_cpu;
-        struct item item = item_at(intake, ITEM_SAMPLE, part->end_ns);
+        struct item item = item_at(ITEM_SAMPLE, part->end_ns);
+
+        /* Unwinding rewrites the record, which a long sleep needs again. */
+        uint64_t room[(UINT16_MAX + 1) / sizeof(uint64_t)];
+        struct perf_event_header *copy = memcpy(room, part->record, part->record->size);
 
         item.event = part->preempted ? off_cpu->preempted_event : off_cpu->event;
         item.view = *part->view;
-        if (sample_parse(&intake->plan->events.items[off_cpu->event].attr, part->record, &item.sample) >= 0)
+        if (sample_parse(&intake->plan->events.items[off_cpu->event].attr, copy, &item.sample) >= 0)
                 push(intake, &item);
 }
 
@@ -134,9 +138,9 @@ static void cut(struct intake *intake, uint64_t time_ns, bool forced)
         }
 
         settle_sleeps_before(intake, time_ns);
-        announce_kernel(intake, time_ns);
+        synthesize_kernel(intake, time_ns);
 
-        struct item item = item_at(intake, ITEM_CUT, time_ns);
+        struct item item = item_at(ITEM_CUT, time_ns);
         item.description = intake->plan->description;
         item.file_limit_bytes = intake->plan->rotate_bytes;
         item.wall_ns = clock_pair_to_wall(*intake->clock, time_ns);
@@ -145,7 +149,7 @@ static void cut(struct intake *intake, uint64_t time_ns, bool forced)
         intake->file_start_ns = time_ns;
         intake->cut_ns = plan_next_cut_ns(intake->plan, time_ns);
         if (intake->plan->all_side_band)
-                task_table_visit(intake->tasks, announce, &(struct announcing){ intake, time_ns });
+                task_table_visit(intake->tasks, synthesize, &(struct synthesizing){ intake, time_ns });
 }
 
 void intake_cut(struct intake *intake, uint64_t time_ns)
@@ -158,6 +162,30 @@ void intake_force_cut(struct intake *intake, uint64_t time_ns)
         cut(intake, time_ns, true);
 }
 
+static void note_parent(void *context, const struct view *view)
+{
+        uint32_t parent_pid = view->pid == view->tid ? view_parent_pid(view) : 0;
+
+        if (parent_pid > 0)
+                (void)u64map_put(context, view->pid, parent_pid);
+}
+
+/* Without memory, some are missing. */
+static void add_descendants(struct task_table *tasks, struct u64map *pids)
+{
+        _cleanup_(u64map_done) struct u64map parents = { 0 };
+
+        task_table_visit(tasks, note_parent, &parents);
+        U64MAP_FOREACH(child, &parents) {
+                uint64_t ancestor = child->value;
+
+                for (uint32_t i = 0; i < GENERATIONS_MAX && ancestor > 0 && !u64map_get(pids, ancestor); i++)
+                        ancestor = u64map_get(&parents, ancestor);
+                if (u64map_get(pids, ancestor))
+                        (void)u64map_put(pids, child->key, true);
+        }
+}
+
 void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
 {
         _cleanup_(plan_freep) struct plan *previous = intake->plan;
@@ -167,11 +195,11 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
                 intake->replanned_ns = time_ns;
         }
         intake->plan = plan;
-        if (plan->family_only && previous) {
+        if (plan->descendants_only && previous) {
                 u64map_done(&plan->members);
                 plan->members = TAKE_STRUCT(previous->members);
-        } else if (plan->family_only)
-                family_add_descendants(intake->tasks, &plan->members);
+        } else if (plan->descendants_only)
+                add_descendants(intake->tasks, &plan->members);
         if (!previous || previous->description != plan->description)
                 cut(intake, time_ns, true);
         else
@@ -182,18 +210,18 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
 
 void intake_flush(struct intake *intake, uint64_t time_ns)
 {
-        struct item item = item_at(intake, ITEM_FLUSH, time_ns);
+        struct item item = item_at(ITEM_FLUSH, time_ns);
 
         push(intake, &item);
 }
 
 void intake_end(struct intake *intake, uint64_t time_ns)
 {
-        struct item item = item_at(intake, ITEM_END, time_ns);
+        struct item item = item_at(ITEM_END, time_ns);
 
         end_sleeps(intake, time_ns);
 
-        announce_kernel(intake, time_ns);
+        synthesize_kernel(intake, time_ns);
 
         push(intake, &item);
         plan_free(TAKE_PTR(intake->plan));
@@ -204,7 +232,7 @@ void intake_end(struct intake *intake, uint64_t time_ns)
 
 void intake_count(struct intake *intake, uint32_t cpu, enum account account, uint64_t count, uint64_t time_ns)
 {
-        struct item item = item_at(intake, ITEM_COUNT, time_ns);
+        struct item item = item_at(ITEM_COUNT, time_ns);
 
         item.sample.cpu = cpu;
         item.account = account;
@@ -217,7 +245,7 @@ void intake_count(struct intake *intake, uint32_t cpu, enum account account, uin
 static void skip_sample(struct intake *intake, uint32_t event, struct perf_event_header *record, uint64_t time_ns)
 {
         const struct perf_event_attr *attr = &intake->plan->events.items[event].attr;
-        struct item item = { .kind = ITEM_SKIP, .event = event, .recorder = intake->recorder };
+        struct item item = { .kind = ITEM_SKIP, .event = event };
 
         if (!(attr->sample_type & PERF_SAMPLE_READ) || sample_parse(attr, record, &item.sample) < 0)
                 return;
@@ -225,20 +253,8 @@ static void skip_sample(struct intake *intake, uint32_t event, struct perf_event
         push(intake, &item);
 }
 
-static void push_sample(struct intake *intake, const struct perf_event_attr *attr, struct item *item)
-{
-        annotate_push_expendable(intake->annotate, item);
-        const struct sample_mold *mold =
-                annotate_is_waiting(intake->annotate) ? NULL : recorder_last_mold(intake->recorder);
-        if (mold && task_table_is_settled(intake->tasks, &item->view, item->sample.time_ns))
-                precedents_set(intake->precedents, intake->recording, attr, item, mold);
-        else
-                precedents_void(intake->precedents);
-}
-
 static void begin_sleep(struct intake *intake, const struct item *item)
 {
-        precedents_void(intake->precedents);
         if (!intake->plan->off_cpu.paused && sleeps_begin(&intake->sleeps, &item->sample, &item->view) < 0)
                 intake_count(intake, item->sample.cpu, ACCOUNT_DROPPED_QUEUE, 1, item->sample.time_ns);
 }
@@ -267,7 +283,7 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
 
         const struct plan_event *event = &intake->plan->events.items[route - 1];
         if ((head->pid == 0 && is_filtered_as_idle(intake, event, record)) ||
-            (intake->plan->family_only && !is_member(intake, head->pid))) {
+            (intake->plan->descendants_only && !is_member(intake, head->pid))) {
                 skip_sample(intake, (uint32_t)(route - 1), record, time_ns);
                 return;
         }
@@ -289,20 +305,20 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
 
         item.kind = ITEM_SAMPLE;
         item.event = (uint32_t)(route - 1);
-        item.recorder = intake->recorder;
+        item.stack = STACK_OUTCOMES;
+        item.lacks_table = NULL;
         item.sample.time_ns = time_ns;
         task_table_view(intake->tasks, head->pid, head->tid, item.sample.cgroup_id, time_ns, &item.view);
 
         if (intake->plan->off_cpu.threshold_ns > 0 && item.event == intake->plan->off_cpu.event)
                 begin_sleep(intake, &item);
         else
-                push_sample(intake, &event->attr, &item);
+                push(intake, &item);
 }
 
-static struct item item_of_record(const struct intake *intake, enum item_kind kind,
-                                  struct perf_event_header *record)
+static struct item item_of_record(enum item_kind kind, struct perf_event_header *record)
 {
-        struct item item = item_at(intake, kind, record_trailer(record)->time_ns);
+        struct item item = item_at(kind, record_trailer(record)->time_ns);
 
         item.sample.record = record;
         item.sample.cpu = record_trailer(record)->cpu;
@@ -325,7 +341,7 @@ static bool is_idle_throttle(struct intake *intake, uint32_t event, struct perf_
 bool intake_throttle(struct intake *intake, struct perf_event_header *record)
 {
         uint64_t route = u64map_get(&intake->plan->routes, record_trailer(record)->id);
-        struct item item = item_of_record(intake, ITEM_THROTTLE, record);
+        struct item item = item_of_record(ITEM_THROTTLE, record);
 
         item.event = (uint32_t)(route - 1);
         if (route == 0 || route == ROUTE_WITNESS || is_idle_throttle(intake, item.event, record))
@@ -378,7 +394,7 @@ void intake_side_band(struct intake *intake, struct perf_event_header *record)
         if (!intake->plan->all_side_band)
                 return;
 
-        struct item item = item_of_record(intake, ITEM_SIDE_BAND, record);
+        struct item item = item_of_record(ITEM_SIDE_BAND, record);
         find_subject(record, &item.sample);
         if (item.sample.pid != KERNEL_PID && !is_member(intake, item.sample.pid))
                 return;
@@ -395,6 +411,6 @@ void intake_witness(struct intake *intake, struct perf_event_header *record)
 {
         const struct record_trailer *trailer = record_trailer(record);
 
-        if (u64map_get(&intake->plan->routes, trailer->id) == ROUTE_WITNESS && !intake->plan->family_only)
+        if (u64map_get(&intake->plan->routes, trailer->id) == ROUTE_WITNESS && !intake->plan->descendants_only)
                 admit_member(intake, trailer->pid, trailer->time_ns);
 }

@@ -1,19 +1,18 @@
 /* Turns the ordered stream into the items of one recording, and decides where its files are cut. */
 #pragma once
 
-#include "stream/annotate.h"
 #include "stream/plan.h"
-#include "stream/precedents.h"
 #include "stream/recorder.h"
 #include "stream/sleeps.h"
+#include "stream/wait-queue.h"
 #include <perfrec/tasks.h>
 
 struct intake {
         uint32_t recording;
         struct recorder *recorder;
         struct task_table *tasks;
-        struct annotate *annotate;
-        struct precedents *precedents;
+        struct wait_queue wait_queue;
+        uint64_t flush_due_ns; /* when what was held back at the last flush must be written; else TIME_NEVER */
         const struct clock_pair *clock;
         const struct idle_ranges *idle_ranges;
         struct plan *plan;     /* NULL once it has ended */

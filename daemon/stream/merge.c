@@ -13,7 +13,7 @@
 #define PICKS_MAX 64U
 
 struct pick {
-        struct tap *tap;
+        struct ring *ring;
         struct perf_event_header *record;
 };
 
@@ -38,30 +38,30 @@ static void lane_enter(struct lane *lane, struct batch *batch)
 
 static void lane_next_batch(struct lane *lane)
 {
-        lane->tap->first = batch_free(lane->tap->first);
+        lane->ring->first = batch_free(lane->ring->first);
         lane->record = NULL;
-        if (lane->tap->first)
-                lane_enter(lane, lane->tap->first);
+        if (lane->ring->first)
+                lane_enter(lane, lane->ring->first);
 }
 
 int merge_add(struct merge *merge, struct batch *batch)
 {
-        struct tap *tap = batch->tap;
+        struct ring *ring = batch->ring;
 
-        if (!tap->first) {
+        if (!ring->first) {
                 while (merge->tournament.count < 2 * (merge->lanes.count + 1))
                         if (!array_push(&merge->tournament))
                                 return -ENOMEM;
                 struct lane *lane = array_push(&merge->lanes);
                 if (!lane)
                         return -ENOMEM;
-                lane->tap = tap_ref(tap);
+                lane->ring = ring_ref(ring);
                 lane_enter(lane, batch);
         }
 
         batch->next = NULL;
-        *(tap->first ? &tap->last->next : &tap->first) = batch;
-        tap->last = batch;
+        *(ring->first ? &ring->last->next : &ring->first) = batch;
+        ring->last = batch;
         return 0;
 }
 
@@ -105,7 +105,7 @@ static inline uint64_t replay_tournament(struct merge *merge, size_t index, stru
 static inline void show(const struct pick *picks, size_t n_picks, merge_visitor *visit, void *context)
 {
         for (size_t i = 0; i < n_picks; i++)
-                visit(context, picks[i].tap, picks[i].record);
+                visit(context, picks[i].ring, picks[i].record);
 }
 
 static void run_window(struct merge *merge, struct window window, merge_visitor *visit, void *context)
@@ -118,7 +118,7 @@ static void run_window(struct merge *merge, struct window window, merge_visitor 
                 bool ends_batch = lane->record_end == lane->batch_end;
 
                 __builtin_prefetch(lane->record_end - 1);
-                picks[n_picks++] = (struct pick){ lane->tap, (void *)lane->record };
+                picks[n_picks++] = (struct pick){ lane->ring, (void *)lane->record };
                 if (n_picks == PICKS_MAX || ends_batch)
                         show(picks, TAKE_STRUCT(n_picks), visit, context);
 
@@ -139,7 +139,7 @@ static void drop_empty_lanes(struct merge *merge)
                 if (lane->record)
                         merge->lanes.items[n_kept++] = *lane;
                 else
-                        tap_unref(lane->tap);
+                        ring_unref(lane->ring);
         }
         merge->lanes.count = n_kept;
 }

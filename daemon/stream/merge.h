@@ -1,11 +1,11 @@
 /* Merges the batches of all rings by time. */
 #pragma once
 
-#include "drain/tap.h"
+#include "rings/ring.h"
 
-/* A tap that has batches, and what is left of the first. */
+/* A ring that has batches, and what is left of the first. */
 struct lane {
-        struct tap *tap;
+        struct ring *ring;
         uint8_t *record, *record_end, *batch_end;
 };
 
@@ -17,7 +17,7 @@ struct merge {
 };
 
 /* The record may be changed, and is gone afterwards. */
-typedef void merge_visitor(void *context, struct tap *tap, struct perf_event_header *record);
+typedef void merge_visitor(void *context, struct ring *ring, struct perf_event_header *record);
 
 /* Takes the batch, unless it fails. */
 int merge_add(struct merge *merge, struct batch *batch);

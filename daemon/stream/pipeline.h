@@ -1,21 +1,61 @@
 /* All that happens to records once they are in time order. It has no thread and reads no clock. */
 #pragma once
 
-#include "jit/follower.h"
-#include "stream/command.h"
+#include "binaries/jit.h"
+#include "stream/plan.h"
 #include <perfrec/tasks.h>
 
 /* Captures count too. */
 #define PIPELINE_RECORDINGS_MAX 128U
 
 struct pipeline;
-struct unwinder;
+struct recorder;
+struct unwind_tables;
+
+enum command_kind {
+        COMMAND_PLAN, /* starts or changes a recording */
+        COMMAND_CUT,
+        COMMAND_FLUSH,
+        COMMAND_PAUSE,  /* the events are about to go off, so the end of a sleep would be missed */
+        COMMAND_RESUME, /* they are on, on every CPU */
+        COMMAND_END,
+        COMMAND_LOST, /* a ring's loss so far, as read from its events */
+        COMMAND_GAP,  /* side-band records went unseen, from wherever the stream is until the command's time */
+        COMMAND_SNAPSHOT,
+        COMMAND_CLOCK, /* the wall clock has jumped, so every recording begins a new file */
+};
+
+/* What other threads put into the stream. It takes effect at an instant, between two records. It owns its plan, its
+ * snapshot and a reference to its ring. */
+struct command {
+        enum command_kind kind;
+        uint64_t time_ns;
+        uint32_t recording;
+        struct recorder *recorder;
+        struct plan *plan;
+        struct snapshot *snapshot;
+        struct ring *ring;
+        uint64_t n_lost;
+        struct clock_pair clock;
+        bool forced; /* a cut, however far behind the disk is */
+};
+
+static inline void command_done(struct command *command)
+{
+        plan_free(TAKE_PTR(command->plan));
+        snapshot_free(TAKE_PTR(command->snapshot));
+        ring_unref(TAKE_PTR(command->ring));
+}
 
 struct pipeline_client {
         struct task_table_client snapshots;
         /* These two get the context of the snapshots. */
         void (*request_rescan)(void *context);
         void (*notify)(void *context); /* a recorder is handed back, or a throttled CPU has work */
+        struct id_client ids;
+        struct jit *jit;              /* without it, anonymous code gets no keys */
+        struct unwind_tables *tables; /* without them, no stack is unwound */
+        bool asks_for_cgroups;        /* see task_table_ask_for_cgroups() */
 };
 
 /* NULL without memory. */
@@ -24,19 +64,16 @@ void pipeline_free(struct pipeline *pipeline);
 
 /* What dates the files from here on. It is the stream's and not the present one, since the stream lags. */
 void pipeline_set_clock(struct pipeline *pipeline, struct clock_pair clock);
-/* See task_table_ask_for_cgroups(). */
-void pipeline_ask_for_cgroups(struct pipeline *pipeline);
-/* Without one, anonymous code gets no keys. */
-void pipeline_set_jit(struct pipeline *pipeline, struct jit_follower *jit);
-/* Without one, no stack is unwound. */
-void pipeline_set_unwinder(struct pipeline *pipeline, struct unwinder *unwinder);
-/* The real time, by which waits end. To be set before each run of the merge. */
-void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns);
+/* The real time, by which waits end, and that of the last SIGCONT or 0. To be set before each run of the merge. */
+void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns, uint64_t continued_ns);
 /* A merge_visitor, whose context is the pipeline. */
-void pipeline_record(void *context, struct tap *tap, struct perf_event_header *record);
+void pipeline_record(void *context, struct ring *ring, struct perf_event_header *record);
+/* How many of those were not samples. */
+uint64_t pipeline_n_other_records(const struct pipeline *pipeline);
 /* Takes what it needs out of the command. */
 void pipeline_command(struct pipeline *pipeline, struct command *command);
 /* The stream has reached this time. With flush, and after a wait, the recorders have what they hold written. */
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns, bool flush);
-/* Whether pipeline_advance() should be called again soon. */
-bool pipeline_is_waiting(const struct pipeline *pipeline);
+/* When pipeline_advance() must be called again, unless a snapshot, an id or a table comes sooner. TIME_NEVER if
+ * nothing waits. */
+uint64_t pipeline_deadline_ns(struct pipeline *pipeline);

@@ -2,11 +2,8 @@
 #pragma once
 
 #include "events/idle-filter.h"
+#include "rings/event-set.h"
 #include <perfrec/description.h>
-
-/* The route of a dummy event whose records show which processes are in the recording's cgroup, or when threads
- * switch. */
-#define ROUTE_WITNESS UINT32_MAX
 
 struct plan_event {
         struct perf_event_attr attr; /* as opened, which may have more fields than the file's */
@@ -32,7 +29,7 @@ struct plan {
         bool all_side_band;
         bool members_only;     /* pass on only the side-band of the cgroup's processes */
         struct u64map members; /* their pids, at first */
-        bool family_only;      /* the members are these pids and their descendants, and only their samples count */
+        bool descendants_only; /* the members are these pids and their descendants, and only their samples count */
 };
 
 /* NULL without memory. */

@@ -10,7 +10,7 @@ struct recorder {
         uint64_t file_limit_bytes, opening_bytes;
         uint64_t time_ns;
         uint64_t n_block_samples;
-        uint64_t repeat_room_bytes; /* so much can be written with no need to look at the block, file or queue */
+        size_t check_at_bytes; /* until the block is this long, neither it nor the file is full */
         uint32_t n_cuts_coming;
         bool in_file, opening, has_sample, file_spent, ended;
         struct accounts carried; /* what a file that failed should have told, for the next one */
@@ -86,7 +86,7 @@ static void write_block(struct recorder *recorder)
         struct buffer *block = sink_flush(recorder->sink);
 
         if (block->size > 0 && output_write(recorder->output, block) < 0) {
-                /* The sink takes its announcements for written, so this file cannot go on. */
+                /* The sink takes its synthesized records for written, so this file cannot go on. */
                 (void)accounts_add_unwritten(&recorder->carried, block);
                 buffer_clear(block);
                 recorder->file_spent = true;
@@ -94,6 +94,7 @@ static void write_block(struct recorder *recorder)
                 recorder->totals.of[ACCOUNT_DROPPED_DISK] += recorder->n_block_samples;
         }
         recorder->n_block_samples = 0;
+        recorder->check_at_bytes = 0;
 }
 
 static void show_totals(struct recorder *recorder)
@@ -150,6 +151,7 @@ static void flush_now(struct recorder *recorder)
                 write_block(recorder);
         recorder->flush_ticket = output_ticket(recorder->output);
         recorder->flush_ns = recorder->time_ns;
+        output_notify_when_served(recorder->output);
 }
 
 static void end(struct recorder *recorder)
@@ -162,29 +164,31 @@ static void end(struct recorder *recorder)
         recorder->ended = true;
 }
 
-/* Returns false if it was dropped. */
-static inline bool write_sample(struct recorder *recorder, const struct item *item)
+static inline void write_sample(struct recorder *recorder, const struct item *item)
 {
+        if (item->stack < STACK_OUTCOMES)
+                recorder->n_stacks[item->stack]++;
         if (!can_write(recorder)) {
                 sink_skip_sample(recorder->sink, item->event, &item->sample);
                 count(recorder, item->sample.cpu, ACCOUNT_DROPPED_DISK, 1);
-                return false;
-        }
-        if (sink_sample(recorder->sink, item->event, &item->sample, &item->view) < 0) {
+        } else if (sink_sample(recorder->sink, item->event, &item->sample, &item->view) < 0) {
                 recorder->totals.of[ACCOUNT_DROPPED_QUEUE]++;
-                return false;
+        } else {
+                recorder->totals.of[ACCOUNT_WRITTEN]++;
+                recorder->n_block_samples++;
         }
-        recorder->totals.of[ACCOUNT_WRITTEN]++;
-        recorder->n_block_samples++;
-        return true;
 }
 
-/* Every file repeats its opening announcements, so if they counted, a small limit would leave room for nothing
- * else. They end with the first sample or side-band record. Returns how much more the file takes. */
-static inline uint64_t check_file_size(struct recorder *recorder)
+/* Every file repeats its opening synthesized records, so if they counted, a small limit would leave room for
+ * nothing else. They end with the first sample or side-band record. */
+static void check_sizes(struct recorder *recorder, bool ends_opening)
 {
-        uint64_t file_bytes = sink_file_bytes(recorder->sink);
+        if (sink_pending_bytes(recorder->sink) >= BLOCK_BYTES)
+                write_block(recorder);
+        if (!ends_opening)
+                return;
 
+        uint64_t file_bytes = sink_file_bytes(recorder->sink);
         if (recorder->opening) {
                 recorder->opening = false;
                 recorder->opening_bytes = file_bytes;
@@ -193,56 +197,18 @@ static inline uint64_t check_file_size(struct recorder *recorder)
         uint64_t room_bytes =
                 saturating_sub(recorder->file_limit_bytes, saturating_sub(file_bytes, recorder->opening_bytes));
         recorder->file_spent |= room_bytes == 0;
-        return room_bytes;
+        recorder->check_at_bytes = MIN(saturating_add(sink_pending_bytes(recorder->sink), room_bytes), BLOCK_BYTES);
 }
 
-/* Returns how much more the block takes. */
-static inline size_t write_block_if_full(struct recorder *recorder)
-{
-        size_t pending_bytes = sink_pending_bytes(recorder->sink);
-
-        if (pending_bytes < BLOCK_BYTES)
-                return BLOCK_BYTES - pending_bytes;
-        write_block(recorder);
-        return BLOCK_BYTES;
-}
-
-/* It brings the kernel and all its modules, which belong to the opening however late they come. */
-static bool write_first_sample(struct recorder *recorder, const struct item *item)
+/* The first brings the kernel and all its modules, which belong to the opening however late they come. */
+static void take_first_sample(struct recorder *recorder, const struct item *item)
 {
         uint64_t before_bytes = sink_file_bytes(recorder->sink);
-        bool written = write_sample(recorder, item);
 
+        write_sample(recorder, item);
         recorder->opening_bytes += sink_file_bytes(recorder->sink) - before_bytes;
         recorder->has_sample = true;
-        return written;
-}
-
-static inline void take_sample(struct recorder *recorder, const struct item *item)
-{
-        bool written = recorder->has_sample ? write_sample(recorder, item) : write_first_sample(recorder, item);
-        uint64_t file_room_bytes = check_file_size(recorder);
-        uint64_t block_room_bytes = write_block_if_full(recorder);
-
-        if (written && !recorder->file_spent && can_write(recorder))
-                recorder->repeat_room_bytes = MIN(file_room_bytes, block_room_bytes);
-}
-
-const struct sample_mold *recorder_last_mold(const struct recorder *recorder)
-{
-        return recorder->repeat_room_bytes > 0 ? sink_last_mold(recorder->sink) : NULL;
-}
-
-bool recorder_repeat(struct recorder *recorder, const struct sample_mold *mold, const struct sample_head *head)
-{
-        if (mold->n_bytes >= recorder->repeat_room_bytes || !sink_repeat(recorder->sink, mold, head))
-                return false;
-
-        recorder->repeat_room_bytes -= mold->n_bytes;
-        recorder->time_ns = head->time_ns;
-        recorder->totals.of[ACCOUNT_WRITTEN]++;
-        recorder->n_block_samples++;
-        return true;
+        check_sizes(recorder, true);
 }
 
 static void take_other_record(struct recorder *recorder, const struct item *item)
@@ -253,29 +219,24 @@ static void take_other_record(struct recorder *recorder, const struct item *item
                       item->sample.record && item->sample.record->type != PERF_RECORD_UNTHROTTLE);
         else if (item->kind == ITEM_SIDE_BAND)
                 sink_side_band(recorder->sink, item->sample.record, &item->view);
-        else if (item->kind == ITEM_ANNOUNCE)
-                sink_announce(recorder->sink, &item->view, item->sample.time_ns);
+        else if (item->kind == ITEM_SYNTHESIZE)
+                sink_synthesize(recorder->sink, &item->view, item->sample.time_ns);
         else
                 sink_throttle(recorder->sink, item->event, item->sample.record);
 }
 
-void recorder_deliver(const struct item *item)
+/* Out of line, so that other samples save no registers for it. */
+__attribute__((noinline)) static void take_rare_item(struct recorder *recorder, const struct item *item)
 {
-        struct recorder *recorder = item->recorder;
-
-        recorder->time_ns = item->sample.time_ns;
-        recorder->repeat_room_bytes = 0;
         switch (item->kind) {
         case ITEM_SAMPLE:
-                take_sample(recorder, item);
+                take_first_sample(recorder, item);
                 break;
         case ITEM_SIDE_BAND:
-        case ITEM_ANNOUNCE:
+        case ITEM_SYNTHESIZE:
         case ITEM_THROTTLE:
                 take_other_record(recorder, item);
-                if (item->kind == ITEM_SIDE_BAND)
-                        check_file_size(recorder);
-                write_block_if_full(recorder);
+                check_sizes(recorder, item->kind == ITEM_SIDE_BAND);
                 break;
         case ITEM_SKIP:
                 sink_skip_sample(recorder->sink, item->event, &item->sample);
@@ -295,9 +256,16 @@ void recorder_deliver(const struct item *item)
         }
 }
 
-void recorder_count_stack(struct recorder *recorder, enum stack_outcome outcome)
+void recorder_deliver(struct recorder *recorder, const struct item *item)
 {
-        recorder->n_stacks[outcome]++;
+        recorder->time_ns = item->sample.time_ns;
+        if (item->kind != ITEM_SAMPLE || !recorder->has_sample) {
+                take_rare_item(recorder, item);
+                return;
+        }
+        write_sample(recorder, item);
+        if (sink_pending_bytes(recorder->sink) >= recorder->check_at_bytes)
+                check_sizes(recorder, true);
 }
 
 void recorder_flush(struct recorder *recorder)

@@ -1,10 +1,63 @@
 /* The end of the stream for one recording: feeds the sink, and hands its blocks to the writer thread. */
 #pragma once
 
-#include "output/output.h"
-#include "stream/item.h"
-#include "unwind/outcome.h"
+#include "stream/output.h"
 #include <perfrec/sink.h>
+
+/* How the unwinding of a sample's user stack ended. */
+enum stack_outcome {
+        STACK_COMPLETE,  /* at the thread's entry point */
+        STACK_TRUNCATED, /* deeper than the copy, or than the most frames */
+        STACK_SHORTENED, /* deeper than what was kept of the copy while the queue was filling up */
+        STACK_LATE,      /* a table did not come in time */
+        STACK_NO_TABLE,  /* at code with neither a table nor a frame pointer */
+        STACK_BROKEN,    /* the table's rule could not be followed, or led to no code */
+        STACK_OUTCOMES,
+};
+
+static const char *const stack_outcome_names[] = { "complete",   "truncated", "shortened",
+                                                   "table_late", "no_table",  "broken" };
+
+enum item_kind {
+        /* These have a view, and may have to wait. */
+        ITEM_SAMPLE,
+        ITEM_SIDE_BAND,
+        ITEM_SYNTHESIZE,
+
+        ITEM_SKIP, /* a sample that is not wanted, and has counter values */
+        ITEM_THROTTLE,
+        ITEM_COUNT,
+        ITEM_CUT, /* ends the file, if there is one, and begins the next */
+        ITEM_FLUSH,
+        ITEM_END,
+};
+
+/* One step of one recording, on its way from the task table through the wait queue to the recorder. */
+struct item {
+        enum item_kind kind;
+        uint32_t event;
+        enum stack_outcome stack;         /* of a sample; STACK_OUTCOMES unless it has been unwound */
+        const struct binary *lacks_table; /* of a sample: what its unwinding waits for, or NULL */
+        /* Every kind has a time, and record is NULL or the record that is passed on. Only a sample has all the
+         * rest. */
+        struct sample sample;
+        union {
+                struct view view;
+                struct {
+                        enum account account;
+                        uint64_t count;
+                };
+                struct {
+                        struct description *description;
+                        uint64_t file_limit_bytes, wall_ns;
+                };
+        };
+};
+
+static inline bool item_has_view(const struct item *item)
+{
+        return item->kind <= ITEM_SYNTHESIZE;
+}
 
 struct recorder;
 
@@ -16,12 +69,7 @@ void recorder_set_touch_listener(struct recorder *recorder, struct touch_listene
 /* For the merge thread. */
 
 void recorder_set_jit(struct recorder *recorder, struct jit_client client);
-void recorder_deliver(const struct item *item);
-/* NULL unless the last item was a sample that was written, and needed nothing else. */
-const struct sample_mold *recorder_last_mold(const struct recorder *recorder);
-/* See sink_repeat(). False also when a block or the file is about to fill, which takes a delivery. */
-bool recorder_repeat(struct recorder *recorder, const struct sample_mold *mold, const struct sample_head *head);
-void recorder_count_stack(struct recorder *recorder, enum stack_outcome outcome);
+void recorder_deliver(struct recorder *recorder, const struct item *item);
 /* Has what it holds written. */
 void recorder_flush(struct recorder *recorder);
 /* The file is full, or has been given up. True until the next cut has been asked for. */
@@ -42,6 +90,6 @@ struct recorder_totals {
 
 struct recorder_totals recorder_totals(const struct recorder *recorder);
 void recorder_set_queue_limit(struct recorder *recorder, size_t limit_bytes);
-/* The writer is done with all that came before an ITEM_FLUSH of this time or later. */
+/* The writer is done with all that came before an ITEM_FLUSH of this time or later. The output's eventfd tells. */
 bool recorder_has_written(const struct recorder *recorder, uint64_t time_ns);
 bool recorder_is_handed_back(const struct recorder *recorder);

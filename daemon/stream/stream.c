@@ -1,11 +1,11 @@
 #include "stream/stream.h"
 #include "stream/merge.h"
 #include "stream/pipeline.h"
-#include "thread.h"
+#include "work/thread.h"
 #include <sys/eventfd.h>
 
-/* How often a sample that waits for a build-id looks again. */
-#define POLL_NS (5 * NS_PER_MS)
+/* Samples whose waits end within this time of each other go on together. */
+#define DEADLINE_SPACING_NS (20 * NS_PER_MS)
 
 struct commands {
         struct command *items;
@@ -13,21 +13,20 @@ struct commands {
 };
 
 struct stream {
-        struct hub *hub;
+        struct merge_queue *queue;
         struct scanner *scanner;
-        struct jit_follower *jit;
-        struct unwinder *unwinder;
+        struct pipeline_client client;
         void (*look)(void *context);
         void *look_context;
         int notify_fd;
-        bool asks_for_cgroups;
         pthread_t thread;
         atomic_bool stopping, primed;
-        _Atomic(uint64_t) time_ns;
+        _Atomic(uint64_t) time_ns, n_other_records;
 
         pthread_mutex_t mutex;
-        struct commands mailbox; /* in time order */
+        struct commands posted; /* in time order */
         uint64_t urgent_until_ns, posted_until_ns;
+        bool wakes_for_any; /* a sample waits, and the merge knows of no command that it has yet to reach */
         _Atomic(uint64_t) gap_until_ns; /* it began at a time unknown, so it does not queue behind the others */
 
         /* The thread's. */
@@ -38,17 +37,18 @@ struct stream {
         size_t n_due_done;
 };
 
-int stream_new(struct hub *hub, int notify_fd, struct stream **ret)
+int stream_new(struct merge_queue *queue, int notify_fd, struct stream **ret)
 {
         struct stream *stream = malloc(sizeof(*stream));
         if (!stream)
                 return -ENOMEM;
 
-        *stream = (struct stream){ .hub = hub, .notify_fd = notify_fd, .mutex = PTHREAD_MUTEX_INITIALIZER };
+        *stream = (struct stream){ .queue = queue, .notify_fd = notify_fd, .mutex = PTHREAD_MUTEX_INITIALIZER };
         *ret = stream;
         return 0;
 }
 
+/* Returns 1 if the merge is to be woken. */
 static int enqueue(struct stream *stream, struct command *command, bool urgent)
 {
         LOCK_SCOPE(&stream->mutex);
@@ -58,16 +58,16 @@ static int enqueue(struct stream *stream, struct command *command, bool urgent)
         command->time_ns = clock_now_ns();
         if (command->kind == COMMAND_GAP) {
                 stream->gap_until_ns = command->time_ns;
-                return 0;
+                return 1;
         }
 
-        int r = array_append(&stream->mailbox, *command);
+        int r = array_append(&stream->posted, *command);
         if (r < 0)
                 return r;
         stream->posted_until_ns = command->time_ns;
         if (urgent)
                 stream->urgent_until_ns = command->time_ns;
-        return 0;
+        return TAKE_STRUCT(stream->wakes_for_any) || urgent;
 }
 
 int stream_post_timed(struct stream *stream, struct command command, uint64_t *ret_ns)
@@ -78,11 +78,11 @@ int stream_post_timed(struct stream *stream, struct command command, uint64_t *r
 
         if (r < 0)
                 command_done(&command);
-        else if (urgent || command.kind == COMMAND_GAP)
-                hub_wake(stream->hub);
+        else if (r > 0)
+                merge_queue_wake(stream->queue);
         if (r >= 0)
                 *ret_ns = command.time_ns;
-        return r;
+        return MIN(r, 0);
 }
 
 int stream_post(struct stream *stream, struct command command)
@@ -90,6 +90,17 @@ int stream_post(struct stream *stream, struct command command)
         uint64_t time_ns;
 
         return stream_post_timed(stream, command, &time_ns);
+}
+
+static void post_loss(void *context, struct ring *ring, uint64_t n_lost)
+{
+        (void)stream_post(context,
+                          (struct command){ .kind = COMMAND_LOST, .ring = ring_ref(ring), .n_lost = n_lost });
+}
+
+void stream_post_losses(struct stream *stream, const struct event_set *set, bool all)
+{
+        event_set_read_losses(set, all, post_loss, stream);
 }
 
 static void notify_manager(void *context)
@@ -113,7 +124,7 @@ struct scanner_client stream_scanner_client(struct stream *stream)
         return (struct scanner_client){ .deliver = deliver_snapshot,
                                         .scanned = scan_ended,
                                         .context = stream,
-                                        .wants_process_cgroups = stream->asks_for_cgroups };
+                                        .wants_process_cgroups = stream->client.asks_for_cgroups };
 }
 
 static void request_snapshot(void *context, enum snapshot_kind kind, uint32_t pid)
@@ -142,7 +153,7 @@ static bool take_batches(struct stream *stream, bool *ret_backlog)
 
         *ret_backlog = false;
         if (fresh)
-                stream->unmerged = hub_take(stream->hub, ret_backlog);
+                stream->unmerged = merge_queue_take(stream->queue, ret_backlog);
         while (stream->unmerged) {
                 struct batch *next = stream->unmerged->next;
                 if (merge_add(&stream->merge, stream->unmerged) < 0)
@@ -157,7 +168,7 @@ static bool take_commands(struct stream *stream)
         LOCK_SCOPE(&stream->mutex);
 
         array_done(&stream->due);
-        stream->due = TAKE_STRUCT(stream->mailbox);
+        stream->due = TAKE_STRUCT(stream->posted);
         stream->n_due_done = 0;
         return stream->due.count > 0;
 }
@@ -187,14 +198,14 @@ static uint64_t tick_watermark_after(uint64_t watermark_ns)
 }
 
 /* The next time that is worth waking for. */
-static uint64_t choose_due_ns(struct stream *stream, uint64_t backlog_until_ns)
+static uint64_t choose_due_ns(struct stream *stream, uint64_t backlog_until_ns, bool is_waiting)
 {
         LOCK_SCOPE(&stream->mutex);
         uint64_t reached_ns = stream->time_ns, due_ns = tick_watermark_after(reached_ns);
         /* A sample that waits may be waiting for a snapshot. */
-        uint64_t command_ns =
-                pipeline_is_waiting(stream->pipeline) ? stream->posted_until_ns : stream->urgent_until_ns;
+        uint64_t command_ns = is_waiting ? stream->posted_until_ns : stream->urgent_until_ns;
 
+        stream->wakes_for_any = is_waiting && command_ns <= reached_ns;
         if (command_ns > reached_ns)
                 due_ns = MIN(due_ns, command_ns);
         if (backlog_until_ns > reached_ns + SLACK_NS)
@@ -208,7 +219,7 @@ static void *run(void *argument)
         uint64_t backlog_until_ns = 0;
 
         while (!stream->stopping) {
-                struct watermarks watermarks = hub_watermarks(stream->hub);
+                struct watermarks watermarks = merge_queue_watermarks(stream->queue);
                 uint64_t before_ns = stream->time_ns, until_ns = MAX(before_ns, watermarks.lowest_ns);
                 bool backlog;
 
@@ -219,34 +230,35 @@ static void *run(void *argument)
                 if (backlog && backlog_until_ns <= until_ns + SLACK_NS)
                         backlog_until_ns = watermarks.highest_ns;
 
-                pipeline_set_now(stream->pipeline, clock_now_ns());
+                uint64_t now_ns = clock_now_ns();
+                pipeline_set_now(stream->pipeline, now_ns, merge_queue_continued_ns(stream->queue));
                 run_until(stream, until_ns);
                 pipeline_advance(stream->pipeline, until_ns, until_ns >= tick_watermark_after(before_ns));
                 stream->time_ns = until_ns;
+                stream->n_other_records = pipeline_n_other_records(stream->pipeline);
 
-                uint64_t now_ns = clock_now_ns(), due_ns = choose_due_ns(stream, backlog_until_ns);
+                now_ns = clock_now_ns();
+                uint64_t deadline_ns = pipeline_deadline_ns(stream->pipeline);
+                uint64_t due_ns = choose_due_ns(stream, backlog_until_ns, deadline_ns != TIME_NEVER);
                 if (now_ns >= due_ns + OVERDUE_NS)
                         notify_manager(stream);
-                hub_wait(stream->hub, due_ns,
-                         pipeline_is_waiting(stream->pipeline) ? now_ns + POLL_NS
-                                                               : MAX(now_ns, due_ns) + OVERDUE_NS);
+                merge_queue_wait(
+                        stream->queue, due_ns,
+                        MIN(MAX(deadline_ns, now_ns + DEADLINE_SPACING_NS), MAX(now_ns, due_ns) + OVERDUE_NS));
         }
         return NULL;
 }
 
-void stream_set_jit(struct stream *stream, struct jit_follower *jit)
+void stream_set_binaries(struct stream *stream, struct id_client ids, struct jit *jit, struct unwind_tables *tables)
 {
-        stream->jit = jit;
-}
-
-void stream_set_unwinder(struct stream *stream, struct unwinder *unwinder)
-{
-        stream->unwinder = unwinder;
+        stream->client.ids = ids;
+        stream->client.jit = jit;
+        stream->client.tables = tables;
 }
 
 void stream_ask_for_cgroups(struct stream *stream)
 {
-        stream->asks_for_cgroups = true;
+        stream->client.asks_for_cgroups = true;
 }
 
 void stream_set_lookout(struct stream *stream, void (*look)(void *context), void *context)
@@ -257,20 +269,18 @@ void stream_set_lookout(struct stream *stream, void (*look)(void *context), void
 
 int stream_start(struct stream *stream, struct scanner *scanner)
 {
-        const struct pipeline_client client = { { request_snapshot, stream }, request_rescan, notify_manager };
         uint64_t now_ns = clock_now_ns();
 
         stream->scanner = scanner;
+        stream->client.snapshots = (struct task_table_client){ request_snapshot, stream };
+        stream->client.request_rescan = request_rescan;
+        stream->client.notify = notify_manager;
         stream->time_ns = now_ns - SLACK_NS;
-        stream->pipeline = pipeline_new(&client, now_ns);
+        stream->pipeline = pipeline_new(&stream->client, now_ns);
         if (!stream->pipeline)
                 return -ENOMEM;
 
         pipeline_set_clock(stream->pipeline, clock_pair_now());
-        if (stream->asks_for_cgroups)
-                pipeline_ask_for_cgroups(stream->pipeline);
-        pipeline_set_jit(stream->pipeline, stream->jit);
-        pipeline_set_unwinder(stream->pipeline, stream->unwinder);
         int r = thread_start(&stream->thread, "merge", run, stream);
         if (r < 0) {
                 pipeline_free(TAKE_PTR(stream->pipeline));
@@ -285,7 +295,7 @@ void stream_stop(struct stream *stream)
         if (!stream || !stream->pipeline)
                 return;
         stream->stopping = true;
-        hub_wake(stream->hub);
+        merge_queue_wake(stream->queue);
         pthread_join(stream->thread, NULL);
         pipeline_free(TAKE_PTR(stream->pipeline));
 }
@@ -305,6 +315,11 @@ void stream_free(struct stream *stream)
 uint64_t stream_time_ns(const struct stream *stream)
 {
         return stream->time_ns;
+}
+
+uint64_t stream_n_other_records(const struct stream *stream)
+{
+        return stream->n_other_records;
 }
 
 bool stream_is_primed(const struct stream *stream)

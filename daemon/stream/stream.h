@@ -1,22 +1,21 @@
-/* The merge thread, and the mailbox through which other threads put commands into its stream. */
+/* The merge thread, and the queue through which other threads put commands into its stream. */
 #pragma once
 
-#include "drain/hub.h"
-#include "jit/follower.h"
-#include "resolve/scanner.h"
-#include "stream/command.h"
+#include "binaries/jit.h"
+#include "proc/scanner.h"
+#include "rings/event-set.h"
+#include "stream/pipeline.h"
 
 struct stream;
-struct unwinder;
 
 /* The eventfd is written when a recorder is handed back, a drain is overdue, a CPU is throttled or a scan has
  * ended. */
-int stream_new(struct hub *hub, int notify_fd, struct stream **ret);
+int stream_new(struct merge_queue *queue, int notify_fd, struct stream **ret);
 /* What the stream needs of a scanner. */
 struct scanner_client stream_scanner_client(struct stream *stream);
 /* Optional, and before the start. */
-void stream_set_jit(struct stream *stream, struct jit_follower *jit);
-void stream_set_unwinder(struct stream *stream, struct unwinder *unwinder);
+void stream_set_binaries(struct stream *stream, struct id_client ids, struct jit *jit,
+                         struct unwind_tables *tables);
 /* Samples have no cgroup ids, so the cgroups of processes are read from /proc. Before the scanner starts. */
 void stream_ask_for_cgroups(struct stream *stream);
 /* The merge calls this before it moves on to an instant that has passed. A gap that is posted by the time that it
@@ -34,8 +33,12 @@ void stream_free(struct stream *stream);
 int stream_post(struct stream *stream, struct command command);
 /* The same, and gives the stamp. */
 int stream_post_timed(struct stream *stream, struct command command, uint64_t *ret_ns);
+/* Tells the stream what the rings have lost. See event_set_read_losses(). */
+void stream_post_losses(struct stream *stream, const struct event_set *set, bool all);
 
 /* How far the merge has come. */
 uint64_t stream_time_ns(const struct stream *stream);
+/* The records merged so far that were not samples. */
+uint64_t stream_n_other_records(const struct stream *stream);
 /* The first scan has ended, so that nothing that happens from now on can be missed. */
 bool stream_is_primed(const struct stream *stream);

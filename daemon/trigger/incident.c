@@ -7,7 +7,7 @@
 
 #define MERGED_REASONS_MAX 16U
 
-/* The next tick finds it finished. */
+/* incident_ripen() finds it finished. */
 static void on_raised_finished(_unused_ void *context, _unused_ struct capture *capture)
 {
 }
@@ -15,7 +15,7 @@ static void on_raised_finished(_unused_ void *context, _unused_ struct capture *
 static int raise_rate(struct incident *incident, struct error *error)
 {
         const struct trigger_config *trigger = &incident->config;
-        const struct recording *recording = roster_find(incident->captures->roster, trigger->recording);
+        const struct recording *recording = recordings_find(incident->captures->recordings, trigger->recording);
 
         if (!recording || !recording_is_running(recording) || recording->paused)
                 return error_set(error, -ENOENT, "the recording %s is not running", trigger->recording);
@@ -77,12 +77,12 @@ void incident_merge(struct incident *incident, const char *reason)
 
 static bool recording_is_on_disk(const struct incident *incident)
 {
-        ARRAY_FOREACH(slot, &incident->captures->roster->recordings) {
+        ARRAY_FOREACH(slot, &incident->captures->recordings->all) {
                 struct recording *recording = *slot;
 
                 if (recording->is_capture || !streq(recording->name, incident->config.recording))
                         continue;
-                /* It leaves the roster once its last file is closed. */
+                /* It is taken off the list once its last file is closed. */
                 if (recording->ending ||
                     (recording_is_running(recording) && !recording_flush(recording, incident->end_ns)))
                         return false;
@@ -99,17 +99,17 @@ bool incident_ripen(const struct incident *incident, uint64_t now_ns)
         return on_disk && !(incident->raised && incident->raised->recording);
 }
 
-struct save *incident_make_save(const struct incident *incident)
+struct save *incident_make_save(const struct incident *incident, struct store *store)
 {
         const struct trigger_config *config = &incident->config;
         const struct capture *raised = incident->raised;
 
-        _cleanup_(save_freep) struct save *save = save_new();
+        _cleanup_(save_freep) struct save *save = calloc(1, sizeof(*save));
         if (!save || strings_extend(&save->facts, &incident->facts) < 0 ||
             strings_addf(&save->facts, FACT_TRIGGER_MERGED "=%" PRIu64, incident->n_merged) < 0)
                 return NULL;
 
-        save->keeper = incident->captures->roster->machine->keeper;
+        save->store = store;
         text_copy(save->folder, sizeof(save->folder), TRIGGER_FOLDER(config->base.name));
         path_format(save->recording_path, "%s/%s", incident->captures->store_path, config->recording);
         /* To a selection, 0 is no bound. */

@@ -34,7 +34,7 @@ void incident_free(struct incident *incident);
 DEFINE_CLEANUP(struct incident *, incident_free)
 
 void incident_merge(struct incident *incident, const char *reason);
-/* To be called each tick. True once all of its window is in files, or a stalled disk has used up the patience. */
+/* Hurries its window to the disk. True once all of it is in files, or a stalled disk has used up the patience. */
 bool incident_ripen(const struct incident *incident, uint64_t now_ns);
-/* NULL sets errno. The incident must outlast the save's thread. */
-struct save *incident_make_save(const struct incident *incident);
+/* NULL without memory. */
+struct save *incident_make_save(const struct incident *incident, struct store *store);

@@ -1,12 +1,10 @@
 #include "trigger/save.h"
-#include "thread.h"
 #include <perfrec/cut.h>
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/own-record.h>
 #include <perfrec/quantity.h>
 #include <sys/eventfd.h>
-
 #include <systemd/sd-id128.h>
 
 #define NARROWINGS_MAX 16U
@@ -95,7 +93,7 @@ static const char *describe_limit(const struct save *save, char text[static PATH
                        : path_format(text, "half of keep = %s", FORMAT_SIZE(save->keep.max_bytes));
 }
 
-/* The keeper makes room as the file grows, for the budget and for the reserve. */
+/* The store makes room as the file grows, for the budget and for the reserve. */
 static int on_grown(void *context, uint64_t file_bytes)
 {
         struct save *save = context;
@@ -104,7 +102,7 @@ static int on_grown(void *context, uint64_t file_bytes)
         if (file_bytes > MIN(save->room_bytes, save->keep.max_bytes / FILES_PER_BUDGET))
                 return error_set(&save->error, -EFBIG, "even a moment is larger than %s",
                                  describe_limit(save, (char[PATH_MAX]){ 0 }));
-        keeper_report_open(save->keeper, save->folder, &save->file, file_bytes);
+        store_report_open(save->store, save->folder, &save->file, file_bytes);
         return 0;
 }
 
@@ -161,13 +159,13 @@ static int write_within_budget(struct save *save, int fd)
 {
         uint64_t fired_ns = save->fired.sample_ns;
 
-        save->room_bytes = keeper_usage(save->keeper, save->folder).max_capture_bytes;
+        save->room_bytes = store_usage(save->store, save->folder).max_capture_bytes;
         for (unsigned i = 0;; i++) {
                 int r = write_window(save, fd);
                 if ((r != -EFBIG && !is_disk_full(r)) || i == NARROWINGS_MAX)
                         return r;
                 if (is_disk_full(r))
-                        keeper_report_full(save->keeper, save->folder);
+                        store_report_full(save->store, save->folder);
                 if (i == 0 && (r = note_shortening(save, r)) < 0)
                         return r;
 
@@ -210,7 +208,7 @@ static int name_file(struct save *save, int folder_fd, uint64_t least_wall_ns)
 
 static int save_file(struct save *save)
 {
-        _cleanup_close_ int folder_fd = keeper_open_folder(save->keeper, save->folder, &save->error);
+        _cleanup_close_ int folder_fd = store_open_for_writing(save->store, save->folder, &save->error);
         if (folder_fd < 0)
                 return folder_fd;
 
@@ -225,7 +223,7 @@ static int save_file(struct save *save)
                 return error_set(&save->error, fd, "cannot create a file in %s: %m", save->folder);
 
         r = write_within_budget(save, fd);
-        keeper_report_open(save->keeper, save->folder, NULL, 0);
+        store_report_open(save->store, save->folder, NULL, 0);
         if (r >= 0)
                 r = name_file(save, folder_fd, least_wall_ns);
         if (r < 0)
@@ -233,48 +231,45 @@ static int save_file(struct save *save)
         return r;
 }
 
-static void *save_run(void *argument)
+static void save_run(struct job *job)
 {
-        struct save *save = argument;
+        struct save *save = JOB_OWNER(job, struct save, job);
+        int notify_fd = save->notify_fd;
 
+        save->worker = pthread_self();
+        save->first_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
         save->result = save_file(save);
         if (save->result >= 0)
-                keeper_hand_over(save->keeper, save->folder, save->file);
+                store_hand_over(save->store, save->folder, save->file);
         if (is_disk_full(save->result))
-                keeper_report_full(save->keeper, save->folder);
-        keeper_leave(save->keeper, save->folder);
-        save->final_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
-        eventfd_write(save->finished_fd, 1);
-        return NULL;
+                store_report_full(save->store, save->folder);
+        store_leave(save->store, save->folder);
+        save->last_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+        save->is_done = true;
+        eventfd_write(notify_fd, 1);
 }
 
-struct save *save_new(void)
+int save_start(struct save *save, struct pool *pool, int notify_fd)
 {
-        _cleanup_free_ struct save *save = calloc(1, sizeof(*save));
-        if (!save)
-                return NULL;
-        save->finished_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-        return save->finished_fd < 0 ? NULL : TAKE_PTR(save);
-}
-
-int save_start(struct save *save)
-{
-        int r = keeper_join(save->keeper, save->folder);
+        int r = store_join(save->store, save->folder);
         if (r < 0)
                 return r;
 
-        r = thread_start(&save->thread, "save", save_run, save);
-        if (r < 0)
-                keeper_leave(save->keeper, save->folder);
-        return r;
+        save->job = (struct job){ .run = save_run, .key = (uintptr_t)save_run, .priority = JOB_NORMAL };
+        save->notify_fd = notify_fd;
+        pool_submit(pool, &save->job, 0, TIME_NEVER);
+        return 0;
 }
 
 uint64_t save_cpu_ns(const struct save *save)
 {
-        /* The clock goes with the thread, which leaves its total first. */
-        uint64_t used_ns = thread_cpu_ns(save->thread);
+        uint64_t first_ns = save->first_cpu_ns;
+        if (first_ns == 0)
+                return 0;
 
-        return save->final_cpu_ns ?: used_ns;
+        /* Read first, since the worker goes on to other jobs. */
+        uint64_t now_ns = thread_cpu_ns(save->worker);
+        return saturating_sub(save->last_cpu_ns ?: now_ns, first_ns);
 }
 
 void save_free(struct save *save)
@@ -282,6 +277,5 @@ void save_free(struct save *save)
         if (!save)
                 return;
         strings_done(&save->facts);
-        closep(&save->finished_fd);
         free(save);
 }

@@ -1,14 +1,15 @@
-/* Cuts one window out of the store into a trigger's folder, on a thread of its own. */
+/* Cuts one window out of the store into a trigger's folder, as a job of the pool. */
 #pragma once
 
-#include "keeper/keeper.h"
-#include <perfrec/clock.h>
+#include "store/store.h"
+#include "work/pool.h"
+#include "work/thread.h"
 #include <perfrec/inputs.h>
-#include <pthread.h>
 
-/* The thread has all of it to itself until the descriptor is readable. */
+/* From its start until it is done, only the job may change it. */
 struct save {
-        struct keeper *keeper;
+        struct job job;
+        struct store *store;
         char folder[NAME_MAX + 1]; /* in the store */
         char recording_path[PATH_MAX];
         struct time_span window;
@@ -25,16 +26,16 @@ struct save {
         struct store_file file;
         uint64_t start_wall_ns, n_samples, n_bytes;
 
-        _Atomic(uint64_t) final_cpu_ns;
-        pthread_t thread;
-        int finished_fd;
+        pthread_t worker;
+        _Atomic(uint64_t) first_cpu_ns, last_cpu_ns; /* readings of the worker's clock, 0 until they are taken */
+        atomic_bool is_done;
+        int notify_fd;
 };
 
-/* NULL sets errno. */
-struct save *save_new(void);
-int save_start(struct save *save);
-/* What its thread has used so far. From its start until it is joined. */
+/* The eventfd is written when it is done. */
+int save_start(struct save *save, struct pool *pool, int notify_fd);
+/* What it has used so far. */
 uint64_t save_cpu_ns(const struct save *save);
-/* Not while its thread runs. */
+/* Not between its start and its end. */
 void save_free(struct save *save);
 DEFINE_CLEANUP(struct save *, save_free)

@@ -10,11 +10,6 @@
 /* Well within the time that systemd gives a service to stop. */
 #define SAVE_PATIENCE_NS (45 * NS_PER_S)
 
-static struct machine *machine_of(const struct triggers *triggers)
-{
-        return triggers->captures->roster->machine;
-}
-
 struct trigger *triggers_find(const struct triggers *triggers, const char *name)
 {
         ARRAY_FOREACH(trigger, &triggers->all)
@@ -43,7 +38,7 @@ static void remove_trigger(struct triggers *triggers, size_t index)
 {
         struct trigger **slot = &triggers->all.items[index];
 
-        keeper_leave(machine_of(triggers)->keeper, TRIGGER_FOLDER((*slot)->config.base.name));
+        store_leave(triggers->host->store, TRIGGER_FOLDER((*slot)->config.base.name));
         trigger_free(*slot);
         memmove(slot, slot + 1, (--triggers->all.count - index) * sizeof(*slot));
 }
@@ -55,7 +50,7 @@ static int add_trigger(struct triggers *triggers, const struct trigger_config *c
         if (!trigger || trigger_config_copy(config, &trigger->config) < 0 ||
             array_append(&triggers->all, trigger) < 0)
                 return -ENOMEM;
-        if (keeper_join(machine_of(triggers)->keeper, TRIGGER_FOLDER(config->base.name)) < 0) {
+        if (store_join(triggers->host->store, TRIGGER_FOLDER(config->base.name)) < 0) {
                 triggers->all.count--;
                 return -ENOMEM;
         }
@@ -97,7 +92,7 @@ static bool is_configured(const struct config *config, const struct trigger *tri
 
 int triggers_configure(struct triggers *triggers, const struct config *config, struct error *error)
 {
-        if (mounts_find_cgroup2(machine_of(triggers)->root_fd, triggers->cgroup_mount) < 0)
+        if (mounts_find_cgroup2(triggers->host->root_fd, triggers->cgroup_mount) < 0)
                 triggers->cgroup_mount[0] = '\0';
 
         for (size_t i = triggers->all.count; i-- > 0;)
@@ -108,8 +103,7 @@ int triggers_configure(struct triggers *triggers, const struct config *config, s
 
                 if ((trigger ? change_trigger(trigger, wanted) : add_trigger(triggers, wanted)) < 0)
                         return error_no_memory(error);
-                keeper_set_retention(machine_of(triggers)->keeper, TRIGGER_FOLDER(wanted->base.name),
-                                     wanted->base.keep);
+                store_set_retention(triggers->host->store, TRIGGER_FOLDER(wanted->base.name), wanted->base.keep);
         }
         return 0;
 }
@@ -205,32 +199,17 @@ static void finish_saving(struct triggers *triggers, int result, const struct er
                         triggers->incidents.items[n_kept++] = *other;
         triggers->incidents.count = n_kept;
         incident_free(incident);
-        triggers->save_source = sd_event_source_disable_unref(triggers->save_source);
         save_free(TAKE_PTR(triggers->save));
-}
-
-static int on_saved(_unused_ sd_event_source *source, _unused_ int fd, _unused_ uint32_t events, void *context)
-{
-        struct triggers *triggers = context;
-
-        pthread_join(triggers->save->thread, NULL);
-        triggers->past_saves_cpu_ns += triggers->save->final_cpu_ns;
-        finish_saving(triggers, triggers->save->result, &triggers->save->error);
-        triggers_advance(triggers, clock_now_ns());
-        return 0;
 }
 
 static void start_saving(struct triggers *triggers, struct incident *incident)
 {
+        const struct host *host = triggers->host;
         struct error error;
 
         triggers->saving = incident;
-        triggers->save = incident_make_save(incident);
-        int r = !triggers->save ? -errno
-                                : sd_event_add_io(triggers->captures->loop, &triggers->save_source,
-                                                  triggers->save->finished_fd, EPOLLIN, on_saved, triggers);
-        if (r >= 0)
-                r = save_start(triggers->save);
+        triggers->save = incident_make_save(incident, host->store);
+        int r = triggers->save ? save_start(triggers->save, host->pool, host->notify_fd) : -ENOMEM;
         if (r < 0) {
                 error_set(&error, r, "cannot start saving: %m");
                 finish_saving(triggers, r, &error);
@@ -241,6 +220,10 @@ void triggers_advance(struct triggers *triggers, uint64_t now_ns)
 {
         struct incident *ripe = NULL;
 
+        if (triggers->save && triggers->save->is_done) {
+                triggers->past_saves_cpu_ns += save_cpu_ns(triggers->save);
+                finish_saving(triggers, triggers->save->result, &triggers->save->error);
+        }
         ARRAY_FOREACH(incident, &triggers->incidents)
                 if (incident_ripen(*incident, now_ns) && !ripe)
                         ripe = *incident;
@@ -250,9 +233,9 @@ void triggers_advance(struct triggers *triggers, uint64_t now_ns)
 
 void triggers_watch(struct triggers *triggers, uint64_t now_ns)
 {
-        const struct machine *machine = machine_of(triggers);
-        const struct surroundings surroundings = { machine->root_fd, triggers->cgroup_mount,
-                                                   cpuset_count(&machine->cpus) };
+        const struct host *host = triggers->host;
+        const struct surroundings surroundings = { host->root_fd, triggers->cgroup_mount,
+                                                   cpuset_count(&host->cpus) };
         struct error reason, refusal;
 
         ARRAY_FOREACH(slot, &triggers->all) {
@@ -283,9 +266,6 @@ bool triggers_are_finished(const struct triggers *triggers, uint64_t now_ns)
 void triggers_done(struct triggers *triggers)
 {
         /* A save that is still running keeps its memory. */
-        if (triggers->save)
-                pthread_detach(triggers->save->thread);
-        sd_event_source_disable_unref(triggers->save_source);
         ARRAY_FOREACH(incident, &triggers->incidents) {
                 log_warning(0, "Trigger %s: Gave up waiting for the disk.", (*incident)->config.base.name);
                 incident_free(*incident);

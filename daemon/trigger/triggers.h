@@ -20,6 +20,7 @@ struct trigger {
 };
 
 struct triggers {
+        const struct host *host;
         struct captures *captures;
         char cgroup_mount[PATH_MAX];
         ARRAY(struct trigger *) all;
@@ -27,7 +28,6 @@ struct triggers {
 
         struct incident *saving; /* one of those, or NULL */
         struct save *save;
-        sd_event_source *save_source;
         uint64_t past_saves_cpu_ns;
         uint64_t close_deadline_ns; /* 0 until the daemon stops */
 };
@@ -46,11 +46,12 @@ enum verdict triggers_fire(struct triggers *triggers, struct trigger *trigger, c
 void triggers_watch(struct triggers *triggers, uint64_t now_ns);
 /* The CPU time of all saves so far. */
 uint64_t triggers_saving_cpu_ns(const struct triggers *triggers);
-/* Starts a save if one is due. */
+/* To be called at each tick, and when the host's eventfd is written. Ends a save that is done, and starts the next.
+ */
 void triggers_advance(struct triggers *triggers, uint64_t now_ns);
 /* Ends the window of every incident now, and fires no more. */
 void triggers_close(struct triggers *triggers);
 /* After that: all is saved, or the disk has had its time. */
 bool triggers_are_finished(const struct triggers *triggers, uint64_t now_ns);
-/* After the waiters have gone, and before the roster and the captures do. */
+/* After the waiters have gone, and before the recordings and the captures do. */
 void triggers_done(struct triggers *triggers);

@@ -1,7 +1,7 @@
 /* What makes a trigger fire by itself: its thresholds and its schedule. */
 #pragma once
 
-#include "trigger/gauge.h"
+#include "config/trigger-config.h"
 #include "trigger/policy.h"
 
 /* All zeroes is one that has checked nothing yet. */

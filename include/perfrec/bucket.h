@@ -2,6 +2,7 @@
 #pragma once
 
 #include <perfrec/strings.h>
+#include <perfrec/symbol-store.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -14,3 +15,10 @@ bool bucket_is_host(const char *name);
 /* False only if no file in this host= folder can be of any of these host name patterns or machine ids. It then
  * gives the host's name. */
 bool bucket_host_may_match(const char *name, const struct strings *hosts, char host[static PATH_MAX]);
+
+/* Whether buckets and bundles take this kind of file. Any other is only the daemon's. */
+static inline bool symbol_file_is_shared(enum symbol_file file)
+{
+        return file == SYMBOL_FILE_ELF || file == SYMBOL_FILE_DEBUG || file == SYMBOL_FILE_VDSO ||
+               file == SYMBOL_FILE_KALLSYMS || file == SYMBOL_FILE_JIT;
+}

@@ -30,7 +30,6 @@ struct cut_result {
         struct clock_pair start; /* wall_ns is 0 if unknown */
         uint64_t end_ns, end_wall_ns;
         uint32_t n_clock_steps;  /* of the wall clock, which only our own readers follow */
-        uint64_t gap_ns;         /* between the two, when nothing was recorded */
         struct strings problems; /* a message for each damaged input */
 };
 

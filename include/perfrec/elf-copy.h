@@ -5,18 +5,26 @@
 
 #define DEBUG_LINK_BYTES 256U
 
+/* An empty section that tells a file of names from a separate debug file. */
+#define NAMES_SECTION_NAME ".perfrecd.names"
+
 /* What says whether a separate debug file is worth a search, and under which name. */
 struct elf_debug_facts {
-        uint8_t has_symbol_table, has_dwarf;
+        uint32_t n_symbols; /* in .symtab */
+        uint8_t has_dwarf, padding[3];
         char link[DEBUG_LINK_BYTES]; /* empty if there is none */
 };
 
 int elf_file_debug_facts(int fd, struct elf_debug_facts *ret);
 
-/* The file's build-id or, if it has none, one made from its content. Fails as elf_file_build_id() does, with
- * -ENODATA for a file that is too long to read through. */
+/* The file's build-id or, if it has none, one made from its content. Fails as elf_file_build_id() does. */
 int elf_file_id(int fd, struct build_id *ret);
 
-/* Fills an empty file with a copy that carries the id. It leaves out DWARF if that is not wanted or does not fit.
- * -ESTALE if the input has another id or is cut short, -EFBIG if the copy would exceed the limit. */
-int elf_copy(int input_fd, int output_fd, const struct build_id *id, bool with_dwarf, uint64_t max_bytes);
+/* Fills an empty file with a copy that carries the id. It leaves out DWARF if that does not fit.
+ * -ESTALE if the input has another id, is cut short or changes, -EFBIG if the copy would exceed the limit. */
+int elf_copy(int input_fd, int output_fd, const struct build_id *id, uint64_t max_bytes);
+
+/* Fills an empty file with the names of a binary: an ELF file with the given id, the binary's loadable segments and
+ * one symbol table. The debug file's descriptor may be -1. Both inputs are closed as soon as they have been read,
+ * since they keep a file system from being unmounted. -ESTALE if the binary is cut short or changes. */
+int elf_write_names(int *binary_fd, int *debug_fd, int output_fd, const struct build_id *id);

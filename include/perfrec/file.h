@@ -7,6 +7,8 @@
 
 /* Appends the file's content, with an uncounted NUL after it. -EFBIG if it is longer than the limit. */
 int file_read(int dir_fd, const char *path, size_t limit_bytes, struct buffer *buffer);
+/* The same, from the descriptor's position on. */
+int file_read_fd(int fd, size_t limit_bytes, struct buffer *buffer);
 /* A short file, such as a sysfs attribute, without its last newline. -EFBIG if it does not fit. */
 int file_read_text(int dir_fd, const char *path, char *text, size_t text_bytes);
 /* A file that holds one decimal number. */

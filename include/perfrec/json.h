@@ -2,6 +2,7 @@
 #pragma once
 
 #include <json-c/json.h>
+#include <perfrec/buffer.h>
 #include <perfrec/error.h>
 #include <perfrec/strings.h>
 
@@ -10,6 +11,10 @@ DEFINE_CLEANUP(json_object *, json_object_put)
 
 /* A string that is valid JSON whatever the bytes: control characters and invalid UTF-8 become \xNN. */
 json_object *json_text(const char *text);
+
+/* For output that is too large for json-c. Appends a text that text_escape() has made, as a string. It has no '<'
+ * if that is asked for, so that it cannot end a script element or begin a comment in one. */
+void json_quote(struct buffer *target, const char *printable, bool for_html);
 
 /* These take the value. They return it, so that it can be filled. Without memory they return NULL, which each of
  * them takes for a container that ignores what it is given. */

@@ -22,18 +22,24 @@ enum binary_state {
         BINARY_UNIDENTIFIED,
 };
 
-/* What is mapped. Any thread may hold one; only the thread that settles it changes it, once. */
+/* What is mapped. Any thread may hold one; it is settled once, and only when a sample needs it. */
 struct binary {
         atomic_uint references;
         _Atomic(enum binary_state) state;
         enum binary_kind kind;
-        struct build_id id;       /* valid once identified */
-        struct segments segments; /* the same; none unless the file itself was read */
-        uint64_t device, inode;   /* as the kernel reported them; the device is a dev_t */
-        uint64_t seen_ns;         /* when it was mapped or, if /proc showed it, read */
-        uint64_t asked_ns;        /* when the search for its id began, which a starved drain delays */
-        bool starts_at_stext;     /* of a kernel that lists no _text, as many for aarch64 do */
-        bool known_by_path;       /* perf recorded it without an id, so readers are to go on looking at the path */
+        struct build_id id;                 /* valid once identified */
+        struct segments segments;           /* the same; none unless the file itself was read */
+        uint32_t owner, quality;            /* the same: who vouches for the file's names, and how good they are */
+        uint64_t device, inode, generation; /* as the kernel reported them; the device is a dev_t */
+        uint64_t seen_ns;                   /* when it was mapped or, if /proc showed it, read */
+        bool from_proc;
+        bool starts_at_stext; /* of a kernel that lists no _text, as many for aarch64 do */
+        bool known_by_path;   /* perf recorded it without an id, so readers are to go on looking at the path */
+
+        /* While it is pending: the requests for its id that have no answer yet, and the last one. */
+        atomic_uint n_requests;
+        uint32_t asked_pid;
+        uint64_t asked_ns, asked_sample_ns;
         char path[];
 };
 
@@ -69,6 +75,7 @@ struct maps {
         struct mapping mapping;
         struct maps *lower, *higher;
         uint32_t references;
+        bool is_settled; /* no binary from here down is pending; false may be out of date */
 };
 
 static inline const struct mapping *maps_find(const struct maps *maps, uint64_t address)
@@ -88,6 +95,9 @@ const struct mapping *maps_next(const struct maps *maps, uint64_t address);
 /* These trim what they overlap. Without memory they empty the set, since unknown is better than stale. */
 int maps_insert(struct maps **maps, const struct mapping *mapping);
 int maps_remove(struct maps **maps, uint64_t start, uint64_t end);
+
+/* Whether no binary is pending. Once that is so, asking again takes one step. */
+bool maps_are_settled(struct maps *maps);
 
 struct maps *maps_ref(struct maps *maps);
 void maps_unref(struct maps *maps);

@@ -1,5 +1,5 @@
-/* Turns samples in time order into the records of self-contained files. It announces a task, a mapping or a cgroup
- * just before the first sample that needs it, and keeps the file's accounts. It does no I/O. */
+/* Turns samples in time order into the records of self-contained files. It synthesizes a task, a mapping or a
+ * cgroup just before the first sample that needs it, and keeps the file's accounts. It does no I/O. */
 #pragma once
 
 #include <perfrec/accounts.h>
@@ -19,7 +19,7 @@ DEFINE_CLEANUP(struct sink *, sink_free)
 void sink_set_jit(struct sink *sink, struct jit_client client);
 void sink_set_touch_listener(struct sink *sink, struct touch_listener listener);
 
-/* Starts a file: forgets what was announced. Each of the description's events has one id per CPU, in CPU order.
+/* Starts a file: forgets what was synthesized. Each of the description's events has one id per CPU, in CPU order.
  * Where a sample has a cgroup id and its event's attr has no such field, OWN_THREAD_CGROUP records say it instead.
  */
 int sink_begin(struct sink *sink, struct description *description, uint64_t start_ns);
@@ -29,20 +29,6 @@ void sink_end(struct sink *sink, uint64_t end_ns, struct file_summary *ret);
 /* The record starts with a struct sample_head, and has the layout of the event's attr, the cgroup id aside. The
  * copy gets the file's ids and sample->time_ns. On failure the sample is counted as dropped. */
 int sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, const struct view *view);
-/* A sample with no other fields needs to have announced only what its head and its cgroup id name. */
-#define SINK_REPEATABLE_FIELDS (SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD | PERF_SAMPLE_RAW | PERF_SAMPLE_CGROUP)
-/* How a sample came out in the file. */
-struct sample_mold {
-        uint64_t id;
-        uint16_t n_bytes;
-};
-
-/* That of the sample last written, or NULL if it did not find all that it needs in the file. */
-const struct sample_mold *sink_last_mold(const struct sink *sink);
-/* The short way for a sample that differs from the mold's only in its time and payload, if nothing has been
- * announced or has changed since. If it returns false, nothing was done. */
-bool sink_repeat(struct sink *sink, const struct sample_mold *mold, const struct sample_head *head);
-
 /* For a sample that is not written, also between files, so that its counter values are not charged to the next. */
 void sink_skip_sample(struct sink *sink, uint32_t event, const struct sample *sample);
 /* Says that counter values start again from 0 under the ids seen so far, as they do in the next input file. */
@@ -56,9 +42,9 @@ void sink_throttle(struct sink *sink, uint32_t event, const struct perf_event_he
 /* Copies a record that changes no task, such as a context switch, after naming the thread. It has a trailer. */
 int sink_pass(struct sink *sink, uint32_t event, const struct perf_event_header *record, const struct view *view);
 
-/* For --side-band all: announces the thread and all that its process has mapped. A view of KERNEL_PID announces the
- * kernel and its modules, unless a sample has. */
-void sink_announce(struct sink *sink, const struct view *view, uint64_t time_ns);
+/* For --side-band all: synthesizes the thread and all that its process has mapped. A view of KERNEL_PID synthesizes
+ * the kernel and its modules, unless a sample has. */
+void sink_synthesize(struct sink *sink, const struct view *view, uint64_t time_ns);
 /* For --side-band all: passes on a record that task_table_apply() has taken in, and that ends with a trailer. The
  * view is of the task that the record is about (for a FORK, the child), taken afterwards. */
 void sink_side_band(struct sink *sink, const struct perf_event_header *record, const struct view *view);

@@ -36,6 +36,8 @@ struct snapshot {
         enum snapshot_kind kind;
         uint64_t begin_ns, end_ns;
         uint32_t pid, parent_pid;
+        uint64_t forked_ns; /* the process began then, or somewhat later */
+        bool randomized;    /* its last exec put the vdso at a random address */
         ARRAY(struct snapshot_thread) threads;
         ARRAY(struct mapping) mappings; /* the executable ones; each holds a reference to its binary */
         ARRAY(struct snapshot_cgroup) cgroups;

@@ -1,8 +1,9 @@
 /* The files in a recording's folder: their names, and their way from new to open to closed. */
 #pragma once
 
-#include <perfrec/array.h>
+#include <perfrec/build-id.h>
 #include <perfrec/error.h>
+#include <perfrec/strings.h>
 
 #define DEFAULT_STORE_PATH "/var/lib/perfrecd"
 /* Beside the recordings. It has a folder for each trigger. */
@@ -36,6 +37,20 @@ int store_name_parse(const char *name, struct store_file *ret);
 /* The files of every state, oldest first. Other names are passed over. */
 int store_list(int dir_fd, const char *path, struct store_files *ret);
 void store_files_done(struct store_files *files);
+
+/* The names of recordings and triggers are those of their folders. Some valid ones are reserved for the store. */
+#define STORE_FOLDER_NAME_MAX_BYTES 64U
+bool store_folder_name_is_valid(const char *name);
+bool store_folder_name_is_reserved(const char *name);
+
+/* Appends, sorted, the names in a store that a recording can have, and if wanted "captures/NAME" for those that a
+ * trigger can have. Not each has to be a folder. */
+int store_list_folders(const char *store_path, bool with_captures, struct strings *folders);
+
+/* Called for each id's folder in the symbol store: once for its kallsyms, and once for its other files. */
+typedef int store_id_visitor(void *context, const struct build_id *id, bool is_kallsyms);
+/* The path is that of the symbols' folder. What is absent counts as empty. Ends at the first error. */
+int store_walk_ids(int dir_fd, const char *path, store_id_visitor *visit, void *context);
 
 /* Opens a folder, after creating it and its parents if need be. Returns a descriptor. */
 int store_open_folder(int dir_fd, const char *path);

@@ -3,11 +3,14 @@
  *   .build-id/ab/cdef.../{elf,debug,vdso}
  *   [kernel.kallsyms]/abcdef.../kallsyms
  *
+ * A binary's names are in `debug`, where perf finds them, and the whole binary is in `elf`. While whole files say
+ * all that they say, the names wait in `names`.
+ *
  * A kallsyms file holds the code of one id, so it serves every boot and module set. The kernel's has the addresses
  * of some boot, and is to be moved by _text or _stext. A module's is under the module's id, and counts from its
  * start.
  *
- * A file appears whole, by a link, and is never replaced. */
+ * A file appears whole, by a rename, and may be replaced by a better one. */
 #pragma once
 
 #include <limits.h>
@@ -23,6 +26,7 @@ enum symbol_file {
         SYMBOL_FILE_VDSO,
         SYMBOL_FILE_KALLSYMS,
         SYMBOL_FILE_JIT, /* named "jit"; unlike the others it grows in place, see jit.h */
+        SYMBOL_FILE_NAMES,
         SYMBOL_FILE_KINDS,
 };
 
@@ -40,11 +44,5 @@ char *symbol_store_folder(const struct build_id *id, enum symbol_file file, char
 char *symbol_store_path(const struct build_id *id, enum symbol_file file, char path[static SYMBOL_PATH_BYTES]);
 #define SYMBOL_PATH(id, file) symbol_store_path(id, file, (char[SYMBOL_PATH_BYTES]){ 0 })
 
-bool symbol_store_has(int symbols_fd, const struct build_id *id, enum symbol_file file);
 /* Returns a descriptor for reading. -ENOENT unless a regular file is there. */
 int symbol_store_open(int symbols_fd, const struct build_id *id, enum symbol_file file);
-
-/* Returns a descriptor of an empty file that has no name yet. */
-int symbol_store_draft(int symbols_fd);
-/* Syncs the draft and gives it its name. -EEXIST rather than replace an entry. */
-int symbol_store_link(int symbols_fd, int draft_fd, const struct build_id *id, enum symbol_file file);

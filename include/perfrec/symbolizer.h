@@ -10,7 +10,7 @@
 enum symbol_sources {
         SYMBOLS_ANYWHERE,
         SYMBOLS_ON_MACHINE, /* no server is asked */
-        SYMBOLS_IN_FOLDERS, /* only those of the options */
+        SYMBOLS_FOR_BUNDLE, /* the folders of the options, and what symbolizer_find_unstored() finds */
 };
 
 struct symbolizer_options {
@@ -38,10 +38,17 @@ struct symbol_site {
 
 struct symbolizer;
 
-/* Borrows the options. It keeps no descriptor, and drops the tables used least lately when they grow too large. */
+/* Borrows the options. It keeps no file open, and drops the tables used least lately when they grow too large. */
 int symbolizer_new(const struct symbolizer_options *options, struct symbolizer **ret);
 void symbolizer_free(struct symbolizer *symbolizer);
 DEFINE_CLEANUP(struct symbolizer *, symbolizer_free)
+/* Drops all tables. A mount that did not answer is tried again if it has answered since. */
+void symbolizer_reset(struct symbolizer *symbolizer);
+
+/* Looks on the machine for a binary that no folder has whole, and for its debug file. Of a stripped binary that a
+ * folder has, it looks only for a missing symbol table. Each result is a descriptor or -ENOENT. */
+void symbolizer_find_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
+                              int *ret_elf_fd, int *ret_debug_fd);
 
 /* Returns the number of frames, innermost first, which is 0 if the code is unknown; or -ENOMEM. */
 int symbolizer_resolve(struct symbolizer *symbolizer, const struct symbol_site *site,
@@ -54,6 +61,7 @@ enum missing_names {
         NAMES_STRIPPED,
         NAMES_NO_KALLSYMS,
         NAMES_NO_JIT_MAP,
+        NAMES_STALLED_MOUNT,
 };
 
 /* Why the site has no name: an enum missing_names, or -ENOMEM. */

@@ -26,9 +26,13 @@ int task_table_apply(struct task_table *table, const struct perf_event_header *r
                      struct binary *binary);
 /* To be called once the records up to the snapshot's end have been applied. */
 int task_table_apply_snapshot(struct task_table *table, const struct snapshot *snapshot);
-/* Side-band records may be missing from here until the given time. The caller then asks for a scan of everything.
- */
+/* Side-band records may be missing from here until the given time. Every process is then in doubt: its views wait
+ * until a snapshot confirms what was known of it. The caller asks for a scan of everything, within this time. */
+#define RESCAN_INTERVAL_NS (10 * NS_PER_S)
 void task_table_lose(struct task_table *table, uint64_t until_ns);
+/* Asks for the processes in doubt that have been viewed since the last call. Calling it twice a second answers the
+ * views in time, and bounds what a loss that never ends can cost. */
+void task_table_ask_for_doubted(struct task_table *table);
 /* Optional, for where samples have no cgroup id, or one of the wrong hierarchy. The table then asks for the cgroups
  * of processes. */
 void task_table_ask_for_cgroups(struct task_table *table);
@@ -41,9 +45,8 @@ void task_table_expire(struct task_table *table, uint64_t time_ns);
  * asks for. Never fails: without memory the view is of an unknown task. */
 void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint64_t cgroup_id, uint64_t time_ns,
                      struct view *ret);
-/* Whether a view taken at this time stays the same, with nothing more to ask for, until the table is changed. */
-bool task_table_is_settled(const struct task_table *table, const struct view *view, uint64_t time_ns);
-/* Shows every living thread, each leader before its other threads. The visitor must not call the table. */
+/* Shows every living thread that is not in doubt, each leader before its other threads. The visitor must not call
+ * the table. */
 void task_table_visit(struct task_table *table, void (*visit)(void *context, const struct view *view),
                       void *context);
 /* The same for one process. */

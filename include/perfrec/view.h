@@ -11,7 +11,6 @@ struct backfill;
 struct space {
         struct maps *maps;
         struct backfill *backfill; /* NULL if the maps are all there is to know */
-        uint64_t newest_ns;        /* no binary in the maps was asked about later */
 };
 
 struct cgroup {
@@ -54,9 +53,18 @@ static inline const struct cgroup *view_cgroup(const struct view *view)
         return view->cgroup && view->cgroup->fallback ? cgroup_follow_fallbacks(view->cgroup) : view->cgroup;
 }
 
-/* True while waiting may still give the sample a name, a mapping, a cgroup path or a build-id that it needs.
- * Without a sample, the question is about the whole process. */
-bool view_is_pending(const struct view *view, const struct sample *sample, uint64_t now_ns);
+/* How a view asks for the build-id of a pending binary, as it was at this time. The client either settles the
+ * binary at once, or counts the request in it until there is an answer. */
+struct id_client {
+        void (*request)(void *context, const struct view *view, const struct mapping *mapping, uint64_t time_ns);
+        void *context;
+};
+
+/* Asks for the build-ids that the sample needs. Returns until when it is worth waiting for those, or for a name, a
+ * mapping or a cgroup path. That may be past, and is 0 if no answer is due. Without a sample, the question is about
+ * the whole process. */
+uint64_t view_pending_until_ns(const struct view *view, const struct sample *sample, uint64_t now_ns,
+                               struct id_client client);
 
 /* Makes a borrowed view outlast the table's next change, until it is released. */
 void view_hold(struct view *view);

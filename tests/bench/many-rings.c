@@ -1,12 +1,12 @@
-/* Feeds fake rings through the real taps, hub, merge, sink and writer into a store, and prints the CPU time that
- * the merge thread took. The main thread plays the kernel and the drains, in turns with it. */
+/* Feeds fake rings through the real rings, merge queue, merge, sink and writer into a store, and prints the CPU
+ * time that the merge thread took. The main thread plays the kernel and the drains, in turns with it. */
 #include "../workloads/workload.h"
-#include "drain/hub.h"
 #include "fake-ring.h"
+#include "rings/merge-queue.h"
 #include "stream/merge.h"
 #include "stream/pipeline.h"
 #include "stream/recorder.h"
-#include "thread.h"
+#include "work/thread.h"
 #include <inttypes.h>
 #include <malloc.h>
 #include <perfrec/quantity.h>
@@ -34,13 +34,13 @@ static struct perf_event_attr event_attr(bool is_timer)
 }
 
 struct cpu {
-        struct fake_ring ring;
-        struct tap *tap;
+        struct fake_ring fake;
+        struct ring *ring;
         uint64_t time_ns;
 };
 
 struct rig {
-        struct hub *hub;
+        struct merge_queue *queue;
         struct pipeline *pipeline;
         struct merge merge;
         struct output *output;
@@ -72,9 +72,10 @@ static void ignore(_unused_ void *context)
 static void start_task(struct rig *rig, uint32_t cpu)
 {
         struct record_trailer task = task_on(cpu, rig->time_ns);
-        struct tap side_band = { .recording = SIDE_BAND, .id = task.id };
+        struct ring side_band = { .recording = SIDE_BAND, .id = task.id };
         union fake_record room;
 
+        pipeline_record(rig->pipeline, &side_band, fake_cgroup(&room, task, CGROUP_ID, "/flood"));
         pipeline_record(rig->pipeline, &side_band, fake_comm(&room, task, "flood", true));
         pipeline_record(rig->pipeline, &side_band, fake_mmap2(&room, task, CODE_START, CODE_BYTES, 0, "//anon"));
 }
@@ -103,7 +104,8 @@ static void start_recording(struct rig *rig, struct share *share)
                 uint64_t id = task_on(cpu, 0).id;
 
                 check(array_append(&event->ids, id) >= 0 && u64map_put(&plan->routes, id, 1) >= 0, "add a CPU");
-                rig->cpus[cpu].tap = fake_ring_tap(&rig->cpus[cpu].ring, RING_BYTES, id, cpu, RECORDING, -1, share);
+                rig->cpus[cpu].ring =
+                        fake_ring_new(&rig->cpus[cpu].fake, RING_BYTES, id, cpu, RECORDING, -1, share);
                 start_task(rig, cpu);
         }
         command(rig, COMMAND_PLAN, plan);
@@ -111,7 +113,7 @@ static void start_recording(struct rig *rig, struct share *share)
 
 static void deliver(void *context, struct batch *batch)
 {
-        hub_push(context, batch);
+        merge_queue_push(context, batch);
 }
 
 /* Each CPU has an event at a random instant of every microsecond, so that no order of the rings repeats. */
@@ -130,9 +132,9 @@ static void fill_and_drain_rings(struct rig *rig)
                                 fake_sample(&room, task, CODE_START + chance % CODE_BYTES, of_timer, 2);
                         else
                                 fake_sample(&room, task, CODE_START, (const void *)of_call, 5);
-                        fake_ring_write(&rig->cpus[cpu].ring, &room.header);
+                        fake_ring_write(&rig->cpus[cpu].fake, &room.header);
                 }
-                tap_drain(rig->cpus[cpu].tap, &(struct tap_client){ .deliver = deliver, .context = rig->hub });
+                ring_drain(rig->cpus[cpu].ring, &(struct ring_client){ .deliver = deliver, .context = rig->queue });
         }
         rig->time_ns += ROUND_EVENTS * NS_PER_US;
 }
@@ -141,7 +143,7 @@ static void merge_round(struct rig *rig)
 {
         bool backlog;
 
-        for (struct batch *batch = hub_take(rig->hub, &backlog), *next; batch; batch = next) {
+        for (struct batch *batch = merge_queue_take(rig->queue, &backlog), *next; batch; batch = next) {
                 next = batch->next;
                 check(merge_add(&rig->merge, batch) >= 0, "merge a batch");
         }
@@ -183,7 +185,7 @@ static void run_rounds(struct rig *rig)
 int main(int argc, char **argv)
 {
         static struct rig rig = { .time_ns = NS_PER_S };
-        struct keeper *keeper;
+        struct store *store;
         struct error error;
         uint64_t n_unwritten;
 
@@ -196,20 +198,20 @@ int main(int argc, char **argv)
         /* As the daemon does. */
         mallopt(M_MMAP_THRESHOLD, MIB);
         mallopt(M_TRIM_THRESHOLD, 8 * MIB);
-        if (keeper_start(argv[1], &keeper, &error) < 0 || output_start(keeper, "default", &rig.output, &error) < 0)
+        if (store_start(argv[1], &store, &error) < 0 || output_start(store, "default", &rig.output, &error) < 0)
                 errx(1, "%s", error.text);
 
         struct share *share = share_new(SIZE_MAX);
         rig.recorder = recorder_new(rig.output, SIZE_MAX);
         rig.pipeline = pipeline_new(&(struct pipeline_client){ .request_rescan = ignore, .notify = ignore }, 0);
-        check(share && rig.recorder && rig.pipeline && hub_new(rig.n_cpus, &rig.hub) >= 0, "start");
-        pipeline_set_now(rig.pipeline, NS_PER_HOUR);
+        check(share && rig.recorder && rig.pipeline && merge_queue_new(rig.n_cpus, &rig.queue) >= 0, "start");
+        pipeline_set_now(rig.pipeline, NS_PER_HOUR, 0);
 
         start_recording(&rig, share);
         run_rounds(&rig);
         command(&rig, COMMAND_END, NULL);
         check(output_stop(rig.output, clock_now_ns() + NS_PER_HOUR, &n_unwritten) >= 0, "write the files");
-        keeper_stop(keeper, clock_now_ns() + NS_PER_HOUR);
+        store_stop(store, clock_now_ns() + NS_PER_HOUR);
 
         check(recorder_totals(rig.recorder).accounts.of[ACCOUNT_LATE] == 0, "keep the order of time");
         printf("%" PRIu64 " %" PRIu64 "\n", rig.n_rounds * rig.n_cpus * ROUND_EVENTS, rig.merge_cpu_ns);

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from support.cli import perfrec
 from support.perf import PerfFile
 
+NAMES_TRAILER = b"perfrecd-names-1"
+
 
 class Counts(NamedTuple):
     samples: int
@@ -54,11 +56,11 @@ def closed_files(store: Path) -> list[Path]:
 def leftovers(store: Path) -> list[Path]:
     """What a daemon has only while it works on it."""
     return [*store.glob("*/*.open"), *store.glob("*/.*.new"), *store.glob("captures/*/.*.new"),
-            *store.glob("captures/.*")]
+            *store.glob("captures/.*"), *store.glob("symbols/.draft-*")]
 
 
 class SymbolCheck:
-    """An entry has one content, whichever daemon stored it and whenever. For some that is known ahead."""
+    """A whole binary has one content, whichever daemon stored it and whenever. For some that is known ahead."""
 
     def __init__(self, originals: dict[Path, str]) -> None:
         self._digests = {f"{build_id[2:]}/elf": digest(path) for path, build_id in originals.items()}
@@ -72,6 +74,9 @@ class SymbolCheck:
             status = path.stat()
             if (version := (path, status.st_size, status.st_mtime_ns)) not in self._seen:
                 self._seen.add(version)
+                # Better names replace poorer ones, so those may change.
+                if path.name.startswith(".draft-") or path.read_bytes().endswith(NAMES_TRAILER):
+                    continue
                 assert is_whole(path), f"{path} is cut short"
                 assert self._digests.setdefault(f"{path.parent.name}/{path.name}", digest(path)) == digest(path), \
                     f"{path} differs from its original, or from another copy"

@@ -113,7 +113,7 @@ class Life:
     def _kill(self) -> None:
         self._note_stalls()
         self.killed_ns = time.monotonic_ns()
-        self.daemon.send_kill()
+        self.daemon.process.kill()
         self.daemon.check_end(-signal.SIGKILL)
         self.log = self.daemon.log()
         if last_call := re.search(r"last call at (\d+)", self.log):

@@ -167,21 +167,20 @@ class Soak:
                 ended.set()
         watching.result()
 
+        lines = [f"{self.duration_s} s, to load {os.getloadavg()[0]:.1f}; stress-ng took "
+                 f"{self.stressed.cpu_s():.0f} s of CPU time, and the daemon {self.daemon.cgroup.cpu_s():.0f} s",
+                 f"errands: {list_counts(self.operator.done)}", *self.watch.describe()]
+        print(*(f"  {line}" for line in lines), sep="\n")
+
         self.daemon.process.send_signal(signal.SIGTERM)
         self.daemon.check_end(0)
         self.watch.hold_closed_files()
         self.check_held_files()
         SymbolCheck({}).check(self.daemon.store)
         assert not leftovers(self.daemon.store), f"it leaves {leftovers(self.daemon.store)}"
-
-        lines = [f"{self.duration_s} s, to load {os.getloadavg()[0]:.1f}; stress-ng took "
-                 f"{self.stressed.cpu_s():.0f} s of CPU time, and the daemon {self.daemon.cgroup.cpu_s():.0f} s",
-                 f"errands: {list_counts(self.operator.done)}", f"files checked: {list_counts(self.n_files)}",
-                 *self.watch.describe()]
-        print(*(f"  {line}" for line in lines), sep="\n")
         account = self.check_marks()
         self.watch.judge()
-        return f"  {account}"
+        return f"  files checked: {list_counts(self.n_files)}\n  {account}"
 
 
 def list_counts(counts: Counter[str]) -> str:

@@ -6,7 +6,6 @@ import select
 import socket
 import subprocess
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from support.cli import PERFREC
@@ -24,10 +23,11 @@ ORDINARY_LINE = re.compile(r"last call at \d+ ns|perfrecd: (\S+: )?(" + "|".join
     # What the machine may lack. A sandbox can hide processes even from root.
     r"this machine cannot sample cycles", r"Cannot read /proc/\d+/maps: Permission denied",
     # What pressure and a small budget may cause.
-    r"perfrecd-elf does not answer", r"The budget has no room for",
+    r"perfrecd-elf does not answer", r"The budget has no room for", r"Only the names of \S+ are kept",
+    r"The names of (?!/usr/).* were not stored: deleted",
     r"\d+ (samples lost|side-band records lost|times throttled)", r"\S+ is sampled at \d+ Hz instead",
     r"Sampling at the full rate again", r"The thread that drains CPU \d+ was kept from running",
-    r"Symbols have filled their", r"Shortening a capture",
+    r"Names alone have filled", r"Shortening a capture",
 )) + ").*")
 
 
@@ -66,13 +66,6 @@ class Subject(Recorder):
 
     def client(self, *arguments: Argument) -> list[Argument]:
         return [PERFREC, "--store", self.store, *arguments]
-
-    def send_kill(self) -> None:
-        """What runs at idle priority needs a CPU even to die, and on a busy machine would wait minutes for one."""
-        self.process.kill()
-        for tid in (self.cgroup.folder / "cgroup.threads").read_text().split():
-            with suppress(ProcessLookupError):
-                os.sched_setscheduler(int(tid), os.SCHED_OTHER, os.sched_param(0))
 
     def check_end(self, status: int) -> None:
         self.process.wait(PATIENCE_S)

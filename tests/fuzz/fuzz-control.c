@@ -1,7 +1,7 @@
 /* Sends any bytes to the control socket. All that comes back must be whole replies in valid UTF-8. */
-#include "control/methods.h"
 #include "control/server.h"
 #include "fuzz.h"
+#include "manager/methods.h"
 #include <perfrec/quantity.h>
 #include <sys/un.h>
 

@@ -19,16 +19,16 @@ def run_each(cgroup: Cgroup, *paths: Path) -> None:
 
 
 def rotate_and_await_copies(recorder: Daemon) -> None:
-    """Copies run at idle priority and are synced, so on a busy machine they fall behind the files."""
+    """Whole copies are synced, so on a busy machine they fall behind the files."""
     control = "--socket", recorder.store / "control"
     perfrec(*control, "rotate")
     wait_until(lambda: perfrec_json(*control, "status")["symbols"]["pending"] == 0, "the binaries to be copied")
 
 
-def write_binaries(folder: Path, count: int) -> dict[Path, str]:
+def write_binaries(folder: Path, count: int, source: Path = EMIT) -> dict[Path, str]:
     """Returns their ids."""
-    image = EMIT.read_bytes()
-    [old_id] = re.findall(r"Build ID: (\w+)", run("readelf", "--notes", EMIT).stdout)
+    image = source.read_bytes()
+    [old_id] = re.findall(r"Build ID: (\w+)", run("readelf", "--notes", source).stdout)
     ids = {folder / f"binary-{number}": f"{number % 256:02x}{number:08x}{old_id[10:]}" for number in range(count)}
     for path, new_id in ids.items():
         path.write_bytes(image.replace(bytes.fromhex(old_id), bytes.fromhex(new_id)))

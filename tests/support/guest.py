@@ -28,7 +28,8 @@ CONSOLE = {"amd64": "ttyS0", "arm64": "ttyAMA0"}
 class Guest:
     """Boots an image of tests/vm/make-image, which it leaves unchanged. /dev/vdb holds an empty file system."""
 
-    def __init__(self, images: Path, arch: str, n_cpus: int, folder: Path, kernel_flags: str = "") -> None:
+    def __init__(self, images: Path, arch: str, n_cpus: int, folder: Path, kernel_flags: str = "",
+                 kernel: str = "default") -> None:
         image, spare = images / arch, folder / "spare.img"
         self._spare = spare
         self.n_cpus = n_cpus
@@ -48,7 +49,7 @@ class Guest:
                 # tracepoint. A guest with more CPUs than the host also spins on its locks.
                 "-accel", "tcg,thread=single",
                 "-smp", n_cpus, "-m", "2G" if n_cpus > 8 else "1G",
-                "-kernel", image / "kernel", "-initrd", image / "initrd", "-serial", "stdio",
+                "-kernel", image / kernel / "kernel", "-initrd", image / kernel / "initrd", "-serial", "stdio",
                 "-append", f"console={CONSOLE[arch]} quiet panic=-1 {EMULATION_FLAGS} {kernel_flags}",
                 "-drive", f"file={image}/root.img,format=raw,if=virtio,snapshot=on",
                 "-drive", f"file={spare},format=raw,if=virtio,cache=unsafe",

@@ -57,11 +57,11 @@ class Service:
         return [json.loads(line) for line in lines.splitlines()]
 
     def wait_until_stored(self, build_id: str, first: str = ":") -> None:
-        """Each look at the symbol store follows a run of the script. An emulated daemon can miss a short process,
-        and takes longer over a copy than a stop waits."""
-        entries = (f"{STORE}/symbols/.build-id/{build_id[:2]}/{build_id[2:]}/elf",
-                   f"{STORE}/symbols/[kernel.kallsyms]/{build_id}/kallsyms")
-        script = f"{first}; if [ -e '{entries[0]}' ] || [ -e '{entries[1]}' ]; then echo stored; fi"
+        """Waits for its names: emulation exceeds the CPU budget, which puts off whole binaries. Each look at the
+        symbol store follows a run of the script, since an emulated daemon can miss a short process."""
+        folder = f"{STORE}/symbols/.build-id/{build_id[:2]}/{build_id[2:]}"
+        files = f"{folder}/debug {folder}/names '{STORE}/symbols/[kernel.kallsyms]/{build_id}/kallsyms'"
+        script = f"{first}; for file in {files}; do if [ -e \"$file\" ]; then echo stored; fi; done"
         self.guest.wait_until(lambda: self.guest.ask(script), f"{build_id} to be stored")
 
     def files(self, recording: str = "default") -> list[GuestPerfFile]:

@@ -10,7 +10,7 @@ from .machine import BUILD, Argument, words
 
 WORKLOADS = BUILD / "tests/workloads"
 CROWD, EMIT, SPIN, STACKS = (WORKLOADS / name for name in ("crowd", "emit", "spin", "stacks"))
-WAITS = WORKLOADS / "waits"
+LAUNCHER, WAITS = WORKLOADS / "launcher", WORKLOADS / "waits"
 ALPHA, BETA, GAMMA, DELTA = (WORKLOADS / f"actor-{name}" for name in ("alpha", "beta", "gamma", "delta"))
 UNWOUND = {name: WORKLOADS / f"unwound-{name}" for name in ("pie", "fixed", "joined", "static")}
 SECRETIVE = WORKLOADS / "secretive"

@@ -9,6 +9,7 @@ import pytest
 
 from support import machine
 from support.recorders import Daemon, PerfRecord
+from support.stall_fs import StallFs
 from support.workloads import EMIT, Actor, Workload
 
 pytest.register_assert_rewrite("judge")
@@ -110,6 +111,13 @@ def small_disk(tmp_path):
     machine.run("mount", "-t", "tmpfs", "-o", "size=4M", "tmpfs", folder)
     yield folder
     machine.run("umount", "--lazy", folder)
+
+
+@pytest.fixture
+def stall_fs(own, tmp_path):
+    if not os.path.exists("/dev/fuse"):
+        pytest.skip("this machine has no FUSE")
+    return own(StallFs(tmp_path / "fuse"))
 
 
 @pytest.fixture

@@ -88,6 +88,15 @@ def test_before_meets_the_capture(daemon, capture, background):
     assert sum(abs(counts[number] - 1) for number in range(max(numbers) + 1)) <= os.cpu_count()
 
 
+def test_before_tells_of_a_gap_as_a_report_does(daemon, capture):
+    first = daemon(*MARKS)
+    first.stop()
+    taking = capture(daemon(*MARKS, store=first.store), *MARKS, "--before", "1min")
+    taking.stop()
+
+    assert taking.log().count("The window has a gap: nothing was recorded for ") == 1
+
+
 def test_before_keeps_the_recordings_own_events_and_the_captures_filter(daemon, capture, background, actor):
     running = daemon(*MARKS)
     wanted, other = actor(ALPHA), actor(ALPHA)
@@ -197,11 +206,14 @@ def test_refusals_name_their_cause(daemon, refusal, tmp_path):
     wait_for_no_folder(running)
 
 
+# Other tests' processes would cost more than these samples.
+@pytest.mark.alone
 @pytest.mark.extended
-def test_the_cpu_budget_waits_for_it_but_not_forever(daemon, capture, config):
+def test_the_cpu_budget_waits_for_it_but_not_forever(daemon, capture, config, background):
     """Any work is over this budget. Three windows of 2 s lower a rate, and a capture gets five before those."""
     config.write_text("[daemon]\ncpu-budget = none\n")  # no rate may fall before the capture has begun
-    running = daemon(*TIMER, "--config", config)
+    background(SPIN, 10**9)
+    running = daemon(*TIMER, "-F", 4999, "--config", config)
     taking = capture(running, *TIMER)
     config.write_text("[daemon]\ncpu-budget = 0.001%\n")
     running.reload()

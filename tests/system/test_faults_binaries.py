@@ -80,8 +80,7 @@ def test_a_library_overwritten_between_two_loads(secluded, actor, tmp_path):
     recorder = secluded(*MARKS)
     one = actor(ALPHA)
     with recorder.frozen():
-        # A file's timestamp is as coarse as the kernel's tick.
-        one.do(f"load {plugin}", "mark", f"load {PLUGIN_ONE}", "nap 50")
+        one.do(f"load {plugin}", "mark", f"load {PLUGIN_ONE}")
         shutil.copy(PLUGIN_TWO, plugin)
         # The same inode at the same address: only the time tells the two mappings apart.
         one.do(f"load {plugin}", "mark")

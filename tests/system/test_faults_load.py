@@ -123,7 +123,7 @@ def test_a_short_lived_child_of_a_process_not_yet_read(daemon, actor):
     one = actor("taskset", "-c", min(os.sched_getaffinity(0)), ALPHA)
     with recorder.frozen():
         one.do("storm 100000")
-    # The overflow makes the recorder forget every process, and starts a scan. After another, the next scan is a
+    # The overflow puts every process in doubt, and starts a scan. After another, the next scan is a
     # second away, and the children come and go before it.
     recorder.rotate()
     with recorder.frozen():

@@ -37,16 +37,18 @@ def assert_each_tells_once(told, pattern):
     assert {kind: len(re.findall(pattern, text)) for kind, text in told.items()} == dict.fromkeys(told, 1), told
 
 
+# Other tests' processes would cost more than these samples.
+@pytest.mark.alone
 @pytest.mark.extended
 def test_a_lowered_rate(secluded, config, tmp_path):
-    # No daemon keeps within this budget, so it lowers its rate.
+    # No daemon keeps within this budget, and at this rate the samples are most of its cost.
     config.write_text("[daemon]\ncpu-budget = 0.001%\n")
-    recorder = secluded(*TIMER, "--config", config)
+    recorder = secluded(*TIMER, "-F", 4999, "--config", config)
     recorder.wait_until(lambda: run(OLD_SHOP, 200, 0) and "to stay within the CPU budget" in recorder.log(),
                         "a lower rate")
     run(OLD_SHOP, 300, 0)
     recorder.stop()
-    assert_each_tells_once(answers(tmp_path, recorder.store), r"cpu-clock is sampled at \d+ Hz instead of 999")
+    assert_each_tells_once(answers(tmp_path, recorder.store), r"cpu-clock is sampled at \d+ Hz instead of 4999")
 
 
 def test_a_gap(secluded, emit, tmp_path):
@@ -153,10 +155,13 @@ def test_each_binary_without_names_and_why(tmp_path):
     assert not any(f"{tmp_path}/named" in text for text in told.values())
 
 
-def test_a_bundle_lacks_what_is_only_on_this_disk(tmp_path):
-    path = recorded_by_perf(tmp_path / "perf.data", "-e", "cpu-clock", "--buildid-mmap", OLD_SHOP, 50, 0)
-    assert str(OLD_SHOP) not in perfrec("dump", path, "-o", tmp_path / "dump").stderr
-    assert f"missing for {OLD_SHOP}" in perfrec("dump", "--bundle", path, "-o", tmp_path / "bundle").stderr
+def test_a_bundle_lacks_what_is_only_in_perfs_cache(tmp_path):
+    program = shutil.copy(OLD_SHOP, tmp_path / "shop")
+    path = recorded_by_perf(tmp_path / "perf.data", "-e", "cpu-clock", "--buildid-mmap", program, 50, 0)
+    run("perf", "buildid-cache", "--add", program)
+    program.unlink()
+    assert str(program) not in perfrec("dump", path, "-o", tmp_path / "dump").stderr
+    assert f"missing for {program}" in perfrec("dump", "--bundle", path, "-o", tmp_path / "bundle").stderr
 
 
 @pytest.mark.parametrize("whose", ["ours", "perf's"])

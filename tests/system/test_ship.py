@@ -62,8 +62,8 @@ def test_each_thing_goes_once_and_a_jit_entry_when_it_has_grown(site):
 
     shutil.rmtree(site.bucket)
     site.put("symbols/.build-id/ab/ef/jit", b"jit, and more")
-    with (site.state / "rclone.ledger").open("a") as ledger:
-        ledger.write("f 0 0 0 default/" + name(0))  # torn by a crash
+    with (site.state / "rclone.ledger").open("a") as state:
+        state.write("f 0 0 0 default/" + name(0))  # torn by a crash
     site.once()
     assert site.arrived() == {"symbols/.build-id/ab/ef/jit": b"jit, and more"}
     assert [site.status()[key] for key in ("sent_files", "sent_symbols", "backlog_files")] == [2, 4, 0]
@@ -204,3 +204,36 @@ def test_one_file_serves_the_daemon_and_the_shipper(tmp_path):
     run(PERFRECD, "--check", "--config", tmp_path / "conf")
 
     assert perfrec("ship", "--check", "--config", tmp_path / "conf", "--pprof=no").stdout == "rclone: from /srv/x\n"
+
+
+@pytest.mark.parametrize("better", [b"more names", b"other", b"few"], ids=["larger", "equal", "smaller"])
+def test_a_replaced_entry_and_a_later_binary_are_sent(site, better):
+    debug, elf = "symbols/.build-id/ab/cd/debug", "symbols/.build-id/ab/cd/elf"
+    site.put(debug, b"names")
+    for path, content in ("symbols/.draft-1", b"half"), ("symbols/.build-id/ab/cd/names", b"parked"), (elf, b""):
+        site.put(path, content)
+    site.once()
+    assert site.arrived() == {debug: b"names"}
+
+    site.put(debug, better)
+    site.put(elf, b"elf")
+    site.once("--rclone-config", site.store, status=1)  # what is to be replaced must outlast a failure
+    site.once()
+    assert site.arrived() == {debug: better, elf: b"elf"}
+    site.once()
+    assert site.status()["sent_symbols"] == 3
+
+
+def test_poorer_names_replace_neither_another_hosts_nor_an_evicted_debug_file(site):
+    shared, evicted = "symbols/.build-id/ab/cd/debug", "symbols/.build-id/ab/ef/debug"
+    site.put(evicted.replace("debug", "names"), b"names")
+    os.utime(site.store / evicted.replace("debug", "names"), (1, 1))
+    site.put(evicted, b"names and DWARF")
+    site.put(shared, b"few")
+    site.once()
+
+    (site.bucket / shared).write_bytes(b"all the names, from another host")
+    site.put(shared, b"some more")
+    (site.store / evicted).with_name("names").rename(site.store / evicted)
+    site.once()
+    assert site.arrived() == {shared: b"all the names, from another host", evicted: b"names and DWARF"}

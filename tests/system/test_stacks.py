@@ -2,9 +2,12 @@
 
 import os
 import shutil
+import signal
 import struct
 import subprocess
+import time
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -13,7 +16,7 @@ from support.capture import Capture
 from support.cli import perfrec, perfrec_json
 from support.machine import run, words
 from support.perf import PerfFile
-from support.workloads import ALPHA, MARKS, SECRETIVE, UNWOUND
+from support.workloads import ALPHA, BETA, MARKS, SECRETIVE, UNWOUND
 
 RECORD_COMPRESSED = 81
 SECRET = "correct-horse-battery-staple"
@@ -125,6 +128,43 @@ def test_a_capture_is_unwound(daemon, cgroup, own, tmp_path):
 
     samples = PerfFile(*capture.stop()).samples("stack")
     assert [sample.symbols[-1] for sample in samples] == ["_start"] * 10
+
+
+@pytest.mark.alone
+def test_a_table_that_does_not_come_keeps_no_sample_from_the_disk(daemon, cgroup, actor, config):
+    def section(name, call_graph):
+        return (f"[recording {name}]\nevent = {MARKS[1]}\ncount = 1\n"
+                f"cgroup = {cgroup.path}\ncall-graph = {call_graph}\n")
+
+    # The first mark has the build-ids looked up, and the second has a helper started for tables.
+    config.write_text(section("default", "dwarf"))
+    recorder = daemon("--config", config)
+    one, other = (actor(*cgroup.wrap(program)) for program in (ALPHA, BETA))
+    one.do("mark")
+    recorder.rotate()
+    config.write_text(section("default", "fp") + section("unwound", "unwind"))
+    recorder.reload()
+    other.do("mark")
+    perfrec("--store", recorder.store, "rotate")
+
+    with recorder.frozen_with_helpers() as helpers:
+        pidfds = [os.pidfd_open(int(helper.name)) for helper in helpers]
+        for fd in pidfds:
+            signal.pidfd_send_signal(fd, signal.SIGSTOP)
+    try:
+        one.do("mark")
+        time.sleep(1.2)  # what a kill may cost, and some time for the disk
+        status = perfrec_json("--store", recorder.store, "status")
+        recorder.kill()
+    finally:
+        for fd in pidfds:
+            with suppress(ProcessLookupError):
+                signal.pidfd_send_signal(fd, signal.SIGKILL)
+            os.close(fd)
+
+    for name in "default", "unwound":
+        assert [sample.pid for sample in samples_in(recorder.store.glob(f"{name}/*.perf.data.open"))] == [one.pid]
+    assert [each["stacks"]["table_late"] for each in status["recordings"] if each["name"] == "unwound"] == [1]
 
 
 PROGRAMS = {

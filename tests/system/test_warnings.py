@@ -54,31 +54,34 @@ def test_failing_writes_and_the_samples_that_they_cost(secluded, emit, tmp_path)
     await_end(recorder, "write_failing")
 
 
+# Other tests' processes would cost more than these samples.
+@pytest.mark.alone
 @pytest.mark.extended
 def test_a_lowered_rate(secluded, background, config):
-    # No daemon can keep to this budget.
+    # No daemon can keep to this budget, and at this rate the samples are most of its cost.
     config.write_text("[daemon]\ncpu-budget = 0.0001%\n")
-    recorder = secluded("--config", config)
+    recorder = secluded("--config", config, "-F", 4999)
     background(SPIN, 20000)
 
-    assert "Hz instead of 99, to stay within cpu-budget" in await_warning(recorder, "rate_lowered")["message"]
+    assert "Hz instead of 4999, to stay within cpu-budget" in await_warning(recorder, "rate_lowered")["message"]
     assert "\n  note     cpu-clock is sampled at " in perfrec("status", "--store", recorder.store).stdout
     config.write_text("[daemon]\ncpu-budget = none\n")
     recorder.reload()
     await_end(recorder, "rate_lowered")
 
 
-def test_a_binary_that_is_not_stored_is_named_with_the_cause(secluded, actor, config):
-    config.write_text("[daemon]\nsymbol-file-size = 1K\n")
-    recorder = secluded("--config", config, *MARKS)
-    one = actor(ALPHA)
+def test_a_binary_that_is_not_stored_is_named_with_the_cause(secluded, actor, tmp_path):
+    program = tmp_path / "closed"
+    shutil.copyfile(ALPHA, program)
+    program.chmod(0o711)
+    recorder = secluded(*MARKS)
+    one = actor(program)
     one.do("mark")
     perfrec("rotate", "--store", recorder.store)  # this waits for the copies
 
     message = warnings(recorder)["symbols_not_stored"]["message"]
-    assert message.startswith("the symbols of /") and message.endswith("larger than symbol-file-size")
-    config.write_text("")
-    recorder.reload()
+    assert message == f"the symbols of {program} were not stored: execute-only for some users"
+    program.chmod(0o755)
     one.do("mark")
     perfrec("rotate", "--store", recorder.store)
     assert warnings(recorder) == {}

@@ -2,7 +2,7 @@
 #include "fixture.h"
 #include <sys/mman.h>
 
-struct ring fake_ring_open(struct fake_ring *fake, size_t size_bytes, uint64_t id)
+struct ring_buffer fake_ring_open(struct fake_ring *fake, size_t size_bytes, uint64_t id)
 {
         size_t page_bytes = (size_t)getpagesize();
         uint8_t *pages =
@@ -12,17 +12,17 @@ struct ring fake_ring_open(struct fake_ring *fake, size_t size_bytes, uint64_t i
         *fake = (struct fake_ring){
                 .control = (void *)pages, .data = pages + page_bytes, .size_bytes = size_bytes, .id = id
         };
-        return (struct ring){ .control = fake->control, .data = fake->data, .size_bytes = size_bytes };
+        return (struct ring_buffer){ .control = fake->control, .data = fake->data, .size_bytes = size_bytes };
 }
 
-struct tap *fake_ring_tap(struct fake_ring *fake, size_t size_bytes, uint64_t id, uint32_t cpu, uint32_t recording,
-                          int fd, struct share *share)
+struct ring *fake_ring_new(struct fake_ring *fake, size_t size_bytes, uint64_t id, uint32_t cpu, uint32_t recording,
+                           int fd, struct share *share)
 {
-        struct tap *tap = tap_new(cpu, recording, fd, fake_ring_open(fake, size_bytes, id), share);
+        struct ring *ring = ring_new(cpu, recording, fd, fake_ring_open(fake, size_bytes, id), share);
 
-        assert_non_null(tap);
-        tap->id = id;
-        return tap;
+        assert_non_null(ring);
+        ring->id = id;
+        return ring;
 }
 
 static uint64_t put_record(struct fake_ring *fake, uint64_t head, const struct perf_event_header *record)

@@ -1,7 +1,7 @@
 /* The kernel's side of a perf_event ring, and the records that it would write. */
 #pragma once
 
-#include "drain/tap.h"
+#include "rings/ring.h"
 
 /* One thread writes to it, which need not be the reader's. */
 struct fake_ring {
@@ -12,11 +12,11 @@ struct fake_ring {
         uint64_t n_lost, n_untold; /* all that were dropped, and those that no LOST record has told yet */
 };
 
-/* Returns the reader's side, which owns the memory: ring_unmap() or the tap ends both. */
-struct ring fake_ring_open(struct fake_ring *fake, size_t size_bytes, uint64_t id);
-/* The same, inside a new tap that has this id and takes the descriptor, which may be -1. */
-struct tap *fake_ring_tap(struct fake_ring *fake, size_t size_bytes, uint64_t id, uint32_t cpu, uint32_t recording,
-                          int fd, struct share *share);
+/* Returns the reader's side, which owns the memory: ring_buffer_unmap() or the ring ends both. */
+struct ring_buffer fake_ring_open(struct fake_ring *fake, size_t size_bytes, uint64_t id);
+/* The same, inside a new ring that has this id and takes the descriptor, which may be -1. */
+struct ring *fake_ring_new(struct fake_ring *fake, size_t size_bytes, uint64_t id, uint32_t cpu, uint32_t recording,
+                           int fd, struct share *share);
 /* False if the record was dropped. The next that fits has a LOST record ahead of it. Wakes nobody. */
 bool fake_ring_write(struct fake_ring *fake, struct perf_event_header *record);
 

@@ -2,6 +2,7 @@
 
 #include <ftw.h>
 #include <perfrec/file.h>
+#include <perfrec/view.h>
 #include <sys/stat.h>
 
 struct tree tree_new(void)
@@ -41,4 +42,10 @@ void tree_done(struct tree *tree)
 {
         closep(&tree->fd);
         nftw(tree->path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+void request_id_in_vain(_unused_ void *context, _unused_ const struct view *view, const struct mapping *mapping,
+                        _unused_ uint64_t time_ns)
+{
+        mapping->binary->n_requests++;
 }

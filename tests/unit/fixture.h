@@ -27,3 +27,9 @@ struct tree tree_new(void);
 void tree_write(const struct tree *tree, const char *path, const char *text);
 void tree_write_bytes(const struct tree *tree, const char *path, const void *data, size_t n_bytes);
 void tree_done(struct tree *tree);
+
+/* For an id_client that never answers. */
+struct view;
+struct mapping;
+void request_id_in_vain(void *context, const struct view *view, const struct mapping *mapping, uint64_t time_ns);
+#define SILENT_IDS ((struct id_client){ .request = request_id_in_vain })

@@ -92,6 +92,7 @@ void rig_map(struct rig *rig, uint32_t pid, uint64_t start, uint64_t end, const 
                                        .tid = pid,
                                        .start = start,
                                        .length = end - start,
+                                       .inode = hash_bytes(0, path, strlen(path)),
                                        .prot = PROT_EXEC };
         check(rig, rig_apply(rig, &record, sizeof(record), path, NULL));
 }
@@ -106,6 +107,7 @@ struct snapshot *rig_begin_process(struct rig *rig, uint32_t pid, const char *na
         struct snapshot *snapshot = rig_begin(rig, SNAPSHOT_PROCESS);
 
         snapshot->pid = pid;
+        snapshot->randomized = true;
         if (name) {
                 snapshot->parent_pid = 1;
                 show_thread(snapshot, pid, name);
@@ -134,6 +136,7 @@ void show_mapping(struct snapshot *snapshot, enum binary_kind kind, uint64_t sta
                                    .end = end,
                                    .binary = binary_new(kind, path, snapshot->begin_ns) };
 
+        mapping.binary->inode = hash_bytes(0, path, strlen(path));
         binary_settle(mapping.binary, NULL);
         assert_ok(array_append(&snapshot->mappings, mapping));
 }
@@ -172,4 +175,9 @@ const char *path_at(const struct space *space, uint64_t address)
         struct mapping piece;
 
         return space_find(space, address, &piece) ? piece.binary->path : "";
+}
+
+bool is_pending(const struct view *view, const struct sample *sample, uint64_t now_ns)
+{
+        return view_pending_until_ns(view, sample, now_ns, SILENT_IDS) > now_ns;
 }

@@ -50,3 +50,4 @@ const struct view *rig_view(struct rig *rig, uint32_t pid, uint32_t tid);
 size_t rig_count_living(struct rig *rig);
 /* Empty if nothing is known there. */
 const char *path_at(const struct space *space, uint64_t address);
+bool is_pending(const struct view *view, const struct sample *sample, uint64_t now_ns);

@@ -1,6 +1,6 @@
+#include "binaries/helper.h"
 #include "elf-image.h"
 #include "elf/sandbox.h"
-#include "resolve/helper.h"
 
 #include <perfrec/elf.h>
 #include <perfrec/file.h>
@@ -105,47 +105,54 @@ TEST(the_sandbox_refuses_files_sockets_signals_and_new_code)
         assert_int_equal(WEXITSTATUS(status), 10);
 }
 
+/* Takes over the descriptor, which may be -1. */
+static int ask(struct helpers *helpers, uint32_t kind, int fd, struct elf_reply *ret)
+{
+        _cleanup_(mapped_file_done) struct mapped_file file = { .path_fd = fd, .root_fd = -1 };
+
+        return helpers_ask(
+                helpers, (struct helper_call){ { .kind = kind }, .input = fd < 0 ? NULL : &file, .output_fd = -1 },
+                ret);
+}
+
 TEST(the_helper_answers_each_kind_and_outlives_a_bad_request)
 {
         _cleanup_(buffer_done) struct buffer file = { 0 }, notes = { 0 };
-        _cleanup_(helper_stopp) struct helper *helper = NULL;
+        _cleanup_(helpers_stop) struct helpers helpers = { 0 };
         struct elf_image image = { .seed = 3, .id_bytes = 16, .big_endian = BYTE_ORDER == BIG_ENDIAN };
         struct build_id vdso_id = { 0 };
         struct elf_reply reply;
         struct error error;
 
-        assert_ok(helper_start(getenv("PERFRECD_ELF"), &helper, &error));
-        assert_ok(helper_ask(helper, (enum elf_request_kind)0, -1, &reply));
-        assert_int_equal(reply.status, -EOPNOTSUPP);
-        assert_ok(helper_ask(helper, ELF_REQUEST_FILE_ID, -1, &reply));
-        assert_true(reply.status < 0);
+        assert_ok(helpers_start(&helpers, getenv("PERFRECD_ELF"), &error));
+        assert_int_equal(ask(&helpers, 0, -1, &reply), -EOPNOTSUPP);
+        assert_int_equal(ask(&helpers, ELF_REQUEST_FILE_ID, -1, &reply), -EIO);
 
         elf_image_build(&image, &file);
-        assert_ok(helper_ask(helper, ELF_REQUEST_FILE_ID, memory_file(file.data, file.size), &reply));
+        assert_ok(ask(&helpers, ELF_REQUEST_FILE_ID, memory_file(file.data, file.size), &reply));
         assert_id(&reply.id, 3, 16);
 
         image.seed = 4;
         elf_image_append_notes(&image, &notes);
-        assert_ok(helper_ask(helper, ELF_REQUEST_NOTES_ID, memory_file(notes.data, notes.size), &reply));
+        assert_ok(ask(&helpers, ELF_REQUEST_NOTES_ID, memory_file(notes.data, notes.size), &reply));
         assert_id(&reply.id, 4, 16);
 
-        assert_ok(helper_ask(helper, ELF_REQUEST_VDSO_ID, -1, &reply));
-        assert_int_equal(reply.status, elf_vdso_build_id(&vdso_id));
+        assert_int_equal(ask(&helpers, ELF_REQUEST_VDSO_ID, -1, &reply), elf_vdso_build_id(&vdso_id));
         assert_memory_equal(&reply.id, &vdso_id, sizeof(vdso_id));
 }
 
 TEST(a_missing_or_foreign_helper_is_named)
 {
         _cleanup_(tree_done) struct tree tree = tree_new();
-        struct helper *helper;
+        struct helpers helpers = { 0 };
         struct error error;
 
-        assert_int_equal(helper_start("/nonexistent/perfrecd-elf", &helper, &error), -ENOENT);
+        assert_int_equal(helpers_start(&helpers, "/nonexistent/perfrecd-elf", &error), -ENOENT);
         assert_contains(error.text, "cannot run /nonexistent/perfrecd-elf");
 
         tree_write(&tree, "other", "#!/bin/sh\necho hello\n");
         assert_ok(fchmodat(tree.fd, "other", 0755, 0));
-        assert_int_equal(helper_start(PATH_FORMAT("%s/other", tree.path), &helper, &error), -EPROTO);
+        assert_int_equal(helpers_start(&helpers, PATH_FORMAT("%s/other", tree.path), &error), -EPROTO);
         assert_contains(error.text, "another version");
 }
 

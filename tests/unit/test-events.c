@@ -1,8 +1,8 @@
 #include "events/event.h"
-#include "events/group.h"
 #include "events/refusal.h"
 #include "fake-perf.h"
 #include "fixture.h"
+#include "rings/group.h"
 
 #include <perfrec/file.h>
 #include <time.h>
@@ -626,23 +626,6 @@ TEST(the_times_tell_whether_an_event_has_its_counter)
         }
 }
 
-TEST(a_note_on_multiplexing_does_not_come_and_go)
-{
-        struct multiplexing told = multiplexing_step((struct multiplexing){ 0 }, RUNNING_ALWAYS, 1);
-
-        assert_null(multiplexing_note(told));
-        told = multiplexing_step(told, running_join(RUNNING_NEVER, RUNNING_UNKNOWN), 2);
-        assert_contains(multiplexing_note(told), "not running");
-        told = multiplexing_step(told, RUNNING_UNKNOWN, NS_PER_HOUR);
-        assert_contains(multiplexing_note(told), "not running");
-
-        told = multiplexing_step(told, running_join(RUNNING_NEVER, RUNNING_ALWAYS), NS_PER_HOUR);
-        told = multiplexing_step(told, RUNNING_NEVER, NS_PER_HOUR + NS_PER_S);
-        told = multiplexing_step(told, RUNNING_ALWAYS, NS_PER_HOUR + MULTIPLEXING_HOLD_NS - 1);
-        assert_contains(multiplexing_note(told), "multiplexed");
-        assert_null(multiplexing_note(multiplexing_step(told, RUNNING_ALWAYS, NS_PER_HOUR + MULTIPLEXING_HOLD_NS)));
-}
-
 static const char *explain(const char *spec, int code, struct open_limits limits)
 {
         attr_of(spec);
@@ -699,7 +682,6 @@ int main(void)
                 ON_A_MACHINE(negotiation_leaves_nothing_open),
                 ON_A_MACHINE(opening),
                 ON_A_MACHINE(the_times_tell_whether_an_event_has_its_counter),
-                cmocka_unit_test(a_note_on_multiplexing_does_not_come_and_go),
                 ON_A_MACHINE(refusals_name_the_remedy),
         };
 

@@ -14,7 +14,7 @@ struct shown {
 struct scene {
         struct merge merge;
         struct share *share;
-        struct tap *taps[CPUS];
+        struct ring *rings[CPUS];
         ARRAY(struct shown) shown;
 };
 
@@ -22,7 +22,7 @@ static void scene_done(struct scene *scene)
 {
         merge_done(&scene->merge);
         for (uint32_t cpu = 0; cpu < CPUS; cpu++)
-                tap_unref(scene->taps[cpu]);
+                ring_unref(scene->rings[cpu]);
         assert_int_equal(scene->share->used_bytes, 0);
         assert_int_equal(scene->share->references, 1);
         share_unref(scene->share);
@@ -48,18 +48,18 @@ static void add(struct scene *scene, uint32_t cpu, const uint64_t *times_ns, siz
                 n_bytes += record->size;
         }
 
-        if (!scene->taps[cpu])
-                scene->taps[cpu] = tap_new(cpu, 1, -1, (struct ring){ 0 }, scene->share);
-        struct batch *batch = batch_new(scene->taps[cpu], n_bytes);
+        if (!scene->rings[cpu])
+                scene->rings[cpu] = ring_new(cpu, 1, -1, (struct ring_buffer){ 0 }, scene->share);
+        struct batch *batch = batch_new(scene->rings[cpu], n_bytes);
         memcpy(batch->data, data, n_bytes);
         assert_ok(merge_add(&scene->merge, batch));
 }
 
 #define TIMES(...) (const uint64_t[]){ __VA_ARGS__ }, sizeof((const uint64_t[]){ __VA_ARGS__ }) / sizeof(uint64_t)
 
-static void visit(void *context, struct tap *tap, struct perf_event_header *record)
+static void visit(void *context, struct ring *ring, struct perf_event_header *record)
 {
-        struct shown shown = { tap->cpu, batch_record_time_ns(record) };
+        struct shown shown = { ring->cpu, batch_record_time_ns(record) };
 
         assert_int_equal(shown.cpu, record->type == PERF_RECORD_SAMPLE ? ((struct sample_head *)record)->cpu
                                                                        : record_trailer(record)->cpu);
@@ -149,8 +149,8 @@ TEST(a_ring_that_was_let_go_is_still_merged_and_the_rest_is_freed)
         add(&scene, 0, TIMES(1, 2));
         add(&scene, 1, TIMES(3, 50));
         add(&scene, 1, TIMES(60));
-        tap_unref(TAKE_PTR(scene.taps[0]));
-        tap_unref(TAKE_PTR(scene.taps[1]));
+        ring_unref(TAKE_PTR(scene.rings[0]));
+        ring_unref(TAKE_PTR(scene.rings[1]));
         assert_run(&scene, 10, TIMES(1, 2, 3));
 }
 

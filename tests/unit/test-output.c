@@ -1,9 +1,10 @@
 #include "made-file.h"
 
-#include "output/output.h"
+#include "stream/output.h"
 #include <perfrec/file.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <sys/eventfd.h>
 
 #define PATIENCE_NS (60 * NS_PER_S)
 #define WAIT_UNTIL(condition)                                                                                      \
@@ -13,32 +14,32 @@
 struct scene {
         struct tree tree;
         struct description *description;
-        struct keeper *keeper;
+        struct store *store;
         struct output *output;
         uint64_t n_files, n_samples, n_unwritten;
         int saved_stderr;
 };
 
-static int start_keeper(const struct scene *scene, struct keeper **ret)
+static int start_store(const struct scene *scene, struct store **ret)
 {
         struct error error;
 
-        return keeper_start(PATH_FORMAT("%s/store", scene->tree.path), ret, &error);
+        return store_start(PATH_FORMAT("%s/store", scene->tree.path), ret, &error);
 }
 
 static void scene_start(struct scene *scene)
 {
         struct error error;
 
-        assert_ok(start_keeper(scene, &scene->keeper));
-        assert_ok(output_start(scene->keeper, "default", &scene->output, &error));
+        assert_ok(start_store(scene, &scene->store));
+        assert_ok(output_start(scene->store, "default", &scene->output, &error));
 }
 
 static int scene_stop_by(struct scene *scene, uint64_t deadline_ns)
 {
         int r = output_stop(TAKE_PTR(scene->output), deadline_ns, &scene->n_unwritten);
 
-        keeper_stop(TAKE_PTR(scene->keeper), clock_now_ns() + PATIENCE_NS);
+        store_stop(TAKE_PTR(scene->store), clock_now_ns() + PATIENCE_NS);
         return r;
 }
 
@@ -162,12 +163,12 @@ TEST(rotation_loses_nothing)
 TEST(a_store_has_one_daemon)
 {
         _cleanup_(scene_done) struct scene scene = scene_new();
-        struct keeper *second;
+        struct store *second;
 
-        assert_int_equal(start_keeper(&scene, &second), -EBUSY);
+        assert_int_equal(start_store(&scene, &second), -EBUSY);
         assert_ok(scene_stop(&scene));
-        assert_ok(start_keeper(&scene, &second));
-        keeper_stop(second, clock_now_ns() + PATIENCE_NS);
+        assert_ok(start_store(&scene, &second));
+        store_stop(second, clock_now_ns() + PATIENCE_NS);
 }
 
 TEST(a_start_clears_up_after_a_crash)
@@ -252,7 +253,7 @@ TEST(stopping_tells_what_the_last_file_lost)
 TEST(a_removed_store_is_made_and_locked_again)
 {
         _cleanup_(scene_done) struct scene scene = scene_new();
-        struct keeper *second;
+        struct store *second;
 
         scene_begin(&scene);
         scene_settle(&scene);
@@ -267,7 +268,7 @@ TEST(a_removed_store_is_made_and_locked_again)
         scene_write(&scene, 4);
         scene_end(&scene);
         scene_settle(&scene);
-        assert_int_equal(start_keeper(&scene, &second), -EBUSY);
+        assert_int_equal(start_store(&scene, &second), -EBUSY);
         assert_ok(scene_stop(&scene));
         assert_stored(&scene, 1, 3, 4);
         assert_int_equal(scene_count_logged(&scene, "was deleted"), 1);
@@ -303,7 +304,7 @@ TEST(a_stall_holds_up_nobody_else_and_the_queue_is_bounded)
         struct error error;
 
         scene_stall(&scene);
-        assert_ok(output_start(scene.keeper, "other", &other.output, &error));
+        assert_ok(output_start(scene.store, "other", &other.output, &error));
         scene_begin(&other);
         scene_write(&other, 2);
         scene_end(&other);
@@ -323,6 +324,35 @@ TEST(a_stall_holds_up_nobody_else_and_the_queue_is_bounded)
         assert_stored(&scene, 1, 0, OUTPUT_JOBS_MAX);
 }
 
+static bool take_signal(int fd)
+{
+        return eventfd_read(fd, &(eventfd_t){ 0 }) >= 0;
+}
+
+TEST(an_awaited_ticket_and_the_end_are_signalled)
+{
+        _cleanup_(scene_done) struct scene scene = scene_new();
+        _cleanup_close_ int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+
+        output_set_notify_fd(scene.output, fd);
+        scene_stall(&scene);
+        scene_write(&scene, 1);
+        output_notify_when_served(scene.output);
+        assert_false(take_signal(fd));
+        sem_post(&released);
+        WAIT_UNTIL(take_signal(fd));
+        assert_true(output_has_served(scene.output, output_ticket(scene.output)));
+
+        output_notify_when_served(scene.output);
+        assert_true(take_signal(fd));
+
+        scene_end(&scene);
+        output_finish(scene.output);
+        WAIT_UNTIL(take_signal(fd));
+        assert_true(output_is_finished(scene.output));
+        assert_ok(scene_stop(&scene));
+}
+
 TEST(stopping_gives_up_on_a_stalled_disk)
 {
         _cleanup_(scene_done) struct scene scene = scene_new();
@@ -334,10 +364,10 @@ TEST(stopping_gives_up_on_a_stalled_disk)
         assert_int_equal(scene.n_unwritten, 11);
 
         /* The thread holds the store until the disk lets it go, and writes nothing more. */
-        assert_int_equal(start_keeper(&scene, &scene.keeper), -EBUSY);
+        assert_int_equal(start_store(&scene, &scene.store), -EBUSY);
         sem_post(&released);
-        WAIT_UNTIL(start_keeper(&scene, &scene.keeper) >= 0);
-        keeper_stop(scene.keeper, clock_now_ns() + PATIENCE_NS);
+        WAIT_UNTIL(start_store(&scene, &scene.store) >= 0);
+        store_stop(scene.store, clock_now_ns() + PATIENCE_NS);
         assert_int_equal(content_count(scene.tree.fd, "store/default/" MADE_NAME ".open", 0), 1);
 }
 
@@ -351,16 +381,16 @@ TEST(usage_counts_closed_and_open_files)
         scene_begin(&scene);
         scene_write(&scene, 1);
         scene_settle(&scene);
-        WAIT_UNTIL(keeper_usage(scene.keeper, "default").n_files == 2);
+        WAIT_UNTIL(store_usage(scene.store, "default").n_files == 2);
 
-        struct keeper_usage before = keeper_usage(scene.keeper, "default");
+        struct store_usage before = store_usage(scene.store, "default");
         assert_int_equal(before.oldest_start_wall_ns / NS_PER_US, MADE_START.wall_ns / NS_PER_US);
-        assert_int_equal(keeper_usage(scene.keeper, "other").n_files, 0);
+        assert_int_equal(store_usage(scene.store, "other").n_files, 0);
 
-        keeper_set_retention(scene.keeper, "default", (struct retention){ before.n_bytes - 1, UINT64_MAX });
-        WAIT_UNTIL(keeper_usage(scene.keeper, "default").n_deleted == 1);
+        store_set_retention(scene.store, "default", (struct retention){ before.n_bytes - 1, UINT64_MAX });
+        WAIT_UNTIL(store_usage(scene.store, "default").n_deleted == 1);
 
-        struct keeper_usage after = keeper_usage(scene.keeper, "default");
+        struct store_usage after = store_usage(scene.store, "default");
         assert_int_equal(after.n_files, 1);
         assert_in_range(after.n_bytes, 1, before.n_bytes - 1);
         assert_int_equal(after.oldest_start_wall_ns, before.oldest_start_wall_ns + NS_PER_S);
@@ -377,6 +407,7 @@ int main(void)
                 cmocka_unit_test(stopping_tells_what_the_last_file_lost),
                 cmocka_unit_test(a_removed_store_is_made_and_locked_again),
                 cmocka_unit_test(a_stall_holds_up_nobody_else_and_the_queue_is_bounded),
+                cmocka_unit_test(an_awaited_ticket_and_the_end_are_signalled),
                 cmocka_unit_test(stopping_gives_up_on_a_stalled_disk),
                 cmocka_unit_test(usage_counts_closed_and_open_files),
         };

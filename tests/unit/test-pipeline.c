@@ -1,4 +1,4 @@
-/* The real tap, pipeline, recorder and sink. This file stands in for the writer thread, so the linker leaves the
+/* The real ring, pipeline, recorder and sink. This file stands in for the writer thread, so the linker leaves the
  * daemon's own out. */
 #include "fake-ring.h"
 #include "fixture.h"
@@ -27,14 +27,13 @@ struct output {
         size_t queued_bytes;
         int write_error;
         uint64_t n_files, n_samples, last_counter_value;
-        struct buffer *copy; /* if set, takes each block, behind the number of its file */
 };
 
 struct scene {
         struct output output;
         struct recorder *recorder;
         struct pipeline *pipeline;
-        struct tap side_band, samples;
+        struct ring side_band, samples;
         uint64_t time_ns, n_rescans;
 };
 
@@ -52,11 +51,6 @@ int output_write(struct output *output, struct buffer *records)
 
         if (output->write_error < 0)
                 return output->write_error;
-        if (output->copy) {
-                buffer_append_u64(output->copy, output->n_files);
-                buffer_append(output->copy, records->data, records->size);
-                buffer_clear(records);
-        }
         RECORD_FOREACH(record, records->data, records->size)
                 if (record->type == PERF_RECORD_SAMPLE) {
                         assert_ok(sample_parse(&attr, record, &sample));
@@ -77,6 +71,10 @@ uint64_t output_ticket(_unused_ const struct output *output)
         return 0;
 }
 
+void output_notify_when_served(UNUSED struct output *output)
+{
+}
+
 bool output_has_served(_unused_ const struct output *output, _unused_ uint64_t ticket)
 {
         return true;
@@ -93,7 +91,6 @@ bool output_take_back(UNUSED struct output *output, UNUSED struct accounts *acco
 }
 
 static int table_error;
-static uint64_t n_repeats;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker picks these names. */
 __typeof__(task_table_apply) __real_task_table_apply, __wrap_task_table_apply;
@@ -102,13 +99,6 @@ int __wrap_task_table_apply(struct task_table *table, const struct perf_event_he
                             struct binary *binary)
 {
         return table_error < 0 ? table_error : __real_task_table_apply(table, record, time_ns, binary);
-}
-__typeof__(sink_repeat) __real_sink_repeat, __wrap_sink_repeat;
-
-bool __wrap_sink_repeat(struct sink *sink, const struct sample_mold *mold, const struct sample_head *head)
-{
-        n_repeats++;
-        return __real_sink_repeat(sink, mold, head);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
@@ -141,9 +131,11 @@ static void scene_start(struct scene *scene)
                                  .samples = { .recording = RECORDING, .id = SAMPLE_ID },
                                  .time_ns = NS_PER_S };
         scene->recorder = recorder_new(&scene->output, QUEUE_LIMIT_BYTES);
-        scene->pipeline =
-                pipeline_new(&(struct pipeline_client){ { .context = scene }, request_rescan, handed_back }, 0);
-        pipeline_set_now(scene->pipeline, TIME_NEVER); /* so nothing waits */
+        scene->pipeline = pipeline_new(&(struct pipeline_client){ .snapshots.context = scene,
+                                                                  .request_rescan = request_rescan,
+                                                                  .notify = handed_back },
+                                       0);
+        pipeline_set_now(scene->pipeline, TIME_NEVER, 0); /* so nothing waits */
         table_error = 0;
 }
 
@@ -247,20 +239,41 @@ static void ignore_request(_unused_ void *context, _unused_ enum snapshot_kind k
 {
 }
 
+static void feed_sample_that_waits_for_proc(struct scene *scene)
+{
+        pipeline_free(scene->pipeline);
+        scene->pipeline = pipeline_new(&(struct pipeline_client){ .snapshots = { ignore_request, scene },
+                                                                  .request_rescan = request_rescan,
+                                                                  .notify = handed_back },
+                                       0);
+        pipeline_set_now(scene->pipeline, NS_PER_MINUTE, 0);
+        start_recording(scene, UINT64_MAX);
+        feed_sample(scene, PID, 1);
+}
+
+TEST(a_stop_does_not_use_up_a_wait)
+{
+        SCENE(scene);
+        uint64_t continued_ns = NS_PER_MINUTE + 2 * NS_PER_S;
+
+        feed_sample_that_waits_for_proc(&scene);
+        pipeline_set_now(scene.pipeline, continued_ns + 399 * NS_PER_MS, continued_ns);
+        assert_int_equal(flush(&scene).of[ACCOUNT_WRITTEN], 0);
+
+        /* It is then written at once, and not at the next tick. */
+        pipeline_set_now(scene.pipeline, continued_ns + 400 * NS_PER_MS, continued_ns);
+        pipeline_advance(scene.pipeline, scene.time_ns, false);
+        assert_int_equal(scene.output.n_samples, 1);
+}
+
 TEST(a_sample_that_is_seen_late_still_waits_for_proc)
 {
         SCENE(scene);
 
-        pipeline_free(scene.pipeline);
-        scene.pipeline = pipeline_new(
-                &(struct pipeline_client){ { ignore_request, &scene }, request_rescan, handed_back }, 0);
-        pipeline_set_now(scene.pipeline, NS_PER_MINUTE);
-        start_recording(&scene, UINT64_MAX);
-        feed_sample(&scene, PID, 1);
-
-        pipeline_set_now(scene.pipeline, NS_PER_MINUTE + 249 * NS_PER_MS);
+        feed_sample_that_waits_for_proc(&scene);
+        pipeline_set_now(scene.pipeline, NS_PER_MINUTE + 249 * NS_PER_MS, 0);
         assert_int_equal(flush(&scene).of[ACCOUNT_WRITTEN], 0);
-        pipeline_set_now(scene.pipeline, NS_PER_MINUTE + 250 * NS_PER_MS);
+        pipeline_set_now(scene.pipeline, NS_PER_MINUTE + 250 * NS_PER_MS, 0);
         assert_int_equal(flush(&scene).of[ACCOUNT_WRITTEN], 1);
 }
 
@@ -270,10 +283,32 @@ TEST(a_full_task_table_is_not_scanned_again)
 
         table_error = -ENOSPC;
         feed_name(&scene, PID, "name");
+        flush(&scene);
         assert_int_equal(scene.n_rescans, 0);
         table_error = -ENOMEM;
         feed_name(&scene, PID, "name");
+        flush(&scene);
         assert_int_equal(scene.n_rescans, 1);
+}
+
+static void pass_ticks(struct scene *scene, uint64_t duration_ns, bool with_gaps)
+{
+        for (uint64_t end_ns = scene->time_ns + duration_ns; scene->time_ns < end_ns; flush(scene)) {
+                scene->time_ns += 500 * NS_PER_MS;
+                if (with_gaps)
+                        post(scene, (struct command){ .kind = COMMAND_GAP });
+        }
+}
+
+TEST(endless_gaps_cost_few_scans_and_one_follows_the_last)
+{
+        SCENE(scene);
+
+        scene.time_ns = NS_PER_HOUR;
+        pass_ticks(&scene, 65 * NS_PER_S, true);
+        assert_int_equal(scene.n_rescans, 3 + 6);
+        pass_ticks(&scene, NS_PER_MINUTE, false);
+        assert_int_equal(scene.n_rescans, 3 + 6 + 1);
 }
 
 TEST(idle_time_is_charged_to_nobody)
@@ -292,7 +327,7 @@ TEST(idle_time_is_charged_to_nobody)
         assert_int_equal(scene.output.last_counter_value, 15);
 }
 
-TEST(opening_announcements_do_not_fill_a_file)
+TEST(opening_synthesized_records_do_not_fill_a_file)
 {
         SCENE(scene);
 
@@ -409,17 +444,17 @@ static void write_notice(struct scene *scene, struct fake_ring *ring, uint32_t t
 TEST(dropped_records_still_tell_of_throttling_and_of_the_pmus_losses)
 {
         SCENE(scene);
-        struct fake_ring ring;
+        struct fake_ring fake;
         struct share *spent = share_new(0);
-        struct tap *tap = fake_ring_tap(&ring, 4 * KIB, SAMPLE_ID, 0, RECORDING, -1, spent);
+        struct ring *ring = fake_ring_new(&fake, 4 * KIB, SAMPLE_ID, 0, RECORDING, -1, spent);
 
         start_recording(&scene, UINT64_MAX);
         assert_false(share_has_room(spent));
-        write_notice(&scene, &ring, PERF_RECORD_THROTTLE, 3, 0);
-        write_notice(&scene, &ring, PERF_RECORD_UNTHROTTLE, 3, 0);
-        write_notice(&scene, &ring, PERF_RECORD_LOST_SAMPLES, 1, 5);
-        tap_drain(tap, &(struct tap_client){ .deliver = deliver, .context = &scene });
-        tap_unref(tap);
+        write_notice(&scene, &fake, PERF_RECORD_THROTTLE, 3, 0);
+        write_notice(&scene, &fake, PERF_RECORD_UNTHROTTLE, 3, 0);
+        write_notice(&scene, &fake, PERF_RECORD_LOST_SAMPLES, 1, 5);
+        ring_drain(ring, &(struct ring_client){ .deliver = deliver, .context = &scene });
+        ring_unref(ring);
         share_unref(spent);
 
         struct account_row totals = flush(&scene);
@@ -428,121 +463,17 @@ TEST(dropped_records_still_tell_of_throttling_and_of_the_pmus_losses)
         assert_int_equal(totals.of[ACCOUNT_DROPPED_QUEUE], 0);
 }
 
-#define FLOOD_CPUS 3U
-#define FLOOD_STEPS 40000U
-
-static void start_flood_recording(struct scene *scene, uint64_t seed)
-{
-        struct perf_event_attr opened = { .sample_type = SINK_REPEATABLE_FIELDS, .sample_id_all = 1 },
-                               written = opened;
-        _cleanup_(description_unrefp) struct description *description = description_new();
-        struct plan *plan = plan_new(description);
-
-        if (seed & 1)
-                written.sample_type &= ~(uint64_t)PERF_SAMPLE_CGROUP;
-        description->n_cpus = FLOOD_CPUS;
-        for (uint32_t i = 0; i < 2; i++) {
-                struct file_event *event = file_events_add(&description->events, &written, "tracepoint");
-
-                for (uint32_t cpu = 0; cpu < FLOOD_CPUS; cpu++)
-                        assert_ok(array_append(&event->ids, 100 + i * FLOOD_CPUS + cpu));
-                assert_ok(array_append(&plan->events, (struct plan_event){ .attr = opened }));
-                assert_ok(u64map_put(&plan->routes, 1 + i, 1 + i));
-        }
-        plan->rotate_ns = 9 * NS_PER_S;
-        plan->rotate_bytes = seed & 2 ? 100 * KIB : UINT64_MAX;
-        plan->all_side_band = seed & 4;
-        post(scene, (struct command){ .kind = COMMAND_PLAN, .plan = plan });
-}
-
-static uint32_t draw(uint64_t *state, uint32_t n_values)
-{
-        *state = hash_bytes(1, state, sizeof(*state));
-        return (uint32_t)(*state % n_values);
-}
-
-static void feed_flood_sample(struct scene *scene, uint64_t *state)
-{
-        struct record_trailer who = stamp(scene, PID + draw(state, 2), 1 + draw(state, 2));
-        const uint32_t words[] = { 1, 0, 4, draw(state, 1000), 1 + !draw(state, 200), 0 };
-        union fake_record room;
-
-        who.cpu = draw(state, FLOOD_CPUS);
-        who.time_ns -= draw(state, 500) ? 0 : 5 * NS_PER_MS;
-        pipeline_record(scene->pipeline, &scene->samples,
-                        fake_sample(&room, who, draw(state, 100) ? 0x1000 : 0x2000, (const void *)words, 3));
-}
-
-static void disturb_flood(struct scene *scene, uint64_t *state)
-{
-        struct record_trailer who = stamp(scene, PID + draw(state, 2), SIDE_BAND_ID);
-        uint32_t choice = draw(state, 8);
-        union fake_record room;
-
-        if (choice < 3)
-                pipeline_record(scene->pipeline, &scene->side_band,
-                                fake_comm(&room, who, draw(state, 2) ? "one" : "two", choice > 0));
-        else if (choice < 6)
-                pipeline_record(
-                        scene->pipeline, &scene->side_band,
-                        fake_mmap2(&room, who, 0x1000 + 0x1000 * (uint64_t)draw(state, 2), 0x1000, 0, "//anon"));
-        else if (choice == 6)
-                post(scene, (struct command){ .kind = draw(state, 8) ? COMMAND_CUT : COMMAND_GAP });
-        else {
-                scene->output.queued_bytes = draw(state, 4) ? 0 : QUEUE_LIMIT_BYTES;
-                flush(scene);
-        }
-}
-
-/* A record that nobody wants does nothing but void the precedents. */
-static struct account_row record_flood(uint64_t seed, bool with_precedents, struct buffer *files)
-{
-        SCENE(scene);
-        uint64_t state = seed;
-        union fake_record unwanted;
-
-        fake_lost(&unwanted, (struct record_trailer){ 0 }, 0)->type = PERF_RECORD_AUX;
-        scene.output.copy = files;
-        start_flood_recording(&scene, seed);
-        for (uint32_t i = 0; i < FLOOD_STEPS; i++) {
-                if (!with_precedents)
-                        pipeline_record(scene.pipeline, &scene.samples, &unwanted.header);
-                /* Some stretches are calm enough to fill a block. */
-                if (draw(&state, i < FLOOD_STEPS / 2 ? 200 : 8000))
-                        feed_flood_sample(&scene, &state);
-                else
-                        disturb_flood(&scene, &state);
-        }
-        return flush(&scene);
-}
-
-TEST(precedents_change_no_byte_of_the_files)
-{
-        for (uint64_t seed = 0; seed < 8; seed++) {
-                _cleanup_(buffer_done) struct buffer long_way = { 0 }, short_way = { 0 };
-
-                n_repeats = 0;
-                struct account_row expected = record_flood(seed, false, &long_way);
-                assert_int_equal(n_repeats, 0);
-                struct account_row totals = record_flood(seed, true, &short_way);
-                assert_in_range(n_repeats, FLOOD_STEPS / 10, FLOOD_STEPS);
-
-                assert_memory_equal(&totals, &expected, sizeof(totals));
-                assert_int_equal(short_way.size, long_way.size);
-                assert_int_equal(memcmp(short_way.data, long_way.data, long_way.size), 0);
-        }
-}
-
 int main(void)
 {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(a_replaced_module_ends_the_file_even_on_a_slow_disk),
                 cmocka_unit_test(a_new_module_ends_the_file),
-                cmocka_unit_test(precedents_change_no_byte_of_the_files),
+                cmocka_unit_test(a_stop_does_not_use_up_a_wait),
                 cmocka_unit_test(a_sample_that_is_seen_late_still_waits_for_proc),
                 cmocka_unit_test(a_full_task_table_is_not_scanned_again),
+                cmocka_unit_test(endless_gaps_cost_few_scans_and_one_follows_the_last),
                 cmocka_unit_test(idle_time_is_charged_to_nobody),
-                cmocka_unit_test(opening_announcements_do_not_fill_a_file),
+                cmocka_unit_test(opening_synthesized_records_do_not_fill_a_file),
                 cmocka_unit_test(nor_do_the_modules_that_the_first_sample_brings),
                 cmocka_unit_test(side_band_alone_fills_a_file),
                 cmocka_unit_test(a_sample_that_comes_after_its_plan_has_gone_counts_as_lost),

@@ -1,6 +1,6 @@
 /* Which capabilities stay, on kernels other than the one that runs the tests. */
 #include "fixture.h"
-#include "privileges.h"
+#include "manager/privileges.h"
 
 #define FIXED_SET                                                                                                  \
         (CAPABILITY_BIT(CAP_PERFMON) | CAPABILITY_BIT(CAP_SYS_PTRACE) | CAPABILITY_BIT(CAP_DAC_READ_SEARCH) |      \

@@ -12,7 +12,7 @@
 struct scene {
         struct fake_ring fake;
         struct share *share;
-        struct tap *tap;
+        struct ring *ring;
         ARRAY(struct batch *) batches;
         ARRAY(struct perf_event_header *) records; /* in the batches */
         ARRAY(struct mapping) mapped;
@@ -22,7 +22,7 @@ static struct scene scene_new(uint32_t recording, size_t ring_bytes)
 {
         struct scene scene = { .share = share_new(SIZE_MAX) };
 
-        scene.tap = fake_ring_tap(&scene.fake, ring_bytes, RING_ID, CPU, recording, -1, scene.share);
+        scene.ring = fake_ring_new(&scene.fake, ring_bytes, RING_ID, CPU, recording, -1, scene.share);
         return scene;
 }
 
@@ -39,7 +39,7 @@ static void scene_forget(struct scene *scene)
 static void scene_done(struct scene *scene)
 {
         scene_forget(scene);
-        tap_unref(scene->tap);
+        ring_unref(scene->ring);
         share_unref(scene->share);
 }
 
@@ -70,7 +70,8 @@ static uint64_t read_clock(_unused_ void *context)
 
 static size_t drain(struct scene *scene)
 {
-        size_t n_bytes = tap_drain(scene->tap, &(struct tap_client){ deliver, mapped, read_clock, scene, NULL });
+        size_t n_bytes =
+                ring_drain(scene->ring, &(struct ring_client){ deliver, mapped, read_clock, scene, NULL, NULL });
 
         assert_int_equal(scene->fake.control->data_tail, scene->fake.control->data_head);
         return n_bytes;
@@ -79,7 +80,7 @@ static size_t drain(struct scene *scene)
 /* As if so much had passed through the empty ring. */
 static void seek(struct scene *scene, uint64_t position)
 {
-        scene->fake.control->data_head = scene->fake.control->data_tail = scene->tap->ring.tail = position;
+        scene->fake.control->data_head = scene->fake.control->data_tail = scene->ring->buffer.tail = position;
 }
 
 static struct record_trailer at(uint64_t time_ns)
@@ -156,7 +157,7 @@ TEST(records_survive_a_split_at_every_offset)
 TEST(a_span_holds_whole_records_and_at_least_one)
 {
         _cleanup_(scene_done) struct scene scene = scene_new(RECORDING, 4 * KIB);
-        const struct ring *ring = &scene.tap->ring;
+        const struct ring_buffer *ring = &scene.ring->buffer;
 
         for (uint64_t before = 0; before <= 3 * SAMPLE_BYTES; before += 8) {
                 seek(&scene, 4 * KIB - before);
@@ -164,7 +165,7 @@ TEST(a_span_holds_whole_records_and_at_least_one)
                         assert_true(write_sample(&scene, i));
                 for (size_t limit = 0; limit < 5 * SAMPLE_BYTES; limit++) {
                         size_t n_fitting = MIN(limit / SAMPLE_BYTES, (size_t)3);
-                        assert_int_equal(ring_span(ring, ring_head(ring), limit),
+                        assert_int_equal(ring_buffer_span(ring, ring_buffer_head(ring), limit),
                                          MAX(n_fitting, (size_t)1) * SAMPLE_BYTES);
                 }
         }
@@ -185,7 +186,7 @@ TEST(a_large_ring_comes_in_several_batches)
                 assert_int_equal(batch_record_time_ns(record_at(&scene, i, PERF_RECORD_SAMPLE)), i);
         assert_int_equal(scene.share->used_bytes,
                          15000 * SAMPLE_BYTES + scene.batches.count * sizeof(struct batch));
-        assert_false(scene.tap->was_full);
+        assert_false(scene.ring->was_full);
 }
 
 TEST(an_overflow_is_flagged_at_once_and_told_with_the_next_record)
@@ -197,7 +198,7 @@ TEST(an_overflow_is_flagged_at_once_and_told_with_the_next_record)
                 write_sample(&scene, i);
         drain(&scene);
         assert_int_equal(scene.records.count, n_fitting);
-        assert_true(scene.tap->was_full);
+        assert_true(scene.ring->was_full);
 
         assert_true(write_sample(&scene, 9000));
         drain(&scene);
@@ -231,7 +232,7 @@ TEST(dropped_switches_are_a_gap_from_the_first_and_count_at_the_last)
 {
         _cleanup_(scene_done) struct scene scene = scene_new(RECORDING, 4 * KIB);
 
-        scene.tap->has_switches = true;
+        scene.ring->has_switches = true;
         scene.share->limit_bytes = 0;
         assert_true(write_sample(&scene, 100));
         assert_true(write_sample(&scene, 200));
@@ -294,7 +295,7 @@ TEST(new_mappings_of_files_are_shown_and_carry_their_binary)
         assert_ptr_equal(scene.mapped.items[0].binary, binary);
         assert_int_equal(scene.mapped.items[0].start, 0x1000);
         assert_int_equal(scene.mapped.items[0].end, 0x3000);
-        assert_false(scene.tap->was_full);
+        assert_false(scene.ring->was_full);
 }
 
 TEST(dropped_side_band_is_a_gap)
@@ -335,13 +336,41 @@ TEST(a_long_side_band_record_that_did_not_fit_is_a_gap_without_a_lost_record)
         }
         assert_int_equal(n_seen, n_written);
         assert_int_equal(n_gaps, 1);
-        assert_true(scene.tap->was_full);
+        assert_true(scene.ring->was_full);
+}
+
+TEST(the_newest_rules_trim_the_unused_part_of_a_stack)
+{
+        _cleanup_(scene_done) struct scene scene = scene_new(RECORDING, 4 * KIB);
+        /* No frames, one register, and 16 bytes of stack in room for 64. */
+        const uint64_t words[] = { 0, PERF_SAMPLE_REGS_ABI_64, 0x1000, 64, [12] = 16 };
+        const struct perf_event_attr attr = {
+                .sample_type =
+                        FAKE_SAMPLE_TYPE | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER,
+                .sample_regs_user = 1,
+        };
+        union fake_record room;
+
+        for (uint64_t id = RING_ID - 1; id <= RING_ID + 1; id++) {
+                struct trim_rules *rules = calloc(1, sizeof(*rules));
+
+                assert_non_null(rules);
+                assert_ok(array_append(&rules->events, (struct trim_event){ id, attr }));
+                ring_set_trim_rules(scene.ring, rules);
+                assert_true(
+                        fake_ring_write(&scene.fake, fake_sample(&room, at(1), 0x1000, words, ELEMENTSOF(words))));
+                drain(&scene);
+                assert_int_equal(record_at(&scene, 0, PERF_RECORD_SAMPLE)->size,
+                                 room.header.size - (id == RING_ID ? 48 : 0));
+                scene_forget(&scene);
+        }
 }
 
 int main(void)
 {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(an_empty_ring_gives_nothing),
+                cmocka_unit_test(the_newest_rules_trim_the_unused_part_of_a_stack),
                 cmocka_unit_test(records_survive_a_split_at_every_offset),
                 cmocka_unit_test(a_span_holds_whole_records_and_at_least_one),
                 cmocka_unit_test(a_large_ring_comes_in_several_batches),

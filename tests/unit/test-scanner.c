@@ -1,11 +1,11 @@
-#include "elf-image.h"
-#include "resolve/idle-loop.h"
-#include "resolve/scan-cgroups.h"
-#include "resolve/scan-kernel.h"
-#include "resolve/scan-process-cgroup.h"
-#include "resolve/scan-process.h"
-#include "resolve/scanner.h"
-#include "thread.h"
+#include "fixture.h"
+#include "proc/idle-loop.h"
+#include "proc/scan-cgroups.h"
+#include "proc/scan-kernel.h"
+#include "proc/scan-process-cgroup.h"
+#include "proc/scan-process.h"
+#include "proc/scanner.h"
+#include "work/thread.h"
 
 #include <perfrec/file.h>
 #include <sys/mman.h>
@@ -38,7 +38,7 @@ static int tear_down(_unused_ void **state)
 struct task {
         uint32_t pid, flags, n_threads, start_ticks;
         char state;
-        const char *name, *maps, *mount_namespace;
+        const char *name, *maps;
 };
 
 static void write_task(struct task task)
@@ -49,20 +49,14 @@ static void write_task(struct task task)
                                MAX(task.n_threads, 1), task.start_ticks));
         if (task.maps)
                 tree_write(&tree, PATH_FORMAT("proc/%u/maps", task.pid), task.maps);
-        if (task.mount_namespace) {
-                assert_ok(mkdirat(scan.proc_fd, PATH_FORMAT("%u/ns", task.pid), 0755));
-                assert_ok(symlinkat(task.mount_namespace, scan.proc_fd, PATH_FORMAT("%u/ns/mnt", task.pid)));
-        }
 }
 
-static struct snapshot *read_process(uint32_t pid, int expected_status, uint32_t expected_tid)
+static struct snapshot *read_process(uint32_t pid, int expected_status)
 {
         struct snapshot *snapshot = snapshot_new(SNAPSHOT_PROCESS, 5);
-        uint32_t tid;
 
         snapshot->pid = pid;
-        assert_int_equal(scan_process(&scan, snapshot, &tid), expected_status);
-        assert_int_equal(tid, expected_tid);
+        assert_int_equal(scan_process(&scan, snapshot), expected_status);
         return snapshot;
 }
 
@@ -87,7 +81,7 @@ TEST(a_process_with_awkward_names)
                                        "3000-4000 rwxs 00000000 00:00 0 \n"
                                        "4000-5000 r-xp garbage\n"
                                        "5000-6000 r-xp 00000000 00:00 0        [vdso]\n" });
-        _cleanup_(snapshot_freep) struct snapshot *snapshot = read_process(10, 0, 10);
+        _cleanup_(snapshot_freep) struct snapshot *snapshot = read_process(10, 0);
 
         assert_int_equal(snapshot->parent_pid, 7);
         assert_int_equal(snapshot->threads.count, 1);
@@ -110,8 +104,7 @@ TEST(a_process_that_only_waits_to_be_reaped_is_gone)
 {
         write_task((struct task){ .pid = 10, .state = 'Z', .maps = "" });
         write_task((struct task){ .pid = 11, .state = 'X', .maps = "" });
-        _cleanup_(snapshot_freep) struct snapshot *zombie = read_process(10, 0, 10),
-                                                  *dead = read_process(11, 0, 11);
+        _cleanup_(snapshot_freep) struct snapshot *zombie = read_process(10, 0), *dead = read_process(11, 0);
 
         assert_int_equal(zombie->threads.count, 0);
         assert_int_equal(dead->threads.count, 0);
@@ -124,7 +117,7 @@ TEST(a_zombie_leader_and_a_thread_that_is_gone)
         tree_write(&tree, "proc/10/task/11/other", "");
         tree_write(&tree, "proc/10/task/12/comm", "worker\n");
         tree_write(&tree, "proc/10/task/12/maps", "1000-2000 r-xp 00000000 08:01 5 /bin/a\n");
-        _cleanup_(snapshot_freep) struct snapshot *snapshot = read_process(10, 0, 12);
+        _cleanup_(snapshot_freep) struct snapshot *snapshot = read_process(10, 0);
 
         assert_int_equal(snapshot->threads.count, 2);
         assert_int_equal(snapshot->threads.items[1].tid, 12);
@@ -139,10 +132,8 @@ TEST(kernel_threads_unreadable_maps_and_absent_processes)
         tree_write(&tree, "proc/2/maps/unreadable", "");
         tree_write(&tree, "proc/3/maps/unreadable", "");
         tree_write(&tree, "proc/4/stat", "4 (cut) S 1\n");
-        _cleanup_(snapshot_freep) struct snapshot *worker = read_process(2, 0, 2),
-                                                  *closed = read_process(3, -EISDIR, 3),
-                                                  *cut = read_process(4, -EBADMSG, 4),
-                                                  *gone = read_process(5, 0, 5);
+        _cleanup_(snapshot_freep) struct snapshot *worker = read_process(2, 0), *closed = read_process(3, -EISDIR),
+                                                  *cut = read_process(4, -EBADMSG), *gone = read_process(5, 0);
 
         assert_string_equal(worker->threads.items[0].name, "kworker/u4:0-ev");
         assert_int_equal(closed->threads.count, 1);
@@ -155,23 +146,16 @@ TEST(binaries_are_shared_only_where_the_file_is_the_same)
         static const char maps[] = "1000-2000 r-xp 00000000 08:01 5 /on/disk\n"
                                    "2000-3000 r-xp 00000000 00:2a 5 /on/overlay\n";
 
-        write_task((struct task){ .pid = 1, .start_ticks = 50, .maps = maps, .mount_namespace = "mnt:[1]" });
-        write_task((struct task){ .pid = 2, .start_ticks = 60, .maps = maps, .mount_namespace = "mnt:[1]" });
-        write_task((struct task){ .pid = 3, .start_ticks = 60, .maps = maps, .mount_namespace = "mnt:[2]" });
-        write_task((struct task){ .pid = 4, .start_ticks = 40, .maps = maps, .mount_namespace = "mnt:[1]" });
-        _cleanup_(snapshot_freep) struct snapshot *first = read_process(1, 0, 1), *sibling = read_process(2, 0, 2),
-                                                  *contained = read_process(3, 0, 3),
-                                                  *older = read_process(4, 0, 4);
+        write_task((struct task){ .pid = 1, .maps = maps });
+        write_task((struct task){ .pid = 2, .maps = maps });
+        _cleanup_(snapshot_freep) struct snapshot *first = read_process(1, 0), *second = read_process(2, 0);
 
-        assert_ptr_equal(first->mappings.items[0].binary, contained->mappings.items[0].binary);
-        assert_ptr_equal(first->mappings.items[0].binary, older->mappings.items[0].binary);
-        assert_ptr_equal(first->mappings.items[1].binary, sibling->mappings.items[1].binary);
-        assert_ptr_not_equal(first->mappings.items[1].binary, contained->mappings.items[1].binary);
-        assert_ptr_not_equal(first->mappings.items[1].binary, older->mappings.items[1].binary);
+        assert_ptr_equal(first->mappings.items[0].binary, second->mappings.items[0].binary);
+        assert_ptr_not_equal(first->mappings.items[1].binary, second->mappings.items[1].binary);
 
         write_task((struct task){ .pid = 5, .maps = "f7000000-f7001000 r-xp 00000000 00:00 0 [vdso]\n" });
         write_task((struct task){ .pid = 6, .maps = "7f0000000000-7f0000001000 r-xp 00000000 00:00 0 [vdso]\n" });
-        _cleanup_(snapshot_freep) struct snapshot *narrow = read_process(5, 0, 5), *wide = read_process(6, 0, 6);
+        _cleanup_(snapshot_freep) struct snapshot *narrow = read_process(5, 0), *wide = read_process(6, 0);
         assert_ptr_not_equal(narrow->mappings.items[0].binary, wide->mappings.items[0].binary);
 }
 
@@ -384,11 +368,15 @@ static void inbox_deliver(void *context, struct snapshot *snapshot)
         LOCK_SCOPE(&inbox->lock);
         if (snapshot && snapshot->kind == SNAPSHOT_PROCESS && inbox->wanted_pid != 0) {
                 scanner_request_process(inbox->scanner, inbox->wanted_pid);
+                /* The scan stands still until that has been answered. */
+                size_t n_before = inbox->snapshots.count;
                 inbox->wanted_pid = 0;
+                while (inbox->snapshots.count == n_before)
+                        pthread_cond_wait(&inbox->filled, &inbox->lock);
         }
         if (array_append(&inbox->snapshots, snapshot) < 0)
                 abort();
-        pthread_cond_signal(&inbox->filled);
+        pthread_cond_broadcast(&inbox->filled);
 }
 
 static void inbox_scanned(void *context)
@@ -413,35 +401,33 @@ static const struct snapshot *inbox_expect(struct inbox *inbox, enum snapshot_ki
         return snapshot;
 }
 
-TEST(the_thread_answers_in_order_of_urgency)
+static struct build_id identify(_unused_ void *context, const struct binary *binary)
+{
+        return (struct build_id){ .size = binary->kind == BINARY_KERNEL ? 20 : 0 };
+}
+
+TEST(one_process_does_not_wait_for_a_scan)
 {
         struct inbox inbox = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .wanted_pid = 99 };
-        _cleanup_(resolver_stopp) struct resolver *resolver = NULL;
-        _cleanup_(buffer_done) struct buffer notes = { 0 };
+        struct pool *pool;
         struct error error;
 
         write_kernel();
         write_task((struct task){ .pid = 1 });
         write_task((struct task){ .pid = 2 });
-        elf_image_append_notes(
-                &(struct elf_image){ .seed = 9, .id_bytes = 20, .big_endian = BYTE_ORDER == BIG_ENDIAN }, &notes);
-        tree_write_bytes(&tree, "sys/module/xfs/notes/.note.gnu.build-id", notes.data, notes.size);
-        assert_ok(resolver_start_with(getenv("PERFRECD_ELF"), &resolver, &error));
-        assert_ok(scanner_start_at(tree.path, resolver,
-                                   (struct scanner_client){ inbox_deliver, inbox_scanned, &inbox, false },
-                                   &inbox.scanner, &error));
+        assert_ok(pool_start(-1, &pool, &error));
+        assert_ok(scanner_new(tree.fd, pool, (struct scanner_client){ inbox_deliver, inbox_scanned, &inbox, false },
+                              (struct code_identifier){ identify, NULL }, &inbox.scanner, &error));
 
         uint64_t requested_ns = clock_now_ns();
         scanner_request_all(inbox.scanner);
         const struct snapshot *quick = inbox_expect(&inbox, SNAPSHOT_KERNEL);
         assert_in_range(quick->begin_ns, requested_ns, quick->end_ns);
-        assert_memory_equal(&quick->mappings.items[0].binary->id, resolver_kernel_id(resolver),
-                            sizeof(struct build_id));
-        assert_id(&quick->mappings.items[1].binary->id, 9, 20);
+        assert_int_equal(quick->mappings.items[0].binary->id.size, 20);
         assert_int_equal(binary_state(quick->mappings.items[2].binary), BINARY_UNIDENTIFIED);
         inbox_expect(&inbox, SNAPSHOT_CGROUPS);
-        assert_in_range(inbox_expect(&inbox, SNAPSHOT_PROCESS)->pid, 1, 2);
         assert_int_equal(inbox_expect(&inbox, SNAPSHOT_PROCESS)->pid, 99);
+        assert_in_range(inbox_expect(&inbox, SNAPSHOT_PROCESS)->pid, 1, 2);
         assert_in_range(inbox_expect(&inbox, SNAPSHOT_PROCESS)->pid, 1, 2);
         assert_int_equal(inbox_expect(&inbox, SNAPSHOT_KERNEL)->mappings.count, 6);
         assert_null(inbox_take(&inbox));
@@ -459,6 +445,8 @@ TEST(the_thread_answers_in_order_of_urgency)
         assert_int_equal(inbox_expect(&inbox, SNAPSHOT_KERNEL)->mappings.count, 4);
 
         scanner_stop(inbox.scanner);
+        assert_true(pool_stop(pool, TIME_NEVER));
+        scanner_free(inbox.scanner);
         ARRAY_FOREACH(snapshot, &inbox.snapshots)
                 snapshot_free(*snapshot);
         array_done(&inbox.snapshots);
@@ -482,7 +470,7 @@ int main(void)
                 CASE(a_use_count_is_no_change_of_modules),
                 CASE(a_module_loaded_anew_in_the_same_place_is_a_change),
                 CASE(cgroups_have_whole_paths_whichever_branch_is_mounted),
-                CASE(the_thread_answers_in_order_of_urgency),
+                CASE(one_process_does_not_wait_for_a_scan),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }

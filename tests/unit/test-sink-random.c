@@ -167,11 +167,11 @@ static void change_kernel(struct world *world)
         apply(world, 1, &symbol, sizeof(symbol), &"bpf_prog_x"[pick(world, 9)], NULL);
 }
 
-static void announce(void *context, const struct view *view)
+static void synthesize(void *context, const struct view *view)
 {
         struct rig *rig = context;
 
-        sink_announce(rig->sink, view, rig->now_ns);
+        sink_synthesize(rig->sink, view, rig->now_ns);
 }
 
 /* Tracepoints name tasks that have no sample of their own. */
@@ -179,7 +179,7 @@ static void assert_all_are_named(void *context, const struct view *view)
 {
         struct world *world = context;
 
-        /* perf discards a thread that has the id of an orphan's late parent, when that orphan is announced. */
+        /* perf discards a thread that has the id of an orphan's late parent, when that orphan is synthesized. */
         if (view->tid != view->pid && world->was_leader[view->tid])
                 return;
         if (view_name(view)[0])
@@ -193,7 +193,7 @@ static void rotate(struct world *world)
                 task_table_visit(world->table, assert_all_are_named, world);
         rig_rotate(&world->rig);
         if (world->side_band)
-                task_table_visit(world->table, announce, &world->rig);
+                task_table_visit(world->table, synthesize, &world->rig);
 }
 
 static void step(struct world *world)
@@ -246,7 +246,7 @@ static void run(uint64_t seed, bool side_band)
         task_table_free(world.table);
 }
 
-TEST(announcing_on_need)
+TEST(synthesizing_on_need)
 {
         for (uint64_t seed = 1; seed <= 40; seed++)
                 run(seed, false);
@@ -261,7 +261,7 @@ TEST(passing_all_side_band_on)
 int main(void)
 {
         const struct CMUnitTest tests[] = {
-                cmocka_unit_test(announcing_on_need),
+                cmocka_unit_test(synthesizing_on_need),
                 cmocka_unit_test(passing_all_side_band_on),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);

@@ -37,7 +37,7 @@ static uint64_t account(const struct rig *rig, enum account which)
         return sink_totals(rig->sink).of[which];
 }
 
-TEST(only_what_a_sample_needs_is_announced_once_per_file)
+TEST(only_what_a_sample_needs_is_synthesized_once_per_file)
 {
         RIG(0);
         VIEW(worker, 10, 11);
@@ -182,7 +182,7 @@ TEST(unknown_names_are_corrected)
         assert_string_equal(model_thread(&rig.model, 10, 11)->name, "worker");
 }
 
-TEST(a_parent_that_perf_discards_is_announced_again)
+TEST(a_parent_that_perf_discards_is_synthesized_again)
 {
         RIG(0);
         VIEW(worker, 10, 11);
@@ -221,7 +221,7 @@ TEST(idle_and_reaped_tasks_get_only_the_kernel)
         assert_string_equal(model_find(&rig.model.kernel, RIG_KERNEL_CODE + 0x1000)->path, "bpf_prog_b");
 }
 
-TEST(the_kernel_text_is_announced_once_wherever_it_ends)
+TEST(the_kernel_text_is_synthesized_once_wherever_it_ends)
 {
         RIG(0);
         VIEW(guessed, 0, 0);
@@ -380,7 +380,7 @@ TEST(side_band_records_pass_with_little_added)
         VIEW(shell, 10, 10);
 
         map(&shell.user, BINARY_FILE, "/sh", 0x1000, 0x1000);
-        sink_announce(rig.sink, &shell, rig.now_ns);
+        sink_synthesize(rig.sink, &shell, rig.now_ns);
         assert_takes("FCM");
 
         shell.parent_pid = 10;
@@ -406,7 +406,7 @@ TEST(side_band_records_pass_with_little_added)
         assert_takes("XCSFCSa");
 }
 
-TEST(what_was_announced_is_forgotten_past_a_limit)
+TEST(what_was_synthesized_is_forgotten_past_a_limit)
 {
         RIG(0);
         VIEW(app, 10, 10);
@@ -422,15 +422,15 @@ TEST(what_was_announced_is_forgotten_past_a_limit)
 int main(void)
 {
         const struct CMUnitTest tests[] = {
-                cmocka_unit_test(only_what_a_sample_needs_is_announced_once_per_file),
+                cmocka_unit_test(only_what_a_sample_needs_is_synthesized_once_per_file),
                 cmocka_unit_test(branches_and_copied_stacks_need_more),
                 cmocka_unit_test(a_stack_copy_brings_the_other_segments_where_nothing_is_mapped),
                 cmocka_unit_test(a_known_data_mapping_keeps_its_protection),
                 cmocka_unit_test(a_pending_file_gets_a_placeholder_and_then_its_id),
                 cmocka_unit_test(unknown_names_are_corrected),
-                cmocka_unit_test(a_parent_that_perf_discards_is_announced_again),
+                cmocka_unit_test(a_parent_that_perf_discards_is_synthesized_again),
                 cmocka_unit_test(idle_and_reaped_tasks_get_only_the_kernel),
-                cmocka_unit_test(the_kernel_text_is_announced_once_wherever_it_ends),
+                cmocka_unit_test(the_kernel_text_is_synthesized_once_wherever_it_ends),
                 cmocka_unit_test(time_never_goes_back),
                 cmocka_unit_test(cgroups_travel_in_the_sample_or_beside_it),
                 cmocka_unit_test(counter_values_rise_as_each_file_saw_them),
@@ -438,7 +438,7 @@ int main(void)
                 cmocka_unit_test(samples_that_nobody_took_are_loss_in_the_next_file),
                 cmocka_unit_test(throttling_gets_the_ids_of_the_file),
                 cmocka_unit_test(side_band_records_pass_with_little_added),
-                cmocka_unit_test(what_was_announced_is_forgotten_past_a_limit),
+                cmocka_unit_test(what_was_synthesized_is_forgotten_past_a_limit),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,11 +1,11 @@
-/* The real drain threads, hub, merge thread and pipeline. This file stands in for the kernel, the recorder, the
- * scanner and the resolver, so the linker leaves the daemon's own out. */
-#include "drain/drain.h"
+/* The real drain threads, merge queue, merge thread and pipeline. This file stands in for the kernel, the recorder
+ * and the scanner, so the linker leaves the daemon's own out. */
 #include "fake-ring.h"
 #include "fixture.h"
+#include "rings/drain.h"
 #include "stream/recorder.h"
 #include "stream/stream.h"
-#include "thread.h"
+#include "work/thread.h"
 #include <perfrec/quantity.h>
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -35,7 +35,7 @@ struct scanner {
 struct cpu {
         struct drain *drain;
         struct fake_ring samples, side_band;
-        struct tap *sample_tap, *side_band_tap;
+        struct ring *sample_ring, *side_band_ring;
         pthread_t producer;
         uint32_t burst; /* so many samples are written without a look at the reader */
         uint64_t stamp_ns;
@@ -43,7 +43,7 @@ struct cpu {
 };
 
 struct scene {
-        struct hub *hub;
+        struct merge_queue *queue;
         struct stream *stream;
         struct share *share, *side_band_share;
         struct scanner scanner;
@@ -70,10 +70,8 @@ static void take_sample(struct recorder *recorder, const struct item *item)
         recorder->accounts[sample->cpu].of[ACCOUNT_WRITTEN]++;
 }
 
-void recorder_deliver(const struct item *item)
+void recorder_deliver(struct recorder *recorder, const struct item *item)
 {
-        struct recorder *recorder = item->recorder;
-
         recorder->n_out_of_order += item->sample.time_ns < recorder->time_ns || recorder->ended;
         recorder->time_ns = item->sample.time_ns;
         recorder->n_files += item->kind == ITEM_CUT;
@@ -85,21 +83,6 @@ void recorder_deliver(const struct item *item)
 }
 
 #define UNUSED _unused_
-
-const struct sample_mold *recorder_last_mold(UNUSED const struct recorder *recorder)
-{
-        return NULL;
-}
-
-bool recorder_repeat(UNUSED struct recorder *recorder, UNUSED const struct sample_mold *mold,
-                     UNUSED const struct sample_head *head)
-{
-        return false;
-}
-
-void recorder_count_stack(UNUSED struct recorder *recorder, UNUSED enum stack_outcome outcome)
-{
-}
 
 void recorder_flush(UNUSED struct recorder *recorder)
 {
@@ -157,15 +140,10 @@ void scanner_request_cgroups(UNUSED struct scanner *scanner)
 {
 }
 
-void resolver_submit(UNUSED struct resolver *resolver, UNUSED uint32_t pid, UNUSED uint32_t tid,
-                     UNUSED const struct mapping *mapping, UNUSED bool urgent)
-{
-}
-
 /* No two records of a CPU get the same time, however coarse the clock. */
 static struct record_trailer stamp(struct cpu *cpu, uint64_t id)
 {
-        uint32_t number = cpu->sample_tap->cpu;
+        uint32_t number = cpu->sample_ring->cpu;
 
         for (uint64_t last_ns = cpu->stamp_ns; cpu->stamp_ns <= last_ns;)
                 cpu->stamp_ns = clock_now_ns();
@@ -187,10 +165,10 @@ static void wait_until_drained(struct cpu *cpu)
         const struct perf_event_mmap_page *control = cpu->samples.control;
         eventfd_t count;
 
-        eventfd_write(cpu->sample_tap->fd, 1);
+        eventfd_write(cpu->sample_ring->fd, 1);
         while (__atomic_load_n(&control->data_tail, __ATOMIC_RELAXED) != control->data_head)
                 sched_yield();
-        eventfd_read(cpu->sample_tap->fd, &count);
+        eventfd_read(cpu->sample_ring->fd, &count);
 }
 
 static void *produce(void *argument)
@@ -223,8 +201,8 @@ static void scene_start(struct scene *scene, size_t share_bytes)
         *scene = (struct scene){ .share = share_new(share_bytes),
                                  .side_band_share = share_new(SIZE_MAX),
                                  .notify_fd = eventfd(0, EFD_CLOEXEC) };
-        assert_ok(hub_new(CPUS, &scene->hub));
-        assert_ok(stream_new(scene->hub, scene->notify_fd, &scene->stream));
+        assert_ok(merge_queue_new(CPUS, &scene->queue));
+        assert_ok(stream_new(scene->queue, scene->notify_fd, &scene->stream));
         scene->scanner.client = stream_scanner_client(scene->stream);
         assert_ok(stream_start(scene->stream, &scene->scanner));
 
@@ -243,13 +221,13 @@ static void start_cpu(struct scene *scene, uint32_t number, uint32_t burst)
 
         cpu->burst = burst;
         cpu->stamp_ns = clock_now_ns();
-        cpu->sample_tap = fake_ring_tap(&cpu->samples, 64 * KIB, SAMPLE_ID, number, RECORDING,
-                                        eventfd(0, EFD_CLOEXEC), scene->share);
-        cpu->side_band_tap = fake_ring_tap(&cpu->side_band, 64 * KIB, SIDE_BAND_ID, number, SIDE_BAND, -1,
-                                           scene->side_band_share);
-        assert_ok(drain_start(scene->hub, NULL, NULL, number, &cpu->drain));
-        assert_ok(drain_add(cpu->drain, cpu->side_band_tap));
-        assert_ok(drain_add(cpu->drain, cpu->sample_tap));
+        cpu->sample_ring = fake_ring_new(&cpu->samples, 64 * KIB, SAMPLE_ID, number, RECORDING,
+                                         eventfd(0, EFD_CLOEXEC), scene->share);
+        cpu->side_band_ring = fake_ring_new(&cpu->side_band, 64 * KIB, SIDE_BAND_ID, number, SIDE_BAND, -1,
+                                            scene->side_band_share);
+        assert_ok(drain_start(scene->queue, NULL, NULL, number, &cpu->drain));
+        assert_ok(drain_add(cpu->drain, cpu->side_band_ring));
+        assert_ok(drain_add(cpu->drain, cpu->sample_ring));
         assert_ok(thread_start(&cpu->producer, "producer", produce, cpu));
 }
 
@@ -257,9 +235,9 @@ static void start_cpu(struct scene *scene, uint32_t number, uint32_t burst)
 static void finish_cpu(struct scene *scene, struct cpu *cpu)
 {
         assert_int_equal(pthread_join(cpu->producer, NULL), 0);
-        drain_remove(cpu->drain, cpu->sample_tap);
+        drain_remove(cpu->drain, cpu->sample_ring);
         post(scene, (struct command){ .kind = COMMAND_LOST,
-                                      .tap = TAKE_PTR(cpu->sample_tap),
+                                      .ring = TAKE_PTR(cpu->sample_ring),
                                       .n_lost = cpu->samples.n_lost });
 }
 
@@ -283,10 +261,10 @@ static void scene_stop(struct scene *scene)
         stream_stop(scene->stream);
         for (uint32_t i = 0; i < CPUS; i++) {
                 drain_stop(scene->cpus[i].drain);
-                tap_unref(scene->cpus[i].side_band_tap);
+                ring_unref(scene->cpus[i].side_band_ring);
         }
         stream_free(scene->stream);
-        hub_free(scene->hub);
+        merge_queue_free(scene->queue);
         close(scene->notify_fd);
 
         assert_int_equal(scene->share->used_bytes, 0);

@@ -9,11 +9,14 @@
 struct model_process {
         unsigned name; /* 0 if the pid is free */
         unsigned pages[N_PAGES];
+        unsigned offsets[N_PAGES];
+        uint64_t forked_ns;
+        unsigned vdso; /* its page, beyond the others */
 };
 
 struct model {
         struct rig *rig;
-        unsigned seed, last_label;
+        unsigned seed, last_label, loss_odds;
         struct model_process processes[N_PIDS + 1];
         struct snapshot *reading[N_PIDS + 1];
         ARRAY(struct model_process) truths; /* one for each of the rig's held views */
@@ -49,7 +52,7 @@ static unsigned draw(struct model *model, unsigned limit)
 
 static bool is_recorded(struct model *model)
 {
-        if (draw(model, 100) != 0)
+        if (draw(model, model->loss_odds) != 0)
                 return true;
 
         model->rig->now_ns += NS_PER_US;
@@ -66,6 +69,7 @@ static void act(struct model *model, uint32_t pid)
 
         if (choice < 3 && model->processes[child].name == 0) {
                 model->processes[child] = *process;
+                model->processes[child].forked_ns = rig->now_ns + 1;
                 if (is_recorded(model))
                         rig_fork(rig, child, child, pid, pid);
         } else if (choice == 3 && pid != 1) {
@@ -73,9 +77,13 @@ static void act(struct model *model, uint32_t pid)
                 if (is_recorded(model))
                         rig_exit(rig, pid, pid);
         } else if (choice == 4) {
-                *process = (struct model_process){ .name = fresh };
+                *process = (struct model_process){ .name = fresh,
+                                                   .forked_ns = process->forked_ns,
+                                                   .vdso = N_PAGES + fresh };
                 if (is_recorded(model))
                         rig_exec(rig, pid, label(fresh).text);
+                if (is_recorded(model))
+                        rig_map(rig, pid, process->vdso, process->vdso + 1, VDSO_NAME);
         } else if (choice == 5) {
                 process->name = fresh;
                 if (is_recorded(model))
@@ -83,8 +91,10 @@ static void act(struct model *model, uint32_t pid)
         } else {
                 unsigned end = page + 1 + draw(model, N_PAGES - page);
 
-                for (unsigned i = page; i < end; i++)
+                for (unsigned i = page; i < end; i++) {
                         process->pages[i] = fresh;
+                        process->offsets[i] = i - page;
+                }
                 if (is_recorded(model))
                         rig_map(rig, pid, page, end, label(fresh).text);
         }
@@ -92,11 +102,16 @@ static void act(struct model *model, uint32_t pid)
 
 static void read_process(const struct model_process *process, struct snapshot *snapshot)
 {
-        if (process->name != 0)
-                show_thread(snapshot, snapshot->pid, label(process->name).text);
+        if (process->name == 0)
+                return;
+        snapshot->forked_ns = process->forked_ns;
+        show_thread(snapshot, snapshot->pid, label(process->name).text);
+        show_mapping(snapshot, BINARY_FILE, process->vdso, process->vdso + 1, VDSO_NAME);
         for (unsigned i = 0; i < N_PAGES; i++)
-                if (process->pages[i] != 0)
+                if (process->pages[i] != 0) {
                         show_mapping(snapshot, BINARY_FILE, i, i + 1, label(process->pages[i]).text);
+                        snapshot->mappings.items[snapshot->mappings.count - 1].file_offset = process->offsets[i];
+                }
 }
 
 /* A snapshot is begun, read and delivered in separate steps. */
@@ -139,7 +154,11 @@ static void assert_view(const struct view *view, const struct model_process *tru
 static void run(unsigned seed, bool short_of_memory)
 {
         RIG(rig);
-        struct model model = { .rig = rig, .seed = seed, .last_label = 2, .processes[1] = { 1, { 2, 2, 2, 2 } } };
+        struct model model = { .rig = rig,
+                               .seed = seed,
+                               .last_label = 2,
+                               .loss_odds = seed % 2 ? 100 : 5,
+                               .processes[1] = { 1, { 2, 2, 2, 2 }, .vdso = N_PAGES } };
 
         rig->short_of_memory = short_of_memory;
         failure_seed = short_of_memory ? &model.seed : NULL;
@@ -149,6 +168,8 @@ static void run(unsigned seed, bool short_of_memory)
 
                 if (choice == 0)
                         rig_wait(rig, 2 * NS_PER_S);
+                else if (choice == 1)
+                        task_table_ask_for_doubted(rig->table);
                 else if (choice < 12)
                         advance_snapshot(&model, pid);
                 else if (model.processes[pid].name != 0)
@@ -176,13 +197,13 @@ static void run(unsigned seed, bool short_of_memory)
 
 TEST(views_are_right_or_unknown)
 {
-        for (unsigned seed = 1; seed <= 2000; seed++)
+        for (unsigned seed = 1; seed <= 4000; seed++)
                 run(seed, false);
 }
 
 TEST(lack_of_memory_makes_no_view_wrong)
 {
-        for (unsigned seed = 1; seed <= 2000; seed++)
+        for (unsigned seed = 1; seed <= 4000; seed++)
                 run(seed, true);
 }
 

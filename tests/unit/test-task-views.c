@@ -44,12 +44,12 @@ TEST(kernel_snapshot_replaces_modules)
         struct perf_event_header header = { .misc = PERF_RECORD_MISC_KERNEL };
         struct sample sample = { .record = &header, .ip = TEXT };
 
-        assert_true(view_is_pending(early, &sample, rig->now_ns));
+        assert_true(is_pending(early, &sample, rig->now_ns));
         struct snapshot *snapshot = begin_kernel(rig);
         show_mapping(snapshot, BINARY_MODULE, CODE, CODE + 0x100, "[stays]");
         show_mapping(snapshot, BINARY_MODULE, CODE + 0x100, CODE + 0x300, "[goes]");
         rig_deliver(rig, snapshot);
-        assert_false(view_is_pending(early, &sample, rig->now_ns));
+        assert_false(is_pending(early, &sample, rig->now_ns));
 
         snapshot = begin_kernel(rig);
         show_mapping(snapshot, BINARY_MODULE, CODE, CODE + 0x100, "[stays]");
@@ -100,7 +100,6 @@ TEST(loss_keeps_text_and_drops_generated_code)
         rig_wait(rig, NS_PER_MS);
         const struct space *after = kernel_now(rig);
         rig_deliver(rig, early);
-        assert_int_equal(rig->n_requests[SNAPSHOT_KERNEL], 1);
         assert_string_equal(path_at(inside, TEXT), KERNEL_NAME);
         assert_string_equal(path_at(after, CODE), "");
         assert_string_equal(path_at(kernel_now(rig), CODE), "");
@@ -177,7 +176,7 @@ TEST(records_of_a_file)
 
         view = rig_view_in(rig, 10, 10, 5);
         assert_int_equal(binary_state(piece_at(&view->user, 0x1000).binary), BINARY_UNIDENTIFIED);
-        assert_false(view_is_pending(view, NULL, rig->now_ns));
+        assert_false(is_pending(view, NULL, rig->now_ns));
 }
 
 TEST(sample_waits_only_for_binaries_that_it_touches)
@@ -205,14 +204,17 @@ TEST(sample_waits_only_for_binaries_that_it_touches)
                 { .record = &header, .ip = 0x1000, .user_stack_bytes = 8 },
         };
 
-        assert_false(view_is_pending(view, &elsewhere, rig->now_ns));
+        assert_false(is_pending(view, &elsewhere, rig->now_ns));
+        assert_int_equal(slow->n_requests, 0);
+        assert_true(is_pending(view, &touching[0], slow->seen_ns));
         for (size_t i = 0; i < ELEMENTSOF(touching); i++) {
-                assert_true(view_is_pending(view, &touching[i], slow->seen_ns + 250 * NS_PER_MS - 1));
-                assert_false(view_is_pending(view, &touching[i], slow->seen_ns + 250 * NS_PER_MS));
+                assert_true(is_pending(view, &touching[i], slow->seen_ns + 250 * NS_PER_MS - 1));
+                assert_false(is_pending(view, &touching[i], slow->seen_ns + 250 * NS_PER_MS));
         }
+        assert_int_equal(slow->n_requests, 1);
         binary_settle(slow, NULL);
         for (size_t i = 0; i < ELEMENTSOF(touching); i++)
-                assert_false(view_is_pending(view, &touching[i], rig->now_ns));
+                assert_false(is_pending(view, &touching[i], rig->now_ns));
 }
 
 TEST(backfilled_binary_is_waited_for)
@@ -228,10 +230,10 @@ TEST(backfilled_binary_is_waited_for)
         assert_ok(array_append(&snapshot->mappings, mapping));
         rig_deliver(rig, snapshot);
 
-        assert_true(view_is_pending(view, NULL, rig->now_ns + 200 * NS_PER_MS));
-        assert_true(view_is_pending(rig_view(rig, 10, 10), NULL, rig->now_ns));
+        assert_true(is_pending(view, NULL, rig->now_ns + 200 * NS_PER_MS));
+        assert_true(is_pending(rig_view(rig, 10, 10), NULL, rig->now_ns));
         binary_settle(mapping.binary, NULL);
-        assert_false(view_is_pending(view, NULL, rig->now_ns));
+        assert_false(is_pending(view, NULL, rig->now_ns));
 }
 
 static int make_cgroup(struct rig *rig, uint64_t id, const char *path)
@@ -255,17 +257,17 @@ TEST(cgroup_is_asked_for_once)
         rig_exec(rig, 10, "app");
         const struct view *found = rig_view_in(rig, 10, 10, 5), *hidden = rig_view_in(rig, 10, 10, 6);
         rig_view_in(rig, 0, 0, 5);
-        assert_true(view_is_pending(found, NULL, rig->now_ns));
-        assert_false(view_is_pending(found, NULL, rig->now_ns + NS_PER_S));
+        assert_true(is_pending(found, NULL, rig->now_ns));
+        assert_false(is_pending(found, NULL, rig->now_ns + NS_PER_S));
         assert_null(rig_view(rig, 10, 10)->cgroup);
 
         deliver_one_cgroup(rig, 5, "/found");
         assert_string_equal(found->cgroup->path, "/found");
-        assert_false(view_is_pending(found, NULL, rig->now_ns));
-        assert_false(view_is_pending(hidden, NULL, rig->now_ns));
+        assert_false(is_pending(found, NULL, rig->now_ns));
+        assert_false(is_pending(hidden, NULL, rig->now_ns));
         for (unsigned i = 0; i < 10; i++) {
                 rig_wait(rig, NS_PER_S);
-                assert_false(view_is_pending(rig_view_in(rig, 10, 10, 6), NULL, rig->now_ns));
+                assert_false(is_pending(rig_view_in(rig, 10, 10, 6), NULL, rig->now_ns));
         }
         assert_int_equal(rig->n_requests[SNAPSHOT_CGROUPS], 2);
 
@@ -326,9 +328,9 @@ TEST(without_ids_a_sampled_process_is_asked_for_its_cgroup_once_a_second)
         start_asking_for_cgroups(rig);
 
         const struct view *first = rig_view(rig, 10, 10);
-        assert_true(view_is_pending(first, NULL, rig->now_ns));
+        assert_true(is_pending(first, NULL, rig->now_ns));
         show_cgroup_of(rig, 10, "/a.service");
-        assert_false(view_is_pending(first, NULL, rig->now_ns));
+        assert_false(is_pending(first, NULL, rig->now_ns));
         assert_string_equal(cgroup_path_of(rig_view(rig, 10, 10)), "/a.service");
         assert_int_equal(rig->n_requests[SNAPSHOT_PROCESS_CGROUP], 1);
 
@@ -339,7 +341,7 @@ TEST(without_ids_a_sampled_process_is_asked_for_its_cgroup_once_a_second)
         const struct view *last = rig_view(rig, 10, 10);
         show_cgroup_of(rig, 10, NULL);
 
-        assert_false(view_is_pending(last, NULL, rig->now_ns));
+        assert_false(is_pending(last, NULL, rig->now_ns));
         assert_string_equal(cgroup_path_of(first), "/a.service");
         assert_string_equal(cgroup_path_of(moved), "/other.scope");
         assert_string_equal(cgroup_path_of(last), "/other.scope");
@@ -358,9 +360,9 @@ static void assert_gone_descendants_are_in(const char *of_parent, const char *ex
         for (uint32_t pid = 11; pid <= youngest; pid++)
                 show_cgroup_of(rig, pid, NULL);
 
-        assert_true(view_is_pending(view, NULL, rig->now_ns));
+        assert_true(is_pending(view, NULL, rig->now_ns));
         show_cgroup_of(rig, 10, of_parent);
-        assert_false(view_is_pending(view, NULL, rig->now_ns));
+        assert_false(is_pending(view, NULL, rig->now_ns));
         assert_string_equal(cgroup_path_of(view), expected);
 }
 

@@ -53,8 +53,8 @@ TEST(snapshot_fills_held_views)
 
         assert_asked(rig, 1);
         assert_int_equal(rig->last_pid, 10);
-        assert_true(view_is_pending(worker, NULL, rig->now_ns + 700 * NS_PER_MS));
-        assert_false(view_is_pending(worker, NULL, rig->now_ns + 800 * NS_PER_MS));
+        assert_true(is_pending(worker, NULL, rig->now_ns + 700 * NS_PER_MS));
+        assert_false(is_pending(worker, NULL, rig->now_ns + 800 * NS_PER_MS));
 
         struct snapshot *snapshot = begin(rig, 10, "db");
         show_thread(snapshot, 11, "worker");
@@ -64,7 +64,7 @@ TEST(snapshot_fills_held_views)
         assert_is(worker, "worker", "db");
         assert_string_equal(view_leader_name(worker), "db");
         assert_int_equal(view_parent_pid(worker), 1);
-        assert_false(view_is_pending(worker, NULL, rig->now_ns));
+        assert_false(is_pending(worker, NULL, rig->now_ns));
         assert_is(rig_view(rig, 10, 11), "worker", "db");
         assert_int_equal(rig_view(rig, 10, 11)->thread_serial, worker->thread_serial);
         assert_int_equal(rig_view(rig, 10, 11)->image_serial, worker->image_serial);
@@ -82,7 +82,7 @@ TEST(parents_snapshot_fills_descendants_that_are_gone)
         rig_exit(rig, 30, 30);
         rig_deliver(rig, rig_begin_process(rig, 30, NULL));
         rig_map(rig, 10, 0x3000, 0x4000, "later");
-        assert_true(view_is_pending(child, NULL, rig->now_ns));
+        assert_true(is_pending(child, NULL, rig->now_ns));
 
         struct snapshot *snapshot = begin(rig, 10, "sh");
         show_mapping(snapshot, BINARY_FILE, 0x3000, 0x4000, "later");
@@ -91,7 +91,7 @@ TEST(parents_snapshot_fills_descendants_that_are_gone)
         assert_is(child, "sh", "sh");
         assert_is(grandchild, "sh", "sh");
         assert_string_equal(path_at(&child->user, 0x3000), "");
-        assert_false(view_is_pending(grandchild, NULL, rig->now_ns));
+        assert_false(is_pending(grandchild, NULL, rig->now_ns));
         assert_is(rig_view(rig, 20, 20), "ls", "");
 }
 
@@ -103,7 +103,7 @@ TEST(parents_next_image_does_not_fill_a_child)
         const struct view *child = rig_view(rig, 20, 20);
         rig_exec(rig, 20, "ls");
         start(rig, 10, "make");
-        assert_false(view_is_pending(child, NULL, rig->now_ns));
+        assert_false(is_pending(child, NULL, rig->now_ns));
         rig_deliver(rig, begin(rig, 10, "make"));
 
         assert_is(child, "", "");
@@ -150,7 +150,7 @@ TEST(snapshot_never_crosses_an_exec)
         struct snapshot *straddling = begin(rig, 10, "old");
 
         rig_exec(rig, 10, "new");
-        assert_false(view_is_pending(before, NULL, rig->now_ns));
+        assert_false(is_pending(before, NULL, rig->now_ns));
         rig_deliver(rig, straddling);
         assert_is(rig_view(rig, 10, 10), "new", "");
         rig_deliver(rig, begin(rig, 10, "new"));
@@ -172,7 +172,7 @@ TEST(snapshot_of_a_pids_earlier_owner_is_asked_for_again)
 
         rig_deliver(rig, stale);
         assert_asked(rig, 4);
-        assert_true(view_is_pending(second, NULL, rig->now_ns));
+        assert_true(is_pending(second, NULL, rig->now_ns));
         rig_deliver(rig, begin(rig, 20, "second"));
         assert_is(first, "", "");
         assert_is(second, "second", "second");
@@ -231,7 +231,7 @@ TEST(thread_that_a_snapshot_missed_is_named_by_the_next)
 
         const struct view *between = rig_view(rig, 10, 11);
         assert_is(between, "", "db");
-        assert_false(view_is_pending(between, NULL, rig->now_ns));
+        assert_false(is_pending(between, NULL, rig->now_ns));
 
         snapshot = begin(rig, 10, "db");
         show_thread(snapshot, 11, "worker");
@@ -263,8 +263,8 @@ TEST(gone_process_is_not_waited_for)
         const struct view *view = rig_view(rig, 10, 10);
 
         rig_deliver(rig, rig_begin_process(rig, 10, NULL));
-        assert_false(view_is_pending(view, NULL, rig->now_ns));
-        assert_false(view_is_pending(rig_view(rig, 10, 10), NULL, rig->now_ns));
+        assert_false(is_pending(view, NULL, rig->now_ns));
+        assert_false(is_pending(rig_view(rig, 10, 10), NULL, rig->now_ns));
         assert_int_equal(rig_count_living(rig), 0);
         assert_asked(rig, 1);
 }
@@ -331,28 +331,149 @@ TEST(exec_by_a_thread_takes_the_leaders_place)
         assert_is(rig_view(rig, 10, 10), "revived", "new");
 }
 
-TEST(loss_forgets_and_trusts_nothing_until_its_end)
+#define VDSO 0x9000U
+
+static void start_randomized(struct rig *rig, uint32_t pid, const char *name)
+{
+        start(rig, pid, name);
+        rig_map(rig, pid, 0x3000, 0x4000, "plugin");
+        rig_map(rig, pid, 0x5000, 0x6000, "//anon");
+        rig_map(rig, pid, VDSO, VDSO + 0x1000, VDSO_NAME);
+}
+
+static struct snapshot *begin_with(struct rig *rig, const char *name, const char *plugin, uint64_t vdso)
+{
+        struct snapshot *snapshot = begin(rig, 10, name);
+
+        show_mapping(snapshot, BINARY_FILE, 0x3000, 0x4000, plugin);
+        show_mapping(snapshot, BINARY_ANONYMOUS, 0x5000, 0x6000, "//anon");
+        show_mapping(snapshot, BINARY_FILE, vdso, vdso + 0x1000, VDSO_NAME);
+        return snapshot;
+}
+
+static void lose_for_good(struct rig *rig)
+{
+        task_table_lose(rig->table, rig->now_ns + NS_PER_HOUR);
+}
+
+TEST(a_process_that_proc_confirms_keeps_all_through_an_endless_loss)
 {
         RIG(rig);
 
-        start(rig, 10, "old");
+        start_randomized(rig, 10, "old");
+        start_randomized(rig, 20, "idle");
         const struct view *before = rig_view(rig, 10, 10);
-        task_table_lose(rig->table, rig->now_ns + NS_PER_MS);
-        start(rig, 10, "doubtful");
-        const struct view *inside = rig_view(rig, 10, 10);
-        struct snapshot *early = begin(rig, 10, "doubtful");
-        rig_wait(rig, NS_PER_MS);
-        const struct view *after = rig_view(rig, 10, 10);
-        rig_deliver(rig, early);
-        assert_asked(rig, 2);
-        rig_deliver(rig, begin(rig, 10, "new"));
+        lose_for_good(rig);
 
-        assert_is(before, "old", "old");
-        assert_is(inside, "", "");
-        assert_is(after, "new", "new");
-        assert_int_not_equal(before->image_serial, inside->image_serial);
-        assert_int_not_equal(before->image_serial, after->image_serial);
-        assert_int_not_equal(inside->image_serial, after->image_serial);
+        for (unsigned round = 1; round <= 100; round++) {
+                const struct view *first = rig_view(rig, 10, 10), *second = rig_view(rig, 10, 10);
+
+                assert_is(first, "", "");
+                task_table_ask_for_doubted(rig->table);
+                assert_asked(rig, round);
+                rig_deliver(rig, begin_with(rig, "old", "plugin", VDSO));
+                assert_is(first, "old", "old");
+                assert_string_equal(view_leader_name(second), "old");
+                assert_string_equal(path_at(&second->user, 0x5000), "//anon");
+                assert_int_equal(second->image_serial, before->image_serial);
+                assert_int_equal(second->thread_serial, before->thread_serial);
+                rig_wait(rig, 500 * NS_PER_MS);
+        }
+}
+
+TEST(a_snapshot_confirms_no_view_that_came_after_it)
+{
+        RIG(rig);
+
+        start_randomized(rig, 10, "old");
+        lose_for_good(rig);
+        const struct view *early = rig_view(rig, 10, 10);
+        task_table_ask_for_doubted(rig->table);
+        struct snapshot *snapshot = begin_with(rig, "old", "plugin", VDSO);
+        const struct view *late = rig_view(rig, 10, 10);
+        rig_deliver(rig, snapshot);
+        assert_is(late, "", "");
+        rig_deliver(rig, begin_with(rig, "old", "other", VDSO));
+
+        assert_string_equal(path_at(&early->user, 0x3000), "plugin");
+        assert_string_equal(path_at(&late->user, 0x3000), "");
+        assert_is(late, "old", "old");
+}
+
+TEST(what_may_be_another_image_gets_nothing_of_the_old_one)
+{
+        enum {
+                MOVED_VDSO,
+                FIXED_ADDRESSES,
+                REUSED_PID,
+                N_SIGNS
+        };
+
+        for (unsigned sign = 0; sign < N_SIGNS; sign++) {
+                RIG(rig);
+
+                start_randomized(rig, 10, "old");
+                task_table_lose(rig->table, rig->now_ns + NS_PER_MS);
+                const struct view *inside = rig_view(rig, 10, 10);
+                rig_wait(rig, NS_PER_MS);
+                struct snapshot *snapshot = begin_with(rig, "old", "plugin", sign == MOVED_VDSO ? 2 * VDSO : VDSO);
+                snapshot->randomized = sign != FIXED_ADDRESSES;
+                snapshot->forked_ns = sign == REUSED_PID ? rig->now_ns : 0;
+                rig_deliver(rig, snapshot);
+                const struct view *after = rig_view(rig, 10, 10);
+
+                assert_is(inside, "", "");
+                assert_string_equal(path_at(&inside->user, 0x5000), "");
+                assert_is(after, "old", "old");
+                assert_int_not_equal(inside->image_serial, after->image_serial);
+        }
+}
+
+TEST(what_is_known_to_change_is_not_confirmed)
+{
+        RIG(rig);
+
+        start_randomized(rig, 10, "old");
+        rig_map(rig, 10, 0x3000, 0x4000, "other");
+        rig_rename(rig, 10, 10, "busy");
+        rig_rename(rig, 10, 10, "old");
+        lose_for_good(rig);
+        const struct view *view = rig_view(rig, 10, 10);
+        rig_deliver(rig, begin_with(rig, "old", "other", VDSO));
+
+        assert_is(view, "", "old");
+        assert_string_equal(path_at(&view->user, 0x3000), "");
+}
+
+TEST(the_child_of_a_process_in_doubt_waits_for_proc)
+{
+        RIG(rig);
+
+        start_randomized(rig, 20, "old");
+        task_table_lose(rig->table, rig->now_ns);
+        rig_fork(rig, 10, 10, 20, 20);
+        const struct view *child = rig_view(rig, 10, 10);
+        assert_is(child, "", "");
+        rig_deliver(rig, begin_with(rig, "old", "other", VDSO));
+
+        assert_is(child, "old", "old");
+        assert_string_equal(path_at(&child->user, 0x3000), "other");
+}
+
+TEST(a_process_whose_exit_was_lost_is_forgotten)
+{
+        RIG(rig);
+
+        start(rig, 10, "young");
+        rig_deliver(rig, begin(rig, 20, "scanned"));
+        const struct view *young = rig_view(rig, 10, 10), *scanned = rig_view(rig, 20, 20);
+        task_table_lose(rig->table, rig->now_ns);
+
+        rig_wait(rig, 4 * NS_PER_S);
+        assert_int_not_equal(rig_view(rig, 10, 10)->image_serial, young->image_serial);
+        assert_int_equal(rig_view(rig, 20, 20)->image_serial, scanned->image_serial);
+        rig_wait(rig, 3 * RESCAN_INTERVAL_NS);
+        assert_int_not_equal(rig_view(rig, 20, 20)->image_serial, scanned->image_serial);
 }
 
 TEST(idle_and_nameless_ids_are_never_asked_for)
@@ -364,7 +485,7 @@ TEST(idle_and_nameless_ids_are_never_asked_for)
         rig_map(rig, 0, 0x1000, 0x2000, "outside");
         assert_is(rig_view(rig, 0, 0), "swapper", "");
         assert_is(rig_view(rig, UINT32_MAX, UINT32_MAX), "", "");
-        assert_false(view_is_pending(rig_view(rig, 0, 0), NULL, rig->now_ns));
+        assert_false(is_pending(rig_view(rig, 0, 0), NULL, rig->now_ns));
         assert_asked(rig, 0);
 
         rig_fork(rig, 10, 10, 0, 0);
@@ -453,7 +574,12 @@ int main(void)
                 cmocka_unit_test(thread_that_a_snapshot_missed_is_asked_for),
                 cmocka_unit_test(process_lasts_until_its_last_threads_grace_ends),
                 cmocka_unit_test(exec_by_a_thread_takes_the_leaders_place),
-                cmocka_unit_test(loss_forgets_and_trusts_nothing_until_its_end),
+                cmocka_unit_test(a_process_that_proc_confirms_keeps_all_through_an_endless_loss),
+                cmocka_unit_test(a_snapshot_confirms_no_view_that_came_after_it),
+                cmocka_unit_test(what_may_be_another_image_gets_nothing_of_the_old_one),
+                cmocka_unit_test(what_is_known_to_change_is_not_confirmed),
+                cmocka_unit_test(the_child_of_a_process_in_doubt_waits_for_proc),
+                cmocka_unit_test(a_process_whose_exit_was_lost_is_forgotten),
                 cmocka_unit_test(idle_and_nameless_ids_are_never_asked_for),
                 cmocka_unit_test(visit_starts_with_the_leader),
                 cmocka_unit_test(mappings_are_bounded),

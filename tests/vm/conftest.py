@@ -13,19 +13,29 @@ from support.workloads import EMIT, SPIN, WORKLOADS
 
 ARM_BUILD = BUILD.with_name("build-arm64")
 OTHER_GUESTS = ("large_guest", "arm_guest")
-TUNED_FLAGS = "isolcpus=2 nohz_full=3 systemd.unified_cgroup_hierarchy=0"
+# The kernel's flags and the kernel, by the parameter of the fixture "guest".
+KINDS = {
+    "usual": ("", "default"),
+    "6.12": ("", "6.12"),
+    "tuned": ("isolcpus=2 nohz_full=3 systemd.unified_cgroup_hierarchy=0", "default"),
+}
 
 
 def spoils_guest(item: pytest.Item) -> bool:
     return item.get_closest_marker("spoils_guest") is not None
 
 
+def kind_of(item: pytest.Item) -> str:
+    callspec = getattr(item, "callspec", None)
+    return str(callspec.params.get("guest", "usual")) if callspec else "usual"
+
+
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for item in items:
         if set(OTHER_GUESTS) & set(item.fixturenames):
             item.add_marker("other_guest")
-    items.sort(key=lambda item: ([name in item.fixturenames for name in (*OTHER_GUESTS, "tuned_guest")],
-                                 spoils_guest(item)))
+    items.sort(key=lambda item: ([name in item.fixturenames for name in OTHER_GUESTS],
+                                 list(KINDS).index(kind_of(item)), spoils_guest(item)))
 
 
 def install_package(guest: Guest) -> None:
@@ -44,15 +54,15 @@ def install_cross_build(guest: Guest) -> None:
 class Guests:
     def __init__(self, folders: pytest.TempPathFactory) -> None:
         self._folders = folders
-        self._running: dict[tuple[str, int, str], Guest] = {}
+        self._running: dict[tuple[str, int, str, str], Guest] = {}
 
-    def get(self, arch: str, n_cpus: int, kernel_flags: str = "") -> Guest:
-        guest = self._running.get((arch, n_cpus, kernel_flags))
+    def get(self, arch: str, n_cpus: int, kernel_flags: str = "", kernel: str = "default") -> Guest:
+        guest = self._running.get((arch, n_cpus, kernel_flags, kernel))
         if not guest or not guest.is_running:
             self.close()
             guest = Guest(Path(os.environ["PERFREC_GUESTS"]), arch, n_cpus, self._folders.mktemp("guest"),
-                          kernel_flags=kernel_flags)
-            self._running[arch, n_cpus, kernel_flags] = guest
+                          kernel_flags, kernel)
+            self._running[arch, n_cpus, kernel_flags, kernel] = guest
             try:
                 (install_package if arch == "amd64" else install_cross_build)(guest)
             except BaseException:
@@ -81,21 +91,16 @@ def empty_home(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 
 @pytest.fixture
 def guest(guests: Guests, request: pytest.FixtureRequest) -> Iterator[Guest]:
-    """x86-64 with 4 CPUs, systemd and the package."""
-    yield guests.get("amd64", 4)
+    """x86-64 with 4 CPUs, systemd and the package. With the parameter "6.12" it has that kernel. With "tuned" it
+    has CPU 2 isolated, CPU 3 nohz_full, and cgroup v1 beside an empty cgroup2."""
+    yield guests.get("amd64", 4, *KINDS[kind_of(request.node)])
     if spoils_guest(request.node):
         guests.close()
 
 
 @pytest.fixture
-def tuned_guest(guests: Guests) -> Guest:
-    """The same with CPU 2 isolated, CPU 3 nohz_full, and cgroup v1 beside an empty cgroup2."""
-    return guests.get("amd64", 4, TUNED_FLAGS)
-
-
-@pytest.fixture
 def large_guest(guests: Guests) -> Guest:
-    """The same with 64 CPUs."""
+    """The usual one with 64 CPUs."""
     return guests.get("amd64", 64)
 
 

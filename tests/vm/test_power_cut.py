@@ -1,6 +1,7 @@
 """A power cut costs at most 10 seconds."""
 
 import os
+import re
 import shutil
 import time
 from contextlib import closing
@@ -18,6 +19,8 @@ AT_RISK_S = 10
 RECORDED_S = 18
 
 
+# The usual guest ends with another test that spoils it.
+@pytest.mark.parametrize("guest", ["6.12"], indirect=True)
 @pytest.mark.spoils_guest
 def test_a_power_cut_spares_samples_and_their_names(guest: Guest, service: Service) -> None:
     # Numbered marks show that none is missing.
@@ -41,5 +44,9 @@ def test_a_power_cut_spares_samples_and_their_names(guest: Guest, service: Servi
     lost_s = cut_s - samples[-1].time_ns / 1e9
     print(f"the power cut cost {lost_s:.1f} s")
     assert lost_s <= AT_RISK_S
-    assert EMIT.read_bytes() in [path.read_bytes() for path in symbols.glob(".build-id/*/*/elf")]
+    # Emulation exceeds the CPU budget, which may have put off the whole copy.
+    [emit_id] = re.findall(r"Build ID: (\w+)", run("readelf", "--notes", EMIT).stdout)
+    stored = {path.name: path for path in (symbols / ".build-id" / emit_id[:2] / emit_id[2:]).iterdir()}
+    assert "main" in run("nm", stored.get("debug") or stored["names"]).stdout.split()
+    assert "elf" not in stored or stored["elf"].read_bytes() == EMIT.read_bytes()
     assert all(path.stat().st_size > 0 for path in symbols.rglob("*") if path.is_file())

@@ -10,6 +10,7 @@
  *   exit
  *   nap MS
  *   storm COUNT   map and unmap executable memory
+ *   babble COUNT  rename the thread, back and forth
  *   hoard COUNT   map the program's first page so many times, and keep it
  */
 #include "workload.h"
@@ -95,6 +96,12 @@ static void storm(uint64_t count)
         }
 }
 
+static void babble(uint64_t count)
+{
+        for (uint64_t i = 0; i < count; i++)
+                prctl(PR_SET_NAME, i % 2 ? "odd" : "even");
+}
+
 static void hoard(uint64_t count)
 {
         int fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
@@ -125,6 +132,8 @@ static const char *actor_step(struct actor *actor, const char *verb, const char 
                 sleep_until(clock_now_ns() + number_or_exit(argument) * NS_PER_MS);
         else if (streq(verb, "storm"))
                 storm(number_or_exit(argument));
+        else if (streq(verb, "babble"))
+                babble(number_or_exit(argument));
         else if (streq(verb, "hoard"))
                 hoard(number_or_exit(argument));
         else

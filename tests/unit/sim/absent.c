@@ -9,36 +9,35 @@
                 return 0;                                                                                          \
         }
 
-ABSENT(archivist_configure)
-ABSENT(archivist_ref)
-ABSENT(archivist_start)
-ABSENT(archivist_stop)
-ABSENT(archivist_unref)
-ABSENT(jit_follower_enable)
-ABSENT(jit_follower_start)
-ABSENT(jit_follower_stop)
-ABSENT(keeper_set_reserve)
-ABSENT(keeper_set_retention)
-ABSENT(kernel_copier_check_modules)
-ABSENT(kernel_copier_enable)
-ABSENT(kernel_copier_start)
-ABSENT(kernel_copier_stop)
+ABSENT(binaries_check_modules)
+ABSENT(binaries_configure)
+ABSENT(binaries_free)
+ABSENT(binaries_jit)
+ABSENT(binaries_new)
+ABSENT(binaries_note_exit)
+ABSENT(binaries_note_mapping)
+ABSENT(binaries_select)
+ABSENT(binaries_stop)
+ABSENT(binaries_touch)
+ABSENT(pool_start)
 ABSENT(pthread_setaffinity_np)
-ABSENT(resolver_offer_to)
-ABSENT(resolver_start)
-ABSENT(resolver_stop)
+ABSENT(scanner_check_namespace)
+ABSENT(scanner_free)
 ABSENT(scanner_request_modules)
 ABSENT(scanner_request_process_cgroup)
 ABSENT(scanner_stop)
+ABSENT(store_set_reserve)
+ABSENT(store_set_retention)
 
-STAND_IN(archivist_need);
-void __wrap_archivist_need(UNUSED void *context, UNUSED uint32_t pid, UNUSED uint32_t tid,
-                           UNUSED const struct mapping *mapping, UNUSED bool first_in_file)
+STAND_IN(pool_stop);
+bool __wrap_pool_stop(UNUSED struct pool *pool, UNUSED uint64_t deadline_ns)
 {
+        return true;
 }
 
-STAND_IN(archivist_has_caught_up);
-bool __wrap_archivist_has_caught_up(UNUSED struct archivist *archivist, UNUSED struct archivist_wait *wait)
+STAND_IN(binaries_have_caught_up);
+bool __wrap_binaries_have_caught_up(UNUSED struct binaries *binaries,
+                                    UNUSED uint64_t *since_ns) /* NOLINT(readability-non-const-parameter) */
 {
         return true;
 }

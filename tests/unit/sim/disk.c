@@ -5,7 +5,7 @@
 
 #define SECTOR_BYTES 512U
 
-struct job {
+struct output_job {
         enum {
                 JOB_BEGIN,
                 JOB_WRITE,
@@ -21,7 +21,7 @@ struct job {
 struct output {
         struct sim *sim;
         struct course *course;
-        ARRAY(struct job) jobs;
+        ARRAY(struct output_job) jobs;
         size_t n_done, queued_bytes;
         uint64_t next_ns, last_begun, last_given_up;
         struct accounts unwritten;
@@ -73,7 +73,7 @@ static void close_file(struct output *output, enum ending ending)
         output->n_committed = 0;
 }
 
-static int begin_file(struct output *output, const struct job *job)
+static int begin_file(struct output *output, const struct output_job *job)
 {
         struct error error;
 
@@ -115,7 +115,7 @@ static int commit(struct output *output, const struct buffer *records)
         return r;
 }
 
-static int try_job(struct output *output, const struct job *job)
+static int try_job(struct output *output, const struct output_job *job)
 {
         struct error error;
 
@@ -128,7 +128,7 @@ static int try_job(struct output *output, const struct job *job)
         return writer_end(output->writer, &job->summary, &error);
 }
 
-static void run_job(struct output *output, struct job *job)
+static void run_job(struct output *output, struct output_job *job)
 {
         writing = output;
         disk_set_hook(before_write);
@@ -170,17 +170,26 @@ bool disk_has_open_file(const struct output *output)
         return output->valid;
 }
 
-int output_start(UNUSED struct keeper *keeper, UNUSED const char *recording, struct output **ret,
+int output_start(UNUSED struct store *store, UNUSED const char *recording, struct output **ret,
                  UNUSED struct error *error)
 {
         struct sim *sim = the_sim;
-        struct course *course = &sim->courses[sim->roster.last_number];
+        struct course *course = &sim->courses[sim->recordings.last_number];
 
-        course->number = sim->roster.last_number;
+        course->number = sim->recordings.last_number;
         course->output = *ret = malloc(sizeof(**ret));
         assert_non_null(*ret);
         **ret = (struct output){ .sim = sim, .course = course, .writer = writer_new(), .fd = -1 };
         return 0;
+}
+
+/* The model's manager looks every few milliseconds. */
+void output_set_notify_fd(UNUSED struct output *output, UNUSED int fd)
+{
+}
+
+void output_notify_when_served(UNUSED struct output *output)
+{
 }
 
 void output_finish(UNUSED struct output *output)
@@ -208,7 +217,7 @@ int output_stop(struct output *output, UNUSED uint64_t deadline_ns, uint64_t *n_
         return 0;
 }
 
-static int queue(struct output *output, struct job job)
+static int queue(struct output *output, struct output_job job)
 {
         output->last_begun += job.kind == JOB_BEGIN;
         output->queued_bytes += job.records.size;
@@ -218,21 +227,21 @@ static int queue(struct output *output, struct job job)
 
 int output_begin_file(struct output *output, struct description *description, struct clock_pair start)
 {
-        return queue(
-                output,
-                (struct job){ .kind = JOB_BEGIN, .description = description_ref(description), .start = start });
+        return queue(output, (struct output_job){ .kind = JOB_BEGIN,
+                                                  .description = description_ref(description),
+                                                  .start = start });
 }
 
 int output_write(struct output *output, struct buffer *records)
 {
         SAMPLE_FOREACH(record, records)
         judge_delay(output->sim, truth_of(output->sim, record));
-        return queue(output, (struct job){ .kind = JOB_WRITE, .records = TAKE_STRUCT(*records) });
+        return queue(output, (struct output_job){ .kind = JOB_WRITE, .records = TAKE_STRUCT(*records) });
 }
 
 int output_end_file(struct output *output, struct file_summary *summary)
 {
-        return queue(output, (struct job){ .kind = JOB_END, .summary = TAKE_STRUCT(*summary) });
+        return queue(output, (struct output_job){ .kind = JOB_END, .summary = TAKE_STRUCT(*summary) });
 }
 
 uint64_t output_ticket(const struct output *output)

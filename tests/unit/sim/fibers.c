@@ -1,7 +1,7 @@
 /* A thread of the daemon is a fiber, which runs until it waits. None waits with a mutex held, so those stay real.
  */
 #include "sim.h"
-#include "thread.h"
+#include "work/thread.h"
 #include <ucontext.h>
 
 #define FIBERS_MAX 12U
@@ -117,11 +117,8 @@ static void await(const void *awaited, uint64_t deadline_ns)
 }
 
 STAND_IN(thread_start);
-int __wrap_thread_start(pthread_t *ret, const char *name, void *(*function)(void *), void *argument)
+int __wrap_thread_start(pthread_t *ret, UNUSED const char *name, void *(*function)(void *), void *argument)
 {
-        /* The merge waits for these, so they could only take turns with it. It then does their work itself. */
-        if (streq(name, "unwinder"))
-                return -EAGAIN;
         *ret = (pthread_t)(fiber_start(function, argument, true) - fibers.all);
         return 0;
 }

@@ -1,15 +1,5 @@
 #include "sim.h"
 
-static void look_up(struct sim *sim, struct binary *binary)
-{
-        enum answer answer = file_answer((uint32_t)binary->inode);
-
-        if (answer != ANSWER_NEVER)
-                assert_ok(array_append(
-                        &sim->helpers.lookups,
-                        (struct lookup){ binary_ref(binary), within_ms(sim, answer == ANSWER_LATE ? 900 : 60) }));
-}
-
 static void answer_lookups(struct sim *sim)
 {
         struct helpers *helpers = &sim->helpers;
@@ -23,20 +13,27 @@ static void answer_lookups(struct sim *sim)
                 struct build_id id = file_id(file);
                 binary_settle(lookup->binary, file_answer(file) == ANSWER_NO_ID ? NULL : &id);
                 binary_unref(lookup->binary);
+                merge_queue_wake(sim->host.queue);
                 *lookup = helpers->lookups.items[--helpers->lookups.count];
         }
 }
 
-STAND_IN(resolver_submit);
-void __wrap_resolver_submit(UNUSED struct resolver *resolver, UNUSED uint32_t pid, UNUSED uint32_t tid,
-                            const struct mapping *mapping, UNUSED bool urgent)
+STAND_IN(binaries_request_id);
+void __wrap_binaries_request_id(UNUSED void *context, UNUSED const struct view *view, const struct mapping *mapping,
+                                UNUSED uint64_t time_ns)
 {
-        look_up(the_sim, mapping->binary);
+        enum answer answer = file_answer((uint32_t)mapping->binary->inode);
+
+        if (mapping->binary->n_requests++ == 0 && answer != ANSWER_NEVER)
+                assert_ok(array_append(&the_sim->helpers.lookups,
+                                       (struct lookup){ binary_ref(mapping->binary),
+                                                        within_ms(the_sim, answer == ANSWER_LATE ? 900 : 60) }));
 }
 
-STAND_IN(scanner_start);
-int __wrap_scanner_start(UNUSED struct resolver *resolver, struct scanner_client client,
-                         UNUSED struct scanner **ret, UNUSED struct error *error)
+STAND_IN(scanner_new);
+int __wrap_scanner_new(UNUSED int root_fd, UNUSED struct pool *pool, struct scanner_client client,
+                       UNUSED struct code_identifier identifier, UNUSED struct scanner **ret,
+                       UNUSED struct error *error)
 {
         the_sim->helpers.client = client;
         return 0;
@@ -68,7 +65,7 @@ void __wrap_scanner_request_all(UNUSED struct scanner *scanner)
 
         helpers->scanning_all = helpers->kernel_wanted = helpers->cgroups_wanted = true;
         TID_FOREACH(tid)
-                helpers->wanted[tid - FIRST_TID] |= task_of(the_sim, tid)->pid == tid;
+                helpers->listed[tid - FIRST_TID] |= task_of(the_sim, tid)->pid == tid;
 }
 
 static void read_cgroups(const struct sim *sim, struct snapshot *snapshot)
@@ -103,7 +100,6 @@ static void read_mappings(struct sim *sim, struct snapshot *snapshot, const stru
                                            .file_offset = page.index * PAGE_BYTES,
                                            .binary = binary_from_user_path(FILE_PATH(page.file), sim->now_ns) };
                 mapping.binary->inode = page.file;
-                look_up(sim, mapping.binary);
                 assert_ok(array_append(&snapshot->mappings, mapping));
         }
 }
@@ -123,6 +119,14 @@ static void read_process(struct sim *sim, struct snapshot *snapshot)
                         assert_ok(array_append(&snapshot->threads, thread));
                 }
         read_mappings(sim, snapshot, process->pages);
+
+        struct mapping vdso = { .start = process->vdso_start,
+                                .end = process->vdso_start + PAGE_BYTES,
+                                .binary = binary_from_user_path(VDSO_NAME, sim->now_ns) };
+        binary_settle(vdso.binary, NULL);
+        assert_ok(array_append(&snapshot->mappings, vdso));
+        snapshot->randomized = true;
+        snapshot->forked_ns = process->forked_ns;
 }
 
 static struct snapshot *begin_snapshot(struct sim *sim)
@@ -133,10 +137,10 @@ static struct snapshot *begin_snapshot(struct sim *sim)
                 return snapshot_new(SNAPSHOT_KERNEL, sim->now_ns);
         if (TAKE_STRUCT(helpers->cgroups_wanted))
                 return snapshot_new(SNAPSHOT_CGROUPS, sim->now_ns);
-        for (uint32_t i = 0, first = roll(sim, N_TIDS); i < N_TIDS; i++) {
+        for (uint32_t i = 0, first = roll(sim, N_TIDS); i < 2 * N_TIDS; i++) {
                 uint32_t slot = (first + i) % N_TIDS;
 
-                if (TAKE_STRUCT(helpers->wanted[slot])) {
+                if (TAKE_STRUCT((i < N_TIDS ? helpers->wanted : helpers->listed)[slot])) {
                         struct snapshot *snapshot = snapshot_new(SNAPSHOT_PROCESS, sim->now_ns);
                         snapshot->pid = FIRST_TID + slot;
                         return snapshot;
@@ -176,6 +180,11 @@ static void scan(struct sim *sim)
 void helpers_step(struct sim *sim)
 {
         answer_lookups(sim);
+        for (struct table_times *table = sim->tables; table < sim->tables + ELEMENTSOF(sim->tables); table++)
+                if (table->due_ns > 0 && table->due_ns <= sim->now_ns && table->compiled_ns == 0) {
+                        table->compiled_ns = sim->now_ns;
+                        merge_queue_wake(sim->host.queue);
+                }
         if (sim->helpers.client.deliver && sim->now_ns >= sim->helpers.next_ns) {
                 scan(sim);
                 sim->helpers.next_ns = within_ms(sim, sim->troubles.slow_proc ? 80 : 2);

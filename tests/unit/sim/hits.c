@@ -48,7 +48,7 @@ static void emit_sample(const struct actor *actor, struct descriptor *event, str
         *end++ = PERF_CONTEXT_USER;
         end = mempcpy(end, truth->addresses, n_frames * sizeof(*end));
         if (unwound)
-                end = stack_copy(actor->sim, truth, end);
+                end = stack_copy(truth, end);
         *end++ = truth->cgroup;
 
         fake_sample(&room, who, in_kernel ? KERNEL_START : truth->addresses[0], words, (size_t)(end - words));

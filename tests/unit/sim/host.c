@@ -12,23 +12,23 @@ static void send_uevent(struct sim *sim)
         assert_int_equal(pwrite(sim->uevent_fd, text, (size_t)length, 0), length);
 }
 
-/* In place of machine_init(). The root is a folder with neither proc nor sys, so nothing of the real host is read.
+/* In place of host_init(). The root is a folder with neither proc nor sys, so nothing of the real host is read.
  */
-void host_start(struct sim *sim)
+void host_set_up(struct sim *sim)
 {
         sim->uevent_fd = memfd_create("uevent_seqnum", MFD_CLOEXEC);
         send_uevent(sim);
-        sim->machine = (struct machine){ .root_fd = open("/proc/self/fdinfo", O_PATH | O_CLOEXEC),
-                                         .n_possible_cpus = N_CPUS,
-                                         .n_present_cpus = N_CPUS,
-                                         .uevent_count_fd = sim->uevent_fd,
-                                         .uevents_at_cpu_check = sim->n_uevents };
-        assert_ok(strings_add(&sim->machine.command_line, "perfrecd"));
+        sim->host = (struct host){ .root_fd = open("/proc/self/fdinfo", O_PATH | O_CLOEXEC),
+                                   .n_possible_cpus = N_CPUS,
+                                   .n_present_cpus = N_CPUS,
+                                   .uevent_count_fd = sim->uevent_fd,
+                                   .uevents_at_cpu_check = sim->n_uevents };
+        assert_ok(strings_add(&sim->host.command_line, "perfrecd"));
 
         for (uint32_t cpu = 0; cpu < N_CPUS; cpu++)
                 if (cpu == 0 || !sim->troubles.hotplug || !one_in(sim, 4)) {
                         sim->cpus[cpu].online = sim->cpus[cpu].settled = true;
-                        cpuset_add(&sim->machine.cpus, cpu);
+                        cpuset_add(&sim->host.cpus, cpu);
                 }
 }
 
@@ -105,15 +105,15 @@ int __wrap_sd_id128_get_boot(sd_id128_t *ret)
         return 0;
 }
 
-STAND_IN(resolver_kernel_id);
-const struct build_id *__wrap_resolver_kernel_id(UNUSED const struct resolver *resolver)
+STAND_IN(binaries_kernel_id);
+const struct build_id *__wrap_binaries_kernel_id(UNUSED const struct binaries *binaries)
 {
         static const struct build_id unknown;
         return &unknown;
 }
 
-STAND_IN(resolver_vdso_id);
-const struct build_id *__wrap_resolver_vdso_id(const struct resolver *resolver)
+STAND_IN(binaries_vdso_id);
+const struct build_id *__wrap_binaries_vdso_id(const struct binaries *binaries)
 {
-        return __wrap_resolver_kernel_id(resolver);
+        return __wrap_binaries_kernel_id(binaries);
 }

@@ -61,7 +61,7 @@ static void judge_accounts(struct sim *sim, const struct course *course)
 
 static bool waited_for_table(const struct sim *sim, const struct truth *truth)
 {
-        return sim->tables[truth->pages[0].file].compiled_ns > truth->time_ns + 2 * TICK_NS;
+        return sim->tables[truth->pages[0].file].compiled_ns > truth->time_ns + TICK_NS + 50 * NS_PER_MS;
 }
 
 /* The daemon admits to every stack that is not whole. */

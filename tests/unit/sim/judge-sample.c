@@ -1,9 +1,10 @@
+#include "binaries/unwind-tables.h"
 #include "perf-model.h"
 #include "sim.h"
 
-/* The promises of docs/architecture.md and docs/stacks.md. */
-#define PROC_WAIT_NS (750 * NS_PER_MS)
-#define STACK_WAIT_NS (2 * NS_PER_S)
+/* What a kill may cost, and how long a sample waits for a table. */
+#define AT_RISK_NS NS_PER_S
+#define STACK_WAIT_NS (900 * NS_PER_MS)
 #define MARGIN_NS (100 * NS_PER_MS)
 
 /* The wait for an id is counted from the mapping, so a slow drain can use it up. */
@@ -12,32 +13,33 @@ static bool id_is_owed(const struct sim *sim, const struct truth *truth, uint32_
         return truth->owed && file_answer(file) == ANSWER_EARLY && !sim->troubles.slow_threads;
 }
 
-/* It came while it was still waited for, or a whole round of the merge before the sample. */
+/* It came while the sample could still wait for it. None waits for a table that is long overdue. */
 static bool table_is_owed(const struct sim *sim, const struct truth *truth, uint32_t file)
 {
         const struct table_times *times = &sim->tables[file];
+        bool was_awaited = times->compiled_ns + MARGIN_NS < times->ordered_ns + TABLE_WAIT_NS;
 
-        if (!file_has_table(file) || !sim->troubles.slow_tables)
-                return file_has_table(file);
-        return times->compiled_ns > 0 && (times->compiled_ns + MARGIN_NS < times->needed_ns + STACK_WAIT_NS ||
-                                          times->compiled_ns + TICK_NS + MARGIN_NS < truth->time_ns);
+        return file_has_table(file) && times->compiled_ns > 0 &&
+               times->compiled_ns + MARGIN_NS < truth->time_ns + (was_awaited ? STACK_WAIT_NS : 0);
 }
 
 bool stack_is_owed(const struct sim *sim, const struct truth *truth)
 {
+        /* Without trouble, there is time to ask for the ids and for one table after the other. */
+        bool has_time = !sim->troubles.slow_tables && truth->answered_ns == 0 && sim->gap_ns == 0;
+
         for (const struct page *page = truth->pages; page < truth->pages + N_ADDRESSES; page++)
-                if (!id_is_owed(sim, truth, page->file) || !table_is_owed(sim, truth, page->file))
+                if (!id_is_owed(sim, truth, page->file) ||
+                    !(has_time ? file_has_table(page->file) : table_is_owed(sim, truth, page->file)))
                         return false;
         return true;
 }
 
-/* A tick until the merge, the longest wait, and a tick until the flush. A writer that is behind gets no blocks. */
+/* A writer that is behind gets no blocks. */
 void judge_delay(const struct sim *sim, const struct truth *truth)
 {
-        uint64_t wait_ns = PROC_WAIT_NS + (sim->troubles.slow_tables ? STACK_WAIT_NS : TICK_NS);
-
         if (!sim->troubles.slow_threads && !sim->troubles.small_queues)
-                REQUIRE(truth, sim->now_ns < truth->published_ns + 2 * TICK_NS + wait_ns + MARGIN_NS);
+                REQUIRE(truth, sim->now_ns < truth->published_ns + AT_RISK_NS);
 }
 
 static void judge_address(const struct sim *sim, const struct truth *truth, uint32_t i,
@@ -73,7 +75,7 @@ struct telling judge_sample(const struct sim *sim, const struct truth *truth, co
                                    .has_cgroup = cgroup };
 
         REQUIRE(truth, sample->pid == truth->pid && sample->tid == truth->tid && sample->cpu == truth->cpu);
-        /* Making room for an announcement may cost a few nanoseconds. */
+        /* Making room for a synthesized record may cost a few nanoseconds. */
         REQUIRE(truth, sample->time_ns >= truth->time_ns && sample->time_ns < truth->published_ns + NS_PER_US);
         REQUIRE(truth, telling.n_frames <= N_ADDRESSES && telling.n_frames >= (truth->unwound ? 1 : N_ADDRESSES));
         REQUIRE(truth, memcmp(sample->frames + 1, truth->addresses, telling.n_frames * sizeof(uint64_t)) == 0);

@@ -137,8 +137,8 @@ ssize_t __wrap_read(int fd, void *data, size_t n_bytes)
         return sizeof(words);
 }
 
-STAND_IN(ring_map);
-int __wrap_ring_map(int event_fd, size_t size_bytes, struct ring *ret)
+STAND_IN(ring_buffer_map);
+int __wrap_ring_buffer_map(int event_fd, size_t size_bytes, struct ring_buffer *ret)
 {
         struct descriptor *event = descriptor_find(the_sim, event_fd);
 
@@ -149,8 +149,8 @@ int __wrap_ring_map(int event_fd, size_t size_bytes, struct ring *ret)
 
 /* No kernel knows whose a ring is, but the truth has to. */
 STAND_IN(drain_add);
-int __wrap_drain_add(struct drain *drain, struct tap *tap)
+int __wrap_drain_add(struct drain *drain, struct ring *ring)
 {
-        descriptor_find(the_sim, tap->fd)->recording = tap->recording;
-        return __real_drain_add(drain, tap);
+        descriptor_find(the_sim, ring->fd)->recording = ring->recording;
+        return __real_drain_add(drain, ring);
 }

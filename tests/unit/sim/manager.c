@@ -32,7 +32,7 @@ struct manager {
 
 static struct recording *find_recording(struct sim *sim, uint32_t number)
 {
-        ARRAY_FOREACH(recording, &sim->roster.recordings)
+        ARRAY_FOREACH(recording, &sim->recordings.all)
                 if ((*recording)->number == number)
                         return *recording;
         return NULL;
@@ -41,7 +41,7 @@ static struct recording *find_recording(struct sim *sim, uint32_t number)
 /* NULL if the name that it picks is not in use. */
 static struct recording *pick_recording(struct sim *sim)
 {
-        struct recording *recording = roster_find(&sim->roster, names[roll(sim, N_NAMES)]);
+        struct recording *recording = recordings_find(&sim->recordings, names[roll(sim, N_NAMES)]);
 
         return recording && recording_is_running(recording) ? recording : NULL;
 }
@@ -68,13 +68,13 @@ static void commit(struct manager *manager)
         struct error error;
 
         for (uint32_t i = 0; i < N_NAMES; i++) {
-                const struct recording *recording = roster_find(&sim->roster, names[i]);
+                const struct recording *recording = recordings_find(&sim->recordings, names[i]);
                 if (recording)
                         begin_change(&sim->courses[recording->number], manager->wishes[i]);
         }
-        ASSERT_DONE(roster_commit(&sim->roster, &manager->config, TIME_NEVER, &error), &error);
+        ASSERT_DONE(recordings_commit(&sim->recordings, &manager->config, TIME_NEVER, &error), &error);
         /* One that was passed over for the scan waits for the next commit, even if the scan has ended since. */
-        ARRAY_FOREACH(recording, &sim->roster.recordings)
+        ARRAY_FOREACH(recording, &sim->recordings.all)
                 if ((*recording)->prepared)
                         return;
         end_changes(sim);
@@ -93,7 +93,7 @@ static bool configure(struct manager *manager, const struct wish wishes[static N
                         wish_to_config(&wishes[i], names[i], array_push(&config.recordings));
 
         sim->may_refuse = manager->ready && sim->troubles.refusals;
-        int r = roster_prepare(&sim->roster, &config, &error);
+        int r = recordings_prepare(&sim->recordings, &config, &error);
         if (TAKE_STRUCT(sim->may_refuse) && r == -ENOMEM)
                 return false;
         ASSERT_DONE(r, &error);
@@ -127,14 +127,14 @@ static void start_capture(struct sim *sim, struct errand *errand)
         _cleanup_(recording_config_done) struct recording_config config = { 0 };
         struct wish wish = wish_new(sim);
         struct recording *capture, *past = pick_recording(sim);
-        struct course *course = &sim->courses[sim->roster.last_number + 1];
+        struct course *course = &sim->courses[sim->recordings.last_number + 1];
         struct error error;
 
         wish.rotate_ms = wish.rotate_bytes = UINT32_MAX;
         wish_to_config(&wish, "capture", &config);
         begin_change(course, wish);
         sim->may_refuse = sim->troubles.refusals;
-        int r = roster_start_capture(&sim->roster, &config, "capture", &capture, &error);
+        int r = recordings_start_capture(&sim->recordings, &config, "capture", &capture, &error);
         if (TAKE_STRUCT(sim->may_refuse) && r == -ENOMEM) {
                 course->next = course->wish;
                 return;
@@ -194,7 +194,7 @@ static void act(struct manager *manager)
 {
         struct sim *sim = manager->sim;
         struct errand *for_capture = &manager->errands[1 + roll(sim, CAPTURES_AT_ONCE)];
-        bool has_room = sim->roster.last_number + N_NAMES < RECORDINGS_PER_SEED;
+        bool has_room = sim->recordings.last_number + N_NAMES < RECORDINGS_PER_SEED;
         uint32_t choice = roll(sim, 10);
         struct recording *recording;
 
@@ -212,7 +212,7 @@ static void follow_cpus(struct sim *sim)
 {
         struct error error;
 
-        ASSERT_DONE(roster_follow_cpus(&sim->roster, &error), &error);
+        ASSERT_DONE(recordings_follow_cpus(&sim->recordings, &error), &error);
 }
 
 static void tick(struct manager *manager)
@@ -221,10 +221,10 @@ static void tick(struct manager *manager)
 
         sim->tick_ns = clock_now_ns();
         if (manager->ready) {
-                machine_watch(&sim->machine);
+                host_watch(&sim->host);
                 follow_cpus(sim);
         }
-        ARRAY_FOREACH(recording, &sim->roster.recordings)
+        ARRAY_FOREACH(recording, &sim->recordings.all)
                 recording_watch(*recording, sim->tick_ns);
         for (struct cpu *cpu = sim->cpus; cpu < sim->cpus + N_CPUS; cpu++)
                 cpu->settled |= manager->ready && cpu->online && cpu->came_ns < sim->tick_ns;
@@ -233,7 +233,7 @@ static void tick(struct manager *manager)
 
 static void close_finished(struct sim *sim)
 {
-        for (struct recording *recording; (recording = roster_take_finished(&sim->roster));) {
+        for (struct recording *recording; (recording = recordings_take_finished(&sim->recordings));) {
                 (void)recording_close(recording, &sim->courses[recording->number].totals);
                 recording_free(recording);
         }
@@ -245,7 +245,7 @@ static bool turn(struct manager *manager)
         struct sim *sim = manager->sim;
         bool has_errands = false;
 
-        if (!manager->ready && stream_is_primed(sim->machine.stream)) {
+        if (!manager->ready && stream_is_primed(sim->host.stream)) {
                 commit(manager);
                 manager->ready = true;
         }
@@ -272,15 +272,15 @@ static bool turn(struct manager *manager)
         return has_errands;
 }
 
-/* machine_start() calls this between sizing the side-band and opening it. Its sizes would take too long to fill. */
-STAND_IN(keeper_start);
-int __wrap_keeper_start(UNUSED const char *store_path, UNUSED struct keeper **ret, UNUSED struct error *error)
+/* host_start() calls this between sizing the side-band and opening it. Its sizes would take too long to fill. */
+STAND_IN(store_start);
+int __wrap_store_start(UNUSED const char *store_path, UNUSED struct store **ret, UNUSED struct error *error)
 {
         struct sim *sim = the_sim;
 
-        sim->machine.side_band_ring_bytes = sim->troubles.storms ? 8 * KIB : 256 * KIB;
+        sim->host.side_band_ring_bytes = sim->troubles.storms ? 8 * KIB : 256 * KIB;
         if (sim->troubles.small_queues)
-                sim->machine.side_band_share->limit_bytes = 8 * KIB + roll(sim, 32 * KIB);
+                sim->host.side_band_share->limit_bytes = 8 * KIB + roll(sim, 32 * KIB);
         return 0;
 }
 
@@ -290,8 +290,8 @@ static void start(struct manager *manager)
         struct wish wishes[N_NAMES] = { 0 };
         struct error error;
 
-        sim->roster.machine = &sim->machine;
-        ASSERT_DONE(machine_start(&sim->machine, "store", manager->news_fd, &error), &error);
+        sim->recordings.host = &sim->host;
+        ASSERT_DONE(host_start(&sim->host, "store", manager->news_fd, &error), &error);
         world_note_gap(sim, 0);
         for (uint32_t i = 0; i < N_NAMES; i++)
                 if (i == 0 || !one_in(sim, 3))
@@ -314,13 +314,13 @@ void *manager_fiber(void *context)
                 turn(&manager);
 
         configure(&manager, (struct wish[N_NAMES]){ 0 });
-        while (sim->roster.recordings.count > 0)
+        while (sim->recordings.all.count > 0)
                 turn(&manager);
 
-        machine_halt(&sim->machine);
-        roster_done(&sim->roster);
+        host_halt(&sim->host);
+        recordings_done(&sim->recordings);
         sim->helpers.client.deliver = NULL;
-        machine_done(&sim->machine, TIME_NEVER);
+        host_done(&sim->host, TIME_NEVER);
         config_done(&manager.config);
         close(manager.news_fd);
         return NULL;

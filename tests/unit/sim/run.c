@@ -24,7 +24,7 @@ static void print_troubles(const struct troubles *troubles)
 }
 
 /* Returns when it is to be called again. */
-static uint64_t step_machine(struct sim *sim)
+static uint64_t step_host(struct sim *sim)
 {
         helpers_step(sim);
         COURSE_FOREACH(course, sim)
@@ -34,7 +34,7 @@ static uint64_t step_machine(struct sim *sim)
         if (sim->now_ns >= sim->stall.until_ns)
                 kernel_end_stall(sim);
         if (sim->now_ns >= sim->busy_until_ns)
-                return sim->now_ns + 10 * NS_PER_MS;
+                return sim->now_ns + (sim->helpers.snapshot ? 2 : 10) * NS_PER_MS;
 
         host_step(sim);
         for (uint32_t n = roll(sim, 6); n > 0; n--)
@@ -84,13 +84,13 @@ void run_seed(uint64_t seed, bool verbose, struct tally *tally)
         if (verbose)
                 print_troubles(&sim->troubles);
         world_start(sim);
-        host_start(sim);
+        host_set_up(sim);
         fiber_start(manager_fiber, sim, false);
 
         for (uint64_t step_ns = 0, turn_ns; fibers_run(&turn_ns);) {
                 sim->now_ns = MAX(sim->now_ns, MIN(step_ns, turn_ns));
                 if (sim->now_ns >= step_ns)
-                        step_ns = step_machine(sim);
+                        step_ns = step_host(sim);
                 assert_true(sim->now_ns < sim->busy_until_ns + WIND_DOWN_MAX_NS);
         }
         judge(sim);

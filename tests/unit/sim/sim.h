@@ -13,7 +13,7 @@
  *   manager.c          the main loop, with an operator who reloads and captures
  *   wishes.c           the configurations that the operator asks for
  *   dump.c             perfrec dump, and the cut that ends perfrec capture
- *   helpers.c          the scanner and the resolver
+ *   helpers.c          the scanner and the table of binaries
  *   disk.c             the writer threads, on a disk that fails
  *   absent.c           the parts that are left out
  * The verdict:
@@ -26,7 +26,7 @@
 
 #include "fake-ring.h"
 #include "fixture.h"
-#include "recording/roster.h"
+#include "recording/recordings.h"
 #include <inttypes.h>
 #include <perfrec/quantity.h>
 
@@ -35,7 +35,8 @@
 #define N_KINDS 3U /* of events; the kind is also the config of a software event */
 #define RECORDINGS_PER_SEED 32U
 #define FIRST_TID 100U
-#define N_TIDS 20U /* so few that they are soon reused */
+#define BYSTANDER_PID (FIRST_TID + 1) /* it changes nothing, so no gap may cost it its names */
+#define N_TIDS 20U                    /* so few that they are soon reused */
 #define N_PAGES 24U
 #define N_ADDRESSES 3U
 #define CGROUPS_PER_SEED 12U
@@ -76,6 +77,7 @@ struct troubles {
         X(FAILED_FILE, "files given up")                                                                           \
         X(CRASH, "crashes")                                                                                        \
         X(GAP, "gaps in the side-band")                                                                            \
+        X(CONFIRMED, "samples of the bystander inside a gap")                                                      \
         X(OWED, "samples that had to be known")                                                                    \
         X(UNKNOWN, "samples of unknown tasks")                                                                     \
         X(CGROUP, "samples in a known cgroup")                                                                     \
@@ -131,7 +133,8 @@ struct task {
         /* A leader's. */
         uint32_t parent_pid, cgroup;
         struct page pages[N_PAGES];
-        uint64_t start_ns, changed_ns, scan_begun_ns, scanned_ns;
+        uint64_t vdso_start, forked_ns;
+        uint64_t start_ns, changed_ns, scanned_ns, told_ns;
         bool told; /* the daemon has been given all that there is to know about the process */
 };
 
@@ -241,14 +244,17 @@ struct lookup {
 struct helpers {
         ARRAY(struct lookup) lookups;
         struct scanner_client client;
-        bool wanted[N_TIDS], kernel_wanted, cgroups_wanted, scanning_all;
+        bool wanted[N_TIDS], listed[N_TIDS]; /* singly, which comes first, and by a scan of everything */
+        bool kernel_wanted, cgroups_wanted, scanning_all;
         struct snapshot *snapshot; /* in the making */
         bool was_read;
         uint64_t next_ns;
 };
 
 struct table_times {
-        uint64_t needed_ns, compiled_ns; /* each the first time, or 0 */
+        uint64_t compiled_ns;        /* or 0 */
+        uint64_t ordered_ns, due_ns; /* of the last order */
+        bool is_collected;
 };
 
 #define DESCRIPTORS_MAX 256U
@@ -260,10 +266,9 @@ struct sim {
         struct tally *tally;
 
         struct task tasks[N_TIDS];
-        uint32_t n_names, n_cgroups;
+        uint32_t n_names, n_mappings, n_cgroups;
         struct stall stall;
-        uint64_t gap_ns;        /* when side-band records were last missed */
-        uint64_t lost_until_ns; /* where the last loss ended, which the daemon learns only later */
+        uint64_t gap_ns; /* when side-band records were last missed */
         ARRAY(struct truth) truths;
         struct table_times tables[1 + N_FILES];
 
@@ -273,8 +278,8 @@ struct sim {
         struct descriptor descriptors[DESCRIPTORS_MAX];
         uint32_t n_descriptors;
 
-        struct machine machine;
-        struct roster roster;
+        struct host host;
+        struct recordings recordings;
         struct helpers helpers;
         struct course courses[1 + RECORDINGS_PER_SEED]; /* by the recording's number */
         ARRAY(struct dump) dumps;
@@ -323,7 +328,7 @@ static inline bool was_stalled(const struct truth *truth)
 
 #define TID_FOREACH(tid) for (uint32_t tid = FIRST_TID; tid < FIRST_TID + N_TIDS; tid++)
 #define COURSE_FOREACH(course, sim)                                                                                \
-        for (struct course *course = (sim)->courses + 1; course <= (sim)->courses + (sim)->roster.last_number;     \
+        for (struct course *course = (sim)->courses + 1; course <= (sim)->courses + (sim)->recordings.last_number; \
              course++)
 #define DESCRIPTOR_FOREACH(each, sim)                                                                              \
         for (struct descriptor *each = (sim)->descriptors; each < (sim)->descriptors + (sim)->n_descriptors;       \
@@ -360,7 +365,7 @@ void hit(const struct actor *actor);
 /* stacks.c */
 bool file_has_table(uint32_t file);
 /* Appends a sample's registers and stack, and returns where they end. */
-uint64_t *stack_copy(struct sim *sim, const struct truth *truth, uint64_t *words);
+uint64_t *stack_copy(const struct truth *truth, uint64_t *words);
 
 /* kernel.c */
 bool event_is_live(const struct descriptor *event, uint32_t cpu);
@@ -369,7 +374,7 @@ void kernel_end_stall(struct sim *sim);
 void kernel_lose_cpu(struct sim *sim, uint32_t cpu);
 
 /* host.c */
-void host_start(struct sim *sim);
+void host_set_up(struct sim *sim);
 void host_step(struct sim *sim);
 
 /* fibers.c */

@@ -1,6 +1,6 @@
 /* All functions of a file have frames of one size, so a stack can be read only with the right tables. */
+#include "binaries/unwind-tables.h"
 #include "sim.h"
-#include "unwind/fetch.h"
 #include "unwind/format.h"
 
 #define STACK_POINTER UINT64_C(0x7ffd00000000)
@@ -15,7 +15,7 @@ static uint32_t frame_words(uint32_t file)
         return 2 + 2 * (file % 4);
 }
 
-uint64_t *stack_copy(struct sim *sim, const struct truth *truth, uint64_t *words)
+uint64_t *stack_copy(const struct truth *truth, uint64_t *words)
 {
         enum unwind_arch arch = UNWIND_ARCH_NATIVE;
         bool is_x86 = arch == UNWIND_ARCH_X86_64;
@@ -32,11 +32,8 @@ uint64_t *stack_copy(struct sim *sim, const struct truth *truth, uint64_t *words
         for (size_t i = 0; i < STACK_COPY_BYTES / sizeof(*words); i++)
                 stack[i] = truth->addresses[0] ^ 2;
         for (uint32_t i = 0; i < N_ADDRESSES; i++) {
-                struct table_times *times = &sim->tables[truth->pages[i].file];
-
                 top += frame_words(truth->pages[i].file);
                 top[-1] = i + 1 < N_ADDRESSES ? truth->addresses[i + 1] : 0;
-                times->needed_ns = times->needed_ns ?: truth->time_ns;
         }
 
         words = stack + STACK_COPY_BYTES / sizeof(*words);
@@ -44,38 +41,68 @@ uint64_t *stack_copy(struct sim *sim, const struct truth *truth, uint64_t *words
         return words;
 }
 
-static int make_table(uint32_t file, struct fetched_table *ret)
+static const struct unwind_table *table_of(uint32_t file)
 {
-        struct made_table {
+        static struct made_table {
                 struct unwind_header header;
                 struct unwind_rule rule;
                 uint32_t row_offset;
                 uint16_t row_rule;
-        } *made = calloc(1, sizeof(*made));
+        } all[1 + N_FILES];
+        static struct unwind_table tables[1 + N_FILES];
+        struct made_table *made = &all[file];
 
-        assert_non_null(made);
         made->header = (struct unwind_header){ UNWIND_MAGIC, UNWIND_VERSION, UNWIND_ARCH_NATIVE, 1, 1 };
         made->rule = (struct unwind_rule){ .kind = RULE_OFFSET,
                                            .reg = register_names(UNWIND_ARCH_NATIVE).sp,
                                            .offset = 8 * (int32_t)frame_words(file),
                                            .saved[SLOT_RETURN] = { .how = SAVED_AT_CFA, .offset = -8 } };
-        *ret = (struct fetched_table){ .bytes = made,
-                                       .n_bytes = offsetof(struct made_table, row_offset) + UNWIND_ROW_BYTES };
-        return unwind_table_parse(ret->bytes, ret->n_bytes, &ret->table);
+        assert_ok(unwind_table_parse(made, offsetof(struct made_table, row_offset) + UNWIND_ROW_BYTES,
+                                     &tables[file]));
+        return &tables[file];
 }
 
-STAND_IN(table_fetch);
-int __wrap_table_fetch(UNUSED struct copier *copier, UNUSED struct archivist *archivist, const struct use *use,
-                       struct fetched_table *ret)
+STAND_IN(binaries_unwind_tables);
+struct unwind_tables *__wrap_binaries_unwind_tables(UNUSED struct binaries *binaries)
+{
+        return (struct unwind_tables *)the_sim->tables;
+}
+
+STAND_IN(unwind_tables_find);
+enum table_state __wrap_unwind_tables_find(UNUSED const struct unwind_tables *tables, const struct binary *binary,
+                                           uint64_t now_ns, const struct unwind_table **ret)
+{
+        uint32_t file = (uint32_t)binary->inode;
+        const struct table_times *times = &the_sim->tables[file];
+
+        if (!times->is_collected)
+                return times->ordered_ns == 0                       ? TABLE_UNASKED
+                       : now_ns < times->ordered_ns + TABLE_WAIT_NS ? TABLE_COMING
+                                                                    : TABLE_LATE;
+        if (!file_has_table(file))
+                return TABLE_NONE;
+        *ret = table_of(file);
+        return TABLE_READY;
+}
+
+STAND_IN(unwind_tables_order);
+bool __wrap_unwind_tables_order(UNUSED struct unwind_tables *tables, UNUSED const struct view *view,
+                                const struct mapping *mapping, uint64_t now_ns)
 {
         struct sim *sim = the_sim;
-        uint32_t file = (uint32_t)use->binary->inode, limit_ms = 20;
+        struct table_times *times = &sim->tables[mapping->binary->inode];
+        uint32_t limit_ms = 20;
 
         if (sim->troubles.slow_tables && one_in(sim, 6))
                 limit_ms = one_in(sim, 3) ? 12000 : 2000;
-        fiber_sleep(within_ms(sim, limit_ms));
-        if (!file_has_table(file))
-                return -ENODATA;
-        sim->tables[file].compiled_ns = sim->tables[file].compiled_ns ?: sim->now_ns;
-        return make_table(file, ret);
+        times->ordered_ns = now_ns;
+        times->due_ns = within_ms(sim, limit_ms);
+        return true;
+}
+
+STAND_IN(unwind_tables_collect);
+void __wrap_unwind_tables_collect(UNUSED struct unwind_tables *tables, UNUSED uint64_t now_ns)
+{
+        for (size_t file = 0; file < ELEMENTSOF(the_sim->tables); file++)
+                the_sim->tables[file].is_collected = the_sim->tables[file].compiled_ns > 0;
 }

@@ -67,11 +67,12 @@ static void change_cgroup(const struct actor *actor)
         process_of(actor)->cgroup = 1 + roll(sim, sim->n_cgroups);
 }
 
+/* Nothing is mapped the same way twice. The daemon could not tell that from no change, if a gap hid all of it. */
 static void map_file(const struct actor *actor)
 {
         struct sim *sim = actor->sim;
         uint32_t first = roll(sim, N_PAGES), n_pages = 1 + roll(sim, N_PAGES - first);
-        uint32_t file = 1 + roll(sim, N_FILES), index = roll(sim, 8);
+        uint32_t file = 1 + roll(sim, N_FILES), index = ++sim->n_mappings * N_PAGES;
         union fake_record room;
 
         for (uint32_t i = 0; i < n_pages; i++)
@@ -90,6 +91,11 @@ static void unmap_page(const struct actor *actor)
         if (page[1].file != 0)
                 page->file = 0;
         stamp_change(actor);
+}
+
+static void place_vdso(struct sim *sim, struct task *process)
+{
+        process->vdso_start = USER_START + (N_PAGES + ++sim->n_mappings) * PAGE_BYTES;
 }
 
 static void set_name(const struct actor *actor, bool exec)
@@ -115,7 +121,7 @@ static void clone_task(const struct actor *actor, bool thread)
         child->pid = thread ? actor->pid : tid;
         child->dead = false;
         child->parent_pid = actor->pid;
-        child->start_ns = who.time_ns;
+        child->start_ns = child->forked_ns = who.time_ns;
         emit(actor, fake_fork(&room, who, child->pid, tid));
 }
 
@@ -148,6 +154,7 @@ static void exit_thread(const struct actor *actor)
 static void exec_program(struct actor *actor)
 {
         struct sim *sim = actor->sim;
+        union fake_record room;
 
         TID_FOREACH(tid)
                 if (tid != actor->tid && task_of(sim, tid)->pid == actor->pid && is_alive(sim, tid))
@@ -156,12 +163,16 @@ static void exec_program(struct actor *actor)
         struct task image = { .pid = actor->pid,
                               .parent_pid = process_of(actor)->parent_pid,
                               .cgroup = process_of(actor)->cgroup,
+                              .forked_ns = process_of(actor)->forked_ns,
                               .start_ns = sim->now_ns,
                               .told = true };
         task_of(sim, actor->tid)->pid = 0;
         actor->tid = actor->pid;
         *process_of(actor) = image;
         set_name(actor, true);
+        place_vdso(sim, process_of(actor));
+        emit(actor,
+             fake_mmap2(&room, stamp_change(actor), process_of(actor)->vdso_start, PAGE_BYTES, 0, VDSO_NAME));
         for (uint32_t i = 0; i < 3; i++)
                 map_file(actor);
 }
@@ -183,7 +194,9 @@ static void act(struct actor *actor)
         struct sim *sim = actor->sim;
         uint32_t choice = roll(sim, 1000);
 
-        if (choice < 80)
+        if (actor->pid == BYSTANDER_PID)
+                hit(actor);
+        else if (choice < 80)
                 clone_task(actor, choice < 40);
         else if (choice < 110 && actor->tid != FIRST_TID && actor->pid != FIRST_TID)
                 exit_thread(actor);
@@ -228,6 +241,7 @@ void world_start(struct sim *sim)
                                        .parent_pid = 1,
                                        .cgroup = 1 + tid % 4 };
                 snprintf(task->name, COMM_BYTES, "task%u", ++sim->n_names);
+                place_vdso(sim, task);
                 for (uint32_t i = 0; i < N_PAGES; i++)
                         task->pages[i] = (struct page){ file, i };
         }
@@ -236,14 +250,20 @@ void world_start(struct sim *sim)
 
 void world_note_gap(struct sim *sim, uint64_t from_ns)
 {
+        bool can_confirm = !sim->troubles.slow_proc && !sim->troubles.slow_threads &&
+                           task_of(sim, BYSTANDER_PID)->told_ns < from_ns;
+
         sim->gap_ns = sim->now_ns;
         TID_FOREACH(tid)
-                task_of(sim, tid)->told = false;
+                task_of(sim, tid)->told &= can_confirm && tid == BYSTANDER_PID;
         ARRAY_FOREACH(truth, &sim->truths)
-                truth->owed &= MAX(truth->published_ns, truth->answered_ns) < from_ns;
+                if (MAX(truth->published_ns, truth->answered_ns) >= from_ns) {
+                        truth->owed &= can_confirm && truth->pid == BYSTANDER_PID && truth->answered_ns == 0;
+                        sim->tally->of[MET_CONFIRMED] += truth->owed;
+                }
 }
 
-/* The daemon may forget all from where its merge is, but only with cause. If it forgets too late, it is wrong. */
+/* The daemon may doubt all from where its merge is, but only with cause. If it doubts too late, it is wrong. */
 STAND_IN(task_table_lose);
 void __wrap_task_table_lose(struct task_table *table, uint64_t until_ns)
 {
@@ -251,8 +271,7 @@ void __wrap_task_table_lose(struct task_table *table, uint64_t until_ns)
 
         assert_true(sim->troubles.storms || sim->troubles.small_queues || sim->troubles.hotplug);
         __real_task_table_lose(table, until_ns);
-        sim->lost_until_ns = MAX(sim->lost_until_ns, until_ns);
-        world_note_gap(sim, stream_time_ns(sim->machine.stream));
+        world_note_gap(sim, stream_time_ns(sim->host.stream));
         sim->tally->of[MET_GAP]++;
 }
 
@@ -260,24 +279,19 @@ void world_note_snapshot(struct sim *sim, const struct snapshot *snapshot)
 {
         struct task *process = task_of(sim, snapshot->pid);
         uint64_t steady_ns = MAX(process->changed_ns, sim->gap_ns);
-        uint64_t unknown_since_ns = MAX(process->start_ns, sim->gap_ns);
-        bool first = process->scanned_ns <= unknown_since_ns;
-        /* An answer from between a loss and its discovery stands, so this is the second for threads born since. */
-        bool answered = process->scan_begun_ns > MAX(process->start_ns, sim->lost_until_ns);
-        uint64_t born_by_ns = answered ? process->scan_begun_ns : TIME_NEVER;
+        bool first = process->scanned_ns <= process->start_ns && sim->gap_ns == 0;
 
-        process->scan_begun_ns = snapshot->begin_ns;
         process->scanned_ns = sim->now_ns;
         if (process->pid != snapshot->pid || process->told || snapshot->begin_ns <= steady_ns)
                 return;
         process->told = true;
+        process->told_ns = sim->now_ns;
 
         /* A prompt first answer also serves the samples that have been waiting for it. */
-        if (!first || sim->troubles.slow_threads || sim->now_ns - unknown_since_ns > 200 * NS_PER_MS)
+        if (!first || sim->troubles.slow_threads || sim->now_ns - process->start_ns > 200 * NS_PER_MS)
                 return;
         ARRAY_FOREACH(truth, &sim->truths)
-                if (truth->pid == snapshot->pid && truth->time_ns > steady_ns &&
-                    task_of(sim, truth->tid)->start_ns < born_by_ns) {
+                if (truth->pid == snapshot->pid && truth->time_ns > steady_ns) {
                         truth->owed = true;
                         truth->answered_ns = sim->now_ns;
                 }

@@ -1,0 +1,300 @@
+#include "binaries/jit.h"
+#include "binaries/jit-copy.h"
+#include "binaries/table.h"
+
+#define IMAGES_MAX 1024U
+#define LOOK_EVERY_NS (500 * NS_PER_MS)
+#define TIMEOUT_NS (2 * NS_PER_S)
+/* Where a process has its files is not known beforehand. With so many keys, one that stalls holds up few others. */
+#define JOB_KEYS 16U
+/* Samples are held back for less than a second, in which a machine starts fewer programs than this. */
+#define RECENT_STARTS 4096U
+#define RECENT_DUMPS 64U
+
+/* What the merge thread knows of an image. */
+struct news {
+        uint64_t ran_until_ns;
+        bool replaced;   /* by an exec or a fork, at that time */
+        char *dump_path; /* set once */
+};
+
+struct image {
+        struct jit *jit;
+        uint64_t key, start_ns, seen_ns;
+        uint32_t pid;
+        char subject[64];
+
+        /* Under the table's lock. */
+        struct news news;
+        uint64_t searched_ns;
+        bool is_in_new_file;
+        int error; /* of the last update */
+
+        /* The job's. */
+        struct job job;
+        struct jit_copy copy;
+        uint64_t opened_ns, gone_ns;
+        bool has_ended;
+};
+
+struct jit {
+        struct binaries *binaries;
+        _Atomic(uint64_t) witnessed_ns, next_warning_ns;
+        atomic_size_t n_images;
+        struct u64map newest; /* by pid, under the table's lock */
+
+        /* The merge thread's. */
+        struct recent_start {
+                uint32_t pid;
+                uint64_t time_ns;
+        } starts[RECENT_STARTS];
+        /* For a process whose earlier sample is still held back, so that it has no image yet. */
+        struct recent_dump {
+                uint32_t pid;
+                uint64_t time_ns;
+                char *path;
+        } dumps[RECENT_DUMPS];
+        size_t n_dumps_seen;
+};
+
+static void run(struct job *job);
+
+/* A runtime maps its jitdump file so that profilers learn the path. */
+static bool is_dump_path(const char *path)
+{
+        const char *name = strrchr(path, '/');
+
+        return name && startswith(name, "/jit-") && endswith(name, ".dump");
+}
+
+static char *find_dump_path(const struct jit *jit, const struct view *view, uint64_t time_ns)
+{
+        for (struct mapping piece = { 0 }; space_next(&view->user, piece.end, &piece);)
+                if (is_dump_path(piece.binary->path))
+                        return strdup(piece.binary->path);
+
+        for (const struct recent_dump *dump = jit->dumps; dump < jit->dumps + RECENT_DUMPS; dump++)
+                if (dump->path && dump->pid == view->pid && dump->time_ns >= time_ns)
+                        return strdup(dump->path);
+        return NULL;
+}
+
+static struct image *add_image(struct jit *jit, uint64_t key, const struct view *view, uint64_t time_ns)
+{
+        const struct recent_start *start = &jit->starts[view->pid % RECENT_STARTS];
+        struct image *earlier = u64map_get_pointer(&jit->newest, view->pid);
+        bool too_late = start->pid == view->pid && start->time_ns > time_ns;
+
+        _cleanup_free_ struct image *image =
+                too_late || jit->n_images == IMAGES_MAX ? NULL : malloc(sizeof(*image));
+        if (!image || u64map_put_pointer(&jit->newest, view->pid, image) < 0)
+                return NULL;
+
+        /* After a loss of records the process has a new serial, and the copy for the old one ends here. */
+        if (earlier && !earlier->news.replaced) {
+                earlier->news.replaced = true;
+                earlier->news.ran_until_ns = MAX(earlier->news.ran_until_ns, earlier->seen_ns);
+        }
+        *image = (struct image){ .jit = jit,
+                                 .job = { .run = run,
+                                          .key = view->pid % JOB_KEYS + 1,
+                                          .priority = JOB_NORMAL,
+                                          .timeout_ns = TIMEOUT_NS,
+                                          .subject = image->subject },
+                                 .key = key,
+                                 .pid = view->pid,
+                                 .start_ns = view->image_start_ns,
+                                 .seen_ns = time_ns };
+        snprintf(image->subject, sizeof(image->subject), "the JIT files of process %u", view->pid);
+        jit->n_images++;
+        pool_submit(jit->binaries->setup.pool, &image->job, 0, TIME_NEVER);
+        return TAKE_PTR(image);
+}
+
+static uint64_t follow(void *context, const struct view *view, uint64_t time_ns)
+{
+        struct jit *jit = context;
+        uint64_t key = hash_bytes(jit->binaries->salt, &view->image_serial, sizeof(view->image_serial));
+        if (!jit->binaries->stores_symbols)
+                return key;
+        LOCK_SCOPE(&jit->binaries->lock);
+
+        struct image *image = u64map_get_pointer(&jit->newest, view->pid);
+        if (!image || image->key != key)
+                image = add_image(jit, key, view, time_ns);
+        if (!image)
+                return key;
+
+        image->is_in_new_file = true;
+        if (!image->news.dump_path && time_ns >= image->searched_ns + LOOK_EVERY_NS) {
+                image->news.dump_path = find_dump_path(jit, view, time_ns);
+                image->searched_ns = time_ns;
+        }
+        return key;
+}
+
+struct jit_client jit_sink_client(struct jit *jit)
+{
+        return (struct jit_client){ follow, jit };
+}
+
+static void witness_mapping(struct jit *jit, const struct record_mmap2 *record, uint64_t time_ns)
+{
+        if (!is_dump_path(record->path))
+                return;
+
+        struct recent_dump *dump = &jit->dumps[jit->n_dumps_seen++ % RECENT_DUMPS];
+        free(dump->path);
+        *dump = (struct recent_dump){ record->pid, time_ns, strdup(record->path) };
+
+        LOCK_SCOPE(&jit->binaries->lock);
+        struct image *image = u64map_get_pointer(&jit->newest, record->pid);
+        if (image && !image->news.replaced && !image->news.dump_path)
+                image->news.dump_path = strdup(record->path);
+}
+
+static void witness_task(struct jit *jit, const struct perf_event_header *record, uint64_t time_ns)
+{
+        const struct record_task *task = (const void *)record;
+        bool execs = record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC);
+        bool starts = execs || (record->type == PERF_RECORD_FORK && task->pid == task->tid);
+
+        if (!starts && record->type != PERF_RECORD_EXIT)
+                return;
+
+        uint32_t pid = execs ? ((const struct record_comm *)record)->pid : task->pid;
+        if (starts)
+                jit->starts[pid % RECENT_STARTS] = (struct recent_start){ pid, time_ns };
+        if (jit->n_images == 0)
+                return;
+
+        LOCK_SCOPE(&jit->binaries->lock);
+        struct image *image = u64map_get_pointer(&jit->newest, pid);
+        if (image && !image->news.replaced) {
+                image->news.ran_until_ns = time_ns;
+                image->news.replaced = starts;
+        }
+}
+
+void jit_witness(struct jit *jit, const struct perf_event_header *record, uint64_t time_ns)
+{
+        if (record->type == PERF_RECORD_MMAP2)
+                witness_mapping(jit, (const void *)record, time_ns);
+        else
+                witness_task(jit, record, time_ns);
+}
+
+void jit_advance(struct jit *jit, uint64_t time_ns)
+{
+        jit->witnessed_ns = time_ns;
+}
+
+void binaries_note_exit(struct binaries *binaries, uint32_t pid)
+{
+        if (binaries->jit->n_images == 0)
+                return;
+
+        LOCK_SCOPE(&binaries->lock);
+        struct image *image = u64map_get_pointer(&binaries->jit->newest, pid);
+        if (image)
+                pool_submit(binaries->setup.pool, &image->job, 0, TIME_NEVER);
+}
+
+/* Returns whether the image needs another look. */
+static bool look_at(struct image *image, struct news news, bool is_in_new_file, int *error)
+{
+        struct binaries *binaries = image->jit->binaries;
+        uint64_t witnessed_ns = binaries->stopping ? TIME_NEVER : image->jit->witnessed_ns;
+
+        if (image->opened_ns == 0) {
+                if (jit_copy_open(&image->copy, binaries->setup.store, image->key, image->pid, image->start_ns,
+                                  image->seen_ns) < 0)
+                        return false;
+                image->opened_ns = clock_now_ns();
+        }
+        /* Then /proc showed us its successor. */
+        if (news.replaced && news.ran_until_ns <= image->opened_ns)
+                return false;
+
+        if (image->gone_ns == 0 && !jit_origin_is_running(&image->copy.origin))
+                image->gone_ns = clock_now_ns();
+        jit_copy_find(&image->copy, news.dump_path, image->gone_ns > 0);
+        /* The image stays while copying is off, so that its entry can go on where it ended. */
+        if (witnessed_ns >= image->opened_ns && binaries->stores_symbols)
+                *error = jit_copy_update(&image->copy, news.ran_until_ns, is_in_new_file);
+        jit_copy_let_go(&image->copy);
+        if (*error < 0 && *error != image->error &&
+            shared_limit_allows(&image->jit->next_warning_ns, NS_PER_MINUTE))
+                log_warning(*error, "Cannot keep all JIT symbols of process %u, %s: %s.", image->pid,
+                            image->copy.origin.program, names_failure_explain(*error));
+
+        /* An exec drops the old mappings a little before its record is made. */
+        return witnessed_ns < image->opened_ns ||
+               (witnessed_ns != TIME_NEVER && !news.replaced &&
+                (image->gone_ns == 0 || witnessed_ns < image->gone_ns + NS_PER_S));
+}
+
+static void run(struct job *job)
+{
+        struct image *image = JOB_OWNER(job, struct image, job);
+        struct jit *jit = image->jit;
+        struct binaries *binaries = jit->binaries;
+        int error = 0;
+
+        if (image->has_ended) {
+                if (image->opened_ns > 0)
+                        jit_copy_done(&image->copy);
+                jit->n_images--;
+                free(image->news.dump_path);
+                free(image);
+                return;
+        }
+
+        pthread_mutex_lock(&binaries->lock);
+        struct news news = image->news;
+        bool is_in_new_file = TAKE_STRUCT(image->is_in_new_file);
+        pthread_mutex_unlock(&binaries->lock);
+
+        image->has_ended = !look_at(image, news, is_in_new_file, &error);
+
+        /* An exit may have queued the job again, so only its next run can free it. All look at one instant. */
+        LOCK_SCOPE(&binaries->lock);
+        image->error = error;
+        if (image->has_ended && u64map_get_pointer(&jit->newest, image->pid) == image)
+                u64map_remove(&jit->newest, image->pid);
+        pool_submit(binaries->setup.pool, job,
+                    image->has_ended ? 0
+                                     : (clock_now_ns() / LOOK_EVERY_NS + 1) * LOOK_EVERY_NS + LOOK_EVERY_NS / 10,
+                    TIME_NEVER);
+}
+
+struct jit *jit_new(struct binaries *binaries)
+{
+        struct jit *jit = calloc(1, sizeof(*jit));
+
+        if (jit)
+                jit->binaries = binaries;
+        return jit;
+}
+
+void jit_free(struct jit *jit)
+{
+        if (!jit)
+                return;
+
+        u64map_done(&jit->newest);
+        for (size_t i = 0; i < RECENT_DUMPS; i++)
+                free(jit->dumps[i].path);
+        free(jit);
+}
+
+int jit_error(const struct jit *jit)
+{
+        U64MAP_FOREACH(slot, &jit->newest) {
+                const struct image *image = u64map_pointer(slot->value);
+
+                if (image->error < 0)
+                        return image->error;
+        }
+        return 0;
+}

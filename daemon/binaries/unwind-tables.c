@@ -1,0 +1,215 @@
+#include "binaries/unwind-tables.h"
+#include "binaries/table.h"
+#include <perfrec/quantity.h>
+#include <perfrec/unwind.h>
+
+#define CACHE_MAX_BYTES (64 * MIB)
+#define TABLE_MAX_BYTES (32 * MIB)
+#define ENTRIES_MAX 4096U
+#define ORDERS_MAX 256U
+/* A file that was gone may be found through another process. */
+#define RETRY_GONE_NS NS_PER_S
+#define RETRY_FAILED_NS (10 * NS_PER_MINUTE)
+
+struct entry {
+        enum table_state state;
+        uint64_t until_ns; /* when one that is coming is late, or one that failed is tried again */
+        _Atomic(uint64_t) used_ns;
+
+        /* While it is coming, these are the job's. */
+        struct job job;
+        struct file_entry *file;
+        struct sighting sighting;
+        struct unwind_table table;
+        void *bytes;
+        size_t n_bytes;
+        int status;
+        atomic_bool is_compiled;
+};
+
+struct unwind_tables {
+        struct binaries *binaries;
+        struct u64map entries;
+        size_t n_bytes, n_orders;
+        struct entry *orders[ORDERS_MAX];
+};
+
+/* Users may share root's id, and must not shape the stacks of root's processes. */
+static uint64_t key_of(const struct binary *binary)
+{
+        return hash_bytes(binary->owner, &binary->id, sizeof(binary->id));
+}
+
+struct unwind_tables *unwind_tables_new(struct binaries *binaries)
+{
+        struct unwind_tables *tables = calloc(1, sizeof(*tables));
+
+        if (tables)
+                tables->binaries = binaries;
+        return tables;
+}
+
+static void entry_free(struct entry *entry)
+{
+        binary_unref(entry->sighting.binary);
+        free(entry->bytes);
+        free(entry);
+}
+
+void unwind_tables_free(struct unwind_tables *tables)
+{
+        if (!tables)
+                return;
+
+        U64MAP_FOREACH(slot, &tables->entries)
+                entry_free(u64map_pointer(slot->value));
+        u64map_done(&tables->entries);
+        free(tables);
+}
+
+static int open_input(struct file_entry *entry, const struct sighting *sighting, struct mapped_file *ret,
+                      struct build_id *ret_id)
+{
+        struct file_facts facts;
+
+        int r = file_entry_open_identified(entry, sighting, false, ret, &facts);
+        *ret_id = r >= 0 ? facts.file_id : sighting->binary->id;
+        if (r != -ENOENT)
+                return r;
+
+        _cleanup_close_ int symbols_fd = store_open_symbols(entry->binaries->setup.store);
+        mapped_file_done(ret);
+        return mapped_file_from_fd(
+                openat(symbols_fd, SYMBOL_PATH(ret_id, SYMBOL_FILE_ELF), O_PATH | O_NOFOLLOW | O_CLOEXEC), ret);
+}
+
+static int compile(struct file_entry *file, struct entry *entry)
+{
+        _cleanup_(mapped_file_done) struct mapped_file input = MAPPED_FILE_NONE;
+        _cleanup_close_ int fd = memfd_create("unwind-table", MFD_CLOEXEC);
+        struct helper_call call = { { .kind = ELF_REQUEST_VDSO_UNWIND_TABLE }, .output_fd = fd };
+        struct stat status;
+
+        int r = fd < 0 ? -errno : 0;
+        if (r >= 0 && !streq(entry->sighting.binary->path, VDSO_NAME)) {
+                call.request.kind = ELF_REQUEST_UNWIND_TABLE;
+                call.input = &input;
+                r = open_input(file, &entry->sighting, &input, &call.request.id);
+        }
+        if (r >= 0)
+                r = helpers_ask(&file->binaries->helpers, call, NULL);
+        if (r < 0)
+                return r == -ESTALE ? -ENOENT : r;
+        if (fstat(fd, &status) < 0 || (uint64_t)status.st_size > TABLE_MAX_BYTES)
+                return -EFBIG;
+
+        /* A copy, since the helper could go on writing to the file after the check. */
+        _cleanup_free_ void *bytes = malloc(MAX((size_t)status.st_size, 1));
+        r = bytes ? file_pread_all(fd, bytes, (size_t)status.st_size, 0) : -ENOMEM;
+        if (r >= 0)
+                r = unwind_table_parse(bytes, (size_t)status.st_size, &entry->table);
+        if (r >= 0) {
+                entry->bytes = TAKE_PTR(bytes);
+                entry->n_bytes = (size_t)status.st_size;
+        }
+        return r;
+}
+
+static void run(struct job *job)
+{
+        struct entry *entry = JOB_OWNER(job, struct entry, job);
+        struct file_entry *file = entry->file;
+        struct binaries *binaries = file->binaries;
+
+        entry->status = binaries->stopping ? -ECANCELED : compile(file, entry);
+        entry->is_compiled = true;
+        binaries->setup.wake(binaries->setup.context);
+
+        LOCK_SCOPE(&binaries->lock);
+        file_entry_end_job(file);
+}
+
+enum table_state unwind_tables_find(const struct unwind_tables *tables, const struct binary *binary,
+                                    uint64_t now_ns, const struct unwind_table **ret)
+{
+        struct entry *entry = u64map_get_pointer(&tables->entries, key_of(binary));
+        if (!entry)
+                return TABLE_UNASKED;
+
+        /* Stored only when it changes, so that workers do not fight over the cache line. */
+        if (atomic_load_explicit(&entry->used_ns, memory_order_relaxed) != now_ns)
+                atomic_store_explicit(&entry->used_ns, now_ns, memory_order_relaxed);
+        if (entry->state == TABLE_READY)
+                *ret = &entry->table;
+        else if (now_ns >= entry->until_ns)
+                return entry->state == TABLE_COMING ? TABLE_LATE : TABLE_UNASKED;
+        return entry->state;
+}
+
+static bool evict(struct unwind_tables *tables)
+{
+        struct entry *oldest = NULL;
+        uint64_t key = 0;
+
+        U64MAP_FOREACH(slot, &tables->entries) {
+                struct entry *entry = u64map_pointer(slot->value);
+                if (entry->state != TABLE_COMING && (!oldest || entry->used_ns < oldest->used_ns)) {
+                        oldest = entry;
+                        key = slot->key;
+                }
+        }
+        if (!oldest)
+                return false;
+
+        u64map_remove(&tables->entries, key);
+        tables->n_bytes -= oldest->n_bytes;
+        entry_free(oldest);
+        return true;
+}
+
+bool unwind_tables_order(struct unwind_tables *tables, const struct view *view, const struct mapping *mapping,
+                         uint64_t now_ns)
+{
+        LOCK_SCOPE(&tables->binaries->lock);
+
+        struct file_entry *file =
+                tables->n_orders < ORDERS_MAX ? table_enter(tables->binaries, mapping->binary) : NULL;
+        struct entry *entry =
+                file ? u64map_ensure(&tables->entries, key_of(mapping->binary), sizeof(*entry)) : NULL;
+        if (!entry)
+                return false;
+
+        /* It has a key of its own, so that large tables do not keep the ids of other files waiting. */
+        *entry = (struct entry){
+                .state = TABLE_COMING,
+                .until_ns = now_ns + TABLE_WAIT_NS,
+                .job = { .run = run,
+                         .key = file->names_job.key + 1,
+                         .priority = JOB_URGENT,
+                         .timeout_ns = file->names_job.timeout_ns,
+                         .subject = file->first->path },
+                .file = file,
+                .sighting = sighting_of(view, mapping, now_ns),
+        };
+        binary_ref(mapping->binary);
+        tables->orders[tables->n_orders++] = entry;
+        return file_entry_submit(file, &entry->job, 0, TIME_NEVER);
+}
+
+void unwind_tables_collect(struct unwind_tables *tables, uint64_t now_ns)
+{
+        for (size_t i = tables->n_orders; i-- > 0;) {
+                struct entry *entry = tables->orders[i];
+                if (!entry->is_compiled)
+                        continue;
+
+                binary_unref(TAKE_PTR(entry->sighting.binary));
+                entry->state = entry->status >= 0 ? TABLE_READY : TABLE_NONE;
+                entry->until_ns = now_ns + (entry->status == -ENOENT ? RETRY_GONE_NS : RETRY_FAILED_NS);
+                entry->used_ns = now_ns;
+                tables->n_bytes += entry->n_bytes;
+                tables->orders[i] = tables->orders[--tables->n_orders];
+        }
+        while ((tables->n_bytes > CACHE_MAX_BYTES || tables->entries.count > ENTRIES_MAX) && evict(tables))
+                ;
+}

@@ -1,0 +1,24 @@
+/* Takes the unused part out of copies of stacks that are to be unwound, as they leave the ring. */
+#pragma once
+
+#include "rings/ring-buffer.h"
+#include <perfrec/attrs.h>
+
+struct trim_event {
+        uint64_t id; /* the kernel's */
+        struct perf_event_attr attr;
+};
+
+/* The events of one ring whose samples are trimmed. */
+struct trim_rules {
+        ARRAY(struct trim_event) events;
+};
+
+void trim_rules_free(struct trim_rules *rules);
+
+/* How much of a stack is kept when a queue is so full. */
+size_t trim_stack_limit_bytes(size_t used_bytes, size_t limit_bytes);
+/* Copies so many bytes of records from the ring's tail, and returns how many that came to. A stack that is cut to
+ * the limit still says how much the kernel had copied. */
+size_t trim_copy(const struct trim_rules *rules, const struct ring_buffer *ring, size_t n_bytes,
+                 size_t stack_limit_bytes, uint8_t *target);
