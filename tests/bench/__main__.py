@@ -10,14 +10,14 @@ from pathlib import Path
 from support.machine import isolate, run
 from support.workloads import CROWD, Workload
 
-from . import (capture, churning, dumping, endurance, idling, merging, mixing, profiling, reporting, scaling,
-               shipping, stacks, start, switching, tracing, unwinder)
+from . import (capture, churning, dumping, endurance, idling, launching, merging, mixing, profiling, reporting,
+               scaling, shipping, stacks, start, switching, tracing, unwinder)
 from .figures import Benchmark, Values, table
 from .measure import NEW_PERF, OURS, PERF, perf_program
 
 BENCHMARKS = {benchmark.name: benchmark
-              for module in (profiling, mixing, idling, scaling, stacks, tracing, merging, switching, start,
-                             capture, dumping, reporting, churning, endurance, shipping, unwinder)
+              for module in (profiling, mixing, launching, idling, scaling, stacks, tracing, merging, switching,
+                             start, capture, dumping, reporting, churning, endurance, shipping, unwinder)
               for benchmark in module.BENCHMARKS}
 IDLE_PROCESSES, IDLE_THREADS = 2000, 5000
 

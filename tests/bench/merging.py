@@ -11,7 +11,6 @@ from .figures import Benchmark, Figure, Values
 from .measure import OURS
 
 RINGS, EVENTS = (2, 16, 256), 4_000_000
-# Only the first can follow a precedent.
 KINDS = ("tracepoint", "timer")
 
 

@@ -14,7 +14,7 @@ from .measure import OURS, SHIPPED_CONFIG, recording
 
 CPU, START, BYTES, MEMORY = "CPU, % of a core", "CPU to start, ms", "bytes per second", "peak MiB without rings"
 # The window opens this long after the start. It then holds whole rotations, and the symbol store has been filled.
-OFFSET_S = 3
+OFFSET_S = 9
 
 
 def always_on_flags(side: str, rotation_s: int) -> list[Argument]:
