@@ -10,15 +10,13 @@ perfrec - control perfrecd, and read what it has recorded
 
 # DESCRIPTION
 
-*perfrec* talks to *perfrecd*(8), and cuts and examines perf.data files, those
-of *perf-record*(1) included.
-
-Names that come from a file or a process are shown with control characters and
-invalid UTF-8 as \\xNN, in JSON too.
+*perfrec* controls *perfrecd*(8), and reads perf.data files, including those of
+*perf-record*(1). This page lists the verbs and their options. The pages in
+docs/ explain how to use them; see *SEE ALSO*.
 
 # OPTIONS
 
-These may stand before or after the verb.
+These may come before or after the verb.
 
 *--socket* _PATH_
 	The daemon's control socket.
@@ -34,42 +32,37 @@ These may stand before or after the verb.
 
 # CONTROLLING THE DAEMON
 
-The socket is *--socket*, else _DIR_/control with *--store*, else
-/run/perfrecd/control. *dump* also finds the system's daemon if that writes to
-_DIR_. Without a _RECORDING_, a verb is about all of them.
+*perfrec* connects to *--socket*, else to _DIR_/control with *--store* _DIR_, else to
+/run/perfrecd/control. It also uses the last if _DIR_ is /var/lib/perfrecd and has
+no socket. Without a _RECORDING_, a verb applies to all recordings.
 
 ## status [--json]
 
-Shows the daemon's cost and, for each recording, its events with the rates in
-force, its samples, its loss by cause, its disk use and the time that it covers.
-Exits 1 unless there are recordings and each is *running*. The other states are
-*paused*, *waiting* for its cgroup, *failing* to write, and *stopping*.
-
-It ends with warnings of whatever is costing history or names now. They do not
-change the exit status.
+Shows the daemon's cost, and each recording's events, current rates, samples,
+losses, disk use and time covered. Exits 0 only if there are recordings and all
+are *running*. The other states are *paused*, *waiting* for a cgroup, *failing* to
+write, and *stopping*. The warnings at the end (docs/running.md) do not change the
+exit status.
 
 *--json*
 	Print the reply to GetStatus, as the Varlink interface io.perfrecd defines it.
 
 ## metrics [-o FILE] [--ship-state DIR]
 
-Prints the health of the daemon and the shipper in the text format of Prometheus.
-If the daemon does not answer, it says why on standard error, prints
-*perfrec_up 0* and still exits 0. It does not start a stopped service.
+Prints the metrics of docs/fleet.md for Prometheus. If the daemon does not answer,
+the verb says why on standard error and still exits 0.
 
 *-o*, *--output* _FILE_
-	Replace this file in one step, with mode 0644, as the textfile collector of
-	node_exporter needs. *perfrec-metrics.timer* does so every 30 seconds for
-	/run/perfrec-metrics/perfrec.prom.
+	Replace this file atomically, with mode 0644.
 
 *--ship-state* _DIR_
-	The state folder of the shipper. Default: the configured one, or none if
+	The state folder of *ship*. Default: the configured one, or none if
 	*--store* or *--socket* is given.
 
 ## list [--json] [RECORDING]...
 
-Lists the stored files, with local times. It needs no daemon. What triggers saved
-is listed under the name *captures*.
+Lists the stored files, with local times. It needs no daemon. Triggers' files
+are listed under the name *captures*.
 
 *--json*
 	Print an object whose *files* each have *recording*, *path*, *open*, *bytes*,
@@ -81,54 +74,51 @@ Begins new files, and returns once the old ones are closed.
 
 ## reload
 
-Has the daemon read its configuration again. After a mistake in it, recording
-goes on as it was, and the verb prints the reason and exits 2.
+Makes the daemon read its configuration again. If that has a mistake, nothing
+changes, and the verb prints the mistake and exits 2.
 
 ## pause [RECORDING]...
 
-Stops sampling, until *resume* or a restart of the daemon. Files go on rotating
-and ageing, and captures still work.
+Stops sampling, until *resume* or a restart of the daemon. Files still rotate
+and expire, and captures still work.
 
 ## resume [RECORDING]...
 
-Samples again.
+Starts sampling again.
 
 # SAVING A WINDOW OF TIME
 
 ## dump [_OPTION_]... [_FILE_|_FOLDER_]...
 
-Writes the selected samples as one perf.data file that stands alone. Without
-operands it reads the store, up to this moment if the daemon runs. A _FILE_ is
-any perf.data file, or *-* for standard input. A _FOLDER_ is a store, or is
-searched for names that end in perf.data, leaving out captures/ and symbols/.
-Up to 256 files of a boot may cover the same time. Events that differ only in
-their rate become one.
+Writes the selected samples as one perf.data file. Without operands it reads the
+store, up to the present if a daemon is writing to it. A _FILE_ is a perf.data file,
+a bundle, or *-* for standard input. A _FOLDER_ is a store or a copy of what *ship*
+has sent. Any other folder is searched for names that end in perf.data, except in
+captures/ and symbols/.
 
-A _FOLDER_, or *--store*, may also be a downloaded or mounted copy of what
-*ship* has sent. One recording of each host is read, with the symbols at the top
-of the copy. *dump* writes a file for each boot of each host; the other verbs
-add them up. *--since*, *--until* and *--host* go by the names of folders, and of
-an earlier date they open at most a host's last file, which may reach into the
-window. *--label* reads the head of each file that those leave.
+At most 256 files of one boot may overlap in time. Events that differ only in
+their rate are merged.
 
-A sample must meet every kind of selection that is given, and any one value of
-a flag that is repeated. Names may be shell patterns.
+A sample must match all of the following flags that you give. If you repeat a
+flag, any one of its values may match. Names may be shell patterns.
 
 *-S*, *--since* _WHEN_; *-U*, *--until* _WHEN_
-	From the one time up to, but not including, the other. _WHEN_ is a date, a
-	time of day or both (*03:12*, *"2026-12-25 03:12:00.5"*), or *yesterday*,
-	*today* or *tomorrow*, in local time unless a zone follows (*UTC*, *+01:00*,
-	*Asia/Tokyo*); RFC 3339; the name of a file of the store, or the time in it
-	(*20261225T031200Z*); *now*; a distance (*-5min*, *"1h ago"*, and *-1M* for a
-	month); or seconds since 1970 (*@1798168320.5*). A file of perf's has a wall
-	clock only if it was recorded with *-k*.
+	The window, which includes its start and not its end. _WHEN_ is one of:
 
-	A time of day that has not come yet is yesterday's, so *--since 23:50* works
+	- a date, a time of day or both (*03:12*, *"2026-12-25 03:12:00.5"*, RFC 3339),
+	  or *yesterday*, *today* or *tomorrow*; local unless a zone follows (*UTC*,
+	  *+01:00*, *Asia/Tokyo*)
+	- *now*, or a distance from now (*-5min*, *"1h ago"*, *-1M* for a month)
+	- the name of a stored file, or the time in that name (*20261225T031200Z*)
+	- seconds since 1970 (*@1798168320.5*)
+
+	A time of day that has not come yet means yesterday, so *--since 23:50* works
 	just after midnight. *--until* stays today if the window reaches into today.
+	A file from perf must have been recorded with *--clockid*.
 
 *-G*, *--cgroup* _PATH_; *-u*, *--unit* _NAME_
 	This cgroup or systemd unit, and all below it. A unit without a type is a
-	service. A file of perf's needs to have been recorded with *--all-cgroups*.
+	service. A file from perf must have been recorded with *--all-cgroups*.
 
 *-p*, *--pid* _PIDS_; *--comm* _NAME_
 	These processes or threads.
@@ -138,20 +128,19 @@ a flag that is repeated. Names may be shell patterns.
 	and *cpu_atom/cycles/* one.
 
 *--recording* _NAME_
-	Which recording of a store to read: by default the one named default, or
-	the only one. In a bucket, that must be the same for all selected hosts and
-	days.
+	The recording to read. Default: the one named default, or the only one. In a
+	bucket, all selected hosts and days must agree on that default.
 
 *--host* _NAME_; *--label* _KEY_=_VALUE_
 	The files of this host name or machine id, or with all of these labels.
 
 *-o*, *--output* _FILE_
 	The file appears only once it is complete, with mode 0600, and never
-	replaces an input. Samples of several boots or machines go to _FILE_.1,
-	_FILE_.2 and so on, oldest first. The default is perf.data, and an earlier
-	one becomes perf.data.old. With *-* or a pipe, the file is made in *$TMPDIR*
-	or /var/tmp and then copied; perf reads it once it is stored again, and not
-	from the pipe.
+	replaces an input. Several boots or machines go to _FILE_.1,
+	_FILE_.2 and so on, oldest first. The default is perf.data; an existing
+	one becomes perf.data.old. With *-* or a pipe, the file is built in *$TMPDIR*
+	or /var/tmp and then copied. That is not perf's pipe format, so save it to
+	a file before perf reads it.
 
 *--compress* _LEVEL_|none
 	A zstd level from 1 to 19. The default is none.
@@ -161,26 +150,22 @@ a flag that is repeated. Names may be shell patterns.
 	*perf report --sort cgroup*. quipper refuses such a file.
 
 *--side-band* needed|all
-	Whether to keep the tasks and mappings that no selected sample needs. The
+	Keep only the tasks and mappings that selected samples need, or all. The
 	default is all if there is a sched: tracepoint and no selection by task.
 
 *--bundle*
-	Writes a tar.zst (perf.tar.zst) with the file, the stored symbols that it
-	needs, *NOTES* on what it lacks, and *open.sh*, which opens it in stock perf
-	on any machine. A bundle
-	can be the _FILE_ of any verb that selects samples. It is unpacked in
-	*$TMPDIR* while the verb runs, and refused if that takes more than half the
-	free space there, or more than 256M and 1000 times its size.
+	Write a tar.zst (default: perf.tar.zst) with the file, its symbols, *NOTES* on
+	what is missing, and *open.sh*, which opens it in stock perf. To read a bundle,
+	*perfrec* unpacks it in *$TMPDIR*. It refuses one that would take over half of the
+	free space there, or over 256M plus 1000 times the bundle's size.
 
-If nothing matches, it names the filter that is to blame and exits 1, with no
-file. If an input is damaged, it writes what can be saved,
-gives the offset and the cause, and exits 1 too.
+If nothing matches, *dump* writes no file and exits 1. If an input is damaged, it
+writes what it can, prints the offset and the cause, and exits 1.
 
 ## capture [--duration _TIME_] [--before _TIME_] [_OPTION_]... -o _FILE_
 
-Has the daemon record other events, or at another rate, for the duration or until
-SIGINT or SIGTERM, and writes them to one file. The recordings go on as they were.
-The limits are in *perfrecd.conf*(5).
+Makes the daemon record extra events, or at another rate, into one file. The capture
+ends after the duration, or on SIGINT or SIGTERM. See docs/incidents.md.
 
 *--event*, *--freq*, *--count*, *--call-graph*, *--idle*, *--off-cpu*, *--cpu*, *--cgroup*, *--mmap-pages*, *--label*
 	As in *perfrecd*(8), with the same short forms and defaults.
@@ -192,7 +177,7 @@ The limits are in *perfrecd.conf*(5).
 	Only this systemd unit's cgroup.
 
 *--before* _TIME_
-	Add this much of a recording, up to the instant at which the capture begins.
+	Add this much of a recording from just before the capture.
 
 *--recording* _NAME_
 	The recording for *--before*. The default is *default*, or the only one.
@@ -203,8 +188,8 @@ The limits are in *perfrecd.conf*(5).
 ## trigger [--reason _TEXT_] [--wait] _NAME_
 
 Fires the *[trigger* _NAME_*]* of *perfrecd.conf*(5), and prints whether it fired or
-was merged into its capture under way. Exits 1 if it is refused, as during its
-cooldown.
+was merged into a firing in progress. Exits 1 if the daemon refuses, as it does
+during the cooldown.
 
 *--reason* _TEXT_
 	Up to 256 bytes, stored in the file.
@@ -212,71 +197,59 @@ cooldown.
 *--wait*
 	Wait until the file is saved, and print its path.
 
-A unit with *OnFailure=perfrec-trigger@%n.service* fires the trigger named
-failure.
-
 # LOOKING AT A PROFILE
 
-These verbs take the operands and the selection of *dump*. A function's name
-comes only from a file with the recorded build-id; code without a name is shown
-as its binary in brackets. Servers in *DEBUGINFOD_URLS* are asked for what the
-machine lacks.
-
-They tell of gaps in the window, of a lowered rate, and of each binary whose
-names are missing. So does *dump*.
+These verbs take the operands and the selection of *dump*. Code without a name is
+shown as its binary in brackets. docs/profiles.md explains the output, and
+docs/symbols.md where names come from, *DEBUGINFOD_URLS* included.
 
 *--time* *on-cpu*|*off-cpu*|*wall*
-	Weigh stacks by the time that threads ran, by the time that they were
-	blocked or preempted, or by both. Time on the CPU needs *cpu-clock*,
-	*task-clock*, or *cycles* sampled by frequency; time off it needs a
-	recording with *--off-cpu*. Without this flag each event is shown for
-	itself, but *offcpu-time* and *preempted-time* only if *--event* selects them.
+	Weight stacks by the time that threads ran, the time that they waited, or
+	both. Waiting needs a recording with *--off-cpu*. Without this flag each event
+	is shown separately, and *offcpu-time* and *preempted-time* only if *--event*
+	selects them.
 
 *--symbols* _DIR_
-	Look here first: the symbols folder of a store, or a build-id cache of
-	perf's. May be repeated. The store's own, and one beside or up to two
-	folders above a _FILE_, are found without it.
+	Look for symbols here first: a store's symbols folder, or a build-id cache of
+	perf. May be repeated. The store's own folder is found without this flag, as
+	is one beside a _FILE_ or up to two folders above it.
 
 *--inline*, *--no-inline*
 	Show inlined functions where there is DWARF, or count them as part of their
-	callers. Only *report* does the second by default.
+	callers. *report* and *export --format rows* default to *--no-inline*.
 
 *--no-demangle*
 	Leave C++ and Rust names as the linker has them.
 
 ## report [_OPTION_]... [_FILE_|_FOLDER_]...
 
-Lists functions for each event, with their share of its period: SELF in the
-function itself, and TOTAL with all that it called. It also says how many samples
-fell in unknown code, and how many were lost. With *--time*, RUNNING, BLOCKED and
-PREEMPTED divide the TOTAL into seconds.
+Lists each event's functions. SELF is the share spent in the function itself, and
+TOTAL includes what it called. The report also counts samples in unknown code, and
+lost samples. With *--time*, RUNNING, BLOCKED and PREEMPTED divide the TOTAL into
+seconds.
 
 *--group-by* _KEY_
 	One list for each *process*, *thread*, *unit*, *container*, *pod*, *cgroup*,
-	*host* or *binary*. Processes and threads go by name.
+	*host* or *binary*. Processes and threads are grouped by name.
 
 *--sort* *self*|*total*
 	The default is *self*, or *total* where time off the CPU is shown.
 
 *-n*, *--limit* _N_|*none*
-	So many groups, and functions in each. The default is 30, or 10 with groups,
-	or all with *--json*. It also bounds the notes, to no fewer than 20.
+	Show at most _N_ groups, and _N_ functions in each. The default is 30, or 10 with
+	groups, or all with *--json*. Notes are limited to _N_ or 20, whichever is more.
 
 *--diff* _FILE_|_WHEN_.._WHEN_
 	Compare with this file or folder, or with this window of the same inputs,
-	such as *-2h..-1h*; give both for a window of a file. The other filters hold
-	for both sides. SELF, TOTAL and CHANGE are then in CPUs, or in events a second
-	for an event that is no clock, and the largest change comes first. RATIO is
-	the new figure over the old. A ~ marks a change within sampling noise.
+	such as *-2h..-1h*; give both for a window of a file. The other filters apply
+	to both sides.
 
 *--normalize*
-	Compare shares of each side's total instead. Folded stacks, which have no
-	times, are always compared so.
+	With *--diff*, compare shares of each side's total instead of CPU use.
 
 *--folded*[=single]
-	Read folded stacks, from the files or else from standard input. A _FILE_ of
-	text is read so without this flag. If every line has two counts, the first is
-	the baseline; with *single*, it is the end of a name.
+	Read folded stacks, from the files or else from standard input. With *single*,
+	never read two counts on a line as a comparison.
 
 *--json*
 	Print JSON.
@@ -297,41 +270,32 @@ and a timeline. It takes *--diff*, *--normalize* and *--folded* as *report* does
 Writes to standard output, or to the file of *-o* or *--output*.
 
 *--format folded*
-	A line for each stack of the first event: the process and the functions,
-	outermost first and separated by semicolons, and the number of samples.
-	If the period varied, that number is in samples of a clock's highest rate, or
-	in events. With *--time* the number is microseconds, and a stack off the CPU ends
-	in [blocked] or [preempted].
+	Folded stacks of the first event, for other flame graph tools.
 
 *--format pprof*
-	A compressed profile of every event for *go tool pprof*, which then needs
-	no binaries. Samples have labels for their process, thread, cgroup, unit,
-	container, pod, host, machine id, boot id and labels. It is not written to a terminal.
+	A compressed profile of every event, for *go tool pprof*.
 
 *--format rows*
-	JSON, one object to a line, which ClickHouse takes as JSONEachRow: the
-	samples of each file, summed by interval, event, process, cgroup and
-	stack, with the host and its labels. Time off the CPU is the event
-	off-cpu.
+	JSON lines for a database; docs/queries.md has the fields.
 
 *--interval* _TIME_
-	What rows are summed over, in whole seconds up to a day. The default is
+	The time that one row sums up, in whole seconds up to a day. The default is
 	1min.
 
 # EXAMINING FILES AND THE MACHINE
 
 These verbs need no daemon. A _FILE_ is any perf.data file, open or closed, of
-either byte order. *-* is standard input, where a pipe must carry the pipe
-format of *perf record -o -*. AUX traces and *--threads* folders are refused.
+either byte order. *-* is standard input; a pipe must carry the format of
+*perf record -o -*. AUX traces and *--threads* folders are refused.
 
 ## info [--json] FILE...
 
 Says where and when each file was recorded, and counts its samples and its
-loss. Of a damaged file it shows what precedes the damage, gives the offset and
-the cause, and exits 1.
+loss. For a damaged file it counts up to the damage, prints the offset and the
+cause, and exits 1.
 
 *--json*
-	Print one object on one line for each file. What a file does not say is null.
+	Print one line of JSON for each file. Unknown values are null.
 
 The members are:
 
@@ -341,7 +305,7 @@ The members are:
 
 *accounts*
 	The loss by cause: *lost_in_kernel*, *dropped_queue* and *dropped_disk*.
-	Beside it *written*, *throttled*, *late*, *unresolved* and *side_band_lost*.
+	Also *written*, *throttled*, *late*, *unresolved* and *side_band_lost*.
 
 *events*, *samples_by_event*
 	The events' names, and their counts in the same order.
@@ -349,10 +313,10 @@ The members are:
 *start*, *end*, *start_ns*, *end_ns*
 	The time covered, in RFC 3339 and on the sample clock. An open file ends at
 	its last sample. perf's files reach from their first sample to their last, and
-	know the wall clock only if recorded with *--clockid*.
+	have dates only if recorded with *--clockid*.
 
 *labels*, *notes*
-	An object of the labels, and a list of departures from what was asked for.
+	An object of the labels, and a list of differences from what was configured.
 
 *state*, *damage*
 	*closed*, *open*, *recovered* after a crash, *unfinished* by perf, or
@@ -369,47 +333,44 @@ The members are:
 Reads every record, and prints each kind of fault with its first offset, then
 OK or FAILED. It exits 1 unless all files are sound.
 
-A file of perfrecd must also be in time order and within the time that it
-claims, have accounts that agree with its samples and loss records, announce
-each thread before its first sample, list the build-ids of its mappings once it
-is closed, and describe its tracepoints. perf.data has no checksum, so a changed
-address or name goes unnoticed.
+In perfrecd's files it also checks the order and range of times, the loss counts,
+the descriptions of threads and tracepoints, and the list of build-ids. It cannot
+detect a changed address or name.
 
 ## doctor
 
-Says what this machine allows, and how to mend what it does not: perf events
+Says what this machine allows, and how to fix what it does not: perf events
 and the paranoid level, capabilities, kernel symbols, the PMU, tracefs, cgroups,
 pressure information, locked memory, the limit of the sample rate, the store,
 and whether the daemon answers. It changes nothing.
 
-Each line begins with *ok*, with *warn* if recording works with less, or with
-*FAIL*, which makes it exit 1. It tries things with its own privileges, so run
-it as root to see what the service can do.
+Each line begins with *ok*, *warn* (recording works, with limits) or *FAIL*. Any
+*FAIL* makes it exit 1. It tests with your privileges, so run it as root to see what
+the service can do.
 
 # SHIPPING
 
 ## ship [--once] [--check] [_OPTION_]...
 
-Sends closed files, triggers' captures and symbols to the targets of the *[ship]*
-section in *perfrecd.conf*(5), until it is stopped. perfrec-ship.service runs it.
-It may be killed at any time, and resumes where it was.
+Sends closed files and symbols to the targets of the *[ship]* section in
+*perfrecd.conf*(5), until it is stopped. perfrec-ship.service runs it. See
+docs/fleet.md.
 
 *--config* _FILE_
-	Read this, and conf.d/\*.conf beside it. The store is its *output*, unless
-	*--store* names another.
+	Read this, and conf.d/\*.conf beside it. The store is the *output* set there,
+	unless you give *--store*.
 
 *--check*
 	Check the settings, list the targets, and send nothing.
 
 *--once*
-	Send what waits, and exit: with 1 if a target failed.
+	Send the waiting files and exit. The status is 1 if a target failed.
 
 *--remote*, *--rclone-config*, *--pprof*, *--bandwidth*, *--interval*, *--state*
 	Override the keys of these names.
 
 *--clickhouse*, *--clickhouse-user*, *--clickhouse-password-file*, *--clickhouse-table*
-	Likewise, for inserting the rows of *export* into ClickHouse. Without a
-	file, the password is the systemd credential clickhouse-password.
+	Likewise.
 
 # EXIT STATUS
 
@@ -419,5 +380,5 @@ It may be killed at any time, and resumes where it was.
 
 *perfrecd*(8), *perfrecd.conf*(5), *perf-report*(1), *perf-script*(1)
 
-The manual is in docs/ of the source, and the Debian package has it in
+The pages of docs/ are in the source, and on Debian in
 /usr/share/doc/perfrecd/docs.
