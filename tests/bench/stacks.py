@@ -10,10 +10,9 @@ from support.workloads import INTERPRETER, Workload
 
 from .figures import Benchmark, Figure, Values
 from .measure import OURS, perf_program, recording
-from .profiling import OFFSET_S
 
-CPU, STEADY_CPU, BYTES = "CPU, ms", f"CPU after the first {OFFSET_S} s, ms", "bytes"
-WORK_S = 20
+START_S, WORK_S = 3, 20
+CPU, STEADY_CPU, BYTES = "CPU, ms", f"CPU after the first {START_S} s, ms", "bytes"
 
 
 def measure(copy_kib: int, side: str) -> Values:
@@ -24,7 +23,7 @@ def measure(copy_kib: int, side: str) -> Values:
         with recording(side, ["-e", "cpu-clock", "-F", 999, "-G", cgroup, "--call-graph", *mode]) as subject:
             with closing(Workload(*work.wrap(*INTERPRETER, WORK_S))) as interpreter:
                 # By then perfrecd has filled its empty symbol store and compiled its tables, which does not recur.
-                time.sleep(OFFSET_S)
+                time.sleep(START_S)
                 start_cpu_s = subject.cgroup.cpu_s()
                 interpreter.finish()
             files = subject.recorder.stop()
@@ -34,7 +33,7 @@ def measure(copy_kib: int, side: str) -> Values:
                                stdout=subprocess.DEVNULL, check=True)
             cpu_s = subject.cgroup.cpu_s()
             # perf script, which comes last, has done the first seconds too.
-            steady_s = (record_cpu_s - start_cpu_s) + (cpu_s - record_cpu_s) * (1 - OFFSET_S / WORK_S)
+            steady_s = (record_cpu_s - start_cpu_s) + (cpu_s - record_cpu_s) * (1 - START_S / WORK_S)
             return {CPU: 1000 * cpu_s, STEADY_CPU: 1000 * steady_s,
                     BYTES: sum(path.stat().st_size for path in files)}
 
