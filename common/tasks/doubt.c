@@ -79,12 +79,15 @@ struct backfill *doubt_view(struct processes *all, struct process *process, uint
         if (!all->client->request)
                 return NULL;
         if (!checks[0].space.now.backfill || checks[0].n_rounds != all->n_rounds) {
-                check_done(&checks[1]);
-                checks[1] = checks[0];
-                checks[0] = (struct check){ .unconfirmed = maps_ref(process->space.now.maps),
-                                            .first_view_ns = time_ns,
-                                            .n_rounds = all->n_rounds };
-                (void)live_space_open(&checks[0].space);
+                /* While /proc is late for the older check, the newer one takes the views of further rounds. */
+                if (!checks[0].space.now.backfill || !checks[1].space.now.backfill) {
+                        check_done(&checks[1]);
+                        checks[1] = checks[0];
+                        checks[0] = (struct check){ .unconfirmed = maps_ref(process->space.now.maps),
+                                                    .first_view_ns = time_ns };
+                        (void)live_space_open(&checks[0].space);
+                }
+                checks[0].n_rounds = all->n_rounds;
                 processes_ask(all, process, time_ns);
         }
         checks[0].last_view_ns = time_ns;

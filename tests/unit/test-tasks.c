@@ -400,6 +400,24 @@ TEST(a_snapshot_confirms_no_view_that_came_after_it)
         assert_is(late, "old", "old");
 }
 
+TEST(a_snapshot_that_is_rounds_late_confirms_all_views_before_it)
+{
+        RIG(rig);
+        const struct view *views[5];
+
+        start_randomized(rig, 10, "old");
+        lose_for_good(rig);
+        for (unsigned round = 0; round < ELEMENTSOF(views); round++) {
+                views[round] = rig_view(rig, 10, 10);
+                task_table_ask_for_doubted(rig->table);
+                assert_asked(rig, round + 1);
+        }
+        rig_deliver(rig, begin_with(rig, "old", "plugin", VDSO));
+
+        for (unsigned round = 0; round < ELEMENTSOF(views); round++)
+                assert_is(views[round], "old", "old");
+}
+
 TEST(what_may_be_another_image_gets_nothing_of_the_old_one)
 {
         enum {
@@ -576,6 +594,7 @@ int main(void)
                 cmocka_unit_test(exec_by_a_thread_takes_the_leaders_place),
                 cmocka_unit_test(a_process_that_proc_confirms_keeps_all_through_an_endless_loss),
                 cmocka_unit_test(a_snapshot_confirms_no_view_that_came_after_it),
+                cmocka_unit_test(a_snapshot_that_is_rounds_late_confirms_all_views_before_it),
                 cmocka_unit_test(what_may_be_another_image_gets_nothing_of_the_old_one),
                 cmocka_unit_test(what_is_known_to_change_is_not_confirmed),
                 cmocka_unit_test(the_child_of_a_process_in_doubt_waits_for_proc),
