@@ -6,6 +6,8 @@
 /* After a wakeup by side-band, how long further records gather before they may cause the next. The files of a
  * program that runs for 100 ms are still opened in time. */
 #define COALESCE_NS (TICK_NS / 8)
+/* Steady churn has lulls. To listen during one would cost a wakeup for the single record that ends it. */
+#define LULL_NS (2 * COALESCE_NS)
 /* After such a silence, so many wakeups are in haste too. Only steady churn makes them dear. */
 #define SILENCE_NS NS_PER_S
 #define HASTY_WAKEUPS 128U
@@ -26,7 +28,7 @@ struct drain {
 
         struct ring *rings[DRAIN_RINGS_MAX];
         uint32_t n_rings;
-        uint64_t side_band_muted_until_ns;
+        uint64_t side_band_seen_ns, side_band_muted_until_ns;
         uint64_t n_wakeups_since_silence;
         bool expects_new_files;
 };
@@ -50,15 +52,27 @@ static void exited(void *context, uint32_t pid)
 
 /* A new file may be gone with its process, and where one has come more will. Cgroups that are read from /proc go
  * with the process too. */
-static uint64_t coalesce_until_ns(const struct drain *drain, const struct ring *ring, size_t n_bytes,
-                                  uint64_t now_ns)
+static bool is_in_haste(const struct drain *drain)
 {
+        return drain->scanner || drain->expects_new_files || drain->n_wakeups_since_silence < HASTY_WAKEUPS;
+}
+
+static void coalesce_side_band(struct drain *drain, const struct ring *ring, size_t n_bytes, uint64_t now_ns)
+{
+        uint64_t silence_ns = now_ns - drain->side_band_seen_ns;
+
+        if (n_bytes > 0) {
+                drain->n_wakeups_since_silence = silence_ns < SILENCE_NS ? drain->n_wakeups_since_silence + 1 : 0;
+                drain->side_band_seen_ns = now_ns;
+        } else if (is_in_haste(drain) || silence_ns >= LULL_NS)
+                return;
+
         if (n_bytes > ring->buffer.size_bytes / 8)
-                return now_ns + COALESCE_IN_STORM_NS;
-        if (drain->scanner || drain->expects_new_files || drain->n_wakeups_since_silence < HASTY_WAKEUPS)
-                return now_ns + COALESCE_IN_HASTE_NS;
-        /* Drains that woke together would wait for each other's locks. */
-        return now_ns + COALESCE_NS + drain->cpu % 16 * STAGGER_NS;
+                drain->side_band_muted_until_ns = now_ns + COALESCE_IN_STORM_NS;
+        else if (is_in_haste(drain))
+                drain->side_band_muted_until_ns = now_ns + COALESCE_IN_HASTE_NS;
+        else /* Drains that woke together would wait for each other's locks. */
+                drain->side_band_muted_until_ns = now_ns + COALESCE_NS + drain->cpu % 16 * STAGGER_NS;
 }
 
 static void execed(void *context, uint32_t pid)
@@ -87,12 +101,8 @@ static void drain_rings(struct drain *drain, uint64_t now_ns)
                 bool closing = ring->closing;
                 size_t n_bytes = ring_drain(ring, &client);
 
-                if (ring->recording == SIDE_BAND && n_bytes > 0) {
-                        drain->n_wakeups_since_silence = now_ns < drain->side_band_muted_until_ns + SILENCE_NS
-                                                                 ? drain->n_wakeups_since_silence + 1
-                                                                 : 0;
-                        drain->side_band_muted_until_ns = coalesce_until_ns(drain, ring, n_bytes, now_ns);
-                }
+                if (ring->recording == SIDE_BAND)
+                        coalesce_side_band(drain, ring, n_bytes, now_ns);
                 if (closing) {
                         drain->rings[i] = drain->rings[--drain->n_rings];
                         drain->n_promised--;
