@@ -49,6 +49,7 @@ static int emit_at(struct emitter *emitter, const struct parts *parts, uint64_t 
                 .id = emitter_id(emitter, 0, emitter->cpu),
         };
         emitter->records.size += n_bytes;
+        emitter->generation++;
         emitter->last_ns = time_ns;
         return 0;
 }
@@ -186,6 +187,7 @@ static int emit_own(struct emitter *emitter, enum own_kind kind, const void *pay
                 return -ENOMEM;
 
         own_record_append(&emitter->records, kind, payload, n_bytes);
+        emitter->generation++;
         return 0;
 }
 
@@ -220,6 +222,7 @@ struct perf_event_header *emit_copy(struct emitter *emitter, const struct perf_e
         trailer->time_ns = emitter->last_ns = emitter->due_ns;
         trailer->id = emitter_id(emitter, event, emitter->cpu);
         emitter->records.size += record->size;
+        emitter->generation++;
         return copy;
 }
 

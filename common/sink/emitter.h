@@ -19,6 +19,8 @@ struct emitter {
         struct touch_listener listener;
         struct u64map touched; /* hashes of the ids that the listener has heard of, alone and with each pid */
         uint64_t last_ns;      /* of the newest record */
+        uint64_t generation; /* rises with each record but a sample, and each file: with all that a reader learns or
+                                forgets */
         /* The record that synthesized records are being made for. */
         uint64_t due_ns, lead_ns;
         uint32_t cpu;

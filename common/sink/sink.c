@@ -6,6 +6,7 @@
 
 /* Leaves distinct times for the tasks and mappings of a whole machine. */
 #define SYNTHESIZE_ALL_LEAD_NS 1000000U
+#define PAGE_SIZE_FIELDS (PERF_SAMPLE_DATA_PAGE_SIZE | PERF_SAMPLE_CODE_PAGE_SIZE)
 
 struct sink {
         struct synthesizer synthesizer;
@@ -149,7 +150,7 @@ static inline void prefetch_for_write(const uint8_t *address)
 }
 
 /* Room for a sample, which is not counted in yet. */
-static inline struct sample_head *reserve_sample(struct emitter *emitter, size_t n_bytes)
+static inline uint8_t *reserve_sample(struct emitter *emitter, size_t n_bytes)
 {
         uint8_t *room = n_bytes <= RECORD_MAX_BYTES ? emitter_reserve(emitter, n_bytes) : NULL;
 
@@ -159,32 +160,33 @@ static inline struct sample_head *reserve_sample(struct emitter *emitter, size_t
                 prefetch_for_write(room + 1024);
                 prefetch_for_write(room + 1024 + 64);
         }
-        return (struct sample_head *)room;
+        return room;
 }
 
 /* Adds or removes the cgroup id on the way, as the file's attr asks. */
 static inline struct sample_head *copy_sample(struct emitter *emitter, uint64_t sample_type,
-                                              const struct sample *sample, uint64_t cgroup_id)
+                                              const struct sample *sample, const struct view *view)
 {
         const uint8_t *source = (const uint8_t *)sample->record;
-        size_t head_bytes = sample->cgroup_offset;
+        size_t head_bytes = sample->cgroup_offset, tail_bytes = 0;
         size_t id_bytes = sample_type & PERF_SAMPLE_CGROUP ? sizeof(uint64_t) : 0;
-        size_t tail_bytes = sizeof(uint64_t) * (size_t)(!!(sample_type & PERF_SAMPLE_DATA_PAGE_SIZE) +
-                                                        !!(sample_type & PERF_SAMPLE_CODE_PAGE_SIZE));
-        size_t n_bytes = head_bytes + id_bytes + tail_bytes;
 
-        struct sample_head *copy = reserve_sample(emitter, n_bytes);
+        if (sample_type & PAGE_SIZE_FIELDS)
+                tail_bytes = sizeof(uint64_t) * ((sample_type & PAGE_SIZE_FIELDS) == PAGE_SIZE_FIELDS ? 2 : 1);
+
+        size_t n_bytes = head_bytes + id_bytes + tail_bytes;
+        uint8_t *copy = reserve_sample(emitter, n_bytes);
         if (!copy)
                 return NULL;
 
-        memcpy(copy, source, head_bytes);
         if (id_bytes > 0)
-                memcpy((uint8_t *)copy + head_bytes, &cgroup_id, sizeof(uint64_t));
+                *(uint64_t *)(copy + head_bytes) = sample_cgroup_id(sample, view);
         if (tail_bytes > 0)
-                memcpy((uint8_t *)copy + n_bytes - tail_bytes, source + sample->record->size - tail_bytes,
-                       tail_bytes);
-        copy->header.size = (uint16_t)n_bytes;
-        return copy;
+                memcpy(copy + n_bytes - tail_bytes, source + sample->record->size - tail_bytes, tail_bytes);
+
+        struct sample_head *head = memcpy(copy, source, head_bytes);
+        head->header.size = (uint16_t)n_bytes;
+        return head;
 }
 
 static inline int append_sample(struct sink *sink, uint32_t event, const struct sample *sample,
@@ -192,13 +194,14 @@ static inline int append_sample(struct sink *sink, uint32_t event, const struct 
 {
         struct emitter *emitter = &sink->synthesizer.emitter;
         uint64_t sample_type = emitter->description->events.items[event].attr.sample_type;
+        uint64_t id = emitter_id(emitter, event, sample->cpu);
 
         emitter_aim(emitter, sample->time_ns, EMITTER_LEAD_NS, sample->cpu);
         int outcome = synthesizer_sample(&sink->synthesizer, sample, view, sample_type & PERF_SAMPLE_CGROUP);
         if (outcome < 0)
                 return outcome;
 
-        struct sample_head *copy = copy_sample(emitter, sample_type, sample, sample_cgroup_id(sample, view));
+        struct sample_head *copy = copy_sample(emitter, sample_type, sample, view);
         if (!copy)
                 return -ENOMEM;
 
@@ -210,7 +213,7 @@ static inline int append_sample(struct sink *sink, uint32_t event, const struct 
                 if (r < 0)
                         return r;
         }
-        copy->id = emitter_id(emitter, event, sample->cpu);
+        copy->id = id;
         copy->time_ns = emitter->last_ns = sink->last_sample_ns = emitter->due_ns;
         emitter->records.size += copy->header.size;
         add_count(sink, sample->cpu, ACCOUNT_WRITTEN, 1);

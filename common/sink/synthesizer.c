@@ -21,6 +21,7 @@ void synthesizer_forget(struct synthesizer *synthesizer)
 {
         forget_tasks(synthesizer);
         pieces_done(&synthesizer->kernel);
+        synthesizer->emitter.generation++;
 }
 
 static inline int trim(struct synthesizer *synthesizer)
@@ -341,8 +342,20 @@ static inline int synthesize_task(struct synthesizer *synthesizer, const struct 
         return r;
 }
 
-__attribute__((noinline)) static int synthesize_sample(struct synthesizer *synthesizer, const struct sample *sample,
-                                                       const struct view *view, bool has_cgroup_field)
+static void remember_match(struct synthesizer *synthesizer, const struct synthesized_thread *thread,
+                           const struct sample *sample, const struct view *view)
+{
+        const struct pieces *user = thread->process ? &thread->process->pieces : NULL;
+        const struct pieces *pieces = record_in_kernel(sample->record) ? &synthesizer->kernel : user;
+        const struct range *range = pieces ? pieces_recall(pieces, sample->ip) : NULL;
+
+        if (range)
+                synthesizer->last_matches[sample->cpu % VIEW_SLOTS] =
+                        (struct last_match){ view->serial, synthesizer->emitter.generation, *range };
+}
+
+int synthesizer_sample_slow(struct synthesizer *synthesizer, const struct sample *sample, const struct view *view,
+                            bool has_cgroup_field)
 {
         struct synthesized_thread *thread = NULL;
 
@@ -353,38 +366,9 @@ __attribute__((noinline)) static int synthesize_sample(struct synthesizer *synth
         int r = synthesize_view_cgroup(synthesizer, thread, view);
         if (r >= 0 && !has_cgroup_field)
                 r = synthesize_membership(synthesizer, thread, sample, sample_cgroup_id(sample, view));
+        if (r >= 0 && outcome == 0 && view->serial != 0 && sample_has_one_address(sample))
+                remember_match(synthesizer, thread, sample, view);
         return r < 0 ? r : outcome;
-}
-
-/* False also where it takes a closer look to tell. */
-static inline bool reader_has_all(const struct synthesizer *synthesizer, const struct sample *sample,
-                                  const struct view *view, bool has_cgroup_field)
-{
-        const struct synthesized_thread *thread = u64map_get_pointer(&synthesizer->threads, view->tid);
-        const struct cgroup *cgroup = view->cgroup;
-
-        if (!thread_is_current(thread, view) || !thread->process->leader->name[0] || !thread->named ||
-            !view->name[0] || memcmp(thread->name, view->name, COMM_BYTES) != 0)
-                return false;
-        if (cgroup && (cgroup->fallback || (cgroup->path && cgroup->id != thread->named_cgroup_id)))
-                return false;
-        if (!has_cgroup_field && thread->own_cgroup_id != (sample->cgroup_id ?: cgroup ? cgroup->id : 0))
-                return false;
-
-        const struct pieces *user = &thread->process->pieces, *kernel = &synthesizer->kernel;
-        if (!pieces_are_about(user, &view->user) || !pieces_are_about(kernel, &view->kernel) ||
-            !(kernel->has_text || kernel->lacks_text))
-                return false;
-        return (sample->n_frames | sample->n_branches | sample->user_stack_bytes) == 0 &&
-               pieces_recall(record_in_kernel(sample->record) ? kernel : user, sample->ip);
-}
-
-int synthesizer_sample(struct synthesizer *synthesizer, const struct sample *sample, const struct view *view,
-                       bool has_cgroup_field)
-{
-        return reader_has_all(synthesizer, sample, view, has_cgroup_field)
-                       ? 0
-                       : synthesize_sample(synthesizer, sample, view, has_cgroup_field);
 }
 
 static int synthesize_kernel(struct synthesizer *synthesizer, const struct view *view)

@@ -21,12 +21,19 @@ struct synthesized_thread {
         char name[COMM_BYTES];
 };
 
+/* While the emitter has this generation, the reader has all for samples of this view in this range. */
+struct last_match {
+        uint64_t view_serial, generation;
+        struct range range;
+};
+
 /* All zeroes is empty. */
 struct synthesizer {
         struct emitter emitter;
         struct u64map threads, processes, cgroups;
         size_t n_user_pieces;
         struct pieces kernel;
+        struct last_match last_matches[VIEW_SLOTS]; /* by CPU */
 };
 
 /* Pid 0 is the idle task, which readers know, and every task outside our pid namespace; -1 is any that was reaped.
@@ -39,8 +46,18 @@ static inline bool task_is_distinct(uint32_t pid, uint32_t tid)
 /* All of these synthesize for the time that the emitter is aimed at. */
 
 /* Returns PIECES_PENDING or 0 once the reader has all that the sample needs. */
-int synthesizer_sample(struct synthesizer *synthesizer, const struct sample *sample, const struct view *view,
-                       bool has_cgroup_field);
+int synthesizer_sample_slow(struct synthesizer *synthesizer, const struct sample *sample, const struct view *view,
+                            bool has_cgroup_field);
+static inline int synthesizer_sample(struct synthesizer *synthesizer, const struct sample *sample,
+                                     const struct view *view, bool has_cgroup_field)
+{
+        const struct last_match *last = &synthesizer->last_matches[sample->cpu % VIEW_SLOTS];
+
+        if (last->view_serial == view->serial && last->generation == synthesizer->emitter.generation &&
+            range_has(&last->range, sample->ip) && sample_has_one_address(sample))
+                return 0;
+        return synthesizer_sample_slow(synthesizer, sample, view, has_cgroup_field);
+}
 /* The thread, all mappings of its process, and its cgroup. For KERNEL_PID, the kernel and its modules. */
 int synthesizer_task(struct synthesizer *synthesizer, const struct view *view);
 int synthesizer_side_band(struct synthesizer *synthesizer, const struct perf_event_header *record,

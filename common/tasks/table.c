@@ -12,8 +12,14 @@ struct task_table {
         struct processes processes;
         struct kernel kernel;
         struct cgroups cgroups;
-        uint64_t wait_from_ns; /* no wait for a snapshot is counted from earlier */
+        uint64_t wait_from_ns;                      /* no wait for a snapshot is counted from earlier */
+        uint64_t view_serial, outdated_view_serial; /* the last one given, and the last before a change */
 };
+
+static void outdate_views(struct task_table *table)
+{
+        table->outdated_view_serial = table->view_serial;
+}
 
 struct task_table *task_table_new(const struct task_table_client *client, uint64_t trusted_from_ns)
 {
@@ -180,6 +186,7 @@ int task_table_apply(struct task_table *table, const struct perf_event_header *r
 {
         int r = apply(table, record, time_ns, binary);
 
+        outdate_views(table);
         /* A record that found no memory is as good as lost. */
         if (r == -ENOMEM)
                 task_table_lose(table, time_ns);
@@ -202,6 +209,7 @@ static int apply_process_cgroup(struct processes *all, const struct snapshot *sn
 
 int task_table_apply_snapshot(struct task_table *table, const struct snapshot *snapshot)
 {
+        outdate_views(table);
         if (snapshot->kind == SNAPSHOT_KERNEL)
                 return kernel_apply_snapshot(&table->kernel, snapshot);
         if (snapshot->kind == SNAPSHOT_PROCESS_CGROUP)
@@ -213,6 +221,7 @@ int task_table_apply_snapshot(struct task_table *table, const struct snapshot *s
 
 void task_table_lose(struct task_table *table, uint64_t until_ns)
 {
+        outdate_views(table);
         processes_lose(&table->processes, saturating_add(until_ns, 1));
         kernel_lose(&table->kernel, table->processes.trusted_from_ns);
 }
@@ -234,6 +243,7 @@ void task_table_set_now(struct task_table *table, uint64_t now_ns)
 
 void task_table_expire(struct task_table *table, uint64_t time_ns)
 {
+        outdate_views(table);
         processes_expire(&table->processes, time_ns);
         cgroups_expire(&table->cgroups, time_ns);
 }
@@ -255,6 +265,7 @@ static inline void view_of_thread(const struct thread *thread, struct view *ret)
         ret->thread_serial = thread->serial;
         memcpy(ret->name, thread->name, COMM_BYTES);
         ret->cgroup = NULL;
+        ret->serial = 0;
 }
 
 /* For a task that the table does not hold. Counted serials never reach the top bit. */
@@ -285,8 +296,10 @@ static struct thread *meet_thread(struct task_table *table, uint32_t pid, uint32
 {
         struct thread *thread;
 
-        if (!id_is_task(pid) || !id_is_task(tid) ||
-            processes_ensure(&table->processes, pid, tid, time_ns, &thread) < 0)
+        if (!id_is_task(pid) || !id_is_task(tid))
+                return NULL;
+        outdate_views(table);
+        if (processes_ensure(&table->processes, pid, tid, time_ns, &thread) < 0)
                 return NULL;
 
         processes_ask(&table->processes, thread->process, time_ns);
@@ -315,6 +328,7 @@ static struct cgroup *find_cgroup(struct task_table *table, struct thread *threa
         struct cgroup_entry *entry = thread ? thread->cgroup : NULL;
 
         if (!entry || entry->cgroup.id != id || entry->dropped) {
+                outdate_views(table);
                 entry = cgroups_ensure(&table->cgroups, id, MAX(time_ns, table->wait_from_ns));
                 if (!entry)
                         return NULL;
@@ -363,6 +377,24 @@ void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint6
                         process_cgroup_refresh(&process->cgroup, &table->client, pid, time_ns, wait_from_ns);
                 ret->cgroup = process->cgroup.cgroup;
         }
+}
+
+/* A view that waits for /proc, or has its cgroup from there, depends on the time too. */
+__attribute__((noinline)) static void take_view(struct task_table *table, uint32_t pid, uint32_t tid,
+                                                uint64_t cgroup_id, uint64_t time_ns, struct view *ret)
+{
+        task_table_view(table, pid, tid, cgroup_id, time_ns, ret);
+        if (ret->name[0] && ret->leader_name[0] && !ret->user.backfill && !table->kernel.space.now.backfill &&
+            (cgroup_id != 0 ? ret->cgroup && ret->cgroup->path : !table->processes.asks_for_cgroups))
+                ret->serial = ++table->view_serial;
+}
+
+void task_table_renew_view(struct task_table *table, uint32_t pid, uint32_t tid, uint64_t cgroup_id,
+                           uint64_t time_ns, struct view *view)
+{
+        if (view->serial <= table->outdated_view_serial || view->tid != tid || view->pid != pid ||
+            (view->cgroup ? view->cgroup->id : 0) != cgroup_id)
+                take_view(table, pid, tid, cgroup_id, time_ns, view);
 }
 
 void task_table_visit_process(struct task_table *table, uint32_t pid,

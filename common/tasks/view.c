@@ -180,8 +180,8 @@ static void look_at_code(struct look *look)
         }
 }
 
-__attribute__((noinline)) static uint64_t look_at_view(const struct view *view, const struct sample *sample,
-                                                       uint64_t now_ns, struct id_client client)
+uint64_t view_pending_until_ns(const struct view *view, const struct sample *sample, uint64_t now_ns,
+                               struct id_client client)
 {
         struct look look = { view, sample, now_ns, client, 0 };
 
@@ -196,23 +196,6 @@ __attribute__((noinline)) static uint64_t look_at_view(const struct view *view, 
         if (sample)
                 look_at_code(&look);
         return look.until_ns;
-}
-
-/* False also where it takes a closer look to tell. */
-static inline bool lacks_nothing(const struct view *view, const struct sample *sample)
-{
-        if (!sample || (sample->n_frames | sample->n_branches | sample->user_stack_bytes) != 0 ||
-            view->user.backfill || view->kernel.backfill || (view->cgroup && !view->cgroup->path))
-                return false;
-
-        const struct mapping *piece = maps_find(view->user.maps, sample->ip);
-        return !piece || binary_state(piece->binary) != BINARY_PENDING;
-}
-
-uint64_t view_pending_until_ns(const struct view *view, const struct sample *sample, uint64_t now_ns,
-                               struct id_client client)
-{
-        return lacks_nothing(view, sample) ? 0 : look_at_view(view, sample, now_ns, client);
 }
 
 static void space_hold(struct space *space)

@@ -195,6 +195,7 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
                 intake->replanned_ns = time_ns;
         }
         intake->plan = plan;
+        memset(intake->samples, 0, sizeof(intake->samples));
         if (plan->descendants_only && previous) {
                 u64map_done(&plan->members);
                 plan->members = TAKE_STRUCT(previous->members);
@@ -230,7 +231,8 @@ void intake_end(struct intake *intake, uint64_t time_ns)
         intake->cut_ns = TIME_NEVER;
 }
 
-void intake_count(struct intake *intake, uint32_t cpu, enum account account, uint64_t count, uint64_t time_ns)
+__attribute__((noinline)) void intake_count(struct intake *intake, uint32_t cpu, enum account account,
+                                            uint64_t count, uint64_t time_ns)
 {
         struct item item = item_at(ITEM_COUNT, time_ns);
 
@@ -270,7 +272,9 @@ static bool is_filtered_as_idle(const struct intake *intake, const struct plan_e
                (sample_parse(&event->attr, record, &sample) >= 0 && sample_is_idling(intake->idle_ranges, &sample));
 }
 
-void intake_sample(struct intake *intake, struct perf_event_header *record, uint64_t time_ns)
+/* Finds the item's event, and applies the filters. Out of line, so that other samples save no registers for it. */
+__attribute__((noinline)) static bool admit_sample(struct intake *intake, struct item *item,
+                                                   struct perf_event_header *record, uint64_t time_ns)
 {
         const struct sample_head *head = (const void *)record;
         uint64_t route = u64map_get(&intake->plan->routes, head->id);
@@ -278,14 +282,16 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
                 /* It was due under an earlier plan, but came too late for the files that have its event. */
                 if (head->time_ns < intake->replanned_ns)
                         intake_count(intake, head->cpu, ACCOUNT_DROPPED_QUEUE, 1, time_ns);
-                return;
+                return false;
         }
+        item->sample.id = head->id;
+        item->event = (uint32_t)(route - 1);
 
-        const struct plan_event *event = &intake->plan->events.items[route - 1];
+        const struct plan_event *event = &intake->plan->events.items[item->event];
         if ((head->pid == 0 && is_filtered_as_idle(intake, event, record)) ||
             (intake->plan->descendants_only && !is_member(intake, head->pid))) {
-                skip_sample(intake, (uint32_t)(route - 1), record, time_ns);
-                return;
+                skip_sample(intake, item->event, record, time_ns);
+                return false;
         }
         if (head->pid == 0 && event->idle_filter == IDLE_FILTER_LOOP)
                 (void)u64map_put(&intake->interrupt_ns, head->cpu, time_ns);
@@ -293,27 +299,35 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
                 intake_cut(intake, time_ns);
         if (intake->plan->members_only)
                 admit_member(intake, head->pid, time_ns);
+        return true;
+}
 
-        /* Filled field by field: clearing it first is measurable. */
-        struct item item;
-        if (sample_parse(&event->attr, record, &item.sample) < 0) {
+void intake_sample(struct intake *intake, struct perf_event_header *record, uint64_t time_ns)
+{
+        const struct sample_head *head = (const void *)record;
+        struct item *item = &intake->samples[head->cpu % VIEW_SLOTS];
+
+        if ((item->sample.id != head->id || head->pid == 0 || intake->plan->members_only ||
+             recorder_wants_cut(intake->recorder)) &&
+            !admit_sample(intake, item, record, time_ns))
+                return;
+        if (sample_parse(&intake->plan->events.items[item->event].attr, record, &item->sample) < 0) {
                 intake_count(intake, head->cpu, ACCOUNT_DROPPED_QUEUE, 1, time_ns);
                 return;
         }
         if (head->time_ns != time_ns)
                 intake_count(intake, head->cpu, ACCOUNT_LATE, 1, time_ns);
 
-        item.kind = ITEM_SAMPLE;
-        item.event = (uint32_t)(route - 1);
-        item.stack = STACK_OUTCOMES;
-        item.lacks_table = NULL;
-        item.sample.time_ns = time_ns;
-        task_table_view(intake->tasks, head->pid, head->tid, item.sample.cgroup_id, time_ns, &item.view);
+        item->kind = ITEM_SAMPLE;
+        item->stack = STACK_OUTCOMES;
+        item->lacks_table = NULL;
+        item->sample.time_ns = time_ns;
+        task_table_renew_view(intake->tasks, head->pid, head->tid, item->sample.cgroup_id, time_ns, &item->view);
 
-        if (intake->plan->off_cpu.threshold_ns > 0 && item.event == intake->plan->off_cpu.event)
-                begin_sleep(intake, &item);
+        if (intake->plan->off_cpu.threshold_ns > 0 && item->event == intake->plan->off_cpu.event)
+                begin_sleep(intake, item);
         else
-                push(intake, &item);
+                push(intake, item);
 }
 
 static struct item item_of_record(enum item_kind kind, struct perf_event_header *record)

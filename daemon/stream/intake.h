@@ -19,8 +19,9 @@ struct intake {
         uint64_t replanned_ns; /* when the plan took the place of another, or 0 */
         uint64_t file_start_ns, cut_ns;
         struct sleeps sleeps;
-        struct u64map interrupt_ns;   /* by CPU, its last sample of an interrupt on the idle task */
-        struct u64map idle_throttles; /* by CPU and event, where a THROTTLE was left out */
+        struct u64map interrupt_ns;      /* by CPU, its last sample of an interrupt on the idle task */
+        struct u64map idle_throttles;    /* by CPU and event, where a THROTTLE was left out */
+        struct item samples[VIEW_SLOTS]; /* by CPU, the last one; its event and its view often serve the next */
 };
 
 /* Takes the plan, which holds from this instant. */

@@ -12,11 +12,6 @@
 /* Records are picked so many at a time and only then shown, so that their cache misses overlap. */
 #define PICKS_MAX 64U
 
-struct pick {
-        struct ring *ring;
-        struct perf_event_header *record;
-};
-
 struct window {
         uint64_t from_ns, until_ns;
 };
@@ -102,12 +97,6 @@ static inline uint64_t replay_tournament(struct merge *merge, size_t index, stru
         return winner;
 }
 
-static inline void show(const struct pick *picks, size_t n_picks, merge_visitor *visit, void *context)
-{
-        for (size_t i = 0; i < n_picks; i++)
-                visit(context, picks[i].ring, picks[i].record);
-}
-
 static void run_window(struct merge *merge, struct window window, merge_visitor *visit, void *context)
 {
         struct pick picks[PICKS_MAX];
@@ -120,7 +109,7 @@ static void run_window(struct merge *merge, struct window window, merge_visitor 
                 __builtin_prefetch(lane->record_end - 1);
                 picks[n_picks++] = (struct pick){ lane->ring, (void *)lane->record };
                 if (n_picks == PICKS_MAX || ends_batch)
-                        show(picks, TAKE_STRUCT(n_picks), visit, context);
+                        visit(context, picks, TAKE_STRUCT(n_picks));
 
                 if (ends_batch)
                         lane_next_batch(lane);
@@ -128,7 +117,7 @@ static void run_window(struct merge *merge, struct window window, merge_visitor 
                         lane_move_to(lane, lane->record_end);
                 winner = replay_tournament(merge, winner & LANE_MASK, window);
         }
-        show(picks, n_picks, visit, context);
+        visit(context, picks, n_picks);
 }
 
 static void drop_empty_lanes(struct merge *merge)

@@ -16,8 +16,13 @@ struct merge {
         uint64_t reached_ns;
 };
 
-/* The record may be changed, and is gone afterwards. */
-typedef void merge_visitor(void *context, struct ring *ring, struct perf_event_header *record);
+struct pick {
+        struct ring *ring;
+        struct perf_event_header *record;
+};
+
+/* The records may be changed, and are gone afterwards. */
+typedef void merge_visitor(void *context, const struct pick *picks, size_t n_picks);
 
 /* Takes the batch, unless it fails. */
 int merge_add(struct merge *merge, struct batch *batch);

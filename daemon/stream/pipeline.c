@@ -207,9 +207,7 @@ static void take_throttle(struct pipeline *pipeline, struct intake *intake, stru
                 pipeline->client.notify(pipeline->client.snapshots.context);
 }
 
-/* Out of line, so that a sample saves no registers for it. */
-__attribute__((noinline)) static void take_other_record(struct pipeline *pipeline, struct ring *ring,
-                                                        struct perf_event_header *record)
+static void take_other_record(struct pipeline *pipeline, struct ring *ring, struct perf_event_header *record)
 {
         struct intake *intake = find_intake(pipeline, ring->recording);
 
@@ -246,26 +244,26 @@ __attribute__((noinline)) static void take_other_record(struct pipeline *pipelin
         }
 }
 
-static inline void take_sample(struct pipeline *pipeline, const struct ring *ring, struct perf_event_header *record)
-{
-        uint64_t time_ns = move_to(pipeline, ((const struct sample_head *)record)->time_ns);
-        struct intake *intake = find_intake(pipeline, ring->recording);
-
-        if (intake) {
-                intake_sample(intake, record, time_ns);
-                pipeline->cut_ns = MIN(pipeline->cut_ns, intake->cut_ns);
-        }
-}
-
-void pipeline_record(void *context, struct ring *ring, struct perf_event_header *record)
+void pipeline_records(void *context, const struct pick *picks, size_t n_picks)
 {
         struct pipeline *pipeline = context;
+        struct intake *intake = NULL;
 
-        if (record->type != PERF_RECORD_SAMPLE) {
-                pipeline->n_other_records++;
-                take_other_record(pipeline, ring, record);
-        } else
-                take_sample(pipeline, ring, record);
+        for (const struct pick *pick = picks; pick < picks + n_picks; pick++) {
+                if (pick->record->type != PERF_RECORD_SAMPLE) {
+                        pipeline->n_other_records++;
+                        take_other_record(pipeline, pick->ring, pick->record);
+                        continue;
+                }
+
+                uint64_t time_ns = move_to(pipeline, ((const struct sample_head *)pick->record)->time_ns);
+                if (!intake || intake->recording != pick->ring->recording)
+                        intake = find_intake(pipeline, pick->ring->recording);
+                if (intake) {
+                        intake_sample(intake, pick->record, time_ns);
+                        pipeline->cut_ns = MIN(pipeline->cut_ns, intake->cut_ns);
+                }
+        }
 }
 
 uint64_t pipeline_n_other_records(const struct pipeline *pipeline)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "binaries/jit.h"
+#include "stream/merge.h"
 #include "stream/plan.h"
 #include <perfrec/tasks.h>
 
@@ -67,7 +68,7 @@ void pipeline_set_clock(struct pipeline *pipeline, struct clock_pair clock);
 /* The real time, by which waits end, and that of the last SIGCONT or 0. To be set before each run of the merge. */
 void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns, uint64_t continued_ns);
 /* A merge_visitor, whose context is the pipeline. */
-void pipeline_record(void *context, struct ring *ring, struct perf_event_header *record);
+void pipeline_records(void *context, const struct pick *picks, size_t n_picks);
 /* How many of those were not samples. */
 uint64_t pipeline_n_other_records(const struct pipeline *pipeline);
 /* Takes what it needs out of the command. */

@@ -184,12 +184,12 @@ static void run_until(struct stream *stream, uint64_t watermark_ns)
 
                 if (command->time_ns > watermark_ns)
                         break;
-                merge_run(&stream->merge, command->time_ns, pipeline_record, stream->pipeline);
+                merge_run(&stream->merge, command->time_ns, pipeline_records, stream->pipeline);
                 pipeline_command(stream->pipeline, command);
                 command_done(command);
                 stream->n_due_done++;
         }
-        merge_run(&stream->merge, watermark_ns, pipeline_record, stream->pipeline);
+        merge_run(&stream->merge, watermark_ns, pipeline_records, stream->pipeline);
 }
 
 static uint64_t tick_watermark_after(uint64_t watermark_ns)

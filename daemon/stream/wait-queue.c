@@ -117,8 +117,7 @@ static void add_waiting(struct wait_queue *queue, struct held_item *held)
         queue->last_waiting = held;
 }
 
-/* Out of line, so that an item that goes straight through saves no registers for it. */
-__attribute__((noinline)) static void hold(struct wait_queue *queue, struct item *item, bool is_ready)
+static void hold(struct wait_queue *queue, struct item *item, bool is_ready)
 {
         struct held_item *held = held_item_new(item, queue->context->now_ns);
         if (!held) {
@@ -138,7 +137,7 @@ __attribute__((noinline)) static void hold(struct wait_queue *queue, struct item
         deliver_due(queue);
 }
 
-void wait_queue_push(struct wait_queue *queue, struct item *item)
+void wait_queue_push_slow(struct wait_queue *queue, struct item *item)
 {
         bool is_ready = prepare(queue, item);
 

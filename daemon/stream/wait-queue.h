@@ -38,7 +38,15 @@ struct wait_queue {
 };
 
 /* Borrows the item, and may rewrite it and its record. With nothing to wait for, it goes straight through. */
-void wait_queue_push(struct wait_queue *queue, struct item *item);
+void wait_queue_push_slow(struct wait_queue *queue, struct item *item);
+static inline void wait_queue_push(struct wait_queue *queue, struct item *item)
+{
+        if (item->kind == ITEM_SAMPLE && !queue->first && item->sample.unwind_offset == 0 &&
+            view_lacks_nothing(&item->view, &item->sample))
+                recorder_deliver(queue->recorder, item);
+        else
+                wait_queue_push_slow(queue, item);
+}
 /* Delivers what need not wait any longer. */
 void wait_queue_release(struct wait_queue *queue);
 /* Delivers everything. */

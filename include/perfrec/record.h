@@ -163,6 +163,12 @@ struct sample {
 /* -EBADMSG if the record is too short for what it claims. */
 int sample_parse(const struct perf_event_attr *attr, struct perf_event_header *record, struct sample *ret);
 
+/* Its ip is all the code that it refers to. */
+static inline bool sample_has_one_address(const struct sample *sample)
+{
+        return (sample->n_frames | sample->n_branches | sample->user_stack_bytes) == 0;
+}
+
 static inline bool record_in_kernel(const struct perf_event_header *record)
 {
         return (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;

@@ -45,6 +45,9 @@ void task_table_expire(struct task_table *table, uint64_t time_ns);
  * asks for. Never fails: without memory the view is of an unknown task. */
 void task_table_view(struct task_table *table, uint32_t pid, uint32_t tid, uint64_t cgroup_id, uint64_t time_ns,
                      struct view *ret);
+/* The same, but at no cost if the view is already that one. It is all zeroes, or from an earlier call. */
+void task_table_renew_view(struct task_table *table, uint32_t pid, uint32_t tid, uint64_t cgroup_id,
+                           uint64_t time_ns, struct view *view);
 /* Shows every living thread that is not in doubt, each leader before its other threads. The visitor must not call
  * the table. */
 void task_table_visit(struct task_table *table, void (*visit)(void *context, const struct view *view),

@@ -24,6 +24,9 @@ struct cgroup {
         bool is_inherited; /* the fallback is the parent process's */
 };
 
+/* A CPU runs one thread for a while, so its last view is worth keeping. CPUs this far apart share a place. */
+#define VIEW_SLOTS 64U
+
 struct view {
         uint32_t pid, tid, parent_pid;
         /* Never 0 and never reused by a table. The image changes with a fork, an exec, or the loss of what we knew
@@ -33,6 +36,7 @@ struct view {
         char name[COMM_BYTES], leader_name[COMM_BYTES]; /* empty if unknown, or known only to the backfill */
         struct space user, kernel;
         struct cgroup *cgroup; /* may be NULL */
+        uint64_t serial;       /* views that share one are equal, and lack nothing that /proc could add; or 0 */
 };
 
 /* The disjoint piece that holds the address; false if none is known. Where maps and backfill overlap, the maps win.
@@ -65,6 +69,16 @@ struct id_client {
  * the whole process. */
 uint64_t view_pending_until_ns(const struct view *view, const struct sample *sample, uint64_t now_ns,
                                struct id_client client);
+
+/* Whether that would be 0. False also where it takes a closer look to tell. */
+static inline bool view_lacks_nothing(const struct view *view, const struct sample *sample)
+{
+        if (view->serial == 0 || !sample_has_one_address(sample))
+                return false;
+
+        const struct mapping *piece = maps_find(view->user.maps, sample->ip);
+        return !piece || binary_state(piece->binary) != BINARY_PENDING;
+}
 
 /* Makes a borrowed view outlast the table's next change, until it is released. */
 void view_hold(struct view *view);

@@ -75,9 +75,12 @@ static void start_task(struct rig *rig, uint32_t cpu)
         struct ring side_band = { .recording = SIDE_BAND, .id = task.id };
         union fake_record room;
 
-        pipeline_record(rig->pipeline, &side_band, fake_cgroup(&room, task, CGROUP_ID, "/flood"));
-        pipeline_record(rig->pipeline, &side_band, fake_comm(&room, task, "flood", true));
-        pipeline_record(rig->pipeline, &side_band, fake_mmap2(&room, task, CODE_START, CODE_BYTES, 0, "//anon"));
+        pipeline_records(rig->pipeline, &(struct pick){ &side_band, fake_cgroup(&room, task, CGROUP_ID, "/flood") },
+                         1);
+        pipeline_records(rig->pipeline, &(struct pick){ &side_band, fake_comm(&room, task, "flood", true) }, 1);
+        pipeline_records(rig->pipeline,
+                         &(struct pick){ &side_band, fake_mmap2(&room, task, CODE_START, CODE_BYTES, 0, "//anon") },
+                         1);
 }
 
 static void command(struct rig *rig, enum command_kind kind, struct plan *plan)
@@ -147,7 +150,7 @@ static void merge_round(struct rig *rig)
                 next = batch->next;
                 check(merge_add(&rig->merge, batch) >= 0, "merge a batch");
         }
-        merge_run(&rig->merge, rig->time_ns, pipeline_record, rig->pipeline);
+        merge_run(&rig->merge, rig->time_ns, pipeline_records, rig->pipeline);
         pipeline_advance(rig->pipeline, rig->time_ns, false);
 }
 

@@ -145,7 +145,8 @@ const struct view *rig_view_in(struct rig *rig, uint32_t pid, uint32_t tid, uint
 {
         struct view *view = malloc(sizeof(*view));
 
-        task_table_view(rig->table, pid, tid, cgroup_id, step(rig), view);
+        task_table_renew_view(rig->table, pid, tid, cgroup_id, step(rig), &rig->last_view);
+        *view = rig->last_view;
         view_hold(view);
         assert_ok(array_append(&rig->held, view));
         return view;

@@ -12,6 +12,7 @@ struct rig {
         unsigned n_requests[SNAPSHOT_CGROUPS + 1];
         uint32_t last_pid;
         bool short_of_memory; /* lets records and snapshots fail for that reason */
+        struct view last_view;
         ARRAY(struct view *) held;
 };
 

@@ -57,13 +57,16 @@ static void add(struct scene *scene, uint32_t cpu, const uint64_t *times_ns, siz
 
 #define TIMES(...) (const uint64_t[]){ __VA_ARGS__ }, sizeof((const uint64_t[]){ __VA_ARGS__ }) / sizeof(uint64_t)
 
-static void visit(void *context, struct ring *ring, struct perf_event_header *record)
+static void visit(void *context, const struct pick *picks, size_t n_picks)
 {
-        struct shown shown = { ring->cpu, batch_record_time_ns(record) };
+        for (size_t i = 0; i < n_picks; i++) {
+                struct perf_event_header *record = picks[i].record;
+                struct shown shown = { picks[i].ring->cpu, batch_record_time_ns(record) };
 
-        assert_int_equal(shown.cpu, record->type == PERF_RECORD_SAMPLE ? ((struct sample_head *)record)->cpu
-                                                                       : record_trailer(record)->cpu);
-        assert_ok(array_append(&((struct scene *)context)->shown, shown));
+                assert_int_equal(shown.cpu, record->type == PERF_RECORD_SAMPLE ? ((struct sample_head *)record)->cpu
+                                                                               : record_trailer(record)->cpu);
+                assert_ok(array_append(&((struct scene *)context)->shown, shown));
+        }
 }
 
 static void assert_run(struct scene *scene, uint64_t until_ns, const uint64_t *times_ns, size_t n_times)

@@ -180,7 +180,7 @@ static void feed_values(struct scene *scene, uint32_t pid, uint64_t value, size_
         fake_sample(&room, stamp(scene, pid, SAMPLE_ID), 0x1000, words, 1 + 2 * n_values);
         if (pid == 0)
                 room.header.misc = PERF_RECORD_MISC_KERNEL;
-        pipeline_record(scene->pipeline, &scene->samples, &room.header);
+        pipeline_records(scene->pipeline, &(struct pick){ &scene->samples, &room.header }, 1);
 }
 
 static void feed_sample(struct scene *scene, uint32_t pid, uint64_t value)
@@ -192,8 +192,10 @@ static void feed_name(struct scene *scene, uint32_t pid, const char *name)
 {
         union fake_record room;
 
-        pipeline_record(scene->pipeline, &scene->side_band,
-                        fake_comm(&room, stamp(scene, pid, SIDE_BAND_ID), name, false));
+        pipeline_records(
+                scene->pipeline,
+                &(struct pick){ &scene->side_band, fake_comm(&room, stamp(scene, pid, SIDE_BAND_ID), name, false) },
+                1);
 }
 
 static void show_module(struct scene *scene, uint8_t id_byte)
@@ -402,7 +404,8 @@ static void feed_unrouted_sample(struct scene *scene, uint64_t time_ns)
         const uint64_t words[] = { 1, 1, RETIRED_ID };
         union fake_record room;
 
-        pipeline_record(scene->pipeline, &scene->samples, fake_sample(&room, who, 0x1000, words, 3));
+        pipeline_records(scene->pipeline,
+                         &(struct pick){ &scene->samples, fake_sample(&room, who, 0x1000, words, 3) }, 1);
 }
 
 TEST(a_sample_that_comes_after_its_plan_has_gone_counts_as_lost)
@@ -426,7 +429,7 @@ static void deliver(void *context, struct batch *batch)
         struct scene *scene = context;
 
         RECORD_FOREACH(record, batch->data, batch->size)
-                pipeline_record(scene->pipeline, &scene->samples, record);
+                pipeline_records(scene->pipeline, &(struct pick){ &scene->samples, record }, 1);
         batch_free(batch);
 }
 

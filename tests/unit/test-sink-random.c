@@ -17,6 +17,8 @@ struct world {
         struct binary *pending;     /* the last one mapped without an id */
         uint32_t pid_of[N_IDS + 1]; /* 0 while the id is free */
         bool was_leader[N_IDS + 1];
+        struct view views[2]; /* by CPU, as a recording keeps them */
+        uint64_t ips[2];
         uint64_t seed;
         bool side_band;
 };
@@ -78,6 +80,31 @@ static void sample(struct world *world, uint32_t tid)
         rig_assert_resolves(&rig->model.kernel, &view.kernel, given.frames[2]);
         for (uint64_t page = 0; given.user_stack && page < 2 * N_PAGES; page++)
                 rig_assert_resolves(thread->space, &view.user, page * PAGE_BYTES);
+}
+
+/* A tracepoint's sample: mostly the same thread at the same place as the CPU's last, and with no call chain. */
+static void sample_again(struct world *world, uint32_t other_tid)
+{
+        struct rig *rig = &world->rig;
+        uint32_t cpu = pick(world, 2), tid = world->views[cpu].tid;
+        struct view *view = &world->views[cpu], fresh;
+
+        if (world->pid_of[tid] == 0 || pick(world, 16) == 0)
+                tid = other_tid;
+        if (pick(world, 8) == 0)
+                world->ips[cpu] = pick_page(world, pick(world, 4) ? 0 : RIG_KERNEL_CODE);
+        task_table_renew_view(world->table, world->pid_of[tid], tid, 0, rig->now_ns, view);
+        rig_sample(rig, view, (struct rig_sample){ .ip = world->ips[cpu], .cpu = cpu });
+        rig_take(rig);
+
+        const struct model_thread *thread = model_thread(&rig->model, view->pid, tid);
+        task_table_view(world->table, world->pid_of[tid], tid, 0, rig->now_ns, &fresh);
+        if (view_name(&fresh)[0])
+                assert_string_equal(thread->name, view_name(&fresh));
+        if (world->ips[cpu] >= RIG_KERNEL_CODE)
+                rig_assert_resolves(&rig->model.kernel, &fresh.kernel, world->ips[cpu]);
+        else
+                rig_assert_resolves(thread->space, &fresh.user, world->ips[cpu]);
 }
 
 static void spawn(struct world *world, uint32_t tid)
@@ -201,6 +228,8 @@ static void step(struct world *world)
         uint32_t tid = 1 + pick(world, N_IDS), dice = pick(world, 200);
         bool leader = world->pid_of[tid] == tid;
 
+        while (world->pid_of[tid] != 0 && pick(world, 4) > 0)
+                sample_again(world, tid);
         if (world->pid_of[tid] == 0)
                 spawn(world, tid);
         else if (dice < 100)

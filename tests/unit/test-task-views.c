@@ -372,6 +372,42 @@ TEST(a_process_that_was_never_read_has_the_cgroup_of_its_parent_unless_that_is_s
         assert_gone_descendants_are_in("/init.scope", "");
 }
 
+TEST(a_view_is_used_again_only_until_the_table_changes)
+{
+        enum {
+                NOTHING,
+                RECORD,
+                SNAPSHOT,
+                LOSS,
+                EXPIRY,
+                NEW_THREAD,
+                NEW_CGROUP,
+                N_CHANGES
+        };
+
+        for (unsigned change = 0; change < N_CHANGES; change++) {
+                FILE_RIG(rig);
+                struct view other;
+
+                rig_exec(rig, 10, "app");
+                uint64_t serial = rig_view(rig, 10, 10)->serial;
+                assert_int_not_equal(serial, 0);
+
+                if (change == RECORD)
+                        rig_exec(rig, 20, "other");
+                else if (change == SNAPSHOT)
+                        rig_deliver(rig, rig_begin_process(rig, 20, "other"));
+                else if (change == LOSS)
+                        task_table_lose(rig->table, rig->now_ns);
+                else if (change == EXPIRY)
+                        rig_wait(rig, NS_PER_MS);
+                else
+                        task_table_view(rig->table, 10, change == NEW_THREAD ? 11 : 10,
+                                        change == NEW_CGROUP ? 5 : 0, rig->now_ns, &other);
+                assert_int_equal(rig_view(rig, 10, 10)->serial == serial, change == NOTHING);
+        }
+}
+
 int main(void)
 {
         const struct CMUnitTest tests[] = {
@@ -386,6 +422,7 @@ int main(void)
                 cmocka_unit_test(dead_cgroups_are_dropped),
                 cmocka_unit_test(without_ids_a_sampled_process_is_asked_for_its_cgroup_once_a_second),
                 cmocka_unit_test(a_process_that_was_never_read_has_the_cgroup_of_its_parent_unless_that_is_systemd),
+                cmocka_unit_test(a_view_is_used_again_only_until_the_table_changes),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }
