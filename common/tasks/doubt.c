@@ -86,6 +86,8 @@ struct backfill *doubt_view(struct processes *all, struct process *process, uint
                         checks[0] = (struct check){ .unconfirmed = maps_ref(process->space.now.maps),
                                                     .first_view_ns = time_ns };
                         (void)live_space_open(&checks[0].space);
+                } else if (checks[0].space.now.backfill->deadline_ns != 0) {
+                        checks[0].space.now.backfill->deadline_ns = time_ns + SNAPSHOT_WAIT_NS;
                 }
                 checks[0].n_rounds = all->n_rounds;
                 processes_ask(all, process, time_ns);

@@ -328,7 +328,6 @@ static struct cgroup *find_cgroup(struct task_table *table, struct thread *threa
         struct cgroup_entry *entry = thread ? thread->cgroup : NULL;
 
         if (!entry || entry->cgroup.id != id || entry->dropped) {
-                outdate_views(table);
                 entry = cgroups_ensure(&table->cgroups, id, MAX(time_ns, table->wait_from_ns));
                 if (!entry)
                         return NULL;

@@ -381,7 +381,6 @@ TEST(a_view_is_used_again_only_until_the_table_changes)
                 LOSS,
                 EXPIRY,
                 NEW_THREAD,
-                NEW_CGROUP,
                 N_CHANGES
         };
 
@@ -401,9 +400,8 @@ TEST(a_view_is_used_again_only_until_the_table_changes)
                         task_table_lose(rig->table, rig->now_ns);
                 else if (change == EXPIRY)
                         rig_wait(rig, NS_PER_MS);
-                else
-                        task_table_view(rig->table, 10, change == NEW_THREAD ? 11 : 10,
-                                        change == NEW_CGROUP ? 5 : 0, rig->now_ns, &other);
+                else if (change == NEW_THREAD)
+                        task_table_view(rig->table, 10, 11, 0, rig->now_ns, &other);
                 assert_int_equal(rig_view(rig, 10, 10)->serial == serial, change == NOTHING);
         }
 }

@@ -409,6 +409,8 @@ TEST(a_snapshot_that_is_rounds_late_confirms_all_views_before_it)
         lose_for_good(rig);
         for (unsigned round = 0; round < ELEMENTSOF(views); round++) {
                 views[round] = rig_view(rig, 10, 10);
+                rig_wait(rig, 500 * NS_PER_MS);
+                assert_true(is_pending(views[round], NULL, rig->now_ns));
                 task_table_ask_for_doubted(rig->table);
                 assert_asked(rig, round + 1);
         }
