@@ -332,16 +332,20 @@ def test_a_whole_copy_is_given_up_when_its_job_ends(secluded, background, tmp_pa
     (tmp_path / "mount").mkdir()
     shell = background("unshare", "--mount", "sh", "-ec",
                        'mount -t tmpfs none "$1"; cp "$2" "$1"; "$1/job" 60000000 & '
-                       'read _; kill $!; wait; umount "$1"; echo unmounted',
+                       'read _; kill $!; wait; until umount --quiet "$1"; do sleep 0.01; done',
                        "sh", tmp_path / "mount", tmp_path / "job")
 
     def is_copying():
+        """The kernel's symbols and the libraries are smaller."""
         with contextlib.suppress(FileNotFoundError):
-            return any(draft.stat().st_size > 1 << 20 for draft in recorder.store.glob("symbols/.draft-*"))
+            return any(draft.stat().st_size > 16 << 20 for draft in recorder.store.glob("symbols/.draft-*"))
 
     wait_until(lambda: is_copying() or entry(recorder.store, binary_id).exists(), "the copy to begin")
+    # A stopped helper would hold the file for two minutes, so only the job's end can free the mount.
+    run("pkill", "--signal", "STOP", "--parent", recorder.process.pid)
     print(file=shell.process.stdin, flush=True)
-    assert shell.read_line() == "unmounted"
+    wait_until(lambda: shell.process.poll() == 0, "the unmount", STALL_PATIENCE_S)
+    run("pkill", "--signal", "CONT", "--parent", recorder.process.pid, check=False)
 
 
 def test_a_container_that_is_gone_keeps_its_names_and_its_program(secluded, actor, tmp_path):
