@@ -221,6 +221,7 @@ def test_a_trigger_saves_what_fits_on_a_disk_that_is_all_but_full(start, crowded
 def test_a_capture_takes_no_history_and_ends_before_the_disk_is_full(secluded, crowded, cgroup, background, own,
                                                                      tmp_path):
     crowded.leave(256 * KIB)
+    size = allocated_bytes(crowded.store)
     recorder = secluded(store=crowded.store)
     background(EMIT, "getsid", 10**7, 20000)
     capture = own(Capture(recorder, tmp_path / "capture.data", *MARKS, "-G", cgroup.path))
@@ -228,5 +229,5 @@ def test_a_capture_takes_no_history_and_ends_before_the_disk_is_full(secluded, c
 
     assert "ended after" in capture.log() and PerfFile(file).record_counts()["SAMPLE"] > 1000
     assert PerfFile(file).lost() == 0
-    # The recording's own files and symbols have replaced a little.
-    assert len(surviving(crowded.files)) >= 22
+    # Only the recording's own files and symbols have replaced any, however many programs it happened to sample.
+    assert sum(allocated_bytes(crowded.store / name) for name in ("default", "symbols")) > size - 3 * FILE_BYTES
