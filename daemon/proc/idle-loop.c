@@ -41,6 +41,16 @@ static const struct known_function {
         { "tick_nohz_idle_enter", false },
         { "tick_nohz_idle_exit", false },
         { "xen_hypercall_sched_op", false },
+        /* And the way back from there, on which the governor looks at how long the CPU has slept. */
+        { "arch_cpu_idle_exit", false },
+        { "call_cpuidle", false },
+        { "cpuidle_enter", false },
+        { "cpuidle_reflect", false },
+        { "haltpoll_reflect", false },
+        { "ladder_reflect", false },
+        { "menu_reflect", false },
+        { "teo_reflect", false },
+        { "tick_nohz_idle_got_tick", false },
 };
 
 /* Compilers add suffixes such as ".constprop.0". */

@@ -228,13 +228,14 @@ TEST(the_idle_loop_is_told_from_the_interrupts_on_top_of_it)
                    "ffffffff81000700 T default_idle\n"
                    "ffffffff81000700 T __cpuidle_text_start\n"
                    "ffffffff81000800 T __cpuidle_text_end\n"
+                   "ffffffff81000900 t haltpoll_reflect\n"
                    "ffffffff82000000 T _etext\n");
         assert_true(IS_IDLING(kernel, 0x610));
         assert_ok(scan_kernel(&(struct kernel_scan){ .root_fd = tree.fd }, kernel));
 
         assert_true(IS_IDLING(kernel, 0x710) && IS_IDLING(kernel, 0x410) && IS_IDLING(kernel, 0x2ff));
         assert_false(IS_IDLING(kernel, 0x610) || IS_IDLING(kernel, 0x300) || IS_IDLING(kernel, 0x800));
-        assert_true(IS_IDLING(kernel, 0x310, 0x210));
+        assert_true(IS_IDLING(kernel, 0x310, 0x210) && IS_IDLING(kernel, 0x910));
         assert_false(IS_IDLING(kernel, 0x610, 0x110, 0x710, 0x210));
         assert_false(IS_IDLING(kernel, 0x410, 0x510, 0x710, 0x210));
 }
