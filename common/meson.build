@@ -71,5 +71,6 @@ common = declare_dependency(
 )
 
 subdir('symbols')
+subdir('symbolizer')
 subdir('profile')
 subdir('unwind')

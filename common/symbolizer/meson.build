@@ -1,0 +1,16 @@
+# Only perfrec reads DWARF or asks servers.
+symbolizer_sources = files(
+  'finder.c',
+  'jit-table.c',
+  'kernel-symbols.c',
+  'object.c',
+  'remote-mounts.c',
+  'source-index.c',
+  'symbolizer.c',
+)
+
+symbolizer_needs = [symbols, dependency('libdw'), dependency('libdebuginfod')]
+symbolizer = declare_dependency(
+  link_with: static_library('symbolizer', symbolizer_sources, dependencies: symbolizer_needs),
+  dependencies: symbolizer_needs,
+)
