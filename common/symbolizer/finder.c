@@ -216,6 +216,32 @@ static bool is_whole_binary(Elf *elf)
         return !elf_nextscn(elf, NULL);
 }
 
+static int take_fd(struct found_file file)
+{
+        int fd = file.elf ? TAKE_FD(file.fd) : -ENOENT;
+
+        found_file_done(&file);
+        return fd;
+}
+
+int finder_open_binary(const struct finder *finder, const struct build_id *id, const char *path)
+{
+        return take_fd(finder_find(finder, id, path, false, is_whole_binary));
+}
+
+static bool has_debug_frame(Elf *elf)
+{
+        GElf_Shdr header;
+
+        return elf_find_section(elf, SHT_PROGBITS, ".debug_frame", &header) ||
+               elf_find_section(elf, SHT_PROGBITS, ".zdebug_frame", &header);
+}
+
+int finder_open_debug_frame(const struct finder *finder, const struct build_id *id, const char *path)
+{
+        return take_fd(finder_find(finder, id, path, true, has_debug_frame));
+}
+
 static bool has_symbol_table(Elf *elf)
 {
         return elf_find_section(elf, SHT_SYMTAB, NULL, &(GElf_Shdr){ 0 });

@@ -37,6 +37,9 @@ int finder_open_stored(const struct finder *finder, const char *folder, const st
                        enum symbol_file file);
 /* Gives the id of the file that is at the path now, if there is one. */
 void finder_read_id(const struct finder *finder, const char *path, struct build_id *ret);
+/* As symbolizer_open_binary() and symbolizer_open_debug_frame(). */
+int finder_open_binary(const struct finder *finder, const struct build_id *id, const char *path);
+int finder_open_debug_frame(const struct finder *finder, const struct build_id *id, const char *path);
 /* As symbolizer_find_unstored(). */
 void finder_find_unstored(const struct finder *finder, const struct build_id *id, const char *path, int *ret_elf_fd,
                           int *ret_debug_fd);

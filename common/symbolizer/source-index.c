@@ -115,6 +115,13 @@ static const char *text_of(Dwarf_Die *die, unsigned name)
         return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
 }
 
+static uint32_t start_line_of(Dwarf_Die *function)
+{
+        int number;
+
+        return dwarf_decl_line(function, &number) == 0 ? (uint32_t)MAX(number, 0) : 0;
+}
+
 static void place_at_call(struct symbol_frame *caller, Dwarf_Die *unit, Dwarf_Die *call)
 {
         Dwarf_Attribute attribute;
@@ -156,6 +163,7 @@ int source_index_find(struct source_index *index, uint64_t address,
         const Dwarf_Die *function = find_range(functions, address);
         Dwarf_Die scope = function ? *function : *unit;
         bool innermost = true;
+        frames[0].start_line = function ? start_line_of(&scope) : 0;
         for (unsigned depth = 0; innermost && function && depth < NESTING_MAX && enter_scope(&scope, address);
              depth++) {
                 if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine)
@@ -167,7 +175,8 @@ int source_index_find(struct source_index *index, uint64_t address,
                 if (innermost)
                         frames[++last] =
                                 (struct symbol_frame){ .name = name,
-                                                       .system_name = text_of(&scope, DW_AT_linkage_name) ?: name };
+                                                       .system_name = text_of(&scope, DW_AT_linkage_name) ?: name,
+                                                       .start_line = start_line_of(&scope) };
         }
         if (innermost)
                 place_at_address(&frames[last], unit, address);

@@ -107,10 +107,20 @@ static int load_jit(const struct finder *finder, const struct build_id *id, stru
         return 0;
 }
 
+/* The id of what is at the path now still leads to its debug file. */
+static struct build_id id_of(const struct symbolizer *symbolizer, const struct binary *binary)
+{
+        struct build_id id = binary->id;
+
+        if (binary->kind == BINARY_FILE && binary->known_by_path)
+                finder_read_id(&symbolizer->finder, binary->path, &id);
+        return id;
+}
+
 static int load(struct symbolizer *symbolizer, const struct symbol_site *site, struct object *object)
 {
         const struct binary *binary = site->mapping->binary;
-        struct build_id id = binary->id;
+        struct build_id id = id_of(symbolizer, binary);
 
         if (binary->kind == BINARY_ANONYMOUS)
                 return load_jit(&symbolizer->finder, &id, object);
@@ -120,9 +130,6 @@ static int load(struct symbolizer *symbolizer, const struct symbol_site *site, s
                 object->n_bytes = symbol_table_bytes(&object->table);
                 return r;
         }
-        /* The id of what is at the path now still leads to its debug file. */
-        if (binary->known_by_path)
-                finder_read_id(&symbolizer->finder, binary->path, &id);
         return object_load(object, &symbolizer->finder, &id, binary->path, !symbolizer->options->no_inline);
 }
 
@@ -169,6 +176,24 @@ static bool is_unidentified_file(const struct binary *binary)
 {
         return binary->kind == BINARY_FILE &&
                (binary->id.size > 0 ? build_id_is_placeholder(&binary->id) : !binary->known_by_path);
+}
+
+int symbolizer_open_binary(struct symbolizer *symbolizer, const struct binary *binary)
+{
+        if (binary->kind != BINARY_FILE || is_unidentified_file(binary))
+                return -ENOENT;
+
+        struct build_id id = id_of(symbolizer, binary);
+        return finder_open_binary(&symbolizer->finder, &id, binary->path);
+}
+
+int symbolizer_open_debug_frame(struct symbolizer *symbolizer, const struct binary *binary)
+{
+        if (binary->kind != BINARY_FILE || is_unidentified_file(binary))
+                return -ENOENT;
+
+        struct build_id id = id_of(symbolizer, binary);
+        return finder_open_debug_frame(&symbolizer->finder, &id, binary->path);
 }
 
 static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site, struct symbol_frame *ret)

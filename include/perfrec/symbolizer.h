@@ -26,6 +26,7 @@ struct symbol_frame {
         const char *system_name; /* as the linker knows it */
         const char *file;        /* NULL if unknown */
         uint32_t line;           /* 0 if unknown */
+        uint32_t start_line;     /* where the function is declared; 0 if unknown */
 };
 
 /* Where code is, whichever process had it mapped and wherever. */
@@ -49,6 +50,13 @@ void symbolizer_reset(struct symbolizer *symbolizer);
  * folder has, it looks only for a missing symbol table. Each result is a descriptor or -ENOENT. */
 void symbolizer_find_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
                               int *ret_elf_fd, int *ret_debug_fd);
+
+/* Returns a descriptor of the whole binary or vdso, with its code and .eh_frame, or else -ENOENT. It is sought as
+ * names are, anew with each call. */
+int symbolizer_open_binary(struct symbolizer *symbolizer, const struct binary *binary);
+/* The same for a file with its .debug_frame, which may be compressed: its debug file, or the binary itself. The
+ * offsets in a debug file's segments are not those of the binary. */
+int symbolizer_open_debug_frame(struct symbolizer *symbolizer, const struct binary *binary);
 
 /* Returns the number of frames, innermost first, which is 0 if the code is unknown; or -ENOMEM. */
 int symbolizer_resolve(struct symbolizer *symbolizer, const struct symbol_site *site,
