@@ -70,6 +70,7 @@ common = declare_dependency(
   dependencies: common_needs,
 )
 
+subdir('go')
 subdir('symbols')
 subdir('symbolizer')
 subdir('profile')
