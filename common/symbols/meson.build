@@ -7,6 +7,7 @@ symbols_sources = files(
   'elf-stubs.c',
   'elf-symbols.c',
   'elf.c',
+  'frame-entries.c',
   'symbol-table.c',
 )
 
