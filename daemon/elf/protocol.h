@@ -2,11 +2,12 @@
  * The helper sends one reply when its sandbox is up, and then one for each request. Files travel as descriptors. */
 #pragma once
 
+#include <limits.h>
 #include <perfrec/elf-copy.h>
 #include <perfrec/segments.h>
 
 /* An upgrade can put a newer helper under a running daemon. Raise this when an existing message changes. */
-#define ELF_PROTOCOL_VERSION 4U
+#define ELF_PROTOCOL_VERSION 5U
 
 enum elf_fd {
         ELF_FD_INPUT,
@@ -32,9 +33,10 @@ struct elf_request {
         uint32_t kind;
         uint8_t fd_mask; /* which descriptors come with it, in their order */
         uint8_t has_own_input;
-        struct build_id id;        /* that an input which is turned into an output must have, or else -ESTALE */
-        struct build_id output_id; /* for ELF_REQUEST_NAMES */
-        uint64_t max_bytes;        /* for ELF_REQUEST_COPY */
+        struct build_id id;           /* that an input which is turned into an output must have, or else -ESTALE */
+        struct build_id output_id;    /* for ELF_REQUEST_NAMES */
+        uint64_t max_bytes;           /* for ELF_REQUEST_COPY */
+        char file_name[NAME_MAX + 1]; /* for both: what functions without a symbol are named after */
 };
 
 struct elf_reply {
