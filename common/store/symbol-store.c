@@ -6,6 +6,7 @@
 const char *const symbol_file_names[SYMBOL_FILE_KINDS] = {
         [SYMBOL_FILE_ELF] = "elf",           [SYMBOL_FILE_DEBUG] = "debug", [SYMBOL_FILE_VDSO] = "vdso",
         [SYMBOL_FILE_KALLSYMS] = "kallsyms", [SYMBOL_FILE_JIT] = "jit",     [SYMBOL_FILE_NAMES] = "names",
+        [SYMBOL_FILE_DWZ] = "dwz",           [SYMBOL_FILE_DWP] = "elf.dwp",
 };
 
 static const char hex_digits[] = "0123456789abcdef";

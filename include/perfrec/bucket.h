@@ -20,5 +20,6 @@ bool bucket_host_may_match(const char *name, const struct strings *hosts, char h
 static inline bool symbol_file_is_shared(enum symbol_file file)
 {
         return file == SYMBOL_FILE_ELF || file == SYMBOL_FILE_DEBUG || file == SYMBOL_FILE_VDSO ||
-               file == SYMBOL_FILE_KALLSYMS || file == SYMBOL_FILE_JIT;
+               file == SYMBOL_FILE_KALLSYMS || file == SYMBOL_FILE_JIT || file == SYMBOL_FILE_DWZ ||
+               file == SYMBOL_FILE_DWP;
 }

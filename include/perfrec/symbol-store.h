@@ -1,10 +1,11 @@
 /* The layout of DIR/symbols, which is that of perf's build-id cache. Paths are relative to that folder.
  *
- *   .build-id/ab/cdef.../{elf,debug,vdso}
+ *   .build-id/ab/cdef.../{elf,debug,vdso,dwz,elf.dwp}
  *   [kernel.kallsyms]/abcdef.../kallsyms
  *
  * A binary's names are in `debug`, where perf finds them, and the whole binary is in `elf`. While whole files say
- * all that they say, the names wait in `names`.
+ * all that they say, the names wait in `names`. Their DWARF may go on in `dwz`, which is dwz's common
+ * file, and in `elf.dwp`, the package of split units. Each binary has its own copy of those, which goes with it.
  *
  * A kallsyms file holds the code of one id, so it serves every boot and module set. The kernel's has the addresses
  * of some boot, and is to be moved by _text or _stext. A module's is under the module's id, and counts from its
@@ -27,6 +28,8 @@ enum symbol_file {
         SYMBOL_FILE_KALLSYMS,
         SYMBOL_FILE_JIT, /* named "jit"; unlike the others it grows in place, see jit.h */
         SYMBOL_FILE_NAMES,
+        SYMBOL_FILE_DWZ,
+        SYMBOL_FILE_DWP,
         SYMBOL_FILE_KINDS,
 };
 
