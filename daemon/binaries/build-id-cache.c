@@ -2,7 +2,7 @@
 #include "binaries/access.h"
 
 #define DEBUG_FOLDER "/usr/lib/debug"
-/* For the note that a binary without a build-id gets, and its headers anew. */
+/* For the note that a binary without a build-id gets, and its headers anew. A copy may also get the names. */
 #define COPY_GROWTH_BYTES (16 * BLOCK_BYTES)
 
 struct debug_file {
@@ -92,6 +92,7 @@ static int extract(struct build_id_cache *cache, struct mapped_file *file, struc
         uint32_t quality = call.debug ? debug->quality : facts->quality;
         struct stat status;
 
+        text_copy(call.request.file_name, sizeof(call.request.file_name), basename(path));
         _cleanup_close_ int fd = call.output_fd = memfd_create("names", MFD_CLOEXEC);
         int r = fd < 0 ? -errno : helpers_ask(cache->helpers, call, NULL);
         if (r < 0)
@@ -163,13 +164,15 @@ int whole_begin(struct build_id_cache *cache, enum symbol_file kind, const struc
                 const struct file_facts *facts, const struct stored_symbols *stored, struct whole_copy *ret)
 {
         *ret = (struct whole_copy){ facts->id, kind, stored->source,
-                                    .max_bytes = MIN(version->size_bytes + COPY_GROWTH_BYTES,
-                                                     cache->settings.file_max_bytes),
+                                    .max_bytes =
+                                            MIN(version->size_bytes + COPY_GROWTH_BYTES + 2 * stored->names_bytes,
+                                                cache->settings.file_max_bytes),
                                     .has_all_names = facts->quality >= stored->source.quality };
         return store_begin_copy(cache->store, ret);
 }
 
-int whole_finish(struct build_id_cache *cache, int open_result, struct mapped_file *file, struct whole_copy *copy)
+int whole_finish(struct build_id_cache *cache, int open_result, struct mapped_file *file, const char *path,
+                 struct whole_copy *copy)
 {
         struct helper_call call = { { .kind = ELF_REQUEST_COPY, .id = copy->id, .max_bytes = copy->max_bytes },
                                     .input = file,
@@ -178,6 +181,7 @@ int whole_finish(struct build_id_cache *cache, int open_result, struct mapped_fi
                                     .while_pid = cache->while_pid };
         struct stat status = { 0 };
 
+        text_copy(call.request.file_name, sizeof(call.request.file_name), basename(path));
         int r = open_result < 0 ? open_result : helpers_ask(cache->helpers, call, NULL);
         mapped_file_done(file);
         if (r >= 0 && (fstat(copy->draft.fd, &status) < 0 || (uint64_t)status.st_size > copy->max_bytes))
@@ -199,5 +203,5 @@ int debug_file_store(struct build_id_cache *cache, struct mapped_file *file, con
         if (!debug.has_dwarf)
                 return 0;
         return whole_begin(cache, SYMBOL_FILE_DEBUG, &debug.file.version, facts, stored, &copy)
-                       ?: whole_finish(cache, 0, &debug.file, &copy);
+                       ?: whole_finish(cache, 0, &debug.file, path, &copy);
 }

@@ -45,7 +45,8 @@ bool has_debug_file(struct build_id_cache *cache, struct mapped_file *file, cons
 int whole_begin(struct build_id_cache *cache, enum symbol_file kind, const struct file_version *version,
                 const struct file_facts *facts, const struct stored_symbols *stored, struct whole_copy *ret);
 /* Must follow, also if the file could not be opened. It closes the file. -EFBIG if that is too large. */
-int whole_finish(struct build_id_cache *cache, int open_result, struct mapped_file *file, struct whole_copy *copy);
+int whole_finish(struct build_id_cache *cache, int open_result, struct mapped_file *file, const char *path,
+                 struct whole_copy *copy);
 /* Copies the binary's debug file whole, if it has one with DWARF. It closes the binary. */
 int debug_file_store(struct build_id_cache *cache, struct mapped_file *file, const struct file_facts *facts,
                      const char *path, const struct stored_symbols *stored);

@@ -107,7 +107,7 @@ static int store_names(struct file_entry *entry, struct build_id_cache *cache, c
         if (r >= 0)
                 r = names_store(cache, &names, is_damaged);
         if (r >= 0) {
-                *stored = (struct stored_symbols){ .source = names.source };
+                *stored = (struct stored_symbols){ .source = names.source, .names_bytes = names.n_bytes };
                 return 0;
         }
         /* The id stays its owner's all the same, or a forgery could name these samples later. */
@@ -238,7 +238,8 @@ static int store_whole(struct file_entry *entry, struct build_id_cache *cache, c
                 if (r >= 0)
                         r = whole_begin(cache, SYMBOL_FILE_ELF, &file.version, &facts, &stored, &copy);
                 if (r >= 0)
-                        r = whole_finish(cache, open_for_copy(entry, cache, touch, &file, &facts), &file, &copy);
+                        r = whole_finish(cache, open_for_copy(entry, cache, touch, &file, &facts), &file,
+                                         binary->path, &copy);
                 stored.has[SYMBOL_FILE_ELF] = true;
         }
         if (r < 0 || !lacks_whole(binary, &stored, cache->settings.level))
