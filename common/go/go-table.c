@@ -333,6 +333,11 @@ void go_table_free(struct go_table *table)
         free(table);
 }
 
+size_t go_table_word_bytes(const struct go_table *table)
+{
+        return table->word_bytes;
+}
+
 uint32_t go_table_n_functions(const struct go_table *table)
 {
         return table->n_functions;
@@ -370,6 +375,7 @@ int go_table_function(struct go_table *table, uint32_t index, struct go_function
         uint64_t line_bytes = table->has_start_lines ? sizeof(function.start_line) : 0,
                  pcdata = sizeof(head) + line_bytes + sizeof(tail);
         if (!read_bytes(table, area, 0, &head, sizeof(head)) || head.entry != entry.start ||
+            head.name >= table->names.n_bytes ||
             !read_bytes(table, area, sizeof(head), &function.start_line, line_bytes) ||
             !read_bytes(table, area, sizeof(head) + line_bytes, &tail, sizeof(tail)))
                 return -EBADMSG;
@@ -404,7 +410,7 @@ int go_table_call(struct go_table *table, const struct go_function *function, in
         struct go_call call = table->has_start_lines
                                       ? (struct go_call){ function->entry + fields[2], fields[1], fields[3] }
                                       : (struct go_call){ function->entry + fields[4], fields[3], 0 };
-        if (call.site >= function->end)
+        if (call.site >= function->end || call.name >= table->names.n_bytes)
                 return -EBADMSG;
 
         *ret = call;
@@ -414,6 +420,11 @@ int go_table_call(struct go_table *table, const struct go_function *function, in
 int go_table_name(struct go_table *table, uint32_t name, char ret[static GO_TEXT_BYTES])
 {
         return read_text(table, table->names, name, ret);
+}
+
+size_t go_table_peek_names(struct go_table *table, uint64_t offset, const uint8_t **ret)
+{
+        return peek(table, table->names, offset, ret);
 }
 
 int go_table_file(struct go_table *table, const struct go_function *function, int32_t index, uint32_t *ret)

@@ -57,11 +57,15 @@ int go_table_open(Elf *elf, int fd, struct go_table **ret);
 void go_table_free(struct go_table *table);
 DEFINE_CLEANUP(struct go_table *, go_table_free)
 
+size_t go_table_word_bytes(const struct go_table *table);
+
 /* Functions are in the order of their addresses, and do not overlap. */
 uint32_t go_table_n_functions(const struct go_table *table);
 int go_table_function(struct go_table *table, uint32_t index, struct go_function *ret);
 int go_table_call(struct go_table *table, const struct go_function *function, int32_t index, struct go_call *ret);
 int go_table_name(struct go_table *table, uint32_t name, char ret[static GO_TEXT_BYTES]);
+/* A name is the offset of its text. Returns how many bytes of all the texts are at *ret, until the next call. */
+size_t go_table_peek_names(struct go_table *table, uint64_t offset, const uint8_t **ret);
 
 /* Gives a number that is the same for one path throughout the table. */
 int go_table_file(struct go_table *table, const struct go_function *function, int32_t index, uint32_t *ret);
