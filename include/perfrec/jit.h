@@ -1,18 +1,29 @@
 /* What ties a process's generated code to the copy of its perf-PID.map and jitdump in the symbol store.
  *
- * Each image of a process gets a random key. An MMAP2 record of anonymous code has it in place of the inode, where
- * other readers make nothing of it, and the BUILD_ID section has the id that is made of it. */
+ * Each image of a process gets a random key, and the MMAP2 records of its anonymous code have the build-id that is
+ * made of it. Under that id the store has the copy, which perfrec reads, and an ELF file of names for perf.
+ *
+ * An ELF file knows nothing of time, while a JIT puts new code where old code was. So an image's life is divided
+ * into epochs, each with its own part of the file, and a mapping's offset says which part holds. */
 #pragma once
 
 #include <endian.h>
 #include <perfrec/view.h>
 
-/* The generation of an MMAP2 record whose inode is a key, and the second half of the id: "perfrjit". */
+/* The second half of the id: "perfrjit". Version 0.1.0 has it as a mapping's generation, and the key as its inode.
+ */
 #define JIT_MARK UINT64_C(0x70657266726a6974)
-/* The path under which the BUILD_ID section lists the id. */
+/* The path of the mappings. Behind any that perf takes for anonymous, it would only look in /tmp. */
 #define JIT_NAME "[jit]"
 /* Of what is stored for one image. */
 #define JIT_MAX_BYTES (UINT64_C(64) << 20)
+
+/* An address has the file offset of its epoch's base plus itself. */
+#define JIT_EPOCH_SHIFT 56
+#define JIT_EPOCH_BASE(epoch) ((uint64_t)(epoch) << JIT_EPOCH_SHIFT)
+#define JIT_EPOCHS_MAX 64U
+/* For a sample whose epoch is not known. It has no names. */
+#define JIT_EPOCH_NONE JIT_EPOCHS_MAX
 
 static inline struct build_id jit_id_from_key(uint64_t key)
 {
@@ -48,6 +59,8 @@ enum jit_chunk_kind {
         JIT_CHUNK_MAP = 0,
         JIT_CHUNK_DUMP = 1,
         JIT_CHUNK_LIMIT = 2, /* has no bytes: nothing is known from its time on */
+        JIT_CHUNK_EPOCH = 3, /* has no bytes: the epoch whose number is its offset starts at its time */
+        JIT_CHUNK_SEEN = 4,  /* has no bytes: those of the next chunk were there at its time */
 };
 
 /* The stored file only grows, by chunks: this head, little-endian, and then bytes of the runtime's file. A chunk

@@ -1,7 +1,7 @@
 /* Reads any bytes as a stored JIT file, as a perf-PID.map and as a jitdump. The names in the last two must not
  * depend on the pieces in which the daemon happened to copy them. */
-#include "../../common/symbolizer/jit-table.h"
 #include "fuzz.h"
+#include "jit-table.h"
 #include <perfrec/buffer.h>
 #include <perfrec/clock.h>
 #include <perfrec/jit.h>
