@@ -78,6 +78,7 @@ static int add_frame(struct profile_code *code, uint32_t binary, const struct sy
         struct profile_frame frame = {
                 .file = profile_text(profile, symbol && symbol->file ? symbol->file : ""),
                 .line = symbol ? symbol->line : 0,
+                .start_line = symbol ? symbol->start_line : 0,
         };
         const uint64_t key[] = { (uintptr_t)function.name, binary, function.known };
 

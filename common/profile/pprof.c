@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <perfrec/interner.h>
 #include <perfrec/pprof.h>
 #include <perfrec/symbol-store.h>
 #include <perfrec/text.h>
@@ -64,7 +65,8 @@ enum {
         FUNCTION_ID = 1,
         FUNCTION_NAME,
         FUNCTION_SYSTEM_NAME,
-        FUNCTION_FILE
+        FUNCTION_FILE,
+        FUNCTION_START_LINE
 };
 
 /* Fields may come in any order, so a string or a function is written when it is first needed. */
@@ -74,9 +76,9 @@ struct encoder {
         struct buffer out;
         struct buffer item, part; /* a message on its way into `out`, and one on its way into that */
         struct buffer escaped;
-        struct strings texts;       /* the string table, without its empty first entry */
-        struct u64map text_ids;     /* by hash; after a collision, by the next free number */
-        struct u64map function_ids; /* by function and source file */
+        struct strings texts;   /* the string table, without its empty first entry */
+        struct u64map text_ids; /* by hash; after a collision, by the next free number */
+        struct interner function_keys;
         struct buffer *task_labels;
         int status; /* the first failure */
 };
@@ -212,18 +214,23 @@ static void write_mappings(struct encoder *encoder)
 
 static uint64_t function_id(struct encoder *encoder, const struct profile_frame *frame)
 {
-        uint64_t file = text_id(encoder, frame->file), key = file << 32 | frame->function;
-        uint64_t id = u64map_get(&encoder->function_ids, key);
-        if (id != 0)
+        uint64_t file = text_id(encoder, frame->file);
+        const uint64_t key[] = { frame->function, file, frame->start_line };
+        uint32_t index = 0;
+
+        int r = interner_add(&encoder->function_keys, key, sizeof(key), &index);
+        note_status(encoder, r);
+        uint64_t id = index + UINT64_C(1);
+        if (r <= 0)
                 return id;
 
         const struct profile_function *function = &encoder->profile->functions.items[frame->function];
-        id = encoder->function_ids.count + 1;
-        note_status(encoder, u64map_put(&encoder->function_ids, key, id));
         protobuf_number(&encoder->part, FUNCTION_ID, id);
         put_text(encoder, &encoder->part, FUNCTION_NAME, function->name);
         put_text(encoder, &encoder->part, FUNCTION_SYSTEM_NAME, function->system_name);
         protobuf_number(&encoder->part, FUNCTION_FILE, file);
+        /* Go's compiler knows a call by its distance from this line, so that a profile outlasts edits above it. */
+        protobuf_number(&encoder->part, FUNCTION_START_LINE, frame->start_line);
         protobuf_nest(&encoder->out, TOP_FUNCTION, &encoder->part);
         return id;
 }
@@ -329,7 +336,7 @@ static void encoder_done(struct encoder *encoder)
         buffer_done(&encoder->escaped);
         strings_done(&encoder->texts);
         u64map_done(&encoder->text_ids);
-        u64map_done(&encoder->function_ids);
+        interner_done(&encoder->function_keys);
 }
 
 int pprof_write(const struct profile *profile, int fd)

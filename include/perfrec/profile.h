@@ -34,8 +34,8 @@ struct profile_function {
 
 struct profile_frame {
         uint32_t function;
-        uint32_t line;    /* 0 if unknown */
-        const char *file; /* empty if unknown */
+        uint32_t line, start_line; /* of the code and of its function; 0 if unknown */
+        const char *file;          /* empty if unknown */
 };
 
 struct profile_location {
