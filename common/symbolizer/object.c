@@ -97,18 +97,18 @@ static int load_source(struct object *object, const struct finder *finder, const
         return source_index_init(&object->source, object->debug.dwarf);
 }
 
-static int load_symbols(struct object *object, Elf *elf, const struct finder *finder, const struct build_id *id,
-                        const char *path)
+static int load_symbols(struct object *object, const struct found_file *file, const struct finder *finder,
+                        const struct build_id *id, const char *path)
 {
         _cleanup_(found_file_done) struct found_file debug = { 0 };
         struct symbol_table *table = &object->table;
 
-        if (!has_symtab(elf)) {
+        if (!has_symtab(file->elf)) {
                 debug = finder_find(finder, id, path, true, has_symtab);
                 object->stripped = !debug.elf;
         }
 
-        int r = elf_read_names(elf, debug.elf, table);
+        int r = elf_read_names(file->fd, debug.elf ? debug.fd : -1, basename(path), table);
         object->n_bytes += symbol_table_bytes(table);
         return r;
 }
@@ -125,7 +125,7 @@ int object_load(struct object *object, const struct finder *finder, const struct
                 if (segment.p_type == PT_LOAD && array_append(&object->segments, segment) < 0)
                         return -ENOMEM;
 
-        int r = load_symbols(object, file.elf, finder, id, path);
+        int r = load_symbols(object, &file, finder, id, path);
         return r >= 0 && with_source ? load_source(object, finder, id, path) : r;
 }
 

@@ -2,7 +2,11 @@
 
 /* Or libiberty declares a basename() of its own. */
 #define HAVE_DECL_BASENAME 1
+#include <perfrec/text.h>
+#include <perfrec/u64map.h>
 #include <setjmp.h>
+#include <sys/mman.h>
+#include <ucontext.h>
 /* Debian's libiberty-dev has it in a folder, and Fedora's binutils-devel does not. */
 #if __has_include(<libiberty/demangle.h>)
 #include <libiberty/demangle.h>
@@ -10,52 +14,97 @@
 #include <demangle.h>
 #endif
 
-struct output {
+/* The library keeps its tables for C++ on the stack, and may recurse for every byte of a name. */
+#define STACK_BYTES_PER_BYTE 1024U
+#define STACK_BASE_BYTES (4U * 1024 * 1024)
+#define CUT_MARK "..."
+/* Go's linker adds it to symbols, and Go's tools do not show it. */
+#define GO_ASSEMBLY_SUFFIX ".abi0"
+
+struct expansion {
+        const char *mangled, *suffix;
         char *text;
         size_t length;
+        bool succeeded;
         jmp_buf full;
 };
 
 /* Back references let a short name expand without end, and the library has no other way to stop. */
 static void append(const char *piece, size_t length, void *context)
 {
-        struct output *output = context;
+        struct expansion *expansion = context;
+        size_t n_bytes = MIN(length, SYMBOL_NAME_MAX_BYTES - sizeof(CUT_MARK) - expansion->length);
 
-        if (length >= SYMBOL_NAME_MAX_BYTES - output->length)
-                longjmp(output->full, 1);
-        memcpy(output->text + output->length, piece, length);
-        output->length += length;
-        output->text[output->length] = '\0';
+        memcpy(expansion->text + expansion->length, piece, n_bytes);
+        expansion->length += n_bytes;
+        expansion->text[expansion->length] = '\0';
+        if (n_bytes < length) {
+                memcpy(expansion->text + expansion->length, CUT_MARK, sizeof(CUT_MARK));
+                longjmp(expansion->full, 1);
+        }
 }
 
-static bool expand(const char *mangled, const char *suffix, struct output *output)
+static bool expand(struct expansion *expansion)
 {
-        /* Rust goes first, since its older names are valid C++ too. */
-        if (!rust_demangle_callback(mangled, DMGL_NO_OPTS, append, output)) {
-                output->length = 0;
-                if (!cplus_demangle_v3_callback(mangled, DMGL_NO_OPTS, append, output))
+        /* Rust goes first, since its older names are valid C++ too. It keeps its limit, which is on depth alone. */
+        if (!rust_demangle_callback(expansion->mangled, DMGL_NO_OPTS, append, expansion)) {
+                expansion->length = 0;
+                if (!cplus_demangle_v3_callback(expansion->mangled, DMGL_NO_RECURSE_LIMIT, append, expansion))
                         return false;
         }
-        append(suffix, strlen(suffix), output);
-        return output->length > 0;
+        append(expansion->suffix, strlen(expansion->suffix), expansion);
+        return expansion->length > 0;
 }
 
-static bool expand_if_it_fits(const char *mangled, const char *suffix, struct output *output)
+static void expand_until_full(struct expansion *expansion)
 {
-        if (setjmp(output->full) != 0)
-                return false;
-        return expand(mangled, suffix, output);
+        if (setjmp(expansion->full) == 0)
+                expansion->succeeded = expand(expansion);
+        else
+                expansion->succeeded = true;
+}
+
+/* A context's function takes only arguments of the size of an int. */
+static void enter(unsigned high, unsigned low)
+{
+        expand_until_full(u64map_pointer((uint64_t)high << 32 | low));
+}
+
+static void expand_on_own_stack(struct expansion *expansion, size_t length)
+{
+        size_t n_bytes = STACK_BASE_BYTES + length * STACK_BYTES_PER_BYTE;
+        uint64_t address = (uintptr_t)expansion;
+        ucontext_t outer, inner;
+
+        void *stack = mmap(NULL, n_bytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+        if (stack == MAP_FAILED)
+                return;
+        if (getcontext(&inner) == 0) {
+                inner.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = n_bytes };
+                inner.uc_link = &outer;
+                makecontext(&inner, (void (*)(void))enter, 2, (unsigned)(address >> 32), (unsigned)address);
+                (void)swapcontext(&outer, &inner);
+        }
+        munmap(stack, n_bytes);
 }
 
 const char *demangle(const char *name, char text[static SYMBOL_NAME_MAX_BYTES])
 {
-        struct output output = { .text = text };
-        char mangled[SYMBOL_NAME_MAX_BYTES];
-        size_t length = strcspn(name, "@"); /* before "@plt" or a version */
-
-        if ((!startswith(name, "_Z") && !startswith(name, "_R")) || length >= sizeof(mangled))
+        if (endswith(name, GO_ASSEMBLY_SUFFIX)) {
+                text_copy(text, MIN(strlen(name) - strlen(GO_ASSEMBLY_SUFFIX) + 1, SYMBOL_NAME_MAX_BYTES), name);
+                return *text ? text : name;
+        }
+        if (!startswith(name, "_Z") && !startswith(name, "_R"))
                 return name;
-        memcpy(mangled, name, length);
-        mangled[length] = '\0';
-        return expand_if_it_fits(mangled, name + length, &output) ? text : name;
+
+        size_t length = strcspn(name, "@"); /* before "@plt" */
+        _cleanup_free_ char *mangled = length <= SYMBOL_NAME_MAX_BYTES ? strndup(name, length) : NULL;
+        struct expansion expansion = { .mangled = mangled, .suffix = name + length, .text = text };
+
+        if (mangled && length > DEMANGLER_USUAL_MAX_BYTES)
+                expand_on_own_stack(&expansion, length);
+        else if (mangled)
+                expand_until_full(&expansion);
+        return expansion.succeeded ? text : name;
 }

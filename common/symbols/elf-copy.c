@@ -1,4 +1,4 @@
-#include "elf-outline.h"
+#include "elf-table.h"
 #include <linux/fs.h>
 #include <perfrec/elf-copy.h>
 #include <perfrec/elf.h>
@@ -11,6 +11,7 @@
 #define CHUNK_BYTES (128 * KIB)
 #define CONTENT_MAX_BYTES (1024 * MIB)
 #define NAMES_MAX_BYTES (16 * MIB)
+#define SECTION_NAME_USUAL_BYTES 64U
 /* Ends an id that was made from content. */
 #define CONTENT_ID_MARK "\xc0\x17\xe1\x01"
 
@@ -120,7 +121,7 @@ static int copy_without_dwarf(struct copy *copy, struct outline *outline)
         ARRAY_FOREACH(section, &outline->sections)
                 if (has_content(section) && section->sh_flags & SHF_ALLOC)
                         loaded_bytes = MAX(loaded_bytes, saturating_add(section->sh_offset, section->sh_size));
-        if (outline->sections.count == 0 || copy_reserve(copy, loaded_bytes) < 0)
+        if (header->e_shnum == 0 || copy_reserve(copy, loaded_bytes) < 0)
                 return -EFBIG;
 
         int r = transfer(copy, 0, 0, loaded_bytes);
@@ -140,62 +141,110 @@ static int copy_without_dwarf(struct copy *copy, struct outline *outline)
         return r;
 }
 
-/* perf finds the note by its section's name, so the names are written anew, with one more. */
-static int add_id_section(struct copy *copy, struct outline *outline, const struct build_id *id)
+/* So that sections can be added. */
+static int load_section_names(int fd, struct outline *outline)
 {
-        static const char name[] = ID_SECTION_NAME;
-        GElf_Shdr section = { 0 };
-
         if (outline->sections.count == 0) {
                 outline->header.e_shstrndx = 1;
                 if (array_append(&outline->sections, (GElf_Shdr){ 0 }) < 0 ||
                     array_append(&outline->sections, (GElf_Shdr){ .sh_type = SHT_STRTAB }) < 0)
                         return -ENOMEM;
         }
-        if (outline->header.e_shstrndx >= outline->sections.count || outline->sections.count + 1 >= SHN_LORESERVE)
+        if (outline->header.e_shstrndx >= outline->sections.count)
                 return -ENOEXEC;
 
-        GElf_Shdr *names = &outline->sections.items[outline->header.e_shstrndx];
+        const GElf_Shdr *names = &outline->sections.items[outline->header.e_shstrndx];
         if (names->sh_size > NAMES_MAX_BYTES)
                 return -ENOEXEC;
-        size_t old_bytes = (size_t)names->sh_size, name_offset = old_bytes + 1;
-        _cleanup_free_ char *text = calloc(1, name_offset + sizeof(name));
-        if (!text)
-                return -ENOMEM;
-        memcpy(text + name_offset, name, sizeof(name));
-        names->sh_size = name_offset + sizeof(name);
-
-        int r = file_pread_all(copy->output_fd, text, old_bytes, names->sh_offset);
-        if (r >= 0)
-                r = copy_append(copy, text, name_offset + sizeof(name), &names->sh_offset);
-        if (r >= 0)
-                r = copy_append_id(copy, id, &section);
-        section.sh_name = (uint32_t)name_offset;
-        return r < 0 ? r : array_append(&outline->sections, section);
+        buffer_append_zeroes(&outline->section_names, (size_t)names->sh_size + 1);
+        return buffer_status(&outline->section_names)
+                       ?: file_pread_all(fd, outline->section_names.data, (size_t)names->sh_size, names->sh_offset);
 }
 
-int elf_copy(int input_fd, int output_fd, const struct build_id *id, uint64_t max_bytes)
+static bool is_table(const struct outline *outline, size_t index)
 {
-        _cleanup_(outline_done) struct outline outline = { 0 };
-        struct copy copy = { .input_fd = input_fd, .output_fd = output_fd, .max_bytes = max_bytes };
+        return index < outline->sections.count && (outline->sections.items[index].sh_type == SHT_SYMTAB ||
+                                                   outline->sections.items[index].sh_type == SHT_DYNSYM);
+}
+
+static void make_plain(GElf_Shdr *section)
+{
+        section->sh_type = section->sh_type == SHT_NOBITS ? SHT_NOBITS : SHT_PROGBITS;
+        section->sh_flags &= ~(GElf_Xword)SHF_INFO_LINK;
+        section->sh_link = section->sh_info = 0;
+}
+
+/* perf reads the tables of a whole file before our names, so they make way, with all that refers to them. The bytes
+ * stay, as plain sections. The loader goes by the segments, and sees no change. */
+static void retire_tables(struct outline *outline)
+{
+        ARRAY_FOREACH(section, &outline->sections)
+                if (is_table(outline, section->sh_link))
+                        make_plain(section);
+        ARRAY_FOREACH(section, &outline->sections) {
+                const char *name = outline_section_name(outline, section);
+
+                if (is_table(outline, (size_t)(section - outline->sections.items)))
+                        make_plain(section);
+                /* Readers go by names too, so these lose their dot. */
+                section->sh_name += streq(name, ".symtab") || streq(name, ".dynsym") || streq(name, ".strtab") ||
+                                    streq(name, ".dynstr");
+        }
+}
+
+static uint64_t measure_table(struct outline *outline, const struct elf_functions *functions)
+{
+        struct copy nowhere = { .output_fd = -1, .max_bytes = UINT64_MAX };
+        size_t n_sections = outline->sections.count;
+
+        (void)table_write(&nowhere, outline, functions);
+        outline->sections.count = n_sections;
+        buffer_clear(&outline->section_names);
+        return nowhere.n_bytes + (n_sections + 4) * (sizeof(GElf_Shdr) + SECTION_NAME_USUAL_BYTES);
+}
+
+static int check_id(int fd, const struct build_id *id, bool *ret_lacks_id)
+{
         struct build_id found;
 
-        int r = elf_file_build_id(input_fd, &found);
-        bool lacks_id = r == -ENODATA;
-        if (lacks_id)
-                r = hash_content(input_fd, &found);
-        if (r == -ENOEXEC || r == -ENODATA || (r >= 0 && memcmp(&found, id, sizeof(found)) != 0))
-                return -ESTALE;
-        if (r >= 0)
-                r = outline_read(input_fd, &outline);
+        int r = elf_file_build_id(fd, &found);
+        *ret_lacks_id = r == -ENODATA;
+        if (*ret_lacks_id)
+                r = hash_content(fd, &found);
+        return r == -ENOEXEC || r == -ENODATA || (r >= 0 && memcmp(&found, id, sizeof(found)) != 0) ? -ESTALE : r;
+}
+
+int elf_copy(int input_fd, const char *file_name, int output_fd, const struct build_id *id,
+             const struct build_id *output_id, uint64_t max_bytes)
+{
+        _cleanup_(outline_done) struct outline outline = { 0 };
+        _cleanup_(elf_functions_done) struct elf_functions functions = { 0 };
+        struct copy copy = { .input_fd = input_fd, .output_fd = output_fd, .max_bytes = max_bytes };
+        bool lacks_id;
+
+        int r = check_id(input_fd, id, &lacks_id) ?: outline_read(input_fd, &outline);
+        if (r >= 0 && outline.sections.count > 0)
+                r = elf_functions_read(input_fd, -1, file_name, &functions);
         if (r < 0)
                 return r;
 
-        bool whole = (uint64_t)outline.status.st_size <= max_bytes;
-        r = whole ? copy_whole(&copy, (uint64_t)outline.status.st_size) : copy_without_dwarf(&copy, &outline);
+        bool adds_table =
+                functions.named.symbols.count + functions.unnamed.count > 0 && table_misleads_perf(&functions);
+        uint64_t n_bytes = (uint64_t)outline.status.st_size;
+        bool whole =
+                n_bytes <= max_bytes && (!adds_table || measure_table(&outline, &functions) <= max_bytes - n_bytes);
+
+        if (adds_table || lacks_id)
+                r = load_section_names(input_fd, &outline);
+        if (r >= 0)
+                r = whole ? copy_whole(&copy, n_bytes) : copy_without_dwarf(&copy, &outline);
         if (r >= 0 && !file_is_unchanged(input_fd, &outline.status))
                 return -ESTALE;
+        if (r >= 0 && adds_table) {
+                retire_tables(&outline);
+                r = table_write(&copy, &outline, &functions);
+        }
         if (r >= 0 && lacks_id)
-                r = add_id_section(&copy, &outline, id);
-        return r < 0 || (whole && !lacks_id) ? r : copy_write_headers(&copy, &outline);
+                r = copy_append_id(&copy, &outline, output_id);
+        return r < 0 || (whole && !lacks_id && !adds_table) ? r : copy_write_headers(&copy, &outline);
 }

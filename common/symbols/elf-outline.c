@@ -8,6 +8,7 @@ void outline_done(struct outline *outline)
 {
         elf_end(outline->elf);
         array_done(&outline->sections);
+        buffer_done(&outline->section_names);
 }
 
 int outline_read(int fd, struct outline *outline)
@@ -22,12 +23,14 @@ int outline_read(int fd, struct outline *outline)
         if (!gelf_getehdr(outline->elf, &outline->header))
                 return -ENOEXEC;
 
+        outline->has_layout = true;
         /* The table comes last, so a file that is still being written lacks it. */
         for (size_t i = 0; i < outline->header.e_shnum; i++) {
                 if (!gelf_getshdr(elf_getscn(outline->elf, i), &section))
                         return -ESTALE;
                 if (array_append(&outline->sections, section) < 0)
                         return -ENOMEM;
+                outline->has_layout &= section.sh_type != SHT_NOBITS || !(section.sh_flags & SHF_EXECINSTR);
         }
         return 0;
 }
@@ -35,6 +38,15 @@ int outline_read(int fd, struct outline *outline)
 const char *outline_section_name(const struct outline *outline, const GElf_Shdr *section)
 {
         return elf_strptr(outline->elf, outline->header.e_shstrndx, section->sh_name) ?: "";
+}
+
+int outline_add_section(struct outline *outline, const char *name, GElf_Shdr section)
+{
+        if (outline->sections.count + 1 >= SHN_LORESERVE)
+                return -ENOEXEC;
+        section.sh_name = (uint32_t)outline->section_names.size;
+        buffer_append_string(&outline->section_names, name);
+        return buffer_status(&outline->section_names) ?: array_append(&outline->sections, section);
 }
 
 /* Returns where the room starts. */
@@ -56,7 +68,7 @@ int copy_append(struct copy *copy, const void *data, size_t n_bytes, uint64_t *r
         return file_pwrite_all(copy->output_fd, data, n_bytes, *ret_offset);
 }
 
-int copy_append_id(struct copy *copy, const struct build_id *id, GElf_Shdr *ret)
+int copy_append_id(struct copy *copy, struct outline *outline, const struct build_id *id)
 {
         struct {
                 Elf32_Nhdr header;
@@ -64,10 +76,12 @@ int copy_append_id(struct copy *copy, const struct build_id *id, GElf_Shdr *ret)
                 uint8_t id[BUILD_ID_MAX_BYTES];
         } note = { { sizeof(ELF_NOTE_GNU), id->size, NT_GNU_BUILD_ID }, ELF_NOTE_GNU, { 0 } };
         size_t n_bytes = sizeof(note) - sizeof(note.id) + ALIGN_TO((size_t)id->size, 4);
+        GElf_Shdr section = { .sh_type = SHT_NOTE, .sh_size = n_bytes, .sh_addralign = 4 };
 
+        /* perf finds the note by its section's name. */
         memcpy(note.id, id->bytes, sizeof(note.id));
-        *ret = (GElf_Shdr){ .sh_type = SHT_NOTE, .sh_size = n_bytes, .sh_addralign = 4 };
-        return copy_append(copy, &note, n_bytes, &ret->sh_offset);
+        return copy_append(copy, &note, n_bytes, &section.sh_offset)
+                       ?: outline_add_section(outline, ".note.gnu.build-id", section);
 }
 
 static int write_headers_32(struct copy *copy, const struct outline *outline)
@@ -111,6 +125,15 @@ int copy_write_headers(struct copy *copy, struct outline *outline)
         /* Code of the other byte order does not run here. */
         if (header->e_ident[EI_DATA] != (BYTE_ORDER == LITTLE_ENDIAN ? ELFDATA2LSB : ELFDATA2MSB))
                 return -ENOEXEC;
+        if (outline->section_names.size > 0) {
+                GElf_Shdr *names = &outline->sections.items[header->e_shstrndx];
+
+                names->sh_size = outline->section_names.size;
+                int r = copy_append(copy, outline->section_names.data, outline->section_names.size,
+                                    &names->sh_offset);
+                if (r < 0)
+                        return r;
+        }
         header->e_shnum = (uint16_t)outline->sections.count;
         if (header->e_ident[EI_CLASS] == ELFCLASS32)
                 return write_headers_32(copy, outline);

@@ -5,7 +5,7 @@
 
 size_t symbol_table_bytes(const struct symbol_table *table)
 {
-        return table->symbols.capacity * sizeof(struct symbol) + table->names.capacity;
+        return table->symbols.count * sizeof(struct symbol) + table->names.size;
 }
 
 int symbol_table_add(struct symbol_table *table, struct symbol symbol, const char *name, const char *suffix)

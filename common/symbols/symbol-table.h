@@ -3,9 +3,8 @@
 
 #include <perfrec/array.h>
 #include <perfrec/buffer.h>
+#include <perfrec/symbol-name.h>
 
-/* Longer names are cut. */
-#define SYMBOL_NAME_MAX_BYTES 4096U
 #define SYMBOL_TABLE_MAX_BYTES (1U << 30)
 
 struct symbol {
@@ -13,6 +12,7 @@ struct symbol {
         uint32_t name; /* an offset in the names */
         uint32_t rank; /* of those that start together, the highest stays */
         bool sizeless; /* it ends at the next symbol, if that comes sooner */
+        bool exported; /* it is from a table that lists only some functions */
 };
 
 /* All zeroes is an empty table. */

@@ -1,12 +1,16 @@
 /* perfrecd-elf: parses the files that perfrecd hands it, so that the privileged process never does. */
+#include "jit-table.h"
 #include "protocol.h"
 #include "sandbox.h"
 
+#include <malloc.h>
 #include <perfrec/elf.h>
 #include <perfrec/error.h>
 #include <perfrec/unwind.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+
+#define MMAP_THRESHOLD_BYTES (128 * 1024)
 
 struct job {
         struct elf_request request;
@@ -32,6 +36,7 @@ static bool job_receive(struct job *job)
                         memcpy(&job->fds[i], CMSG_DATA(rights) + offset, sizeof(int));
                         offset += sizeof(int);
                 }
+        job->request.file_name[NAME_MAX] = '\0';
         if (job->request.has_own_input)
                 job->fds[ELF_FD_INPUT] = ELF_OWN_INPUT_FD;
         return true;
@@ -52,6 +57,14 @@ static int check_id(int fd, const struct build_id *wanted)
         return elf_file_id(fd, &id) < 0 || memcmp(&id, wanted, sizeof(id)) != 0 ? -ESTALE : 0;
 }
 
+static int copy(int input_fd, int output_fd, const struct elf_request *request)
+{
+        const struct build_id *output_id = request->output_id.size > 0 ? &request->output_id : &request->id;
+
+        int r = elf_copy(input_fd, request->file_name, output_fd, &request->id, output_id, request->max_bytes);
+        return r >= 0 && request->relinks ? elf_file_relink(output_fd) : r;
+}
+
 static int job_run(struct job *job, struct elf_reply *reply)
 {
         const struct elf_request *request = &job->request;
@@ -61,21 +74,26 @@ static int job_run(struct job *job, struct elf_reply *reply)
         case ELF_REQUEST_FILE_ID:
                 reply->segments = elf_file_segments(input_fd);
                 (void)elf_file_debug_facts(input_fd, &reply->debug);
+                reply->links = elf_file_debug_links(input_fd);
                 return elf_file_id(input_fd, &reply->id);
+        case ELF_REQUEST_CRC:
+                return elf_file_crc(input_fd, &reply->crc);
         case ELF_REQUEST_NOTES_ID:
                 return identify_notes(input_fd, &reply->id);
         case ELF_REQUEST_VDSO_ID:
                 return elf_vdso_build_id(&reply->id);
         case ELF_REQUEST_NAMES:
                 return check_id(input_fd, &request->id)
-                               ?: elf_write_names(&job->fds[ELF_FD_INPUT], &job->fds[ELF_FD_DEBUG], output_fd,
-                                                  &request->output_id);
+                               ?: elf_write_names(&job->fds[ELF_FD_INPUT], &job->fds[ELF_FD_DEBUG],
+                                                  request->file_name, output_fd, &request->output_id);
         case ELF_REQUEST_COPY:
-                return elf_copy(input_fd, output_fd, &request->id, request->max_bytes);
+                return copy(input_fd, output_fd, request);
         case ELF_REQUEST_UNWIND_TABLE:
                 return check_id(input_fd, &request->id) ?: unwind_table_compile(input_fd, output_fd);
         case ELF_REQUEST_VDSO_UNWIND_TABLE:
                 return unwind_table_compile_vdso(output_fd);
+        case ELF_REQUEST_JIT_NAMES:
+                return jit_write_elf(input_fd, &request->output_id, output_fd);
         default:
                 return -EOPNOTSUPP;
         }
@@ -91,6 +109,8 @@ static int serve(void)
         struct elf_reply reply = { .version = ELF_PROTOCOL_VERSION, .status = sandbox_enter() };
         struct job job;
 
+        /* Left to itself, the threshold rises, and the tables of one large binary then stay in the heap. */
+        mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);
         if (reply.status < 0) {
                 reply_send(&reply);
                 return EXIT_FAILURE;
@@ -103,6 +123,7 @@ static int serve(void)
                 /* Before the reply, so that a close that stalls is not blamed on the next file. */
                 for (size_t i = 0; i < ELEMENTSOF(job.fds); i++)
                         closep(&job.fds[i]);
+                malloc_trim(0);
         }
         return EXIT_SUCCESS;
 }

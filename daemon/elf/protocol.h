@@ -7,7 +7,7 @@
 #include <perfrec/segments.h>
 
 /* An upgrade can put a newer helper under a running daemon. Raise this when an existing message changes. */
-#define ELF_PROTOCOL_VERSION 5U
+#define ELF_PROTOCOL_VERSION 6U
 
 enum elf_fd {
         ELF_FD_INPUT,
@@ -27,14 +27,17 @@ enum elf_request_kind {
         ELF_REQUEST_COPY,
         ELF_REQUEST_UNWIND_TABLE,
         ELF_REQUEST_VDSO_UNWIND_TABLE, /* takes no input */
+        ELF_REQUEST_CRC,
+        ELF_REQUEST_JIT_NAMES, /* of the stored copy of a JIT's files; see jit_write_elf() */
 };
 
 struct elf_request {
         uint32_t kind;
         uint8_t fd_mask; /* which descriptors come with it, in their order */
         uint8_t has_own_input;
+        uint8_t relinks;              /* for ELF_REQUEST_COPY: dwz's common file will be beside it */
         struct build_id id;           /* that an input which is turned into an output must have, or else -ESTALE */
-        struct build_id output_id;    /* for ELF_REQUEST_NAMES */
+        struct build_id output_id;    /* for ELF_REQUEST_NAMES; for ELF_REQUEST_COPY, if it is not the same */
         uint64_t max_bytes;           /* for ELF_REQUEST_COPY */
         char file_name[NAME_MAX + 1]; /* for both: what functions without a symbol are named after */
 };
@@ -47,4 +50,6 @@ struct elf_reply {
         /* For ELF_REQUEST_FILE_ID. */
         struct segments segments;
         struct elf_debug_facts debug;
+        struct debug_links links;
+        uint32_t crc; /* for ELF_REQUEST_CRC */
 };

@@ -9,7 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-/* The names of the largest programs take a few hundred MiB, and are held three times over. */
+/* The names of the largest programs take a few hundred MiB. */
 #define GROWTH_MAX_BYTES ((rlim_t)2047 * 1024 * 1024)
 
 DEFINE_CLEANUP(cap_t, cap_free)
@@ -46,7 +46,7 @@ static int allow_calls(scmp_filter_ctx filter)
                 SCMP_SYS(brk),         SCMP_SYS(close), SCMP_SYS(exit_group), SCMP_SYS(fstat),
                 SCMP_SYS(fstat64),     SCMP_SYS(futex), SCMP_SYS(mremap),     SCMP_SYS(munmap),
                 SCMP_SYS(pread64),     SCMP_SYS(read),  SCMP_SYS(recvmsg),    SCMP_SYS(restart_syscall),
-                SCMP_SYS(sigaltstack), SCMP_SYS(write), SCMP_SYS(pwrite64),
+                SCMP_SYS(sigaltstack), SCMP_SYS(write), SCMP_SYS(pwrite64),   SCMP_SYS(rt_sigprocmask),
         };
         const struct {
                 int call;
