@@ -35,6 +35,7 @@ common_sources = files(
   'sink/pieces.c',
   'sink/side-band.c',
   'sink/sink.c',
+  'store/debug-paths.c',
   'store/kernel-symbols.c',
   'store/recover.c',
   'store/retention.c',
@@ -54,6 +55,7 @@ common_sources = files(
   'tasks/table.c',
   'tasks/view.c',
   'tasks/workload.c',
+  'unwind/expression.c',
   'unwind/table.c',
   'unwind/unwind.c',
 )

@@ -1,202 +1,243 @@
-#include "cfi.h"
+/* Runs a function's call frame instructions once, from start to end. libdw runs them anew for each address, and
+ * keeps all that it has seen, which for a compiler takes seconds and more memory than the daemon has. */
+#include "rows.h"
 
 #include <dwarf.h>
-#include <gelf.h>
 
-#define FUNCTIONS_MAX (4U * 1024 * 1024)
-#define ENCODING_FORMAT_MASK 0x0f
-#define ENCODING_BASE_MASK 0x70
+#define REMEMBERED_MAX 16U
+/* They are run for each function. Real ones have under ten bytes. */
+#define INITIAL_MAX_BYTES 256U
+#define OPERAND_MASK 0x3fU
 
-/* 0 for the encodings of no fixed size, which no linker uses for addresses. */
-static size_t encoded_bytes(uint8_t encoding)
+struct state {
+        /* They outlast an expression, since assembly comes back from one by naming only the register. */
+        uint64_t cfa_register, cfa_offset;
+        struct location cfa_expression, registers[UNWIND_REGISTERS_MAX];
+};
+
+struct interpreter {
+        const struct row_context *context;
+        const struct frame_entries *entries;
+        struct frame_program program;
+        uint64_t address, end;
+
+        struct state state, initial, *remembered;
+        size_t n_remembered;
+        int status;
+};
+
+static struct location locate(enum location_kind kind, uint64_t source, uint64_t offset)
 {
-        switch (encoding & ENCODING_FORMAT_MASK) {
-        case DW_EH_PE_udata4:
-        case DW_EH_PE_sdata4:
-                return 4;
-        case DW_EH_PE_absptr:
-        case DW_EH_PE_udata8:
-        case DW_EH_PE_sdata8:
-                return 8;
+        if (source >= UNWIND_REGISTERS_MAX || (int32_t)offset != (int64_t)offset)
+                return (struct location){ .kind = LOCATION_LOST, .offset = 1 };
+        return (struct location){ .kind = (uint16_t)kind, .source = (uint8_t)source, .offset = (int32_t)offset };
+}
+
+/* DWARF's "undefined", unlike a rule that we cannot follow. */
+static const struct location undefined = { .kind = LOCATION_LOST };
+
+static void make_rule(const struct interpreter *interpreter, struct whole_rule *ret)
+{
+        struct register_names names = register_names(interpreter->context->arch);
+        const struct state *state = &interpreter->state;
+        uint64_t link = interpreter->program.return_register;
+        struct location pc = link < UNWIND_REGISTERS_MAX ? state->registers[link] : locate(LOCATION_LOST, link, 0);
+
+        if (memcmp(&pc, &undefined, sizeof(pc)) == 0) {
+                ret->rule = (struct unwind_rule){ .kind = RULE_OUTERMOST };
+                return;
+        }
+
+        ret->rule = (struct unwind_rule){
+                .kind = RULE_DESCRIBED,
+                .flags = interpreter->program.is_signal ? RULE_INTERRUPTS : 0,
+                .cfa = state->cfa_expression.kind != LOCATION_UNCHANGED
+                               ? state->cfa_expression
+                               : locate(LOCATION_REGISTER, state->cfa_register, state->cfa_offset),
+                .pc = pc.kind == LOCATION_UNCHANGED && link != names.pc ? locate(LOCATION_REGISTER, link, 0) : pc,
+                .fp = state->registers[names.fp],
+        };
+        for (uint8_t reg = 0; reg < names.pc; reg++)
+                if (state->registers[reg].kind != LOCATION_UNCHANGED && reg != names.fp && reg != link) {
+                        ret->others[ret->rule.n_others] = state->registers[reg];
+                        ret->others[ret->rule.n_others++].target = reg;
+                }
+}
+
+/* Ends the row in hand. */
+static void advance_to(struct interpreter *interpreter, uint64_t address)
+{
+        uint64_t start = interpreter->address;
+        struct whole_rule whole;
+
+        interpreter->address = MIN(MAX(address, start), interpreter->end);
+        make_rule(interpreter, &whole);
+        if (rows_add(interpreter->context, start, interpreter->address, &whole.rule) < 0)
+                interpreter->status = -ENOMEM;
+}
+
+static void advance(struct interpreter *interpreter, uint64_t n_units)
+{
+        advance_to(interpreter, saturating_add(interpreter->address, n_units * interpreter->program.code_factor));
+}
+
+/* Vector registers and the like hold nothing that unwinding needs. */
+static void set(struct interpreter *interpreter, uint64_t reg, struct location location)
+{
+        if (reg < UNWIND_REGISTERS_MAX)
+                interpreter->state.registers[reg] = location;
+}
+
+static void restore(struct interpreter *interpreter, uint64_t reg)
+{
+        if (reg < UNWIND_REGISTERS_MAX)
+                interpreter->state.registers[reg] = interpreter->initial.registers[reg];
+}
+
+static uint64_t take_factored(const struct interpreter *interpreter, struct dwarf_cursor *code, bool is_signed)
+{
+        return dwarf_take_leb128(code, is_signed) * interpreter->program.data_factor;
+}
+
+static struct location take_expression(const struct interpreter *interpreter, struct dwarf_cursor *code,
+                                       unsigned instruction)
+{
+        struct location location = cfi_translate_expression(
+                interpreter->context->writer, dwarf_take_block(code, dwarf_take_uleb128(code)),
+                instruction == DW_CFA_expression, instruction != DW_CFA_def_cfa_expression);
+
+        return location.kind == LOCATION_LOST ? locate(LOCATION_LOST, 0, 1) : location;
+}
+
+/* Those that begin with a register's number. */
+static void run_on_register(struct interpreter *interpreter, unsigned instruction, struct dwarf_cursor *code)
+{
+        uint64_t reg = dwarf_take_uleb128(code);
+
+        switch (instruction) {
+        case DW_CFA_offset_extended:
+        case DW_CFA_offset_extended_sf:
+                set(interpreter, reg,
+                    locate(LOCATION_AT_CFA, 0,
+                           take_factored(interpreter, code, instruction == DW_CFA_offset_extended_sf)));
+                break;
+        case DW_CFA_GNU_negative_offset_extended:
+                set(interpreter, reg, locate(LOCATION_AT_CFA, 0, -take_factored(interpreter, code, false)));
+                break;
+        case DW_CFA_val_offset:
+        case DW_CFA_val_offset_sf:
+                set(interpreter, reg,
+                    locate(LOCATION_CFA, 0, take_factored(interpreter, code, instruction == DW_CFA_val_offset_sf)));
+                break;
+        case DW_CFA_restore_extended:
+                restore(interpreter, reg);
+                break;
+        case DW_CFA_undefined:
+                set(interpreter, reg, undefined);
+                break;
+        case DW_CFA_same_value:
+                set(interpreter, reg, (struct location){ .kind = LOCATION_UNCHANGED });
+                break;
+        case DW_CFA_register:
+                set(interpreter, reg, locate(LOCATION_REGISTER, dwarf_take_uleb128(code), 0));
+                break;
+        case DW_CFA_expression:
+        case DW_CFA_val_expression:
+                set(interpreter, reg, take_expression(interpreter, code, instruction));
+                break;
         default:
-                return 0;
+                code->failed = true;
         }
 }
 
-/* How the functions that share this entry encode their addresses. */
-static uint8_t address_encoding(const Dwarf_CIE *cie)
+static void run_one(struct interpreter *interpreter, struct dwarf_cursor *code)
 {
-        size_t at = 0;
+        unsigned instruction = (unsigned)dwarf_take_unsigned(code, 1), operand = instruction & OPERAND_MASK;
+        struct state *state = &interpreter->state;
 
-        if (cie->augmentation[0] != 'z')
-                return DW_EH_PE_absptr;
-
-        for (const char *letter = cie->augmentation + 1; *letter && at < cie->augmentation_data_size; letter++)
-                if (*letter == 'R')
-                        return cie->augmentation_data[at];
-                else if (*letter == 'P')
-                        at += 1 + encoded_bytes(cie->augmentation_data[at]);
-                else if (*letter == 'L')
-                        at++;
-        return DW_EH_PE_absptr;
-}
-
-int cfi_list_functions(Elf *elf, Elf_Scn *section, bool is_eh_frame, address_list *starts)
-{
-        const unsigned char *ident = (const unsigned char *)elf_getident(elf, NULL);
-        Elf_Data *data = elf_getdata(section, NULL);
-        Dwarf_CFI_Entry entry, common;
-        GElf_Shdr header;
-
-        if (!data || !data->d_buf || !gelf_getshdr(section, &header))
-                return 0;
-
-        for (Dwarf_Off offset = 0, next = 0, unused;; offset = next) {
-                int r = dwarf_next_cfi(ident, data, is_eh_frame, offset, &next, &entry);
-                if (r > 0 || next <= offset || next == (Dwarf_Off)-1)
-                        return 0;
-                if (r < 0 || dwarf_cfi_cie_p(&entry) ||
-                    dwarf_next_cfi(ident, data, is_eh_frame, entry.fde.CIE_pointer, &unused, &common) != 0 ||
-                    !dwarf_cfi_cie_p(&common))
-                        continue;
-
-                uint8_t encoding = address_encoding(&common.cie);
-                size_t n_bytes = encoded_bytes(encoding);
-                uint64_t start = 0;
-                if (n_bytes == 0 || entry.fde.end - entry.fde.start < (ptrdiff_t)n_bytes)
-                        continue;
-
-                memcpy(&start, entry.fde.start, n_bytes);
-                start = le64toh(start);
-                if ((encoding & ENCODING_FORMAT_MASK) == DW_EH_PE_sdata4)
-                        start = (uint64_t)(int64_t)(int32_t)start;
-                if ((encoding & ENCODING_BASE_MASK) == DW_EH_PE_pcrel)
-                        start += header.sh_addr + (uint64_t)(entry.fde.start - (const uint8_t *)data->d_buf);
-
-                r = starts->count < FUNCTIONS_MAX ? array_append(starts, start) : -EFBIG;
-                if (r < 0)
-                        return r;
+        switch (instruction > OPERAND_MASK ? instruction - operand : instruction) {
+        case DW_CFA_advance_loc:
+                advance(interpreter, operand);
+                break;
+        case DW_CFA_advance_loc1 ... DW_CFA_advance_loc4:
+                advance(interpreter, dwarf_take_unsigned(code, 1U << (instruction - DW_CFA_advance_loc1)));
+                break;
+        case DW_CFA_set_loc:
+                advance_to(interpreter,
+                           frame_take_address(interpreter->entries, code, interpreter->program.address_encoding));
+                break;
+        case DW_CFA_offset:
+                set(interpreter, operand, locate(LOCATION_AT_CFA, 0, take_factored(interpreter, code, false)));
+                break;
+        case DW_CFA_restore:
+                restore(interpreter, operand);
+                break;
+        case DW_CFA_remember_state:
+                code->failed |= interpreter->n_remembered == REMEMBERED_MAX;
+                if (!code->failed)
+                        interpreter->remembered[interpreter->n_remembered++] = *state;
+                break;
+        case DW_CFA_restore_state:
+                code->failed |= interpreter->n_remembered == 0;
+                if (!code->failed)
+                        *state = interpreter->remembered[--interpreter->n_remembered];
+                break;
+        case DW_CFA_def_cfa:
+        case DW_CFA_def_cfa_sf:
+        case DW_CFA_def_cfa_register:
+                state->cfa_register = dwarf_take_uleb128(code);
+                if (instruction != DW_CFA_def_cfa_register)
+                        state->cfa_offset = instruction == DW_CFA_def_cfa ? dwarf_take_uleb128(code)
+                                                                          : take_factored(interpreter, code, true);
+                state->cfa_expression.kind = LOCATION_UNCHANGED;
+                break;
+        case DW_CFA_def_cfa_offset:
+                state->cfa_offset = dwarf_take_uleb128(code);
+                break;
+        case DW_CFA_def_cfa_offset_sf:
+                state->cfa_offset = take_factored(interpreter, code, true);
+                break;
+        case DW_CFA_def_cfa_expression:
+                state->cfa_expression = take_expression(interpreter, code, instruction);
+                break;
+        case DW_CFA_GNU_args_size:
+                dwarf_take_uleb128(code);
+                break;
+        case DW_CFA_nop:
+        case DW_CFA_GNU_window_save: /* on aarch64 these two say that the return address is signed */
+        case DW_CFA_GNU_window_save - 1:
+                break;
+        default:
+                run_on_register(interpreter, instruction, code);
         }
 }
 
-static bool take_offset(Dwarf_Word number, int32_t *ret)
+static bool run(struct interpreter *interpreter, struct dwarf_cursor code)
 {
-        *ret = (int32_t)number;
-        return *ret == (int64_t)number;
+        while (dwarf_bytes_left(&code) > 0 && !code.failed && interpreter->status == 0)
+                run_one(interpreter, &code);
+        return !code.failed;
 }
 
-static bool take_register(Dwarf_Word number, uint16_t *ret)
+int cfi_add_rows(const struct row_context *context, const struct frame_entries *entries, size_t index)
 {
-        *ret = (uint16_t)number;
-        return number < UNWIND_REGISTERS_MAX;
-}
+        const struct frame_entry *function = &entries->functions.items[index];
+        struct state remembered[REMEMBERED_MAX];
+        struct interpreter interpreter = {
+                .context = context,
+                .entries = entries,
+                .program = frame_entry_program(entries, function),
+                .address = function->start,
+                .end = function->start + function->n_bytes,
+                .state.cfa_register = UNWIND_REGISTERS_MAX,
+                .remembered = remembered,
+        };
 
-static bool take_register_and_offset(const Dwarf_Op *op, uint16_t *ret_register, int32_t *ret_offset)
-{
-        if (op->atom == DW_OP_bregx)
-                return take_register(op->number, ret_register) && take_offset(op->number2, ret_offset);
-        return op->atom >= DW_OP_breg0 && op->atom <= DW_OP_breg31 &&
-               take_register((Dwarf_Word)op->atom - DW_OP_breg0, ret_register) &&
-               take_offset(op->number, ret_offset);
-}
-
-/* What linkers write for x86-64's stubs: rsp + 8 + (((rip & 15) >= N) << 3). */
-static bool is_plt_expression(const Dwarf_Op *ops, size_t n_ops)
-{
-        return n_ops == 9 && ops[1].atom == DW_OP_breg16 && ops[1].number == 0 && ops[2].atom == DW_OP_lit15 &&
-               ops[3].atom == DW_OP_and && ops[4].atom >= DW_OP_lit0 && ops[4].atom <= DW_OP_lit15 &&
-               ops[5].atom == DW_OP_ge && ops[6].atom == DW_OP_lit3 && ops[7].atom == DW_OP_shl &&
-               ops[8].atom == DW_OP_plus;
-}
-
-static enum rule_kind translate_cfa(Dwarf_Frame *frame, struct unwind_rule *rule)
-{
-        Dwarf_Op *ops;
-        size_t n_ops;
-
-        if (dwarf_frame_cfa(frame, &ops, &n_ops) != 0 || n_ops == 0 ||
-            !take_register_and_offset(&ops[0], &rule->reg, &rule->offset))
-                return RULE_UNSUPPORTED;
-        if (n_ops == 1)
-                return RULE_OFFSET;
-        if (is_plt_expression(ops, n_ops)) {
-                rule->operand = ops[4].atom - DW_OP_lit0;
-                return RULE_PLT;
-        }
-
-        bool adds = n_ops == 3 && ops[2].atom == DW_OP_plus_uconst && take_offset(ops[2].number, &rule->operand);
-        return ops[1].atom == DW_OP_deref && (n_ops == 2 || adds) ? RULE_INDIRECT : RULE_UNSUPPORTED;
-}
-
-/* False if the register is said to be undefined. It then comes out as unchanged, because libdw says the same of
- * some that the rules merely do not mention. */
-static bool translate_register(Dwarf_Frame *frame, int reg, struct saved_register *ret)
-{
-        struct saved_register saved = { 0 };
-        Dwarf_Op room[3], *ops;
-        size_t n_ops;
-
-        *ret = (struct saved_register){ .how = SAVED_LOST };
-        if (dwarf_frame_register(frame, reg, room, &ops, &n_ops) != 0)
-                return true;
-        if (n_ops == 0) {
-                ret->how = SAVED_UNCHANGED;
-                return !ops;
-        }
-
-        const Dwarf_Op *last = &ops[n_ops - 1];
-        bool from_cfa = ops[0].atom == DW_OP_call_frame_cfa;
-        if (n_ops > 1U + from_cfa)
-                return true;
-
-        if (from_cfa &&
-            (n_ops == 1 || (last->atom == DW_OP_plus_uconst && take_offset(last->number, &saved.offset))))
-                saved.how = SAVED_AT_CFA;
-        else if (last->atom == DW_OP_regx && take_register(last->number, &saved.reg))
-                saved.how = SAVED_IN_REGISTER;
-        else if (take_register_and_offset(last, &saved.reg, &saved.offset))
-                saved.how = SAVED_AT_REGISTER;
-        else
-                return true;
-        *ret = saved;
-        return true;
-}
-
-static struct unwind_rule translate(Dwarf_Frame *frame, enum unwind_arch arch, int return_register)
-{
-        struct register_names names = register_names(arch);
-        struct unwind_rule rule = { 0 };
-        struct saved_register *link = &rule.saved[SLOT_RETURN];
-
-        if (!translate_register(frame, return_register, link))
-                return (struct unwind_rule){ .kind = RULE_OUTERMOST };
-
-        rule.kind = (uint8_t)translate_cfa(frame, &rule);
-        if (link->how == SAVED_UNCHANGED && return_register != names.slots[SLOT_RETURN])
-                link->how = take_register((Dwarf_Word)return_register, &link->reg) ? SAVED_IN_REGISTER : SAVED_LOST;
-        if (rule.kind == RULE_UNSUPPORTED || link->how == SAVED_LOST)
-                return (struct unwind_rule){ .kind = RULE_UNSUPPORTED };
-
-        for (size_t slot = SLOT_FRAME; slot < SLOT_COUNT; slot++)
-                translate_register(frame, names.slots[slot], &rule.saved[slot]);
-        return rule;
-}
-
-bool cfi_rule_at(Dwarf_CFI *cfi, enum unwind_arch arch, uint64_t address, struct unwind_rule *ret,
-                 uint64_t *ret_end)
-{
-        _cleanup_free_ Dwarf_Frame *frame = NULL;
-        bool is_signal = false;
-        Dwarf_Addr end = 0;
-
-        if (!cfi || dwarf_cfi_addrframe(cfi, address, &frame) != 0)
-                return false;
-
-        int return_register = dwarf_frame_info(frame, NULL, &end, &is_signal);
-        if (return_register < 0 || end <= address)
-                return false;
-
-        *ret = is_signal ? (struct unwind_rule){ .kind = RULE_SIGNAL } : translate(frame, arch, return_register);
-        *ret_end = end;
-        return true;
+        bool is_whole = dwarf_bytes_left(&interpreter.program.initial) <= INITIAL_MAX_BYTES &&
+                        run(&interpreter, interpreter.program.initial);
+        interpreter.initial = interpreter.state;
+        if (!is_whole || !run(&interpreter, interpreter.program.instructions))
+                interpreter.state = (struct state){ .cfa_register = UNWIND_REGISTERS_MAX };
+        advance_to(&interpreter, interpreter.end);
+        return interpreter.status;
 }

@@ -1,11 +1,12 @@
-#include "format.h"
+/* A frame record is the caller's frame pointer and then the return address. The kernel follows such records for the
+ * chain of each sample, wherever they are. That goes further than the copy, but is right only while each frame has
+ * one. So the walk keeps track of which of the kernel's records the frame pointer points at. */
+#include "frame.h"
 
-#define WORD_BYTES 8U
 #define CACHE_LINE_BYTES 64U
 #define PREFETCH_BYTES 4096U
 /* A frame pointer that is further off holds something else. */
 #define FRAME_MAX_BYTES (UINT64_C(8) * 1024 * 1024)
-#define BIT(n) (UINT64_C(1) << (n))
 /* What a step returns in place of an outcome when it has found the caller. */
 #define STEPPED UNWIND_OUTCOME_COUNT
 
@@ -19,50 +20,33 @@
 static const uint8_t x86_64_sample_order[] = { 0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15 };
 static const uint8_t x86_64_signal_order[] = { 8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16 };
 
-struct walk {
-        const struct unwind_sample *sample;
-        struct register_names names;
-        bool is_x86;
-        uint64_t stack_start, sampled_fp;
-
-        /* The frame in hand. */
-        uint64_t pc, registers[UNWIND_REGISTERS_MAX], known;
-        bool interrupted;  /* it stands at any instruction, rather than after a call */
-        size_t chain_next; /* not 0 once the kernel's chain has taken over from the copy */
+/* What is known of an address. */
+struct code {
+        const struct unwind_rule *rule;   /* NULL if it is not in code */
+        const struct unwind_table *table; /* may be NULL */
+        uint64_t file_offset;
+        uint32_t row_start;
 };
 
-static bool is_known(const struct walk *walk, unsigned reg)
+struct walk {
+        const struct unwind_sample *sample;
+        unwind_locate_fn locate;
+        void *userdata;
+        struct register_names names;
+        bool is_x86;
+        uint64_t sampled_fp;
+
+        /* The frame in hand. Where its stack pointer is not known, the register is still a lower bound. */
+        struct frame frame;
+        struct code code;
+        bool interrupted;   /* it stands at any instruction, rather than after a call */
+        size_t chain_index; /* of the return address in the record at the frame pointer; 0 if not known */
+};
+
+static void set_register(struct frame *frame, unsigned reg, uint64_t value, bool is_known)
 {
-        return walk->known & BIT(reg);
-}
-
-static void set_register(struct walk *walk, unsigned reg, uint64_t value)
-{
-        walk->registers[reg] = value;
-        walk->known |= BIT(reg);
-}
-
-static const uint8_t *stack_at(const struct walk *walk, uint64_t address, size_t n_bytes)
-{
-        uint64_t offset = address - walk->stack_start;
-
-        if (offset > walk->sample->stack_bytes || n_bytes > walk->sample->stack_bytes - offset)
-                return NULL;
-        return (const uint8_t *)walk->sample->stack + offset;
-}
-
-static bool read_word(const struct walk *walk, uint64_t address, uint64_t *ret)
-{
-        const uint8_t *bytes = stack_at(walk, address, WORD_BYTES);
-
-        if (bytes)
-                memcpy(ret, bytes, WORD_BYTES);
-        return bytes;
-}
-
-static uint64_t displace(uint64_t address, int32_t offset)
-{
-        return address + (uint64_t)(int64_t)offset;
+        frame->registers[reg] = value;
+        frame->known = (frame->known & ~BIT(reg)) | (is_known ? BIT(reg) : 0);
 }
 
 static size_t count_registers(const struct walk *walk)
@@ -70,218 +54,260 @@ static size_t count_registers(const struct walk *walk)
         return walk->names.pc + 1U;
 }
 
+static uint64_t without_signature(const struct walk *walk, uint64_t return_address)
+{
+        return walk->is_x86 ? return_address : return_address & AARCH64_ADDRESS_MASK;
+}
+
+static struct code find_code(const struct walk *walk, uint64_t address)
+{
+        static const struct unwind_rule none = { .kind = RULE_NONE };
+        struct code code = { 0 };
+
+        enum unwind_place place = walk->locate(walk->userdata, address, &code.table, &code.file_offset);
+        if (place == UNWIND_PLACE_NO_CODE)
+                return (struct code){ 0 };
+        if (place != UNWIND_PLACE_TABLE || code.table->arch != walk->sample->arch)
+                return (struct code){ .rule = &none };
+        code.rule = unwind_table_find(code.table, code.file_offset, &code.row_start) ?: &none;
+        return code;
+}
+
 static void enter_interrupted(struct walk *walk, const void *words, const uint8_t *x86_64_order)
 {
         for (size_t i = 0; i < count_registers(walk); i++)
-                memcpy(&walk->registers[walk->is_x86 ? x86_64_order[i] : i],
+                memcpy(&walk->frame.registers[walk->is_x86 ? x86_64_order[i] : i],
                        (const uint8_t *)words + i * WORD_BYTES, WORD_BYTES);
-        walk->known = BIT(count_registers(walk)) - 1;
-        walk->pc = walk->registers[walk->names.pc];
+        walk->frame.known = BIT(count_registers(walk)) - 1;
         walk->interrupted = true;
 }
 
 static enum unwind_outcome enter_caller(struct walk *walk, uint64_t return_address)
 {
-        walk->pc = walk->is_x86 ? return_address : return_address & AARCH64_ADDRESS_MASK;
-        walk->interrupted = false;
+        walk->interrupted = walk->code.rule->flags & RULE_INTERRUPTS;
+        if (!walk->interrupted)
+                walk->frame.known &= ~BIT(walk->names.link);
+        set_register(&walk->frame, walk->names.pc, without_signature(walk, return_address), true);
         return STEPPED;
 }
 
 static enum unwind_outcome step_over_signal(struct walk *walk)
 {
         uint64_t offset = walk->is_x86 ? X86_64_SIGNAL_REGISTERS_OFFSET : AARCH64_SIGNAL_REGISTERS_OFFSET;
+        struct frame *frame = &walk->frame;
 
-        if (!is_known(walk, walk->names.sp))
-                return UNWIND_NO_TABLE;
+        if (!frame_knows(frame, walk->names.sp))
+                return frame->is_cut ? UNWIND_TRUNCATED : UNWIND_NO_TABLE;
 
-        const uint8_t *words =
-                stack_at(walk, walk->registers[walk->names.sp] + offset, count_registers(walk) * WORD_BYTES);
+        const uint8_t *words = frame_stack_at(frame, frame->registers[walk->names.sp] + offset,
+                                              count_registers(walk) * WORD_BYTES);
         if (!words)
                 return UNWIND_TRUNCATED;
         enter_interrupted(walk, words, x86_64_signal_order);
+        walk->chain_index = 0;
         return STEPPED;
 }
 
-/* Whether the frame pointer points at this frame's record: the caller's frame pointer, then the return address.
- * Rules for aarch64 seldom say so, but code that saves the two side by side does it to make a record. */
-static bool has_frame_record(const struct walk *walk, const struct unwind_rule *rule)
+/* Whether the frame pointer points at this frame's record. Without the two addresses to compare, the rule has to
+ * tell. Those for aarch64 seldom do, but code that saves the two side by side does it to make a record. */
+static bool has_frame_record(const struct walk *walk)
 {
-        const struct saved_register *frame = &rule->saved[SLOT_FRAME], *link = &rule->saved[SLOT_RETURN];
+        const struct unwind_rule *rule = walk->code.rule;
+        const struct frame *frame = &walk->frame;
 
-        if (rule->kind == RULE_NONE || (rule->is_go && !walk->interrupted))
-                return true;
-        if (rule->kind != RULE_OFFSET || frame->how != SAVED_AT_CFA || link->how != SAVED_AT_CFA ||
-            (int64_t)link->offset - frame->offset != WORD_BYTES)
+        if (rule->pc.kind != LOCATION_AT_CFA)
                 return false;
-        if (rule->reg == walk->names.slots[SLOT_FRAME])
-                return (int64_t)rule->offset + frame->offset == 0;
-        return !walk->is_x86 && !walk->interrupted;
+        if (frame->has_cfa && frame_knows(frame, walk->names.fp))
+                return frame->registers[walk->names.fp] + WORD_BYTES == displace(frame->cfa, rule->pc.offset);
+        if (rule->fp.kind != LOCATION_AT_CFA || (int64_t)rule->pc.offset - rule->fp.offset != WORD_BYTES)
+                return false;
+        if (rule->cfa.kind == LOCATION_REGISTER && rule->cfa.source == walk->names.fp)
+                return (int64_t)rule->cfa.offset + rule->fp.offset == 0;
+        return !walk->interrupted && (!walk->is_x86 || rule->flags & RULE_GO);
 }
 
-static enum unwind_outcome step_by_chain(struct walk *walk, const struct unwind_rule *rule)
+/* The return address that the kernel read from the record at the frame pointer, if it came by that. To find out,
+ * its walk is repeated within the copy. */
+static bool find_in_chain(struct walk *walk, uint64_t *ret)
 {
-        if (walk->chain_next >= walk->sample->n_chain || !has_frame_record(walk, rule))
-                return UNWIND_TRUNCATED;
-        return enter_caller(walk, walk->sample->chain[walk->chain_next++]);
-}
-
-/* Repeats the kernel's walk within the copy. Its chain is of use only if that walk came by this frame's record. */
-static enum unwind_outcome join_chain(struct walk *walk, const struct unwind_rule *rule)
-{
-        unsigned fp = walk->names.slots[SLOT_FRAME];
+        struct frame *frame = &walk->frame;
         uint64_t record = walk->sampled_fp;
 
-        for (size_t i = 1; is_known(walk, fp) && i < walk->sample->n_chain; i++) {
-                if (record == walk->registers[fp]) {
-                        walk->chain_next = i;
-                        return step_by_chain(walk, rule);
-                }
-                if (!read_word(walk, record, &record))
+        for (size_t i = 1;
+             walk->chain_index == 0 && frame_knows(frame, walk->names.fp) && i < walk->sample->n_chain; i++)
+                if (record == frame->registers[walk->names.fp])
+                        walk->chain_index = i;
+                else if (!frame_stack_at(frame, record, WORD_BYTES) || !frame_read(frame, record, &record))
                         break;
-        }
-        return UNWIND_TRUNCATED;
+
+        if (walk->chain_index == 0 || walk->chain_index >= walk->sample->n_chain)
+                return false;
+        *ret = walk->sample->chain[walk->chain_index];
+        return true;
 }
 
-static enum unwind_outcome step_by_frame_pointer(struct walk *walk, const struct unwind_rule *rule)
+static enum unwind_outcome step_by_chain(struct walk *walk)
 {
-        unsigned fp = walk->names.slots[SLOT_FRAME], sp = walk->names.sp;
-        uint64_t record = walk->registers[fp], caller_fp, return_address;
+        uint64_t return_address;
 
-        if (!is_known(walk, fp) || record % WORD_BYTES != 0)
-                return UNWIND_NO_TABLE;
-        if (rule->is_go && record == 0)
-                return UNWIND_COMPLETE;
-        /* Where the stack pointer is not known, it is still a lower bound. Only Go moves between stacks. */
-        if (!rule->is_go && record - walk->registers[sp] > FRAME_MAX_BYTES)
-                return UNWIND_NO_TABLE;
-        if (!read_word(walk, record, &caller_fp) || !read_word(walk, record + WORD_BYTES, &return_address))
-                return join_chain(walk, rule);
-
-        /* On aarch64 a record may lie anywhere in its frame. */
-        walk->known = walk->is_x86 ? BIT(sp) : 0;
-        walk->registers[sp] = record + WORD_BYTES + WORD_BYTES;
-        set_register(walk, fp, caller_fp);
+        if (!find_in_chain(walk, &return_address))
+                return UNWIND_TRUNCATED;
+        walk->chain_index++;
+        walk->frame.known = 0;
+        walk->frame.is_cut = true;
         return enter_caller(walk, return_address);
 }
 
-static enum unwind_outcome find_cfa(const struct walk *walk, const struct unwind_rule *rule, uint64_t *ret)
+/* On aarch64 a leaf has no record, and its caller is only in the link register. In other functions that register
+ * repeats the record, or is left from a call that has returned, and so points into the function itself. */
+static bool caller_is_in_link_register(struct walk *walk)
 {
-        unsigned fp = walk->names.slots[SLOT_FRAME];
+        struct frame *frame = &walk->frame;
+        uint64_t link = without_signature(walk, frame->registers[walk->names.link]), recorded = 0;
 
-        if (!is_known(walk, rule->reg)) {
-                if (!is_known(walk, fp) || !has_frame_record(walk, rule))
-                        return rule->reg == walk->names.sp ? UNWIND_NO_TABLE : UNWIND_BAD_RULE;
-                *ret = walk->registers[fp] - displace(0, rule->saved[SLOT_FRAME].offset);
-                return STEPPED;
+        if (walk->is_x86 || !walk->interrupted || !frame_knows(frame, walk->names.link))
+                return false;
+
+        uint64_t slot = frame->registers[walk->names.fp] + WORD_BYTES;
+        if ((frame_stack_at(frame, slot, WORD_BYTES) ? frame_read(frame, slot, &recorded)
+                                                     : find_in_chain(walk, &recorded)) &&
+            without_signature(walk, recorded) == link)
+                return false;
+
+        struct code linked = find_code(walk, link - 1);
+        return linked.rule && (linked.table != walk->code.table || linked.row_start != walk->code.row_start);
+}
+
+static enum unwind_outcome step_by_frame_pointer(struct walk *walk)
+{
+        struct frame *frame = &walk->frame;
+        unsigned fp = walk->names.fp, sp = walk->names.sp;
+        uint64_t record = frame->registers[fp], caller_fp, return_address;
+        bool is_go = walk->code.rule->flags & RULE_GO;
+
+        if (!is_go && caller_is_in_link_register(walk)) {
+                frame->known &= BIT(fp);
+                return enter_caller(walk, frame->registers[walk->names.link]);
+        }
+        if (!frame_knows(frame, fp))
+                return walk->chain_index > 0 || frame->is_cut ? step_by_chain(walk) : UNWIND_NO_TABLE;
+        /* Boost.Context and its copies start a fiber with the address that ends it in both places. */
+        if (record == frame->registers[walk->names.pc] && !walk->interrupted)
+                return UNWIND_COMPLETE;
+        if (record % WORD_BYTES != 0 || (!is_go && record - frame->registers[sp] > FRAME_MAX_BYTES))
+                return UNWIND_NO_TABLE;
+        if (!frame_read(frame, record, &caller_fp) || !frame_read(frame, record + WORD_BYTES, &return_address))
+                return step_by_chain(walk);
+
+        /* On aarch64 a record may lie anywhere in its frame. */
+        frame->known = 0;
+        set_register(frame, sp, record + WORD_BYTES + WORD_BYTES, walk->is_x86);
+        set_register(frame, fp, caller_fp, true);
+        walk->chain_index += walk->chain_index > 0;
+        return enter_caller(walk, return_address);
+}
+
+/* In an epilogue the rules still name the places of registers that have been popped. */
+static bool is_unchanged(const struct walk *walk, const struct location *location)
+{
+        return location->kind == LOCATION_UNCHANGED ||
+               (walk->interrupted && location->kind == LOCATION_AT_CFA &&
+                displace(walk->frame.cfa, location->offset) < walk->frame.registers[walk->names.sp]);
+}
+
+/* Each location speaks of this frame's registers, so none is changed until all are found. */
+static void restore_registers(struct walk *walk, bool has_record)
+{
+        const struct unwind_rule *rule = walk->code.rule;
+        const struct location *others = rule_others(rule);
+        struct frame *frame = &walk->frame;
+        uint64_t values[UNWIND_REGISTERS_MAX], found = 0, changed = 0, caller_fp = 0;
+
+        for (size_t i = 0; i < rule->n_others; i++)
+                if (!is_unchanged(walk, &others[i])) {
+                        values[i] = 0;
+                        changed |= BIT(i);
+                        found |= frame_find(frame, walk->code.table, &others[i], &values[i]) ? BIT(i) : 0;
+                }
+
+        if (has_record) {
+                bool is_known = frame_read(frame, displace(frame->cfa, rule->pc.offset) - WORD_BYTES, &caller_fp);
+                set_register(frame, walk->names.fp, caller_fp, is_known);
+                walk->chain_index += walk->chain_index > 0;
+        } else if (!is_unchanged(walk, &rule->fp) && !(walk->interrupted && rule->flags & RULE_GO)) {
+                bool is_known = frame_find(frame, walk->code.table, &rule->fp, &caller_fp);
+                set_register(frame, walk->names.fp, caller_fp, is_known);
+                walk->chain_index = 0;
         }
 
-        uint64_t cfa = displace(walk->registers[rule->reg], rule->offset);
-        if (rule->kind == RULE_INDIRECT) {
-                if (!read_word(walk, cfa, &cfa))
-                        return UNWIND_TRUNCATED;
-                cfa = displace(cfa, rule->operand);
-        } else if (rule->kind == RULE_PLT && (int32_t)(walk->pc % 16) >= rule->operand)
-                cfa += WORD_BYTES;
-        *ret = cfa;
-        return STEPPED;
+        set_register(frame, walk->names.sp, frame->cfa, true);
+        for (size_t i = 0; i < rule->n_others; i++)
+                if (changed & BIT(i))
+                        set_register(frame, others[i].target, values[i], found & BIT(i));
 }
 
-static enum unwind_outcome restore(const struct walk *walk, const struct unwind_rule *rule, size_t slot,
-                                   uint64_t cfa, uint64_t *ret)
+static enum unwind_outcome step_by_rule(struct walk *walk)
 {
-        const struct saved_register *saved = &rule->saved[slot];
-        unsigned source = walk->names.slots[slot];
+        const struct unwind_rule *rule = walk->code.rule;
+        struct frame *frame = &walk->frame;
+        uint64_t sp = frame->registers[walk->names.sp], return_address = 0;
 
-        switch (saved->how) {
-        case SAVED_LOST:
-                return UNWIND_BAD_RULE;
-        case SAVED_AT_CFA:
-                if (read_word(walk, displace(cfa, saved->offset), ret))
-                        return STEPPED;
-                /* In an epilogue the rules still name the places of registers that have been popped. */
-                if (slot == SLOT_RETURN || !walk->interrupted ||
-                    displace(cfa, saved->offset) >= walk->registers[walk->names.sp])
-                        return UNWIND_TRUNCATED;
-                break;
-        case SAVED_AT_REGISTER:
-                if (!is_known(walk, saved->reg))
-                        return UNWIND_BAD_RULE;
-                return read_word(walk, displace(walk->registers[saved->reg], saved->offset), ret)
-                               ? STEPPED
-                               : UNWIND_TRUNCATED;
-        case SAVED_IN_REGISTER:
-                source = saved->reg;
-                break;
-        default:
-                if (slot == SLOT_RETURN && walk->is_x86)
-                        return UNWIND_BAD_RULE;
+        frame->has_cfa = false;
+        frame->has_cfa = frame_find(frame, walk->code.table, &rule->cfa, &frame->cfa);
+
+        bool has_record = has_frame_record(walk);
+        if (!frame->has_cfa && has_record && frame_knows(frame, walk->names.fp)) {
+                frame->cfa = frame->registers[walk->names.fp] - displace(0, rule->fp.offset);
+                frame->has_cfa = true;
         }
 
-        *ret = walk->registers[source];
-        return is_known(walk, source) ? STEPPED : UNWIND_BAD_RULE;
-}
+        if (!frame->has_cfa || !frame_find(frame, walk->code.table, &rule->pc, &return_address)) {
+                if (has_record)
+                        return step_by_chain(walk);
+                return frame->is_cut                        ? UNWIND_TRUNCATED
+                       : frame_knows(frame, walk->names.sp) ? UNWIND_BAD_RULE
+                                                            : UNWIND_NO_TABLE;
+        }
+        if (return_address == 0)
+                return UNWIND_COMPLETE;
 
-static enum unwind_outcome step_by_rule(struct walk *walk, const struct unwind_rule *rule)
-{
-        uint64_t cfa = 0, values[SLOT_COUNT] = { 0 }, known = 0;
+        restore_registers(walk, has_record);
 
-        enum unwind_outcome outcome = find_cfa(walk, rule, &cfa);
-        if (outcome != STEPPED)
-                return outcome;
-        /* Only a function that has called nothing can do without stack. */
-        if (cfa < walk->registers[walk->names.sp] + !walk->interrupted)
+        /* Only a function that has called nothing can do without stack. A handler may be on another one. */
+        if (frame->registers[walk->names.sp] < sp + !walk->interrupted && !(rule->flags & RULE_INTERRUPTS))
                 return UNWIND_BAD_RULE;
-
-        outcome = restore(walk, rule, SLOT_RETURN, cfa, &values[SLOT_RETURN]);
-        if (outcome != STEPPED)
-                return outcome == UNWIND_TRUNCATED ? join_chain(walk, rule) : outcome;
-        if (values[SLOT_RETURN] == 0)
-                return UNWIND_COMPLETE;
-
-        for (size_t slot = SLOT_FRAME; slot < SLOT_COUNT; slot++)
-                if (restore(walk, rule, slot, cfa, &values[slot]) == STEPPED)
-                        known |= BIT(walk->names.slots[slot]);
-
-        /* A Go function has made its record if the frame pointer points just below its return address. */
-        if (rule->is_go && rule->saved[SLOT_RETURN].how == SAVED_AT_CFA &&
-            values[SLOT_FRAME] + WORD_BYTES == displace(cfa, rule->saved[SLOT_RETURN].offset) &&
-            !read_word(walk, values[SLOT_FRAME], &values[SLOT_FRAME]))
-                return step_by_frame_pointer(walk, rule);
-
-        walk->known = known;
-        for (size_t slot = SLOT_FRAME; slot < SLOT_COUNT; slot++)
-                walk->registers[walk->names.slots[slot]] = values[slot];
-        set_register(walk, walk->names.sp, cfa);
-        return enter_caller(walk, values[SLOT_RETURN]);
+        return enter_caller(walk, return_address);
 }
 
-static enum unwind_outcome step(struct walk *walk, const struct unwind_rule *rule)
+static enum unwind_outcome step(struct walk *walk)
 {
-        if (rule->kind == RULE_OUTERMOST)
+        switch (walk->code.rule->kind) {
+        case RULE_NONE:
+                return step_by_frame_pointer(walk);
+        case RULE_OUTERMOST:
                 return UNWIND_COMPLETE;
-        if (walk->chain_next > 0)
-                return step_by_chain(walk, rule);
-        if (rule->kind == RULE_SIGNAL)
+        case RULE_SIGRETURN:
                 return step_over_signal(walk);
-        if (rule->kind == RULE_NONE || (rule->is_go && !walk->interrupted))
-                return step_by_frame_pointer(walk, rule);
-        return rule->kind == RULE_UNSUPPORTED ? UNWIND_BAD_RULE : step_by_rule(walk, rule);
+        default:
+                return step_by_rule(walk);
+        }
 }
 
-/* NULL if the frame in hand is not in code. */
-static const struct unwind_rule *find_rule(const struct walk *walk, unwind_locate_fn locate, void *userdata)
+/* No call returns to the start of a function from the padding before it. Such an address was put on the stack by
+ * hand, as makecontext() does to end a fiber. It is moved on by a byte, since readers look at the byte before. */
+static void recognize_planted_address(struct walk *walk)
 {
-        static const struct unwind_rule none = { .kind = RULE_NONE };
-        const struct unwind_table *table = NULL;
-        uint64_t file_offset = 0;
+        static const struct unwind_rule outermost = { .kind = RULE_OUTERMOST };
+        struct code *code = &walk->code;
 
-        /* A call that never returns may be the last instruction of its function. */
-        enum unwind_place place = locate(userdata, walk->pc - !walk->interrupted, &table, &file_offset);
-        if (place == UNWIND_PLACE_NO_CODE)
-                return NULL;
-        if (place != UNWIND_PLACE_TABLE || table->arch != walk->sample->arch)
-                return &none;
-        return unwind_table_find(table, file_offset) ?: &none;
+        if (!code->table || code->rule->kind != RULE_NONE || code->rule->flags & RULE_GO || walk->interrupted)
+                return;
+
+        const struct unwind_rule *next = unwind_table_find(code->table, code->file_offset + 1, &(uint32_t){ 0 });
+        if (!next || next->kind == RULE_NONE)
+                return;
+        code->rule = next->flags & RULE_GO ? next : &outermost;
+        walk->frame.registers[walk->names.pc]++;
 }
 
 enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn locate, void *userdata,
@@ -289,9 +315,14 @@ enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn 
 {
         struct walk walk = {
                 .sample = sample,
+                .locate = locate,
+                .userdata = userdata,
                 .names = register_names(sample->arch),
                 .is_x86 = sample->arch == UNWIND_ARCH_X86_64,
+                .frame = { .stack = sample->stack, .stack_bytes = sample->stack_bytes },
+                .chain_index = sample->n_chain > 0,
         };
+        const uint64_t *pc = &walk.frame.registers[walk.names.pc];
         size_t n_frames = 0;
 
         /* Each read decides where the next one is, so a cold stack would cost one cache miss after another. */
@@ -299,23 +330,26 @@ enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn 
                 __builtin_prefetch((const uint8_t *)sample->stack + at);
 
         enter_interrupted(&walk, sample->registers, x86_64_sample_order);
-        walk.stack_start = walk.registers[walk.names.sp];
-        walk.sampled_fp = walk.registers[walk.names.slots[SLOT_FRAME]];
-        frames[n_frames++] = walk.pc;
+        walk.frame.stack_start = walk.frame.registers[walk.names.sp];
+        walk.sampled_fp = walk.frame.registers[walk.names.fp];
+        frames[n_frames++] = *pc;
+        walk.code = find_code(&walk, *pc);
 
-        const struct unwind_rule *rule = find_rule(&walk, locate, userdata);
-        enum unwind_outcome outcome = rule ? step(&walk, rule) : UNWIND_BAD_ADDRESS;
+        enum unwind_outcome outcome = walk.code.rule ? step(&walk) : UNWIND_BAD_ADDRESS;
         while (outcome == STEPPED) {
-                bool had_rule = rule->kind != RULE_NONE;
+                bool had_rule = walk.code.rule->kind != RULE_NONE;
 
-                rule = find_rule(&walk, locate, userdata);
-                if (!rule)
+                /* A call that never returns may be the last instruction of its function. */
+                walk.code = find_code(&walk, *pc - !walk.interrupted);
+                if (!walk.code.rule)
                         outcome = had_rule ? UNWIND_BAD_ADDRESS : UNWIND_NO_TABLE;
                 else if (n_frames == max_frames)
                         outcome = UNWIND_TOO_DEEP;
                 else {
-                        frames[n_frames++] = walk.pc;
-                        outcome = step(&walk, rule);
+                        if (had_rule)
+                                recognize_planted_address(&walk);
+                        frames[n_frames++] = *pc;
+                        outcome = step(&walk);
                 }
         }
 

@@ -1,5 +1,5 @@
 /* Turns a sample's registers and stack bytes into a call chain, by tables made from each binary's call frame
- * information. Any build unwinds both architectures. Only 64-bit processes are understood. */
+ * information or Go's own table. Any build unwinds both architectures. Only 64-bit processes are understood. */
 #pragma once
 
 #include <perfrec/macro.h>
@@ -29,10 +29,11 @@ static inline uint64_t unwind_register_mask(enum unwind_arch arch)
 /* A checked view of a table's bytes. It owns nothing. */
 struct unwind_table {
         enum unwind_arch arch;
-        uint32_t n_rows;
-        const struct unwind_rule *rules;
-        const uint32_t *row_offsets;
-        const uint16_t *row_rules;
+        const struct unwind_header *header;
+        const struct unwind_operation *operations;
+        const uint32_t *rule_offsets;
+        const struct unwind_block *blocks;
+        const uint8_t *rules, *rows;
 };
 
 /* Checks untrusted bytes, which are aligned to 4, outlive the view and can no longer change. -EBADMSG if they are
@@ -45,7 +46,7 @@ enum unwind_place {
         UNWIND_PLACE_TABLE,    /* both outputs are set */
 };
 
-/* Called once for each frame. The file offset is address - mapping start + mapping offset. */
+/* Called for each frame. The file offset is address - mapping start + mapping offset. */
 typedef enum unwind_place (*unwind_locate_fn)(void *userdata, uint64_t address,
                                               const struct unwind_table **ret_table, uint64_t *ret_file_offset);
 
@@ -59,10 +60,10 @@ struct unwind_sample {
 };
 
 enum unwind_outcome {
-        UNWIND_COMPLETE,    /* it reached the thread's entry point */
+        UNWIND_COMPLETE,    /* it reached the entry point of its thread, goroutine or fiber */
         UNWIND_TRUNCATED,   /* the copy ended, and the kernel's chain could not be trusted to the end */
         UNWIND_NO_TABLE,    /* code that has neither a rule nor a frame pointer */
-        UNWIND_BAD_RULE,    /* a rule that tables cannot express, or that needs a register whose value is lost */
+        UNWIND_BAD_RULE,    /* a rule that is invalid, or needs a register whose value is lost */
         UNWIND_BAD_ADDRESS, /* an address outside all code; as a return address, it is left out */
         UNWIND_TOO_DEEP,    /* there are more frames than room */
         UNWIND_OUTCOME_COUNT,
@@ -73,10 +74,14 @@ enum unwind_outcome {
 enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn locate, void *userdata,
                            uint64_t *frames, size_t max_frames, size_t *ret_n_frames);
 
-/* The rest is the library "unwind_compiler", which needs libdw and stays out of the daemon. */
+/* The rest is the library "unwind_compiler", which parses ELF and stays out of the daemon. */
 
 /* Fills an empty file, by pwrite(), with the table of an ELF file. -ENOEXEC if that is not 64-bit ELF for one of
  * the architectures, -ENODATA if it yields no rule, -EFBIG past UNWIND_TABLE_MAX_BYTES. */
-int unwind_table_compile(int elf_fd, int output_fd);
+int unwind_table_compile_with(int elf_fd, int debug_fd, int output_fd);
+static inline int unwind_table_compile(int elf_fd, int output_fd)
+{
+        return unwind_table_compile_with(elf_fd, -1, output_fd);
+}
 /* The same for the calling process's vdso. */
 int unwind_table_compile_vdso(int output_fd);

@@ -29,7 +29,7 @@ unit_tests = {
   'binaries': {'sources': ['elf-image.c'], 'needs': [symbols], 'suite': 'threads'},
   'scanner': {'suite': 'threads'},
   'maps': {},
-  'unwind': {},
+  'unwind': {'needs': [unwind_compiler]},
   'workload': {},
   'task-model': {'sources': files('tasks-rig.c'), 'link_args': ['-Wl,--wrap=calloc']},
   'task-views': {'sources': files('tasks-rig.c')},

@@ -76,7 +76,7 @@ foreach name : ['last-call', 'mishap', 'pmu']
   )
 endforeach
 
-executable('unwind-judge', 'unwind-judge.c', dependencies: unwind_compiler)
+executable('unwind-judge', 'unwind-judge.c', dependencies: [unwind_compiler, dependency('libdw')])
 
 # Two releases of one program.
 foreach version : ['1.2', '1.3']

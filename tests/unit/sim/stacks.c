@@ -45,20 +45,25 @@ static const struct unwind_table *table_of(uint32_t file)
 {
         static struct made_table {
                 struct unwind_header header;
+                uint32_t rule_offset;
                 struct unwind_rule rule;
-                uint32_t row_offset;
-                uint16_t row_rule;
+                struct unwind_block block;
+                uint8_t row[8];
         } all[1 + N_FILES];
         static struct unwind_table tables[1 + N_FILES];
         struct made_table *made = &all[file];
 
-        made->header = (struct unwind_header){ UNWIND_MAGIC, UNWIND_VERSION, UNWIND_ARCH_NATIVE, 1, 1 };
-        made->rule = (struct unwind_rule){ .kind = RULE_OFFSET,
-                                           .reg = register_names(UNWIND_ARCH_NATIVE).sp,
-                                           .offset = 8 * (int32_t)frame_words(file),
-                                           .saved[SLOT_RETURN] = { .how = SAVED_AT_CFA, .offset = -8 } };
-        assert_ok(unwind_table_parse(made, offsetof(struct made_table, row_offset) + UNWIND_ROW_BYTES,
-                                     &tables[file]));
+        *made = (struct made_table){
+                .header = { UNWIND_MAGIC, UNWIND_VERSION, UNWIND_ARCH_NATIVE, .n_rules = 1,
+                            .rules_bytes = sizeof(made->rule), .n_blocks = 1, .rows_bytes = sizeof(made->row) },
+                .rule = { .kind = RULE_DESCRIBED,
+                          .cfa = { .kind = LOCATION_REGISTER,
+                                   .source = register_names(UNWIND_ARCH_NATIVE).sp,
+                                   .offset = 8 * (int32_t)frame_words(file) },
+                          .pc = { .kind = LOCATION_AT_CFA, .offset = -8 } },
+                .row = { 0xff, 0xff, 0xff, 0xff, 0x0f },
+        };
+        assert_ok(unwind_table_parse(made, sizeof(*made), &tables[file]));
         return &tables[file];
 }
 
