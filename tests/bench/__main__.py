@@ -1,6 +1,7 @@
 """Runs the benchmarks. To add some, give a module a BENCHMARKS list and name it below."""
 
 import argparse
+import fnmatch
 import os
 import platform
 import tempfile
@@ -10,14 +11,15 @@ from pathlib import Path
 from support.machine import isolate, run
 from support.workloads import CROWD, Workload
 
-from . import (capture, churning, dumping, endurance, idling, launching, merging, mixing, profiling, reporting,
-               scaling, shipping, stacks, start, switching, tracing, unwinder)
+from . import (capture, churning, copying, desktop, dumping, endurance, idling, launching, merging, mixing,
+               profiling, programs, reporting, scaling, shipping, stacks, start, switching, tracing, unwinder)
 from .figures import Benchmark, Values, table
 from .measure import NEW_PERF, OURS, PERF, perf_program
 
 BENCHMARKS = {benchmark.name: benchmark
-              for module in (profiling, mixing, launching, idling, scaling, stacks, tracing, merging, switching,
-                             start, capture, dumping, reporting, churning, endurance, shipping, unwinder)
+              for module in (programs, desktop, copying, profiling, mixing, launching, idling, scaling, stacks,
+                             tracing, merging, switching, start, capture, dumping, reporting, churning, endurance,
+                             shipping, unwinder)
               for benchmark in module.BENCHMARKS}
 IDLE_PROCESSES, IDLE_THREADS = 2000, 5000
 
@@ -46,10 +48,11 @@ def compare(benchmark: Benchmark, runs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", formatter_class=argparse.RawDescriptionHelpFormatter,
                                      epilog="\n  ".join(["benchmarks:", *map(describe, BENCHMARKS.values())]))
-    parser.add_argument("names", nargs="*", metavar="BENCHMARK", help="default: all, in 15 to 20 minutes")
+    parser.add_argument("names", nargs="*", metavar="BENCHMARK",
+                        help="a name, or a pattern such as 'real-*'; default: all, in about 25 minutes")
     parser.add_argument("--runs", type=int, metavar="N", help="of each side; default: 3, or 1 for the long ones")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+    if unknown := [name for name in options.names if not fnmatch.filter(BENCHMARKS, name)]:
         parser.error(f"no benchmark is named {unknown[0]}; there are {', '.join(BENCHMARKS)}")
     if options.runs is not None and options.runs < 1:
         parser.error("--runs must be 1 or more")
@@ -60,8 +63,9 @@ def main() -> None:
               f"load {os.getloadavg()[0]:.1f}, {run('perf', '--version').stdout.strip()}")
         if perf_program(NEW_PERF).exists():
             print(f"new perf: {run(perf_program(NEW_PERF), '--version').stdout.strip()}")
-        for name in options.names or BENCHMARKS:
-            compare(BENCHMARKS[name], options.runs or BENCHMARKS[name].runs)
+        for pattern in options.names or ["*"]:
+            for name in fnmatch.filter(BENCHMARKS, pattern):
+                compare(BENCHMARKS[name], options.runs or BENCHMARKS[name].runs)
 
 
 if __name__ == "__main__":

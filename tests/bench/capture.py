@@ -12,15 +12,15 @@ from support.recorders import Daemon, PerfRecord
 from support.workloads import SPIN, Workload
 
 from .figures import Benchmark, Figure, Values
-from .measure import OURS
+from .measure import FRAME_POINTERS, OURS
 
 FIRST = "first named sample, ms"
-FLAGS = ("-e", "cpu-clock", "-F", 999, "-g")
+FLAGS = ("-e", "cpu-clock", "-F", 999, *FRAME_POINTERS)
 RECORDING_S = 1
 
 
 def capture(scratch: Path) -> tuple[int, list[Path]]:
-    with closing(Daemon(scratch / "store")) as daemon:
+    with closing(Daemon(scratch / "store", *FRAME_POINTERS)) as daemon:
         request_ns = time.monotonic_ns()
         run(*capture_command(daemon, scratch / "perf.data", "--duration", f"{RECORDING_S}s", *FLAGS))
     return request_ns, [scratch / "perf.data"]

@@ -13,7 +13,7 @@ from support.recorders import Daemon
 from support.workloads import EMIT, SPIN
 
 from .figures import Benchmark, Figure, Values
-from .measure import OURS
+from .measure import FRAME_POINTERS, OURS
 
 ELAPSED, CPU, MEMORY, GROWTH = "elapsed, s", "CPU, s", "peak memory, MiB", "memory, whole / a tenth"
 FILES, MINUTE_NS, EVENTS = 10_000, 60 * 10**9, 1_000_000
@@ -28,7 +28,7 @@ def cost(scratch: Path, *command: Argument) -> dict[str, float]:
 
 
 def record(store: Path, flags: list[Argument], *workload: Argument) -> Path:
-    with closing(Daemon(store, "--cpu-budget", "none", *flags)) as recorder:
+    with closing(Daemon(store, "--cpu-budget", "none", *FRAME_POINTERS, *flags)) as recorder:
         run(*workload)
         files = recorder.stop()
         assert len(files) == 1, recorder.log()
@@ -67,7 +67,7 @@ def measure_window(_side: str) -> Values:
 
 
 def record_getppid(store: Path, *workload: Argument) -> Path:
-    return record(store, ["-e", "syscalls:sys_enter_getppid", "-c", 1, "-g", "--compress", "none", "--rotate", "1G",
+    return record(store, ["-e", "syscalls:sys_enter_getppid", "-c", 1, "--compress", "none", "--rotate", "1G",
                           "--keep", "8G", "-m", "16M"], *workload)
 
 

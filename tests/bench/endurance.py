@@ -8,7 +8,7 @@ from statistics import median
 from support.workloads import Workload
 
 from .figures import Benchmark, Figure, Values
-from .measure import recording
+from .measure import FRAME_POINTERS, recording
 
 N_ROTATIONS, N_PROCESSES = 5000, 200_000
 # Two shells fork, and one child in ten runs a program. If all did, it would take several times as long.
@@ -26,7 +26,7 @@ def measure(side: str) -> Values:
     mib: list[float] = []
     descriptors: list[float] = []
     with recording(side, ["-e", "cpu-clock", "-F", 999, "--cpu-budget", "none", "--rotate", "15ms",
-                          "--keep", "10s"]) as subject:
+                          "--keep", "10s", *FRAME_POINTERS]) as subject:
         with closing(Workload("sh", "-c", STORM)) as storm:
             while storm.process.poll() is None or len(names) < N_ROTATIONS:
                 time.sleep(0.5)

@@ -57,6 +57,8 @@ def table(figures: Sequence[Figure], ours: Sequence[Values], perfs: Sequence[Val
     rivals = {"perf": perfs} | ({"new perf": new_perfs} if new_perfs else {})
     rows = [["median (range)", "perfrecd", *(title for name in rivals for title in (name, "ratio")), "goal"]]
     for figure in figures:
+        if not figure.values(ours) and figure.at_most is figure.times_less is None:
+            continue
         our = median(figure.values(ours))
         row = [figure.name, cell(figure.values(ours))]
         for values in map(figure.values, rivals.values()):

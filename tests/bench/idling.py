@@ -10,8 +10,8 @@ from pathlib import Path
 from support.machine import Cgroup
 
 from .figures import Benchmark, Figure, Values
-from .measure import recording
-from .profiling import OFFSET_S, shipped_flags
+from .measure import FRAME_POINTERS, SHIPPED_CONFIG, recording
+from .profiling import OFFSET_S
 
 BUSIEST, ALL = "wakeups a second of the busiest thread", "wakeups a second of all threads"
 STARTS = "tasks that the machine started meanwhile"
@@ -32,7 +32,7 @@ def count_sleeps(cgroup: Cgroup) -> Counter[str]:
 
 def measure(side: str) -> Values:
     readings = []
-    with recording(side, shipped_flags(side)) as subject:
+    with recording(side, ["--config", SHIPPED_CONFIG, *FRAME_POINTERS]) as subject:
         subject.warm_up(OFFSET_S)
         for _ in range(WATCH_S + 1):
             # Midway between two of the daemon's ticks, so that none is counted in part.
@@ -47,6 +47,6 @@ def measure(side: str) -> Values:
 
 
 BENCHMARKS = [
-    Benchmark("idle", f"as shipped, the calmest {STRETCH_S} s of {WATCH_S}", measure,
+    Benchmark("idle", f"as shipped but with frame pointers, the calmest {STRETCH_S} s of {WATCH_S}", measure,
               [Figure(BUSIEST, at_most=2), Figure(ALL), Figure(STARTS)], runs=1, beside_perf=False),
 ]

@@ -2,8 +2,8 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from support.churn import write_binaries
@@ -13,7 +13,8 @@ from support.recorders import Daemon
 from support.workloads import LAUNCHER
 
 from .figures import Benchmark, Figure, Values
-from .measure import SHIPPED_CONFIG, Subject, recording
+from .measure import Subject, recording
+from .profiling import shipped_flags
 
 OF_LOAD, OF_CORE = "CPU, % of the load's", "CPU, % of a core"
 RATE, UNNAMED = "programs per second", "samples without a name, %"
@@ -29,37 +30,42 @@ while [ "$(date +%s)" -lt $end ]; do
 done"""
 
 
-def cost(subject: Subject, load: Callable[[int], Sequence[Argument]]) -> Values:
+@contextmanager
+def shipped(side: str) -> Iterator[tuple[Subject, Cgroup]]:
+    with closing(Cgroup("work")) as work, recording(side, shipped_flags(side, work)) as subject:
+        yield subject, work
+
+
+def cost(subject: Subject, work: Cgroup, load: Callable[[int], Sequence[Argument]]) -> Values:
     """The load is given its seconds."""
-    with closing(Cgroup("work")) as work:
-        run(*work.wrap(*load(WARM_UP_S)))
-        assert isinstance(subject.recorder, Daemon)
-        perfrec("rotate", "--store", subject.recorder.store)  # it waits until the store has all that was sampled
-        time.sleep(2 * TAIL_S)
-        command = work.wrap(*load(WATCH_S))
-        start_cpu_s, start_work_s, start_s = subject.cgroup.cpu_s(), work.cpu_s(), time.monotonic()
-        run(*command)
-        duration_s = time.monotonic() - start_s
-        time.sleep(TAIL_S)
-        used_s = subject.cgroup.cpu_s() - start_cpu_s
-        return {OF_LOAD: 100 * used_s / (work.cpu_s() - start_work_s), OF_CORE: 100 * used_s / duration_s,
-                "seconds": duration_s}
+    run(*work.wrap(*load(WARM_UP_S)))
+    assert isinstance(subject.recorder, Daemon)
+    perfrec("rotate", "--store", subject.recorder.store)  # it waits until the store has all that was sampled
+    time.sleep(2 * TAIL_S)
+    command = work.wrap(*load(WATCH_S))
+    start_cpu_s, start_work_s, start_s = subject.cgroup.cpu_s(), work.cpu_s(), time.monotonic()
+    run(*command)
+    duration_s = time.monotonic() - start_s
+    time.sleep(TAIL_S)
+    used_s = subject.cgroup.cpu_s() - start_cpu_s
+    return {OF_LOAD: 100 * used_s / (work.cpu_s() - start_work_s), OF_CORE: 100 * used_s / duration_s,
+            "seconds": duration_s}
 
 
 def measure_loop(side: str) -> Values:
     sources = Path(__file__).resolve().parents[2]
-    with tempfile.TemporaryDirectory() as scratch, recording(side, ["--config", SHIPPED_CONFIG]) as subject:
-        return cost(subject, lambda seconds: ["sh", "-ec", LOOP, scratch, seconds, sources])
+    with tempfile.TemporaryDirectory() as scratch, shipped(side) as (subject, work):
+        return cost(subject, work, lambda seconds: ["sh", "-ec", LOOP, scratch, seconds, sources])
 
 
 def measure_execs(side: str) -> Values:
-    with recording(side, ["--config", SHIPPED_CONFIG]) as subject:
-        values = cost(subject, lambda seconds: [LAUNCHER, seconds * EXECS_PER_S, EXECS_PER_S, 0, LAUNCHER])
+    with shipped(side) as (subject, work):
+        values = cost(subject, work, lambda seconds: [LAUNCHER, seconds * EXECS_PER_S, EXECS_PER_S, 0, LAUNCHER])
         return {**values, RATE: WATCH_S * EXECS_PER_S / values["seconds"]}
 
 
 def measure_new(side: str) -> Values:
-    with tempfile.TemporaryDirectory() as scratch, recording(side, ["--config", SHIPPED_CONFIG]) as subject:
+    with tempfile.TemporaryDirectory() as scratch, shipped(side) as (subject, work):
         unused = list(write_binaries(Path(scratch), (WARM_UP_S + WATCH_S) * NEW_PER_S, LAUNCHER))
         run("sync", "--file-system", scratch)
 
@@ -67,7 +73,7 @@ def measure_new(side: str) -> Values:
             count = seconds * NEW_PER_S
             return [LAUNCHER, count, NEW_PER_S, NEW_PROGRAM_US, *(unused.pop() for _ in range(count))]
 
-        values = cost(subject, load)
+        values = cost(subject, work, load)
         assert isinstance(subject.recorder, Daemon)
         subject.recorder.stop()
         for path in Path(scratch).iterdir():

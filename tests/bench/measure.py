@@ -4,8 +4,9 @@ import os
 import re
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,9 @@ from support.recorders import Daemon, PerfRecord, Recorder
 OURS, PERF, NEW_PERF = "perfrecd", "perf", "new perf"
 BURST_S = 0.3
 SHIPPED_CONFIG = Path(__file__).resolve().parents[2] / "conf/perfrecd.conf"
+# A recording of the whole machine says this, so that it copies no stack of someone else's. perf takes it too.
+FRAME_POINTERS = ("--call-graph", "fp")
+MAPPING = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) (.*)\n(?:.*\n)*?Rss: +(\d+).*\n(?:.*\n)*?Anonymous: +(\d+)", re.M)
 
 
 def perf_program(side: str) -> Path:
@@ -27,23 +31,43 @@ class Usage(NamedTuple):
     peak_mib: float
 
 
+class Memory(NamedTuple):
+    resident_mib: float  # without the rings
+    own_mib: float  # the part of it that is no file's, and that the kernel so cannot drop
+    rings_mib: float
+
+
 @dataclass
 class Subject:
     recorder: Recorder
     cgroup: Cgroup
 
+    def memory(self) -> Memory:
+        """Summed over its processes. A memfd counts once and in full, whether it is mapped or only open."""
+        kib: Counter[str] = Counter()
+        memfds_kib: dict[int, int] = {}
+        for task in (Path("/proc", str(pid)) for pid in self.cgroup.pids()):
+            with suppress(FileNotFoundError, ProcessLookupError):  # a helper that had nothing more to do
+                links = list((task / "fd").iterdir())
+                smaps = (task / "smaps").read_text(errors="replace")
+                for start, end, title, rss, anonymous in MAPPING.findall(smaps):
+                    if title.endswith("[perf_event]"):
+                        kib["rings"] += (int(end, 16) - int(start, 16)) // 1024
+                    elif "/memfd:" in title:
+                        links.append(task / f"map_files/{int(start, 16):x}-{int(end, 16):x}")
+                        kib.update(resident=int(anonymous), own=int(anonymous))
+                    else:
+                        kib.update(resident=int(rss), own=int(anonymous))
+                for link in links:
+                    with suppress(FileNotFoundError):
+                        if os.readlink(link).startswith("/memfd:"):
+                            status = link.stat()
+                            memfds_kib[status.st_ino] = status.st_blocks // 2
+        kib.update(resident=sum(memfds_kib.values()), own=sum(memfds_kib.values()))
+        return Memory(kib["resident"] / 1024, kib["own"] / 1024, kib["rings"] / 1024)
+
     def resident_mib(self) -> float:
-        """Summed over its processes, without the rings."""
-        kib = 0
-        for pid in self.cgroup.pids():
-            try:
-                smaps = Path(f"/proc/{pid}/smaps").read_text(errors="replace")
-            except (FileNotFoundError, ProcessLookupError):  # a helper that had nothing more to do
-                continue
-            for title, rss in re.findall(r"^([0-9a-f]+-.*)\n(?:.*\n)*?Rss: +(\d+)", smaps, re.M):
-                if not title.endswith("[perf_event]"):
-                    kib += int(rss)
-        return kib / 1024
+        return self.memory().resident_mib
 
     def warm_up(self, duration_s: float) -> None:
         """Begins with a burst of what watch() does. Otherwise a chance sample of this interpreter would put the

@@ -5,3 +5,5 @@ executable(
   link_with: unit_support,
   dependencies: [daemon, cmocka],
 )
+
+executable('gaps', 'gaps.c', override_options: ['b_sanitize=none', 'optimization=0'])

@@ -33,9 +33,9 @@ def commands(scratch: str) -> list[list[Argument]]:
 
 
 def measure(side: str) -> Values:
-    flags = shipped_flags(side)
-    with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as scratch, recording(side, flags) as subject:
-        with closing(Cgroup("work")) as work, ExitStack() as stack:
+    with (tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as scratch, closing(Cgroup("work")) as work,
+          recording(side, shipped_flags(side, work)) as subject):
+        with ExitStack() as stack:
             parts = [stack.enter_context(closing(Workload(*work.wrap(*command)))) for command in commands(scratch)]
             time.sleep(WARM_UP_S)
             start_work_s = work.cpu_s()

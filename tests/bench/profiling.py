@@ -10,7 +10,7 @@ from support.machine import Argument, Cgroup
 from support.workloads import SPIN, Workload
 
 from .figures import Benchmark, Figure, Values
-from .measure import OURS, SHIPPED_CONFIG, recording
+from .measure import FRAME_POINTERS, OURS, SHIPPED_CONFIG, recording
 
 CPU, START, BYTES, MEMORY = "CPU, % of a core", "CPU to start, ms", "bytes per second", "peak MiB without rings"
 # The window opens this long after the start. It then holds whole rotations, and the symbol store has been filled.
@@ -19,12 +19,15 @@ OFFSET_S = 9
 
 def always_on_flags(side: str, rotation_s: int) -> list[Argument]:
     if side == OURS:
-        return ["-F", 99, "-e", "cpu-clock", "--rotate", f"{rotation_s}s"]
+        return ["-F", 99, "-e", "cpu-clock", "--rotate", f"{rotation_s}s", *FRAME_POINTERS]
     return ["-F", 99, "-e", "cpu-clock:I", "-g", "-z", "--buildid-mmap", f"--switch-output={rotation_s}s"]
 
 
-def shipped_flags(side: str) -> list[Argument]:
-    return ["--config", SHIPPED_CONFIG] if side == OURS else always_on_flags(side, 60)
+def shipped_flags(side: str, work: Cgroup) -> list[Argument]:
+    """The defaults copy stacks, so they are kept to the benchmark's own processes."""
+    if side == OURS:
+        return ["--config", SHIPPED_CONFIG, "-G", work.path]
+    return [*always_on_flags(side, 60), "-G", work.folder.name]
 
 
 def measure(side: str, flags: Sequence[Argument], rotation_s: int, n_rotations: int) -> Values:
@@ -45,7 +48,7 @@ def measure_machine(rotation_s: int, n_rotations: int, side: str) -> Values:
 def measure_shipped(side: str) -> Values:
     """With one busy CPU, which so bears all the cost that does not grow with the samples."""
     with closing(Cgroup("work")) as work, closing(Workload(*work.wrap(SPIN, 10**9))):
-        return measure(side, [*shipped_flags(side), "-G", work.path if side == OURS else work.folder.name], 60, 1)
+        return measure(side, shipped_flags(side, work), 60, 1)
 
 
 def figures(cpu: Figure, size: int | None = None, mib: int | None = None) -> list[Figure]:
@@ -53,9 +56,9 @@ def figures(cpu: Figure, size: int | None = None, mib: int | None = None) -> lis
 
 
 BENCHMARKS = [
-    Benchmark("quiet", "99 Hz, a file every 2 s", partial(measure_machine, 2, 3),
+    Benchmark("quiet", "99 Hz, frame pointers, a file every 2 s", partial(measure_machine, 2, 3),
               figures(Figure(CPU, times_less=20), size=2, mib=16), beside_new_perf=True),
-    Benchmark("crowded", "99 Hz, a file every 2 s", partial(measure_machine, 2, 3),
+    Benchmark("crowded", "99 Hz, frame pointers, a file every 2 s", partial(measure_machine, 2, 3),
               figures(Figure(CPU, times_less=100), size=30, mib=32), crowded=True, beside_new_perf=True),
     Benchmark("shipped", "the shipped configuration, 99 Hz and a file every 60 s, on a cgroup with one busy CPU",
               measure_shipped, figures(Figure(CPU, at_most=0.2), mib=24 + (os.cpu_count() or 1)), runs=1),

@@ -14,7 +14,7 @@ from support.machine import Cgroup, wait_until
 from support.workloads import CROWD, PLUGIN_ONE, SPIN, Workload
 
 from .figures import Benchmark, Figure, Values
-from .measure import OURS, recording
+from .measure import FRAME_POINTERS, OURS, recording
 
 START, MEMORY, SAMPLE = "CPU to start, ms", "peak MiB", "CPU ns per sample"
 WATCH_S = 3
@@ -61,7 +61,7 @@ def mappings(count: int, store: Path) -> Iterator[None]:
 @contextmanager
 def files(count: int, store: Path) -> Iterator[None]:
     with closing(Workload(SPIN, 10**9)):
-        with recording(OURS, [], store) as subject:
+        with recording(OURS, FRAME_POINTERS, store) as subject:
             [original] = subject.recorder.stop()
         now = datetime.now(timezone.utc)
         for number in range(1, count):
@@ -80,7 +80,7 @@ def cgroups(count: int, _store: Path) -> Iterator[None]:
 
 
 def cost(setting: Setting, count: int) -> Values:
-    flags = ["-e", "cpu-clock", "-F", "999", "--cpu-budget", "none", "--rotate", "1s"]
+    flags = ["-e", "cpu-clock", "-F", "999", "--cpu-budget", "none", "--rotate", "1s", *FRAME_POINTERS]
     with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as scratch:
         store = Path(scratch, "store")
         with setting(count, store), recording(OURS, flags, store) as subject:

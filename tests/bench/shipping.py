@@ -15,6 +15,7 @@ from support.workloads import SPIN
 
 from .dumping import record
 from .figures import Benchmark, Figure, Values
+from .measure import FRAME_POINTERS
 
 SHARE, FIRST = "CPU, % of a core", "CPU of the first round, with symbols, s"
 SMALL, LARGE, GROWTH = "CPU for 1,000 files, s", "CPU for 10,000 files, s", "CPU per file, 10,000 / 1,000"
@@ -32,7 +33,7 @@ def ship_cpu_s(folder: Path, *flags: Argument) -> float:
 
 def record_interval(store: Path) -> None:
     """Each second has the samples of a minute of all CPUs."""
-    with closing(Daemon(store, "--cpu-budget", "none", "-e", "cpu-clock", "-g",
+    with closing(Daemon(store, "--cpu-budget", "none", "-e", "cpu-clock", *FRAME_POINTERS,
                         "-F", 99 * 60)) as daemon:
         for minute in range(INTERVAL_MINUTES):
             if minute > 0:

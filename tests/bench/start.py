@@ -9,9 +9,10 @@ from support.perf import PerfFile
 from support.workloads import SPIN, Workload
 
 from .figures import Benchmark, Figure, Values
-from .measure import OURS, launch
+from .measure import FRAME_POINTERS, OURS, launch
 
 NAMED, READY = "first named sample, ms", "READY (perf: its first sample), ms"
+FLAGS = ("-e", "cpu-clock", "-F", 99, *FRAME_POINTERS)
 RECORDING_S = 1
 
 
@@ -19,7 +20,7 @@ def measure(side: str) -> Values:
     with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as scratch, closing(Workload(SPIN, 10**9)) as busy:
         # Not in a cgroup of its own: joining one takes a good part of the time measured.
         launch_ns = time.monotonic_ns()
-        with closing(launch(side, Path(scratch, "store"), "-e", "cpu-clock", "-F", 99, "-g")) as recorder:
+        with closing(launch(side, Path(scratch, "store"), *FLAGS)) as recorder:
             ready_ns = time.monotonic_ns()
             time.sleep(RECORDING_S)
             samples = [sample for path in recorder.stop() for sample in PerfFile(path, lossy=True).samples("stack")]

@@ -6,7 +6,7 @@ from support.machine import run
 from support.workloads import WAITS
 
 from .figures import Benchmark, Figure, Values
-from .measure import OURS, recording
+from .measure import FRAME_POINTERS, OURS, recording
 
 ROUNDS = 200_000
 SLOWDOWN, ADDED = "time of the load, as a multiple of its time alone", "ns added to a switch"
@@ -19,7 +19,7 @@ def load_ns() -> int:
 
 def measure(side: str) -> Values:
     alone_ns = load_ns()
-    flags = ["--off-cpu"] if side == OURS else ["-e", "context-switches", "-c", "1", "-g"]
+    flags = ["--off-cpu", *FRAME_POINTERS] if side == OURS else ["-e", "context-switches", "-c", "1", "-g"]
     with recording(side, flags) as subject:
         start_cpu_s = subject.cgroup.cpu_s()
         recorded_ns = load_ns()
