@@ -96,14 +96,17 @@ static int helper_receive(struct helper *helper, int timeout_ms, int process_fd,
         if (n <= 0)
                 return n < 0 ? -errno : -EPIPE;
         if (n != sizeof(reply) || reply.version != ELF_PROTOCOL_VERSION || reply.status > 0 ||
-            reply.status < -ERRNO_MAX || reply.id.size > BUILD_ID_MAX_BYTES || reply.segments.count > SEGMENTS_MAX)
+            reply.status < -ERRNO_MAX || reply.id.size > BUILD_ID_MAX_BYTES ||
+            reply.segments.count > SEGMENTS_MAX || reply.links.dwz_id.size > BUILD_ID_MAX_BYTES)
                 return -EPROTO;
 
         *ret = (struct elf_reply){ .status = reply.status,
                                    .id = build_id_make(reply.id.bytes, reply.id.size),
                                    .segments = reply.segments,
-                                   .debug = reply.debug };
-        ret->debug.link[DEBUG_LINK_BYTES - 1] = '\0';
+                                   .debug = reply.debug,
+                                   .links = reply.links,
+                                   .crc = reply.crc };
+        ret->links.name[DEBUG_LINK_BYTES - 1] = ret->links.dwz_path[DWZ_LINK_BYTES - 1] = '\0';
         return 0;
 }
 
@@ -269,7 +272,9 @@ int helpers_ask(struct helpers *helpers, struct helper_call call, struct elf_rep
                         mapped_file_done(call.debug ?: call.input);
                 }
                 int q = r != 0 ? -r
-                               : helper_receive(helper, call.output_fd >= 0 ? OUTPUT_TIMEOUT_MS : ID_TIMEOUT_MS,
+                               : helper_receive(helper,
+                                                call.output_fd >= 0 || call.may_take_long ? OUTPUT_TIMEOUT_MS
+                                                                                          : ID_TIMEOUT_MS,
                                                 process_fd, &reply);
                 count_cpu(helpers, helper);
                 if (q >= 0) {

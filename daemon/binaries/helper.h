@@ -30,6 +30,7 @@ struct helper_call {
         struct mapped_file *input, *debug; /* either may be NULL */
         int output_fd;                     /* or -1 */
         bool closes_inputs;                /* as soon as the helper has them */
+        bool may_take_long;                /* as any call with an output may */
         uint32_t while_pid;                /* unless it is 0, the call ends with -ESRCH when this process does */
 };
 

@@ -18,6 +18,12 @@ struct debug_links {
         uint8_t is_dwz_file, has_split_units, padding;
 };
 
+/* Whether the id is one of ours. A file that had no build-id gets one, which only its stored copies carry. */
+static inline bool build_id_is_made_up(const struct build_id *id)
+{
+        return id->size == BUILD_ID_MAX_BYTES && memcmp(id->bytes + BUILD_ID_MAX_BYTES - 4, "\xc0\x17\xe1", 3) == 0;
+}
+
 /* Each appends absolute paths that the list lacks, the likeliest first. The caller has to check what is there. */
 
 /* Where perf or gdb would find a debug file. The id and the link may be empty. */
