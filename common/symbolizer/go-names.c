@@ -36,17 +36,18 @@ static bool try_names(struct found_file *file, int taken_fd, const struct build_
         return true;
 }
 
-static int make_names(int binary_fd, const struct build_id *id)
+static int make_names(int binary_fd, const struct build_id *id, const char *path)
 {
         _cleanup_close_ int input_fd = fcntl(binary_fd, F_DUPFD_CLOEXEC, 0), debug_fd = -1,
                             fd = memfd_create("names", MFD_CLOEXEC);
 
         if (input_fd < 0 || fd < 0)
                 return -errno;
-        return elf_write_names(&input_fd, &debug_fd, fd, id) ?: TAKE_FD(fd);
+        return elf_write_names(&input_fd, &debug_fd, basename(path), fd, id) ?: TAKE_FD(fd);
 }
 
-void go_names_substitute(struct found_file *file, const struct finder *finder, const struct build_id *id)
+void go_names_substitute(struct found_file *file, const struct finder *finder, const struct build_id *id,
+                         const char *path)
 {
         if (!file->elf || !elf_is_stripped_go(file->elf, file->fd))
                 return;
@@ -54,5 +55,5 @@ void go_names_substitute(struct found_file *file, const struct finder *finder, c
         ARRAY_FOREACH(folder, &finder->folders)
                 if (id->size > 0 && try_names(file, finder_open_stored(finder, *folder, id, SYMBOL_FILE_DEBUG), id))
                         return;
-        try_names(file, make_names(file->fd, id), id);
+        try_names(file, make_names(file->fd, id, path), id);
 }

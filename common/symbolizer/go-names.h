@@ -7,4 +7,5 @@
 bool is_go_names(Elf *elf);
 
 /* Replaces a stripped Go program by its stored names, or by new ones in memory. Any other file stays. */
-void go_names_substitute(struct found_file *file, const struct finder *finder, const struct build_id *id);
+void go_names_substitute(struct found_file *file, const struct finder *finder, const struct build_id *id,
+                         const char *path);
