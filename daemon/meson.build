@@ -1,6 +1,7 @@
 daemon_sources = files(
   'binaries/access.c',
   'binaries/build-id-cache.c',
+  'binaries/debug-search.c',
   'binaries/helper.c',
   'binaries/identify-job.c',
   'binaries/identify.c',
