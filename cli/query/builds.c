@@ -3,6 +3,7 @@
 #include "query/comparison.h"
 
 #include <perfrec/file.h>
+#include <perfrec/symbol-name.h>
 #include <perfrec/symbol-store.h>
 
 /* A function that is in more files than this says nothing of any. */
@@ -17,6 +18,8 @@ struct file {
         uint32_t n_functions[SIDE_COUNT];
         struct file *successor; /* whose name it takes */
         uint32_t successor_score;
+        const struct profile_binary *first_build; /* among those that have its name in the end */
+        bool has_several_builds, has_merged_bounds;
 };
 
 struct use {
@@ -89,7 +92,8 @@ static bool is_commonplace(const char *function)
         for (size_t i = 0; i < ELEMENTSOF(prefixes); i++)
                 if (startswith(function, prefixes[i]))
                         return true;
-        return streq(function, "main") || streq(function, "main.main") || endswith(function, "@plt");
+        return streq(function, "main") || streq(function, "main.main") || endswith(function, "@plt") ||
+               streq(function, ".plt");
 }
 
 static int add_uses(struct matcher *matcher, enum side side)
@@ -105,6 +109,7 @@ static int add_uses(struct matcher *matcher, enum side side)
                 const struct profile_binary *binary = &profile->binaries.items[function->binary];
 
                 if (binary->kind == BINARY_FILE && function->known && !is_commonplace(function->name) &&
+                    !symbol_name_is_bounds(function->name) &&
                     array_append(&matcher->uses,
                                  (struct use){ hash_text(function->name),
                                                (uint32_t)(file_of(matcher, binary) - matcher->files.items),
@@ -222,6 +227,60 @@ static int choose_successors(struct matcher *matcher)
         return 0;
 }
 
+static struct file *final_file(const struct matcher *matcher, const struct profile_binary *binary)
+{
+        struct file *file = file_of(matcher, binary);
+
+        return file && file->successor ? file->successor : file;
+}
+
+static void count_builds(const struct matcher *matcher, const struct profile *profile)
+{
+        ARRAY_FOREACH(binary, &profile->binaries) {
+                struct file *file = final_file(matcher, binary);
+                if (!file || binary->id.size == 0)
+                        continue;
+
+                file->first_build = file->first_build ?: binary;
+                file->has_several_builds |= memcmp(&file->first_build->id, &binary->id, sizeof(binary->id)) != 0;
+        }
+}
+
+/* An address stands for a function only within one build. Across builds, each would seem to have come or gone. */
+static int merge_bounds(const struct matcher *matcher, struct profile *profile)
+{
+        ARRAY_FOREACH(function, &profile->functions) {
+                struct file *file = final_file(matcher, &profile->binaries.items[function->binary]);
+                if (!file || !file->has_several_builds || !symbol_name_is_bounds(function->name))
+                        continue;
+
+                file->has_merged_bounds = true;
+                function->known = false;
+                function->name =
+                        profile_text(profile, *file->name == '[' ? file->name : PATH_FORMAT("[%s]", file->name));
+                if (!function->name)
+                        return -ENOMEM;
+        }
+        return 0;
+}
+
+static int merge_all_bounds(const struct matcher *matcher, struct strings *notes)
+{
+        size_t count = 0;
+
+        count_builds(matcher, matcher->profiles[SIDE_PROFILE]);
+        count_builds(matcher, matcher->profiles[SIDE_BASELINE]);
+        int r = merge_bounds(matcher, matcher->profiles[SIDE_PROFILE])
+                        ?: merge_bounds(matcher, matcher->profiles[SIDE_BASELINE]);
+        ARRAY_FOREACH(file, &matcher->files)
+                if (r >= 0 && file->has_merged_bounds && count++ < NOTES_MAX)
+                        r = strings_addf(notes,
+                                         "The functions of %s that have no symbol are compared as one, since their "
+                                         "addresses differ between builds",
+                                         file->name);
+        return r;
+}
+
 static const char *describe(const char *name, const struct profile_binary *build, char text[static PATH_MAX])
 {
         return build ? path_format(text, "%s (build-id %.12s)", name, BUILD_ID_TEXT(&build->id)) : name;
@@ -296,7 +355,7 @@ int builds_match(struct profile *profile, struct profile *baseline, struct strin
         if (add_files(&matcher, SIDE_PROFILE) < 0 || add_files(&matcher, SIDE_BASELINE) < 0 ||
             add_uses(&matcher, SIDE_PROFILE) < 0 || add_uses(&matcher, SIDE_BASELINE) < 0 ||
             count_shared_functions(&matcher) < 0 || choose_successors(&matcher) < 0 ||
-            add_notes(&matcher, notes) < 0)
+            add_notes(&matcher, notes) < 0 || merge_all_bounds(&matcher, notes) < 0)
                 return -ENOMEM;
         return rename_builds(&matcher, profile) ?: rename_builds(&matcher, baseline);
 }

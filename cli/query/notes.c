@@ -7,6 +7,7 @@
 #include <perfrec/interner.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
+#include <perfrec/symbol-name.h>
 #include <perfrec/symbol-store.h>
 
 #define GAPS_SHOWN 5U
@@ -133,7 +134,7 @@ static void tally_done(struct tally *tally)
 static bool is_told_by_id(const struct profile_binary *binary)
 {
         return (binary->missing == NAMES_NO_FILE || binary->missing == NAMES_NO_KALLSYMS ||
-                binary->missing == NAMES_STALLED_MOUNT) &&
+                binary->missing == NAMES_STALLED_MOUNT || binary->missing == NAMES_STRIPPED) &&
                binary->id.size > 0;
 }
 
@@ -165,9 +166,12 @@ static int tally_entry(struct tally *tally, const struct profile *profile, const
 {
         for (uint32_t depth = 0; depth < profile->stacks.items[entry->stack].depth; depth++) {
                 const struct profile_location *location = profile_stack_location(profile, entry->stack, depth);
+                const struct profile_function *function =
+                        &profile->functions.items[profile_location_frame(profile, location, location->n_frames - 1)
+                                                          ->function];
 
                 if (profile->binaries.items[location->binary].missing == NAMES_NOT_MISSING ||
-                    profile->functions.items[profile_location_frame(profile, location, 0)->function].known)
+                    (function->known && !symbol_name_is_bounds(function->name)))
                         continue;
 
                 struct unnamed *unnamed = find_unnamed(tally, profile, entry->task, location->binary);
@@ -192,7 +196,8 @@ static int add_unnamed(struct strings *notes, const struct unnamed *unnamed)
         static const char *const causes[] = {
                 [NAMES_NO_BUILD_ID] = "its build-id could not be read while it ran",
                 [NAMES_NO_FILE] = "it is not among the stored symbols, and no other copy was found",
-                [NAMES_STRIPPED] = "it is stripped, and no debug file was found",
+                [NAMES_STRIPPED] = "it is stripped, and no debug file was found; install its debug package or set "
+                                   "DEBUGINFOD_URLS",
                 [NAMES_NO_KALLSYMS] = "its kallsyms is not among the stored symbols",
                 [NAMES_NO_JIT_MAP] = "no perf map or jitdump of that process names it",
                 [NAMES_STALLED_MOUNT] =
