@@ -6,17 +6,15 @@
 #include <perfrec/json.h>
 #include <perfrec/text.h>
 
-#define NAME_MAX_BYTES 4096
-
 /* From embed.py. */
 extern const unsigned char flame_page_head[], flame_page_tail[];
 
 static void write_text(FILE *file, const char *before, const char *text)
 {
         _cleanup_(buffer_done) struct buffer quoted = { 0 };
-        char printable[NAME_MAX_BYTES];
+        _cleanup_free_ char *printable = text_escape_whole(text);
 
-        json_quote(&quoted, text_escape(text, printable, sizeof(printable)), true);
+        json_quote(&quoted, printable ?: "?", true);
         buffer_append_zeroes(&quoted, 1);
         fprintf(file, "%s%s", before, quoted.failed ? "\"?\"" : (const char *)quoted.data);
 }

@@ -148,14 +148,14 @@ static void print_rank(const struct report *report, const struct report_section 
         print_weight(section, rank->total);
         print_amounts(&report->profiling.profile, rank, section->event->time, section->baseline);
 
+        _cleanup_free_ char *function = text_escape_whole(rank->function ?: "");
         if (!rank->function)
                 printf(" %s %s\n", grouping_names[report->grouping],
                        *rank->group ? TEXT_ESCAPED(rank->group) : "(none)");
         else if (!rank->known || !*rank->binary || report->grouping == GROUP_BINARY)
-                printf(" %s%s\n", grouped ? "  " : "", TEXT_ESCAPED(rank->function));
+                printf(" %s%s\n", grouped ? "  " : "", function ?: "?");
         else
-                printf(" %s%-40s  %s\n", grouped ? "  " : "", TEXT_ESCAPED(rank->function),
-                       TEXT_ESCAPED(rank->binary));
+                printf(" %s%-40s  %s\n", grouped ? "  " : "", function ?: "?", TEXT_ESCAPED(rank->binary));
 }
 
 void report_print_section(const struct report *report, const struct report_section *section)

@@ -45,6 +45,14 @@ char *text_escape(const char *text, char *target, size_t target_bytes)
         return target;
 }
 
+char *text_escape_whole(const char *text)
+{
+        size_t n_bytes = (strlen(text) + 1) * ESCAPE_BYTES + 1;
+        char *target = malloc(n_bytes);
+
+        return target ? text_escape(text, target, n_bytes) : NULL;
+}
+
 /* Whether the text starts with something that text_escape() writes. systemd's \x2d is not among these. */
 static bool looks_escaped(const char *text)
 {

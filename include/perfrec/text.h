@@ -7,6 +7,8 @@
 /* Copies the text with control characters and invalid UTF-8 as \xNN, cut to fit. Returns the target. */
 char *text_escape(const char *text, char *target, size_t target_bytes);
 #define TEXT_ESCAPED(text) text_escape(text, (char[1024]){ 0 }, 1024)
+/* The same for a text of any length, in new memory. NULL without it. */
+char *text_escape_whole(const char *text);
 
 /* Escapes likewise, and also a backslash that could pass for an escape, so that different texts stay different.
  * Adds no NUL. */
