@@ -1,3 +1,4 @@
+#include "elf-go.h"
 #include "elf-table.h"
 #include <linux/fs.h>
 #include <perfrec/elf-copy.h>
@@ -203,6 +204,13 @@ static uint64_t measure_table(struct outline *outline, const struct elf_function
         return nowhere.n_bytes + (n_sections + 4) * (sizeof(GElf_Shdr) + SECTION_NAME_USUAL_BYTES);
 }
 
+bool elf_file_misleads_perf(int fd)
+{
+        _cleanup_(elf_functions_done) struct elf_functions functions = { 0 };
+
+        return elf_functions_read(fd, -1, "", &functions) >= 0 && table_misleads_perf(&functions);
+}
+
 static int check_id(int fd, const struct build_id *id, bool *ret_lacks_id)
 {
         struct build_id found;
@@ -228,8 +236,12 @@ int elf_copy(int input_fd, const char *file_name, int output_fd, const struct bu
         if (r < 0)
                 return r;
 
-        bool adds_table =
-                functions.named.symbols.count + functions.unnamed.count > 0 && table_misleads_perf(&functions);
+        /* Without a .symtab here, perf goes on to the file of names, which alone has the lines of such a program.
+         */
+        bool is_stripped_go = elf_is_stripped_go(outline.elf, input_fd);
+        functions.has_symtab &= !is_stripped_go;
+
+        bool adds_table = table_misleads_perf(&functions);
         uint64_t n_bytes = (uint64_t)outline.status.st_size;
         bool whole =
                 n_bytes <= max_bytes && (!adds_table || measure_table(&outline, &functions) <= max_bytes - n_bytes);
@@ -246,5 +258,7 @@ int elf_copy(int input_fd, const char *file_name, int output_fd, const struct bu
         }
         if (r >= 0 && lacks_id)
                 r = copy_append_id(&copy, &outline, output_id);
-        return r < 0 || (whole && !lacks_id && !adds_table) ? r : copy_write_headers(&copy, &outline);
+        if (r >= 0 && (!whole || lacks_id || adds_table))
+                r = copy_write_headers(&copy, &outline);
+        return r < 0 ? r : is_stripped_go;
 }

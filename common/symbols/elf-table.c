@@ -54,7 +54,8 @@ bool table_misleads_perf(const struct elf_functions *functions)
                 if (is_beyond_perf(name) && !endswith(name, "@plt"))
                         return true;
         }
-        return !functions->has_symtab || functions->has_versions || functions->unnamed.count > 0;
+        return functions->unnamed.count > 0 || functions->has_versions ||
+               (!functions->has_symtab && functions->named.symbols.count > 0);
 }
 
 static int flush(const struct writer *writer, struct stream *stream)

@@ -57,12 +57,15 @@ static int check_id(int fd, const struct build_id *wanted)
         return elf_file_id(fd, &id) < 0 || memcmp(&id, wanted, sizeof(id)) != 0 ? -ESTALE : 0;
 }
 
-static int copy(int input_fd, int output_fd, const struct elf_request *request)
+static int copy(int input_fd, int output_fd, const struct elf_request *request, struct elf_reply *reply)
 {
         const struct build_id *output_id = request->output_id.size > 0 ? &request->output_id : &request->id;
 
         int r = elf_copy(input_fd, request->file_name, output_fd, &request->id, output_id, request->max_bytes);
-        return r >= 0 && request->relinks ? elf_file_relink(output_fd) : r;
+        if (r < 0)
+                return r;
+        reply->needs_names = r > 0;
+        return request->relinks ? elf_file_relink(output_fd) : 0;
 }
 
 static int job_run(struct job *job, struct elf_reply *reply)
@@ -87,7 +90,7 @@ static int job_run(struct job *job, struct elf_reply *reply)
                                ?: elf_write_names(&job->fds[ELF_FD_INPUT], &job->fds[ELF_FD_DEBUG],
                                                   request->file_name, output_fd, &request->output_id);
         case ELF_REQUEST_COPY:
-                return copy(input_fd, output_fd, request);
+                return copy(input_fd, output_fd, request, reply);
         case ELF_REQUEST_UNWIND_TABLE:
                 return check_id(input_fd, &request->id) ?: unwind_table_compile(input_fd, output_fd);
         case ELF_REQUEST_VDSO_UNWIND_TABLE:

@@ -46,7 +46,8 @@ struct elf_reply {
         uint32_t version;
         int32_t status; /* 0 or a negative errno; -EOPNOTSUPP for an unknown kind */
         struct build_id id;
-        uint8_t padding[3];
+        uint8_t needs_names; /* for ELF_REQUEST_COPY: the file of names says more than the copy */
+        uint8_t padding[2];
         /* For ELF_REQUEST_FILE_ID. */
         struct segments segments;
         struct elf_debug_facts debug;

@@ -18,10 +18,13 @@ int elf_file_debug_facts(int fd, struct elf_debug_facts *ret);
 /* The file's build-id or, if it has none, one made from its content. Fails as elf_file_build_id() does. */
 int elf_file_id(int fd, struct build_id *ret);
 
+/* Whether perf would miss names in the file, or not make them readable. */
+bool elf_file_misleads_perf(int fd);
+
 /* Fills an empty file with a copy that carries an id: its own, or the output's if it has none. It leaves out DWARF
  * if that does not fit. If perf would not find all the names in the input's symbol table, or not readable ones, the
  * copy has the table of a file of names. -ESTALE if the input has another id, is cut short or changes, -EFBIG if
- * the copy would exceed the limit. */
+ * the copy would exceed the limit. Returns 1 if readers still need the file of names, and else 0. */
 int elf_copy(int input_fd, const char *file_name, int output_fd, const struct build_id *id,
              const struct build_id *output_id, uint64_t max_bytes);
 
