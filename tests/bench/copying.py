@@ -58,7 +58,8 @@ def costs(hz: int, duration_s: int, *flags: Argument) -> dict[str, Cost]:
         lines = run(*command, duration_s).stdout
         cpu_s = {mode: subject.cgroup.cpu_s() - start_s[mode] for mode, subject in subjects.items()}
         edges_ns = [int(word) for word in lines.split()]
-        return {mode: cost(subject, cpu_s[mode], edges_ns) for mode, subject in subjects.items()}
+        by_mode = {mode: cost(subject, cpu_s[mode], edges_ns) for mode, subject in subjects.items()}
+    return by_mode
 
 
 def measure(_side: str) -> Values:

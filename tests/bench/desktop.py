@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from support.browser import Browser
@@ -19,8 +19,8 @@ from support.stack_judges import UNWIND
 from .figures import Benchmark, Figure, Values
 from .measure import SHIPPED_CONFIG, Memory, Subject, recording
 
-# The second holds one rotation.
-FIRST_S, STEADY_S = 45, 60
+# Each holds one rotation.
+FIRST_S, STEADY_S = 60, 60
 LOOK_S = 0.05
 CPU, ONCE = "steady CPU, % of a core per busy CPU", f"CPU of the first {FIRST_S} s beyond the steady rate, ms"
 STEADY, STEADY_OWN = "steady MiB, at most", "of it anonymous or in memfds"
@@ -56,15 +56,13 @@ def compilers(program: Program) -> None:
 
 @contextmanager
 def desktop(cgroup: Cgroup) -> Iterator[None]:
-    with ExitStack() as stack:
-        folder = stack.enter_context(running(compilers, cgroup)).folder
-        (folder / "page.html").write_text(PAGE)
+    with running(cgroup, compilers, *PROGRAMS.values()) as [first, *_]:
+        (first.folder / "page.html").write_text(PAGE)
         with cgroup.entered():
-            browser = stack.enter_context(closing(Browser(folder / "chromium")))
-        browser.open(folder / "page.html")
-        for start in PROGRAMS.values():
-            stack.enter_context(running(start, cgroup))
-        yield
+            browser = Browser(first.folder / "chromium")
+        with closing(browser):
+            browser.open(first.folder / "page.html")
+            yield
 
 
 def watch_memory(subject: Subject, until_s: float) -> Memory:

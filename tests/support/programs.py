@@ -1,21 +1,20 @@
 """Programs as Debian ships them, under load. Each runs in the given cgroup, and its clients outside it."""
 
-import os
 import shutil
-import signal
 import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from .machine import Argument, Cgroup, run, wait_until, words
+from .machine import PATIENCE_S, Argument, Cgroup, run, wait_until, words
 from .servers import ENVIRONMENT, LOOPBACK, free_ports
 from .workloads import INTERPRETER
 
 # PostgreSQL refuses to run as root.
 AS_NOBODY = ("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups")
+ENDS_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL")
 PAGE = "".join(f"<tr><td>{number}</td><td>{number ** 3:x}</td></tr>\n" for number in range(300))
 
 
@@ -51,7 +50,7 @@ class Program:
 
     def repeat(self, *command: Argument) -> None:
         """A client, or with cgroup.wrap() the program itself."""
-        self._start(*self._clients.wrap("sh", "-ec", 'while :; do "$@"; done', "sh", *command))
+        self._start(*self._clients.wrap("sh", "-ec", 'while :; do "$@"; done', "sh", *ENDS_WITH_PARENT, *command))
 
     def check(self) -> None:
         for process in self._processes:
@@ -60,15 +59,10 @@ class Program:
                                    f"{(self.folder / 'log').read_text(errors='replace')[-4000:]}")
 
     def _end(self) -> None:
-        def is_empty() -> bool:
-            for pid in (pids := self.cgroup.pids()):
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-            return not pids
-
-        wait_until(is_empty, "the program to end")
+        """In good order, or PostgreSQL would leave shared memory behind."""
         for process in self._processes:
-            process.wait()
+            process.terminate()
+            process.wait(PATIENCE_S)
 
 
 def make_site(program: Program) -> None:
@@ -173,10 +167,11 @@ PROGRAMS: dict[str, Callable[[Program], None]] = {
 
 
 @contextmanager
-def running(start: Callable[[Program], None], cgroup: Cgroup) -> Iterator[Program]:
-    """In the end, it kills all that is in the cgroup."""
+def running(cgroup: Cgroup, *starts: Callable[[Program], None]) -> Iterator[list[Program]]:
     with ExitStack() as stack:
-        program = Program(cgroup, stack)
-        start(program)
-        yield program
-        program.check()
+        programs = [Program(cgroup, stack) for _ in starts]
+        for start, program in zip(starts, programs):
+            start(program)
+        yield programs
+        for program in programs:
+            program.check()

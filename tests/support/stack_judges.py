@@ -238,7 +238,7 @@ def judge_program(name: str, folder: Path, n_stacks: int, n_go_stacks: int, *fla
     verdict, store = Verdict(), folder / "store"
     with closing(Cgroup()) as cgroup, closing(watch_timer(folder / "witness", cgroup)) as witness:
         with closing(Daemon(store, "-G", cgroup.path, *UNWIND, *flags)) as daemon:
-            with running(PROGRAMS[name], cgroup) as program:
+            with running(cgroup, PROGRAMS[name]) as [program]:
                 wait_for(lambda: count_outcomes(store).total() >= n_stacks, program)
                 verdict.status = count_outcomes(store)
                 paths = daemon.stop()
