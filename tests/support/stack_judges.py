@@ -118,13 +118,15 @@ class Verdict:
     compared_stacks: int = 0
     compared_frames: int = 0
     equal_frames: int = 0
+    unconfirmed_frames: int = 0  # ours that the judge does not have; the other unequal ones are missing
     depths_bytes: list[int] = field(default_factory=list)  # what libdw read of each whole stack, sorted
     faults: Counter[str] = field(default_factory=Counter)
 
     def compare(self, ours: Frames, theirs: Frames, remark: str = "") -> None:
         self.compared_stacks += 1
         self.compared_frames += max(len(ours), len(theirs))
-        self.equal_frames += count_equal(ours, theirs)
+        self.equal_frames += (equal := count_equal(ours, theirs))
+        self.unconfirmed_frames += len(ours) - equal
         if ours != theirs:
             common = sum(1 for _ in takewhile(bool, map(operator.eq, ours, theirs)))
             self.faults[f"after {describe(ours[:common][-1:])}, we have {describe(ours[common:])} "
@@ -189,7 +191,9 @@ def compare_with_go(verdict: Verdict, program: Program, folder: Path, n_stacks: 
     for frames in (ours & theirs).elements():
         verdict.compare(frames, frames)
     ours, theirs = ours - theirs, theirs - ours
-    pairs = [(our, their) for our in ours for their in theirs if our[:1] == their[:1]]
+    # In the vdso, Go begins at a caller.
+    pairs = [(our, their) for our in ours for their in theirs
+             if our[:1] == their[:1] or our and not go_function(our[0])]
     for our, their in sorted(pairs, key=lambda pair: -count_equal(*pair) / max(*map(len, pair), 1)):
         while ours[our] > 0 and theirs[their] > 0:
             verdict.compare(our, their)
