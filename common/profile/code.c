@@ -1,6 +1,7 @@
 #include "code.h"
 
 #include <perfrec/file.h>
+#include <perfrec/symbol-name.h>
 
 #define HELD_MAX 65536U
 
@@ -99,7 +100,7 @@ static int name_location(struct profile_code *code, uint32_t index, const struct
         int count = site->mapping ? symbolizer_resolve(code->symbolizer, site, frames) : 0;
         if (count < 0)
                 return count;
-        if (count == 0 && site->mapping) {
+        if (site->mapping && (count == 0 || symbol_name_is_bounds(frames[count - 1].name))) {
                 int r = symbolizer_explain(code->symbolizer, site);
                 if (r < 0)
                         return r;

@@ -7,7 +7,7 @@
 #include <perfrec/macro.h>
 
 /* Longer names and paths are cut. */
-#define GO_TEXT_BYTES 4096U
+#define GO_TEXT_BYTES (32U << 10)
 
 enum go_function_flag {
         GO_FUNCTION_TOPFRAME = 1 << 0, /* the outermost frame of its stack */
