@@ -40,6 +40,8 @@ static int take_switch(void *context, const struct flag *flag, _unused_ const ch
 
         if (streq(flag->name, "no-demangle"))
                 symbols->no_demangle = true;
+        else if (streq(flag->name, "no-debuginfod"))
+                symbols->sources = SYMBOLS_ON_MACHINE;
         else {
                 symbols->no_inline = streq(flag->name, "no-inline");
                 ((struct profiling *)context)->inline_chosen = true;
@@ -52,6 +54,7 @@ const struct flag profiling_symbol_flags[] = {
         { "inline", 0, NULL, "show inlined functions, where there is DWARF", take_switch },
         { "no-inline", 0, NULL, "count them as part of their callers", take_switch },
         { "no-demangle", 0, NULL, "leave C++ and Rust names as the linker has them", take_switch },
+        { "no-debuginfod", 0, NULL, "do not ask the servers in $DEBUGINFOD_URLS", take_switch },
         { 0 },
 };
 

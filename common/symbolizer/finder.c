@@ -1,18 +1,28 @@
 #include "finder.h"
 
+#include "debug-sections.h"
 #include "elf-symbols.h"
 
+#include <perfrec/elf-copy.h>
 #include <perfrec/elf.h>
 #include <perfrec/file.h>
 #include <perfrec/record.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
-#define DEBUG_FOLDER "/usr/lib/debug"
+/* What shows that a file is the wanted one, if no build-id does. */
+enum proof {
+        PROOF_CONTENT, /* that the id was made of; any file will do for an empty id */
+        PROOF_CRC,
+        PROOF_DWZ_ID,
+        PROOF_NONE,
+};
 
 struct wanted {
         struct build_id id;
         file_test *test;
+        enum proof proof;
+        uint32_t crc;
 };
 
 struct search {
@@ -29,8 +39,7 @@ int finder_init(struct finder *finder, const struct symbolizer_options *options)
         finder->for_bundle = options->sources == SYMBOLS_FOR_BUNDLE;
         if (!(finder->mounts = remote_mounts_new()))
                 return -ENOMEM;
-        if (options->sources == SYMBOLS_ANYWHERE && *(getenv(DEBUGINFOD_URLS_ENV_VAR) ?: "") &&
-            !(finder->client = debuginfod_begin()))
+        if (options->sources == SYMBOLS_ANYWHERE && servers_new(&finder->servers) < 0)
                 return -ENOMEM;
 
         int r = strings_extend(&finder->folders, &options->folders);
@@ -46,35 +55,66 @@ void finder_done(struct finder *finder)
 {
         strings_done(&finder->folders);
         remote_mounts_free(TAKE_PTR(finder->mounts));
-        if (finder->client)
-                debuginfod_end(TAKE_PTR(finder->client));
-}
-
-void found_file_detach(struct found_file *file)
-{
-        if (!file->elf)
-                return;
-        elf_cntl(file->elf, ELF_C_FDDONE);
-        closep(&file->fd);
+        servers_free(TAKE_PTR(finder->servers));
 }
 
 void found_file_done(struct found_file *file)
 {
-        found_file_detach(file);
+        if (!file->elf)
+                return;
         elf_end(TAKE_PTR(file->elf));
+        closep(&file->fd);
+}
+
+int found_file_take_fd(struct found_file file)
+{
+        int fd = file.elf ? TAKE_FD(file.fd) : -ENOENT;
+
+        found_file_done(&file);
+        return fd;
+}
+
+/* perf's files may not tell an id's size. */
+static bool is_same_id(const struct build_id *a, const struct build_id *b)
+{
+        return memcmp(a->bytes, b->bytes, sizeof(a->bytes)) == 0;
+}
+
+static bool is_build_id(const struct build_id *id)
+{
+        return id->size > 0 && !build_id_is_made_up(id);
+}
+
+static bool is_proven(int fd, const struct wanted *wanted)
+{
+        struct debug_links links;
+        struct build_id id;
+        uint32_t crc;
+
+        if (elf_file_build_id(fd, &id) >= 0 && wanted->id.size > 0 &&
+            (is_same_id(&id, &wanted->id) || (is_build_id(&wanted->id) && wanted->proof != PROOF_DWZ_ID)))
+                return is_same_id(&id, &wanted->id);
+
+        switch (wanted->proof) {
+        case PROOF_CONTENT:
+                return wanted->id.size == 0 ||
+                       (!is_build_id(&wanted->id) && elf_file_id(fd, &id) >= 0 && is_same_id(&id, &wanted->id));
+        case PROOF_CRC:
+                return elf_file_crc(fd, &crc) >= 0 && crc == wanted->crc;
+        case PROOF_DWZ_ID:
+                links = elf_file_debug_links(fd);
+                return links.is_dwz_file && is_same_id(&links.dwz_id, &wanted->id);
+        default:
+                return false;
+        }
 }
 
 /* NULL unless the file is the wanted one. */
 static Elf *begin_wanted(int fd, const struct wanted *wanted)
 {
-        struct build_id id;
-
-        if (wanted->id.size > 0 &&
-            (elf_file_build_id(fd, &id) < 0 || memcmp(id.bytes, wanted->id.bytes, sizeof(id.bytes)) != 0))
-                return NULL;
-
         Elf *elf = elf_begin(fd, ELF_C_READ, NULL);
-        if (elf && elf_kind(elf) == ELF_K_ELF && wanted->test(elf))
+
+        if (elf && elf_kind(elf) == ELF_K_ELF && wanted->test(elf) && is_proven(fd, wanted))
                 return elf;
         elf_end(elf);
         return NULL;
@@ -107,6 +147,14 @@ static bool try_path(struct search *search, const char *path)
         _Static_assert(sizeof(search->wanted) <= sizeof(filter.context), "the filter has room");
         memcpy(filter.context, &search->wanted, sizeof(search->wanted));
         return path[0] == '/' && try_fd(search, remote_mounts_open(search->finder->mounts, path, &filter));
+}
+
+static bool try_paths(struct search *search, const struct strings *paths)
+{
+        ARRAY_FOREACH(path, paths)
+                if (try_path(search, *path))
+                        return true;
+        return false;
 }
 
 /* A folder that the user has named is waited for, like the samples beside it: a mounted bucket may be slow. */
@@ -160,35 +208,52 @@ static int copy_own_vdso(void)
                        ?: TAKE_FD(fd);
 }
 
-static bool try_copies(struct search *search, const char *path)
+/* What was fetched before, by us or by a debugger, is of use even if no server may be asked. */
+static bool try_servers(struct search *search, enum served_file file)
 {
         const struct finder *finder = search->finder;
         const struct build_id *id = &search->wanted.id;
+        _cleanup_(strings_done) struct strings paths = { 0 };
+
+        if (finder->for_bundle || !is_build_id(id))
+                return false;
+        (void)servers_list_cached(&paths, id, file);
+        return try_paths(search, &paths) || try_fd(search, servers_fetch(finder->servers, id, file));
+}
+
+static bool try_copies(struct search *search, const char *path)
+{
         bool vdso = streq(path, VDSO_NAME);
 
         return try_stored(search, vdso ? SYMBOL_FILE_VDSO : SYMBOL_FILE_ELF, SYMBOL_FILE_DEBUG) ||
-               (vdso && !finder->for_bundle ? try_fd(search, copy_own_vdso()) : try_path(search, path)) ||
-               (finder->client &&
-                try_fd(search, debuginfod_find_executable(finder->client, id->bytes, id->size, NULL)));
+               (vdso && !search->finder->for_bundle ? try_fd(search, copy_own_vdso()) : try_path(search, path)) ||
+               try_servers(search, SERVED_BINARY);
 }
 
+bool elf_has_debug_link(Elf *elf)
+{
+        return elf_find_section(elf, SHT_PROGBITS, ".gnu_debuglink", &(GElf_Shdr){ 0 });
+}
+
+/* Without memory, fewer places are tried. */
 static bool try_debug_paths(struct search *search, const char *path)
 {
-        const char *text = BUILD_ID_TEXT(&search->wanted.id);
+        const struct build_id *id = &search->wanted.id;
+        struct search binary = { search->finder, { *id, elf_has_debug_link }, .found.fd = -1 };
+        _cleanup_(strings_done) struct strings paths = { 0 };
+        struct debug_links links = { 0 };
 
         /* The stored copy may have less than the original. */
-        return try_path(search, PATH_FORMAT(DEBUG_FOLDER "/.build-id/%.2s/%s.debug", text, text + 2)) ||
-               try_path(search, path) || try_path(search, PATH_FORMAT("%s.debug", path)) ||
-               try_path(search, PATH_FORMAT(DEBUG_FOLDER "%s.debug", path));
-}
+        if (try_path(search, path))
+                return true;
+        if ((id->size > 0 && try_stored(&binary, SYMBOL_FILE_ELF, SYMBOL_FILE_DEBUG)) || try_path(&binary, path))
+                links = elf_file_debug_links(binary.found.fd);
+        found_file_done(&binary.found);
 
-static bool try_debug_files(struct search *search, const char *path)
-{
-        debuginfod_client *client = search->finder->client;
-        const struct build_id *id = &search->wanted.id;
-
-        return try_stored(search, SYMBOL_FILE_DEBUG, SYMBOL_FILE_ELF) || try_debug_paths(search, path) ||
-               (client && try_fd(search, debuginfod_find_debuginfo(client, id->bytes, id->size, NULL)));
+        search->wanted.proof = links.name[0] ? PROOF_CRC : PROOF_NONE;
+        search->wanted.crc = links.crc;
+        (void)debug_file_paths(&paths, path, id, links.name);
+        return try_paths(search, &paths);
 }
 
 struct found_file finder_find(const struct finder *finder, const struct build_id *id, const char *path, bool debug,
@@ -197,16 +262,35 @@ struct found_file finder_find(const struct finder *finder, const struct build_id
         struct search search = { finder, { *id, test }, .found.fd = -1 };
 
         if (id->size == 0)
-                (void)(finder->for_bundle || try_path(&search, path));
+                (void)(finder->for_bundle || (debug ? try_debug_paths : try_path)(&search, path));
         else if (debug)
-                try_debug_files(&search, path);
+                (void)(try_stored(&search, SYMBOL_FILE_DEBUG, SYMBOL_FILE_ELF) || try_debug_paths(&search, path) ||
+                       try_servers(&search, SERVED_DEBUG_FILE));
         else
                 try_copies(&search, path);
         return search.found;
 }
 
+struct found_file finder_find_stored(const struct finder *finder, const struct build_id *id, enum symbol_file file,
+                                     file_test *test)
+{
+        struct search search = { finder, { *id, test }, .found.fd = -1 };
+
+        try_folders(&search, file, false);
+        return search.found;
+}
+
+struct found_file finder_find_at(const struct finder *finder, const struct build_id *id, const char *path,
+                                 file_test *test)
+{
+        struct search search = { finder, { *id, test }, .found.fd = -1 };
+
+        try_path(&search, path);
+        return search.found;
+}
+
 /* Debug files and files of names have the headers of the code's sections, but not their content. */
-static bool is_whole_binary(Elf *elf)
+bool elf_is_whole_binary(Elf *elf)
 {
         GElf_Shdr header;
 
@@ -216,17 +300,9 @@ static bool is_whole_binary(Elf *elf)
         return !elf_nextscn(elf, NULL);
 }
 
-static int take_fd(struct found_file file)
-{
-        int fd = file.elf ? TAKE_FD(file.fd) : -ENOENT;
-
-        found_file_done(&file);
-        return fd;
-}
-
 int finder_open_binary(const struct finder *finder, const struct build_id *id, const char *path)
 {
-        return take_fd(finder_find(finder, id, path, false, is_whole_binary));
+        return found_file_take_fd(finder_find(finder, id, path, false, elf_is_whole_binary));
 }
 
 static bool has_debug_frame(Elf *elf)
@@ -239,41 +315,41 @@ static bool has_debug_frame(Elf *elf)
 
 int finder_open_debug_frame(const struct finder *finder, const struct build_id *id, const char *path)
 {
-        return take_fd(finder_find(finder, id, path, true, has_debug_frame));
+        return found_file_take_fd(finder_find(finder, id, path, true, has_debug_frame));
 }
 
-static bool has_symbol_table(Elf *elf)
+char *found_file_path(const struct found_file *file, char path[static PATH_MAX])
 {
-        return elf_find_section(elf, SHT_SYMTAB, NULL, &(GElf_Shdr){ 0 });
+        ssize_t length = readlink(PATH_FORMAT("/proc/self/fd/%d", file->fd), path, PATH_MAX - 1);
+
+        path[MAX(length, 0)] = '\0';
+        return path;
 }
 
-static bool is_debug_file(Elf *elf)
+static bool has_dwarf_of_others(Elf *elf)
 {
-        return has_symbol_table(elf) && !is_whole_binary(elf) &&
-               elf_find_section(elf, SHT_PROGBITS, ".debug_info", &(GElf_Shdr){ 0 });
+        return elf_has_debug_section(elf, DEBUG_INFO) || elf_has_debug_section(elf, DEBUG_STR);
 }
 
-/* Returns a descriptor, unless a folder has such a file or no other place has. */
-static int find_unstored_debug(const struct finder *finder, const struct build_id *id, const char *path,
-                               file_test *test)
+int finder_open_dwz(const struct finder *finder, const struct build_id *id, const char *path,
+                    const struct found_file *debug)
 {
-        struct search search = { finder, { *id, test }, .found.fd = -1 };
+        struct debug_links links = elf_file_debug_links(debug->fd);
+        struct search search = { finder, { links.dwz_id, has_dwarf_of_others, PROOF_DWZ_ID }, .found.fd = -1 };
+        _cleanup_(strings_done) struct strings paths = { 0 };
+        char debug_path[PATH_MAX];
 
-        bool found = !try_stored(&search, SYMBOL_FILE_DEBUG, SYMBOL_FILE_ELF) && try_debug_paths(&search, path);
-        int fd = found ? TAKE_FD(search.found.fd) : -ENOENT;
-        found_file_done(&search.found);
-        return fd;
-}
+        if (links.dwz_id.size == 0)
+                return -ENOENT;
+        ARRAY_FOREACH(folder, &finder->folders)
+                if (id->size > 0 && try_fd(&search, finder_open_stored(finder, *folder, id, SYMBOL_FILE_DWZ)))
+                        return found_file_take_fd(search.found);
 
-void finder_find_unstored(const struct finder *finder, const struct build_id *id, const char *path, int *ret_elf_fd,
-                          int *ret_debug_fd)
-{
-        struct search search = { finder, { *id, is_whole_binary }, .found.fd = -1 };
-        bool stored = try_folders(&search, SYMBOL_FILE_ELF, false);
-
-        *ret_elf_fd = !stored && try_path(&search, path) ? TAKE_FD(search.found.fd) : -ENOENT;
-        *ret_debug_fd = *ret_elf_fd < 0 ? -ENOENT : find_unstored_debug(finder, id, path, is_debug_file);
-        if (*ret_debug_fd < 0 && search.found.elf && !has_symbol_table(search.found.elf))
-                *ret_debug_fd = find_unstored_debug(finder, id, path, has_symbol_table);
-        found_file_done(&search.found);
+        /* The debug file may be a copy of the binary, or of a file near it. */
+        (void)(dwz_file_paths(&paths, found_file_path(debug, debug_path), &links) ||
+               dwz_file_paths(&paths, path, &links) ||
+               dwz_file_paths(&paths, PATH_FORMAT("%.*s.debug/", (int)(basename(path) - path), path), &links));
+        (void)(try_stored(&search, SYMBOL_FILE_DEBUG, SYMBOL_FILE_ELF) || try_paths(&search, &paths) ||
+               try_servers(&search, SERVED_DEBUG_FILE));
+        return found_file_take_fd(search.found);
 }

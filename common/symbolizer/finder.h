@@ -1,11 +1,12 @@
-/* Finds the files that have a build-id. Whatever place a file comes from, its own id is checked. */
+/* Finds the files that have a build-id. Whatever place a file comes from, its own id is checked, or else the CRC
+ * that its binary gives. */
 #pragma once
 
 #include "remote-mounts.h"
+#include "servers.h"
 
-#include <elfutils/debuginfod.h>
 #include <gelf.h>
-#include <perfrec/strings.h>
+#include <perfrec/debug-files.h>
 #include <perfrec/symbol-store.h>
 #include <perfrec/symbolizer.h>
 
@@ -13,7 +14,7 @@ struct finder {
         struct strings folders; /* in perf's cache layout */
         const char *cache;      /* the last of them if it is perf's own, which the user has not asked for */
         struct remote_mounts *mounts;
-        debuginfod_client *client; /* NULL unless the user has named servers */
+        struct servers *servers; /* NULL unless the user has named some, and they may be asked */
         bool for_bundle;
 };
 
@@ -24,14 +25,20 @@ struct found_file {
 };
 
 typedef bool file_test(Elf *elf);
+file_test elf_is_whole_binary, elf_has_debug_link;
 
 int finder_init(struct finder *finder, const struct symbolizer_options *options);
 void finder_done(struct finder *finder);
 
 /* The first that passes the test, of the binary's copies or of its debug files. The path is where the binary was.
- * For an empty id, only the file at the path is tried. */
+ * For an empty id, only the file at the path and the one that it links to are tried. */
 struct found_file finder_find(const struct finder *finder, const struct build_id *id, const char *path, bool debug,
                               file_test *test);
+/* The same for one kind of place: the folders but perf's cache, or one path. */
+struct found_file finder_find_stored(const struct finder *finder, const struct build_id *id, enum symbol_file file,
+                                     file_test *test);
+struct found_file finder_find_at(const struct finder *finder, const struct build_id *id, const char *path,
+                                 file_test *test);
 /* Returns a descriptor of whatever regular file with content is there. The folder is one of the finder's. */
 int finder_open_stored(const struct finder *finder, const char *folder, const struct build_id *id,
                        enum symbol_file file);
@@ -40,10 +47,15 @@ void finder_read_id(const struct finder *finder, const char *path, struct build_
 /* As symbolizer_open_binary() and symbolizer_open_debug_frame(). */
 int finder_open_binary(const struct finder *finder, const struct build_id *id, const char *path);
 int finder_open_debug_frame(const struct finder *finder, const struct build_id *id, const char *path);
+/* Returns a descriptor of dwz's common file for this debug file of the binary, or -ENOENT. */
+int finder_open_dwz(const struct finder *finder, const struct build_id *id, const char *path,
+                    const struct found_file *debug);
 /* As symbolizer_find_unstored(). */
-void finder_find_unstored(const struct finder *finder, const struct build_id *id, const char *path, int *ret_elf_fd,
-                          int *ret_debug_fd);
+void finder_find_unstored(const struct finder *finder, const struct build_id *id, const char *path,
+                          int ret_fds[static SYMBOL_FILE_KINDS]);
 
-/* Closes the descriptor. What has been read stays. */
-void found_file_detach(struct found_file *file);
+/* Where it is, with links resolved. */
+char *found_file_path(const struct found_file *file, char path[static PATH_MAX]);
+/* Ends all but the descriptor, and returns that or -ENOENT. */
+int found_file_take_fd(struct found_file file);
 void found_file_done(struct found_file *file);

@@ -1,12 +1,16 @@
 # Only perfrec reads DWARF or asks servers.
 symbolizer_sources = files(
+  'debug-sections.c',
+  'debug-unit.c',
   'finder.c',
-  'jit-table.c',
+  'go-names.c',
   'kernel-symbols.c',
   'object.c',
   'remote-mounts.c',
+  'servers.c',
   'source-index.c',
   'symbolizer.c',
+  'unstored.c',
 )
 
 symbolizer_needs = [symbols, dependency('libdw'), dependency('libdebuginfod')]

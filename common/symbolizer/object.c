@@ -1,13 +1,12 @@
 #include "object.h"
 
+#include "debug-sections.h"
 #include "elf-symbols.h"
+#include "go-names.h"
 
-#include <elfutils/libdwelf.h>
 #include <perfrec/elf-copy.h>
-#include <perfrec/quantity.h>
+#include <perfrec/file.h>
 
-/* Unpacked. A file with more gives names, but no lines. */
-#define DWARF_MAX_BYTES (4 * GIB)
 #define LOADED_SEGMENTS_MAX 256U
 
 /* The offsets in a debug file's segments are not those of the binary. Those in a file of names are. */
@@ -23,82 +22,75 @@ static bool has_symtab(Elf *elf)
 {
         GElf_Shdr header;
 
-        return elf_find_section(elf, SHT_SYMTAB, NULL, &header);
-}
-
-static uint64_t dwarf_bytes(Elf *elf)
-{
-        uint64_t sum = 0;
-        size_t names = 0;
-        GElf_Shdr header;
-        GElf_Chdr packed;
-
-        (void)elf_getshdrstrndx(elf, &names);
-        for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header);)
-                if (startswith(elf_strptr(elf, names, header.sh_name) ?: "", ".debug_"))
-                        sum = saturating_add(sum, gelf_getchdr(section, &packed) ? packed.ch_size : header.sh_size);
-        return sum;
-}
-
-static bool has_some_dwarf(Elf *elf)
-{
-        uint64_t n_bytes = dwarf_bytes(elf);
-
-        return n_bytes > 0 && n_bytes <= DWARF_MAX_BYTES;
+        return elf_find_section(elf, SHT_SYMTAB, NULL, &header) && !is_go_names(elf);
 }
 
 static bool has_units(Elf *elf)
 {
-        GElf_Shdr header;
-
-        return elf_find_section(elf, SHT_PROGBITS, ".debug_info", &header) && has_some_dwarf(elf);
+        return elf_has_debug_section(elf, DEBUG_INFO) && !is_go_names(elf);
 }
 
-static bool debug_file_load(struct debug_file *debug, struct found_file file, size_t *n_bytes)
+static bool is_full_debug_file(Elf *elf)
 {
-        debug->file = file;
-        if (!file.elf)
-                return false;
-
-        *n_bytes += 2 * dwarf_bytes(file.elf);
-        debug->dwarf = dwarf_begin_elf(file.elf, DWARF_C_READ, NULL);
-        found_file_detach(&debug->file);
-        return debug->dwarf;
+        return has_symtab(elf) && has_units(elf);
 }
 
-static void debug_file_done(struct debug_file *debug)
+static int list_split_files(void *context, const char *dwo_name, const char *folder, struct strings *names)
 {
-        dwarf_end(TAKE_PTR(debug->dwarf));
-        found_file_done(&debug->file);
+        const struct split_places *places = context;
+
+        return strings_extend(names, &places->packages)
+                       ?: dwo_file_paths(names, places->binary_path, dwo_name, folder);
 }
 
-static int load_source(struct object *object, const struct finder *finder, const struct build_id *id,
-                       const char *path)
+static int open_split_file(void *context, const char *name)
 {
-        const char *shared_path;
-        const void *shared_id;
+        const struct split_places *places = context;
 
-        if (!debug_file_load(&object->debug, finder_find(finder, id, path, true, has_units), &object->n_bytes))
+        for (size_t i = 0; i < places->n_stored; i++)
+                if (streq(name, places->packages.items[i]))
+                        return regular_file_open(name);
+        return remote_mounts_open(places->finder->mounts, name, &(struct file_filter){ 0 });
+}
+
+static int list_split_places(struct split_places *places, const struct finder *finder, const struct build_id *id,
+                             const char *path, const struct found_file *debug)
+{
+        char debug_path[PATH_MAX];
+
+        places->finder = finder;
+        if (!(places->binary_path = strdup(path)))
+                return -ENOMEM;
+        ARRAY_FOREACH(folder, &finder->folders)
+                if (*folder != finder->cache &&
+                    strings_addf(&places->packages, "%s/%s", *folder, SYMBOL_PATH(id, SYMBOL_FILE_DWP)) < 0)
+                        return -ENOMEM;
+        places->n_stored = places->packages.count;
+        return dwp_file_paths(&places->packages, found_file_path(debug, debug_path))
+                       ?: dwp_file_paths(&places->packages, path);
+}
+
+static int load_source(struct object *object, const struct found_file *binary, const struct finder *finder,
+                       const struct build_id *id, const char *path)
+{
+        _cleanup_(found_file_done) struct found_file found = finder_find(finder, id, path, true, has_units);
+        const struct found_file *debug = found.elf ? &found : binary;
+
+        if (!elf_has_debug_section(debug->elf, DEBUG_INFO))
                 return 0;
 
-        /* Left to itself, libdw would take whatever file is at that path. */
-        ssize_t id_bytes = dwelf_dwarf_gnu_debugaltlink(object->debug.dwarf, &shared_path, &shared_id);
-        if (id_bytes < 0)
-                return 0;
-        if (id_bytes > 0) {
-                struct build_id wanted = build_id_make(shared_id, (size_t)id_bytes);
-
-                if (!debug_file_load(&object->shared,
-                                     finder_find(finder, &wanted, shared_path, true, has_some_dwarf),
-                                     &object->n_bytes))
-                        return 0;
-                dwarf_setalt(object->debug.dwarf, object->shared.dwarf);
-        }
-        return source_index_init(&object->source, object->debug.dwarf);
+        _cleanup_close_ int dwz_fd = finder_open_dwz(finder, id, path, debug);
+        int r = list_split_places(&object->split, finder, id, path, debug);
+        if (r >= 0)
+                r = source_index_new(debug->fd, dwz_fd,
+                                     (struct split_files){ list_split_files, open_split_file, &object->split },
+                                     &object->source);
+        object->n_bytes += source_index_bytes(object->source);
+        return r;
 }
 
-static int load_symbols(struct object *object, const struct found_file *file, const struct finder *finder,
-                        const struct build_id *id, const char *path)
+static int load_symbols(struct object *object, const struct found_file *file, const struct finder *finder, const struct build_id *id,
+                        const char *path)
 {
         _cleanup_(found_file_done) struct found_file debug = { 0 };
         struct symbol_table *table = &object->table;
@@ -106,6 +98,9 @@ static int load_symbols(struct object *object, const struct found_file *file, co
         if (!has_symtab(file->elf)) {
                 debug = finder_find(finder, id, path, true, has_symtab);
                 object->stripped = !debug.elf;
+        } else if (elf_has_debug_link(file->elf) && !has_units(file->elf)) {
+                /* `strip -x` leaves a table without the static functions. */
+                debug = finder_find(finder, id, path, true, is_full_debug_file);
         }
 
         int r = elf_read_names(file->fd, debug.elf ? debug.fd : -1, basename(path), table);
@@ -113,28 +108,61 @@ static int load_symbols(struct object *object, const struct found_file *file, co
         return r;
 }
 
-int object_load(struct object *object, const struct finder *finder, const struct build_id *id, const char *path,
-                bool with_source)
+/* A debug file has the addresses of the binary's segments, but not their offsets. Those are sure only for a segment
+ * at the start of the file, and for the one of code if the mapping is all of it. */
+static bool place_by_mapping(struct object *object, const struct mapping *mapping)
 {
+        GElf_Phdr code = { 0 };
+        size_t count = 0;
+
+        ARRAY_FOREACH(segment, &object->segments)
+                if (segment->p_flags & PF_X && count++ == 0)
+                        code = *segment;
+
+        bool is_placed = count == 1 && object->segments.items[0].p_flags & PF_X && mapping->file_offset == 0 &&
+                         code.p_offset == 0;
+        for (uint64_t page_bytes = 4 * KIB; count == 1 && !is_placed && page_bytes <= 64 * KIB; page_bytes *= 4) {
+                uint64_t lead_bytes = code.p_vaddr % page_bytes;
+
+                code.p_offset = mapping->file_offset + lead_bytes;
+                is_placed = ALIGN_TO(lead_bytes + code.p_memsz, page_bytes) == mapping->end - mapping->start;
+        }
+        code.p_filesz = code.p_memsz;
+        object->segments.count = is_placed;
+        if (is_placed)
+                object->segments.items[0] = code;
+        return is_placed;
+}
+
+int object_load(struct object *object, const struct finder *finder, const struct build_id *id,
+                const struct mapping *mapping, bool with_source)
+{
+        const char *path = mapping->binary->path;
         _cleanup_(found_file_done) struct found_file file = finder_find(finder, id, path, false, has_layout);
         GElf_Phdr segment;
 
+        go_names_substitute(&file, finder, id);
+        bool lacks_binary = !file.elf;
+        if (lacks_binary)
+                file = finder_find(finder, id, path, true, has_symtab);
         if (!file.elf)
                 return 0;
         for (int i = 0; object->segments.count < LOADED_SEGMENTS_MAX && gelf_getphdr(file.elf, i, &segment); i++)
                 if (segment.p_type == PT_LOAD && array_append(&object->segments, segment) < 0)
                         return -ENOMEM;
+        if (lacks_binary && !place_by_mapping(object, mapping))
+                return 0;
 
         int r = load_symbols(object, &file, finder, id, path);
-        return r >= 0 && with_source ? load_source(object, finder, id, path) : r;
+        return r >= 0 && with_source ? load_source(object, &file, finder, id, path) : r;
 }
 
 void object_done(struct object *object)
 {
         jit_table_free(TAKE_PTR(object->jit));
-        source_index_done(&object->source);
-        debug_file_done(&object->debug);
-        debug_file_done(&object->shared);
+        source_index_free(TAKE_PTR(object->source));
+        strings_done(&object->split.packages);
+        free(TAKE_PTR(object->split.binary_path));
         symbol_table_done(&object->table);
         array_done(&object->segments);
 }
@@ -147,7 +175,9 @@ int object_resolve(struct object *object, uint64_t file_offset, struct symbol_fr
 
                 uint64_t address = file_offset - segment->p_offset + segment->p_vaddr;
                 const struct symbol *symbol = symbol_table_find(&object->table, address);
-                int count = symbol ? source_index_find(&object->source, address, ret) : 0;
+                size_t source_bytes = source_index_bytes(object->source);
+                int count = symbol ? source_index_find(object->source, address, ret) : 0;
+                object->n_bytes += source_index_bytes(object->source) - source_bytes;
                 if (count > 0)
                         ret[count - 1].name = ret[count - 1].system_name = symbol_name(&object->table, symbol);
                 return count;

@@ -6,24 +6,27 @@
 #include "source-index.h"
 #include "symbol-table.h"
 
-struct debug_file {
-        struct found_file file;
-        Dwarf *dwarf;
+/* Where the split units of a binary are sought, each when it is first needed. */
+struct split_places {
+        const struct finder *finder;
+        struct strings packages;
+        size_t n_stored; /* so many of them are in folders that the user has named */
+        char *binary_path;
 };
 
 /* All zeroes knows nothing. */
 struct object {
         ARRAY(GElf_Phdr) segments;
         struct symbol_table table;
-        struct debug_file debug, shared; /* dwz moves what several files have in common to the second */
-        struct source_index source;
+        struct source_index *source;
+        struct split_places split;
         struct jit_table *jit; /* of anonymous code, which has nothing else */
         bool stripped;         /* only its dynamic symbols were found */
-        size_t n_bytes;        /* of memory, roughly */
+        size_t n_bytes;        /* of memory, roughly; it grows as DWARF is read */
 };
 
-/* Fails only without memory. */
-int object_load(struct object *object, const struct finder *finder, const struct build_id *id, const char *path,
+/* Borrows the finder. The object must not move. Fails only without memory. */
+int object_load(struct object *object, const struct finder *finder, const struct build_id *id, const struct mapping *mapping,
                 bool with_source);
 void object_done(struct object *object);
 

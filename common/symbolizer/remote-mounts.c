@@ -138,7 +138,7 @@ static int receive_block(int fd, struct block *block)
 }
 
 /* On a disk if possible, since a debug file may be larger than the free memory. */
-static int open_temporary_file(void)
+int temporary_file_open(void)
 {
         int fd = open(secure_getenv("TMPDIR") ?: "/var/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 
@@ -159,7 +159,7 @@ static int copy_file(struct remote *remote, const struct request *request)
                 if (block.n_bytes <= 0)
                         return failure ?: (int)block.n_bytes ?: fd >= 0 ? TAKE_FD(fd) : -ENOENT;
                 if (offset == 0)
-                        fd = open_temporary_file();
+                        fd = temporary_file_open();
                 failure = failure ?: file_pwrite_all(fd, block.bytes, (size_t)block.n_bytes, offset);
         }
 

@@ -9,7 +9,7 @@
 /* Which file is wanted. It is copied to the child, so the context holds no pointer to data. */
 struct file_filter {
         bool (*accepts)(int fd, const void *context); /* NULL takes any */
-        uint64_t context[4];
+        uint64_t context[5];
 };
 
 struct remote_mounts;
@@ -29,3 +29,5 @@ uint64_t remote_mounts_count_timeouts(const struct remote_mounts *mounts);
 
 /* Returns a descriptor. -ENOENT for anything but a regular file with content. */
 int regular_file_open(const char *path);
+/* An empty file without a name, for a copy. Negative if there is none. */
+int temporary_file_open(void);

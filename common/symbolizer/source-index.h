@@ -1,31 +1,26 @@
-/* From an address to files, lines and inlined functions, by DWARF. */
+/* From an address to files, lines and inlined functions, by DWARF. What is damaged is left out. */
 #pragma once
 
-#include <elfutils/libdw.h>
 #include <perfrec/symbolizer.h>
 
-struct source_range {
-        uint64_t start, end;
-        Dwarf_Die die;
+/* The files in which a split unit may be. */
+struct split_files {
+        /* Appends a name for each. A name that has come before is not opened again. */
+        int (*list)(void *context, const char *dwo_name, const char *folder, struct strings *names);
+        int (*open)(void *context, const char *name);
+        void *context;
 };
 
-struct source_ranges {
-        struct source_range *items;
-        size_t count, capacity;
-};
+struct source_index;
 
-/* All zeroes knows nothing. */
-struct source_index {
-        struct source_ranges units;
-        struct u64map functions; /* a struct source_ranges by the offset of each unit that was asked about */
-};
-
-/* Borrows the DWARF. */
-int source_index_init(struct source_index *index, Dwarf *dwarf);
-void source_index_done(struct source_index *index);
+/* Reads what it needs of the files. That of dwz may be an error, as it is when there is none. */
+int source_index_new(int debug_fd, int dwz_fd, struct split_files split_files, struct source_index **ret);
+void source_index_free(struct source_index *index);
+/* Of memory, roughly. It grows with each unit that is asked about. NULL has none. */
+size_t source_index_bytes(const struct source_index *index);
 
 /* Returns the number of frames, innermost first and at least one, or -ENOMEM. The last is the function that holds
  * the code, and is left without a name. Of the others, `name` is the plain one, and `system_name` may be mangled.
- */
+ * The index may be NULL. */
 int source_index_find(struct source_index *index, uint64_t address,
                       struct symbol_frame ret[static SYMBOL_FRAMES_MAX]);

@@ -66,7 +66,19 @@ void symbolizer_reset(struct symbolizer *symbolizer)
 void symbolizer_find_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
                               int *ret_elf_fd, int *ret_debug_fd)
 {
-        finder_find_unstored(&symbolizer->finder, id, path, ret_elf_fd, ret_debug_fd);
+        int fds[SYMBOL_FILE_KINDS];
+
+        symbolizer_open_unstored(symbolizer, id, path, fds);
+        *ret_elf_fd = TAKE_FD(fds[SYMBOL_FILE_ELF]);
+        *ret_debug_fd = TAKE_FD(fds[SYMBOL_FILE_DEBUG]);
+        for (size_t i = 0; i < ELEMENTSOF(fds); i++)
+                closep(&fds[i]);
+}
+
+void symbolizer_open_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
+                              int ret_fds[static SYMBOL_FILE_KINDS])
+{
+        finder_find_unstored(&symbolizer->finder, id, path, ret_fds);
 }
 
 void symbolizer_free(struct symbolizer *symbolizer)
@@ -130,7 +142,7 @@ static int load(struct symbolizer *symbolizer, const struct symbol_site *site, s
                 object->n_bytes = symbol_table_bytes(&object->table);
                 return r;
         }
-        return object_load(object, &symbolizer->finder, &id, binary->path, !symbolizer->options->no_inline);
+        return object_load(object, &symbolizer->finder, &id, site->mapping, !symbolizer->options->no_inline);
 }
 
 /* NULL without memory. */
@@ -214,8 +226,13 @@ static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site
         if (binary->kind == BINARY_ANONYMOUS)
                 return object->jit ? name_only(jit_table_find(object->jit, site->address, site->time_ns) ?: "", ret)
                                    : 0;
-        if (binary->kind == BINARY_FILE)
-                return object_resolve(object, site->address - mapping->start + mapping->file_offset, ret);
+        if (binary->kind == BINARY_FILE) {
+                size_t n_bytes = object->n_bytes;
+
+                int count = object_resolve(object, site->address - mapping->start + mapping->file_offset, ret);
+                symbolizer->cached_bytes += object->n_bytes - n_bytes;
+                return count;
+        }
 
         const struct symbol *symbol = symbol_table_find(&object->table, site->address);
         return symbol ? name_only(symbol_name(&object->table, symbol), ret) : 0;

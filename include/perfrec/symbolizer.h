@@ -3,6 +3,7 @@
 #pragma once
 
 #include <perfrec/inputs.h>
+#include <perfrec/symbol-store.h>
 
 /* Of functions inlined into each other at one address. The outermost is always among them. */
 #define SYMBOL_FRAMES_MAX 32U
@@ -47,7 +48,10 @@ DEFINE_CLEANUP(struct symbolizer *, symbolizer_free)
 void symbolizer_reset(struct symbolizer *symbolizer);
 
 /* Looks on the machine for a binary that no folder has whole, and for its debug file. Of a stripped binary that a
- * folder has, it looks only for a missing symbol table. Each result is a descriptor or -ENOENT. */
+ * folder has, it looks only for a missing symbol table. It also looks for the rest of their DWARF. Each result is
+ * a descriptor or -ENOENT, and goes before a stored file of its kind. */
+void symbolizer_open_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
+                              int ret_fds[static SYMBOL_FILE_KINDS]);
 void symbolizer_find_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
                               int *ret_elf_fd, int *ret_debug_fd);
 
