@@ -229,8 +229,9 @@ struct debug_view debug_view_begin(const struct span spans[static DEBUG_SECTIONS
         _cleanup_(elf_endp) Elf *elf = elf_begin(fd, ELF_C_WRITE, NULL);
         Elf64_Ehdr *header = elf64_newehdr(elf);
 
-        bool is_sound = header && add_section(elf, (GElf_Shdr){ .sh_type = SHT_STRTAB, .sh_size = sizeof(section_names) },
-                                              u64map_pointer((uintptr_t)section_names));
+        bool is_sound =
+                header && add_section(elf, (GElf_Shdr){ .sh_type = SHT_STRTAB, .sh_size = sizeof(section_names) },
+                                      u64map_pointer((uintptr_t)section_names));
         for (uint32_t i = 0; is_sound && i < DEBUG_CU_INDEX; i++)
                 if (spans[i].n_bytes > 0)
                         is_sound = add_section(elf,

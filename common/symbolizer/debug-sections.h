@@ -47,7 +47,8 @@ struct debug_sections {
 
 /* Whether the file has this section, packed or not. */
 bool elf_has_debug_section(Elf *elf, enum debug_section section);
-/* Reads the sections of split units, or the others. It gives none if one is damaged, or if they exceed the limit. */
+/* Reads the sections of split units, or the others. It gives none if one is damaged, or if they exceed the limit.
+ */
 struct debug_sections debug_sections_read(int fd, bool split, uint64_t max_bytes);
 void debug_sections_done(struct debug_sections *sections);
 

@@ -35,7 +35,8 @@ bool debug_unit_init(struct debug_unit *unit, Dwarf_CU *handle, const struct deb
                 return false;
 
         bool is_new = unit->version >= 5;
-        unit->base_address = dwarf_formaddr(dwarf_attr(&unit->die, DW_AT_low_pc, &attribute), &base) == 0 ? base : 0;
+        unit->base_address =
+                dwarf_formaddr(dwarf_attr(&unit->die, DW_AT_low_pc, &attribute), &base) == 0 ? base : 0;
         unit->addresses = span_from(sections->spans[DEBUG_ADDR],
                                     die_number(&unit->die, is_new ? DW_AT_addr_base : DW_AT_GNU_addr_base));
         unit->range_lists = sections->spans[is_new ? DEBUG_RNGLISTS : DEBUG_RANGES];
@@ -109,7 +110,8 @@ struct debug_view debug_unit_join(const struct debug_unit *skeleton, const struc
         struct debug_unit unit = *skeleton;
 
         memcpy(spans, split->spans, sizeof(spans));
-        if (spans[DEBUG_INFO].n_bytes == 0 || (spans[DEBUG_CU_INDEX].n_bytes > 0 && !narrow_to_unit(spans, skeleton)))
+        if (spans[DEBUG_INFO].n_bytes == 0 ||
+            (spans[DEBUG_CU_INDEX].n_bytes > 0 && !narrow_to_unit(spans, skeleton)))
                 return (struct debug_view){ 0 };
 
         /* Addresses stay in the binary. Before DWARF 5, so do the lists of them. */

@@ -239,7 +239,7 @@ bool elf_has_debug_link(Elf *elf)
 static bool try_debug_paths(struct search *search, const char *path)
 {
         const struct build_id *id = &search->wanted.id;
-        struct search binary = { search->finder, { *id, elf_has_debug_link }, .found.fd = -1 };
+        struct search binary = { search->finder, { *id, .test = elf_has_debug_link }, .found.fd = -1 };
         _cleanup_(strings_done) struct strings paths = { 0 };
         struct debug_links links = { 0 };
 
@@ -259,7 +259,7 @@ static bool try_debug_paths(struct search *search, const char *path)
 struct found_file finder_find(const struct finder *finder, const struct build_id *id, const char *path, bool debug,
                               file_test *test)
 {
-        struct search search = { finder, { *id, test }, .found.fd = -1 };
+        struct search search = { finder, { *id, .test = test }, .found.fd = -1 };
 
         if (id->size == 0)
                 (void)(finder->for_bundle || (debug ? try_debug_paths : try_path)(&search, path));
@@ -274,7 +274,7 @@ struct found_file finder_find(const struct finder *finder, const struct build_id
 struct found_file finder_find_stored(const struct finder *finder, const struct build_id *id, enum symbol_file file,
                                      file_test *test)
 {
-        struct search search = { finder, { *id, test }, .found.fd = -1 };
+        struct search search = { finder, { *id, .test = test }, .found.fd = -1 };
 
         try_folders(&search, file, false);
         return search.found;
@@ -283,7 +283,7 @@ struct found_file finder_find_stored(const struct finder *finder, const struct b
 struct found_file finder_find_at(const struct finder *finder, const struct build_id *id, const char *path,
                                  file_test *test)
 {
-        struct search search = { finder, { *id, test }, .found.fd = -1 };
+        struct search search = { finder, { *id, .test = test }, .found.fd = -1 };
 
         try_path(&search, path);
         return search.found;
@@ -335,7 +335,9 @@ int finder_open_dwz(const struct finder *finder, const struct build_id *id, cons
                     const struct found_file *debug)
 {
         struct debug_links links = elf_file_debug_links(debug->fd);
-        struct search search = { finder, { links.dwz_id, has_dwarf_of_others, PROOF_DWZ_ID }, .found.fd = -1 };
+        struct search search = { finder,
+                                 { links.dwz_id, has_dwarf_of_others, .proof = PROOF_DWZ_ID },
+                                 .found.fd = -1 };
         _cleanup_(strings_done) struct strings paths = { 0 };
         char debug_path[PATH_MAX];
 

@@ -89,8 +89,8 @@ static int load_source(struct object *object, const struct found_file *binary, c
         return r;
 }
 
-static int load_symbols(struct object *object, const struct found_file *file, const struct finder *finder, const struct build_id *id,
-                        const char *path)
+static int load_symbols(struct object *object, const struct found_file *file, const struct finder *finder,
+                        const struct build_id *id, const char *path)
 {
         _cleanup_(found_file_done) struct found_file debug = { 0 };
         struct symbol_table *table = &object->table;
@@ -141,7 +141,7 @@ int object_load(struct object *object, const struct finder *finder, const struct
         _cleanup_(found_file_done) struct found_file file = finder_find(finder, id, path, false, has_layout);
         GElf_Phdr segment;
 
-        go_names_substitute(&file, finder, id);
+        go_names_substitute(&file, finder, id, path);
         bool lacks_binary = !file.elf;
         if (lacks_binary)
                 file = finder_find(finder, id, path, true, has_symtab);

@@ -26,8 +26,8 @@ struct object {
 };
 
 /* Borrows the finder. The object must not move. Fails only without memory. */
-int object_load(struct object *object, const struct finder *finder, const struct build_id *id, const struct mapping *mapping,
-                bool with_source);
+int object_load(struct object *object, const struct finder *finder, const struct build_id *id,
+                const struct mapping *mapping, bool with_source);
 void object_done(struct object *object);
 
 /* As symbolizer_resolve(), with nothing demangled. */

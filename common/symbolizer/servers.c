@@ -44,7 +44,10 @@ static void say_who_is_asked(void)
                 const char *host = strstr(url, "://") ? strstr(url, "://") + strlen("://") : url;
                 const char *at = memrchr(host, '@', strcspn(host, "/"));
 
-                buffer_printf(&text, " %.*s%s", (int)(host - url), url, at ? at + 1 : host);
+                buffer_append(&text, " ", 1);
+                buffer_append(&text, url, (size_t)(host - url));
+                host = at ? at + 1 : host;
+                buffer_append(&text, host, strlen(host));
         }
         log_info("Asking debuginfod for symbols:%.*s (--no-debuginfod turns this off)", (int)text.size,
                  text.size > 0 ? (const char *)text.data : "");

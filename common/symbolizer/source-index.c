@@ -118,7 +118,8 @@ static struct debug_sections read_sections(struct source_index *index, int fd, b
         struct debug_sections sections = { 0 };
 
         if (fd >= 0)
-                sections = debug_sections_read(fd, split, saturating_sub(DEBUG_SECTIONS_MAX_BYTES, index->section_bytes));
+                sections = debug_sections_read(fd, split,
+                                               saturating_sub(DEBUG_SECTIONS_MAX_BYTES, index->section_bytes));
         index->section_bytes += sections.n_bytes;
         return sections;
 }

@@ -60,7 +60,8 @@ static int open_package(const struct finder *finder, const char *path, const str
 
         (void)(dwp_file_paths(&paths, path) || dwp_file_paths(&paths, found_file_path(debug, debug_path)));
         for (size_t i = 0; fd < 0 && i < paths.count; i++)
-                fd = found_file_take_fd(finder_find_at(finder, &(struct build_id){ 0 }, paths.items[i], is_package));
+                fd = found_file_take_fd(
+                        finder_find_at(finder, &(struct build_id){ 0 }, paths.items[i], is_package));
         return fd;
 }
 

@@ -1,81 +1,14 @@
 #include "binaries/build-id-cache.h"
 #include "binaries/access.h"
+#include "binaries/debug-search.h"
 
-#define DEBUG_FOLDER "/usr/lib/debug"
 /* For the note that a binary without a build-id gets, and its headers anew. A copy may also get the names. */
 #define COPY_GROWTH_BYTES (16 * BLOCK_BYTES)
-
-struct debug_file {
-        struct mapped_file file;
-        uint32_t quality;
-        bool has_dwarf;
-};
-
-static void debug_file_done(struct debug_file *debug)
-{
-        mapped_file_done(&debug->file);
-}
-
-static int read_facts(struct build_id_cache *cache, struct mapped_file *file, struct elf_reply *ret)
-{
-        return helpers_ask(cache->helpers,
-                           (struct helper_call){ { .kind = ELF_REQUEST_FILE_ID }, .input = file, .output_fd = -1 },
-                           ret);
-}
-
-/* Takes over the descriptor, which may be negative. */
-static bool try_debug_file(struct build_id_cache *cache, int path_fd, const struct file_facts *facts,
-                           struct debug_file *debug)
-{
-        struct elf_reply reply;
-
-        if (mapped_file_from_fd(path_fd, &debug->file) < 0 ||
-            (debug->file.owner != 0 && debug->file.owner != facts->owner) ||
-            read_facts(cache, &debug->file, &reply) < 0 ||
-            memcmp(&reply.id, &facts->file_id, sizeof(reply.id)) != 0 || reply.debug.n_symbols == 0) {
-                debug_file_done(debug);
-                return false;
-        }
-        debug->quality = symbol_quality(reply.debug.n_symbols, reply.debug.has_dwarf);
-        debug->has_dwarf = reply.debug.has_dwarf;
-        return true;
-}
-
-/* In the places where gdb looks, under the process's root and then under ours. */
-static struct debug_file find_debug_file(struct build_id_cache *cache, struct mapped_file *file,
-                                         const struct file_facts *facts, const char *path)
-{
-        _cleanup_close_ int own_root_fd = open("/", O_PATH | O_CLOEXEC);
-        int root_fd = file->root_fd >= 0 ? file->root_fd : own_root_fd;
-        struct debug_file debug = { .file = MAPPED_FILE_NONE };
-        struct elf_reply reply = { 0 };
-
-        if (facts->has_debug_link)
-                (void)read_facts(cache, file, &reply);
-
-        const char *id = BUILD_ID_TEXT(&facts->file_id), *link = reply.debug.link, *name = basename(path);
-        const char *folder = PATH_FORMAT("%.*s", (int)(name - path), path);
-        /* The last two are beside the binary, whose folder may be anything under another root. */
-        const char *paths[] = {
-                PATH_FORMAT(DEBUG_FOLDER "/.build-id/%.2s/%s.debug", id, id + 2),
-                PATH_FORMAT(DEBUG_FOLDER "%s%s", folder, link),
-                PATH_FORMAT("%s.debug/%s", folder, link),
-                streq(link, name) ? "" : PATH_FORMAT("%s%s", folder, link),
-        };
-        size_t n_paths = *link && !strchr(link, '/') ? ELEMENTSOF(paths) : 1;
-
-        for (size_t i = 0; i < n_paths; i++)
-                if (try_debug_file(cache, access_open_in_root(root_fd, paths[i], file, name), facts, &debug) ||
-                    (i < 2 &&
-                     try_debug_file(cache, access_open_in_root(own_root_fd, paths[i], file, name), facts, &debug)))
-                        break;
-        return debug;
-}
 
 bool has_debug_file(struct build_id_cache *cache, struct mapped_file *file, const struct file_facts *facts,
                     const char *path)
 {
-        _cleanup_(debug_file_done) struct debug_file debug = find_debug_file(cache, file, facts, path);
+        _cleanup_(debug_file_done) struct debug_file debug = debug_file_find(cache->helpers, file, facts, path);
 
         return debug.file.path_fd >= 0;
 }
@@ -113,7 +46,7 @@ int names_make(struct build_id_cache *cache, struct mapped_file *file, const str
         if (!access_runners_can_read(file))
                 return -EACCES;
         if (facts->quality == QUALITY_STRIPPED)
-                debug = find_debug_file(cache, file, facts, path);
+                debug = debug_file_find(cache->helpers, file, facts, path);
         return extract(cache, file, &debug, facts, path, ret);
 }
 
@@ -154,7 +87,7 @@ int names_store_from_entry(struct build_id_cache *cache, const struct build_id *
         /* The store's files have the owner of the store, which says nothing. */
         facts.owner = file.owner;
         if (facts.quality == QUALITY_STRIPPED)
-                try_debug_file(cache, open_stored(symbols_fd, id, SYMBOL_FILE_DEBUG), &facts, &debug);
+                debug = debug_file_check(cache->helpers, open_stored(symbols_fd, id, SYMBOL_FILE_DEBUG), &facts);
         facts.owner = 0;
         r = extract(cache, &file, &debug, &facts, "", &names);
         return r < 0 ? (r == -ENOENT ? -ENOEXEC : r) : names_store(cache, &names, false);
@@ -171,37 +104,85 @@ int whole_begin(struct build_id_cache *cache, enum symbol_file kind, const struc
         return store_begin_copy(cache->store, ret);
 }
 
-int whole_finish(struct build_id_cache *cache, int open_result, struct mapped_file *file, const char *path,
+int whole_finish(struct build_id_cache *cache, int open_result, struct mapped_file *file, struct copy_input input,
                  struct whole_copy *copy)
 {
-        struct helper_call call = { { .kind = ELF_REQUEST_COPY, .id = copy->id, .max_bytes = copy->max_bytes },
+        /* The rest of a binary's DWARF is in its entry, but keeps its own id. */
+        bool is_part = copy->file == SYMBOL_FILE_DWZ || copy->file == SYMBOL_FILE_DWP;
+        struct helper_call call = { { .kind = ELF_REQUEST_COPY,
+                                      .relinks = input.relinks,
+                                      .id = input.id,
+                                      .output_id = is_part ? input.id : copy->id,
+                                      .max_bytes = copy->max_bytes },
                                     .input = file,
                                     .output_fd = copy->draft.fd,
                                     .closes_inputs = true,
                                     .while_pid = cache->while_pid };
         struct stat status = { 0 };
 
-        text_copy(call.request.file_name, sizeof(call.request.file_name), basename(path));
+        text_copy(call.request.file_name, sizeof(call.request.file_name), basename(input.path));
         int r = open_result < 0 ? open_result : helpers_ask(cache->helpers, call, NULL);
         mapped_file_done(file);
         if (r >= 0 && (fstat(copy->draft.fd, &status) < 0 || (uint64_t)status.st_size > copy->max_bytes))
                 r = -EFBIG;
         copy->succeeded = r >= 0;
         int q = store_end_copy(cache->store, copy);
-        cache->n_files_added += q >= 0 && copy->file == SYMBOL_FILE_DEBUG;
+        cache->n_files_added += q >= 0 && copy->file != SYMBOL_FILE_ELF;
         cache->n_bytes_added += q >= 0 ? (uint64_t)status.st_size : 0;
         return r < 0 ? r : q;
+}
+
+static int store_copy(struct build_id_cache *cache, enum symbol_file kind, struct debug_file *debug,
+                      struct copy_input input, const struct file_facts *facts, const struct stored_symbols *stored)
+{
+        struct whole_copy copy;
+
+        input.id = debug->id;
+        return whole_begin(cache, kind, &debug->file.version, facts, stored, &copy)
+                       ?: whole_finish(cache, 0, &debug->file, input, &copy);
+}
+
+/* Returns whether the store has it. Without its DWARF, it would be of no use. */
+static bool store_part(struct build_id_cache *cache, enum symbol_file kind, struct debug_file *part,
+                       const struct file_facts *facts, const struct stored_symbols *stored)
+{
+        return part->file.path_fd >= 0 && part->file.version.size_bytes <= cache->settings.file_max_bytes &&
+               (stored->has[kind] ||
+                store_copy(cache, kind, part, (struct copy_input){ .path = "" }, facts, stored) >= 0);
+}
+
+/* They go first, so that a copy is never linked to a file that is not there. The DWARF is that of the debug file,
+ * or of the binary if that is NULL. */
+static bool store_parts(struct build_id_cache *cache, struct mapped_file *file, const struct debug_file *debug,
+                        const struct file_facts *facts, const char *path, const struct stored_symbols *stored)
+{
+        _cleanup_(dwarf_parts_done) struct dwarf_parts parts = DWARF_PARTS_NONE;
+
+        if ((debug ? &debug->file : file)->version.size_bytes <= cache->settings.file_max_bytes)
+                parts = dwarf_parts_find(cache->helpers, file, debug, facts, path);
+        mapped_file_done(file);
+        (void)store_part(cache, SYMBOL_FILE_DWP, &parts.dwp, facts, stored);
+        return store_part(cache, SYMBOL_FILE_DWZ, &parts.dwz, facts, stored);
+}
+
+bool dwarf_parts_store(struct build_id_cache *cache, struct mapped_file *file, const struct file_facts *facts,
+                       const char *path, const struct stored_symbols *stored)
+{
+        return store_parts(cache, file, NULL, facts, path, stored);
 }
 
 int debug_file_store(struct build_id_cache *cache, struct mapped_file *file, const struct file_facts *facts,
                      const char *path, const struct stored_symbols *stored)
 {
-        _cleanup_(debug_file_done) struct debug_file debug = find_debug_file(cache, file, facts, path);
-        struct whole_copy copy;
+        _cleanup_(debug_file_done) struct debug_file debug = debug_file_find(cache->helpers, file, facts, path);
 
-        mapped_file_done(file);
-        if (!debug.has_dwarf)
+        /* A build-id that the binary has lost would stay in the copy, and no reader would take that. */
+        if (!debug.has_dwarf ||
+            (!build_id_is_made_up(&debug.id) && memcmp(&debug.id, &facts->id, sizeof(debug.id)) != 0)) {
+                mapped_file_done(file);
                 return 0;
-        return whole_begin(cache, SYMBOL_FILE_DEBUG, &debug.file.version, facts, stored, &copy)
-                       ?: whole_finish(cache, 0, &debug.file, path, &copy);
+        }
+
+        struct copy_input input = { path, .relinks = store_parts(cache, file, &debug, facts, path, stored) };
+        return store_copy(cache, SYMBOL_FILE_DEBUG, &debug, input, facts, stored);
 }

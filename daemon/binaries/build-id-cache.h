@@ -44,9 +44,20 @@ bool has_debug_file(struct build_id_cache *cache, struct mapped_file *file, cons
 /* Has the store make room for a whole file. */
 int whole_begin(struct build_id_cache *cache, enum symbol_file kind, const struct file_version *version,
                 const struct file_facts *facts, const struct stored_symbols *stored, struct whole_copy *ret);
+
+struct copy_input {
+        const char *path;   /* of the binary */
+        struct build_id id; /* that the file must have */
+        bool relinks;       /* dwz's common file has been stored for it */
+};
+
 /* Must follow, also if the file could not be opened. It closes the file. -EFBIG if that is too large. */
-int whole_finish(struct build_id_cache *cache, int open_result, struct mapped_file *file, const char *path,
+int whole_finish(struct build_id_cache *cache, int open_result, struct mapped_file *file, struct copy_input input,
                  struct whole_copy *copy);
-/* Copies the binary's debug file whole, if it has one with DWARF. It closes the binary. */
+/* Copies the files in which the binary's own DWARF goes on, and closes the binary. Returns whether dwz's is stored.
+ */
+bool dwarf_parts_store(struct build_id_cache *cache, struct mapped_file *file, const struct file_facts *facts,
+                       const char *path, const struct stored_symbols *stored);
+/* Copies the binary's debug file whole, if it has one with DWARF, and the rest of that. It closes the binary. */
 int debug_file_store(struct build_id_cache *cache, struct mapped_file *file, const struct file_facts *facts,
                      const char *path, const struct stored_symbols *stored);

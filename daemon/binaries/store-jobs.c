@@ -233,13 +233,17 @@ static int store_whole(struct file_entry *entry, struct build_id_cache *cache, c
                 return r;
 
         if (!stored.has[SYMBOL_FILE_ELF]) {
+                struct copy_input input = { .path = binary->path, .id = binary->id };
+
                 r = open_for_copy(entry, cache, touch, &file, &facts);
+                if (r >= 0 && cache->settings.level == SYMBOLS_DWARF && quality_has_dwarf(facts.quality))
+                        input.relinks = dwarf_parts_store(cache, &file, &facts, binary->path, &stored);
                 mapped_file_done(&file);
                 if (r >= 0)
                         r = whole_begin(cache, SYMBOL_FILE_ELF, &file.version, &facts, &stored, &copy);
                 if (r >= 0)
-                        r = whole_finish(cache, open_for_copy(entry, cache, touch, &file, &facts), &file,
-                                         binary->path, &copy);
+                        r = whole_finish(cache, open_for_copy(entry, cache, touch, &file, &facts), &file, input,
+                                         &copy);
                 stored.has[SYMBOL_FILE_ELF] = true;
         }
         if (r < 0 || !lacks_whole(binary, &stored, cache->settings.level))

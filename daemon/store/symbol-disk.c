@@ -72,7 +72,8 @@ static void read_file(int folder_fd, enum symbol_file file, struct stored_symbol
         uint64_t n_bytes = (uint64_t)status.st_size;
         bool is_names = (file == SYMBOL_FILE_DEBUG || file == SYMBOL_FILE_NAMES) && !stored->has_names &&
                         read_source(folder_fd, file, n_bytes, &stored->source);
-        bool is_whole = file == SYMBOL_FILE_ELF || (file == SYMBOL_FILE_DEBUG && !is_names);
+        bool is_whole = file == SYMBOL_FILE_ELF || file == SYMBOL_FILE_DWZ || file == SYMBOL_FILE_DWP ||
+                        (file == SYMBOL_FILE_DEBUG && !is_names);
 
         stored->has_names |= is_names;
         stored->has[file] = n_bytes > 0 && !(is_names && file == SYMBOL_FILE_DEBUG);
@@ -216,6 +217,13 @@ int symbol_disk_remove_file(int symbols_fd, const struct build_id *id, enum symb
         return fd < 0 ? 0 : remove_file(fd, file);
 }
 
+int symbol_disk_remove_binary(int symbols_fd, const struct build_id *id)
+{
+        _cleanup_close_ int fd = open_folder(symbols_fd, id, SYMBOL_FILE_ELF);
+
+        return fd < 0 ? 0 : remove_file(fd, SYMBOL_FILE_ELF) ?: remove_file(fd, SYMBOL_FILE_DWZ) ?: remove_file(fd, SYMBOL_FILE_DWP);
+}
+
 int symbol_disk_remove_whole(int symbols_fd, const struct build_id *id)
 {
         _cleanup_close_ int fd = open_folder(symbols_fd, id, SYMBOL_FILE_ELF);
@@ -224,7 +232,7 @@ int symbol_disk_remove_whole(int symbols_fd, const struct build_id *id)
             renameat(fd, symbol_file_names[SYMBOL_FILE_NAMES], fd, symbol_file_names[SYMBOL_FILE_DEBUG]) < 0 &&
             errno != ENOENT)
                 return -errno;
-        return fd < 0 ? 0 : remove_file(fd, SYMBOL_FILE_ELF);
+        return symbol_disk_remove_binary(symbols_fd, id);
 }
 
 int symbol_disk_remove(int symbols_fd, const struct build_id *id)

@@ -51,6 +51,8 @@ int symbol_disk_append_jit(int symbols_fd, const struct build_id *id, uint64_t o
 /* For when whole files have all that they have. */
 int symbol_disk_park_names(int symbols_fd, const struct build_id *id);
 int symbol_disk_remove_file(int symbols_fd, const struct build_id *id, enum symbol_file file);
+/* With the files in which its DWARF goes on. */
+int symbol_disk_remove_binary(int symbols_fd, const struct build_id *id);
 /* Leaves the names, where perf finds them. */
 int symbol_disk_remove_whole(int symbols_fd, const struct build_id *id);
 int symbol_disk_remove(int symbols_fd, const struct build_id *id);

@@ -124,7 +124,7 @@ static int write_names(struct store *store, int symbols_fd, const struct stored_
         if (r < 0 || keeps_whole || old->names_bytes == 0)
                 return r;
         return symbol_disk_remove_file(symbols_fd, &write->id, other)
-                       ?: symbol_disk_remove_file(symbols_fd, &write->id, SYMBOL_FILE_ELF);
+                       ?: symbol_disk_remove_binary(symbols_fd, &write->id);
 }
 
 static int write_jit(struct store *store, int symbols_fd, const struct stored_symbols *old,
