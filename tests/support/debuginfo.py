@@ -29,25 +29,32 @@ def code_addresses(binary: Path, count: int) -> list[int]:
     return sorted({start + chance.randrange(size) for start, size in chosen})
 
 
+def code_segment(binary: Path) -> tuple[int, int, int]:
+    """Its offset, address and size."""
+    [fields] = re.findall(r"LOAD +(\w+) (\w+) \w+ \w+ (\w+) R E", run("readelf", "-lW", binary).stdout)
+    return int(fields[0], 16), int(fields[1], 16), int(fields[2], 16)
+
+
+def build_id_of(binary: Path) -> str:
+    return "".join(re.findall(r"Build ID: (\w+)", run("readelf", "-n", binary).stdout))
+
+
 def write_samples(path: Path, binary: Path, addresses: list[int]) -> Path:
     """A recording with one sample at each address, as perf writes it to a pipe."""
     def record(kind: int, body: bytes, misc: int = 2) -> bytes:
         body += bytes(-len(body) % 8)
         return struct.pack("IHH", kind, misc, 8 + len(body)) + body
 
-    described = run("readelf", "-lnW", binary).stdout
-    identity = bytes.fromhex("".join(re.findall(r"Build ID: (\w+)", described)))[:20]
-    ip_tid_period = 0x103
-    parts = [b"PERFILE2" + struct.pack("Q", 16),
-             record(64, struct.pack("IIQQQ", 1, 64, 0, 1, ip_tid_period).ljust(64, b"\0") + struct.pack("Q", 1))]
-    for fields in re.findall(r"LOAD +(\w+) (\w+) \w+ \w+ (\w+) R E", described):
-        offset, start, size = (int(field, 16) for field in fields)
-        lead = start % PAGE
-        parts.append(record(10, struct.pack("IIQQQB3x20sII", 1, 1, BASE + start - lead, (lead + size + PAGE - 1) & -PAGE,
-                                            offset - lead, len(identity), identity, 5, 2) + bytes(binary) + b"\0",
-                            2 | 1 << 14 if identity else 2))
-    parts += [record(9, struct.pack("QIIQ", BASE + address, 1, 1, 1)) for address in addresses]
-    path.write_bytes(b"".join(parts))
+    identity = bytes.fromhex(build_id_of(binary))[:20]
+    offset, start, size = code_segment(binary)
+    lead, ip_tid_period, has_build_id = start % PAGE, 0x103, 1 << 14
+    attr = struct.pack("IIQQQ", 1, 64, 0, 1, ip_tid_period).ljust(64, b"\0")
+    mapping = struct.pack("IIQQQB3x20sII", 1, 1, BASE + start - lead, (lead + size + PAGE - 1) & -PAGE, offset - lead,
+                          len(identity), identity, 5, 2)
+    path.write_bytes(b"".join([
+        b"PERFILE2" + struct.pack("Q", 16), record(64, attr + struct.pack("Q", 1)),
+        record(10, mapping + bytes(binary) + b"\0", 2 | has_build_id if identity else 2),
+        *(record(9, struct.pack("QIIQ", BASE + address, 1, 1, 1)) for address in addresses)]))
     return path
 
 
@@ -71,7 +78,9 @@ def fields_of(message: bytes) -> dict[int, list[Any]]:
     return found
 
 
-def by_perfrec(recording: Path, *flags: str | Path) -> dict[int, Frames]:
+def by_perfrec(recording: Path, binary: Path, *flags: str | Path) -> dict[int, Frames]:
+    """The binary only turns the profile's offsets into addresses, so any copy will do."""
+    offset, start, _ = code_segment(binary)
     exported = recording.with_suffix(".pb.gz")
     perfrec("export", "--format", "pprof", "--inline", "--no-demangle", "-o", exported, *flags, recording)
     profile = fields_of(gzip.decompress(exported.read_bytes()))
@@ -82,9 +91,9 @@ def by_perfrec(recording: Path, *flags: str | Path) -> dict[int, Frames]:
         frames = []
         for line in map(fields_of, location[4]):
             function = functions[line[1][0]]
-            frames.append((texts[function[2][0]], Path(texts[function[4][0]]).name if function[4] else "",
+            frames.append((texts[function[2][0]], Path(texts[function[4][0]]).name if line[2] else "",
                            line[2][0] if line[2] else 0, function[5][0] if function[5] else 0))
-        found[location[3][0] - BASE] = [*frames[:-1], ("", *frames[-1][1:])]
+        found[location[3][0] - offset + start] = [*frames[:-1], ("", *frames[-1][1:])]
     return found
 
 
@@ -93,7 +102,8 @@ def by_llvm(binary: Path, addresses: list[int], program: str = "llvm-symbolizer"
                             input="".join(f"{address:#x}\n" for address in addresses), capture_output=True, text=True)
     found = {}
     for address, line in zip(addresses, answer.stdout.splitlines(), strict=True):
-        frames = [(frame["FunctionName"], Path(frame["FileName"]).name, frame["Line"], frame["StartLine"])
+        frames = [(frame["FunctionName"], Path(frame["FileName"]).name if frame["Line"] else "", frame["Line"],
+                   frame["StartLine"])
                   for frame in json.loads(line)["Symbol"]]
         found[address] = [*frames[:-1], ("", *frames[-1][1:])]
     return found
