@@ -107,6 +107,13 @@ int emit_unregister(struct emitter *emitter, const struct mapping *piece)
         return emit_ksymbol(emitter, piece, PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER);
 }
 
+static void set_build_id(struct record_mmap2 *record, struct build_id id)
+{
+        record->header.misc |= PERF_RECORD_MISC_MMAP_BUILD_ID;
+        record->id_size = id.size;
+        memcpy(record->id, id.bytes, sizeof(record->id));
+}
+
 static void set_identity(struct record_mmap2 *record, const struct binary *binary, bool identified)
 {
         if (binary->kind == BINARY_ANONYMOUS || binary->known_by_path) {
@@ -116,44 +123,39 @@ static void set_identity(struct record_mmap2 *record, const struct binary *binar
                 return;
         }
 
-        struct build_id id =
-                identified ? binary->id : build_id_placeholder(binary->path, binary->device, binary->inode);
-        record->header.misc |= PERF_RECORD_MISC_MMAP_BUILD_ID;
-        record->id_size = id.size;
-        memcpy(record->id, id.bytes, sizeof(record->id));
+        set_build_id(record,
+                     identified ? binary->id : build_id_placeholder(binary->path, binary->device, binary->inode));
 }
 
-/* 0 if it has none. */
-static uint64_t jit_key_of(const struct emitter *emitter, const struct view *view, const struct mapping *piece,
-                           bool identified)
+uint64_t emitter_jit_key(const struct emitter *emitter, const struct view *view, struct mapping *piece,
+                         bool identified)
 {
-        if (!view || piece->binary->kind != BINARY_ANONYMOUS || mapping_is_data(piece))
+        const struct jit_client *jit = &emitter->jit;
+
+        if (!view || !mapping_may_be_jit(piece))
                 return 0;
-        if (emitter->jit.follow)
-                return emitter->jit.follow(emitter->jit.context, view, emitter->due_ns);
-        return identified && build_id_is_jit(&piece->binary->id) ? jit_id_to_key(&piece->binary->id) : 0;
+        if (!jit->follow)
+                return identified && build_id_is_jit(&piece->binary->id) ? jit_id_to_key(&piece->binary->id) : 0;
+
+        uint64_t key = jit->follow(jit->context, view, emitter->due_ns);
+        if (key != 0)
+                piece->file_offset = JIT_EPOCH_BASE(jit->epoch(jit->context, view, emitter->due_ns)) + piece->start;
+        return key;
 }
 
-static int set_jit_key(struct emitter *emitter, struct record_mmap2 *record, uint64_t key)
-{
-        struct build_id id = jit_id_from_key(key);
-
-        record->inode = key;
-        record->generation = JIT_MARK;
-        return build_id_list_add(&emitter->build_ids, &id, false, JIT_NAME);
-}
-
-int emit_mapping(struct emitter *emitter, const struct view *view, const struct mapping *piece, bool identified)
+int emit_mapping(struct emitter *emitter, const struct view *view, const struct mapping *piece, bool identified,
+                 uint64_t jit_key)
 {
         uint32_t pid = view ? view->pid : KERNEL_PID, tid = view ? view->tid : KERNEL_PID;
-        uint64_t jit_key = jit_key_of(emitter, view, piece, identified);
         const struct binary *binary = piece->binary;
         bool kernel = pid == KERNEL_PID;
-        const char *path = binary->kind == BINARY_KERNEL ? KERNEL_NAME : binary->path;
+        const char *path = binary->kind == BINARY_KERNEL ? KERNEL_NAME : jit_key != 0 ? JIT_NAME : binary->path;
+        const struct build_id jit_id = jit_id_from_key(jit_key);
 
         if (binary->kind == BINARY_BPF || binary->kind == BINARY_TRAMPOLINE)
                 return emit_ksymbol(emitter, piece, 0);
-        if (identified && jit_key == 0 && build_id_list_add(&emitter->build_ids, &binary->id, kernel, path) < 0)
+        if ((identified || jit_key != 0) &&
+            build_id_list_add(&emitter->build_ids, jit_key != 0 ? &jit_id : &binary->id, kernel, path) < 0)
                 return -ENOMEM;
 
         struct record_mmap2 record = {
@@ -165,11 +167,13 @@ int emit_mapping(struct emitter *emitter, const struct view *view, const struct 
                 .length = piece->end - piece->start,
                 .file_offset = piece->file_offset,
                 .prot = piece->prot,
-                .flags = piece->flags,
+                /* perf takes all that has this flag for anonymous. */
+                .flags = jit_key != 0 ? piece->flags & ~(uint32_t)MAP_HUGETLB : piece->flags,
         };
-        set_identity(&record, binary, identified);
-        if (jit_key != 0 && set_jit_key(emitter, &record, jit_key) < 0)
-                return -ENOMEM;
+        if (jit_key != 0)
+                set_build_id(&record, jit_id);
+        else
+                set_identity(&record, binary, identified);
         if (mapping_is_data(piece))
                 record.header.misc |= PERF_RECORD_MISC_MMAP_DATA;
 

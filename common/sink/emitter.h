@@ -58,11 +58,16 @@ static inline void *emitter_reserve(struct emitter *emitter, size_t n_bytes)
 /* Tells the listener, unless it knows. */
 void emitter_touch(struct emitter *emitter, const struct view *view, const struct mapping *piece);
 
+/* The key of a JIT's code, whose piece then gets the offset of its epoch, or else 0. The view may be NULL. */
+uint64_t emitter_jit_key(const struct emitter *emitter, const struct view *view, struct mapping *piece,
+                         bool identified);
+
 /* These write synthesized records. */
 int emit_fork(struct emitter *emitter, uint32_t pid, uint32_t tid, uint32_t parent_pid);
 int emit_comm(struct emitter *emitter, uint32_t pid, uint32_t tid, const char *name);
 /* The view is NULL for kernel code. Unless identified, a file gets a placeholder for its id. */
-int emit_mapping(struct emitter *emitter, const struct view *view, const struct mapping *piece, bool identified);
+int emit_mapping(struct emitter *emitter, const struct view *view, const struct mapping *piece, bool identified,
+                 uint64_t jit_key);
 int emit_unregister(struct emitter *emitter, const struct mapping *piece);
 int emit_cgroup(struct emitter *emitter, uint64_t id, const char *path);
 int emit_thread_cgroup(struct emitter *emitter, const struct own_thread_cgroup *entry);

@@ -8,10 +8,12 @@
 #define PROT_OUTDATED (1U << 30)
 /* Likewise: it is not executable. */
 #define PROT_DATA (1U << 29)
+/* Likewise: it has its key and its epoch from the JIT client. */
+#define PROT_FOLLOWED (1U << 28)
 /* Pieces of earlier images pile up along a line of forks and execs, and each exec copies them. */
 #define OUTDATED_MAX 256U
 
-static void forget_ranges(struct pieces *pieces)
+void pieces_forget_ranges(struct pieces *pieces)
 {
         memset(pieces->ranges, 0, sizeof(pieces->ranges));
         pieces->next_range = 0;
@@ -26,7 +28,7 @@ void pieces_follow_slow(struct pieces *pieces, const struct space *space)
         view_release(&earlier);
         pieces->checked = later.user;
         pieces->lacks_text = false;
-        forget_ranges(pieces);
+        pieces_forget_ranges(pieces);
 }
 
 void pieces_done(struct pieces *pieces)
@@ -55,7 +57,7 @@ int pieces_outdate(struct pieces *pieces)
         pieces->n_synthesized += count;
         maps_unref(pieces->synthesized);
         pieces->synthesized = outdated;
-        forget_ranges(pieces);
+        pieces_forget_ranges(pieces);
         return 0;
 }
 
@@ -76,10 +78,12 @@ static void remember_range(struct pieces *pieces, const struct mapping *piece, c
 static bool piece_agrees(const struct mapping *told, const struct mapping *piece, bool identified)
 {
         const struct binary *a = told->binary, *b = piece->binary;
+        /* Anonymous code has an offset that matters only if it came with a key. */
+        bool has_offset = a->kind != BINARY_ANONYMOUS || identified;
 
         if (told->prot & PROT_OUTDATED || !!(told->prot & PROT_IDENTIFIED) != identified ||
             !!(told->prot & PROT_DATA) != mapping_is_data(piece) ||
-            told->start - told->file_offset != piece->start - piece->file_offset)
+            (has_offset && told->start - told->file_offset != piece->start - piece->file_offset))
                 return false;
         if (a == b)
                 return true;
@@ -90,11 +94,19 @@ static bool piece_agrees(const struct mapping *told, const struct mapping *piece
 }
 
 /* The flags of a synthesized piece are the pid that it was synthesized for. A child that inherits anonymous code
- * in the reader inherits its parent's JIT key, and needs its own. */
-static bool has_foreign_key(const struct mapping *told, const struct emitter *emitter, const struct view *view)
+ * in the reader inherits its parent's JIT key, and needs its own. A new epoch needs a new offset. */
+static bool has_wrong_key(const struct mapping *told, const struct emitter *emitter, const struct view *view)
 {
-        return told->binary->kind == BINARY_ANONYMOUS && told->flags != view->pid &&
-               (emitter->jit.follow || told->prot & PROT_IDENTIFIED);
+        const struct jit_client *jit = &emitter->jit;
+
+        if (told->binary->kind != BINARY_ANONYMOUS)
+                return false;
+        if (told->flags != view->pid)
+                return jit->follow || told->prot & PROT_IDENTIFIED;
+
+        uint32_t epoch =
+                told->prot & PROT_FOLLOWED ? jit->epoch(jit->context, view, emitter->due_ns) : JIT_EPOCH_NONE;
+        return epoch != JIT_EPOCH_NONE && told->file_offset - told->start != JIT_EPOCH_BASE(epoch);
 }
 
 /* These two change a copy of the set, so that a failure leaves it in step with the file. */
@@ -102,13 +114,16 @@ static int synthesize(struct pieces *pieces, struct emitter *emitter, const stru
                       const struct mapping *piece, bool identified)
 {
         struct maps *changed = maps_ref(pieces->synthesized);
-        struct mapping told = *piece;
+        struct mapping placed = *piece;
+        uint64_t jit_key = emitter_jit_key(emitter, view, &placed, identified);
+        struct mapping told = placed;
 
-        told.prot = (identified ? PROT_IDENTIFIED : 0) | (mapping_is_data(piece) ? PROT_DATA : 0);
+        told.prot = (identified ? PROT_IDENTIFIED : 0) | (mapping_is_data(piece) ? PROT_DATA : 0) |
+                    (jit_key != 0 && emitter->jit.follow ? PROT_FOLLOWED : 0);
         told.flags = view ? view->pid : KERNEL_PID;
         int r = maps_insert(&changed, &told);
         if (r >= 0)
-                r = emit_mapping(emitter, view, piece, identified);
+                r = emit_mapping(emitter, view, &placed, identified, jit_key);
 
         maps_unref(r < 0 ? changed : pieces->synthesized);
         if (r < 0)
@@ -131,7 +146,7 @@ static int retract(struct pieces *pieces, struct emitter *emitter, const struct 
                 return r;
         pieces->synthesized = changed;
         pieces->n_synthesized--;
-        forget_ranges(pieces);
+        pieces_forget_ranges(pieces);
         return 0;
 }
 
@@ -148,7 +163,7 @@ int pieces_synthesize_user(struct pieces *pieces, struct emitter *emitter, const
 
         enum binary_state state = binary_state(piece.binary);
         if (!told || !piece_agrees(told, &piece, state == BINARY_IDENTIFIED) ||
-            has_foreign_key(told, emitter, view)) {
+            has_wrong_key(told, emitter, view)) {
                 int r = synthesize(pieces, emitter, view, &piece, state == BINARY_IDENTIFIED);
                 if (r < 0)
                         return r;
@@ -198,7 +213,7 @@ static int synthesize_whole(struct pieces *pieces, struct emitter *emitter, cons
         const struct mapping *told = maps_find(pieces->synthesized, piece->start);
 
         if (told && told->end >= piece->end && piece_agrees(told, piece, identified) &&
-            !has_foreign_key(told, emitter, view))
+            !has_wrong_key(told, emitter, view))
                 return 0;
         return synthesize(pieces, emitter, view, piece, identified);
 }

@@ -57,6 +57,8 @@ static inline const struct range *pieces_recall(const struct pieces *pieces, uin
         return NULL;
 }
 
+/* Has each address looked at closely again. */
+void pieces_forget_ranges(struct pieces *pieces);
 /* For an exec, at which some readers drop the mappings and perf keeps them: none is relied on any more.
  * -E2BIG if there are too many to keep track of. */
 int pieces_outdate(struct pieces *pieces);

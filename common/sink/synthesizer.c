@@ -1,5 +1,7 @@
 #include "synthesizer.h"
 
+#include <perfrec/clock.h>
+
 /* Threads, cgroups and pieces together. Past it, each is synthesized anew when it is next needed. */
 #define SYNTHESIZED_MAX (1U << 17)
 #define KERNEL_PIECES_MAX (1U << 16)
@@ -22,6 +24,19 @@ void synthesizer_forget(struct synthesizer *synthesizer)
         forget_tasks(synthesizer);
         pieces_done(&synthesizer->kernel);
         synthesizer->emitter.generation++;
+}
+
+void synthesizer_follow_epochs(struct synthesizer *synthesizer)
+{
+        struct emitter *emitter = &synthesizer->emitter;
+
+        if (emitter->jit.follow &&
+            emitter->jit.latest_epoch_ns(emitter->jit.context) >= synthesizer->next_second_ns) {
+                U64MAP_FOREACH(slot, &synthesizer->processes)
+                        pieces_forget_ranges(&((struct synthesized_process *)u64map_pointer(slot->value))->pieces);
+                emitter->generation++;
+        }
+        synthesizer->next_second_ns = saturating_add(emitter->due_ns / NS_PER_S * NS_PER_S, NS_PER_S);
 }
 
 static inline int trim(struct synthesizer *synthesizer)

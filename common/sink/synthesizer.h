@@ -32,6 +32,7 @@ struct synthesizer {
         struct emitter emitter;
         struct u64map threads, processes, cgroups;
         size_t n_user_pieces;
+        uint64_t next_second_ns; /* until then, no JIT starts an epoch */
         struct pieces kernel;
         struct last_match last_matches[VIEW_SLOTS]; /* by CPU */
 };
@@ -45,6 +46,7 @@ static inline bool task_is_distinct(uint32_t pid, uint32_t tid)
 
 /* All of these synthesize for the time that the emitter is aimed at. */
 
+void synthesizer_follow_epochs(struct synthesizer *synthesizer);
 /* Returns PIECES_PENDING or 0 once the reader has all that the sample needs. */
 int synthesizer_sample_slow(struct synthesizer *synthesizer, const struct sample *sample, const struct view *view,
                             bool has_cgroup_field);
@@ -53,6 +55,8 @@ static inline int synthesizer_sample(struct synthesizer *synthesizer, const stru
 {
         const struct last_match *last = &synthesizer->last_matches[sample->cpu % VIEW_SLOTS];
 
+        if (synthesizer->emitter.due_ns >= synthesizer->next_second_ns)
+                synthesizer_follow_epochs(synthesizer);
         if (last->view_serial == view->serial && last->generation == synthesizer->emitter.generation &&
             range_has(&last->range, sample->ip) && sample_has_one_address(sample))
                 return 0;

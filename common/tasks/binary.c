@@ -1,3 +1,4 @@
+#include <perfrec/jit.h>
 #include <perfrec/mapping.h>
 #include <perfrec/record.h>
 
@@ -31,7 +32,7 @@ static bool is_anonymous(const char *path)
 
 struct binary *binary_from_user_path(const char *path, uint64_t seen_ns)
 {
-        if (!path[0] || startswith(path, "[anon"))
+        if (!path[0] || startswith(path, "[anon") || streq(path, JIT_NAME))
                 path = "//anon";
         if (is_anonymous(path))
                 return binary_new(BINARY_ANONYMOUS, path, seen_ns);

@@ -117,6 +117,10 @@ static int apply_mmap(struct task_table *table, const struct record_mmap *record
                 .flags = full ? full->flags : MAP_PRIVATE,
                 .binary = given ? given : made,
         };
+        /* Version 0.1.0 had one epoch for all of a JIT's life. */
+        if (mapping.binary->kind == BINARY_ANONYMOUS && build_id_is_jit(&mapping.binary->id) &&
+            !(record->header.misc & PERF_RECORD_MISC_MMAP_BUILD_ID))
+                mapping.file_offset = mapping.start;
         if (record->pid == KERNEL_PID)
                 return mapping_is_data(&mapping) ? 0 : kernel_map(&table->kernel, &mapping);
         return processes_map(&table->processes, record->pid, record->tid, &mapping, time_ns);

@@ -4,6 +4,8 @@
 #include <perfrec/quantity.h>
 
 #define CHUNK_MAX_BYTES (256 * KIB)
+/* A part has two, and the limit and each epoch one. */
+#define HEADS_RESERVED_BYTES ((3 + JIT_EPOCHS_MAX) * sizeof(struct jit_chunk))
 #define FINGERPRINT_BYTES 2048U
 
 int jit_copy_open(struct jit_copy *copy, struct store *store, uint64_t key, uint32_t pid, uint64_t start_ns,
@@ -83,21 +85,43 @@ static bool predates(uint64_t changed_wall_ns, uint64_t time_ns)
         return changed_wall_ns + file_stamp_lag_ns() < clock_pair_to_wall(clock_pair_now(), time_ns);
 }
 
-static int store_chunk(struct jit_copy *copy, enum jit_chunk_kind kind, const struct jit_file *file,
-                       const void *bytes, size_t n_bytes)
+/* By when all that a file holds had been written. A stamp from before the last look is not believed. */
+static uint64_t written_by_ns(const struct jit_file *file, uint64_t changed_wall_ns)
+{
+        struct clock_pair now = clock_pair_now();
+        uint64_t time_ns =
+                saturating_sub(now.sample_ns, saturating_sub(now.wall_ns, changed_wall_ns + file_stamp_lag_ns()));
+
+        return time_ns > file->looked_ns ? time_ns : now.sample_ns;
+}
+
+static struct jit_chunk chunk_head(enum jit_chunk_kind kind, uint64_t offset, uint64_t n_bytes, uint64_t time_ns)
 {
         struct jit_chunk head = { .kind = htole32(kind),
-                                  .offset = htole64(file->offset),
+                                  .offset = htole64(offset),
                                   .n_bytes = htole64(n_bytes),
-                                  .since_ns = htole64(file->looked_ns) };
-        _cleanup_close_ int fd = memfd_create("jit", MFD_CLOEXEC);
-        struct symbol_write write = {
-                copy->id, SYMBOL_FILE_JIT,        symbol_source_make(copy->origin.owner, 0, copy->origin.program),
-                fd,       sizeof(head) + n_bytes, .jit_offset = copy->stored_bytes
-        };
+                                  .since_ns = htole64(time_ns) };
 
         memcpy(head.magic, JIT_CHUNK_MAGIC, sizeof(head.magic));
-        int r = fd < 0 ? -errno : file_pwrite_all(fd, &head, sizeof(head), 0) ?: file_pwrite_all(fd, bytes, n_bytes, sizeof(head));
+        return head;
+}
+
+static struct symbol_source source_of(const struct jit_copy *copy)
+{
+        return symbol_source_make(copy->origin.owner, 0, copy->origin.program);
+}
+
+static int store_chunks(struct jit_copy *copy, const struct jit_chunk *chunks, size_t n_bytes)
+{
+        _cleanup_close_ int fd = memfd_create("jit", MFD_CLOEXEC);
+        struct symbol_write write = { .id = copy->id,
+                                      .file = SYMBOL_FILE_JIT,
+                                      .source = source_of(copy),
+                                      .fd = fd,
+                                      .n_bytes = n_bytes,
+                                      .jit_offset = copy->stored_bytes };
+
+        int r = fd < 0 ? -errno : file_pwrite_all(fd, chunks, n_bytes, 0);
         if (r >= 0)
                 r = store_write_symbols(copy->store, &write);
         if (r < 0)
@@ -118,26 +142,31 @@ static bool is_own(const struct jit_copy *copy, const struct jit_file *file, uin
                 timespec_to_ns(status.st_ctim) <= clock_pair_to_wall(clock_pair_now(), ran_until_ns));
 }
 
-static int copy_until(struct jit_copy *copy, enum jit_chunk_kind kind, uint64_t end, uint64_t ran_until_ns)
+static int copy_until(struct jit_copy *copy, enum jit_chunk_kind kind, uint64_t end, uint64_t seen_ns,
+                      uint64_t ran_until_ns)
 {
         struct jit_file *file = &copy->files[kind];
 
-        _cleanup_free_ void *bytes = malloc(CHUNK_MAX_BYTES);
-        if (!bytes)
+        _cleanup_free_ struct jit_chunk *heads = malloc(2 * sizeof(*heads) + CHUNK_MAX_BYTES);
+        if (!heads)
                 return -ENOMEM;
 
         while (file->offset < end) {
                 size_t n_bytes = (size_t)MIN(end - file->offset, CHUNK_MAX_BYTES);
 
-                if (file_pread_all(file->fd, bytes, n_bytes, file->offset) < 0 || !is_own(copy, file, ran_until_ns))
+                if (file_pread_all(file->fd, heads + 2, n_bytes, file->offset) < 0 ||
+                    !is_own(copy, file, ran_until_ns))
                         return -EAGAIN;
-                if (copy->stored_bytes + n_bytes + 2 * sizeof(struct jit_chunk) > JIT_MAX_BYTES) {
-                        int r = store_chunk(copy, JIT_CHUNK_LIMIT, file, NULL, 0);
+                if (copy->stored_bytes + n_bytes + HEADS_RESERVED_BYTES > JIT_MAX_BYTES) {
+                        heads[0] = chunk_head(JIT_CHUNK_LIMIT, file->offset, 0, file->looked_ns);
+                        int r = store_chunks(copy, heads, sizeof(*heads));
                         copy->full = r >= 0;
                         return r < 0 ? r : -EFBIG;
                 }
 
-                int r = store_chunk(copy, kind, file, bytes, n_bytes);
+                heads[0] = chunk_head(JIT_CHUNK_SEEN, 0, 0, seen_ns);
+                heads[1] = chunk_head(kind, file->offset, n_bytes, file->looked_ns);
+                int r = store_chunks(copy, heads, 2 * sizeof(*heads) + n_bytes);
                 if (r < 0)
                         return r;
                 move_to(file, file->offset + n_bytes);
@@ -164,7 +193,7 @@ static int update_file(struct jit_copy *copy, enum jit_chunk_kind kind, uint64_t
                 move_to(file, file->first_offset = 0);
         file->inode = status.st_ino;
 
-        int r = copy_until(copy, kind, size, ran_until_ns);
+        int r = copy_until(copy, kind, size, written_by_ns(file, changed_wall_ns), ran_until_ns);
         if (r >= 0)
                 file->changed_wall_ns = changed_wall_ns;
         return r;
@@ -196,11 +225,64 @@ int jit_copy_update(struct jit_copy *copy, uint64_t ran_until_ns, bool checks_en
         if (r != -ESTALE)
                 return r;
 
-        copy->stored_bytes = 0;
+        copy->stored_bytes = copy->named_bytes = copy->n_stored_epochs = 0;
         copy->full = false;
         for (struct jit_file *file = copy->files; file < copy->files + ELEMENTSOF(copy->files); file++) {
                 move_to(file, file->first_offset);
                 file->looked_ns = 0;
         }
         return update_files(copy, ran_until_ns);
+}
+
+static int store_epochs(struct jit_copy *copy, const uint64_t *starts_ns, uint32_t n_epochs)
+{
+        for (; copy->n_stored_epochs < n_epochs; copy->n_stored_epochs++) {
+                struct jit_chunk head =
+                        chunk_head(JIT_CHUNK_EPOCH, copy->n_stored_epochs, 0, starts_ns[copy->n_stored_epochs]);
+
+                int r = store_chunks(copy, &head, sizeof(head));
+                if (r < 0)
+                        return r;
+        }
+        return 0;
+}
+
+int jit_copy_make_elf(struct jit_copy *copy, struct helpers *helpers, const uint64_t *epoch_starts_ns,
+                      uint32_t n_epochs)
+{
+        _cleanup_(mapped_file_done) struct mapped_file stored = MAPPED_FILE_NONE;
+        struct stat status;
+
+        int r = store_epochs(copy, epoch_starts_ns, n_epochs);
+        if (r < 0)
+                return r;
+
+        _cleanup_close_ int symbols_fd = store_open_symbols(copy->store);
+        if (mapped_file_from_fd(symbol_store_open(symbols_fd, &copy->id, SYMBOL_FILE_JIT), &stored) < 0)
+                return -ESTALE;
+        _cleanup_close_ int fd = memfd_create("jit-names", MFD_CLOEXEC);
+        if (fd < 0)
+                return -errno;
+
+        r = helpers_ask(helpers,
+                        (struct helper_call){ { .kind = ELF_REQUEST_JIT_NAMES, .output_id = copy->id },
+                                              .input = &stored,
+                                              .output_fd = fd },
+                        NULL);
+        if (r < 0 && r != -ENOTUNIQ)
+                return r;
+        if (fstat(fd, &status) < 0)
+                return -errno;
+
+        copy->is_contested = r == -ENOTUNIQ;
+        copy->elf_bytes = (uint64_t)status.st_size;
+        r = store_write_symbols(copy->store, &(struct symbol_write){ .id = copy->id,
+                                                                     .file = SYMBOL_FILE_NAMES,
+                                                                     .source = source_of(copy),
+                                                                     .fd = fd,
+                                                                     .n_bytes = copy->elf_bytes,
+                                                                     .overwrites = true });
+        if (r >= 0)
+                copy->named_bytes = copy->stored_bytes;
+        return r;
 }

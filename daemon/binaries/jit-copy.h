@@ -1,6 +1,7 @@
 /* Keeps the stored copy of one image's JIT files up with them. It compares and copies bytes, and parses none. */
 #pragma once
 
+#include "binaries/helper.h"
 #include "binaries/jit-origin.h"
 #include "store/symbols.h"
 #include <perfrec/jit.h>
@@ -20,7 +21,13 @@ struct jit_copy {
         struct jit_origin origin;
         struct jit_file files[JIT_CHUNK_DUMP + 1];
         uint64_t stored_bytes;
+        uint32_t n_stored_epochs;
         bool full, has_seen_end;
+
+        /* Of the ELF file for perf, as it was last made. */
+        uint64_t named_bytes; /* what had been stored by then */
+        uint64_t elf_bytes;
+        bool is_contested; /* addresses have had several names in the last epoch */
 };
 
 /* The start is that of the image, or 0 if unknown. */
@@ -35,3 +42,6 @@ void jit_copy_let_go(struct jit_copy *copy);
  * which it still ran. An entry that has left the store begins anew, which is looked for at each write
  * and if asked. After a failure the next call tries again. */
 int jit_copy_update(struct jit_copy *copy, uint64_t ran_until_ns, bool checks_entry);
+/* Stores the starts of the epochs that are new, and has perfrecd-elf make the ELF file of all that is stored. */
+int jit_copy_make_elf(struct jit_copy *copy, struct helpers *helpers, const uint64_t *epoch_starts_ns,
+                      uint32_t n_epochs);

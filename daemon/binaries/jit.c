@@ -1,6 +1,7 @@
 #include "binaries/jit.h"
 #include "binaries/jit-copy.h"
 #include "binaries/table.h"
+#include <perfrec/quantity.h>
 
 #define IMAGES_MAX 1024U
 #define LOOK_EVERY_NS (500 * NS_PER_MS)
@@ -10,6 +11,15 @@
 /* Samples are held back for less than a second, in which a machine starts fewer programs than this. */
 #define RECENT_STARTS 4096U
 #define RECENT_DUMPS 64U
+/* Another recording may still hold back samples from so long before an image's first. */
+#define FIRST_EPOCH_LEAD_NS (5 * NS_PER_S)
+/* The ELF file is made from the start each time. Unless someone waits for it, that is paid for by the growth of the
+ * JIT's files or by a pause of a second for so many bytes. */
+#define ELF_BYTES_PER_S (128 * KIB)
+/* A file of this size gets no more epochs. */
+#define ELF_ENOUGH_BYTES (32 * MIB)
+/* An epoch that meets the limit has no names, so one starts shortly before. */
+#define LAST_EPOCH_BYTES (JIT_MAX_BYTES / 8 * 7)
 
 /* What the merge thread knows of an image. */
 struct news {
@@ -28,18 +38,23 @@ struct image {
         struct news news;
         uint64_t searched_ns;
         bool is_in_new_file;
-        int error; /* of the last update */
+        int error;                                /* of the last update */
+        uint64_t epoch_starts_ns[JIT_EPOCHS_MAX]; /* only the job adds to them */
+        uint32_t n_epochs;
 
         /* The job's. */
         struct job job;
         struct jit_copy copy;
-        uint64_t opened_ns, gone_ns;
+        uint64_t opened_ns, gone_ns, hurried_ns;
+        uint64_t elf_tried_ns, elf_tried_bytes; /* when it was last to be made, and what was stored then */
+        uint64_t epoch_bytes;                   /* what was stored at the start of the last epoch */
+        int elf_error;
         bool has_ended;
 };
 
 struct jit {
         struct binaries *binaries;
-        _Atomic(uint64_t) witnessed_ns, next_warning_ns;
+        _Atomic(uint64_t) witnessed_ns, next_warning_ns, latest_epoch_ns, hurried_ns;
         atomic_size_t n_images;
         struct u64map newest; /* by pid, under the table's lock */
 
@@ -104,19 +119,28 @@ static struct image *add_image(struct jit *jit, uint64_t key, const struct view 
                                  .key = key,
                                  .pid = view->pid,
                                  .start_ns = view->image_start_ns,
-                                 .seen_ns = time_ns };
+                                 .seen_ns = time_ns,
+                                 .epoch_starts_ns = { saturating_sub(time_ns, FIRST_EPOCH_LEAD_NS) },
+                                 .n_epochs = 1 };
         snprintf(image->subject, sizeof(image->subject), "the JIT files of process %u", view->pid);
         jit->n_images++;
-        pool_submit(jit->binaries->setup.pool, &image->job, 0, TIME_NEVER);
+        pool_submit(jit->binaries->setup.pool, &image->job, 0, time_ns);
         return TAKE_PTR(image);
+}
+
+static uint64_t key_of(const struct jit *jit, const struct view *view)
+{
+        return hash_bytes(jit->binaries->salt, &view->image_serial, sizeof(view->image_serial));
 }
 
 static uint64_t follow(void *context, const struct view *view, uint64_t time_ns)
 {
         struct jit *jit = context;
-        uint64_t key = hash_bytes(jit->binaries->salt, &view->image_serial, sizeof(view->image_serial));
+        uint64_t key = key_of(jit, view);
+
+        /* The code then stays anonymous to perf, which looks for the live map. */
         if (!jit->binaries->stores_symbols)
-                return key;
+                return 0;
         LOCK_SCOPE(&jit->binaries->lock);
 
         struct image *image = u64map_get_pointer(&jit->newest, view->pid);
@@ -133,9 +157,31 @@ static uint64_t follow(void *context, const struct view *view, uint64_t time_ns)
         return key;
 }
 
+static uint32_t epoch_at(void *context, const struct view *view, uint64_t time_ns)
+{
+        struct jit *jit = context;
+        LOCK_SCOPE(&jit->binaries->lock);
+
+        const struct image *image = u64map_get_pointer(&jit->newest, view->pid);
+        for (uint32_t epoch = image && image->key == key_of(jit, view) ? image->n_epochs : 0; epoch-- > 0;)
+                if (image->epoch_starts_ns[epoch] <= time_ns)
+                        return epoch;
+        return JIT_EPOCH_NONE;
+}
+
+static uint64_t latest_epoch_ns(void *context)
+{
+        return ((struct jit *)context)->latest_epoch_ns;
+}
+
 struct jit_client jit_sink_client(struct jit *jit)
 {
-        return (struct jit_client){ follow, jit };
+        return (struct jit_client){ follow, epoch_at, latest_epoch_ns, jit };
+}
+
+void jit_hurry(struct jit *jit, uint64_t time_ns)
+{
+        jit->hurried_ns = MAX(jit->hurried_ns, time_ns);
 }
 
 static void witness_mapping(struct jit *jit, const struct record_mmap2 *record, uint64_t time_ns)
@@ -200,8 +246,63 @@ void binaries_note_exit(struct binaries *binaries, uint32_t pid)
                 pool_submit(binaries->setup.pool, &image->job, 0, TIME_NEVER);
 }
 
+static bool nears_limit(const struct image *image)
+{
+        return image->copy.stored_bytes >= LAST_EPOCH_BYTES && image->elf_tried_bytes < LAST_EPOCH_BYTES;
+}
+
+/* Each epoch repeats the names that last. So it takes a doubling, of the image's age or of its files, to get one.
+ */
+static bool needs_epoch(const struct image *image, uint64_t now_ns)
+{
+        const struct jit_copy *copy = &image->copy;
+        uint64_t start_ns = image->epoch_starts_ns[image->n_epochs - 1];
+
+        if (copy->full || start_ns > now_ns || image->n_epochs == JIT_EPOCHS_MAX)
+                return false;
+        if (nears_limit(image))
+                return true;
+        return copy->is_contested && copy->elf_bytes < ELF_ENOUGH_BYTES &&
+               (now_ns - start_ns >= saturating_sub(start_ns, image->seen_ns) ||
+                copy->stored_bytes >= 2 * image->epoch_bytes);
+}
+
+/* The clock is read under the lock, so no sample of the new epoch has been written yet. */
+static void start_epoch(struct image *image)
+{
+        LOCK_SCOPE(&image->jit->binaries->lock);
+
+        image->jit->latest_epoch_ns = image->epoch_starts_ns[image->n_epochs++] =
+                (clock_now_ns() / NS_PER_S + 1) * NS_PER_S;
+        image->epoch_bytes = image->copy.stored_bytes;
+}
+
+/* Keeps the ELF file for perf up with the stored copy. */
+static int keep_elf(struct image *image, bool is_awaited)
+{
+        struct binaries *binaries = image->jit->binaries;
+        struct jit_copy *copy = &image->copy;
+        uint64_t now_ns = clock_now_ns(), n_bytes = copy->stored_bytes;
+        bool is_paid_for = n_bytes >= image->elf_tried_bytes + image->elf_tried_bytes / 2 ||
+                           now_ns - image->elf_tried_ns >= (n_bytes + copy->elf_bytes) * NS_PER_S / ELF_BYTES_PER_S;
+
+        if (n_bytes == 0 || !(is_paid_for || is_awaited || nears_limit(image)))
+                return image->elf_error;
+        if (image->gone_ns == 0 && needs_epoch(image, now_ns))
+                start_epoch(image);
+        else if (copy->named_bytes == n_bytes && copy->n_stored_epochs == image->n_epochs)
+                return 0;
+
+        pool_set_timeout(binaries->setup.pool, JOB_TIMEOUT_NS);
+        int r = jit_copy_make_elf(copy, &binaries->helpers, image->epoch_starts_ns, image->n_epochs);
+        image->elf_tried_ns = now_ns;
+        image->elf_tried_bytes = copy->stored_bytes;
+        /* The copy is begun anew if its entry has left the store. */
+        return image->elf_error = r == -ESTALE ? 0 : r;
+}
+
 /* Returns whether the image needs another look. */
-static bool look_at(struct image *image, struct news news, bool is_in_new_file, int *error)
+static bool look_at(struct image *image, struct news news, bool is_in_new_file, bool is_awaited, int *error)
 {
         struct binaries *binaries = image->jit->binaries;
         uint64_t witnessed_ns = binaries->stopping ? TIME_NEVER : image->jit->witnessed_ns;
@@ -223,6 +324,10 @@ static bool look_at(struct image *image, struct news news, bool is_in_new_file, 
         if (witnessed_ns >= image->opened_ns && binaries->stores_symbols)
                 *error = jit_copy_update(&image->copy, news.ran_until_ns, is_in_new_file);
         jit_copy_let_go(&image->copy);
+        if (binaries->stores_symbols) {
+                int r = keep_elf(image, is_awaited || binaries->stopping || news.replaced || image->gone_ns > 0);
+                *error = *error ?: r;
+        }
         if (*error < 0 && *error != image->error &&
             shared_limit_allows(&image->jit->next_warning_ns, NS_PER_MINUTE))
                 log_warning(*error, "Cannot keep all JIT symbols of process %u, %s: %s.", image->pid,
@@ -255,7 +360,9 @@ static void run(struct job *job)
         bool is_in_new_file = TAKE_STRUCT(image->is_in_new_file);
         pthread_mutex_unlock(&binaries->lock);
 
-        image->has_ended = !look_at(image, news, is_in_new_file, &error);
+        uint64_t now_ns = clock_now_ns(), hurried_ns = jit->hurried_ns;
+        image->has_ended = !look_at(image, news, is_in_new_file, hurried_ns > image->hurried_ns, &error);
+        image->hurried_ns = hurried_ns;
 
         /* An exit may have queued the job again, so only its next run can free it. All look at one instant. */
         LOCK_SCOPE(&binaries->lock);
@@ -265,7 +372,7 @@ static void run(struct job *job)
         pool_submit(binaries->setup.pool, job,
                     image->has_ended ? 0
                                      : (clock_now_ns() / LOOK_EVERY_NS + 1) * LOOK_EVERY_NS + LOOK_EVERY_NS / 10,
-                    TIME_NEVER);
+                    now_ns);
 }
 
 struct jit *jit_new(struct binaries *binaries)

@@ -12,6 +12,10 @@ void jit_free(struct jit *jit);
 /* Why the names of a process that it follows are not being stored, or 0. It needs the table's lock. */
 int jit_error(const struct jit *jit);
 
+/* For the manager: the next look at each image is to leave nothing for later, since someone waits from this time.
+ */
+void jit_hurry(struct jit *jit, uint64_t time_ns);
+
 /* The rest is for the merge thread, and never waits for a file. */
 
 struct jit_client jit_sink_client(struct jit *jit);

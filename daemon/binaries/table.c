@@ -410,6 +410,7 @@ uint64_t binaries_helpers_cpu_ns(const struct binaries *binaries)
 bool binaries_have_caught_up(struct binaries *binaries, uint64_t *since_ns)
 {
         *since_ns = *since_ns ?: clock_now_ns();
+        jit_hurry(binaries->jit, *since_ns);
         return pool_has_caught_up(binaries->setup.pool, *since_ns) || clock_now_ns() >= *since_ns + CATCH_UP_NS;
 }
 

@@ -47,9 +47,14 @@ static inline bool build_id_is_jit(const struct build_id *id)
         return memcmp(id, &remade, sizeof(remade)) == 0;
 }
 
-/* How a sink gets the key for the anonymous code of a task, as of the given time. 0 is none. */
+/* What a sink asks about the anonymous code of a task, as of the given time. */
 struct jit_client {
+        /* Gives the key, or 0 if there is none. */
         uint64_t (*follow)(void *context, const struct view *view, uint64_t time_ns);
+        /* JIT_EPOCH_NONE unless the task is being followed. */
+        uint32_t (*epoch)(void *context, const struct view *view, uint64_t time_ns);
+        /* When the latest epoch of any task starts. Each starts at a whole second, and is known before then. */
+        uint64_t (*latest_epoch_ns)(void *context);
         void *context;
 };
 

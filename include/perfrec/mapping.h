@@ -70,6 +70,15 @@ static inline bool mapping_is_data(const struct mapping *mapping)
         return mapping->prot != 0 && !(mapping->prot & PROT_EXEC);
 }
 
+/* Not the kernel's own pages, such as [vsyscall] and [uprobes]. */
+static inline bool mapping_may_be_jit(const struct mapping *mapping)
+{
+        const char *path = mapping->binary->path;
+
+        return mapping->binary->kind == BINARY_ANONYMOUS && !mapping_is_data(mapping) &&
+               (path[0] != '[' || streq(path, "[heap]") || startswith(path, "[stack"));
+}
+
 /* NULL is the empty set. */
 struct maps {
         struct mapping mapping;
