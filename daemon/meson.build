@@ -11,6 +11,7 @@ daemon_sources = files(
   'binaries/kernel.c',
   'binaries/look-up.c',
   'binaries/mapped-file.c',
+  'binaries/moved-text.c',
   'binaries/store-jobs.c',
   'binaries/table.c',
   'binaries/unwind-tables.c',

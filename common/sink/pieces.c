@@ -78,12 +78,10 @@ static void remember_range(struct pieces *pieces, const struct mapping *piece, c
 static bool piece_agrees(const struct mapping *told, const struct mapping *piece, bool identified)
 {
         const struct binary *a = told->binary, *b = piece->binary;
-        /* Anonymous code has an offset that matters only if it came with a key. */
-        bool has_offset = a->kind != BINARY_ANONYMOUS || identified;
 
         if (told->prot & PROT_OUTDATED || !!(told->prot & PROT_IDENTIFIED) != identified ||
             !!(told->prot & PROT_DATA) != mapping_is_data(piece) ||
-            (has_offset && told->start - told->file_offset != piece->start - piece->file_offset))
+            (!(told->prot & PROT_FOLLOWED) && told->start - told->file_offset != piece->start - piece->file_offset))
                 return false;
         if (a == b)
                 return true;

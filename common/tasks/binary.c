@@ -41,6 +41,23 @@ struct binary *binary_from_user_path(const char *path, uint64_t seen_ns)
         return allocate(BINARY_FILE, path, deleted ? (size_t)(deleted - path) : strlen(path), seen_ns);
 }
 
+struct binary *binary_new_moved(const struct mapping *anonymous, const struct mapping *piece)
+{
+        const struct binary *plain = anonymous->binary;
+        _cleanup_free_ struct binary *binary = binary_new(BINARY_ANONYMOUS, plain->path, plain->seen_ns);
+
+        if (!binary || !(binary->moved = malloc(sizeof(*binary->moved))))
+                return NULL;
+
+        *binary->moved = (struct moved_text){ .start = anonymous->start, .end = anonymous->end, .piece = *piece };
+        binary_ref(piece->binary);
+        atomic_init(&binary->state, BINARY_PENDING);
+        binary->device = plain->device;
+        binary->inode = plain->inode;
+        binary->from_proc = plain->from_proc;
+        return TAKE_PTR(binary);
+}
+
 void binary_settle(struct binary *binary, const struct build_id *id)
 {
         bool identified = id && id->size > 0;
@@ -60,6 +77,11 @@ struct binary *binary_ref(struct binary *binary)
 
 void binary_unref(struct binary *binary)
 {
-        if (binary && atomic_fetch_sub_explicit(&binary->references, 1, memory_order_acq_rel) == 1)
+        while (binary && atomic_fetch_sub_explicit(&binary->references, 1, memory_order_acq_rel) == 1) {
+                struct binary *file = binary->moved ? binary->moved->piece.binary : NULL;
+
+                free(binary->moved);
                 free(binary);
+                binary = file;
+        }
 }

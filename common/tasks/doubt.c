@@ -14,6 +14,9 @@ static bool is_same_code(const struct mapping *a, const struct mapping *b)
 {
         const struct binary *x = a->binary, *y = b->binary;
 
+        /* A file's moved text stays that only while the rest of the file stays beside it. */
+        if (x->moved && binary_state(x) != BINARY_PENDING && x->moved->text.binary)
+                return y->moved && y->moved->piece.binary->inode == x->moved->piece.binary->inode;
         if (x->kind != BINARY_FILE || y->kind != BINARY_FILE)
                 return x->kind == y->kind;
         if (x->inode != y->inode || a->start - a->file_offset != b->start - b->file_offset)

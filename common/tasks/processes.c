@@ -359,6 +359,38 @@ static int forget_mappings(struct processes *all, struct process *process, uint6
         return live_space_open(&process->space);
 }
 
+/* The first file that the mapping takes the place of, also through an earlier copy that was not disproved. */
+static const struct mapping *find_replaced_file(const struct maps *maps, const struct mapping *mapping)
+{
+        for (const struct mapping *old = maps_next(maps, mapping->start); old && old->start < mapping->end;
+             old = maps_next(maps, old->end)) {
+                const struct moved_text *moved = old->binary->moved;
+
+                if (old->binary->kind == BINARY_FILE && old->binary->path[0] == '/')
+                        return old;
+                if (moved && (binary_state(old->binary) == BINARY_PENDING || moved->text.binary))
+                        return &moved->piece;
+        }
+        return NULL;
+}
+
+static int insert_mapping(const struct processes *all, struct process *process, struct mapping mapping)
+{
+        const struct space *space = &process->space.now;
+        _cleanup_(binary_unrefp) struct binary *copy = NULL;
+
+        if (!space->maps && !space->backfill && !process_is_doubted(all, process) && all->client->request)
+                mapping.binary->is_program = true;
+
+        /* A file that is read says itself what became of its text. */
+        const struct mapping *file = all->client->request && mapping_may_be_jit(&mapping)
+                                             ? find_replaced_file(space->maps, &mapping)
+                                             : NULL;
+        if (file && (copy = binary_new_moved(&mapping, file)))
+                mapping.binary = copy;
+        return live_space_insert(&process->space, &mapping);
+}
+
 int processes_map(struct processes *all, uint32_t pid, uint32_t tid, const struct mapping *mapping,
                   uint64_t time_ns)
 {
@@ -376,7 +408,7 @@ int processes_map(struct processes *all, uint32_t pid, uint32_t tid, const struc
 
         r = doubt_note_mapping(all, process, mapping, time_ns);
         if (r >= 0)
-                r = live_space_insert(&process->space, mapping);
+                r = insert_mapping(all, process, *mapping);
         return r < 0 && forget_mappings(all, process, time_ns) < 0 ? -ENOMEM : r;
 }
 

@@ -19,20 +19,43 @@ static void trim_to_gap(struct mapping *piece, const struct maps *maps, uint64_t
         piece->start = start;
 }
 
+/* Where anonymous code has turned out to be a file's text, the piece becomes the file's, or ends at that. */
+static void show_moved_text(struct mapping *piece, uint64_t address)
+{
+        const struct mapping *text = &piece->binary->moved->text;
+
+        if (binary_state(piece->binary) == BINARY_PENDING || !text->binary)
+                return;
+
+        uint64_t start = MAX(piece->start, address >= text->end     ? text->end
+                                           : address >= text->start ? text->start
+                                                                    : 0);
+        piece->file_offset += start - piece->start;
+        piece->start = start;
+        if (address < text->start) {
+                piece->end = MIN(piece->end, text->start);
+        } else if (address < text->end) {
+                piece->end = MIN(piece->end, text->end);
+                piece->file_offset = text->file_offset + (start - text->start);
+                piece->flags = MAP_PRIVATE;
+                piece->binary = text->binary;
+        }
+}
+
 bool space_find(const struct space *space, uint64_t address, struct mapping *ret)
 {
         const struct mapping *found = maps_find(space->maps, address);
+
         if (found) {
                 *ret = *found;
-                return true;
-        }
-
-        found = space->backfill ? maps_find(space->backfill->maps, address) : NULL;
-        if (!found)
+        } else if (space->backfill && (found = maps_find(space->backfill->maps, address))) {
+                *ret = *found;
+                trim_to_gap(ret, space->maps, address);
+        } else
                 return false;
 
-        *ret = *found;
-        trim_to_gap(ret, space->maps, address);
+        if (ret->binary->moved)
+                show_moved_text(ret, address);
         return true;
 }
 
@@ -43,9 +66,13 @@ bool space_next(const struct space *space, uint64_t address, struct mapping *ret
 
         if (under && (!over || MAX(address, under->start) < over->start))
                 return space_find(space, MAX(address, under->start), ret);
-        if (over)
-                *ret = *over;
-        return over;
+        if (!over)
+                return false;
+
+        *ret = *over;
+        if (ret->binary->moved)
+                show_moved_text(ret, MAX(address, over->start));
+        return true;
 }
 
 const char *view_name(const struct view *view)
@@ -100,6 +127,10 @@ __attribute__((noinline)) static void look_at_pending(struct look *look, const s
 {
         struct binary *binary = mapping->binary;
         uint64_t time_ns = look->sample ? look->sample->time_ns : binary->seen_ns;
+
+        /* The answer takes a look at the process's memory, which only a sample justifies. */
+        if (binary->moved && !look->sample)
+                return;
         if (look->client.request && should_ask(binary, look->view->pid, time_ns)) {
                 if (binary->n_requests == 0)
                         binary->asked_ns = look->now_ns;

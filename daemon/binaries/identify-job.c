@@ -85,7 +85,7 @@ bool binaries_note_mapping(struct binaries *binaries, uint32_t pid, uint32_t tid
         if (!is_held_for(entry, binary) && !(can_wait && binary->device == binaries->root_device))
                 request(entry,
                         (struct sighting){ binary, pid, tid, 0, mapping->start, mapping->end, binary->seen_ns,
-                                           false },
+                                           false, NULL },
                         EARLY_SIGHTINGS_MAX);
         return !can_wait && binary->seen_ns < binaries->new_files.haste_until_ns;
 }
@@ -128,8 +128,10 @@ static void recheck_held(struct file_entry *entry)
 void binaries_request_id(void *context, const struct view *view, const struct mapping *mapping, uint64_t time_ns)
 {
         struct binaries *binaries = context;
-        struct sighting sighting = sighting_of(view, mapping, time_ns);
         struct binary *binary = mapping->binary;
+        struct sighting sighting = sighting_of(view, binary->moved ? &binary->moved->piece : mapping, time_ns);
+
+        sighting.copy = binary->moved ? binary : NULL;
 
         /* Each class has its own vdso, and only a 64-bit process has addresses above 4 GiB. */
         if (streq(binary->path, VDSO_NAME)) {
@@ -140,10 +142,11 @@ void binaries_request_id(void *context, const struct view *view, const struct ma
         }
 
         LOCK_SCOPE(&binaries->lock);
-        struct file_entry *entry = table_enter(binaries, binary);
+        struct file_entry *entry = table_enter(binaries, sighting.binary);
         if (entry)
                 recheck_held(entry);
-        if (entry && !settle_if_covered(entry, &sighting) && request(entry, sighting, SIGHTINGS_MAX))
+        if (entry && (!settle_if_covered(entry, &sighting) || sighting.copy) &&
+            request(entry, sighting, SIGHTINGS_MAX))
                 binary->n_requests++;
 }
 
@@ -398,7 +401,8 @@ void identify_job_run(struct job *job)
                 bool is_done = is_answered(entry, sighting);
 
                 if (sighting->is_sampled) {
-                        answer(entry, sighting, is_done ? 0 : inspect(entry, sighting, &facts));
+                        (sighting->copy ? moved_text_check
+                                        : answer)(entry, sighting, is_done ? 0 : inspect(entry, sighting, &facts));
                         has_answered = true;
                 } else if (!is_done && n_early_tries++ < EARLY_TRIES_MAX && is_selected(binaries, sighting->tid) &&
                            (hold_by_path(entry, sighting->binary) || inspect(entry, sighting, &facts) >= 0) &&

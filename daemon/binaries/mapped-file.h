@@ -20,6 +20,7 @@ struct sighting {
         uint64_t start, end;
         uint64_t time_ns; /* of the sample that needs it, or else of the mapping */
         bool is_sampled;
+        struct binary *copy; /* anonymous code that may be its text, or NULL */
 };
 
 /* One content of one file. */

@@ -24,13 +24,17 @@ int sightings_add(struct sightings *sightings, struct sighting sighting)
         int r = array_append(sightings, sighting);
         if (r >= 0)
                 binary_ref(sighting.binary);
+        if (r >= 0 && sighting.copy)
+                binary_ref(sighting.copy);
         return r;
 }
 
 void sightings_done(struct sightings *sightings)
 {
-        ARRAY_FOREACH(sighting, sightings)
+        ARRAY_FOREACH(sighting, sightings) {
                 binary_unref(sighting->binary);
+                binary_unref(sighting->copy);
+        }
         array_done(sightings);
 }
 

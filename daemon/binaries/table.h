@@ -114,6 +114,9 @@ int file_entry_open(struct file_entry *entry, const struct sighting *sighting, b
 int file_entry_open_identified(struct file_entry *entry, const struct sighting *sighting, bool needs_process,
                                struct mapped_file *ret, struct file_facts *ret_facts);
 
+/* Answers the request for a sighting's copy, given the result of identifying the file. */
+void moved_text_check(struct file_entry *entry, const struct sighting *sighting, int identified);
+
 void identify_job_run(struct job *job);
 void names_job_run(struct job *job);
 void whole_job_run(struct job *job);
@@ -121,10 +124,12 @@ void upgrade_job_run(struct job *job);
 
 static inline struct sighting sighting_of(const struct view *view, const struct mapping *mapping, uint64_t time_ns)
 {
-        return (struct sighting){ mapping->binary, view->pid,    view->tid, view_parent_pid(view),
-                                  mapping->start,  mapping->end, time_ns,   true };
+        return (struct sighting){
+                mapping->binary, view->pid, view->tid, view_parent_pid(view), mapping->start, mapping->end,
+                time_ns,         true,      NULL
+        };
 }
 
-/* It takes a reference to the binary. */
+/* It takes a reference to the binary, and to the copy. */
 int sightings_add(struct sightings *sightings, struct sighting sighting);
 void sightings_done(struct sightings *sightings);

@@ -129,17 +129,46 @@ static struct binary *binary_of(struct process *process, const struct maps_line 
         return binary;
 }
 
+/* Anonymous code that is followed by a later part of a file may be that file's text. These are the last mappings.
+ */
+static int suspect_moved_text(struct snapshot *snapshot, size_t count, const struct mapping *piece)
+{
+        for (size_t i = snapshot->mappings.count - count; piece->file_offset > 0 && i < snapshot->mappings.count;
+             i++) {
+                struct mapping *anonymous = &snapshot->mappings.items[i];
+
+                struct binary *copy = binary_new_moved(anonymous, piece);
+                if (!copy)
+                        return -ENOMEM;
+                binary_unref(anonymous->binary);
+                anonymous->binary = copy;
+        }
+        return 0;
+}
+
 static int parse_mappings(struct process *process)
 {
+        struct snapshot *snapshot = process->snapshot;
+        char *cursor = (char *)process->scan->text.data;
+        size_t n_anonymous = 0; /* since the last line of a file */
         struct maps_line line;
 
-        for (char *cursor = (char *)process->scan->text.data; maps_text_next(&cursor, PROT_EXEC, &line);) {
-                struct binary *binary = binary_of(process, &line);
-                struct mapping *mapping = binary ? array_push(&process->snapshot->mappings) : NULL;
-                if (!mapping)
+        while (maps_text_next(&cursor, n_anonymous > 0 ? PROT_NONE : PROT_EXEC, &line)) {
+                bool is_code = line.prot & PROT_EXEC;
+                if (!is_code && line.inode == 0)
+                        continue;
+
+                const struct mapping mapping = { line.start, line.end,   line.file_offset,
+                                                 line.prot,  line.flags, binary_of(process, &line) };
+                if (!mapping.binary ||
+                    (mapping.binary->kind == BINARY_FILE &&
+                     suspect_moved_text(snapshot, n_anonymous, &mapping) < 0) ||
+                    (is_code && array_append(&snapshot->mappings, mapping) < 0))
                         return -ENOMEM;
-                *mapping = (struct mapping){ line.start, line.end,   line.file_offset,
-                                             line.prot,  line.flags, binary_ref(binary) };
+                if (is_code)
+                        binary_ref(mapping.binary);
+                if (is_code || mapping.binary->kind == BINARY_FILE)
+                        n_anonymous = mapping_may_be_jit(&mapping) ? n_anonymous + 1 : 0;
         }
         return 0;
 }

@@ -33,8 +33,11 @@ struct binary {
         uint64_t device, inode, generation; /* as the kernel reported them; the device is a dev_t */
         uint64_t seen_ns;                   /* when it was mapped or, if /proc showed it, read */
         bool from_proc;
+        bool is_program;      /* it was the first mapping after an exec */
         bool starts_at_stext; /* of a kernel that lists no _text, as many for aarch64 do */
         bool known_by_path;   /* perf recorded it without an id, so readers are to go on looking at the path */
+
+        struct moved_text *moved; /* may be NULL */
 
         /* While it is pending: the requests for its id that have no answer yet, and the last one. */
         atomic_uint n_requests;
@@ -63,6 +66,19 @@ struct mapping {
         uint32_t prot, flags;
         struct binary *binary;
 };
+
+/* Of anonymous code that may be a copy of a file's text, as programs make to get it on huge pages. Its binary is
+ * pending until that is known, and then unidentified either way. */
+struct moved_text {
+        uint64_t start, end;  /* of the anonymous code */
+        struct mapping piece; /* of the file, which says where that was loaded; it holds a reference */
+        uint32_t n_tries;
+        struct mapping text; /* once settled: the part that is the file's, or all zeroes */
+};
+
+/* A new binary for the anonymous mapping, which may have the text of the file that the piece is of. NULL without
+ * memory. */
+struct binary *binary_new_moved(const struct mapping *anonymous, const struct mapping *piece);
 
 /* perf leaves the protection of the kernel's mappings at 0. */
 static inline bool mapping_is_data(const struct mapping *mapping)

@@ -1,8 +1,10 @@
 """Names for generated code, read after the processes and their files are gone."""
 
+import math
 import os
 import re
 import shutil
+import struct
 import subprocess
 import time
 from collections import Counter
@@ -11,8 +13,10 @@ from contextlib import closing, suppress
 
 import pytest
 
+from judge import perf_of
+from support.bundle import Bundle
 from support.cli import perfrec
-from support.machine import Cgroup, wait_until, words
+from support.machine import Cgroup, run, wait_until, words
 from support.perf import PerfFile
 from support.recorders import Daemon
 from support.workloads import WORKLOADS
@@ -59,6 +63,16 @@ class Scene:
     def wait_for(self, *names):
         wait_until(lambda: all(name.encode() in self.stored() for name in names), f"{names} to be stored")
 
+    def wait_for_epoch(self, name):
+        """Until the process that has this name in its map is in its second epoch."""
+        def starts_ns():
+            (entry,) = (path.read_bytes() for path in self.daemon.store.glob("symbols/.build-id/*/*/jit")
+                        if name.encode() in path.read_bytes())
+            _, found, rest = entry.partition(struct.pack("<4sIQQ", b"JIT1", 3, 1, 0))
+            return int.from_bytes(rest[:8], "little") if found else math.inf
+
+        wait_until(lambda: starts_ns() < time.monotonic_ns(), "a new epoch")
+
     def close(self):
         self.daemon.close()
         for program in self.programs:
@@ -91,7 +105,7 @@ def play(scene):
         do(node, "go")
 
     programs = {name: scene.start(name) for name in ("grows", "dumps", "execs", "reused", "stale", "foreign",
-                                                     "linked", "fifo", "attached")}
+                                                     "linked", "fifo", "attached", "hasty")}
     os.chown(shutil.copy(scene.folder / "secret", scene.tmp("foreign") / "perf-1.map"), 65534, 65534)
     (scene.tmp("linked") / "target").write_text("20000000 400 fn_secret\n")
     (scene.tmp("linked") / "perf-1.map").symlink_to("target")
@@ -105,7 +119,8 @@ def play(scene):
     do(programs["execs"], "map 0 fn_before", "run 0")
     do(programs["reused"], "map 0 fn_elder", "run 0", "run 1")
     do(programs["attached"], "map 0 fn_unattached", "run 0")
-    scene.wait_for("fn_first", "fn_new", "fn_before", "fn_elder", "hotSpot", "fn_unattached")
+    do(programs["hasty"], "map 0 fn_brief", "run 0", "map 0 fn_lasting")
+    scene.wait_for("fn_lasting", "fn_first", "fn_new", "fn_before", "fn_elder", "hotSpot", "fn_unattached")
 
     do(programs["execs"], "exec", "run 0")
     do(programs["stale"], "map 1 fn_fresh", "run 1")
@@ -114,10 +129,13 @@ def play(scene):
     (scene.tmp("reused") / "perf-1.map").write_text("")
     programs["reused"] = scene.start("reused")
     do(programs["reused"], "map 1 fn_younger", "run 1", "run 0")
-    do(programs["grows"], "map 0 fn_second", "run 0")
+    do(programs["grows"], "map 0 fn_second")
     do(programs["attached"], "dump /tmp", "load 1 fn_attached", "run 1")
     scene.wait_for("fn_younger", "fn_second", "fn_fresh", "fn_attached")
 
+    for name, function in (("grows", "fn_second"), ("hasty", "fn_lasting")):
+        scene.wait_for_epoch(function)
+        do(programs[name], "run 0")
     do(programs["grows"], "map 1 fn_at_exit")
     for program in (*programs.values(), *nodes):
         finish(program)
@@ -152,6 +170,7 @@ def names(scene):
 
 @pytest.mark.parametrize("process, expected", [
     ("grows", {"fn_first": 1, "fn_second": 1, "fn_at_exit": 1}),
+    ("hasty", {"fn_lasting": 1, "[anon]": 1}),
     ("dumps", {"fn_old": 1, "fn_new": 2, "[anon]": 2}),
     ("attached", {"fn_unattached": 1, "fn_attached": 1}),
     ("execs", {"fn_before": 1, "[anon]": 1}),
@@ -193,9 +212,78 @@ def test_nothing_is_stored_with_symbols_off(tmp_path):
         perfrec("rotate", "--store", scene.daemon.store)
         assert leaves(*scene.daemon.stop())["grows"] == {"[anon]": 1}
         assert scene.stored() == b""
+        dsos = {sample.stack[0].dso for path in scene.daemon.files() for sample in PerfFile(path).samples("stack")}
+        assert any(dso.startswith("/tmp/perf-") for dso in dsos)
 
 
-def test_perf_still_looks_for_the_live_map(scene):
-    (path,) = scene.daemon.files()
-    script = PerfFile(path).ask("script", "--comms", "grows", "--hide-call-graph", "-F", "pid,ip,dso")
-    assert len(re.findall(r"^ *(\d+) +200000\w\w \(/tmp/perf-\1\.map\)$", script, re.M)) == 3
+def perf_leaves(*files):
+    """The same from perf."""
+    found = {}
+    for file in files:
+        script = file.ask("script", "--hide-call-graph", "-F", "comm,ip,sym,dso")
+        for process, symbol in re.findall(r"^ *(\S+) +[0-9a-f]+ (.*) \(\[jit]\)$", script, re.M):
+            found.setdefault(process, Counter())[symbol] += 1
+    return found
+
+
+class WithStore(PerfFile):
+    def __init__(self, path, store, version):
+        super().__init__(path, program=perf_of(version))
+        self.symbols = store / "symbols"
+
+    def execute(self, *command):
+        return run(command[0], "--buildid-dir", self.symbols, *command[1:])
+
+
+def assert_perf_agrees(found, names):
+    """An address that had two names in one epoch has none for perf."""
+    expected = {process: {name.replace("[anon]", "[unknown]"): count for name, count in counts.items()}
+                for process, counts in names.items()}
+    expected |= {"grows": {"[unknown]": 1, "fn_second": 1, "fn_at_exit": 1}, "dumps": {"[unknown]": 4, "fn_new": 1}}
+    assert any("hotSpot" in name for name in found.pop("node"))
+    del expected["node"]
+    assert found == expected
+
+
+@pytest.mark.parametrize("version", ["stock", "new"])
+def test_perf_has_the_names_from_the_store(scene, names, tmp_path, version):
+    perfrec("dump", *scene.daemon.files(), "-o", tmp_path / "cut.data")
+    for paths in (scene.daemon.files(), [tmp_path / "cut.data"]):
+        assert_perf_agrees(perf_leaves(*(WithStore(path, scene.daemon.store, version) for path in paths)), names)
+
+
+def test_perf_has_the_names_from_a_bundle(scene, names, tmp_path):
+    perfrec("dump", "--bundle", scene.daemon.store, "-o", tmp_path / "all.tar.zst")
+    assert_perf_agrees(perf_leaves(Bundle(tmp_path / "all.tar.zst", tmp_path / "all")), names)
+
+
+def test_a_flush_waits_for_the_names_of_a_large_map(tmp_path):
+    with closing(Scene(tmp_path)) as scene:
+        program = scene.start("large")
+        with open(scene.tmp("large") / "perf-1.map", "w") as lines:
+            lines.writelines(f"{0x30000000 + 64 * i:x} 40 fn_filler_{i}\n" for i in range(100000))
+        do(program, "run 0")
+        wait_until(lambda: any(b"fn_filler_99999" in path.read_bytes()
+                               for path in scene.daemon.store.glob("symbols/.build-id/*/*/debug")), "the ELF file")
+        do(program, "map 1 fn_late", "run 1")
+        perfrec("rotate", "--store", scene.daemon.store)
+        found = perf_leaves(WithStore(scene.daemon.files()[0], scene.daemon.store, "stock"))
+        assert found == {"large": {"fn_late": 1, "[unknown]": 1}}
+
+
+def test_a_map_that_is_written_anew_names_only_what_it_must(tmp_path):
+    """As a JVM's is. Slot 0 keeps its name, 1 gets another at some time between the two, and 2 is freed."""
+    with closing(Scene(tmp_path)) as scene:
+        program = scene.start("anew")
+        path = scene.tmp("anew") / "perf-1.map"
+        do(program, "run 0", "run 1", "run 2")
+        for text, name in (("20000040 40 fn_early\n20000080 40 fn_freed\n", "fn_early"),
+                           ("20000040 40 fn_later\n", "fn_later")):
+            path.write_text(text + "20000000 40 fn_kept\n")
+            written_s = time.monotonic()
+            scene.wait_for(name)
+            wait_until(lambda: time.monotonic() > written_s + 0.05, "the kernel's tick, by which files are stamped")
+            do(program, "run 0", "run 1", "run 2")
+        perfrec("rotate", "--store", scene.daemon.store)
+        assert leaves(scene.daemon.store)["anew"] == {"fn_kept": 3, "fn_early": 1, "fn_later": 1, "fn_freed": 2,
+                                                      "[anon]": 2}

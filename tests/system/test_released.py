@@ -12,6 +12,7 @@ import pytest
 
 from judge import TIMER, build_id, samples_in
 from support.bundle import stored_ids
+from support.bundle import Bundle
 from support.cli import PERFREC, folded, perfrec, perfrec_json
 from support.machine import BUILD, Cgroup, run, words
 from support.recorders import PERFRECD, Daemon
@@ -97,6 +98,12 @@ def test_it_gives_the_same_stacks(store, part):
 
     assert stacks == store.folded_by_release(path)
     assert any(stack.endswith(";main;parse") for stack in stacks) and any("generated" in stack for stack in stacks)
+
+
+def test_a_new_bundle_of_it_gives_perf_the_jit_names(store, tmp_path):
+    perfrec("dump", "--bundle", store.bundle, "-o", tmp_path / "new.tar.zst")
+    samples = Bundle(tmp_path / "new.tar.zst", tmp_path / "new").samples("stack")
+    assert ("generated", "[jit]") in {sample.stack[0] for sample in samples}
 
 
 def test_it_gives_the_same_rows(store):
