@@ -1,9 +1,12 @@
 /* Reads any bytes as a stored JIT file, as a perf-PID.map and as a jitdump. The names in the last two must not
- * depend on the pieces in which the daemon happened to copy them. */
+ * depend on the pieces in which the daemon happened to copy them. The ELF file for perf must have no name but
+ * the one that perfrec gives. */
 #include "fuzz.h"
 #include "jit-table.h"
+#include <elf.h>
 #include <perfrec/buffer.h>
 #include <perfrec/clock.h>
+#include <perfrec/file.h>
 #include <perfrec/jit.h>
 
 #define PROBED_BYTES 1024U
@@ -63,10 +66,35 @@ static void require_same_names(const struct jit_table *a, const struct jit_table
         }
 }
 
+/* An ELF file for one instant is as exact as a look-up. */
+static void require_same_names_in_elf(const struct jit_table *table, uint64_t time_ns)
+{
+        _cleanup_(buffer_done) struct buffer elf = { 0 };
+        _cleanup_close_ int fd = file_of("", 0);
+        const struct build_id id = jit_id_from_key(1);
+
+        require(jit_table_write_elf(table, time_ns, time_ns + 1, &id, fd) >= 0);
+        require(file_read_fd(fd, INT32_MAX, &elf) >= 0);
+
+        const Elf64_Shdr *sections = (const void *)(elf.data + ((const Elf64_Ehdr *)elf.data)->e_shoff),
+                         *symbols = sections;
+        while (symbols->sh_type != SHT_SYMTAB)
+                symbols++;
+        for (size_t i = 1; i < symbols->sh_size / sizeof(Elf64_Sym); i++) {
+                const Elf64_Sym *symbol = (const Elf64_Sym *)(elf.data + symbols->sh_offset) + i;
+                const char *name = (const char *)elf.data + sections[symbols->sh_link].sh_offset + symbol->st_name;
+                uint64_t start = symbol->st_value % JIT_EPOCH_BASE(1);
+
+                require(streq(name, jit_table_find(table, start, time_ns) ?: ""));
+                require(streq(name, jit_table_find(table, start + symbol->st_size - 1, time_ns) ?: ""));
+        }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
 {
         _cleanup_(jit_table_freep) struct jit_table *stored = read_stored(data, n_bytes);
         require_same_names(stored, stored, data, n_bytes);
+        require_same_names_in_elf(stored, n_bytes);
 
         for (enum jit_chunk_kind kind = JIT_CHUNK_MAP; n_bytes > 0 && kind <= JIT_CHUNK_DUMP; kind++) {
                 _cleanup_(jit_table_freep) struct jit_table *whole = read_in_pieces(kind, data, n_bytes, n_bytes);
@@ -74,6 +102,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
                         read_in_pieces(kind, data, n_bytes, 1 + n_bytes / (2U + data[n_bytes - 1] % 16U));
 
                 require_same_names(whole, pieced, data, n_bytes);
+                require_same_names_in_elf(whole, TIME_NEVER - 1);
         }
         return 0;
 }
