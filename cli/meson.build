@@ -15,6 +15,7 @@ cli_sources = files(
   'status.c',
   'trigger.c',
   'verify.c',
+  'bundle/jit-names.c',
   'bundle/read.c',
   'bundle/write.c',
   'capture/request.c',

@@ -1,10 +1,9 @@
 #include "bundle/bundle.h"
-#include "jit-table.h"
+#include "bundle/jit-names.h"
 
 #include <archive.h>
 #include <archive_entry.h>
 #include <perfrec/bucket.h>
-#include <perfrec/clock.h>
 #include <perfrec/feature-parse.h>
 #include <perfrec/file.h>
 #include <perfrec/jit.h>
@@ -36,7 +35,7 @@ struct packer {
         char folder[NAME_MAX + 1];
         struct build_id_list ids;
         struct u64map added; /* the symbol files, by the hash of the path */
-        uint64_t unpacked_bytes, first_sample_ns, last_sample_ns;
+        uint64_t unpacked_bytes;
         ARRAY(struct mapping) kernel; /* each holds a reference to its binary */
 };
 
@@ -163,7 +162,7 @@ static int add_unstored(struct packer *packer, const struct build_id_entry *entr
 {
         _cleanup_close_ int elf_fd = -1, debug_fd = -1;
 
-        if (entry->kernel || entry->path[0] != '/')
+        if (entry->kernel || entry->path[0] != '/' || build_id_is_jit(&entry->id))
                 return 0;
         symbolizer_find_unstored(packer->order->symbolizer, &entry->id, entry->path, &elf_fd, &debug_fd);
         int r = add_unstored_file(packer, entry, SYMBOL_FILE_ELF, elf_fd);
@@ -173,21 +172,27 @@ static int add_unstored(struct packer *packer, const struct build_id_entry *entr
         return MIN(r, 0);
 }
 
-/* Made anew, since fewer addresses have had several names in the bundle's time than in a whole epoch. A store of
- * version 0.1.0 has no such file at all. */
-static int add_jit_names(struct packer *packer, const struct build_id *id)
+/* They take the place of the store's, which version 0.1.0 did not make at all. */
+static int add_jit_names(struct packer *packer, struct error *error)
 {
-        _cleanup_(jit_table_freep) struct jit_table *table = NULL;
+        _cleanup_(jit_names_done) struct jit_names names = { 0 };
+        int r = 0;
 
-        _cleanup_close_ int stored_fd = open_symbols(packer, id, SYMBOL_FILE_JIT);
-        if (stored_fd < 0)
-                return stored_fd == -ENOENT ? 0 : stored_fd;
-        _cleanup_close_ int fd = memfd_create("jit-names", MFD_CLOEXEC);
-        int r = fd < 0 ? -errno : jit_table_read(stored_fd, &table);
+        ARRAY_FOREACH(entry, &packer->ids.entries) {
+                _cleanup_close_ int fd =
+                        build_id_is_jit(&entry->id) ? open_symbols(packer, &entry->id, SYMBOL_FILE_JIT) : -ENOENT;
+
+                if (r >= 0 && fd != -ENOENT)
+                        r = fd < 0 ? fd : jit_names_add(&names, &entry->id, fd);
+        }
         if (r >= 0)
-                r = jit_table_write_elf(table, packer->first_sample_ns, saturating_add(packer->last_sample_ns, 1),
-                                        id, fd);
-        return r < 0 ? r : add_symbol_file(packer, id, SYMBOL_FILE_DEBUG, fd);
+                r = jit_names_follow(&names, packer->order->data_fd, error);
+        ARRAY_FOREACH(entry, &packer->ids.entries) {
+                _cleanup_close_ int fd = r < 0 ? r : jit_names_make_elf(&names, &entry->id);
+
+                r = r ?: add_symbol_file(packer, &entry->id, SYMBOL_FILE_DEBUG, fd);
+        }
+        return r;
 }
 
 /* The disk comes first, since a debug file from there takes the place of the stored names. */
@@ -196,9 +201,7 @@ static int add_symbols(struct packer *packer)
         int r = 0;
 
         ARRAY_FOREACH(entry, &packer->ids.entries)
-                r = r
-                            ?: build_id_is_jit(&entry->id) ? add_jit_names(packer, &entry->id)
-                                                           : add_unstored(packer, entry);
+                r = r ?: add_unstored(packer, entry);
         ARRAY_FOREACH(entry, &packer->ids.entries)
                 for (enum symbol_file file = 0; r >= 0 && file < SYMBOL_FILE_KINDS; file++) {
                         _cleanup_close_ int fd =
@@ -243,9 +246,6 @@ static int read_needs(struct packer *packer, struct error *error)
         int r = reader_open_fd(packer->order->data_fd, READER_FILE_ORDER, &reader, error);
         if (r < 0)
                 return r;
-        packer->last_sample_ns = TIME_NEVER;
-        (void)feature_parse_sample_time(&reader_file(reader)->features, &packer->first_sample_ns,
-                                        &packer->last_sample_ns);
         r = feature_parse_build_ids(&reader_file(reader)->features, &packer->ids);
         for (r = r == -ENODATA ? 0 : r; r >= 0 && (r = reader_next(reader, &record, error)) > 0;)
                 if (record.header->type == PERF_RECORD_MMAP2 && record_in_kernel(record.header))
@@ -329,6 +329,8 @@ int bundle_write(const struct bundle_order *order, int fd, struct error *error)
                 r = add_text(&packer, "open.sh", SCRIPT_MODE, script, strlen(script));
         if (r >= 0)
                 r = add_file(&packer, BUNDLE_DATA, order->data_fd);
+        if (r >= 0)
+                r = add_jit_names(&packer, error);
         if (r >= 0)
                 r = add_symbols(&packer);
         if (r >= 0)

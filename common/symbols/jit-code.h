@@ -17,10 +17,21 @@ struct jit_code {
         uint32_t exact : 1; /* the runtime itself told the time */
 };
 
+struct jit_codes {
+        struct jit_code *items;
+        size_t count, capacity;
+};
+
 struct jit_table {
-        ARRAY(struct jit_code) codes; /* by their starts */
+        struct jit_codes codes; /* by their starts */
         struct buffer names;
         uint64_t known_until_ns;
         uint64_t epoch_starts_ns[JIT_EPOCHS_MAX];
         uint32_t n_epochs;
+
+        /* What samples need, at file offsets, and a hash of each. */
+        struct jit_codes sampled;
+        struct u64map sampled_keys;
 };
+
+void jit_codes_sort(struct jit_codes *codes);

@@ -6,6 +6,8 @@
 
 #define SEVERAL_NAMES UINT32_MAX
 
+static const struct jit_code no_code = { .name = NO_NAME }, several_codes = { .name = SEVERAL_NAMES };
+
 /* From one time until before another. */
 struct period {
         const struct jit_table *table;
@@ -68,8 +70,9 @@ static struct evidence evidence_of(const struct period *period, const struct jit
         return evidence;
 }
 
-/* Gives a name, NO_NAME or SEVERAL_NAMES. A jitdump goes before a map, from when it has spoken. */
-static uint32_t judge(const struct jit_table *table, const struct evidence *evidence)
+/* Gives a code that has the name, no_code or several_codes. A jitdump goes before a map, from when it has spoken.
+ */
+static const struct jit_code *judge(const struct jit_table *table, const struct evidence *evidence)
 {
         const struct jit_code *witness = NULL;
 
@@ -78,17 +81,16 @@ static uint32_t judge(const struct jit_table *table, const struct evidence *evid
                                                    evidence->by_exactness[exact].last_before };
 
                 if (evidence->differs[exact])
-                        return SEVERAL_NAMES;
+                        return &several_codes;
                 for (size_t i = 0; i < ELEMENTSOF(codes); i++) {
                         if (witness && codes[i] && !have_one_name(table, witness->name, codes[i]->name))
-                                return SEVERAL_NAMES;
+                                return &several_codes;
                         witness = codes[i] ?: witness;
                 }
                 if (evidence->by_exactness[exact].last_before)
                         break;
         }
-        witness = witness ?: evidence->first_after;
-        return witness ? witness->name : NO_NAME;
+        return witness ?: evidence->first_after ?: &no_code;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): it halves the range */
@@ -110,7 +112,8 @@ static void search(const struct period *period, const struct jit_code *codes, si
         search(period, root + 1, (count - 1) / 2, address, sum);
 }
 
-const char *jit_table_find(const struct jit_table *table, uint64_t address, uint64_t time_ns)
+/* NULL if the address had no name for certain. */
+static const struct jit_code *find_code(const struct jit_table *table, uint64_t address, uint64_t time_ns)
 {
         struct evidence evidence = { 0 };
 
@@ -118,8 +121,32 @@ const char *jit_table_find(const struct jit_table *table, uint64_t address, uint
                 search(&(struct period){ table, time_ns, time_ns + 1 }, table->codes.items, table->codes.count,
                        address, &evidence);
 
-        uint32_t name = judge(table, &evidence);
-        return name == NO_NAME || name == SEVERAL_NAMES ? NULL : (const char *)table->names.data + name;
+        const struct jit_code *code = judge(table, &evidence);
+        return code->name == NO_NAME || code->name == SEVERAL_NAMES ? NULL : code;
+}
+
+const char *jit_table_find(const struct jit_table *table, uint64_t address, uint64_t time_ns)
+{
+        const struct jit_code *code = find_code(table, address, time_ns);
+
+        return code ? (const char *)table->names.data + code->name : NULL;
+}
+
+int jit_table_note_sample(struct jit_table *table, uint64_t file_offset, uint64_t time_ns)
+{
+        uint64_t address = file_offset % JIT_EPOCH_BASE(1), base = file_offset - address;
+        const struct jit_code *code = find_code(table, address, time_ns);
+        /* A sample that has no name must not get another's. */
+        const struct jit_code needed = { .start = base + (code ? code->start : address),
+                                         .end = base + (code ? MIN(code->end, JIT_EPOCH_BASE(1)) : address + 1),
+                                         .until_ns = TIME_NEVER,
+                                         .stale_ns = TIME_NEVER,
+                                         .name = code ? code->name : NO_NAME };
+        uint64_t key = hash_bytes(0, (uint64_t[]){ needed.start, needed.end, needed.name }, 3 * sizeof(uint64_t));
+
+        if (base > JIT_EPOCH_BASE(JIT_EPOCH_NONE) || u64map_get(&table->sampled_keys, key))
+                return 0;
+        return array_append(&table->sampled, needed) ?: u64map_put(&table->sampled_keys, key, true);
 }
 
 /* Codes that overlap, directly or through others. Their starts and ends cut their addresses into slices. */
@@ -200,8 +227,8 @@ static const struct evidence *cluster_weigh(const struct cluster *cluster, const
         return nodes + n_leaves;
 }
 
-/* Returns whether an address had several names. */
-static bool cluster_name(const struct cluster *cluster, const struct period *period, uint32_t epoch,
+/* Returns whether an address had several names. Leaves out what ends above the limit. */
+static bool cluster_name(const struct cluster *cluster, const struct period *period, uint64_t base, uint64_t limit,
                          struct elf_ranges *ranges)
 {
         const struct evidence *slices = cluster_weigh(cluster, period);
@@ -209,14 +236,13 @@ static bool cluster_name(const struct cluster *cluster, const struct period *per
         bool is_contested = false;
 
         for (size_t first = 0, next = 1; next < cluster->bounds.count; first = next++) {
-                uint32_t name = judge(period->table, &slices[first]);
+                uint32_t name = judge(period->table, &slices[first])->name;
 
-                while (next + 1 < cluster->bounds.count && judge(period->table, &slices[next]) == name)
+                while (next + 1 < cluster->bounds.count && judge(period->table, &slices[next])->name == name)
                         next++;
                 is_contested |= name == SEVERAL_NAMES;
-                if (name != NO_NAME && name != SEVERAL_NAMES && bounds[next] <= JIT_EPOCH_BASE(1))
-                        elf_ranges_add(ranges, JIT_EPOCH_BASE(epoch) + bounds[first],
-                                       JIT_EPOCH_BASE(epoch) + bounds[next], name);
+                if (name != NO_NAME && name != SEVERAL_NAMES && bounds[next] <= limit)
+                        elf_ranges_add(ranges, base + bounds[first], base + bounds[next], name);
         }
         return is_contested;
 }
@@ -240,7 +266,9 @@ int jit_table_write_elf(const struct jit_table *table, uint64_t from_ns, uint64_
                                                                              : table->epoch_starts_ns[epoch + 1]) };
 
                         if (period.from_ns < period.until_ns && period.until_ns <= table->known_until_ns)
-                                is_contested |= cluster_name(&cluster, &period, epoch, &ranges) && is_last;
+                                is_contested |= cluster_name(&cluster, &period, JIT_EPOCH_BASE(epoch),
+                                                             JIT_EPOCH_BASE(1), &ranges) &&
+                                                is_last;
                 }
         }
         return elf_ranges_write(&ranges, &table->names, id, fd) ?: is_contested;
@@ -252,4 +280,19 @@ int jit_write_elf(int stored_fd, const struct build_id *id, int fd)
 
         int r = jit_table_read(stored_fd, &table) ?: jit_table_write_elf(table, 0, TIME_NEVER, id, fd);
         return r > 0 ? -ENOTUNIQ : r;
+}
+
+int jit_table_write_sampled_elf(struct jit_table *table, const struct build_id *id, int fd)
+{
+        _cleanup_(elf_ranges_done) struct elf_ranges ranges = { 0 };
+        _cleanup_(cluster_done) struct cluster cluster = { 0 };
+
+        jit_codes_sort(&table->sampled);
+        for (size_t i = 0; i < table->sampled.count; i += cluster.n_codes) {
+                int r = cluster_gather(&cluster, &table->sampled.items[i], table->sampled.count - i);
+                if (r < 0)
+                        return r;
+                cluster_name(&cluster, &(struct period){ table, 0, TIME_NEVER }, 0, INT64_MAX, &ranges);
+        }
+        return elf_ranges_write(&ranges, &table->names, id, fd);
 }

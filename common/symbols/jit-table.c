@@ -267,6 +267,11 @@ static int compare_starts(const void *a, const void *b)
         return (x->start > y->start) - (x->start < y->start);
 }
 
+void jit_codes_sort(struct jit_codes *codes)
+{
+        array_sort(codes, compare_starts);
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): it halves the range */
 static uint64_t index_codes(struct jit_code *codes, size_t count)
 {
@@ -296,7 +301,7 @@ int jit_table_read(int fd, struct jit_table **ret)
                 return r;
 
         table->n_epochs = MAX(table->n_epochs, 1U);
-        array_sort(&table->codes, compare_starts);
+        jit_codes_sort(&table->codes);
         index_codes(table->codes.items, table->codes.count);
         *ret = TAKE_PTR(table);
         return 0;
@@ -307,6 +312,8 @@ void jit_table_free(struct jit_table *table)
         if (!table)
                 return;
         array_done(&table->codes);
+        array_done(&table->sampled);
+        u64map_done(&table->sampled_keys);
         buffer_done(&table->names);
         free(table);
 }

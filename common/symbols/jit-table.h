@@ -23,3 +23,8 @@ int jit_table_write_elf(const struct jit_table *table, uint64_t from_ns, uint64_
 /* The same for all times, straight from the stored copy. In place of 1 it returns -ENOTUNIQ, with the file whole.
  */
 int jit_write_elf(int stored_fd, const struct build_id *id, int fd);
+
+/* Notes that a sample needs a name at this file offset, as a mapping gives it. */
+int jit_table_note_sample(struct jit_table *table, uint64_t file_offset, uint64_t time_ns);
+/* The ELF file for just those. An address is named if all of them that could find its name need that one. */
+int jit_table_write_sampled_elf(struct jit_table *table, const struct build_id *id, int fd);

@@ -235,11 +235,11 @@ class WithStore(PerfFile):
         return run(command[0], "--buildid-dir", self.symbols, *command[1:])
 
 
-def assert_perf_agrees(found, names):
+def assert_perf_agrees(found, names, **differences):
     """An address that had two names in one epoch has none for perf."""
     expected = {process: {name.replace("[anon]", "[unknown]"): count for name, count in counts.items()}
                 for process, counts in names.items()}
-    expected |= {"grows": {"[unknown]": 1, "fn_second": 1, "fn_at_exit": 1}, "dumps": {"[unknown]": 4, "fn_new": 1}}
+    expected |= {"dumps": {"[unknown]": 4, "fn_new": 1}} | differences
     assert any("hotSpot" in name for name in found.pop("node"))
     del expected["node"]
     assert found == expected
@@ -249,10 +249,12 @@ def assert_perf_agrees(found, names):
 def test_perf_has_the_names_from_the_store(scene, names, tmp_path, version):
     perfrec("dump", *scene.daemon.files(), "-o", tmp_path / "cut.data")
     for paths in (scene.daemon.files(), [tmp_path / "cut.data"]):
-        assert_perf_agrees(perf_leaves(*(WithStore(path, scene.daemon.store, version) for path in paths)), names)
+        assert_perf_agrees(perf_leaves(*(WithStore(path, scene.daemon.store, version) for path in paths)), names,
+                           grows={"[unknown]": 1, "fn_second": 1, "fn_at_exit": 1})
 
 
 def test_perf_has_the_names_from_a_bundle(scene, names, tmp_path):
+    """It has fn_first too, since no sample of that epoch needs fn_second."""
     perfrec("dump", "--bundle", scene.daemon.store, "-o", tmp_path / "all.tar.zst")
     assert_perf_agrees(perf_leaves(Bundle(tmp_path / "all.tar.zst", tmp_path / "all")), names)
 
