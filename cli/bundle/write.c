@@ -153,22 +153,28 @@ static int add_unstored_file(struct packer *packer, const struct build_id_entry 
             packer->added.count + 2 * packer->ids.entries.count < BUNDLE_MEMBERS_MAX)
                 return add_symbol_file(packer, &entry->id, file, fd);
         return strings_addf(packer->order->notes, "The bundle has no room for %s%s (%s)",
-                            file == SYMBOL_FILE_DEBUG ? "the debug file of " : "", entry->path,
-                            FORMAT_SIZE((uint64_t)status.st_size))
+                            file == SYMBOL_FILE_ELF     ? ""
+                            : file == SYMBOL_FILE_DEBUG ? "the debug file of "
+                                                        : "a part of the DWARF of ",
+                            entry->path, FORMAT_SIZE((uint64_t)status.st_size))
                        ?: 1;
 }
 
 static int add_unstored(struct packer *packer, const struct build_id_entry *entry)
 {
-        _cleanup_close_ int elf_fd = -1, debug_fd = -1;
+        static const enum symbol_file files[] = { SYMBOL_FILE_ELF, SYMBOL_FILE_DEBUG, SYMBOL_FILE_DWZ,
+                                                  SYMBOL_FILE_DWP };
+        int fds[SYMBOL_FILE_KINDS], r = 0;
 
         if (entry->kernel || entry->path[0] != '/' || build_id_is_jit(&entry->id))
                 return 0;
-        symbolizer_find_unstored(packer->order->symbolizer, &entry->id, entry->path, &elf_fd, &debug_fd);
-        int r = add_unstored_file(packer, entry, SYMBOL_FILE_ELF, elf_fd);
-        /* A debug file names nothing without its binary, so the stored names are better then. */
-        if (r == 0)
-                r = add_unstored_file(packer, entry, SYMBOL_FILE_DEBUG, debug_fd);
+        symbolizer_open_unstored(packer->order->symbolizer, &entry->id, entry->path, fds);
+        /* Each is of little use without those before it, and the stored names are better then. */
+        for (size_t i = 0; i < ELEMENTSOF(files); i++) {
+                _cleanup_close_ int fd = fds[files[i]];
+
+                r = r ?: add_unstored_file(packer, entry, files[i], fd);
+        }
         return MIN(r, 0);
 }
 
