@@ -5,9 +5,9 @@
 #include <ctype.h>
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
+#include <perfrec/symbol-name.h>
 #include <sys/stat.h>
 
-#define NAME_MAX_BYTES 4096U
 
 #define DUMP_MAGIC 0x4a695444U
 #define DUMP_HAS_CPU_CLOCK 1U
@@ -65,7 +65,7 @@ static uint32_t add_name(struct jit_table *table, const char *text, size_t limit
 
         if (limit_bytes == 0 || !*text)
                 return NO_NAME;
-        buffer_append(&table->names, text, strnlen(text, MIN(limit_bytes, NAME_MAX_BYTES)));
+        buffer_append(&table->names, text, strnlen(text, MIN(limit_bytes, SYMBOL_NAME_MAX_BYTES - 1)));
         buffer_append_zeroes(&table->names, 1);
         return name;
 }

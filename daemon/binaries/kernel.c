@@ -5,6 +5,8 @@
 #include <perfrec/kernel-symbols.h>
 #include <sys/auxv.h>
 
+#define VDSO_MAX_BYTES (1U << 20)
+
 /* A start has more urgent things to do, and modules come in bursts. */
 #define DELAY_NS (250 * NS_PER_MS)
 /* For what was deleted by hand, and for what could not be stored. */
@@ -51,16 +53,37 @@ static int put(const struct kernel_symbols *kernel, const struct build_id *id, e
                                &(struct symbol_write){ .id = *id, .file = file, .fd = fd, .n_bytes = n_bytes });
 }
 
+/* Through the helper, which names the functions that the image does not export. */
 static int copy_vdso(const struct kernel_symbols *kernel)
 {
         const ElfW(Ehdr) *image = u64map_pointer(getauxval(AT_SYSINFO_EHDR));
         const struct build_id *id = &kernel->binaries->vdso_id;
+        struct stat status;
 
+        if (!image || !is_missing(kernel, id, SYMBOL_FILE_VDSO))
+                return 0;
+
+        _cleanup_(mapped_file_done) struct mapped_file file = { .path_fd = memfd_create("vdso", MFD_CLOEXEC),
+                                                                .root_fd = -1 };
+        _cleanup_close_ int fd = memfd_create("symbols", MFD_CLOEXEC);
+        struct helper_call call = { { .kind = ELF_REQUEST_COPY, .id = *id, .max_bytes = VDSO_MAX_BYTES },
+                                    .input = &file,
+                                    .output_fd = fd };
+
+        if (file.path_fd < 0 || fd < 0)
+                return -errno;
         /* The section headers come last. */
-        return image && is_missing(kernel, id, SYMBOL_FILE_VDSO)
-                       ? put(kernel, id, SYMBOL_FILE_VDSO, image,
-                             image->e_shoff + (size_t)image->e_shnum * image->e_shentsize)
-                       : 0;
+        int r = file_pwrite_all(file.path_fd, image, image->e_shoff + (size_t)image->e_shnum * image->e_shentsize,
+                                0)
+                        ?: helpers_ask(&kernel->binaries->helpers, call, NULL);
+        if (r < 0)
+                return r;
+        if (fstat(fd, &status) < 0)
+                return -errno;
+        return store_write_symbols(
+                kernel->binaries->setup.store,
+                &(struct symbol_write){
+                        .id = *id, .file = SYMBOL_FILE_VDSO, .fd = fd, .n_bytes = (uint64_t)status.st_size });
 }
 
 /* Settles the binaries whose symbols are missing, and counts them. */
