@@ -70,6 +70,7 @@ daemon_sources = files(
   'recording/loss-log.c',
   'recording/recording.c',
   'recording/recordings.c',
+  'recording/ring-size.c',
   'recording/setup.c',
   'rings/drain-threads.c',
   'rings/drain.c',

@@ -58,7 +58,7 @@ static const struct flag capture_flags[] = {
         { "event", 'e', "EVENT", "what to sample (cpu-clock)", take_setting },
         { "freq", 'F', "HZ", "samples per second and CPU (99)", take_setting },
         { "count", 'c', "PERIOD", "sample every so many events instead", take_setting },
-        { "call-graph", 0, "MODE", "fp, unwind, dwarf, lbr or none (fp)", take_setting },
+        { "call-graph", 0, "MODE", "auto, fp, unwind, dwarf, lbr or none (auto)", take_setting },
         { "idle", 0, NULL, "keep samples of the idle loop too", take_setting },
         { "off-cpu", 0, "[=TIME]", "also record sleeps that are longer than this (1ms)", take_setting },
         { "cpu", 'C', "CPUS", "only these CPUs, such as 0-3,8 (all but isolated ones)", take_scope },

@@ -179,7 +179,7 @@ const struct config_key recording_keys[] = {
         { "event", 'e', "EVENT", "what to sample, in perf's spelling (cpu-clock)", .parse = set_event },
         { "freq", 'F', "HZ", "samples per second and CPU (99)", .parse = set_freq },
         { "count", 'c', "PERIOD", "sample every so many events instead", .parse = set_count },
-        { "call-graph", 0, "MODE", "fp, unwind, dwarf, lbr or none (fp)", .parse = set_call_graph },
+        { "call-graph", 0, "MODE", "auto, fp, unwind, dwarf, lbr or none (auto)", .parse = set_call_graph },
         { "idle", 0, NULL, "keep samples of the idle loop too",
           KEY_FIELD(KEY_BOOLEAN, recording_config, request.idle) },
         { "off-cpu", 0, "[=TIME]", "also record sleeps that are longer than this (1ms)", .parse = set_off_cpu },

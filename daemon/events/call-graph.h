@@ -8,7 +8,14 @@
 
 static inline bool call_graph_copies_stack(const struct call_graph *call_graph)
 {
-        return call_graph->mode == CALL_GRAPH_UNWIND || call_graph->mode == CALL_GRAPH_DWARF;
+        return call_graph->mode == CALL_GRAPH_AUTO || call_graph->mode == CALL_GRAPH_UNWIND ||
+               call_graph->mode == CALL_GRAPH_DWARF;
 }
 
-int call_graph_apply(const struct call_graph *call_graph, struct perf_event_attr *attr, struct error *error);
+int call_graph_apply(const struct call_graph *call_graph, struct event *event, struct error *error);
+
+/* How often the event samples on a busy CPU. 0 if that is up to the workload. */
+uint64_t event_rate_hz(const struct event *event);
+/* Has the event follow frame pointers, if its unwinding was only a default. Then adds a note with the reason. Fails
+ * only without memory. */
+int event_stop_unwinding(struct event *event, const char *reason, struct strings *notes);

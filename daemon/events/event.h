@@ -17,6 +17,7 @@
         (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU)
 
 enum call_graph_mode {
+        CALL_GRAPH_AUTO,
         CALL_GRAPH_FP,
         CALL_GRAPH_UNWIND,
         CALL_GRAPH_DWARF,
@@ -26,7 +27,7 @@ enum call_graph_mode {
 
 struct call_graph {
         enum call_graph_mode mode;
-        uint32_t stack_bytes; /* unwind and dwarf: how much stack is copied */
+        uint32_t stack_bytes; /* auto, unwind and dwarf: how much stack is copied */
         uint16_t max_frames;  /* fp: 0 for the kernel's limit */
 };
 
@@ -48,6 +49,7 @@ struct event {
         struct cpuset cpus; /* where its PMU counts; empty for everywhere */
         enum idle_filter idle_filter;
         bool times_sleeps;       /* it samples context switches, which the stream makes into time off the CPU */
+        bool may_stop_unwinding; /* it unwinds by our default, and not by the user's wish */
         bool highest_precision;  /* :P */
         bool weak_group;         /* :W */
         bool may_include_guests; /* attr.exclude_guest is our default and not the user's wish */
@@ -66,7 +68,7 @@ struct event_list {
 
 void event_list_done(struct event_list *list);
 
-/* "fp[,FRAMES]", "unwind[,BYTES]", "dwarf[,BYTES]", "lbr" or "none". */
+/* "auto[,BYTES]", "fp[,FRAMES]", "unwind[,BYTES]", "dwarf[,BYTES]", "lbr" or "none". */
 int call_graph_parse(const char *text, struct call_graph *ret, struct error *error);
 
 /* Parses the request, looking names up below the root: "/", or a tree shaped like it. Opens no event.

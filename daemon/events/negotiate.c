@@ -1,5 +1,6 @@
 /* Finds out what this kernel grants by opening events. Version numbers tell little, since distributions backport.
  */
+#include "events/call-graph.h"
 #include "events/event.h"
 #include "events/open.h"
 #include "events/refusal.h"
@@ -192,6 +193,14 @@ static int probe_event(struct negotiation *negotiation, struct event *event, uin
                 int r = fall_back_to_clock(negotiation, event);
                 if (r < 0)
                         return r;
+                fd = open_most_precise(event, cpu, leader_fd);
+        }
+        if (is_unsupported(fd) && event->may_stop_unwinding) {
+                /* Members that only count follow their leader, so a group gives up as a whole. */
+                for (uint32_t i = 0; i < MAX(event->group_size, 1); i++)
+                        if (event_stop_unwinding(&event[i], "where the kernel refuses to copy stacks",
+                                                 negotiation->notes) < 0)
+                                return error_no_memory(negotiation->error);
                 fd = open_most_precise(event, cpu, leader_fd);
         }
         /* The CPU has just taken a dummy, so it is not the device that is missing. */

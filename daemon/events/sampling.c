@@ -51,7 +51,7 @@ static int parse_call_graph(const struct terms *terms, struct call_graph *call_g
                 return r;
 
         if (stack && !call_graph_copies_stack(call_graph))
-                return error_set(error, -EINVAL, "stack-size= needs dwarf or unwind call graphs");
+                return error_set(error, -EINVAL, "stack-size= needs auto, unwind or dwarf call graphs");
         if (stack)
                 call_graph->stack_bytes = (uint32_t)ALIGN_TO(stack_bytes, 8);
         if (frames)
@@ -192,10 +192,11 @@ int sampling_apply(const struct sampling *sampling, const struct pmu_event *coun
         bool only_counts = leader && (leader->attr.sample_type & PERF_SAMPLE_READ) && !sampling->has_own_rate;
         if (only_counts)
                 follow_leader(&leader->attr, attr);
+        event->may_stop_unwinding = only_counts && leader->may_stop_unwinding;
         attr->sample_type |= PERF_SAMPLE_CGROUP | (is_tracepoint ? PERF_SAMPLE_RAW : 0);
         if (only_counts)
                 return 0;
 
         apply_rate(sampling, is_tracepoint ? 1 : counted->default_period, attr);
-        return call_graph_apply(&sampling->call_graph, attr, error);
+        return call_graph_apply(&sampling->call_graph, event, error);
 }

@@ -7,6 +7,7 @@
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 static void tune_process(void)
@@ -67,6 +68,12 @@ int main(int argc, char **argv)
         tune_process();
         if (privileges_reduce(&config, &error) < 0) {
                 log_error(0, "%s", error.text);
+                return EXIT_FAILURE;
+        }
+        /* Our memory holds pieces of everyone's stacks, so a crash leaves no core. A change of identity undoes
+         * this. */
+        if (prctl(PR_SET_DUMPABLE, 0UL, 0UL, 0UL, 0UL) < 0) {
+                log_error(errno, "Cannot forbid core dumps: %m");
                 return EXIT_FAILURE;
         }
         return manager_run(&config, argv);

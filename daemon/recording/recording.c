@@ -61,8 +61,9 @@ void recording_set_queue_limit(struct recording *recording, size_t limit_bytes)
 
 int recording_prepare(struct recording *recording, const struct recording_config *config, struct error *error)
 {
-        const struct setup_context context = { recording->host,  recording->number,   recording->share,
-                                               recording->setup, recording->halvings, recording->paused };
+        const struct setup_context context = { recording->host,       recording->number,   recording->share,
+                                               recording->setup,      recording->halvings, recording->paused,
+                                               recording->has_overrun };
 
         recording_abandon(recording);
         return setup_new(config, &context, &recording->prepared, error);
@@ -287,6 +288,18 @@ static void watch_writing(struct recording *recording, uint64_t n_written, uint6
         writing->stalled = now_ns - writing->ticket_ns >= STALL_NS;
 }
 
+/* How often threads sleep is up to them. Their samples are worth more than the depth of their stacks. */
+static void watch_overrun(struct recording *recording, const struct account_row *totals)
+{
+        const struct setup *setup = recording->setup;
+        uint64_t n_missed = totals->of[ACCOUNT_LOST_IN_KERNEL] + totals->of[ACCOUNT_DROPPED_QUEUE];
+
+        if (n_missed > recording->n_missed && setup_times_sleeps(setup) &&
+            setup->events.items[setup->events.count - 1].may_stop_unwinding)
+                recording->has_overrun = recording->needs_reopening = true;
+        recording->n_missed = n_missed;
+}
+
 void recording_watch(struct recording *recording, uint64_t now_ns)
 {
         if (!recording_is_running(recording))
@@ -295,6 +308,7 @@ void recording_watch(struct recording *recording, uint64_t now_ns)
         recording_unthrottle(recording);
         struct recorder_totals totals = recording_totals(recording);
         watch_writing(recording, totals.accounts.of[ACCOUNT_WRITTEN], now_ns);
+        watch_overrun(recording, &totals.accounts);
         loss_log_update(&recording->loss_log, recording->name, &totals.accounts, now_ns);
         if (!recording->paused)
                 setup_watch_multiplexing(recording->setup, now_ns);

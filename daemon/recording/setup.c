@@ -2,17 +2,13 @@
 #include "events/cgroup.h"
 #include "recording/describe.h"
 #include "recording/governor.h"
+#include "recording/ring-size.h"
 #include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/generic-events.h>
 #include <perfrec/quantity.h>
 #include <sys/stat.h>
 
-#define RING_BYTES (512 * KIB)
-/* For events whose rate we do not set, and for copies of stacks. */
-#define RING_FOR_BURSTS_BYTES (2 * MIB)
-#define RING_FOR_STACKS_MAX_BYTES (8 * MIB)
-#define BURST_RATE_HZ 1000U
 #define RING_SHRUNK_MIN_BYTES (16 * KIB)
 
 void setup_free(struct setup *setup)
@@ -37,32 +33,6 @@ static int parse_events(const struct recording_config *config, const struct host
                 return error_set(error, -EINVAL, "There is no CPU %u: this machine's go up to %u", absent_cpu,
                                  host->n_possible_cpus - 1);
         return event_list_parse(&config->request, host->root_fd, ret, error);
-}
-
-/* In a ring, a sample takes the whole size of the copy. There is room for a quarter of a second of them. */
-static size_t ring_bytes_for_stacks(const struct event_list *events)
-{
-        uint64_t bytes_per_s = 0;
-        size_t ring_bytes = RING_FOR_BURSTS_BYTES;
-
-        ARRAY_FOREACH(event, events)
-                bytes_per_s += event->attr.sample_stack_user *
-                               (event->attr.freq ? MIN(event->attr.sample_freq, UINT32_MAX) : BURST_RATE_HZ);
-        while (ring_bytes < bytes_per_s / 4 && ring_bytes < RING_FOR_STACKS_MAX_BYTES)
-                ring_bytes *= 2;
-        return ring_bytes;
-}
-
-static size_t default_ring_bytes(const struct event_list *events)
-{
-        ARRAY_FOREACH(event, events)
-                if (attr_is_unwound(&event->attr))
-                        return ring_bytes_for_stacks(events);
-        ARRAY_FOREACH(event, events)
-                if (event->attr.type == PERF_TYPE_TRACEPOINT || event->attr.sample_stack_user > 0 ||
-                    (!event->attr.freq && event->attr.sample_period > 0))
-                        return RING_FOR_BURSTS_BYTES;
-        return RING_BYTES;
 }
 
 /* The scheduler's tracepoints name tasks in their payload, where a sink does not look. */
@@ -226,19 +196,25 @@ static int open_fitting_event_set(struct setup *setup, const struct setup_contex
         const struct setup *predecessor = context->predecessor;
         int r;
 
-        /* A new ring would disturb the events that stay. */
-        if (setup->config.ring_bytes == 0 && predecessor && predecessor->config.ring_bytes == 0) {
+        setup->ring_bytes = setup->wanted_ring_bytes =
+                setup->config.ring_bytes ?: default_ring_bytes(&setup->events);
+
+        /* A new ring would disturb the events that stay. Only copies of stacks cannot do with a small one. */
+        if (setup->config.ring_bytes == 0 && predecessor && predecessor->config.ring_bytes == 0 &&
+            ring_bytes_for_stacks(&setup->events) <= predecessor->wanted_ring_bytes) {
                 setup->wanted_ring_bytes = predecessor->wanted_ring_bytes;
                 setup->ring_bytes = predecessor->ring_bytes;
-        } else
-                setup->ring_bytes = setup->wanted_ring_bytes = setup->config.ring_bytes > 0
-                                                                       ? setup->config.ring_bytes
-                                                                       : default_ring_bytes(&setup->events);
+        }
 
-        while ((r = open_event_set(setup, context, cgroup_fd, error)) == -ENOBUFS &&
-               setup->config.ring_bytes == 0 &&
-               setup->ring_bytes / 2 >= MAX(RING_SHRUNK_MIN_BYTES, (size_t)getpagesize()))
-                setup->ring_bytes /= 2;
+        for (;; setup->ring_bytes /= 2) {
+                if (limit_unwinding_by_ring(&setup->events, setup->ring_bytes, &setup->notes) < 0)
+                        return error_no_memory(error);
+
+                r = open_event_set(setup, context, cgroup_fd, error);
+                if (r != -ENOBUFS || setup->config.ring_bytes > 0 ||
+                    setup->ring_bytes / 2 < MAX(RING_SHRUNK_MIN_BYTES, (size_t)getpagesize()))
+                        break;
+        }
         if (r >= 0 && setup->ring_bytes < setup->wanted_ring_bytes &&
             strings_addf(&setup->notes,
                          "The rings have %s instead of %s, since no more memory may be locked: grant CAP_IPC_LOCK "
@@ -312,6 +288,8 @@ int setup_new(const struct recording_config *config, const struct setup_context 
 
         struct cpuset cpus = cpus_in_reach(setup, host);
         r = event_list_negotiate(&setup->events, &cpus, host->root_fd, &setup->notes, error);
+        if (r >= 0 && limit_unwinding_by_rate(&setup->events, context->has_overrun, &setup->notes) < 0)
+                r = error_no_memory(error);
         if (r >= 0)
                 r = apply_budget(setup, context->halvings, error);
         if (r >= 0 && context->predecessor)

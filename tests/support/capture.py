@@ -4,11 +4,12 @@ import signal
 from pathlib import Path
 
 from .machine import BUILD, PATIENCE_S, Argument
-from .recorders import Daemon, Recorder
+from .recorders import Daemon, Recorder, sparing_others
 
 
 def capture_command(daemon: Daemon, output: Path, *flags: Argument) -> list[Argument]:
-    return [BUILD / "perfrec", "--socket", daemon.store / "control", "capture", "--output", output, *flags]
+    return [BUILD / "perfrec", "--socket", daemon.store / "control", "capture", "--output", output,
+            *sparing_others(flags)]
 
 
 class Capture(Recorder):

@@ -16,6 +16,13 @@ from .machine import BUILD, PATIENCE_S, Argument, run, task_status, wait_until, 
 PERFRECD = Path(os.environ.get("PERFRECD") or BUILD / "perfrecd")
 
 
+def sparing_others(flags: Sequence[Argument]) -> list[Argument]:
+    """The host may be shared, so stacks are copied only in a test's own cgroup. Guests test the default of a whole
+    machine. A configuration file has to say call-graph = fp itself."""
+    is_decided = any(word.startswith(("-G", "--cgroup", "--call-graph", "--config")) for word in words(flags))
+    return [*flags] if is_decided else ["--call-graph", "fp", *flags]
+
+
 class Recorder:
     def __init__(self, command: Sequence[Argument], env: dict[str, str], pass_fds: Sequence[int] = ()) -> None:
         self._log = tempfile.NamedTemporaryFile("a")
@@ -79,7 +86,8 @@ class Daemon(Recorder):
         self._notify = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._notify.bind("")  # the kernel picks an abstract name
         address = "@" + self._notify.getsockname()[1:].decode()
-        super().__init__([*wrapper, program or PERFRECD, "--output", store, *flags], {"NOTIFY_SOCKET": address})
+        super().__init__([*wrapper, program or PERFRECD, "--output", store, *sparing_others(flags)],
+                         {"NOTIFY_SOCKET": address})
         self._wait_for_message(self._notify.fileno(), b"READY=1")
         # Later messages must not find a full socket.
         if not supervised:
