@@ -75,5 +75,5 @@ common = declare_dependency(
 subdir('go')
 subdir('symbols')
 subdir('symbolizer')
-subdir('profile')
 subdir('unwind')
+subdir('profile')

@@ -92,6 +92,7 @@ static struct cursor take_rare_fields(struct cursor rest, const struct perf_even
                 take(cursor, room_bytes, 1);
                 uint64_t copied_bytes = take_word(cursor, room_bytes > 0);
                 sample->user_stack_bytes = (uint32_t)MIN(copied_bytes, room_bytes);
+                sample->user_registers_offset = (uint16_t)(registers - (uint8_t *)sample->record);
         }
         if (attr_is_unwound(attr)) {
                 sample->unwind_offset = (uint16_t)(registers - (uint8_t *)sample->record);

@@ -1,6 +1,7 @@
 /* A replay into the parts of a profile. */
 #include "entries.h"
 #include "events.h"
+#include "stack-copies.h"
 #include "stacks.h"
 #include "tasks.h"
 
@@ -17,6 +18,7 @@ struct builder {
         struct profile profile;
         struct profile_code code;
         struct profile_stacks stacks;
+        struct stack_copies copies;
         struct profile_tasks tasks;
         struct profile_entries entries;
         struct interner event_keys;
@@ -35,6 +37,7 @@ static void builder_free(struct builder *builder)
 {
         profile_entries_done(&builder->entries);
         profile_tasks_done(&builder->tasks);
+        stack_copies_done(&builder->copies);
         profile_stacks_done(&builder->stacks);
         profile_code_done(&builder->code);
         profile_done(&builder->profile);
@@ -95,6 +98,12 @@ static int take_sample(void *context, const struct replay_source *source, struct
                 return 0;
         }
 
+        uint32_t max_frames = use->max_frames;
+        if (record->sample.user_stack_bytes > 0 &&
+            stack_copies_unwind(&builder->copies, &source->file->events.items[record->event].attr, view,
+                                &record->sample, &max_frames) < 0)
+                return -ENOMEM;
+
         struct chain_key key = chain_key_of(source->input, &record->sample, view);
         chain_cache_prefetch(&builder->stacks.chains, key);
         *entry = (struct profile_entry){
@@ -114,8 +123,8 @@ static int take_sample(void *context, const struct replay_source *source, struct
         if (r >= 0)
                 r = profile_entries_note_time(entries, source->input, record->time_ns, &entry->wall_ns);
         if (r >= 0)
-                r = profile_stacks_find(&builder->stacks, source->input, &record->sample, use->max_frames, view,
-                                        key, &entry->stack);
+                r = profile_stacks_find(&builder->stacks, source->input, &record->sample, max_frames, view, key,
+                                        &entry->stack);
         return r < 0 || ++entries->n_batched < ENTRIES_BATCH_MAX ? r : profile_entries_flush(entries);
 }
 
@@ -183,6 +192,7 @@ int profile_build(const struct replay_part *parts, size_t n_parts, const struct 
         builder->options = options;
         builder->error = error;
         builder->code = (struct profile_code){ .profile = profile, .symbolizer = symbolizer };
+        builder->copies.symbolizer = symbolizer;
         builder->stacks.code = &builder->code;
         builder->tasks = (struct profile_tasks){ .profile = profile, .threads = options->threads };
         builder->entries = (struct profile_entries){ .profile = profile,

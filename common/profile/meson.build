@@ -8,10 +8,11 @@ profile_sources = files(
   'pprof.c',
   'profile.c',
   'protobuf.c',
+  'stack-copies.c',
   'stacks.c',
   'tasks.c',
 )
-profile_needs = [symbolizer, libxxhash, zlib, cc.find_library('m')]
+profile_needs = [symbolizer, unwind_compiler, libxxhash, zlib, cc.find_library('m')]
 profile = declare_dependency(
   link_with: static_library('profile', profile_sources, dependencies: profile_needs),
   dependencies: profile_needs,

@@ -153,7 +153,8 @@ struct sample {
         uint32_t cgroup_offset; /* of the cgroup id in the record, or of where it would be */
         const uint64_t *frames; /* with PERF_CONTEXT_ markers */
         const struct perf_branch_entry *branches;
-        uint32_t user_stack_bytes; /* what the kernel really copied */
+        uint32_t user_stack_bytes;      /* what the kernel really copied */
+        uint16_t user_registers_offset; /* in the record; valid with the above */
         /* If the sample is yet to be unwound, where its user registers and stack begin; else 0. */
         uint16_t unwind_offset;
         uint16_t unwind_end_offset, max_frames; /* valid with the above; no limit is 0 */

@@ -44,6 +44,8 @@ class Pod:
         for name, text in MANIFEST["ConfigMap"]["data"].items():
             (self.volumes["config"] / name).write_text(text)
             (self.volumes["config"] / name).chmod(0o644)
+        # The host may be shared, so no stack is copied.
+        self.configure("\n[recording default]\ncall-graph = fp\n")
         for mount in (mount for container in CONTAINERS.values() for mount in container["volumeMounts"]):
             point = self._root / mount["mountPath"][1:]
             if self.volumes[mount["name"]].is_dir():

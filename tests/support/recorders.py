@@ -14,13 +14,14 @@ from .machine import BUILD, PATIENCE_S, Argument, run, task_status, wait_until, 
 
 # The variable selects another build of the daemon, such as a sanitized one.
 PERFRECD = Path(os.environ.get("PERFRECD") or BUILD / "perfrecd")
+FRAME_POINTERS = ("--call-graph", "fp")
 
 
 def sparing_others(flags: Sequence[Argument]) -> list[Argument]:
     """The host may be shared, so stacks are copied only in a test's own cgroup. Guests test the default of a whole
     machine. A configuration file has to say call-graph = fp itself."""
     is_decided = any(word.startswith(("-G", "--cgroup", "--call-graph", "--config")) for word in words(flags))
-    return [*flags] if is_decided else ["--call-graph", "fp", *flags]
+    return [*flags] if is_decided else [*FRAME_POINTERS, *flags]
 
 
 class Recorder:

@@ -213,7 +213,7 @@ def test_the_cpu_budget_waits_for_it_but_not_forever(daemon, capture, config, ba
     """Any work is over this budget. Three windows of 2 s lower a rate, and a capture gets five before those."""
     config.write_text("[daemon]\ncpu-budget = none\n")  # no rate may fall before the capture has begun
     background(SPIN, 10**9)
-    running = daemon(*TIMER, "-F", 4999, "--config", config)
+    running = daemon(*TIMER, "-F", 4999, "--call-graph", "fp", "--config", config)
     taking = capture(running, *TIMER)
     config.write_text("[daemon]\ncpu-budget = 0.001%\n")
     running.reload()

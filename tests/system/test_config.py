@@ -240,7 +240,7 @@ def test_the_commented_keys_are_the_defaults(check):
 
 
 def test_each_configured_recording_gets_its_files(daemon, tmp_path):
-    (tmp_path / "main.conf").write_text("[recording default]\nevent = cpu-clock\n"
+    (tmp_path / "main.conf").write_text("[recording default]\nevent = cpu-clock\ncall-graph = fp\n"
                                         "[recording two]\nevent = page-faults")
     daemon("--config", tmp_path / "main.conf", store=tmp_path / "store").stop()
 

@@ -17,7 +17,7 @@ from judge import PLAIN, numbers_in
 from support.cli import PERFREC, perfrec, perfrec_json
 from support.machine import PATIENCE_S, run, wait_until
 from support.mishap import prepare_mishap
-from support.recorders import PERFRECD
+from support.recorders import FRAME_POINTERS, PERFRECD
 from support.workloads import MARKS
 
 INTERFACE = Path(__file__).parents[2] / "daemon/control/io.perfrecd.varlink"
@@ -203,7 +203,7 @@ def test_only_an_abandoned_socket_is_replaced(daemon, tmp_path):
     precious.write_text("mine")
     first = daemon("--socket", path)
     for taken in path, precious:
-        second = run(PERFRECD, "--output", tmp_path / "second", "--socket", taken, "--duration", "1s", check=False)
+        second = run(PERFRECD, *FRAME_POINTERS, "--output", tmp_path / "second", "--socket", taken, "--duration", "1s", check=False)
         assert second.returncode == 1 and f"Cannot listen on {taken}" in second.stderr
     assert precious.read_text() == "mine"
     perfrec("--socket", path, "status")

@@ -10,7 +10,7 @@ import pytest
 from judge import numbers_in
 from support.machine import PATIENCE_S, TRACEFS, run
 from support.perf import PerfFile
-from support.recorders import PERFRECD
+from support.recorders import FRAME_POINTERS, PERFRECD
 from support.workloads import MARKS
 
 
@@ -36,7 +36,7 @@ def test_sigusr2_cuts_at_its_instant(daemon, emit):
 def test_a_second_daemon_on_one_store_is_refused(daemon, emit):
     first = daemon(*MARKS)
     pid = emit(100)
-    second = run(PERFRECD, "--output", first.store, "--duration", "1s", check=False)
+    second = run(PERFRECD, *FRAME_POINTERS, "--output", first.store, "--duration", "1s", check=False)
 
     assert second.returncode == 1
     assert str(first.store) in second.stderr
@@ -45,7 +45,7 @@ def test_a_second_daemon_on_one_store_is_refused(daemon, emit):
 
 
 def test_a_duration_shorter_than_the_first_scan_still_gives_a_file(tmp_path):
-    run(PERFRECD, "--output", tmp_path, "--side-band", "all", "--duration", "1ms")
+    run(PERFRECD, *FRAME_POINTERS, "--output", tmp_path, "--side-band", "all", "--duration", "1ms")
 
     [path] = tmp_path.glob("default/*.perf.data")
     assert PerfFile(path).record_counts()["COMM"] > 0
@@ -54,7 +54,7 @@ def test_a_duration_shorter_than_the_first_scan_still_gives_a_file(tmp_path):
 def test_progress_and_summary_on_a_terminal(tmp_path):
     ours, theirs = pty.openpty()
     with open(ours, "rb", buffering=0) as terminal:
-        subprocess.run([PERFRECD, "--output", tmp_path, "--duration", "2s"], stdin=theirs,
+        subprocess.run([PERFRECD, *FRAME_POINTERS, "--output", tmp_path, "--duration", "2s"], stdin=theirs,
                        stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}, timeout=PATIENCE_S,
                        check=True)
         os.set_blocking(ours, False)
@@ -67,7 +67,7 @@ def test_progress_and_summary_on_a_terminal(tmp_path):
 
 
 def test_no_progress_line_in_a_log(tmp_path):
-    result = subprocess.run([PERFRECD, "--output", tmp_path, "--duration", "1s"], capture_output=True,
+    result = subprocess.run([PERFRECD, *FRAME_POINTERS, "--output", tmp_path, "--duration", "1s"], capture_output=True,
                             timeout=PATIENCE_S, check=True)
 
     assert not set(b"\r\x1b") & set(result.stdout + result.stderr)
@@ -92,7 +92,7 @@ def test_no_progress_line_in_a_log(tmp_path):
     ("-e sched:sched_swich", "sched_swich sched_switch"),
 ])
 def test_wrong_usage_exits_2_and_names_the_cause(tmp_path, flags, named):
-    result = run(PERFRECD, "--output", tmp_path / "store", "--duration", "1s", *flags.split(), check=False)
+    result = run(PERFRECD, *FRAME_POINTERS, "--output", tmp_path / "store", "--duration", "1s", *flags.split(), check=False)
 
     assert result.returncode == 2
     for word in named.split():
@@ -106,7 +106,7 @@ def test_help_and_version(flag, shown):
 
 
 def refusal(tmp_path, wrapper, *flags):
-    result = run(*wrapper, PERFRECD, "--output", tmp_path / "store", "--duration", "1s", *flags, check=False)
+    result = run(*wrapper, PERFRECD, *FRAME_POINTERS, "--output", tmp_path / "store", "--duration", "1s", *flags, check=False)
     assert result.returncode == 1, result.stderr
     return result.stderr
 

@@ -11,7 +11,7 @@ import pytest
 from judge import TIMER, marks_in, numbers_in, samples_in, work_function
 from support.machine import run, wait_until
 from support.perf import PerfFile
-from support.recorders import PERFRECD, Daemon
+from support.recorders import FRAME_POINTERS, PERFRECD, Daemon
 from support.workloads import ALPHA, BETA, GAMMA, MARKS
 
 N_CPUS = os.sysconf("SC_NPROCESSORS_ONLN")
@@ -65,7 +65,7 @@ def test_each_descriptor_limit_gives_a_recording_or_names_the_limit(tmp_path):
     outcomes = {}
     for limit in range(12, 4096, 2):
         store = tmp_path / str(limit)
-        result = run("prlimit", f"--nofile={limit}", PERFRECD, "--output", store, *TIMER, "--duration", "10ms",
+        result = run("prlimit", f"--nofile={limit}", PERFRECD, *FRAME_POINTERS, "--output", store, *TIMER, "--duration", "10ms",
                      check=False)
         outcomes[limit] = result.returncode, result.stderr
         if result.returncode == 0:
@@ -95,7 +95,7 @@ def test_a_low_memlock_limit_shrinks_the_rings(secluded, emit):
 
 
 def test_a_low_memlock_limit_refuses_rings_of_a_chosen_size(tmp_path):
-    result = run(*short_of_locked_memory(), PERFRECD, "--output", tmp_path, "-m", "16M", "--duration", "1s",
+    result = run(*short_of_locked_memory(), PERFRECD, *FRAME_POINTERS, "--output", tmp_path, "-m", "16M", "--duration", "1s",
                  check=False)
 
     assert result.returncode == 1
@@ -130,7 +130,7 @@ def test_inside_a_pid_namespace(own, actor, cgroup, tmp_path):
 
 
 def test_another_namespaces_proc_is_refused(tmp_path):
-    result = run(*OWN_PIDS, PERFRECD, "--output", tmp_path, "--duration", "1s", check=False)
+    result = run(*OWN_PIDS, PERFRECD, *FRAME_POINTERS, "--output", tmp_path, "--duration", "1s", check=False)
 
     assert result.returncode == 1
     assert "another pid namespace" in result.stderr

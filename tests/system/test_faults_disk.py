@@ -136,10 +136,10 @@ def test_a_stalled_disk_trips_no_watchdog(daemon, tmp_path):
 
 def test_a_reload_adds_a_recording_during_a_stall(daemon, config, tmp_path):
     orders, wrapper = prepare_mishap(tmp_path / "orders")
-    config.write_text("[recording default]\n")
+    config.write_text("[recording default]\ncall-graph = fp\n")
     recorder = daemon("--config", config, wrapper=wrapper)
     orders.stalled = True
-    config.write_text("[recording default]\n[recording added]\n")
+    config.write_text("[recording default]\ncall-graph = fp\n[recording added]\ncall-graph = fp\n")
     recorder.reload()
     assert not (recorder.store / "added").exists()
 

@@ -10,9 +10,9 @@ def test_an_idle_recording_feeds_the_watchdog(daemon, cgroup):
 
 
 def test_a_reload_is_bracketed_and_renews_the_status(daemon, config):
-    config.write_text("[recording default]\nevent = cpu-clock\n")
+    config.write_text("[recording default]\nevent = cpu-clock\ncall-graph = fp\n")
     recorder = daemon("--config", config, supervised=True)
-    config.write_text("[recording default]\nevent = cpu-clock\nfreq = 49\n")
+    config.write_text("[recording default]\nevent = cpu-clock\ncall-graph = fp\nfreq = 49\n")
     recorder.process.send_signal(signal.SIGHUP)
 
     assert recorder.next_notification().startswith("RELOADING=1\nMONOTONIC_USEC=")

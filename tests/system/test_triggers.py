@@ -13,7 +13,7 @@ from support.perf import PerfFile
 from support.recorders import PERFRECD
 from support.workloads import ALPHA, EMIT, SPIN
 
-CLOCK = "[recording default]\nevent = cpu-clock\n"
+CLOCK = "[recording default]\nevent = cpu-clock\ncall-graph = fp\n"
 MARKS = "[recording marks]\nevent = syscalls:sys_enter_getsid\ncount = 1\n"
 
 

@@ -7,13 +7,15 @@ foreach name : ['crowd', 'emit', 'jit', 'launcher', 'packets', 'spin', 'stacks',
   executable(name, name + '.c', clock_source, c_args: workload_args, dependencies: workload_needs)
 endforeach
 
-executable(
-  'secretive',
-  'secretive.c',
-  c_args: ['-O2', '-fomit-frame-pointer', '-fno-optimize-sibling-calls'],
-  override_options: ['b_sanitize=none'],
-  dependencies: workload_needs,
-)
+foreach name : ['big-numbers', 'fibers', 'secretive']
+  executable(
+    name,
+    name + '.c',
+    c_args: ['-O2', '-fomit-frame-pointer', '-fno-optimize-sibling-calls'],
+    override_options: ['b_sanitize=none'],
+    dependencies: workload_needs,
+  )
+endforeach
 
 executable('made-up', 'made-up.c', dependencies: common)
 

@@ -1,0 +1,22 @@
+/* The part of a profile that unwinds the copies of stacks in files of --call-graph dwarf. */
+#pragma once
+
+#include <perfrec/record.h>
+#include <perfrec/symbolizer.h>
+
+/* With its markers. No copy holds more return addresses, and the kernel's chain is far shorter. */
+#define UNWOUND_CHAIN_MAX (UINT16_MAX / sizeof(uint64_t))
+
+/* All zeroes but for the first field is empty. */
+struct stack_copies {
+        struct symbolizer *symbolizer;
+        struct u64map tables; /* by a hash of the binary's id and path */
+        size_t n_bytes;
+        uint64_t chain[UNWOUND_CHAIN_MAX];
+};
+
+/* Gives a sample with such a copy the whole chain, which lasts until the next call. The limit then becomes the
+ * number of its frames if the stack goes on beyond the copy, and else 0. Fails only without memory. */
+int stack_copies_unwind(struct stack_copies *copies, const struct perf_event_attr *attr, const struct view *view,
+                        struct sample *sample, uint32_t *max_frames);
+void stack_copies_done(struct stack_copies *copies);
