@@ -203,7 +203,8 @@ def test_only_an_abandoned_socket_is_replaced(daemon, tmp_path):
     precious.write_text("mine")
     first = daemon("--socket", path)
     for taken in path, precious:
-        second = run(PERFRECD, *FRAME_POINTERS, "--output", tmp_path / "second", "--socket", taken, "--duration", "1s", check=False)
+        second = run(PERFRECD, *FRAME_POINTERS, "--output", tmp_path / "second", "--socket", taken, "--duration",
+                     "1s", check=False)
         assert second.returncode == 1 and f"Cannot listen on {taken}" in second.stderr
     assert precious.read_text() == "mine"
     perfrec("--socket", path, "status")

@@ -67,8 +67,8 @@ def test_progress_and_summary_on_a_terminal(tmp_path):
 
 
 def test_no_progress_line_in_a_log(tmp_path):
-    result = subprocess.run([PERFRECD, *FRAME_POINTERS, "--output", tmp_path, "--duration", "1s"], capture_output=True,
-                            timeout=PATIENCE_S, check=True)
+    result = subprocess.run([PERFRECD, *FRAME_POINTERS, "--output", tmp_path, "--duration", "1s"],
+                            capture_output=True, timeout=PATIENCE_S, check=True)
 
     assert not set(b"\r\x1b") & set(result.stdout + result.stderr)
 
@@ -92,7 +92,8 @@ def test_no_progress_line_in_a_log(tmp_path):
     ("-e sched:sched_swich", "sched_swich sched_switch"),
 ])
 def test_wrong_usage_exits_2_and_names_the_cause(tmp_path, flags, named):
-    result = run(PERFRECD, *FRAME_POINTERS, "--output", tmp_path / "store", "--duration", "1s", *flags.split(), check=False)
+    result = run(PERFRECD, *FRAME_POINTERS, "--output", tmp_path / "store", "--duration", "1s", *flags.split(),
+                 check=False)
 
     assert result.returncode == 2
     for word in named.split():
@@ -106,7 +107,8 @@ def test_help_and_version(flag, shown):
 
 
 def refusal(tmp_path, wrapper, *flags):
-    result = run(*wrapper, PERFRECD, *FRAME_POINTERS, "--output", tmp_path / "store", "--duration", "1s", *flags, check=False)
+    result = run(*wrapper, PERFRECD, *FRAME_POINTERS, "--output", tmp_path / "store", "--duration", "1s", *flags,
+                 check=False)
     assert result.returncode == 1, result.stderr
     return result.stderr
 

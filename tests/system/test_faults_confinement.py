@@ -65,8 +65,8 @@ def test_each_descriptor_limit_gives_a_recording_or_names_the_limit(tmp_path):
     outcomes = {}
     for limit in range(12, 4096, 2):
         store = tmp_path / str(limit)
-        result = run("prlimit", f"--nofile={limit}", PERFRECD, *FRAME_POINTERS, "--output", store, *TIMER, "--duration", "10ms",
-                     check=False)
+        result = run("prlimit", f"--nofile={limit}", PERFRECD, *FRAME_POINTERS, "--output", store, *TIMER,
+                     "--duration", "10ms", check=False)
         outcomes[limit] = result.returncode, result.stderr
         if result.returncode == 0:
             [path] = store.glob("default/*.perf.data")
@@ -95,8 +95,8 @@ def test_a_low_memlock_limit_shrinks_the_rings(secluded, emit):
 
 
 def test_a_low_memlock_limit_refuses_rings_of_a_chosen_size(tmp_path):
-    result = run(*short_of_locked_memory(), PERFRECD, *FRAME_POINTERS, "--output", tmp_path, "-m", "16M", "--duration", "1s",
-                 check=False)
+    result = run(*short_of_locked_memory(), PERFRECD, *FRAME_POINTERS, "--output", tmp_path, "-m", "16M",
+                 "--duration", "1s", check=False)
 
     assert result.returncode == 1
     assert "CAP_IPC_LOCK" in result.stderr and "ulimit -l" in result.stderr

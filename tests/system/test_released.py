@@ -164,7 +164,8 @@ def test_its_configuration_examples_run(released, daemon, tmp_path):
         default_event = re.compile(r"(?m)^  event: (cycles|cpu-clock).*\n(  note: .*\n)?")
         assert default_event.sub("", meanings[0]) == default_event.sub("", meanings[1]), name
         names = {"default", *re.findall(r"\[recording (.*)]", text)}
-        (folder / "conf.d/sparing.conf").write_text("".join(f"[recording {one}]\ncall-graph = fp\n" for one in names))
+        sparing = "".join(f"[recording {one}]\ncall-graph = fp\n" for one in names)
+        (folder / "conf.d/sparing.conf").write_text(sparing)
         recorder = daemon("--config", config, *socket)
         status = json.loads(run(PERFREC, *socket, "status", "--json", check=False).stdout)
         assert {one["name"] for one in status["recordings"]} == names
