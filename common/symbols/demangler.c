@@ -18,6 +18,9 @@
 #define STACK_BYTES_PER_BYTE 1024U
 #define STACK_BASE_BYTES (4U * 1024 * 1024)
 #define CUT_MARK "..."
+#define HEX_DIGITS "0123456789abcdef"
+#define RUST_HASH_BYTES (sizeof("17h0123456789abcdefE") - 1)
+#define LLVM_SUFFIX ".llvm."
 /* Go's linker adds it to symbols, and Go's tools do not show it. */
 #define GO_ASSEMBLY_SUFFIX ".abi0"
 
@@ -35,7 +38,8 @@ static void append(const char *piece, size_t length, void *context)
         struct expansion *expansion = context;
         size_t n_bytes = MIN(length, SYMBOL_NAME_MAX_BYTES - sizeof(CUT_MARK) - expansion->length);
 
-        memcpy(expansion->text + expansion->length, piece, n_bytes);
+        if (n_bytes > 0)
+                memcpy(expansion->text + expansion->length, piece, n_bytes);
         expansion->length += n_bytes;
         expansion->text[expansion->length] = '\0';
         if (n_bytes < length) {
@@ -44,13 +48,101 @@ static void append(const char *piece, size_t length, void *context)
         }
 }
 
+/* Where the hash of a name in Rust's older mangling begins, or NULL for any other name. */
+static const char *find_rust_hash(const char *name)
+{
+        const char *at = startswith(name, "_ZN");
+
+        while (at && *at >= '1' && *at <= '9') {
+                const char *hash = startswith(at, "17h");
+                if (hash && strspn(hash, HEX_DIGITS) == 16 && hash[16] == 'E' &&
+                    (!hash[17] || strchr(".@", hash[17])))
+                        return at > name + strlen("_ZN") ? at : NULL;
+
+                char *part;
+                size_t length = strtoul(at, &part, 10);
+                at = strnlen(part, length) == length ? part + length : NULL;
+        }
+        return NULL;
+}
+
+static void append_utf8(struct expansion *expansion, uint32_t point)
+{
+        static const uint8_t leads[] = { 0, 0xc0, 0xe0, 0xf0 };
+        size_t n_more = (size_t)(point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+        char bytes[4];
+
+        for (size_t i = n_more; i > 0; i--, point >>= 6)
+                bytes[i] = (char)(0x80 | (point & 0x3f));
+        bytes[0] = (char)(leads[n_more] | point);
+        append(bytes, n_more + 1, expansion);
+}
+
+/* Takes one character, ".." or an escape between two dollar signs, and returns what follows. */
+static const char *append_rust_character(struct expansion *expansion, const char *at, const char *end)
+{
+        static const struct {
+                const char *mangled, *plain;
+        } escapes[] = { { "..", "::" },  { "$SP$", "@" }, { "$BP$", "*" }, { "$RF$", "&" }, { "$LT$", "<" },
+                        { "$GT$", ">" }, { "$LP$", "(" }, { "$RP$", ")" }, { "$C$", "," } };
+
+        for (size_t i = 0; (*at == '.' || *at == '$') && i < ELEMENTSOF(escapes); i++) {
+                const char *rest = startswith(at, escapes[i].mangled);
+
+                if (rest && rest <= end) {
+                        append(escapes[i].plain, strlen(escapes[i].plain), expansion);
+                        return rest;
+                }
+        }
+
+        const char *digits = startswith(at, "$u"), *last = digits ? digits + strspn(digits, HEX_DIGITS) : end;
+        unsigned long point = last < end && *last == '$' ? strtoul(digits, NULL, 16) : 0;
+        if (point < ' ' || point > 0x10ffff) {
+                append(at, 1, expansion);
+                return at + 1;
+        }
+        append_utf8(expansion, (uint32_t)point);
+        return last + 1;
+}
+
+/* libiberty leaves letters beyond ASCII escaped. */
+static void expand_older_rust(struct expansion *expansion, const char *hash)
+{
+        for (const char *at = expansion->mangled + strlen("_ZN"); at < hash;) {
+                char *part;
+                size_t length = strtoul(at, &part, 10);
+
+                for (at = part + (length > 1 && startswith(part, "_$")); at < part + length;)
+                        at = append_rust_character(expansion, at, part + length);
+                if (at < hash)
+                        append("::", 2, expansion);
+        }
+}
+
+/* Such as ".cold". ".llvm.NUMBER" only keeps names apart for the linker. */
+static void append_rust_suffix(struct expansion *expansion, const char *suffix)
+{
+        const char *number = strstr(suffix, LLVM_SUFFIX) ?: strchr(suffix, '\0'),
+                   *rest = *number ? strchrnul(number + strlen(LLVM_SUFFIX), '.') : number;
+
+        append(suffix, (size_t)(number - suffix), expansion);
+        append(rest, strlen(rest), expansion);
+}
+
 static bool expand(struct expansion *expansion)
 {
-        /* Rust goes first, since its older names are valid C++ too. It keeps its limit, which is on depth alone. */
-        if (!rust_demangle_callback(expansion->mangled, DMGL_NO_OPTS, append, expansion)) {
-                expansion->length = 0;
-                if (!cplus_demangle_v3_callback(expansion->mangled, DMGL_NO_RECURSE_LIMIT, append, expansion))
+        const char *mangled = expansion->mangled, *hash = find_rust_hash(mangled);
+
+        if (hash) {
+                expand_older_rust(expansion, hash);
+                append_rust_suffix(expansion, hash + RUST_HASH_BYTES);
+        } else if (startswith(mangled, "_R")) {
+                /* Its limit is on depth alone, and ends references that go in a circle. */
+                if (!rust_demangle_callback(mangled, DMGL_NO_OPTS, append, expansion))
                         return false;
+                append_rust_suffix(expansion, strchrnul(mangled, '.'));
+        } else if (!cplus_demangle_v3_callback(mangled, DMGL_NO_RECURSE_LIMIT, append, expansion)) {
+                return false;
         }
         append(expansion->suffix, strlen(expansion->suffix), expansion);
         return expansion->length > 0;
@@ -87,6 +179,21 @@ static void expand_on_own_stack(struct expansion *expansion, size_t length)
                 (void)swapcontext(&outer, &inner);
         }
         munmap(stack, n_bytes);
+}
+
+bool perf_cannot_demangle(const char *name)
+{
+        const char *hash = find_rust_hash(name);
+
+        if (!hash)
+                return startswith(name, "_R") ||
+                       (startswith(name, "_Z") && strlen(name) > DEMANGLER_USUAL_MAX_BYTES);
+
+        for (const char *escape = name; (escape = strstr(escape, "$u")); escape++)
+                if (strtoul(escape + 2, NULL, 16) > 0x7f)
+                        return true;
+        const char *suffix = hash + RUST_HASH_BYTES, *number = startswith(suffix, LLVM_SUFFIX);
+        return strchr(number ?: suffix, '.');
 }
 
 const char *demangle(const char *name, char text[static SYMBOL_NAME_MAX_BYTES])

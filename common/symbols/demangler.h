@@ -8,3 +8,5 @@
 /* The C++, Rust or Go name, without parameters or hash, in the text; or else the name itself. If the text is too
  * short, it ends in "...". */
 const char *demangle(const char *name, char text[static SYMBOL_NAME_MAX_BYTES]);
+/* Whether some perf would leave the name mangled, or show it otherwise. */
+bool perf_cannot_demangle(const char *name);

@@ -40,18 +40,12 @@ static bool is_32_bit(const struct outline *outline)
         return outline->header.e_ident[EI_CLASS] == ELFCLASS32;
 }
 
-/* Not every perf knows the newer mangling of Rust, and none demangles a long name of C++. */
-static bool is_beyond_perf(const char *name)
-{
-        return startswith(name, "_R") || (startswith(name, "_Z") && strlen(name) > DEMANGLER_USUAL_MAX_BYTES);
-}
-
 bool table_misleads_perf(const struct elf_functions *functions)
 {
         ARRAY_FOREACH(symbol, &functions->named.symbols) {
                 const char *name = symbol_name(&functions->named, symbol);
 
-                if (is_beyond_perf(name) && !endswith(name, "@plt"))
+                if (perf_cannot_demangle(name) && !endswith(name, "@plt"))
                         return true;
         }
         return functions->unnamed.count > 0 || functions->has_versions ||
@@ -98,7 +92,7 @@ static void append_entry(struct writer *writer, GElf_Sym wide)
 /* perf would also drop the "@plt" of a mangled name, and so show a stub as the function itself. */
 static bool append_demangled(struct writer *writer, const char *name)
 {
-        if ((!is_beyond_perf(name) && !endswith(name, "@plt")) || demangle(name, writer->demangled) == name)
+        if ((!perf_cannot_demangle(name) && !endswith(name, "@plt")) || demangle(name, writer->demangled) == name)
                 return false;
 
         size_t length = strnlen(writer->demangled, writer->demangled_bytes < DEMANGLED_BUDGET_BYTES
