@@ -1,4 +1,5 @@
 #include "binaries/helper.h"
+#include "demangler.h"
 #include "elf-image.h"
 #include "elf/sandbox.h"
 
@@ -79,6 +80,49 @@ TEST(notes_never_reach_past_their_end)
 
         assert_int_equal(elf_notes_build_id(huge_name, sizeof(huge_name), 4, &id), -ENODATA);
         assert_int_equal(elf_notes_build_id(huge_value, sizeof(huge_value), 4, &id), -ENODATA);
+}
+
+TEST(names_are_demangled_as_their_own_tools_do)
+{
+        static const struct {
+                const char *mangled, *readable;
+                bool is_beyond_perf;
+        } names[] = {
+                { "_ZN5space4workEi.cold", "space::work", false },
+                { "_ZN5space4workEi@plt", "space::work@plt", false },
+                { "_ZN5space4wo", "_ZN5space4wo", false },
+                { "_ZN5crate3old17h0123456789abcdefE.llvm.1234", "crate::old", false },
+                { "_ZN5crate3old17h0123456789abcdefE.llvm.1234.cold", "crate::old.cold", true },
+                { "_ZN21_$LT$a..B$u20$$RF$$C$3old17h0123456789abcdefE", "<a::B &,::old", false },
+                { "_ZN5crate8caf$ue9$17h0123456789abcdefE", "crate::caf\xc3\xa9", true },
+                { "_RNvCs1234_5crate3new.warm.llvm.99", "crate::new.warm", true },
+                { "_RNvB_1a", "_RNvB_1a", true },
+                { "runtime.goexit.abi0", "runtime.goexit", false },
+        };
+        _cleanup_free_ char *text = malloc(SYMBOL_NAME_MAX_BYTES);
+
+        for (size_t i = 0; i < ELEMENTSOF(names); i++) {
+                assert_string_equal(demangle(names[i].mangled, text), names[i].readable);
+                assert_int_equal(perf_cannot_demangle(names[i].mangled), names[i].is_beyond_perf);
+        }
+}
+
+TEST(the_deepest_name_is_survived_and_one_that_explodes_is_cut)
+{
+        _cleanup_free_ char *name = calloc(1, SYMBOL_NAME_MAX_BYTES), *text = malloc(SYMBOL_NAME_MAX_BYTES);
+
+        memset(name, 'P', SYMBOL_NAME_MAX_BYTES - 1);
+        memcpy(name, "_Z1fI", strlen("_Z1fI"));
+        assert_ptr_equal(demangle(name, text), name);
+
+        /* Each type is a pair of the one before. */
+        char *end = stpcpy(name, "_Z1fI1aIiiE");
+        for (const char *last = "123456789ABCDEFGHIJKLMNOPQRSTUVW"; *last; last++)
+                end += sprintf(end, "S0_IS%c_S%c_E", *last, *last);
+        memcpy(end, "Evv", sizeof("Evv"));
+        assert_ptr_equal(demangle(name, text), text);
+        assert_true(startswith(text, "f<a<int, int>, a<a<int, int>, a<int, int> >") && endswith(text, "..."));
+        assert_int_equal(strlen(text), SYMBOL_NAME_MAX_BYTES - 1);
 }
 
 static unsigned count_open_ways(pid_t parent)
@@ -163,6 +207,8 @@ int main(void)
                 cmocka_unit_test(no_id_is_told_from_no_elf_and_from_a_failed_read),
                 cmocka_unit_test(a_cut_file_has_no_id_and_a_damaged_one_is_survived),
                 cmocka_unit_test(notes_never_reach_past_their_end),
+                cmocka_unit_test(names_are_demangled_as_their_own_tools_do),
+                cmocka_unit_test(the_deepest_name_is_survived_and_one_that_explodes_is_cut),
                 cmocka_unit_test(the_sandbox_refuses_files_sockets_signals_and_new_code),
                 cmocka_unit_test(the_helper_answers_each_kind_and_outlives_a_bad_request),
                 cmocka_unit_test(a_missing_or_foreign_helper_is_named),
