@@ -14,7 +14,6 @@ from support.cli import perfrec
 from support.machine import BUILD, Argument, Cgroup, run
 from support.perf import PerfFile
 from support.recorders import Daemon
-from support.stack_judges import UNWIND
 
 from .figures import Benchmark, Figure, Values
 from .measure import FRAME_POINTERS, OURS, Subject, recording
@@ -48,7 +47,7 @@ def costs(hz: int, duration_s: int, *flags: Argument) -> dict[str, Cost]:
     """Both daemons sample the same run. Their rates differ a little, so that their timers seldom fire together."""
     with closing(Cgroup("work")) as work, ExitStack() as stack:
         subjects = {mode: stack.enter_context(recording(OURS, ["-G", work.path, "-F", rate, *call_graph, *flags]))
-                    for mode, call_graph, rate in ((FP, FRAME_POINTERS, hz - 1), (DEFAULT, UNWIND, hz))}
+                    for mode, call_graph, rate in ((FP, FRAME_POINTERS, hz - 1), (DEFAULT, (), hz))}
         command = work.wrap("taskset", "-c", max(os.sched_getaffinity(0)), BUILD / "tests/bench/gaps")
         run(*command, WARM_UP_S)
         for subject in subjects.values():

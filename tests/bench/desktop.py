@@ -14,10 +14,10 @@ from support.machine import Cgroup
 from support.perf import PerfFile
 from support.programs import PROGRAMS, Program, running
 from support.recorders import Daemon
-from support.stack_judges import UNWIND
 
 from .figures import Benchmark, Figure, Values
-from .measure import SHIPPED_CONFIG, Memory, Subject, recording
+from .measure import Memory, Subject, recording
+from .profiling import shipped_flags
 
 # Each holds one rotation.
 FIRST_S, STEADY_S = 60, 60
@@ -75,7 +75,7 @@ def watch_memory(subject: Subject, until_s: float) -> Memory:
 
 def measure(side: str) -> Values:
     with closing(Cgroup("work")) as work:
-        with recording(side, ["--config", SHIPPED_CONFIG, "-G", work.path, *UNWIND]) as subject:
+        with recording(side, shipped_flags(side, work)) as subject:
             assert isinstance(subject.recorder, Daemon)
             with ThreadPoolExecutor() as pool:
                 first = pool.submit(watch_memory, subject, time.monotonic() + FIRST_S)

@@ -28,7 +28,6 @@ from .recorders import Daemon, PerfRecord
 from .servers import http
 from .workloads import WORKLOADS
 
-UNWIND = ("--call-graph", "unwind")
 PATIENCE_S = 300
 KERNEL_START = 2**63
 # From the tracepoint to the sample, in one interrupt.
@@ -176,7 +175,7 @@ def read_go_profile(path: Path) -> Counter[Frames]:
 def compare_with_go(verdict: Verdict, program: Program, folder: Path, n_stacks: int) -> None:
     """Go's profile has no times, so its stacks are paired with ours one to one, the most similar first."""
     theirs: Counter[Frames] = Counter()
-    with closing(Daemon(folder / "signals", "-G", program.cgroup.path, *UNWIND, "-e", "signal:signal_deliver",
+    with closing(Daemon(folder / "signals", "-G", program.cgroup.path, "-e", "signal:signal_deliver",
                         "-c", 1, "-m", "4M")) as daemon:
         while theirs.total() < n_stacks:
             program.check()
@@ -241,7 +240,7 @@ def judge_program(name: str, folder: Path, n_stacks: int, n_go_stacks: int, *fla
     """Records it from its launch, with an empty store, until there are so many user stacks."""
     verdict, store = Verdict(), folder / "store"
     with closing(Cgroup()) as cgroup, closing(watch_timer(folder / "witness", cgroup)) as witness:
-        with closing(Daemon(store, "-G", cgroup.path, *UNWIND, *flags)) as daemon:
+        with closing(Daemon(store, "-G", cgroup.path, *flags)) as daemon:
             with running(cgroup, PROGRAMS[name]) as [program]:
                 wait_for(lambda: count_outcomes(store).total() >= n_stacks, program)
                 verdict.status = count_outcomes(store)

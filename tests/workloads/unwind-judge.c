@@ -46,6 +46,8 @@ struct judge {
         const uint8_t *copy;
         const struct space *space; /* of a file's sample, whose binaries libdw is told of as it meets them */
         Elf *own_elf;              /* tells libdw the architecture */
+        uint64_t image_serial;     /* with the maps, tells whether those binaries are still the right ones */
+        const struct maps *maps;
         struct stack theirs;
         uint64_t registers[REGISTERS_MAX]; /* of libdw's last frame, by DWARF's numbers */
         bool is_resumed, lost_rbx;
@@ -528,27 +530,34 @@ static int print_sample(void *context, const struct replay_source *source, struc
                         const struct view *view)
 {
         const struct perf_event_attr *attr = &source->file->events.items[record->event].attr;
-        struct judge judge = { .arch = UNWIND_ARCH_NATIVE, .space = &view->user, .own_elf = context };
+        struct judge *judge = context;
         struct stack_snapshot snapshot = { 0 };
-        const struct stack *stack = &judge.theirs;
+        const struct stack *stack = &judge->theirs;
 
-        begin_libdw(&judge);
-        if (!(attr->sample_type & PERF_SAMPLE_STACK_USER))
-                take_chain(&record->sample, &judge.theirs);
-        else if (take_snapshot(&judge, attr, &record->sample, &snapshot)) {
-                attach_libdw(&judge);
-                unwind_theirs(&judge);
+        if (judge->image_serial != view->image_serial || judge->maps != view->user.maps) {
+                dwfl_end(judge->dwfl);
+                begin_libdw(judge);
+                attach_libdw(judge);
         }
+        judge->image_serial = view->image_serial;
+        judge->maps = view->user.maps;
+        judge->space = &view->user;
+        judge->theirs.count = 0;
+
+        if (!(attr->sample_type & PERF_SAMPLE_STACK_USER))
+                take_chain(&record->sample, &judge->theirs);
+        else if (take_snapshot(judge, attr, &record->sample, &snapshot))
+                unwind_theirs(judge);
 
         if (stack->count > 0) {
                 printf("{\"tid\": %" PRIu32 ", \"time_ns\": %" PRIu64 ", \"copied_bytes\": %" PRIu64
                        ", \"read_bytes\": %" PRIu64 ", \"has_entry\": %d, \"frames\": [",
-                       record->sample.tid, record->time_ns, snapshot.stack_bytes, judge.read_bytes,
-                       is_entry(&judge, stack->frames[stack->count - 1] - (stack->count > 1)));
-                print_frames(&judge, stack);
+                       record->sample.tid, record->time_ns, snapshot.stack_bytes, judge->read_bytes,
+                       is_entry(judge, stack->frames[stack->count - 1] - (stack->count > 1)));
+                print_frames(judge, stack);
                 puts("]}");
         }
-        dwfl_end(judge.dwfl);
+        judge->snapshot = NULL;
         return 0;
 }
 
@@ -560,14 +569,15 @@ static void print_file(const char *path)
         struct error error = { 0 };
 
         elf_version(EV_CURRENT);
-        const struct replay_handler handler = { .context = elf_begin(own_fd, ELF_C_READ_MMAP, NULL),
-                                                .sample = print_sample };
+        struct judge judge = { .arch = UNWIND_ARCH_NATIVE, .own_elf = elf_begin(own_fd, ELF_C_READ_MMAP, NULL) };
+        const struct replay_handler handler = { .context = &judge, .sample = print_sample };
         if (inputs_add(&inputs, path, &all, &error) < 0 ||
             replay_run(&(struct replay_part){ inputs.items, inputs.count, &all }, 1, &handler, &inputs.problems,
                        &error) < 0 ||
             inputs.problems.count > 0)
                 errx(EXIT_FAILURE, "cannot read all of %s", path);
-        elf_end(handler.context);
+        dwfl_end(judge.dwfl);
+        elf_end(judge.own_elf);
 }
 
 int main(int argc, char **argv)
