@@ -118,14 +118,16 @@ int whole_finish(struct build_id_cache *cache, int open_result, struct mapped_fi
                                     .output_fd = copy->draft.fd,
                                     .closes_inputs = true,
                                     .while_pid = cache->while_pid };
+        struct elf_reply reply = { 0 };
         struct stat status = { 0 };
 
         text_copy(call.request.file_name, sizeof(call.request.file_name), basename(input.path));
-        int r = open_result < 0 ? open_result : helpers_ask(cache->helpers, call, NULL);
+        int r = open_result < 0 ? open_result : helpers_ask(cache->helpers, call, &reply);
         mapped_file_done(file);
         if (r >= 0 && (fstat(copy->draft.fd, &status) < 0 || (uint64_t)status.st_size > copy->max_bytes))
                 r = -EFBIG;
         copy->succeeded = r >= 0;
+        copy->has_all_names &= !reply.needs_names;
         int q = store_end_copy(cache->store, copy);
         cache->n_files_added += q >= 0 && copy->file != SYMBOL_FILE_ELF;
         cache->n_bytes_added += q >= 0 ? (uint64_t)status.st_size : 0;

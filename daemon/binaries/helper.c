@@ -101,6 +101,7 @@ static int helper_receive(struct helper *helper, int timeout_ms, int process_fd,
                 return -EPROTO;
 
         *ret = (struct elf_reply){ .status = reply.status,
+                                   .needs_names = reply.needs_names,
                                    .id = build_id_make(reply.id.bytes, reply.id.size),
                                    .segments = reply.segments,
                                    .debug = reply.debug,

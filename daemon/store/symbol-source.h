@@ -9,13 +9,16 @@
 #define OWNER_SHARED (1U << 31)
 #define OWNER_ANYONE UINT32_MAX
 #define SOURCE_PATH_PARTS 6U
+/* Raise it when the same file gives better names than before, so that stored ones are made again. */
+#define NAMES_EDITION 1U
 
 /* It is stored as it is, behind the names. */
 struct symbol_source {
         uint32_t owner;
         uint32_t quality;                 /* higher is better; 0 if the file could not be read */
         uint32_t path[SOURCE_PATH_PARTS]; /* hashes of the first folders, and last of the whole */
-        char name[32];                    /* the end of the path, for the log */
+        char name[31];                    /* the end of the path, for the log */
+        uint8_t edition;                  /* of what made the names; 0 for version 0.1.0 */
 };
 
 #define QUALITY_STRIPPED 1U
@@ -32,7 +35,7 @@ static inline bool quality_has_dwarf(uint32_t quality)
 
 static inline struct symbol_source symbol_source_make(uint32_t owner, uint32_t quality, const char *path)
 {
-        struct symbol_source source = { .owner = owner, .quality = quality };
+        struct symbol_source source = { .owner = owner, .quality = quality, .edition = NAMES_EDITION };
         const char *end = path;
 
         for (size_t i = 0; i < SOURCE_PATH_PARTS; i++) {
@@ -55,5 +58,8 @@ static inline bool symbol_source_may_share(const struct symbol_source *file, con
 
 static inline bool symbol_source_replaces(const struct symbol_source *file, const struct symbol_source *stored)
 {
-        return file->owner == stored->owner ? file->quality > stored->quality : file->owner == 0;
+        if (file->owner != stored->owner)
+                return file->owner == 0;
+        return file->quality > stored->quality ||
+               (file->quality == stored->quality && file->edition > stored->edition);
 }
