@@ -50,7 +50,7 @@ int finder_open_debug_frame(const struct finder *finder, const struct build_id *
 /* Returns a descriptor of dwz's common file for this debug file of the binary, or -ENOENT. */
 int finder_open_dwz(const struct finder *finder, const struct build_id *id, const char *path,
                     const struct found_file *debug);
-/* As symbolizer_find_unstored(). */
+/* As symbolizer_open_unstored(). */
 void finder_find_unstored(const struct finder *finder, const struct build_id *id, const char *path,
                           int ret_fds[static SYMBOL_FILE_KINDS]);
 

@@ -63,18 +63,6 @@ void symbolizer_reset(struct symbolizer *symbolizer)
         remote_mounts_reset(symbolizer->finder.mounts);
 }
 
-void symbolizer_find_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
-                              int *ret_elf_fd, int *ret_debug_fd)
-{
-        int fds[SYMBOL_FILE_KINDS];
-
-        symbolizer_open_unstored(symbolizer, id, path, fds);
-        *ret_elf_fd = TAKE_FD(fds[SYMBOL_FILE_ELF]);
-        *ret_debug_fd = TAKE_FD(fds[SYMBOL_FILE_DEBUG]);
-        for (size_t i = 0; i < ELEMENTSOF(fds); i++)
-                closep(&fds[i]);
-}
-
 void symbolizer_open_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
                               int ret_fds[static SYMBOL_FILE_KINDS])
 {

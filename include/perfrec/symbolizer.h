@@ -11,7 +11,7 @@
 enum symbol_sources {
         SYMBOLS_ANYWHERE,
         SYMBOLS_ON_MACHINE, /* no server is asked */
-        SYMBOLS_FOR_BUNDLE, /* the folders of the options, and what symbolizer_find_unstored() finds */
+        SYMBOLS_FOR_BUNDLE, /* the folders of the options, and what symbolizer_open_unstored() finds */
 };
 
 struct symbolizer_options {
@@ -52,8 +52,6 @@ void symbolizer_reset(struct symbolizer *symbolizer);
  * a descriptor or -ENOENT, and goes before a stored file of its kind. */
 void symbolizer_open_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
                               int ret_fds[static SYMBOL_FILE_KINDS]);
-void symbolizer_find_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
-                              int *ret_elf_fd, int *ret_debug_fd);
 
 /* Returns a descriptor of the whole binary or vdso, with its code and .eh_frame, or else -ENOENT. It is sought as
  * names are, anew with each call. */
