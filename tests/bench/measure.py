@@ -5,7 +5,7 @@ import re
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,34 +37,42 @@ class Memory(NamedTuple):
     rings_mib: float
 
 
+def memfd_kib(links: Iterable[Path]) -> int:
+    """Of those among these links in /proc that lead to one."""
+    blocks = {}
+    for link in links:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if os.readlink(link).startswith("/memfd:"):
+                status = link.stat()
+                blocks[status.st_ino] = status.st_blocks
+    return sum(blocks.values()) // 2
+
+
 @dataclass
 class Subject:
     recorder: Recorder
     cgroup: Cgroup
 
     def memory(self) -> Memory:
-        """Summed over its processes. A memfd counts once and in full, whether it is mapped or only open."""
-        kib: Counter[str] = Counter()
-        memfds_kib: dict[int, int] = {}
+        """Of all its processes. A memfd counts in full, whether it is mapped or only open. What several processes
+        map of one file counts once."""
+        anonymous_kib = rings_kib = 0
+        files_kib: Counter[str] = Counter()
+        links: list[Path] = []
         for task in (Path("/proc", str(pid)) for pid in self.cgroup.pids()):
             with suppress(FileNotFoundError, ProcessLookupError):  # a helper that had nothing more to do
-                links = list((task / "fd").iterdir())
+                links += (task / "fd").iterdir()
                 smaps = (task / "smaps").read_text(errors="replace")
                 for start, end, title, rss, anonymous in MAPPING.findall(smaps):
+                    anonymous_kib += int(anonymous)
                     if title.endswith("[perf_event]"):
-                        kib["rings"] += (int(end, 16) - int(start, 16)) // 1024
+                        rings_kib += (int(end, 16) - int(start, 16)) // 1024
                     elif "/memfd:" in title:
                         links.append(task / f"map_files/{int(start, 16):x}-{int(end, 16):x}")
-                        kib.update(resident=int(anonymous), own=int(anonymous))
                     else:
-                        kib.update(resident=int(rss), own=int(anonymous))
-                for link in links:
-                    with suppress(FileNotFoundError):
-                        if os.readlink(link).startswith("/memfd:"):
-                            status = link.stat()
-                            memfds_kib[status.st_ino] = status.st_blocks // 2
-        kib.update(resident=sum(memfds_kib.values()), own=sum(memfds_kib.values()))
-        return Memory(kib["resident"] / 1024, kib["own"] / 1024, kib["rings"] / 1024)
+                        files_kib[title] = max(files_kib[title], int(rss) - int(anonymous))
+        own_kib = anonymous_kib + memfd_kib(links)
+        return Memory((own_kib + files_kib.total()) / 1024, own_kib / 1024, rings_kib / 1024)
 
     def resident_mib(self) -> float:
         return self.memory().resident_mib
