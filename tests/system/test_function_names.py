@@ -52,7 +52,9 @@ def no_servers(monkeypatch):
 
 
 def readable(name):
-    return {RUST: "crate::work::<[u8; 4]>"}.get(name) or run("c++filt", "-p", "--no-recurse-limit", name).stdout.strip()
+    if name == RUST:
+        return "crate::work::<[u8; 4]>"
+    return run("c++filt", "-p", "--no-recurse-limit", name).stdout.strip()
 
 
 def build(path, *flags):
@@ -65,7 +67,7 @@ def build(path, *flags):
 
 
 def addresses(path):
-    return {name: int(address, 16) for address, name in re.findall(r"^(\w+) [tT] (.*)", run("nm", path).stdout, re.M)}
+    return {name: int(start, 16) for start, name in re.findall(r"^(\w+) [tT] (.*)", run("nm", path).stdout, re.M)}
 
 
 def add_debugdata(program, full, damage=lambda packed: packed):
@@ -161,7 +163,8 @@ def test_the_linkers_names_are_kept_and_long_ones_are_whole(scene, tier, tmp_pat
 @pytest.mark.parametrize("tier", TIERS)
 def test_the_signal_trampoline_is_named_without_a_symbol(scene, tier):
     handler = f"static+{addresses(scene.folder / 'built/static')['handler']:#x}"
-    assert {stack.split(";")[-2] for stack in folded(scene.files[tier]) if stack.endswith(handler)} == {"__restore_rt"}
+    callers = {stack.split(";")[-2] for stack in folded(scene.files[tier]) if stack.endswith(handler)}
+    assert callers == {"__restore_rt"}
     assert {sample.symbols[1] for sample in StoredFile(scene.files[tier]).samples("stack")
             if sample.symbols[0] == handler} == {"__restore_rt"}
 
