@@ -196,8 +196,7 @@ static int add_unnamed(struct strings *notes, const struct unnamed *unnamed)
         static const char *const causes[] = {
                 [NAMES_NO_BUILD_ID] = "its build-id could not be read while it ran",
                 [NAMES_NO_FILE] = "it is not among the stored symbols, and no other copy was found",
-                [NAMES_STRIPPED] = "it is stripped, and no debug file was found; install its debug package or set "
-                                   "DEBUGINFOD_URLS",
+                [NAMES_STRIPPED] = "it is stripped, and no debug file was found",
                 [NAMES_NO_KALLSYMS] = "its kallsyms is not among the stored symbols",
                 [NAMES_NO_JIT_MAP] = "no perf map or jitdump of that process names it",
                 [NAMES_STALLED_MOUNT] =
@@ -205,9 +204,11 @@ static int add_unnamed(struct strings *notes, const struct unnamed *unnamed)
         };
         const struct profile_binary *binary = unnamed->binary;
 
-        return strings_addf(notes, "Names are missing for %s%s in %" PRIu64 " sample%s: %s%s",
+        return strings_addf(notes, "Names are missing for %s%s in %" PRIu64 " sample%s: %s%s%s",
                             unnamed->process ? "generated code of " : "", unnamed->process ?: binary->path,
                             unnamed->samples, unnamed->samples == 1 ? "" : "s", causes[binary->missing],
+                            binary->missing == NAMES_STRIPPED ? "; install its debug package or set DEBUGINFOD_URLS"
+                                                              : "",
                             is_told_by_id(binary) ? PATH_FORMAT(" (build-id %s)", BUILD_ID_TEXT(&binary->id)) : "");
 }
 

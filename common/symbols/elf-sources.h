@@ -25,8 +25,8 @@ void bounds_drop_named(struct elf_functions *functions);
 /* The kernel makes up a return to a trampoline's first byte, so a stack has it at the byte before. */
 int widen_trampolines(struct symbol_table *table);
 
-/* Adds NAME@plt for the stubs of x86-64 and aarch64, to a finished table. */
-int elf_add_stubs(Elf *elf, int fd, struct string_span dynamic_names, struct symbol_table *table);
+/* Adds NAME@plt for the stubs of x86-64 and aarch64, once the table is finished. */
+int elf_add_stubs(Elf *elf, int fd, struct string_span dynamic_names, struct elf_functions *functions);
 
 /* Unpacks MiniDebugInfo, which is an ELF file. The image stays empty without any. */
 int elf_unpack_debugdata(Elf *elf, int fd, struct buffer *image);

@@ -22,7 +22,7 @@ struct stub {
 struct stubs {
         Elf *elf;
         int fd;
-        bool is_arm;
+        bool is_arm, has_chooser;
         ARRAY(struct stub) list;
         struct u64map slots; /* those whose relocation is still sought */
         struct u64map names; /* by slot */
@@ -108,6 +108,7 @@ static int name_slot(struct stubs *stubs, const Elf64_Rela *relocation, const ch
         uint64_t slot = le64toh(relocation->r_offset), chooser = le64toh((uint64_t)relocation->r_addend);
         const struct symbol *found = symbol && *symbol ? NULL : symbol_table_find(table, chooser);
 
+        stubs->has_chooser |= !symbol;
         if (found && found->start == chooser)
                 symbol = symbol_name(table, found);
 
@@ -154,8 +155,9 @@ static int name_slots(struct stubs *stubs, const char *section_name, struct stri
         return r;
 }
 
-int elf_add_stubs(Elf *elf, int fd, struct string_span dynamic_names, struct symbol_table *table)
+int elf_add_stubs(Elf *elf, int fd, struct string_span dynamic_names, struct elf_functions *functions)
 {
+        struct symbol_table *table = &functions->named;
         static const char *const sections[] = { ".plt", ".plt.sec", ".plt.got", ".iplt" };
         static const char *const relocations[] = { ".rela.plt", ".rela.iplt", ".rela.dyn" };
         _cleanup_(stubs_done) struct stubs stubs = { .elf = elf, .fd = fd };
@@ -175,9 +177,12 @@ int elf_add_stubs(Elf *elf, int fd, struct string_span dynamic_names, struct sym
         for (size_t i = 0; r >= 0 && i < ELEMENTSOF(relocations); i++)
                 r = name_slots(&stubs, relocations[i], dynamic_names, table);
 
+        functions->has_odd_stubs = stubs.has_chooser;
         ARRAY_FOREACH(stub, &stubs.list) {
                 const char *name = stub->slot != 0 ? u64map_get_pointer(&stubs.names, stub->slot) : NULL;
 
+                /* Nearly every program has that one in .plt.got, and calls it once. */
+                functions->has_odd_stubs |= name && !streq(stub->section, ".plt") && !streq(name, "__cxa_finalize");
                 r = r
                             ?: symbol_table_add(table, (struct symbol){ .start = stub->start, .end = stub->end },
                                                 name ?: stub->section, name ? "@plt" : "");

@@ -255,7 +255,7 @@ int elf_functions_read(int binary_fd, int debug_fd, const char *file_name, struc
         cut_versions(functions);
         symbol_table_finish(table);
 
-        r = elf_add_stubs(binary, binary_fd, exports.strings, table) ?: widen_trampolines(table);
+        r = elf_add_stubs(binary, binary_fd, exports.strings, functions) ?: widen_trampolines(table);
         symbol_table_finish(table);
         bounds_drop_named(functions);
         return r;

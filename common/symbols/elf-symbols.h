@@ -17,6 +17,7 @@ struct elf_functions {
         char label[NAME_MAX + 1];          /* the soname, or else the file's name */
         bool has_symtab;                   /* so a debug file would add no names */
         bool has_versions;                 /* which were cut off the names */
+        bool has_odd_stubs; /* perf names a stub by its place in .plt, and would miss or confuse these */
 };
 
 /* Reads every source that there is. The debug file's descriptor may be -1. */

@@ -48,7 +48,7 @@ bool table_misleads_perf(const struct elf_functions *functions)
                 if (perf_cannot_demangle(name) && !endswith(name, "@plt"))
                         return true;
         }
-        return functions->unnamed.count > 0 || functions->has_versions ||
+        return functions->unnamed.count > 0 || functions->has_versions || functions->has_odd_stubs ||
                (!functions->has_symtab && functions->named.symbols.count > 0);
 }
 

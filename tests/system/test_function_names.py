@@ -214,6 +214,18 @@ def test_stubs_are_named_as_objdump_names_them(scene):
             assert labels and ours == {int(start, 16): name for start, name in labels}
 
 
+def test_stubs_that_perf_cannot_place_are_named_in_a_whole_copy(secluded, tmp_path):
+    (tmp_path / "a.c").write_text("int abs(int); int main(void) { for (int i = 0; i < 90000000; i++) abs(i); }")
+    run("gcc", "-fno-builtin", "-fcf-protection", "-Wl,-z,ibtplt", "-o", tmp_path / "app", tmp_path / "a.c")
+    recorder = secluded(*TIMER)
+    run(tmp_path / "app")
+    [path] = recorder.stop()
+
+    table = run("readelf", "--syms", entry(recorder.store, build_id(tmp_path / "app"))).stdout
+    assert "abs@plt" in table
+    assert by_perf("app", StoredFile(path).samples("stack")) == by_perfrec("app", path)
+
+
 def test_a_copy_with_our_table_is_still_the_program(scene, tmp_path):
     full = scene.folder / "built/stripped"
     copy = shutil.copy(entry(scene.folder / "whole", build_id(full)), tmp_path / "copy")

@@ -111,8 +111,7 @@ TEST(the_deepest_name_is_survived_and_one_that_explodes_is_cut)
 {
         _cleanup_free_ char *name = calloc(1, SYMBOL_NAME_MAX_BYTES), *text = malloc(SYMBOL_NAME_MAX_BYTES);
 
-        memset(name, 'P', SYMBOL_NAME_MAX_BYTES - 1);
-        memcpy(name, "_Z1fI", strlen("_Z1fI"));
+        memset(stpcpy(name, "_Z1fI"), 'P', SYMBOL_NAME_MAX_BYTES - sizeof("_Z1fI"));
         assert_ptr_equal(demangle(name, text), name);
 
         /* Each type is a pair of the one before. */
