@@ -178,7 +178,8 @@ def test_a_bundle_takes_from_the_disk_what_the_store_lacks(bare, local, tmp_path
     bundle = bundled(bare, tmp_path)
 
     assert (entry(bundle.folder, ALPHA) / "elf").read_bytes() == ALPHA.read_bytes()
-    assert (entry(bundle.folder, DELTA) / "elf").read_bytes() == local.read_bytes()
+    # Behind the header, a stripped binary is whole, and a table of its functions follows.
+    assert (entry(bundle.folder, DELTA) / "elf").read_bytes()[64:].startswith(local.read_bytes()[64:])
     assert (entry(bundle.folder, DELTA) / "debug").read_bytes() == local.with_suffix(".debug").read_bytes()
     assert str(local.parent) not in (bundle.folder / "NOTES").read_text()
     local.unlink()
