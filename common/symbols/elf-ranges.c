@@ -48,7 +48,7 @@ void elf_ranges_add(struct elf_ranges *ranges, uint64_t start, uint64_t end, uin
 
 static void set_section(struct head *head, enum section index, const char *name, Elf64_Shdr section)
 {
-        strcpy(head->section_names[index], name);
+        snprintf(head->section_names[index], SECTION_NAME_BYTES, "%s", name);
         section.sh_name = index * SECTION_NAME_BYTES;
         head->sections[index] = section;
 }

@@ -87,7 +87,7 @@ def test_moved_text_is_named_and_unwound(daemon, cgroup, start, began):
         for program in programs:
             do(program, "run")
         ours, perfs = stacks_in_subject(recorder)
-        assert {name: {stack[-1] for stack in ours[name]} for name in cases} == dict.fromkeys(cases, {"moved_inner"})
+        assert [name for name in cases if {stack[-1] for stack in ours[name]} != {"moved_inner"}] == []
         return all(WHOLE in ours[name] and WHOLE in perfs[name] for name in cases)
 
     assert any(is_whole() for _ in range(10))
