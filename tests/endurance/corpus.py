@@ -100,6 +100,7 @@ MAKERS: dict[str, Callable[[Path], Iterable[bytes]]] = {
     "events": texts(*EVENTS),
     "folded": texts("main;run;read_[k] 12\nmain;run 3\r\n# remark\n\ufeffmain;[unknown];a b_[j];c_[i] 1\n",
                     "a;</script><!--;[blocked] 9007199254740991\n;; 1"),
+    "go": lambda _: [bytes(2048)],
     "jit": jit_files,
     "reader": recordings,
     "unwind": unwind_inputs,
