@@ -53,7 +53,7 @@ struct text_section {
 
 struct go_table {
         int fd;
-        struct area file, names, files, paths, pc_tables, functions, funcdata;
+        struct area file, relocations, symbols, names, files, paths, pc_tables, functions, funcdata;
         uint32_t n_functions;
         uint8_t word_bytes, instruction_bytes;
         bool has_start_lines;
@@ -143,43 +143,46 @@ static bool read_words(struct go_table *table, struct area area, uint64_t offset
         return true;
 }
 
-/* In a position-independent file, a pointer may be zero until the loader relocates it. */
-static bool read_pointers(struct go_table *table, Elf *elf, uint64_t address, uint64_t *words, size_t count)
+/* As the loader finds them, since the store's copy of a program has no sections of these types. */
+static void find_relocations(struct go_table *table, struct area dynamic)
 {
-        GElf_Shdr header, symbols = { 0 };
-        Elf_Scn *section = NULL;
+        uint64_t values[DT_RELASZ + 1] = { 0 };
+        Elf64_Dyn entry;
+
+        for (uint64_t at = 0; read_bytes(table, dynamic, at, &entry, sizeof(entry)) && entry.d_tag != DT_NULL;
+             at += sizeof(entry))
+                if ((uint64_t)entry.d_tag < ELEMENTSOF(values))
+                        values[entry.d_tag] = entry.d_un.d_val;
+        table->relocations = area_at(table, values[DT_RELA], values[DT_RELASZ]);
+        table->symbols = area_at(table, values[DT_SYMTAB], UINT64_MAX);
+}
+
+/* In a position-independent file, a pointer may be zero until the loader relocates it. */
+static bool read_pointers(struct go_table *table, uint64_t address, uint64_t *words, size_t count)
+{
         Elf64_Rela entry;
 
         if (!read_words(table, area_at(table, address, UINT64_MAX), 0, words, count))
                 return false;
 
-        uint64_t n_bytes_left = table->word_bytes == 8 ? table->file.n_bytes : 0;
-        while ((section = elf_nextscn(elf, section)) && gelf_getshdr(section, &header)) {
-                if (header.sh_type != SHT_RELA || !(header.sh_flags & SHF_ALLOC))
+        for (uint64_t at = 0; read_bytes(table, table->relocations, at, &entry, sizeof(entry));
+             at += sizeof(entry)) {
+                uint64_t index = (entry.r_offset - address) / 8, number = ELF64_R_SYM(entry.r_info);
+                Elf64_Sym symbol = { 0 };
+
+                if (index >= count)
                         continue;
-
-                struct area area = area_within(table->file, header.sh_offset, MIN(header.sh_size, n_bytes_left));
-                n_bytes_left -= area.n_bytes;
-                (void)gelf_getshdr(elf_getscn(elf, header.sh_link), &symbols);
-                for (uint64_t at = 0; read_bytes(table, area, at, &entry, sizeof(entry)); at += sizeof(entry)) {
-                        uint64_t index = (entry.r_offset - address) / 8;
-                        Elf64_Sym symbol = { 0 };
-
-                        if (index >= count)
-                                continue;
-                        if (ELF64_R_SYM(entry.r_info) != 0)
-                                (void)read_bytes(
-                                        table, area_within(table->file, symbols.sh_offset, symbols.sh_size),
-                                        ELF64_R_SYM(entry.r_info) * sizeof(symbol), &symbol, sizeof(symbol));
-                        words[index] = symbol.st_value + (uint64_t)entry.r_addend;
-                }
+                if (number != 0 &&
+                    !read_bytes(table, table->symbols, number * sizeof(symbol), &symbol, sizeof(symbol)))
+                        return false;
+                words[index] = symbol.st_value + (uint64_t)entry.r_addend;
         }
         return true;
 }
 
 /* The slice of text sections is known by its shape. Before it comes the base of the functions' data and, since
  * Go 1.26 moved that data into the table, the table's end. */
-static int read_moving_fields(struct go_table *table, Elf *elf, const uint64_t module[static MODULE_WORDS])
+static int read_moving_fields(struct go_table *table, const uint64_t module[static MODULE_WORDS])
 {
         uint64_t words[3 * TEXT_SECTIONS_MAX], end = 0;
         const uint64_t *slice = module + MODULE_FIRST_MOVING;
@@ -189,8 +192,7 @@ static int read_moving_fields(struct go_table *table, Elf *elf, const uint64_t m
                         return -EBADMSG;
 
         table->n_text_sections = (size_t)slice[1];
-        if (!read_pointers(table, elf, slice[0], words, 3 * table->n_text_sections) ||
-            words[2] != module[MODULE_TEXT])
+        if (!read_pointers(table, slice[0], words, 3 * table->n_text_sections) || words[2] != module[MODULE_TEXT])
                 return -EBADMSG;
         for (size_t i = 0; i < table->n_text_sections; i++) {
                 struct text_section text = { words[3 * i], words[3 * i + 1], words[3 * i + 2] };
@@ -221,7 +223,7 @@ static int check_order(struct go_table *table)
         return 0;
 }
 
-static int read_module(struct go_table *table, Elf *elf, uint64_t address)
+static int read_module(struct go_table *table, uint64_t address)
 {
         uint64_t module[MODULE_WORDS], n_functions;
         struct {
@@ -229,7 +231,7 @@ static int read_module(struct go_table *table, Elf *elf, uint64_t address)
                 uint8_t padding[2], instruction_bytes, word_bytes;
         } header;
 
-        if (!read_pointers(table, elf, address, module, MODULE_WORDS))
+        if (!read_pointers(table, address, module, MODULE_WORDS))
                 return -ENODATA;
 
         struct area start = area_at(table, module[MODULE_HEADER], UINT64_MAX);
@@ -249,7 +251,7 @@ static int read_module(struct go_table *table, Elf *elf, uint64_t address)
         table->paths = area_at(table, module[MODULE_PATHS], module[MODULE_PATHS + 1]);
         table->pc_tables = area_at(table, module[MODULE_PC_TABLES], module[MODULE_PC_TABLES + 1]);
         table->functions = area_at(table, module[MODULE_FUNCTIONS], module[MODULE_FUNCTIONS + 1]);
-        return read_moving_fields(table, elf, module) ?: check_order(table);
+        return read_moving_fields(table, module) ?: check_order(table);
 }
 
 /* Lengths need no relocation, so they are what can be searched for. */
@@ -268,7 +270,7 @@ static bool looks_like_module(struct go_table *table, struct area area, uint64_t
         return last_length > sizes[0] * sizeof(struct function_head);
 }
 
-static int search_section(struct go_table *table, Elf *elf, const GElf_Shdr *section)
+static int search_section(struct go_table *table, const GElf_Shdr *section)
 {
         struct area area = area_within(table->file, section->sh_offset, section->sh_size);
         unsigned n_candidates = 0;
@@ -277,7 +279,7 @@ static int search_section(struct go_table *table, Elf *elf, const GElf_Shdr *sec
         for (uint64_t at = 0; r == -ENODATA && at < area.n_bytes && n_candidates < CANDIDATES_MAX;
              at += table->word_bytes)
                 if (looks_like_module(table, area, at)) {
-                        r = read_module(table, elf, section->sh_addr + at);
+                        r = read_module(table, section->sh_addr + at);
                         n_candidates++;
                 }
         return r;
@@ -301,6 +303,7 @@ int go_table_open(Elf *elf, int fd, struct go_table **ret)
         GElf_Ehdr header;
         GElf_Phdr segment;
         struct stat status;
+        struct area dynamic = { 0 };
 
         /* Go 1.26 gave moduledata a section of its own. */
         if (BYTE_ORDER != LITTLE_ENDIAN || !gelf_getehdr(elf, &header) || header.e_ident[EI_DATA] != ELFDATA2LSB ||
@@ -319,8 +322,11 @@ int go_table_open(Elf *elf, int fd, struct go_table **ret)
         for (int i = 0; table->n_segments < SEGMENTS_MAX && gelf_getphdr(elf, i, &segment); i++)
                 if (segment.p_type == PT_LOAD)
                         table->segments[table->n_segments++] = segment;
+                else if (segment.p_type == PT_DYNAMIC && table->word_bytes == 8)
+                        dynamic = area_within(table->file, segment.p_offset, segment.p_filesz);
+        find_relocations(table, dynamic);
 
-        int r = search_section(table, elf, &section);
+        int r = search_section(table, &section);
         if (r < 0)
                 return r;
 

@@ -27,8 +27,9 @@ struct program {
         char names[24], paths[16];
         uint64_t header[2], text[3], module[52];
         Elf64_Rela relocation;
-        Elf64_Phdr segment;
-        Elf64_Shdr sections[4];
+        Elf64_Dyn dynamic[3];
+        Elf64_Phdr segments[2];
+        Elf64_Shdr sections[3];
         char section_names[16];
 };
 
@@ -36,8 +37,8 @@ struct program {
 static const struct program valid = {
         .file = { .e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
                   .e_type = ET_DYN, .e_machine = EM_X86_64, .e_version = EV_CURRENT, .e_ehsize = sizeof(Elf64_Ehdr),
-                  .e_phoff = AT(segment), .e_phentsize = sizeof(Elf64_Phdr), .e_phnum = 1,
-                  .e_shoff = AT(sections), .e_shentsize = sizeof(Elf64_Shdr), .e_shnum = 4, .e_shstrndx = 3 },
+                  .e_phoff = AT(segments), .e_phentsize = sizeof(Elf64_Phdr), .e_phnum = 2,
+                  .e_shoff = AT(sections), .e_shentsize = sizeof(Elf64_Shdr), .e_shnum = 3, .e_shstrndx = 2 },
         .pc_tables = { [1] = 2, 4, 16, 60, 0,                /* the stack */
                        [16] = 2, 16, 2, 16, 1, 32, 0,        /* files */
                        [32] = 20, 8, 2, 8, 90, 16, 89, 32, 0, /* lines */
@@ -55,9 +56,10 @@ static const struct program valid = {
                     SLICE(pc_tables, SIZE(pc_tables)), SLICE(functions, SIZE(functions)), SLICE(functions, 3),
                     [22] = CODE, [40] = AT(calls), SLICE(text, 1) },
         .relocation = { AT(module), R_X86_64_RELATIVE, AT(header) },
-        .segment = { .p_type = PT_LOAD, .p_filesz = sizeof(struct program), .p_memsz = sizeof(struct program) },
+        .dynamic = { { DT_RELA, { AT(relocation) } }, { DT_RELASZ, { SIZE(relocation) } } },
+        .segments = { { .p_type = PT_LOAD, .p_filesz = sizeof(struct program), .p_memsz = sizeof(struct program) },
+                      { .p_type = PT_DYNAMIC, .p_offset = AT(dynamic), .p_filesz = SIZE(dynamic) } },
         .sections = { [1] = SECTION(1, SHT_PROGBITS, header, AT(relocation) - AT(header)),
-                      SECTION(0, SHT_RELA, relocation, SIZE(relocation)),
                       SECTION(0, SHT_STRTAB, section_names, SIZE(section_names)) },
         .section_names = "\0.noptrdata",
 };

@@ -63,7 +63,8 @@ def record(secluded, program):
     recorder = secluded(*MARKS)
     stack, table = told_by(program)
     [data] = recorder.stop()
-    [names] = (path for path in recorder.store.glob("symbols/.build-id/*/*/debug") if b"main.mark" in path.read_bytes())
+    stored = recorder.store.glob("symbols/.build-id/*/*/debug")
+    [names] = (path for path in stored if b"main.mark" in path.read_bytes())
     assert names.with_name("elf").exists()
     return recorder.store, data, names, stack, table
 
@@ -84,8 +85,8 @@ def test_the_store_has_what_the_runtime_knows(go_of, secluded, program, tmp_path
 
     check_table(names, table)
     assert exported_stack(store, tmp_path / "whole.pprof") == stack
-    script = run("perf", "--buildid-dir", store / "symbols", "script", "-i", data, "--comms", "calls", "--no-inline",
-                 "-F", "comm,ip,sym,srcline").stdout
+    script = run("perf", "--buildid-dir", store / "symbols", "script", "-i", data, "--comms", "calls",
+                 "--no-inline", "-F", "comm,ip,sym,srcline").stdout
     assert re.search(r" main\.mark\n +calls\.go:\d+\n\s+\w+ main\.outer\n +calls\.go:\d+\n", script)
 
     names.with_name("elf").unlink()
@@ -121,7 +122,6 @@ def test_a_program_that_is_in_no_store(go_of, program, tmp_path):
     data = recorded_by_perf(tmp_path / "perf.data", *MARKS, program)
 
     assert not any("main." in name for name in PerfFile(data).samples("stack")[0].symbols)
-    # The function that makes the system call has no frame, so frame pointers skip only its caller.
     assert exported_stack(data, tmp_path / "out.pprof") == told_by(program)[0]
 
 

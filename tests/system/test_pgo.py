@@ -38,7 +38,8 @@ def test_go_inlines_and_devirtualizes(go, daemon, cgroup, tmp_path):
     for program in whole, stripped:
         program.unlink()
         perfrec("export", "--format", "pprof", "--comm", program.name, "-o", f"{program}.pgo", recorder.store)
-    assert improved_lines(go.build("tuned.go", tmp_path / "tuned", f"-pgo={stripped}.pgo", "-gcflags=-m")) == hot_lines
+    remarks = go.build("tuned.go", tmp_path / "tuned", f"-pgo={stripped}.pgo", "-gcflags=-m")
+    assert improved_lines(remarks) == hot_lines
     # Only this package is compiled again, since the runtime takes seconds.
     remarks = go.build("tuned.go", tmp_path / "tuned", f"-gcflags=-m -pgoprofile={whole}.pgo")
     assert improved_lines(remarks) == hot_lines
