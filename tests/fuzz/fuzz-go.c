@@ -93,7 +93,7 @@ static void check_ranges(int fd)
 /* NOLINTNEXTLINE(misc-no-recursion): the writer bounds the depth. */
 static size_t count_calls(Dwarf_Die *parent)
 {
-        Dwarf_Addr start, end, outer_start, outer_end;
+        Dwarf_Addr start = 0, end = 0, outer_start = 0, outer_end = 0;
         size_t count = dwarf_tag(parent) == DW_TAG_inlined_subroutine;
         Dwarf_Die child;
         int r;
