@@ -11,7 +11,7 @@
 struct names {
         struct outline binary, debug;
         struct elf_functions functions;
-        struct go_dwarf go_dwarf;
+        GElf_Shdr go_sections[GO_DWARF_SECTIONS];
         struct copy copy;
 };
 
@@ -20,7 +20,6 @@ static void names_done(struct names *names)
         outline_done(&names->binary);
         outline_done(&names->debug);
         elf_functions_done(&names->functions);
-        go_dwarf_done(&names->go_dwarf);
 }
 
 /* Reads what is still needed of the headers first. */
@@ -93,31 +92,41 @@ static int write_segments(struct names *names)
         return r ?: buffer_status(&table) ?: copy_append(&names->copy, table.data, table.size, &header->e_phoff);
 }
 
+/* Written at once, so that its memory serves the symbols. Returns 1 for a stripped Go program. */
+static int convert_go(struct names *names, int binary_fd)
+{
+        _cleanup_(go_dwarf_done) struct go_dwarf dwarf = { 0 };
+
+        int is_go = elf_read_go(names->binary.elf, binary_fd, &names->functions.named, &dwarf), r = 0;
+        for (size_t i = 0; r >= 0 && i < GO_DWARF_SECTIONS && dwarf.sections[i].size > 0; i++) {
+                GElf_Shdr *section = &names->go_sections[i];
+
+                *section =
+                        (GElf_Shdr){ .sh_type = SHT_PROGBITS,
+                                     .sh_flags = SHF_COMPRESSED,
+                                     .sh_size = dwarf.sections[i].size,
+                                     .sh_addralign = names->binary.header.e_ident[EI_CLASS] == ELFCLASS32 ? 4 : 8 };
+                r = copy_append(&names->copy, dwarf.sections[i].data, dwarf.sections[i].size, &section->sh_offset);
+        }
+        return r < 0 ? r : is_go;
+}
+
 /* perf takes lines from the file that has given it a .symtab, so a Go program's names get one. */
 static int read_functions(struct names *names, int binary_fd, int debug_fd, const char *file_name)
 {
-        int is_go = elf_read_go(names->binary.elf, binary_fd, &names->functions.named, &names->go_dwarf);
+        int is_go = convert_go(names, binary_fd);
         int r = is_go < 0 ? is_go : elf_functions_read(binary_fd, debug_fd, file_name, &names->functions);
 
         names->functions.has_symtab |= is_go > 0;
         return r;
 }
 
-static int write_go_dwarf(struct names *names)
+static int add_go_sections(struct names *names)
 {
         int r = 0;
 
-        for (size_t i = 0; r >= 0 && i < GO_DWARF_SECTIONS && names->go_dwarf.sections[i].size > 0; i++) {
-                const struct buffer *packed = &names->go_dwarf.sections[i];
-                GElf_Shdr section = { .sh_type = SHT_PROGBITS,
-                                      .sh_flags = SHF_COMPRESSED,
-                                      .sh_size = packed->size,
-                                      .sh_addralign =
-                                              names->binary.header.e_ident[EI_CLASS] == ELFCLASS32 ? 4 : 8 };
-
-                r = copy_append(&names->copy, packed->data, packed->size, &section.sh_offset)
-                            ?: outline_add_section(&names->binary, go_dwarf_section_names[i], section);
-        }
+        for (size_t i = 0; r >= 0 && i < GO_DWARF_SECTIONS && names->go_sections[i].sh_size > 0; i++)
+                r = outline_add_section(&names->binary, go_dwarf_section_names[i], names->go_sections[i]);
         return r;
 }
 
@@ -138,7 +147,7 @@ int elf_write_names(int *binary_fd, int *debug_fd, const char *file_name, int ou
         if (r >= 0)
                 r = empty_sections(binary) ?: write_segments(&names);
         if (r >= 0)
-                r = table_write(&names.copy, binary, &names.functions) ?: write_go_dwarf(&names) ?: copy_append_id(&names.copy, binary, id);
+                r = table_write(&names.copy, binary, &names.functions) ?: add_go_sections(&names) ?: copy_append_id(&names.copy, binary, id);
         if (r >= 0)
                 r = outline_add_section(binary, NAMES_SECTION_NAME, (GElf_Shdr){ .sh_type = SHT_NOBITS });
         if (r < 0)
