@@ -33,7 +33,9 @@ static int add_binary(struct profile_code *code, const struct input *input, cons
         int r = interner_add(&code->binary_keys, key, sizeof(key), ret);
         if (r <= 0)
                 return r;
-        if (array_append(&code->binaries, (struct code_binary){ .binary = binary, .input = input }) < 0)
+        if (array_append(&code->binaries, (struct code_binary){ .binary = binary,
+                                                                .first = mapping ? *mapping : (struct mapping){ 0 },
+                                                                .input = input }) < 0)
                 return -ENOMEM;
         if (binary)
                 binary_ref(binary);
@@ -159,14 +161,13 @@ int profile_code_location(struct profile_code *code, uint32_t binary, const stru
 int profile_code_finish(struct profile_code *code)
 {
         ARRAY_FOREACH(entry, &code->binaries) {
-                const struct mapping whole = { .end = UINT64_MAX, .binary = entry->binary };
-
                 if (!entry->binary || entry->binary->kind != BINARY_FILE)
                         continue;
                 U64MAP_FOREACH(slot, &entry->locations) {
                         const struct symbol_site site = { .input = entry->input,
-                                                          .mapping = &whole,
-                                                          .address = slot->key };
+                                                          .mapping = &entry->first,
+                                                          .address = slot->key - entry->first.file_offset +
+                                                                     entry->first.start };
 
                         int r = name_location(code, (uint32_t)(slot->value - 1), &site);
                         if (r < 0)

@@ -6,6 +6,7 @@
 
 struct code_binary {
         struct binary *binary; /* the first of its kind that was seen; NULL for what is not mapped */
+        struct mapping first;  /* of it; a debug file without its binary is placed by that */
         const struct input *input;
         struct u64map locations; /* the index plus one, by address */
 };
