@@ -148,19 +148,18 @@ void bounds_drop_named(struct elf_functions *functions)
 
 int widen_trampolines(struct symbol_table *table)
 {
-        struct symbol *symbols = table->symbols.items;
+        int r = 0;
 
-        for (size_t i = 0; i < table->symbols.count; i++) {
-                const char *name = symbol_name(table, &symbols[i]);
-                uint64_t start = symbols[i].start;
-
+        for (size_t i = 0, count = table->symbols.count; r >= 0 && i < count; i++) {
+                const struct symbol *symbol = &table->symbols.items[i];
+                const char *name = symbol_name(table, symbol);
                 /* A symbol of its own, so that doing this twice changes nothing. */
-                if (symbols[i].end - start > 1 && start > 0 &&
+                struct symbol lead = { .start = symbol->start - 1, .end = symbol->start, .name = symbol->name };
+
+                if (symbol->end - symbol->start > 1 && symbol->start > 0 &&
                     (streq(name, TRAMPOLINE_NAME) || streq(name, "__kernel_rt_sigreturn")) &&
-                    (i == 0 || symbols[i - 1].end < start || symbols[i - 1].sizeless))
-                        return array_append(
-                                &table->symbols,
-                                (struct symbol){ .start = start - 1, .end = start, .name = symbols[i].name });
+                    (i == 0 || symbol[-1].end < symbol->start || symbol[-1].sizeless))
+                        r = array_append(&table->symbols, lead);
         }
-        return 0;
+        return r;
 }
