@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -90,26 +91,50 @@ def store(released, tmp_path_factory):
     return Store(released, tmp_path_factory.mktemp("released"))
 
 
+def own_names():
+    """The C library's and the vdso's have become better since, so they count only as frames."""
+    return {"shop", "jit", "generated", *run("nm", "--just-symbols", OLD_SHOP, WORKLOADS / "jit").stdout.split()}
+
+
+def own_frames(stacks):
+    own, counts = own_names(), Counter()
+    for stack, count in stacks.items():
+        counts[tuple(frame if frame in own else "" for frame in stack.split(";"))] += count
+    return counts
+
+
+def own_rows(text):
+    """A row's id is a hash of its names."""
+    own, counts = own_names(), Counter()
+    for row in map(json.loads, text.splitlines()):
+        row |= {"id": "", "stack": [name if name in own else "" for name in row["stack"]]}
+        if ".so" in row["binary"] or row["binary"] == "[vdso]":
+            row["function"] = ""
+        amounts = {key: row.pop(key) for key in ("samples", "period")}
+        counts.update({(json.dumps(row), key): amount for key, amount in amounts.items()})
+    return counts
+
+
 @pytest.mark.parametrize("part", ["store", "trigger", "bundle", "bucket"])
 def test_it_gives_the_same_stacks(store, part):
     path = {"store": store.path, "trigger": store.path / "captures/now", "bundle": store.bundle,
             "bucket": store.site.bucket}[part]
     stacks = folded(path)
 
-    assert stacks == store.folded_by_release(path)
+    assert own_frames(stacks) == own_frames(store.folded_by_release(path))
     assert any(stack.endswith(";main;parse") for stack in stacks) and any("generated" in stack for stack in stacks)
 
 
 def test_a_new_bundle_of_it_gives_perf_the_jit_names(store, tmp_path):
     perfrec("dump", "--bundle", store.bundle, "-o", tmp_path / "new.tar.zst")
     samples = Bundle(tmp_path / "new.tar.zst", tmp_path / "new").samples("stack")
-    assert ("generated", "[jit]") in {sample.stack[0] for sample in samples}
+    assert ("generated", "[jit]") in {frame for sample in samples for frame in sample.stack}
 
 
 def test_it_gives_the_same_rows(store):
     [path] = store.path.glob("default/*.perf.data")
     rows = perfrec("export", "--format", "rows", path).stdout
-    assert rows == run(store.perfrec, "export", "--format", "rows", path).stdout
+    assert own_rows(rows) == own_rows(run(store.perfrec, "export", "--format", "rows", path).stdout)
     assert {json.loads(row)["unit"] for row in rows.splitlines()} == {store.unit}
 
 
