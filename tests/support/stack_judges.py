@@ -175,8 +175,9 @@ def read_go_profile(path: Path) -> Counter[Frames]:
 def compare_with_go(verdict: Verdict, program: Program, folder: Path, n_stacks: int) -> None:
     """Go's profile has no times, so its stacks are paired with ours one to one, the most similar first."""
     theirs: Counter[Frames] = Counter()
-    with closing(Daemon(folder / "signals", "-G", program.cgroup.path, "-e", "signal:signal_deliver",
-                        "-c", 1, "-m", "4M")) as daemon:
+    # For a tracepoint, the default would follow frame pointers.
+    with closing(Daemon(folder / "signals", "-G", program.cgroup.path, "-e", "signal:signal_deliver", "-c", 1,
+                        "--call-graph", "unwind", "-m", "4M")) as daemon:
         while theirs.total() < n_stacks:
             program.check()
             (folder / "go.pprof").write_bytes(http(f"{program.pprof_url}?seconds=3"))
