@@ -27,7 +27,7 @@ struct ship {
         struct ship_config config;
         const char *config_path;
         struct strings settings; /* KEY=VALUE from flags, which win over the files */
-        bool once, check;
+        bool once, check, no_debuginfod;
 };
 
 static void ship_done(struct ship *ship)
@@ -47,6 +47,8 @@ static int take_option(void *context, const struct flag *flag, const char *value
 
         if (streq(flag->name, "config"))
                 return flag_set_text(&ship->config_path, flag, value, error);
+        if (streq(flag->name, "no-debuginfod"))
+                return flag_set_true(&ship->no_debuginfod, flag, value, error);
         return flag_set_true(streq(flag->name, "once") ? &ship->once : &ship->check, flag, value, error);
 }
 
@@ -54,6 +56,7 @@ static const struct flag ship_flags[] = {
         { "config", 0, "FILE", "read this, and conf.d/*.conf beside it", take_option },
         { "check", 0, NULL, "check the settings, and send nothing", take_option },
         { "once", 0, NULL, "send what waits, and exit", take_option },
+        { "no-debuginfod", 0, NULL, "do not ask the servers in $DEBUGINFOD_URLS", take_option },
         { 0 },
 };
 
@@ -78,6 +81,7 @@ static int configure(struct ship *ship, const struct cli *cli, struct error *err
                 r = error_no_memory(error);
         if (r < 0)
                 return r;
+        config->no_debuginfod = ship->no_debuginfod;
         ARRAY_FOREACH(setting, &ship->settings) {
                 char *value = *setting;
                 const struct config_key *key = config_key_find(ship_keys, strsep(&value, "="));

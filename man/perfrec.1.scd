@@ -201,7 +201,7 @@ during the cooldown.
 
 These verbs take the operands and the selection of *dump*. Code without a name is
 shown as its binary in brackets. docs/profiles.md explains the output, and
-docs/symbols.md where names come from, *DEBUGINFOD_URLS* included.
+docs/symbols.md where names come from.
 
 *--time* *on-cpu*|*off-cpu*|*wall*
 	Weight stacks by the time that threads ran, the time that they waited, or
@@ -220,6 +220,11 @@ docs/symbols.md where names come from, *DEBUGINFOD_URLS* included.
 
 *--no-demangle*
 	Leave C++ and Rust names as the linker has them.
+
+*--no-debuginfod*
+	Do not ask the servers in *DEBUGINFOD_URLS* for debug files. Without this flag,
+	perfrec names them on standard error before its first request. Files that were
+	fetched earlier are used either way. *dump* and *capture* never ask.
 
 ## report [_OPTION_]... [_FILE_|_FOLDER_]...
 
@@ -366,6 +371,9 @@ docs/fleet.md.
 *--once*
 	Send the waiting files and exit. The status is 1 if a target failed.
 
+*--no-debuginfod*
+	As for *report*.
+
 *--remote*, *--rclone-config*, *--pprof*, *--bandwidth*, *--interval*, *--state*
 	Override the keys of these names.
 
@@ -375,6 +383,15 @@ docs/fleet.md.
 # EXIT STATUS
 
 0 when done, 1 after a failure, 2 for wrong usage.
+
+# ENVIRONMENT
+
+*DEBUGINFOD_URLS*
+	The servers to ask for binaries and debug files that this machine lacks. The
+	other variables of *debuginfod-client-config*(7) apply too.
+
+*PERF_BUILDID_DIR*
+	perf's build-id cache, if it is not ~/.debug.
 
 # SEE ALSO
 

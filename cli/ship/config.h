@@ -10,6 +10,7 @@
 struct ship_config {
         char *store_path;         /* output in [daemon], or --store */
         bool dwarf;               /* whether symbols in [daemon] says so */
+        bool no_debuginfod;       /* --no-debuginfod */
         char *state_path;         /* state */
         uint64_t interval_ns;     /* interval: between looks at the store */
         uint64_t bandwidth_bytes; /* bandwidth: per second and target; 0 for no limit */

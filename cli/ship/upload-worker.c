@@ -373,6 +373,7 @@ int upload_worker_run(const struct ship_config *config, const struct ship_target
                 /* DWARF that the machine happens to have would cost more than all the rest, and make hosts differ.
                  */
                 .symbols.no_inline = !config->dwarf,
+                .symbols.sources = config->no_debuginfod ? SYMBOLS_ON_MACHINE : SYMBOLS_ANYWHERE,
         };
         uint64_t interval_ns = config->interval_ns;
         struct error error;

@@ -39,7 +39,7 @@ def build_id_of(binary: Path) -> str:
     return "".join(re.findall(r"Build ID: (\w+)", run("readelf", "-n", binary).stdout))
 
 
-def write_samples(path: Path, binary: Path, addresses: list[int]) -> Path:
+def write_samples(path: Path, binary: Path, addresses: list[int], mapped_as: Path | None = None) -> Path:
     """A recording with one sample at each address, as perf writes it to a pipe."""
     def record(kind: int, body: bytes, misc: int = 2) -> bytes:
         body += bytes(-len(body) % 8)
@@ -53,7 +53,7 @@ def write_samples(path: Path, binary: Path, addresses: list[int]) -> Path:
                           len(identity), identity, 5, 2)
     path.write_bytes(b"".join([
         b"PERFILE2" + struct.pack("Q", 16), record(64, attr + struct.pack("Q", 1)),
-        record(10, mapping + bytes(binary) + b"\0", 2 | has_build_id if identity else 2),
+        record(10, mapping + bytes(mapped_as or binary) + b"\0", 2 | has_build_id if identity else 2),
         *(record(9, struct.pack("QIIQ", BASE + address, 1, 1, 1)) for address in addresses)]))
     return path
 
