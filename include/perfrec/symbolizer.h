@@ -34,7 +34,7 @@ struct symbol_frame {
 struct symbol_site {
         const struct input *input;
         const struct mapping *mapping;
-        uint64_t address; /* inside the mapping; of a return address, pass the byte before */
+        uint64_t address; /* as the mapping places it; of a return address, pass the byte before */
         uint64_t time_ns; /* of the sample, since a JIT reuses addresses */
 };
 

@@ -167,7 +167,7 @@ def test_damaged_dwarf_costs_no_name(plain):
         assert {stack.split(";")[1] for stack in stacks} == {stack.split(";")[1] for stack in names}
 
 
-@pytest.fixture(scope="module", params=["dwarf", "tables"])
+@pytest.fixture(scope="module", params=["dwarf", "tables", "none"])
 def kept(request, tmp_path_factory, built):
     """Programs whose DWARF is in several files, which are gone. The bundle was made while they were there."""
     top = tmp_path_factory.mktemp("kept")
@@ -199,16 +199,18 @@ def with_inlining(*arguments):
     return {stack.split(";")[0] for stack in folded(*arguments) if stack.endswith(f"main;{INLINED}")}
 
 
+def in_bundle(kept):
+    """A bundle takes a debug file from the disk only with its binary."""
+    return {"whole", "packed"} if kept.level == "tables" else set(kept.ids)
+
+
 def test_the_store_and_bundles_keep_all_parts(kept, tmp_path):
-    stored = with_inlining("--store", kept.store)
-    assert stored == (set(kept.ids) if kept.level == "dwarf" else set())
-    assert with_inlining(kept.bundle, "--store", tmp_path) == set(kept.ids)
+    assert with_inlining("--store", kept.store) == (set(kept.ids) if kept.level == "dwarf" else set())
+    assert with_inlining(kept.bundle, "--store", tmp_path) == in_bundle(kept)
 
 
-def test_binutils_finds_the_stored_common_file(kept, tmp_path):
-    """That is how perf 6.1 gets its lines."""
+def test_perf_finds_the_common_file_in_a_bundle(kept, tmp_path):
     run("tar", "-C", tmp_path, "--strip-components=1", "-xf", kept.bundle)
-    for top in [tmp_path, *[kept.store] * (kept.level == "dwarf")]:
-        for name, file in (("whole", "elf"), ("stripped", "debug")):
-            path = top / "symbols/.build-id" / kept.ids[name][:2] / kept.ids[name][2:] / file
-            assert "count_the_coins" in run("addr2line", "-fie", path, *map(hex, code_addresses(path, 500))).stdout
+    text = run(tmp_path / "open.sh", "script", "--inline", "-F", "comm,ip,sym").stdout
+    found = {sample.split()[0] for sample in text.split("\n\n") if "count_the_coins" in sample}
+    assert found >= in_bundle(kept) & {"whole", "stripped"}
