@@ -18,7 +18,7 @@ struct symbol_source {
         uint32_t quality;                 /* higher is better; 0 if the file could not be read */
         uint32_t path[SOURCE_PATH_PARTS]; /* hashes of the first folders, and last of the whole */
         char name[31];                    /* the end of the path, for the log */
-        uint8_t edition;                  /* of what made the names; 0 for version 0.1.0 */
+        uint8_t edition;                  /* of what made the names; 0 if they go with a copy of version 0.1.0 */
 };
 
 #define QUALITY_STRIPPED 1U
