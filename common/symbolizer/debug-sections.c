@@ -4,6 +4,7 @@
 #include <perfrec/array.h>
 #include <perfrec/file.h>
 #include <perfrec/u64map.h>
+#include <sys/stat.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -163,14 +164,18 @@ static void pieces_done(struct pieces *pieces)
 static uint64_t list_pieces(Elf *elf, int fd, bool split, struct pieces *pieces)
 {
         uint64_t n_bytes = 0;
+        struct stat status;
         struct piece piece;
 
+        if (fstat(fd, &status) < 0)
+                return 0;
         for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
                 /* The lines of a split unit are its skeleton's. */
                 if (!identify_piece(elf, section, &piece) || piece.is_split != split ||
                     (split && piece.section == DEBUG_LINE))
                         continue;
-                if (!measure_piece(elf, fd, &piece) || array_append(pieces, piece) < 0)
+                if (piece.header.sh_size > saturating_sub((uint64_t)status.st_size, piece.header.sh_offset) ||
+                    !measure_piece(elf, fd, &piece) || array_append(pieces, piece) < 0)
                         return 0;
                 n_bytes = saturating_add(n_bytes, MAX(piece.n_bytes, piece.header.sh_size));
         }

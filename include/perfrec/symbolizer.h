@@ -6,7 +6,7 @@
 #include <perfrec/symbol-store.h>
 
 /* Of functions inlined into each other at one address. The outermost is always among them. */
-#define SYMBOL_FRAMES_MAX 32U
+#define SYMBOL_FRAMES_MAX 128U
 
 enum symbol_sources {
         SYMBOLS_ANYWHERE,
