@@ -16,5 +16,6 @@ symbolizer_sources = files(
 symbolizer_needs = [symbols, dependency('libdw'), dependency('libdebuginfod')]
 symbolizer = declare_dependency(
   link_with: static_library('symbolizer', symbolizer_sources, dependencies: symbolizer_needs),
+  include_directories: include_directories('.'),
   dependencies: symbolizer_needs,
 )

@@ -49,8 +49,8 @@ def write_samples(path: Path, binary: Path, addresses: list[int], mapped_as: Pat
     offset, start, size = code_segment(binary)
     lead, ip_tid_period, has_build_id = start % PAGE, 0x103, 1 << 14
     attr = struct.pack("IIQQQ", 1, 64, 0, 1, ip_tid_period).ljust(64, b"\0")
-    mapping = struct.pack("IIQQQB3x20sII", 1, 1, BASE + start - lead, (lead + size + PAGE - 1) & -PAGE, offset - lead,
-                          len(identity), identity, 5, 2)
+    mapping = struct.pack("IIQQQB3x20sII", 1, 1, BASE + start - lead, (lead + size + PAGE - 1) & -PAGE,
+                          offset - lead, len(identity), identity, 5, 2)
     path.write_bytes(b"".join([
         b"PERFILE2" + struct.pack("Q", 16), record(64, attr + struct.pack("Q", 1)),
         record(10, mapping + bytes(mapped_as or binary) + b"\0", 2 | has_build_id if identity else 2),
@@ -99,7 +99,7 @@ def by_perfrec(recording: Path, binary: Path, *flags: str | Path) -> dict[int, F
 
 def by_llvm(binary: Path, addresses: list[int], program: str = "llvm-symbolizer") -> dict[int, Frames]:
     answer = subprocess.run([program, "--no-demangle", "--output-style=JSON", f"--obj={binary}"], check=True,
-                            input="".join(f"{address:#x}\n" for address in addresses), capture_output=True, text=True)
+                            input="\n".join(map(hex, addresses)), capture_output=True, text=True)
     found = {}
     for address, line in zip(addresses, answer.stdout.splitlines(), strict=True):
         frames = [(frame["FunctionName"], Path(frame["FileName"]).name if frame["Line"] else "", frame["Line"],

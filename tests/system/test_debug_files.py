@@ -23,7 +23,7 @@ SOURCE = """
 static __attribute__((noinline)) void busy(void) { for (volatile int i = 0; i < 50000000; i++); }
 int main(void) { busy(); }
 """
-# By the name of a program in /usr/lib/apps: the path of its debug file below /usr/lib, and whether it links to that.
+# By the name of a program in /usr/lib/apps: its debug file below /usr/lib, and whether it links to that.
 PLACES = {
     "beside": ("apps/other.dbg", True),
     "hidden": ("apps/.debug/other.dbg2", True),
@@ -67,8 +67,8 @@ def installed(tmp_path_factory):
         if name == "other-id":
             run("objcopy", "--remove-section=.gnu_debuglink", f"--add-gnu-debuglink={debug_file}", program)
     run("chmod", "-R", "755", top)
-    return ("unshare", "--mount", "sh", "-ec", 'mount -t overlay -o "lowerdir=$0:/usr/lib" none /usr/lib; exec "$@"',
-            top)
+    return ("unshare", "--mount", "sh", "-ec",
+            'mount -t overlay -o "lowerdir=$0:/usr/lib" none /usr/lib; exec "$@"', top)
 
 
 @pytest.mark.parametrize("name", PLACES | REFUSED)
@@ -80,18 +80,19 @@ def test_perfrec_finds_them(name, installed, tmp_path):
 
 
 @pytest.mark.parametrize("level", ["tables", "dwarf"])
-def test_the_daemon_finds_them(level, installed, secluded, cgroup):
+def test_the_daemon_finds_them(level, installed, secluded, cgroup, tmp_path):
     recorder = secluded(*MARKS, "--symbols", level)
     for name in PLACES | REFUSED:
         with closing(Actor(*cgroup.wrap(*installed, f"/usr/lib/apps/{name}"))) as actor:
             actor.do("mark")
             perfrec("rotate", "--store", recorder.store)
-    files = recorder.stop()
+    recorder.stop()
 
-    assert {stack.split(";")[0] for stack in folded("--store", recorder.store) if "work_alpha" in stack} == set(PLACES)
-    perfrec("dump", "-o", files[0].with_name("all"), "--store", recorder.store)
+    stacks = folded("--store", recorder.store)
+    assert {stack.split(";")[0] for stack in stacks if "work_alpha" in stack} == set(PLACES)
+    perfrec("dump", "-o", tmp_path / "all", "--store", recorder.store)
     text = run("perf", "--buildid-dir", recorder.store / "symbols", "script", "-F", "comm,ip,sym", "-i",
-               files[0].with_name("all")).stdout
+               tmp_path / "all").stdout
     assert {sample.split()[0] for sample in text.split("\n\n") if "work_alpha" in sample} == set(PLACES)
 
 
