@@ -206,7 +206,7 @@ def compare_with_go(verdict: Verdict, program: Program, folder: Path, n_stacks: 
 def count_unnamed(store: Path, paths: Sequence[Path], n_frames: int) -> Counter[str]:
     """Frames that show only their binary, or nothing."""
     ours = sum(count for stack, count in folded(store, "--no-inline").items() for name in stack.split(";")[1:]
-               if re.fullmatch(r"\[.*\]", name))
+               if re.fullmatch(r"\[.*\]", name) and name != "[stack truncated]")
     n_named = 0
     for path in paths:
         script = run("perf", "--buildid-dir", store / "symbols", "script", "--no-inline", "-F", "ip,sym",

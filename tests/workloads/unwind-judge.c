@@ -328,7 +328,7 @@ static void load_code(struct judge *judge, const char *list_path, const char *ro
                 int fd = is_vdso ? open_vdso() : open(PATH_FORMAT("%s%s", prefix, path), O_RDONLY | O_CLOEXEC);
                 _cleanup_close_ int table_fd = memfd_create("table", MFD_CLOEXEC);
 
-                int r = is_vdso ? unwind_table_compile_vdso(table_fd) : unwind_table_compile(fd, table_fd);
+                int r = is_vdso ? unwind_table_compile_vdso(table_fd) : unwind_table_compile_with(fd, -1, table_fd);
                 size_t n_bytes = (size_t)lseek(table_fd, 0, SEEK_END);
                 if (r >= 0)
                         r = unwind_table_parse(mmap(NULL, n_bytes, PROT_READ, MAP_PRIVATE, table_fd, 0), n_bytes,
@@ -354,8 +354,14 @@ static enum unwind_outcome unwind_ours(struct judge *judge, size_t stack_bytes, 
         const struct unwind_sample sample = {
                 judge->arch, judge->snapshot->registers, judge->copy, stack_bytes, chain->frames, chain->count,
         };
+        size_t n_entries;
 
-        return unwind(&sample, locate, judge, ret->frames, FRAMES_MAX, &ret->count);
+        enum unwind_outcome outcome = unwind(&sample, locate, judge, ret->frames, FRAMES_MAX, &n_entries);
+        ret->count = 0;
+        for (size_t i = 0; i < n_entries; i++)
+                if (ret->frames[i] < PERF_CONTEXT_MAX)
+                        ret->frames[ret->count++] = ret->frames[i];
+        return outcome;
 }
 
 /* With a short copy and the chain that the kernel would find, the frames are fewer but never others. */
