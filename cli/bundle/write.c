@@ -1,11 +1,9 @@
 #include "bundle/bundle.h"
 #include "bundle/jit-names.h"
-#include "files/scratch.h"
 
 #include <archive.h>
 #include <archive_entry.h>
 #include <perfrec/bucket.h>
-#include <perfrec/elf-copy.h>
 #include <perfrec/feature-parse.h>
 #include <perfrec/file.h>
 #include <perfrec/jit.h>
@@ -140,33 +138,16 @@ static int add_symbol_file(struct packer *packer, const struct build_id *id, enu
         return fd < 0 ? fd : u64map_put(&packer->added, key, true) ?: add_file(packer, name, fd);
 }
 
-/* A copy as the store would have it, or an error if the file has to do as it is. */
-static int copy_for_perf(const struct build_id_entry *entry, int fd)
-{
-        if (!elf_file_misleads_perf(fd))
-                return -EALREADY;
-
-        _cleanup_close_ int copy_fd = scratch_file_open(&(struct error){ 0 });
-        int r = copy_fd < 0 ? copy_fd
-                            : elf_copy(fd, basename(entry->path), copy_fd, &entry->id, &entry->id, UINT64_MAX);
-        return r < 0 ? r : TAKE_FD(copy_fd);
-}
-
 /* A file from the disk must not make the bundle one that is refused, however well it compresses. Returns 1 if it is
  * left out for that. */
 static int add_unstored_file(struct packer *packer, const struct build_id_entry *entry, enum symbol_file file,
-                             int found_fd)
+                             int fd)
 {
         uint64_t limit_bytes = BUNDLE_UNPACKED_BASE_BYTES +
                                (uint64_t)archive_filter_bytes(packer->archive, -1) * BUNDLE_UNPACKED_RATIO;
         struct stat status;
 
-        if (found_fd < 0)
-                return 0;
-
-        _cleanup_close_ int copy_fd = copy_for_perf(entry, found_fd);
-        int fd = copy_fd >= 0 ? copy_fd : found_fd;
-        if (fstat(fd, &status) < 0)
+        if (fd < 0 || fstat(fd, &status) < 0)
                 return 0;
         if (packer->unpacked_bytes + BUNDLE_MEMBER_OVERHEAD_BYTES + (uint64_t)status.st_size <= limit_bytes &&
             packer->added.count + 2 * packer->ids.entries.count < BUNDLE_MEMBERS_MAX)

@@ -230,7 +230,7 @@ static bool try_copies(struct search *search, const char *path)
                try_servers(search, SERVED_BINARY);
 }
 
-bool elf_has_debug_link(Elf *elf)
+static bool has_debug_link(Elf *elf)
 {
         return elf_find_section(elf, SHT_PROGBITS, ".gnu_debuglink", &(GElf_Shdr){ 0 });
 }
@@ -239,7 +239,7 @@ bool elf_has_debug_link(Elf *elf)
 static bool try_debug_paths(struct search *search, const char *path)
 {
         const struct build_id *id = &search->wanted.id;
-        struct search binary = { search->finder, { *id, .test = elf_has_debug_link }, .found.fd = -1 };
+        struct search binary = { search->finder, { *id, .test = has_debug_link }, .found.fd = -1 };
         _cleanup_(strings_done) struct strings paths = { 0 };
         struct debug_links links = { 0 };
 

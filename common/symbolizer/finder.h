@@ -25,7 +25,7 @@ struct found_file {
 };
 
 typedef bool file_test(Elf *elf);
-file_test elf_is_whole_binary, elf_has_debug_link;
+file_test elf_is_whole_binary;
 
 int finder_init(struct finder *finder, const struct symbolizer_options *options);
 void finder_done(struct finder *finder);

@@ -6,6 +6,7 @@
 
 #include <perfrec/elf-copy.h>
 #include <perfrec/file.h>
+#include <perfrec/symbol-name.h>
 
 #define LOADED_SEGMENTS_MAX 256U
 
@@ -89,21 +90,32 @@ static int load_source(struct object *object, const struct found_file *binary, c
         return r;
 }
 
+static bool has_nameless_function(const struct symbol_table *table)
+{
+        ARRAY_FOREACH(symbol, &table->symbols)
+                if (symbol_name_is_bounds(symbol_name(table, symbol)))
+                        return true;
+        return false;
+}
+
 static int load_symbols(struct object *object, const struct found_file *file, const struct finder *finder,
                         const struct build_id *id, const char *path)
 {
         _cleanup_(found_file_done) struct found_file debug = { 0 };
         struct symbol_table *table = &object->table;
+        bool is_stripped = !has_symtab(file->elf);
 
-        if (!has_symtab(file->elf)) {
+        if (is_stripped)
                 debug = finder_find(finder, id, path, true, has_symtab);
-                object->stripped = !debug.elf;
-        } else if (elf_has_debug_link(file->elf) && !has_units(file->elf)) {
-                /* `strip -x` leaves a table without the static functions. */
-                debug = finder_find(finder, id, path, true, is_full_debug_file);
-        }
-
+        object->stripped = is_stripped && !debug.elf;
         int r = elf_read_names(file->fd, debug.elf ? debug.fd : -1, basename(path), table);
+
+        /* `strip -x` leaves a table without the static functions. */
+        if (r >= 0 && !is_stripped && !has_units(file->elf) && has_nameless_function(table) &&
+            (debug = finder_find(finder, id, path, true, is_full_debug_file)).elf) {
+                symbol_table_done(table);
+                r = elf_read_names(file->fd, debug.fd, basename(path), table);
+        }
         object->n_bytes += symbol_table_bytes(table);
         return r;
 }

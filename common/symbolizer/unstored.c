@@ -65,7 +65,8 @@ static int open_package(const struct finder *finder, const char *path, const str
         return fd;
 }
 
-/* Returns a descriptor of the file as a store would have it: with the id, and linked to the file beside it. */
+/* Returns a descriptor of the file as a store would have it: with the id, with a table that perf reads right, and
+ * linked to the file beside it. */
 static int take_as_stored(struct found_file *file, const struct build_id *id, const char *path, bool relinks)
 {
         _cleanup_close_ int fd = found_file_take_fd(TAKE_STRUCT(*file));
@@ -77,7 +78,7 @@ static int take_as_stored(struct found_file *file, const struct build_id *id, co
         bool has_id = elf_file_build_id(fd, &own) >= 0;
         if (has_id && memcmp(own.bytes, id->bytes, sizeof(own.bytes)) != 0)
                 return -ENOENT;
-        if (has_id && !relinks)
+        if (has_id && !relinks && !elf_file_misleads_perf(fd))
                 return TAKE_FD(fd);
 
         _cleanup_close_ int copy_fd = temporary_file_open();

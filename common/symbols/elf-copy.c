@@ -42,9 +42,6 @@ int elf_file_debug_facts(int fd, struct elf_debug_facts *ret)
                 if (section->sh_type == SHT_SYMTAB && section->sh_entsize > 0)
                         facts.n_symbols = (uint32_t)MIN(section->sh_size / section->sh_entsize, UINT32_MAX);
                 facts.has_dwarf |= has_content(section) && is_dwarf(&outline, section);
-                if (r >= 0 && streq(outline_section_name(&outline, section), ".gnu_debuglink"))
-                        r = file_pread_all(fd, facts.link, (size_t)MIN(section->sh_size, sizeof(facts.link) - 1),
-                                           section->sh_offset);
         }
         if (r >= 0)
                 *ret = facts;

@@ -6,11 +6,10 @@
 /* An empty section that tells a file of names from a separate debug file. */
 #define NAMES_SECTION_NAME ".perfrecd.names"
 
-/* What says whether a separate debug file is worth a search, and under which name. */
+/* What says whether a separate debug file is worth a search. */
 struct elf_debug_facts {
         uint32_t n_symbols; /* in .symtab */
         uint8_t has_dwarf, padding[3];
-        char link[DEBUG_LINK_BYTES]; /* empty if there is none */
 };
 
 int elf_file_debug_facts(int fd, struct elf_debug_facts *ret);

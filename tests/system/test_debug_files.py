@@ -43,10 +43,11 @@ REFUSED = {
 }
 
 
-def separate(program, debug_file, links=False):
+def separate(program, debug_file, links=False, how="--strip-all"):
     debug_file.parent.mkdir(parents=True, exist_ok=True)
     run("objcopy", "--only-keep-debug", program, debug_file)
-    run("objcopy", "--strip-all", *[f"--add-gnu-debuglink={debug_file}"] * links, program)
+    run("objcopy", "--strip-debug", program)
+    run("objcopy", how, *[f"--add-gnu-debuglink={debug_file}"] * links, program)
 
 
 @pytest.fixture(scope="module")
@@ -115,14 +116,6 @@ def test_a_file_of_perfs_has_the_names_that_perf_gives(build_id, tmp_path):
     assert ("busy", "[.] busy") in PerfFile(recording).report("dso", "sym")
 
 
-def test_a_table_without_static_functions_gives_way_to_the_debug_file(tmp_path):
-    program = compile_busy(tmp_path, "-Wl,--build-id")
-    recording = write_samples(tmp_path / "perf.data", program, code_addresses(program, 200))
-    run("objcopy", "--only-keep-debug", program, tmp_path / "busy.debug")
-    run("objcopy", "--strip-debug", "--discard-all", f"--add-gnu-debuglink={tmp_path / 'busy.debug'}", program)
-    assert "busy" in leaves(recording, "--no-inline")
-
-
 def test_a_debug_file_serves_without_its_binary(tmp_path):
     program = compile_busy(tmp_path, "-Wl,--build-id")
     recording = write_samples(tmp_path / "perf.data", program, code_addresses(program, 200))
@@ -132,13 +125,13 @@ def test_a_debug_file_serves_without_its_binary(tmp_path):
     assert folded(recording) == expected and "busy" in leaves(recording)
 
 
-@pytest.fixture(scope="module")
-def stripped(tmp_path_factory):
+@pytest.fixture(scope="module", params=["--strip-all", "--discard-all"])
+def stripped(request, tmp_path_factory):
     """A store with a stripped program that is gone, and its debug file as a server has it."""
     top = tmp_path_factory.mktemp("stripped")
     program = compile_busy(top, "-Wl,--build-id")
     debug_file = top / "served/buildid" / build_id_of(program) / "debuginfo"
-    separate(program, debug_file)
+    separate(program, debug_file, how=request.param)
     with closing(Cgroup()) as cgroup, closing(Daemon(top / "store", "-G", cgroup.path, "-F", 999)) as daemon:
         run(*cgroup.wrap(program))
         perfrec("rotate", "--store", daemon.store)

@@ -231,8 +231,8 @@ def test_perf_finds_the_common_file_in_a_bundle(kept, tmp_path):
     assert {sample.split()[0] for sample in text.split("\n\n") if "count_the_coins" in sample} >= expected
 
 
-def test_all_parts_count_against_the_budget_and_go_before_any_name(built, secluded, cgroup, tmp_path):
-    recorder = secluded("-F", 999, "--symbols", "dwarf", "--keep", "32M")
+def test_all_parts_count_against_the_budget_and_go_before_any_name(built, daemon, cgroup, tmp_path):
+    recorder = daemon("-G", cgroup.path, "-F", 999, "--symbols", "dwarf", "--keep", "48M")
     entries = []
     for i in range(6):
         app = variant(built, tmp_path / str(i) / f"app{i}")
@@ -246,6 +246,6 @@ def test_all_parts_count_against_the_budget_and_go_before_any_name(built, seclud
     recorder.stop()
 
     assert (entries[-1] / "dwz").exists() and [path.name for path in entries[0].iterdir()] == ["debug"]
-    assert allocated_bytes(recorder.store / "symbols") <= 16 << 20
+    assert allocated_bytes(recorder.store / "symbols") <= 24 << 20
     assert {stack.split(";")[0] for stack in folded("--store", recorder.store) if ";main" in stack} >= {
         f"app{i}" for i in range(6)}
