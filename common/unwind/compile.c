@@ -31,7 +31,7 @@ struct compiler {
         enum unwind_arch arch;
         struct table_writer writer;
         struct source sources[SOURCE_KINDS];
-        struct go_table *go;
+        struct go_code go;
 };
 
 static void compiler_done(struct compiler *compiler)
@@ -41,7 +41,8 @@ static void compiler_done(struct compiler *compiler)
                 array_done(&compiler->sources[i].rows);
                 frame_entries_done(&compiler->sources[i].entries);
         }
-        go_table_freep(&compiler->go);
+        go_table_freep(&compiler->go.table);
+        u64map_done(&compiler->go.calls);
 }
 
 static struct row_context context_of(struct compiler *compiler, enum source_kind kind)
@@ -66,7 +67,7 @@ static int find_row(struct compiler *compiler, enum source_kind kind, uint64_t a
                 struct row_context context = context_of(compiler, kind);
                 size_t index = source->next_function++;
                 source->rows.count = source->next_row = 0;
-                int r = kind == SOURCE_GO ? go_add_rows(&context, compiler->go, (uint32_t)index)
+                int r = kind == SOURCE_GO ? go_add_rows(&context, &compiler->go, (uint32_t)index)
                                           : cfi_add_rows(&context, &source->entries, index);
                 if (r < 0)
                         return r;
@@ -141,15 +142,17 @@ static int open_sources(struct compiler *compiler, Elf *elf, int fd, Elf *debug)
                            defaults = context_of(compiler, SOURCE_DEFAULTS),
                            bounds = context_of(compiler, SOURCE_BOUNDS);
 
-        int r = fd >= 0 ? go_table_open(elf, fd, &compiler->go) : -ENODATA;
+        int r = fd >= 0 ? go_table_open(elf, fd, &compiler->go.table) : -ENODATA;
         if (r == -ENOMEM)
                 return r;
         if (r >= 0)
-                sources[SOURCE_GO].n_functions = go_table_n_functions(compiler->go);
+                sources[SOURCE_GO].n_functions = go_table_n_functions(compiler->go.table);
+        if (r >= 0 && compiler->arch == UNWIND_ARCH_X86_64 && go_find_system_stack_calls(&compiler->go, elf) < 0)
+                return -ENOMEM;
 
         r = open_frames(&sources[SOURCE_EH_FRAME], elf, FRAME_SECTION_EH);
         /* Go's .debug_frame only repeats its table. */
-        if (r >= 0 && !compiler->go)
+        if (r >= 0 && !compiler->go.table)
                 r = open_frames(&sources[SOURCE_DEBUG_FRAME], debug ?: elf, FRAME_SECTION_DEBUG);
         if (r >= 0)
                 r = known_code_add_overrides(&overrides, elf);

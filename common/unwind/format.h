@@ -74,6 +74,7 @@ enum rule_flags {
         RULE_INTERRUPTS = 1 << 0, /* the caller stands at any instruction, rather than after a call */
         /* Go always keeps frame pointers, but does not say from which instruction on. It also changes stacks. */
         RULE_GO = 1 << 1,
+        RULE_YIELDS = 1 << 2, /* it has given up the goroutine that entered the system stack */
 };
 
 /* It has no padding, so rules compare as bytes. A register that it does not mention is unchanged. */
@@ -88,6 +89,10 @@ static inline const struct location *rule_others(const struct unwind_rule *rule)
 {
         return (const struct location *)(rule + 1);
 }
+
+/* x86-64 has no such register. Only a function that runtime.systemstack calls gives it a value: the file offset to
+ * which that will return. */
+#define REGISTER_GO_CALL 32U
 
 struct register_names {
         uint8_t sp, pc, fp, link; /* x86-64 has no link register, and gives the pc for it */

@@ -7,6 +7,7 @@ enum role {
         ROLE_SWITCHES_STACKS, /* its caller is on another stack, which only the frame pointer leads to */
         ROLE_INJECTED,        /* a signal handler has made it look as if the interrupted code had called it */
         ROLE_SIGRETURN,
+        ROLE_YIELDS,
 };
 
 static enum role role_of(const struct go_function *function, const char *name)
@@ -17,7 +18,8 @@ static enum role role_of(const struct go_function *function, const char *name)
         } roles[] = {
                 /* These leave a goroutine for good. It may be running elsewhere by now. */
                 { "runtime.mcall", ROLE_OUTERMOST },
-                { "runtime.morestack", ROLE_OUTERMOST },
+                { "runtime.goschedImpl", ROLE_YIELDS },
+                { "runtime.preemptPark", ROLE_YIELDS },
                 /* It leaves a proper frame on both stacks. */
                 { "runtime.cgocallback", ROLE_PLAIN },
                 /* Go's own traceback ends here, but the signal frame says where to go on. */
@@ -42,7 +44,7 @@ static struct whole_rule rule_for_frame(enum unwind_arch arch, enum role role, i
         struct unwind_rule *rule = &whole.rule;
         bool is_arm = arch == UNWIND_ARCH_AARCH64;
 
-        rule->flags = RULE_GO | (role == ROLE_INJECTED ? RULE_INTERRUPTS : 0);
+        rule->flags = RULE_GO | (role == ROLE_INJECTED ? RULE_INTERRUPTS : role == ROLE_YIELDS ? RULE_YIELDS : 0);
         if (frame_bytes > 0) {
                 rule->pc = (struct location){ .kind = LOCATION_AT_CFA, .offset = is_arm ? -frame_bytes : -8 };
                 rule->fp = (struct location){ .kind = LOCATION_AT_CFA, .offset = rule->pc.offset - 8 };
@@ -59,7 +61,7 @@ static struct whole_rule rule_for_frame(enum unwind_arch arch, enum role role, i
         return whole;
 }
 
-static bool has_frame(struct go_table *table, const struct go_function *function)
+bool go_has_frame(struct go_table *table, const struct go_function *function)
 {
         for (struct go_cursor cursor = go_table_ranges(table, function, GO_PC_STACK); go_cursor_next(&cursor) > 0;)
                 if (cursor.range.value > 0)
@@ -67,19 +69,32 @@ static bool has_frame(struct go_table *table, const struct go_function *function
         return false;
 }
 
-int go_add_rows(const struct row_context *context, struct go_table *table, uint32_t index)
+static void add_system_stack_call(struct table_writer *writer, uint32_t file_offset, struct whole_rule *whole)
 {
+        const struct unwind_operation constant[] = { { OPERATION_CONSTANT, 0, (int32_t)file_offset },
+                                                     { OPERATION_END, 0, 0 } };
+
+        whole->others[whole->rule.n_others++] =
+                (struct location){ .kind = LOCATION_EXPRESSION,
+                                   .target = REGISTER_GO_CALL,
+                                   .offset = table_writer_add_expression(writer, constant, ELEMENTSOF(constant)) };
+}
+
+int go_add_rows(const struct row_context *context, const struct go_code *go, uint32_t index)
+{
+        struct go_table *table = go->table;
         struct go_function function;
         char name[GO_TEXT_BYTES];
         int r = 0;
 
         if (go_table_function(table, index, &function) < 0)
                 return 0;
-        if (!(function.flags & GO_FUNCTION_ASM) || go_table_name(table, function.name, name) < 0)
+        if (go_table_name(table, function.name, name) < 0)
                 name[0] = '\0';
 
         enum role role = role_of(&function, name);
-        bool is_framed = role == ROLE_SWITCHES_STACKS && has_frame(table, &function);
+        uint32_t call_offset = go_system_stack_call(go, &function);
+        bool is_framed = role == ROLE_SWITCHES_STACKS && go_has_frame(table, &function);
         for (struct go_cursor cursor = go_table_ranges(table, &function, GO_PC_STACK);
              r >= 0 && go_cursor_next(&cursor) > 0;) {
                 int32_t frame_bytes = cursor.range.value;
@@ -90,6 +105,8 @@ int go_add_rows(const struct row_context *context, struct go_table *table, uint3
                 else if (frame_bytes >= 0 && frame_bytes < INT32_MAX / 2 &&
                          (role != ROLE_SWITCHES_STACKS || (is_framed && frame_bytes == 0)))
                         whole = rule_for_frame(context->arch, role, frame_bytes);
+                if (call_offset > 0)
+                        add_system_stack_call(context->writer, call_offset, &whole);
                 r = rows_add(context, cursor.range.start, cursor.range.end, &whole.rule);
         }
         return r;

@@ -46,9 +46,22 @@ static inline struct unwind_rule leaf_rule(enum unwind_arch arch, int32_t pushed
         return rule;
 }
 
+/* All zeroes is a binary without Go. */
+struct go_code {
+        struct go_table *table;
+        uint64_t runtime_end;
+        struct u64map
+                calls; /* of runtime.systemstack: the file offset that each returns to, by its file and line */
+};
+
+bool go_has_frame(struct go_table *table, const struct go_function *function);
+int go_find_system_stack_calls(struct go_code *go, Elf *elf);
+/* Where runtime.systemstack returns to when it has run this function, as a file offset. 0 if that is not known. */
+uint32_t go_system_stack_call(const struct go_code *go, const struct go_function *function);
+
 /* These two add the rows of one function, in order. */
 int cfi_add_rows(const struct row_context *context, const struct frame_entries *entries, size_t index);
-int go_add_rows(const struct row_context *context, struct go_table *table, uint32_t index);
+int go_add_rows(const struct row_context *context, const struct go_code *go, uint32_t index);
 
 /* Returns the location of a DWARF expression's value, or of what is stored at that address. */
 struct location cfi_translate_expression(struct table_writer *writer, struct dwarf_cursor code, bool is_address,

@@ -39,7 +39,8 @@ struct walk {
         /* The frame in hand. Where its stack pointer is not known, the register is still a lower bound. */
         struct frame frame;
         struct code code;
-        bool interrupted;   /* it stands at any instruction, rather than after a call */
+        bool interrupted; /* it stands at any instruction, rather than after a call */
+        bool has_yielded;
         size_t chain_index; /* of the return address in the record at the frame pointer; 0 if not known */
 };
 
@@ -189,6 +190,13 @@ static enum unwind_outcome step_by_frame_pointer(struct walk *walk)
                 frame->known &= BIT(fp);
                 return enter_caller(walk, frame->registers[walk->names.link]);
         }
+        if (is_go && walk->has_yielded)
+                return UNWIND_COMPLETE;
+        if (is_go && walk->is_x86 && frame_knows(frame, REGISTER_GO_CALL)) {
+                frame->known &= BIT(fp);
+                return enter_caller(walk, frame->registers[walk->names.pc] - 1 - walk->code.file_offset +
+                                                  frame->registers[REGISTER_GO_CALL]);
+        }
         if (!frame_knows(frame, fp))
                 return walk->chain_index > 0 || frame->is_cut ? step_by_chain(walk) : UNWIND_NO_TABLE;
         /* Boost.Context and its copies start a fiber with the address that ends it in both places. */
@@ -240,6 +248,7 @@ static void restore_registers(struct walk *walk, bool has_record)
                 walk->chain_index = 0;
         }
 
+        frame->known &= BIT(count_registers(walk)) - 1;
         set_register(frame, walk->names.sp, frame->cfa, true);
         for (size_t i = 0; i < rule->n_others; i++)
                 if (changed & BIT(i))
@@ -264,6 +273,9 @@ static enum unwind_outcome step_by_rule(struct walk *walk)
         if (!frame->has_cfa || !frame_find(frame, walk->code.table, &rule->pc, &return_address)) {
                 if (has_record)
                         return step_by_chain(walk);
+                /* Go's few callers without a frame cost the one frame above them, and not all. */
+                if (rule->flags & RULE_GO && !walk->interrupted && rule->fp.kind == LOCATION_UNCHANGED)
+                        return step_by_frame_pointer(walk);
                 return frame->is_cut                        ? UNWIND_TRUNCATED
                        : frame_knows(frame, walk->names.sp) ? UNWIND_BAD_RULE
                                                             : UNWIND_NO_TABLE;
@@ -281,6 +293,7 @@ static enum unwind_outcome step_by_rule(struct walk *walk)
 
 static enum unwind_outcome step(struct walk *walk)
 {
+        walk->has_yielded |= walk->code.rule->flags & RULE_YIELDS;
         switch (walk->code.rule->kind) {
         case RULE_NONE:
                 return step_by_frame_pointer(walk);
