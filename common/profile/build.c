@@ -98,10 +98,9 @@ static int take_sample(void *context, const struct replay_source *source, struct
                 return 0;
         }
 
-        uint32_t max_frames = use->max_frames;
         if (record->sample.user_stack_bytes > 0 &&
             stack_copies_unwind(&builder->copies, &source->file->events.items[record->event].attr, view,
-                                &record->sample, &max_frames) < 0)
+                                &record->sample) < 0)
                 return -ENOMEM;
 
         struct chain_key key = chain_key_of(source->input, &record->sample, view);
@@ -123,8 +122,8 @@ static int take_sample(void *context, const struct replay_source *source, struct
         if (r >= 0)
                 r = profile_entries_note_time(entries, source->input, record->time_ns, &entry->wall_ns);
         if (r >= 0)
-                r = profile_stacks_find(&builder->stacks, source->input, &record->sample, max_frames, view, key,
-                                        &entry->stack);
+                r = profile_stacks_find(&builder->stacks, source->input, &record->sample, use->max_frames, view,
+                                        key, &entry->stack);
         return r < 0 || ++entries->n_batched < ENTRIES_BATCH_MAX ? r : profile_entries_flush(entries);
 }
 

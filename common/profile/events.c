@@ -117,9 +117,12 @@ static int plan_off_cpu(const struct replay_source *source, struct event_use *us
         return 0;
 }
 
-/* A file that states no limit most likely had the kernel's default. A limit of 1 asks for no stack. */
+/* A file that states no limit most likely had the kernel's default. A limit of 1 asks for no stack. Frames
+ * from a copy of the stack know no such limit. */
 static uint32_t max_frames_of(const struct perf_event_attr *attr)
 {
+        if (attr->sample_type & PERF_SAMPLE_STACK_USER)
+                return 0;
         return attr->sample_max_stack == 1 ? 0 : attr->sample_max_stack ?: PERF_MAX_STACK_DEPTH;
 }
 

@@ -110,7 +110,7 @@ static const uint64_t *take_registers(const uint64_t *words, uint64_t mask, enum
 }
 
 int stack_copies_unwind(struct stack_copies *copies, const struct perf_event_attr *attr, const struct view *view,
-                        struct sample *sample, uint32_t *max_frames)
+                        struct sample *sample)
 {
         if (sample->user_stack_bytes == 0 || !(attr->sample_type & PERF_SAMPLE_REGS_USER))
                 return 0;
@@ -119,7 +119,7 @@ int stack_copies_unwind(struct stack_copies *copies, const struct perf_event_att
         struct unwind_sample input = { .arch = arch_of(attr->sample_regs_user),
                                        .stack_bytes = sample->user_stack_bytes };
         uint64_t registers[REGISTERS_MAX];
-        size_t n_kernel = 0, n_markers = 1, n_user = 0;
+        size_t n_kernel = 0, n_user = 0;
 
         if (*abi != PERF_SAMPLE_REGS_ABI_64 || input.arch == UNWIND_ARCH_NONE)
                 return 0;
@@ -127,10 +127,8 @@ int stack_copies_unwind(struct stack_copies *copies, const struct perf_event_att
         input.stack = take_registers(abi + 1, attr->sample_regs_user, input.arch, registers) + 1;
 
         /* The registers have taken room in the record, so there is room here for what follows the kernel's part. */
-        for (; n_kernel < sample->n_frames && sample->frames[n_kernel] != PERF_CONTEXT_USER; n_kernel++) {
+        for (; n_kernel < sample->n_frames && sample->frames[n_kernel] != PERF_CONTEXT_USER; n_kernel++)
                 copies->chain[n_kernel] = sample->frames[n_kernel];
-                n_markers += sample->frames[n_kernel] >= PERF_CONTEXT_MAX;
-        }
         if (n_kernel < sample->n_frames) {
                 input.chain = sample->frames + n_kernel + 1;
                 input.n_chain = sample->n_frames - n_kernel - 1;
@@ -141,12 +139,11 @@ int stack_copies_unwind(struct stack_copies *copies, const struct perf_event_att
         struct search search = { .copies = copies, .view = view };
         copies->chain[n_kernel] = PERF_CONTEXT_USER;
         enum unwind_outcome outcome = unwind(&input, locate, &search, copies->chain + n_kernel + 1,
-                                             UNWOUND_CHAIN_MAX - n_kernel - 1, &n_user);
+                                             UNWOUND_CHAIN_MAX - n_kernel - 2, &n_user);
 
         sample->frames = copies->chain;
         sample->n_frames = (uint32_t)(n_kernel + 1 + n_user);
-        *max_frames = outcome == UNWIND_TRUNCATED || outcome == UNWIND_TOO_DEEP
-                              ? sample->n_frames - (uint32_t)n_markers
-                              : 0;
+        if (outcome != UNWIND_COMPLETE)
+                copies->chain[sample->n_frames++] = CHAIN_TRUNCATED;
         return search.lacks_memory ? -ENOMEM : 0;
 }

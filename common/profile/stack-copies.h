@@ -15,8 +15,7 @@ struct stack_copies {
         uint64_t chain[UNWOUND_CHAIN_MAX];
 };
 
-/* Gives a sample with such a copy the whole chain, which lasts until the next call. The limit then becomes the
- * number of its frames if the stack goes on beyond the copy, and else 0. Fails only without memory. */
+/* Gives a sample with such a copy the whole chain, which lasts until the next call. Fails only without memory. */
 int stack_copies_unwind(struct stack_copies *copies, const struct perf_event_attr *attr, const struct view *view,
-                        struct sample *sample, uint32_t *max_frames);
+                        struct sample *sample);
 void stack_copies_done(struct stack_copies *copies);

@@ -1,5 +1,7 @@
 #include "stacks.h"
 
+#include <perfrec/unwind.h>
+
 /* The mapping of the frame before, which is most often that of the next. */
 struct walk {
         const struct input *input;
@@ -49,6 +51,17 @@ static int push_truncation(struct profile_stacks *stacks, const struct input *in
                                      &stacks->locations[stacks->depth++]);
 }
 
+/* The kernel's own chain ends in that marker too, if it has kernel frames alone. */
+static bool ends_truncated(const struct sample *sample)
+{
+        if (sample->n_frames == 0 || sample->frames[sample->n_frames - 1] != CHAIN_TRUNCATED)
+                return false;
+        for (uint32_t i = 0; i < sample->n_frames - 1; i++)
+                if (sample->frames[i] == PERF_CONTEXT_USER)
+                        return true;
+        return false;
+}
+
 static int walk_stack(struct profile_stacks *stacks, const struct input *input, const struct sample *sample,
                       uint32_t max_frames, const struct view *view)
 {
@@ -77,7 +90,9 @@ static int walk_stack(struct profile_stacks *stacks, const struct input *input, 
                 returns = true;
                 n_addresses++;
         }
-        return r >= 0 && max_frames > 0 && n_addresses == max_frames ? push_truncation(stacks, input) : r;
+
+        bool is_truncated = (max_frames > 0 && n_addresses == max_frames) || ends_truncated(sample);
+        return r >= 0 && is_truncated ? push_truncation(stacks, input) : r;
 }
 
 static int intern_stack(struct profile_stacks *stacks, uint32_t *ret)

@@ -3,6 +3,8 @@
  * one. So the walk keeps track of which of the kernel's records the frame pointer points at. */
 #include "frame.h"
 
+#include <linux/perf_event.h>
+
 #define CACHE_LINE_BYTES 64U
 #define PREFETCH_BYTES 4096U
 /* A frame pointer that is further off holds something else. */
@@ -356,11 +358,13 @@ enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn 
                 walk.code = find_code(&walk, *pc - !walk.interrupted);
                 if (!walk.code.rule)
                         outcome = had_rule ? UNWIND_BAD_ADDRESS : UNWIND_NO_TABLE;
-                else if (n_frames == max_frames)
+                else if (n_frames + walk.interrupted >= max_frames)
                         outcome = UNWIND_TOO_DEEP;
                 else {
                         if (had_rule)
                                 recognize_planted_address(&walk);
+                        if (walk.interrupted)
+                                frames[n_frames++] = PERF_CONTEXT_USER;
                         frames[n_frames++] = *pc;
                         outcome = step(&walk);
                 }

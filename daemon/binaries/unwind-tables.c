@@ -3,7 +3,10 @@
 #include <perfrec/quantity.h>
 #include <perfrec/unwind.h>
 
+/* Above the first size, tables go that no sample has needed for a minute. Above the second, any go. */
+#define CACHE_IDLE_BYTES (8 * MIB)
 #define CACHE_MAX_BYTES (64 * MIB)
+#define IDLE_NS NS_PER_MINUTE
 #define TABLE_MAX_BYTES (32 * MIB)
 #define ENTRIES_MAX 4096U
 #define ORDERS_MAX 256U
@@ -31,6 +34,7 @@ struct unwind_tables {
         struct binaries *binaries;
         struct u64map entries;
         size_t n_bytes, n_orders;
+        uint64_t swept_ns;
         struct entry *orders[ORDERS_MAX];
 };
 
@@ -146,7 +150,7 @@ enum table_state unwind_tables_find(const struct unwind_tables *tables, const st
         return entry->state;
 }
 
-static bool evict(struct unwind_tables *tables)
+static bool evict(struct unwind_tables *tables, uint64_t used_before_ns)
 {
         struct entry *oldest = NULL;
         uint64_t key = 0;
@@ -158,7 +162,7 @@ static bool evict(struct unwind_tables *tables)
                         key = slot->key;
                 }
         }
-        if (!oldest)
+        if (!oldest || oldest->used_ns >= used_before_ns)
                 return false;
 
         u64map_remove(&tables->entries, key);
@@ -186,6 +190,7 @@ bool unwind_tables_order(struct unwind_tables *tables, const struct view *view, 
                 .job = { .run = run,
                          .key = file->names_job.key + 1,
                          .priority = JOB_URGENT,
+                         .is_large = true,
                          .timeout_ns = file->names_job.timeout_ns,
                          .subject = file->first->path },
                 .file = file,
@@ -210,6 +215,12 @@ void unwind_tables_collect(struct unwind_tables *tables, uint64_t now_ns)
                 tables->n_bytes += entry->n_bytes;
                 tables->orders[i] = tables->orders[--tables->n_orders];
         }
-        while ((tables->n_bytes > CACHE_MAX_BYTES || tables->entries.count > ENTRIES_MAX) && evict(tables))
+        while ((tables->n_bytes > CACHE_MAX_BYTES || tables->entries.count > ENTRIES_MAX) &&
+               evict(tables, TIME_NEVER))
+                ;
+        if (now_ns < tables->swept_ns + IDLE_NS)
+                return;
+        tables->swept_ns = now_ns;
+        while (tables->n_bytes > CACHE_IDLE_BYTES && evict(tables, saturating_sub(now_ns, IDLE_NS)))
                 ;
 }

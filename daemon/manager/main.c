@@ -3,6 +3,7 @@
 #include "config/print.h"
 #include "manager/manager.h"
 #include "manager/privileges.h"
+#include "rings/drain.h"
 #include <malloc.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
@@ -18,6 +19,9 @@ static void tune_process(void)
                 descriptors.rlim_cur = descriptors.rlim_max;
                 setrlimit(RLIMIT_NOFILE, &descriptors);
         }
+
+        /* The drains raise their priority once the capability for that is gone. The limit counts down from 20. */
+        setrlimit(RLIMIT_NICE, &(struct rlimit){ 20 - DRAIN_NICE, 20 - DRAIN_NICE });
 
         /* The heap is the pool of batches and blocks. Handing each back to the kernel would cost a fault per page,
          * so the manager trims it now and then. That works fully on the first arena alone. Each further one would

@@ -2,6 +2,7 @@
 #include "work/thread.h"
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 /* After a wakeup by side-band, how long further records gather before they may cause the next. The files of a
  * program that runs for 100 ms are still opened in time. */
@@ -136,6 +137,9 @@ static void *run(void *argument)
 {
         struct drain *drain = argument;
 
+        /* A ring of stack copies is full in a sixth of a second, and an overloaded machine is the one to record. On
+         * Linux this concerns the thread alone. Without the right, it merely loses samples sooner. */
+        (void)setpriority(PRIO_PROCESS, 0, MIN(getpriority(PRIO_PROCESS, 0), DRAIN_NICE));
         while (!drain->stopping) {
                 /* The clock comes first: whatever was published by then is in the rings when we look. */
                 uint64_t now_ns = clock_now_ns();

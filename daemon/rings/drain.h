@@ -10,6 +10,8 @@
 /* A side-band ring, one per recording, and as many again while they are replaced. */
 #define DRAIN_RINGS_MAX 256U
 
+#define DRAIN_NICE (-15)
+
 struct drain;
 
 /* The scanner may be NULL. Else it is asked for the cgroup of each process that calls exec, before that can exit.

@@ -31,9 +31,9 @@ static struct raw_sample take_apart(const struct sample *sample)
         raw.is_shortened = *room_bytes > 0 && room_bytes[1 + *room_bytes / sizeof(uint64_t)] > *room_bytes;
 
         /* The new frames take the place of the old ones, the registers and the stack. The kernel's marker does not
-         * count against max-stack. */
+         * count against max-stack, and one word is kept for the marker of a truncated stack. */
         size_t n_free = raw.input.n_chain +
-                        (size_t)(sample->unwind_end_offset - sample->unwind_offset) / sizeof(uint64_t) - 1;
+                        (size_t)(sample->unwind_end_offset - sample->unwind_offset) / sizeof(uint64_t) - 2;
         size_t n_allowed =
                 saturating_sub(unwind_depth_limit(sample->max_frames), saturating_sub(raw.n_kernel_frames, 1));
         raw.max_user_frames = MIN(n_free, n_allowed);
@@ -167,7 +167,7 @@ bool unwind_item(struct unwind_tables *tables, struct item *item, uint64_t now_n
 
         struct search search = { .view = &item->view, .tables = tables, .now_ns = now_ns };
         struct raw_sample raw = take_apart(&item->sample);
-        uint64_t frames[UNWOUND_FRAMES_MAX];
+        uint64_t frames[UNWOUND_FRAMES_MAX + 1];
         size_t n_frames;
 
         if (raw.abi != PERF_SAMPLE_REGS_ABI_64 || raw.max_user_frames == 0 || !tables) {
@@ -181,6 +181,8 @@ bool unwind_item(struct unwind_tables *tables, struct item *item, uint64_t now_n
         enum unwind_outcome outcome = unwind(&raw.input, locate, &search, frames, raw.max_user_frames, &n_frames);
         if (!search.is_late) {
                 item->stack = judge(outcome, &raw);
+                if (outcome != UNWIND_COMPLETE)
+                        frames[n_frames++] = CHAIN_TRUNCATED;
                 rewrite(&item->sample, raw.n_kernel_frames, frames, n_frames);
         } else if (binary_state(search.mapping.binary) == BINARY_IDENTIFIED &&
                    table_is_coming(tables, &item->view, &search.mapping, now_ns) && may_wait) {

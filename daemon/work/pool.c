@@ -92,7 +92,7 @@ static bool may_start(const struct pool *pool, const struct job *job)
         RUNNING_FOREACH(worker, pool)
                 if (worker->job == (uintptr_t)job ||
                     (worker->key == job->key && worker->priority == job->priority &&
-                     ++n_alike == job_key_limit(job->priority)))
+                     ++n_alike == (job->is_large ? 1 : job_key_limit(job->priority))))
                         return false;
         return true;
 }

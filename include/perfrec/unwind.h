@@ -69,8 +69,12 @@ enum unwind_outcome {
         UNWIND_OUTCOME_COUNT,
 };
 
+/* Follows user frames that stop short of the entry point. To other readers it is a context without frames. */
+#define CHAIN_TRUNCATED PERF_CONTEXT_USER
+
 /* Writes the sampled address, then the return addresses, as the kernel would: at least one frame, for which there
- * must be room. The frames hold whatever the outcome. Pure, and it allocates nothing. */
+ * must be room. Before an address that a signal has interrupted comes PERF_CONTEXT_USER, which tells readers that
+ * it is no return address. The frames hold whatever the outcome. Pure, and it allocates nothing. */
 enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn locate, void *userdata,
                            uint64_t *frames, size_t max_frames, size_t *ret_n_frames);
 

@@ -76,17 +76,37 @@ def jit_files(_: Path) -> Iterator[bytes]:
     yield from (lines, dump("<"), dump(">"))
     yield (chunk(0, 0, lines[:20], 10) + chunk(1, 0, dump("<"), 20) + chunk(0, 20, lines[20:], 30) +
            chunk(0, 0, lines, 40) + chunk(2, 0, b"", 10**9))
+    yield (chunk(3, 0, b"", 5) + chunk(4, 0, b"", 20) + chunk(0, 0, lines, 10) + chunk(3, 1, b"", 30) +
+           chunk(4, 0, b"", 50) + chunk(0, 0, lines.replace(b"main", b"next"), 40))
 
 
 def unwind_inputs(_: Path) -> Iterator[bytes]:
     """A table with one rule of each kind, as in common/unwind/format.h, and then registers and a stack."""
     for arch, stack_pointer in ((1, 7), (2, 31)):
-        kinds = range(7)
-        table = (struct.pack("=I2H2I", 0x57555250, 1, arch, len(kinds), len(kinds)) +
-                 b"".join(struct.pack("=2BH2i2Hi16x", kind, 0, stack_pointer, 16, 0, 2, 0, -8) for kind in kinds) +
-                 struct.pack("=7I7H", *(0x100 * kind for kind in kinds), *kinds))
+        kinds = range(4)
+        # The CFA is an expression, the return address lies below it, and so does one more register.
+        rules = [struct.pack("=2BH" + "H2Bi" * 4, kind, 0, 1, 6, 0, 0, 0, 2, 0, 0, -8, 0, 0, 0, 0, 2, 0, 3, -16)
+                 for kind in kinds]
+        table = (struct.pack("=I2H5I", 0x57555250, 2, arch, 2, len(kinds), len(kinds) * len(rules[0]), 1, 12) +
+                 struct.pack("=2Hi2Hi", 0x103, stack_pointer, 16, 0x100, 0, 0) +
+                 struct.pack("=4I", *(kind * len(rules[0]) for kind in kinds)) + b"".join(rules) +
+                 struct.pack("=2I", 0, 0) + b"".join(bytes((0x80, 2, kind)) for kind in kinds))
         for kind in kinds:
             yield table + struct.pack("=Q", 0x100 * kind + 8) * (33 + 4 + 80)
+
+
+def elf_files(folder: Path) -> Iterator[bytes]:
+    """A small library with its symbols, stripped, and with MiniDebugInfo; and names to demangle."""
+    (folder / "a.c").write_text('int puts(const char *); static void a(void) { puts(""); }\n'
+                                'void b(void) __asm__("_RNvCs1234_5crate3new"); void b(void) { a(); }\n')
+    run("gcc", "-shared", "-fPIC", "-nostartfiles", "-Wl,-z,noseparate-code,-z,norelro,--build-id,-soname,libc.so",
+        "-o", folder / "full", folder / "a.c")
+    run("strip", "-o", folder / "stripped", folder / "full")
+    run("xz", "--keep", folder / "full")
+    run("objcopy", "--add-section", f".gnu_debugdata={folder}/full.xz", folder / "stripped", folder / "mini")
+    yield from ((folder / name).read_bytes() for name in ("full", "stripped", "mini"))
+    yield from (b"_Z1fIJ" + b"1aIiE" * 300 + b"EEvv", b"_RINvCs1234_5crate4workAhj4_EB2_.llvm.123",
+                b"_ZN5crate16_$LT$a..$ue9$$C$17h0123456789abcdefE.cold")
 
 
 def texts(*lines: str) -> Callable[[Path], Iterable[bytes]]:
@@ -102,7 +122,9 @@ MAKERS: dict[str, Callable[[Path], Iterable[bytes]]] = {
                     "a;</script><!--;[blocked] 9007199254740991\n;; 1"),
     "go": lambda _: [bytes(2048)],
     "jit": jit_files,
+    "names": elf_files,
     "reader": recordings,
     "unwind": unwind_inputs,
+    "unwind-table": elf_files,
     "when": texts(*INSTANTS),
 }

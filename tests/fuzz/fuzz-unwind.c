@@ -1,6 +1,7 @@
 /* Takes any bytes as registers, a stack and a table, and unwinds if the table is accepted. */
 #include "../../common/unwind/format.h"
 #include "fuzz.h"
+#include <linux/perf_event.h>
 
 #define FRAMES_MAX 16U
 
@@ -46,7 +47,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
             n_frames == 0 || n_frames > FRAMES_MAX)
                 abort();
         for (size_t i = 1; i < n_frames; i++)
-                if (place_of(frames[i]) == UNWIND_PLACE_NO_CODE && place_of(frames[i] - 1) == UNWIND_PLACE_NO_CODE)
+                if (frames[i] != PERF_CONTEXT_USER && place_of(frames[i]) == UNWIND_PLACE_NO_CODE &&
+                    place_of(frames[i] - 1) == UNWIND_PLACE_NO_CODE &&
+                    place_of(frames[i] - 2) == UNWIND_PLACE_NO_CODE)
                         abort();
         return 0;
 }

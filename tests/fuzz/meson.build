@@ -11,9 +11,12 @@ fuzzers = {
   'control': daemon,
   'events': daemon,
   'folded': cli,
+  'go': symbolizer,
   'jit': symbolizer,
+  'names': symbols,
   'reader': common,
   'unwind': common,
+  'unwind-table': unwind_compiler,
   'when': cli,
 }
 

@@ -117,7 +117,7 @@ GO_PLACES = {
     "leaf": ("main.leaf", "main.main;main.leaves;main.leaf"),
     "deep": ("main.leaf", "main.main;main.deep;" + "main.descend;" * 61 + "main.leaves;main.leaf"),
     "assembly": ("crypto/sha256.block", "main.main;main.assembly;crypto/sha256.Sum256;"),
-    "system": ("runtime.callers.func1", "main.main;main.systemStack;runtime.callers;runtime.systemstack;"),
+    "system": ("runtime.callers.func1", "main.main;main.systemStack;runtime.Callers;runtime.callers;runtime.systemstack;"),
     "clock": ("time.now", "main.main;main.clock;time.Now;time.now"),
     "c": ("_Cfunc_spin", "main.main;main.intoC;main._Cfunc_spin;"),
     "callback": ("main.leaf", "main.main;main.throughC;main._Cfunc_call_back;"),

@@ -1,6 +1,7 @@
 #include "binaries/unwind-tables.h"
 #include "perf-model.h"
 #include "sim.h"
+#include <perfrec/unwind.h>
 
 /* What a kill may cost, and how long a sample waits for a table. */
 #define AT_RISK_NS NS_PER_S
@@ -69,8 +70,9 @@ struct telling judge_sample(const struct sim *sim, const struct truth *truth, co
                             struct model *model, const char *cgroup)
 {
         const struct model_thread *thread = model_thread(model, truth->pid, truth->tid);
+        bool is_truncated = sample->frames[sample->n_frames - 1] == CHAIN_TRUNCATED;
         struct telling telling = { .time_ns = sample->time_ns,
-                                   .n_frames = sample->n_frames - 1,
+                                   .n_frames = sample->n_frames - 1 - is_truncated,
                                    .named = thread->name[0] && thread->name[0] != ':',
                                    .has_cgroup = cgroup };
 
@@ -78,6 +80,7 @@ struct telling judge_sample(const struct sim *sim, const struct truth *truth, co
         /* Making room for a synthesized record may cost a few nanoseconds. */
         REQUIRE(truth, sample->time_ns >= truth->time_ns && sample->time_ns < truth->published_ns + NS_PER_US);
         REQUIRE(truth, telling.n_frames <= N_ADDRESSES && telling.n_frames >= (truth->unwound ? 1 : N_ADDRESSES));
+        REQUIRE(truth, !is_truncated || truth->unwound);
         REQUIRE(truth, memcmp(sample->frames + 1, truth->addresses, telling.n_frames * sizeof(uint64_t)) == 0);
 
         REQUIRE(truth, thread->pid == truth->pid);
