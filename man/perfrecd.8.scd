@@ -68,8 +68,9 @@ a unit (64M, 90s). docs/events.md explains events and call graphs.
 *-c*, *--count* _PERIOD_
 	Take a sample every _PERIOD_ events instead.
 
-*--call-graph* fp|unwind|dwarf|lbr|none
-	How call graphs are taken. The default is fp, which needs frame pointers.
+*--call-graph* auto|fp|unwind|dwarf|lbr|none
+	How call graphs are taken. The default is auto, which unwinds a copy of the
+	stack where that costs no samples, and otherwise follows frame pointers.
 
 *--idle*
 	Keep samples of the idle loop too.
@@ -92,8 +93,8 @@ a unit (64M, 90s). docs/events.md explains events and call graphs.
 
 *-m*, *--mmap-pages* _SIZE_
 	Each CPU's ring buffer, in pages or as a size, up to 1G. The default is 512K, or 2M
-	for tracepoints and fixed periods. With unwind or dwarf it is enough for a
-	quarter of a second of samples, between 2M and 8M.
+	for tracepoints and fixed periods. Where stacks are unwound, it grows to hold
+	an eighth of a second of samples, up to 8M.
 
 *--side-band* needed|all
 	Write only the tasks and mappings that samples need, or all of them. The

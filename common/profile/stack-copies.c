@@ -32,7 +32,7 @@ static int make_table(struct symbolizer *symbolizer, const struct binary *binary
 
         _cleanup_close_ int debug_fd = symbolizer_open_debug_frame(symbolizer, binary);
         _cleanup_close_ int fd = memfd_create("unwind-table", MFD_CLOEXEC);
-        int r = fd < 0 ? -errno : unwind_table_compile_with(elf_fd, debug_fd, fd);
+        int r = fd < 0 ? -errno : unwind_table_compile(elf_fd, debug_fd, fd);
         if (r >= 0)
                 r = file_read_fd(fd, UNWIND_TABLE_MAX_BYTES, &stored->bytes);
         return r < 0 ? r : unwind_table_parse(stored->bytes.data, stored->bytes.size, &stored->table);

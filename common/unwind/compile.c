@@ -153,7 +153,9 @@ static int open_sources(struct compiler *compiler, Elf *elf, int fd, Elf *debug)
         r = open_frames(&sources[SOURCE_EH_FRAME], elf, FRAME_SECTION_EH);
         /* Go's .debug_frame only repeats its table. */
         if (r >= 0 && !compiler->go.table)
-                r = open_frames(&sources[SOURCE_DEBUG_FRAME], debug ?: elf, FRAME_SECTION_DEBUG);
+                r = open_frames(&sources[SOURCE_DEBUG_FRAME], elf, FRAME_SECTION_DEBUG);
+        if (r >= 0 && !compiler->go.table && debug && sources[SOURCE_DEBUG_FRAME].n_functions == 0)
+                r = open_frames(&sources[SOURCE_DEBUG_FRAME], debug, FRAME_SECTION_DEBUG);
         if (r >= 0)
                 r = known_code_add_overrides(&overrides, elf);
         if (r >= 0)
@@ -183,7 +185,7 @@ static int compile(Elf *elf, int fd, Elf *debug, int output_fd)
         return r < 0 ? r : table_writer_finish(&compiler.writer, compiler.arch, output_fd);
 }
 
-int unwind_table_compile_with(int elf_fd, int debug_fd, int output_fd)
+int unwind_table_compile(int elf_fd, int debug_fd, int output_fd)
 {
         elf_version(EV_CURRENT);
 

@@ -1,4 +1,5 @@
 #include "binaries/unwind-tables.h"
+#include "binaries/debug-search.h"
 #include "binaries/table.h"
 #include <perfrec/quantity.h>
 #include <perfrec/unwind.h>
@@ -72,12 +73,15 @@ void unwind_tables_free(struct unwind_tables *tables)
 }
 
 static int open_input(struct file_entry *entry, const struct sighting *sighting, struct mapped_file *ret,
-                      struct build_id *ret_id)
+                      struct build_id *ret_id, struct debug_file *ret_debug)
 {
         struct file_facts facts;
 
         int r = file_entry_open_identified(entry, sighting, false, ret, &facts);
         *ret_id = r >= 0 ? facts.file_id : sighting->binary->id;
+        /* Stripping takes .debug_frame along, and some distributions build without .eh_frame. */
+        if (r >= 0 && facts.quality == QUALITY_STRIPPED)
+                *ret_debug = debug_file_find(&entry->binaries->helpers, ret, &facts, sighting->binary->path);
         if (r != -ENOENT)
                 return r;
 
@@ -90,6 +94,7 @@ static int open_input(struct file_entry *entry, const struct sighting *sighting,
 static int compile(struct file_entry *file, struct entry *entry)
 {
         _cleanup_(mapped_file_done) struct mapped_file input = MAPPED_FILE_NONE;
+        _cleanup_(debug_file_done) struct debug_file debug = { .file = MAPPED_FILE_NONE };
         _cleanup_close_ int fd = memfd_create("unwind-table", MFD_CLOEXEC);
         struct helper_call call = { { .kind = ELF_REQUEST_VDSO_UNWIND_TABLE }, .output_fd = fd };
         struct stat status;
@@ -98,7 +103,8 @@ static int compile(struct file_entry *file, struct entry *entry)
         if (r >= 0 && !streq(entry->sighting.binary->path, VDSO_NAME)) {
                 call.request.kind = ELF_REQUEST_UNWIND_TABLE;
                 call.input = &input;
-                r = open_input(file, &entry->sighting, &input, &call.request.id);
+                r = open_input(file, &entry->sighting, &input, &call.request.id, &debug);
+                call.debug = debug.file.path_fd >= 0 ? &debug.file : NULL;
         }
         if (r >= 0)
                 r = helpers_ask(&file->binaries->helpers, call, NULL);

@@ -92,7 +92,8 @@ static int job_run(struct job *job, struct elf_reply *reply)
         case ELF_REQUEST_COPY:
                 return copy(input_fd, output_fd, request, reply);
         case ELF_REQUEST_UNWIND_TABLE:
-                return check_id(input_fd, &request->id) ?: unwind_table_compile(input_fd, output_fd);
+                return check_id(input_fd, &request->id)
+                               ?: unwind_table_compile(input_fd, job->fds[ELF_FD_DEBUG], output_fd);
         case ELF_REQUEST_VDSO_UNWIND_TABLE:
                 return unwind_table_compile_vdso(output_fd);
         case ELF_REQUEST_JIT_NAMES:

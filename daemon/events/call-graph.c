@@ -133,15 +133,19 @@ uint64_t event_rate_hz(const struct event *event)
         return attr_is_clock(attr) && attr->sample_period > 0 ? MAX(NS_PER_S / attr->sample_period, 1) : 0;
 }
 
-int event_stop_unwinding(struct event *event, const char *reason, struct strings *notes)
+bool event_drop_stack_copy(struct event *event)
 {
-        if (!event->may_stop_unwinding)
-                return 0;
+        if (!TAKE_STRUCT(event->may_stop_unwinding))
+                return false;
 
-        event->may_stop_unwinding = false;
         event->attr.sample_type &= ~(uint64_t)(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
         event->attr.sample_regs_user = event->attr.sample_stack_user = 0;
+        return true;
+}
 
+int event_stop_unwinding(struct event *event, const char *reason, struct strings *notes)
+{
         const char *text = PATH_FORMAT("call graphs follow frame pointers %s", reason);
-        return strings_contain(notes, text) ? 0 : strings_add(notes, text);
+
+        return !event_drop_stack_copy(event) || strings_contain(notes, text) ? 0 : strings_add(notes, text);
 }

@@ -16,6 +16,7 @@ int call_graph_apply(const struct call_graph *call_graph, struct event *event, s
 
 /* How often the event samples on a busy CPU. 0 if that is up to the workload. */
 uint64_t event_rate_hz(const struct event *event);
-/* Has the event follow frame pointers, if its unwinding was only a default. Then adds a note with the reason. Fails
- * only without memory. */
+/* Has the event follow frame pointers. False if it does so already, or if the user has asked for the copy. */
+bool event_drop_stack_copy(struct event *event);
+/* The same, with a note that gives the reason. Fails only without memory. */
 int event_stop_unwinding(struct event *event, const char *reason, struct strings *notes);

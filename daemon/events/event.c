@@ -1,6 +1,7 @@
 /* Builds the list of events, group by group. */
 #include "events/event.h"
 
+#include "events/call-graph.h"
 #include "events/lookup.h"
 #include "events/sampling.h"
 
@@ -74,8 +75,10 @@ static int builder_add_event(struct builder *builder, const struct member *membe
         int r = sampling_apply(&member->sampling, &match->counted, leader == event ? NULL : leader, event, error);
 
         /* The kernel refuses to walk user stacks from the function tracer, where it cannot take a page fault. */
-        if (streq(match->name, "ftrace:function"))
+        if (streq(match->name, "ftrace:function")) {
+                event_drop_stack_copy(event);
                 event->attr.exclude_callchain_user = true;
+        }
         return r;
 }
 

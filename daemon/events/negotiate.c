@@ -154,6 +154,14 @@ static int open_most_precise(struct event *event, uint32_t cpu, int leader_fd)
         }
 }
 
+static bool opens_without_stack_copy(const struct event *event, uint32_t cpu, int leader_fd)
+{
+        struct event plain = *event;
+
+        _cleanup_close_ int fd = event_drop_stack_copy(&plain) ? open_most_precise(&plain, cpu, leader_fd) : -1;
+        return fd >= 0;
+}
+
 static int fall_back_to_clock(struct negotiation *negotiation, struct event *event)
 {
         _cleanup_free_ char *wanted = event->name;
@@ -188,19 +196,20 @@ static int probe_event(struct negotiation *negotiation, struct event *event, uin
         int leader_fd = group->count > 0 ? group->items[0] : -1;
 
         _cleanup_close_ int fd = open_most_precise(event, cpu, leader_fd);
-        /* With lbr it may be just the call graph that was refused, and a clock has none of that kind either. */
-        if (is_unsupported(fd) && event->fallback_name && !(event->attr.sample_type & PERF_SAMPLE_BRANCH_STACK)) {
-                int r = fall_back_to_clock(negotiation, event);
-                if (r < 0)
-                        return r;
-                fd = open_most_precise(event, cpu, leader_fd);
-        }
-        if (is_unsupported(fd) && event->may_stop_unwinding) {
+        if (is_unsupported(fd) && opens_without_stack_copy(event, cpu, leader_fd)) {
                 /* Members that only count follow their leader, so a group gives up as a whole. */
                 for (uint32_t i = 0; i < MAX(event->group_size, 1); i++)
                         if (event_stop_unwinding(&event[i], "where the kernel refuses to copy stacks",
                                                  negotiation->notes) < 0)
                                 return error_no_memory(negotiation->error);
+                event->attr.precise_ip = event->highest_precision ? PRECISION_MAX : event->attr.precise_ip;
+                fd = open_most_precise(event, cpu, leader_fd);
+        }
+        /* With lbr it may be just the call graph that was refused, and a clock has none of that kind either. */
+        if (is_unsupported(fd) && event->fallback_name && !(event->attr.sample_type & PERF_SAMPLE_BRANCH_STACK)) {
+                int r = fall_back_to_clock(negotiation, event);
+                if (r < 0)
+                        return r;
                 fd = open_most_precise(event, cpu, leader_fd);
         }
         /* The CPU has just taken a dummy, so it is not the device that is missing. */

@@ -80,12 +80,9 @@ enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn 
 
 /* The rest is the library "unwind_compiler", which parses ELF and stays out of the daemon. */
 
-/* Fills an empty file, by pwrite(), with the table of an ELF file. -ENOEXEC if that is not 64-bit ELF for one of
- * the architectures, -ENODATA if it yields no rule, -EFBIG past UNWIND_TABLE_MAX_BYTES. */
-int unwind_table_compile_with(int elf_fd, int debug_fd, int output_fd);
-static inline int unwind_table_compile(int elf_fd, int output_fd)
-{
-        return unwind_table_compile_with(elf_fd, -1, output_fd);
-}
+/* Fills an empty file, by pwrite(), with the table of an ELF file. Its debug file may be -1. -ENOEXEC if that is
+ * not 64-bit ELF for one of the architectures, -ENODATA if it yields no rule, -EFBIG past UNWIND_TABLE_MAX_BYTES.
+ */
+int unwind_table_compile(int elf_fd, int debug_fd, int output_fd);
 /* The same for the calling process's vdso. */
 int unwind_table_compile_vdso(int output_fd);

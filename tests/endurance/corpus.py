@@ -109,6 +109,26 @@ def elf_files(folder: Path) -> Iterator[bytes]:
                 b"_ZN5crate16_$LT$a..$ue9$$C$17h0123456789abcdefE.cold")
 
 
+def debug_files(folder: Path) -> Iterator[bytes]:
+    """Small programs at the fuzzer's addresses: plain, compressed, and with their split unit in the same file."""
+    (folder / "a.c").write_text("static inline int twice(volatile int *n) { return *n ? *n * 2 : 0; }\n"
+                                "int _start(volatile int *n) { while (twice(n)) --*n; return twice(n); }")
+    for version in (4, 5):
+        command: list[Argument] = ["env", "-C", folder, "gcc", "-O2", f"-gdwarf-{version}", "-nostdlib", "-static",
+                                   "-Wl,-n,-Ttext=0x1000", "a.c", "-o", "a"]
+        run(*command)
+        for packing in ("none", "zlib", "zlib-gnu", "zstd"):
+            run("objcopy", f"--compress-debug-sections={packing}", folder / "a", folder / "packed")
+            yield (folder / "packed").read_bytes()
+
+        run(*command, "-gsplit-dwarf")
+        [split] = folder.glob("*.dwo")
+        for name in re.findall(r"\.debug_\w+\.dwo", run("readelf", "-SW", split).stdout):
+            run("objcopy", f"--dump-section={name}={folder / 'section'}", split, folder / "unused")
+            run("objcopy", f"--add-section={name}={folder / 'section'}", folder / "a")
+        yield (folder / "a").read_bytes()
+
+
 def texts(*lines: str) -> Callable[[Path], Iterable[bytes]]:
     return lambda _: map(str.encode, lines)
 
@@ -117,6 +137,7 @@ MAKERS: dict[str, Callable[[Path], Iterable[bytes]]] = {
     "bundle": bundles,
     "config": lambda _: map(Path.read_bytes, SOURCE.glob("conf/**/*.conf")),
     "control": calls,
+    "dwarf": debug_files,
     "events": texts(*EVENTS),
     "folded": texts("main;run;read_[k] 12\nmain;run 3\r\n# remark\n\ufeffmain;[unknown];a b_[j];c_[i] 1\n",
                     "a;</script><!--;[blocked] 9007199254740991\n;; 1"),

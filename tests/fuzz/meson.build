@@ -9,6 +9,7 @@ fuzzers = {
   'bundle': cli,
   'config': daemon,
   'control': daemon,
+  'dwarf': symbolizer,
   'events': daemon,
   'folded': cli,
   'go': symbolizer,

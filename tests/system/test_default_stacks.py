@@ -103,6 +103,19 @@ def test_a_fibers_stack_is_complete(daemon, cgroup):
     assert (stack.split(";")[2:4], count) == (["in_fiber", "work"], 20) and "[" not in stack.split(";")[1]
 
 
+def test_rules_come_from_the_debug_file_too(daemon, cgroup, tmp_path):
+    program, source = tmp_path / "secretive", Path(__file__).parent.parent / "workloads/secretive.c"
+    run("gcc", "-O2", "-g", "-fno-asynchronous-unwind-tables", "-fno-optimize-sibling-calls", "-D_GNU_SOURCE",
+        f"-I{source.parents[2]}/include", "-o", program, source)
+    run("objcopy", "--only-keep-debug", program, f"{program}.debug")
+    run("objcopy", "--strip-all", f"--add-gnu-debuglink={program}.debug", program)
+    recorder = daemon(*MARKS, "--call-graph", "unwind", "-G", cgroup.path)
+    run(*cgroup.wrap(program, 9, 3, "x"))
+
+    assert +Counter(status_of(recorder)["stacks"]) == {"complete": 9}
+    assert all(";main;descend;descend;descend;" in stack for stack in folded(recorder.store))
+
+
 @pytest.fixture(scope="module")
 def goroutines(tmp_path_factory):
     folder = tmp_path_factory.mktemp("go")

@@ -37,6 +37,8 @@ static int open_errno(const struct perf_event_attr *attr)
                 return EINVAL;
         if (fake_perf.lacks_lost && (attr->read_format & PERF_FORMAT_LOST))
                 return EINVAL;
+        if (fake_perf.cannot_copy_stacks && attr->sample_type & PERF_SAMPLE_STACK_USER)
+                return EOPNOTSUPP;
         if (fake_perf.errno_for_all != 0)
                 return fake_perf.errno_for_all;
         if (cpuset_has(&fake_perf.offline, (uint32_t)fake_perf.cpu))

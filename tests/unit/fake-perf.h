@@ -7,7 +7,7 @@
 /* All zeroes is a new kernel that grants everything. */
 struct fake_perf {
         bool lacks_cgroups, lacks_lost, lacks_pmu_in_config;
-        bool cannot_exclude_guests, cannot_record_branches;
+        bool cannot_exclude_guests, cannot_record_branches, cannot_copy_stacks;
         uint32_t missing_precision; /* how many of the highest levels are refused */
         uint32_t counters;          /* in a group; 0 for any number */
         int errno_for_all, errno_for_hardware;

@@ -5,6 +5,7 @@
 #include "rings/group.h"
 
 #include <perfrec/file.h>
+#include <perfrec/unwind.h>
 #include <time.h>
 
 #define PMUS "sys/bus/event_source/devices/"
@@ -131,7 +132,10 @@ TEST(the_default_event)
                 .config = PERF_COUNT_SW_CPU_CLOCK,
                 .sample_freq = 99,
                 .freq = 1,
-                .sample_type = SAMPLE_TYPE_PLAIN | PERF_SAMPLE_PERIOD,
+                .sample_type =
+                        SAMPLE_TYPE_PLAIN | PERF_SAMPLE_PERIOD | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER,
+                .sample_regs_user = unwind_register_mask(UNWIND_ARCH_NATIVE),
+                .sample_stack_user = 28 * 1024,
                 .read_format = PERF_FORMAT_ID | PERF_FORMAT_LOST,
                 .sample_id_all = 1,
                 .exclude_guest = 1,
@@ -166,6 +170,7 @@ TEST(tracepoints_and_patterns)
         assert_list("*:*wake??", "sched:sched_wakeup=2:12d*1@0");
         assert_list("ftrace:*", "ftrace:function=2:1*1@0");
         assert_true(list.items[0].attr.exclude_callchain_user);
+        assert_false(list.items[0].attr.sample_type & PERF_SAMPLE_STACK_USER);
         assert_list("{cs,sched:*}", "cs=1:3*3@0 sched:sched_switch=2:12c*0@0 sched:sched_wakeup=2:12d*0@0");
 }
 
@@ -181,7 +186,7 @@ static void assert_rate(const char *spec, bool freq, uint64_t value, bool has_pe
 TEST(a_term_beats_the_request_which_beats_the_default)
 {
         add_core_pmu("cpu", "4\n", NULL);
-        assert_rate("sched:sched_switch", false, 1, true);
+        assert_rate("sched:sched_switch/call-graph=fp/", false, 1, true);
         assert_int_equal(list.items[0].attr.sample_type, SAMPLE_TYPE_PLAIN | PERF_SAMPLE_PERIOD | PERF_SAMPLE_RAW);
         assert_rate("sched:sched_switch/period=10/", false, 10, false);
         assert_rate("faults/period=1/", false, 1, false);
@@ -354,7 +359,7 @@ TEST(mistakes_are_named)
                 { "cs/period=-1/", "period takes a number from 1" },
                 { "cs/period/", "needs a value" },
                 { "cs/period=1,freq=1/", "exclude each other" },
-                { "cs/stack-size=64/", "needs dwarf" },
+                { "cs/call-graph=fp,stack-size=64/", "needs dwarf" },
                 { "mem:0x1000", "breakpoint" },
                 { "", "expected an event name at the end" },
                 { "cs,", "expected an event name at the end" },
@@ -482,6 +487,18 @@ TEST(cycles_fall_back_to_the_clock)
         fake_perf = (struct fake_perf){ .cannot_record_branches = true };
         assert_int_equal(negotiate("cycles/call-graph=lbr/"), -EOPNOTSUPP);
         assert_contains(error.text, "cannot open cycles/call-graph=lbr/: Operation not supported: lbr");
+}
+
+TEST(only_auto_does_without_copies_that_the_kernel_refuses)
+{
+        add_core_pmu("cpu", "4\n", NULL);
+        fake_perf.cannot_copy_stacks = true;
+        assert_ok(negotiate("{cycles,instructions}:S"));
+        assert_one_note("frame pointers");
+        ARRAY_FOREACH(event, &list)
+                assert_true(event->attr.type == PERF_TYPE_HARDWARE &&
+                            !(event->attr.sample_type & PERF_SAMPLE_STACK_USER));
+        assert_int_equal(negotiate("cpu-clock/call-graph=unwind/"), -EOPNOTSUPP);
 }
 
 TEST(only_the_highest_precision_steps_down)
@@ -674,6 +691,7 @@ int main(void)
                 ON_A_MACHINE(dummies),
                 ON_A_MACHINE(older_kernels_lose_only_what_they_lack),
                 ON_A_MACHINE(cycles_fall_back_to_the_clock),
+                ON_A_MACHINE(only_auto_does_without_copies_that_the_kernel_refuses),
                 ON_A_MACHINE(only_the_highest_precision_steps_down),
                 ON_A_MACHINE(rates_are_clamped),
                 ON_A_MACHINE(defaults_give_way_to_the_pmu),

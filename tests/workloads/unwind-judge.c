@@ -328,7 +328,7 @@ static void load_code(struct judge *judge, const char *list_path, const char *ro
                 int fd = is_vdso ? open_vdso() : open(PATH_FORMAT("%s%s", prefix, path), O_RDONLY | O_CLOEXEC);
                 _cleanup_close_ int table_fd = memfd_create("table", MFD_CLOEXEC);
 
-                int r = is_vdso ? unwind_table_compile_vdso(table_fd) : unwind_table_compile_with(fd, -1, table_fd);
+                int r = is_vdso ? unwind_table_compile_vdso(table_fd) : unwind_table_compile(fd, -1, table_fd);
                 size_t n_bytes = (size_t)lseek(table_fd, 0, SEEK_END);
                 if (r >= 0)
                         r = unwind_table_parse(mmap(NULL, n_bytes, PROT_READ, MAP_PRIVATE, table_fd, 0), n_bytes,
