@@ -359,7 +359,7 @@ TEST(mistakes_are_named)
                 { "cs/period=-1/", "period takes a number from 1" },
                 { "cs/period/", "needs a value" },
                 { "cs/period=1,freq=1/", "exclude each other" },
-                { "cs/call-graph=fp,stack-size=64/", "needs dwarf" },
+                { "cs/call-graph=fp,stack-size=64/", "needs auto, unwind or dwarf" },
                 { "mem:0x1000", "breakpoint" },
                 { "", "expected an event name at the end" },
                 { "cs,", "expected an event name at the end" },

@@ -17,6 +17,14 @@ foreach name : ['big-numbers', 'fibers', 'secretive']
   )
 endforeach
 
+executable(
+  'leaves',
+  'leaves.c',
+  c_args: ['-O2', '-fno-asynchronous-unwind-tables', '-fno-unwind-tables', '-g0'],
+  override_options: ['b_sanitize=none'],
+  dependencies: workload_needs,
+)
+
 executable('made-up', 'made-up.c', dependencies: common)
 
 # The same code under different names, with a build-id of each length that linkers make.
