@@ -153,6 +153,8 @@ static int copy_until(struct jit_copy *copy, enum jit_chunk_kind kind, uint64_t 
 
         while (file->offset < end) {
                 size_t n_bytes = (size_t)MIN(end - file->offset, CHUNK_MAX_BYTES);
+                /* Taken first, so that it no longer fits if the file is written anew while it is read or stored. */
+                uint64_t next_fingerprint = fingerprint(file->fd, file->offset + n_bytes);
 
                 if (file_pread_all(file->fd, heads + 2, n_bytes, file->offset) < 0 ||
                     !is_own(copy, file, ran_until_ns))
@@ -169,7 +171,8 @@ static int copy_until(struct jit_copy *copy, enum jit_chunk_kind kind, uint64_t 
                 int r = store_chunks(copy, heads, 2 * sizeof(*heads) + n_bytes);
                 if (r < 0)
                         return r;
-                move_to(file, file->offset + n_bytes);
+                file->offset += n_bytes;
+                file->fingerprint = next_fingerprint;
         }
         return 0;
 }
@@ -189,7 +192,8 @@ static int update_file(struct jit_copy *copy, enum jit_chunk_kind kind, uint64_t
         /* What an earlier process left is passed over, also if this one goes on to append to it. */
         if (file->inode == 0 && predates(changed_wall_ns, copy->origin.start_ns))
                 move_to(file, file->first_offset = size);
-        else if (status.st_ino != file->inode || fingerprint(file->fd, file->offset) != file->fingerprint)
+        else if (status.st_ino != file->inode || size < file->offset ||
+                 fingerprint(file->fd, file->offset) != file->fingerprint)
                 move_to(file, file->first_offset = 0);
         file->inode = status.st_ino;
 

@@ -43,7 +43,8 @@ def test_the_default_unwinds_in_a_small_ring(daemon, cgroup):
     # perf is the judge of the frames. A process that starts or exits has no main on its stack.
     stacks = [sample.symbols for sample in PerfFile(recorder.stop()[0]).samples("stack")]
     powers = [stack for stack in stacks if "BN_mod_exp_mont" in stack]
-    assert len(powers) > 0.9 * len(stacks) > 50 and all(stack[-1] == "_start" and "main" in stack for stack in powers)
+    assert len(powers) > 0.9 * len(stacks) > 50
+    assert all(stack[-1] == "_start" and "main" in stack for stack in powers)
     assert status["stacks"]["complete"] >= len(powers) and status["stacks"]["broken"] == 0
 
 
@@ -130,7 +131,8 @@ GO_PLACES = {
     "leaf": ("main.leaf", "main.main;main.leaves;main.leaf"),
     "deep": ("main.leaf", "main.main;main.deep;" + "main.descend;" * 61 + "main.leaves;main.leaf"),
     "assembly": ("crypto/sha256.block", "main.main;main.assembly;crypto/sha256.Sum256;"),
-    "system": ("runtime.callers.func1", "main.main;main.systemStack;runtime.Callers;runtime.callers;runtime.systemstack;"),
+    "system": ("runtime.callers.func1",
+               "main.main;main.systemStack;runtime.Callers;runtime.callers;runtime.systemstack;"),
     "clock": ("time.now", "main.main;main.clock;time.Now;time.now"),
     "c": ("_Cfunc_spin", "main.main;main.intoC;main._Cfunc_spin;"),
     "callback": ("main.leaf", "main.main;main.throughC;main._Cfunc_call_back;"),

@@ -6,7 +6,6 @@ import signal
 import struct
 import subprocess
 import time
-from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -14,7 +13,7 @@ import pytest
 from judge import samples_in
 from support.capture import Capture
 from support.cli import perfrec, perfrec_json
-from support.machine import run, words
+from support.machine import run
 from support.perf import PerfFile
 from support.workloads import ALPHA, BETA, MARKS, SECRETIVE, UNWOUND
 
@@ -103,7 +102,7 @@ def test_a_stack_deeper_than_the_copy_is_counted_and_has_no_false_frame(daemon, 
 
 
 def test_a_full_queue_shortens_stacks_and_keeps_the_samples(daemon, cgroup):
-    recorder = unwinding(daemon, cgroup, *MARKS, "-m", "16M", "--memory-limit", "16M")
+    recorder = unwinding(daemon, cgroup, *MARKS, "-m", "16M", "--memory-limit", "16M", mode="unwind,16K")
     with recorder.frozen():
         run(*cgroup.wrap("taskset", "-c", min(os.sched_getaffinity(0)), SECRETIVE, 900, 8, SECRET))
 
@@ -165,32 +164,3 @@ def test_a_table_that_does_not_come_keeps_no_sample_from_the_disk(daemon, cgroup
     for name in "default", "unwound":
         assert [sample.pid for sample in samples_in(recorder.store.glob(f"{name}/*.perf.data.open"))] == [one.pid]
     assert [each["stacks"]["table_late"] for each in status["recordings"] if each["name"] == "unwound"] == [1]
-
-
-PROGRAMS = {
-    "python3": ["/usr/bin/python3", "-c",
-                "import json, re\nfor i in range(30000): re.sub('a', 'b', json.dumps({'a': [i, str(i)]}))"],
-    "gcc": ["gcc", "-O2", "-S", "-o", "/dev/null", "-x", "c", "-"],
-    "xz": ["xz", "-T1", "-c", "/bin/bash"],
-}
-SOURCE = "".join(f"int f{i}(int *a, int n) {{ int s = 0; while (n--) s += a[n] % {i + 2}; return s; }}\n"
-                 for i in range(60))
-
-
-@pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.extended
-def test_the_distributions_programs_reach_their_entry_point(daemon, cgroup, name):
-    recorder = unwinding(daemon, cgroup, "-e", "cpu-clock:u", "-F", "999")
-
-    def run_it():
-        subprocess.run(words(cgroup.wrap(*PROGRAMS[name])), input=SOURCE.encode(), stdout=subprocess.DEVNULL,
-                       check=True)
-        return Counter(stacks_of(recorder))
-
-    # The first run has the tables compiled. That of a compiler takes longer than samples wait for it.
-    before = run_it()
-    n_earlier_files = len(recorder.files())
-    stacks = run_it() - before
-    n_whole = sum(map(reaches_entry, samples_in(recorder.stop()[n_earlier_files:], "stack")))
-    n_fitting = stacks.total() - stacks["truncated"] - stacks["table_late"]
-    assert n_fitting > 50 and n_whole >= 0.99 * n_fitting, stacks

@@ -29,7 +29,7 @@ def assert_whole_and_named(stacks: list[list[str]]) -> None:
 
 def test_the_package_unwinds_debians_programs(guest: Guest, service: Service) -> None:
     service.systemctl("start")
-    script = f"""{AS_NOBODY} --clear-groups perl -e 'while ((times)[0] < 2) {{ @a = sort map {{ rand }} 1..500 }}'"""
+    script = AS_NOBODY + " --clear-groups perl -e 'while ((times)[0] < 2) { @a = sort map { rand } 1..500 }'"
     # Emulation is too slow for the first samples to wait for the ids and the tables.
     service.wait_until_stored(guest.ask("perf buildid-list -i /usr/bin/perl"), first=script)
     guest.run("perfrec rotate")
@@ -44,7 +44,8 @@ def test_the_package_unwinds_debians_programs(guest: Guest, service: Service) ->
     assert recording["stacks"]["complete"] > 0
     assert {(name.startswith("drain/"), int(rest.split()[16]))
             for name, rest in re.findall(r"\((.*)\) (.*)", priorities)} == {(True, -15), (False, 0)}
-    stacks = in_program([sample for file in service.files()[n_earlier:] for sample in file.samples("stack")], "perl")
+    samples = [sample for file in service.files()[n_earlier:] for sample in file.samples("stack")]
+    stacks = in_program(samples, "perl")
     assert_whole_and_named(stacks)
     assert any(name.startswith("perl+0x") for stack in stacks for name in stack)
 
