@@ -30,6 +30,7 @@ def photograph(browser: Browser, page: Path) -> bytes:
     browser.resize(WIDTH_PX, HEIGHT_PX)
     browser.open(page)
     browser.drag(browser.place("timeline", 0.15), browser.place("timeline", 0.9))
+    browser.hover((0, 0))
     top_px = browser.evaluate("document.getElementById('timeline').getBoundingClientRect().top") - CAPTION_PX
     clip = {"x": 0, "y": top_px, "width": WIDTH_PX, "height": HEIGHT_PX - top_px, "scale": 1}
     return base64.b64decode(browser.call("Page.captureScreenshot", clip=clip)["data"])

@@ -38,7 +38,7 @@ def measure(copy_kib: int, side: str) -> Values:
                     BYTES: sum(path.stat().st_size for path in files)}
 
 
-# Both sides copy the same: perf's default, and then ours.
+# Both sides copy the same: perf's default, and then twice that.
 BENCHMARKS = [
     Benchmark(name, f"{WORK_S} s of python3 at 999 Hz, copying {copy_kib}K, beside dwarf and perf script",
               partial(measure, copy_kib), [Figure(name, times_less=10) for name in (CPU, STEADY_CPU, BYTES)],
