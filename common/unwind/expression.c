@@ -3,8 +3,8 @@
 #include <dwarf.h>
 
 #define DEPTH_MAX 32U
-/* An expression may loop. Real ones have about ten steps. */
-#define STEPS_MAX 256U
+/* For one walk, since an expression may loop, and any user can write one. A real one has about ten operations. */
+#define OPERATIONS_MAX 2048U
 
 struct machine {
         uint64_t values[DEPTH_MAX];
@@ -116,8 +116,9 @@ bool expression_evaluate(const struct unwind_table *table, uint32_t first, struc
 {
         struct machine machine = { 0 };
 
-        for (uint32_t at = first, n = 0; at < table->header->n_operations && n < STEPS_MAX && !machine.failed;
-             at++, n++) {
+        for (uint32_t at = first;
+             at < table->header->n_operations && !machine.failed && frame->n_operations < OPERATIONS_MAX;
+             at++, frame->n_operations++) {
                 const struct unwind_operation *operation = &table->operations[at];
                 uint32_t operand = (uint32_t)operation->operand;
 

@@ -13,7 +13,8 @@ struct frame {
 
         const uint8_t *stack;
         uint64_t stack_start, stack_bytes;
-        bool is_cut; /* something was sought beyond the copy */
+        uint32_t n_operations; /* that the whole walk has spent on expressions */
+        bool is_cut;           /* something was sought beyond the copy */
 };
 
 static inline bool frame_knows(const struct frame *frame, unsigned reg)

@@ -27,6 +27,8 @@ static enum role role_of(const struct go_function *function, const char *name)
                 { "runtime.sigreturn", ROLE_SIGRETURN },
                 { "runtime.sigreturn__sigaction", ROLE_SIGRETURN },
                 { "runtime.asyncPreempt", ROLE_INJECTED },
+                { "runtime.sigpanic", ROLE_INJECTED },
+                { "runtime.debugCallV2", ROLE_INJECTED },
         };
 
         for (size_t i = 0; i < ELEMENTSOF(roles); i++)

@@ -5,6 +5,7 @@
 
 #include <linux/perf_event.h>
 
+#define STACK_ALIGNMENT_BYTES 16U
 #define CACHE_LINE_BYTES 64U
 #define PREFETCH_BYTES 4096U
 /* A frame pointer that is further off holds something else. */
@@ -181,6 +182,21 @@ static bool caller_is_in_link_register(struct walk *walk)
         return linked.rule && (linked.table != walk->code.table || linked.row_start != walk->code.row_start);
 }
 
+/* On x86-64, assembly without rules often has no record either. While it has pushed nothing, its return address is
+ * on top of the stack, and the stack pointer is a word off the ABI's alignment, which it is not in a frame. A JIT
+ * keeps no such alignment. A pointer to a function has no rule at the byte before it, and is aligned itself. */
+static bool caller_is_on_top_of_stack(struct walk *walk, uint64_t *ret)
+{
+        uint64_t sp = walk->frame.registers[walk->names.sp];
+
+        if (!walk->is_x86 || !walk->interrupted || !walk->code.table || sp % STACK_ALIGNMENT_BYTES != WORD_BYTES ||
+            !frame_read(&walk->frame, sp, ret))
+                return false;
+
+        struct code caller = find_code(walk, *ret - 1);
+        return caller.rule && (caller.rule->kind != RULE_NONE || *ret % STACK_ALIGNMENT_BYTES != 0);
+}
+
 static enum unwind_outcome step_by_frame_pointer(struct walk *walk)
 {
         struct frame *frame = &walk->frame;
@@ -191,6 +207,10 @@ static enum unwind_outcome step_by_frame_pointer(struct walk *walk)
         if (!is_go && caller_is_in_link_register(walk)) {
                 frame->known &= BIT(fp);
                 return enter_caller(walk, frame->registers[walk->names.link]);
+        }
+        if (!is_go && caller_is_on_top_of_stack(walk, &return_address)) {
+                frame->registers[sp] += WORD_BYTES;
+                return enter_caller(walk, return_address);
         }
         if (is_go && walk->has_yielded)
                 return UNWIND_COMPLETE;

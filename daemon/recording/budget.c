@@ -3,6 +3,8 @@
 #define MILLION 1000000U
 /* How long captures may keep the governor waiting for a window that it can measure without them. */
 #define CAPTURE_WINDOWS_MAX 5U
+/* How long it takes until sleeps are no longer unwound, which is for good. */
+#define COSTLY_WINDOWS_MAX 5U
 
 static uint64_t highest_rate_hz(const struct recordings *recordings)
 {
@@ -49,9 +51,15 @@ static void judge_window(struct budget *budget, struct recordings *recordings, c
         else if (!has_captures || budget->n_capture_windows > CAPTURE_WINDOWS_MAX)
                 budget->governor = governor_step(budget->governor, window);
 
+        bool is_costly = window->allowed_ns > 0 && window->use.stream_ns > window->allowed_ns && !has_captures;
+        budget->n_costly_windows = is_costly ? budget->n_costly_windows + 1 : 0;
+
         binaries_shed(recordings->host->binaries, budget->governor.shedding);
-        ARRAY_FOREACH(recording, &recordings->all)
+        ARRAY_FOREACH(recording, &recordings->all) {
                 (*recording)->halvings = budget->governor.rate.halvings;
+                if (budget->n_costly_windows >= COSTLY_WINDOWS_MAX)
+                        recording_stop_unwinding_sleeps(*recording);
+        }
 }
 
 void budget_watch(struct budget *budget, struct recordings *recordings, uint32_t limit_ppm, uint64_t saving_cpu_ns,

@@ -10,6 +10,7 @@ struct budget {
         struct cpu_use use_before_window;
         uint64_t other_records_before_window;
         uint32_t n_capture_windows; /* in a row */
+        uint32_t n_costly_windows;  /* in a row, in which handling samples alone exceeded the budget */
         uint32_t used_ppm;          /* of all CPUs, in the last window */
 };
 

@@ -288,15 +288,20 @@ static void watch_writing(struct recording *recording, uint64_t n_written, uint6
         writing->stalled = now_ns - writing->ticket_ns >= STALL_NS;
 }
 
-/* How often threads sleep is up to them. Their samples are worth more than the depth of their stacks. */
-static void watch_overrun(struct recording *recording, const struct account_row *totals)
+void recording_stop_unwinding_sleeps(struct recording *recording)
 {
         const struct setup *setup = recording->setup;
+
+        if (setup && setup_times_sleeps(setup) && setup->events.items[setup->events.count - 1].may_stop_unwinding)
+                recording->has_overrun = recording->needs_reopening = true;
+}
+
+static void watch_overrun(struct recording *recording, const struct account_row *totals)
+{
         uint64_t n_missed = totals->of[ACCOUNT_LOST_IN_KERNEL] + totals->of[ACCOUNT_DROPPED_QUEUE];
 
-        if (n_missed > recording->n_missed && setup_times_sleeps(setup) &&
-            setup->events.items[setup->events.count - 1].may_stop_unwinding)
-                recording->has_overrun = recording->needs_reopening = true;
+        if (n_missed > recording->n_missed)
+                recording_stop_unwinding_sleeps(recording);
         recording->n_missed = n_missed;
 }
 

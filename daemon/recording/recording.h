@@ -27,7 +27,7 @@ struct recording {
         uint32_t halvings;          /* of its rates, as the CPU budget asks; it follows at the next tick */
         bool paused;                /* its events are off, and all else goes on */
         bool ending, needs_reopening;
-        bool has_overrun;  /* copies of the stacks of sleeps have cost samples */
+        bool has_overrun;  /* copies of the stacks of sleeps have cost too much */
         uint64_t n_missed; /* samples that rings and queues had no room for, up to the last tick */
 
         uint64_t n_weighed_samples, weighed_ns; /* what the CPU budget has seen of it, and when */
@@ -68,6 +68,9 @@ bool recording_flush(struct recording *recording, uint64_t until_ns);
 void recording_follow_hotplug(struct recording *recording, const struct cpuset *unaffected);
 /* To be called when the stream has news, and at each tick. See intake_throttle(). */
 void recording_unthrottle(const struct recording *recording);
+/* How often threads sleep is up to them. So when that costs samples or too much CPU, their stacks are no longer
+ * copied, unless the user has asked for it. It follows at the next tick. */
+void recording_stop_unwinding_sleeps(struct recording *recording);
 /* Opens its events anew if its cgroup, its CPUs, its budget or its notes have changed. */
 void recording_follow(struct recording *recording, uint64_t now_ns);
 /* To be called each tick: does the above, and reports losses. */

@@ -59,7 +59,7 @@ static const char *obstacle_in_rate(const struct event *event, bool has_overrun)
         uint64_t rate_hz = event_rate_hz(event);
 
         if (event->times_sleeps)
-                return has_overrun ? "for sleeps, which came too fast to copy their stacks" : NULL;
+                return has_overrun ? "for sleeps, since copying their stacks cost samples or too much CPU" : NULL;
         if (rate_hz == 0)
                 return "for events without a frequency, unless call-graph is unwind";
         return rate_hz > UNWOUND_RATE_MAX_HZ ? "above 5000 Hz, unless call-graph is unwind" : NULL;
@@ -81,11 +81,16 @@ int limit_unwinding_by_rate(struct event_list *events, bool has_overrun, struct 
 
 int limit_unwinding_by_ring(struct event_list *events, size_t ring_bytes, struct strings *notes)
 {
-        if (ring_bytes >= ring_bytes_for_stacks(events) / RING_LEAST_SHARE)
-                return 0;
-
-        ARRAY_FOREACH(event, events)
-                if (event_stop_unwinding(event, "since the rings are too small for copies of stacks", notes) < 0)
-                        return -ENOMEM;
+        /* The event for sleeps is the last, and needs the most. A member that only counts goes with its leader. */
+        for (size_t i = events->count, end = i; i-- > 0;) {
+                if (events->items[i].attr.sample_period == 0)
+                        continue;
+                if (ring_bytes >= ring_bytes_for_stacks(events) / RING_LEAST_SHARE)
+                        break;
+                for (; end > i; end--)
+                        if (event_stop_unwinding(&events->items[end - 1],
+                                                 "where the rings are too small for copies of stacks", notes) < 0)
+                                return -ENOMEM;
+        }
         return 0;
 }

@@ -1,4 +1,5 @@
 #include "recording/setup.h"
+#include "events/call-graph.h"
 #include "events/cgroup.h"
 #include "recording/describe.h"
 #include "recording/governor.h"
@@ -313,7 +314,12 @@ static struct plan_off_cpu plan_off_cpu(const struct setup *setup)
         const struct recording_config *config = &setup->config;
         uint32_t event = (uint32_t)setup->events.count - 1;
         struct cpuset watched = event_set_cpus(setup->event_set);
-        uint64_t key = group_key(&setup->events.items[event], setup->cgroup_id);
+        struct event plain = setup->events.items[event];
+
+        /* Sleeps go on when unwinding begins or ends. */
+        plain.may_stop_unwinding = attr_is_unwound(&plain.attr);
+        event_drop_stack_copy(&plain);
+        uint64_t key = group_key(&plain, setup->cgroup_id);
 
         return (struct plan_off_cpu){
                 .threshold_ns = config->request.off_cpu_threshold_ns,

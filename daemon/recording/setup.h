@@ -29,7 +29,7 @@ struct setup_context {
         const struct setup *predecessor; /* may be NULL */
         uint32_t halvings;               /* of the rates */
         bool paused;
-        bool has_overrun; /* copies of the stacks of sleeps have cost samples */
+        bool has_overrun; /* copies of the stacks of sleeps have cost too much */
 };
 
 /* Shares with the predecessor what has not changed, and leaves that running. */

@@ -1,6 +1,6 @@
 #include "rings/trim.h"
 #include <perfrec/quantity.h>
-#include <perfrec/record.h>
+#include <perfrec/unwind.h>
 
 void trim_rules_free(struct trim_rules *rules)
 {
@@ -26,33 +26,41 @@ size_t trim_stack_limit_bytes(size_t used_bytes, size_t limit_bytes)
         return used_bytes < limit_bytes / 4 * 3 ? 2 * KIB : 256;
 }
 
-/* The record may be at the target already. */
-static size_t copy_record(const struct trim_rules *rules, struct perf_event_header *record,
-                          size_t stack_limit_bytes, uint8_t *target)
+size_t trim_sample(const struct sample *sample, size_t stack_limit_bytes, uint8_t *target)
 {
-        const uint8_t *source = (const uint8_t *)record;
-        size_t n_bytes = record->size;
-        const struct perf_event_attr *attr = find_attr(rules, record);
-        struct sample sample;
+        const uint8_t *source = (const uint8_t *)sample->record;
+        size_t n_bytes = sample->record->size;
 
         /* Without registers there is no stack. */
-        if (!attr || sample_parse(attr, record, &sample) < 0 || sample.unwind_offset == 0 ||
-            *(const uint64_t *)(source + sample.unwind_offset) == PERF_SAMPLE_REGS_ABI_NONE) {
+        if (sample->unwind_offset == 0 ||
+            *(const uint64_t *)(source + sample->unwind_offset) == PERF_SAMPLE_REGS_ABI_NONE) {
                 memmove(target, source, n_bytes);
                 return n_bytes;
         }
 
         /* The ABI, the registers, the room; then the stack, and how much of it is real. */
-        size_t stack_offset = sample.unwind_offset +
-                              sizeof(uint64_t) * (2 + (size_t)__builtin_popcountll(attr->sample_regs_user));
+        size_t stack_offset =
+                sample->unwind_offset +
+                sizeof(uint64_t) * (2 + (size_t)__builtin_popcountll(unwind_register_mask(UNWIND_ARCH_NATIVE)));
         uint64_t room_bytes = *(const uint64_t *)(source + stack_offset - sizeof(uint64_t));
-        size_t kept_bytes = MIN(room_bytes, MAX(8, ALIGN_TO(MIN(sample.user_stack_bytes, stack_limit_bytes), 8)));
+        size_t kept_bytes = MIN(room_bytes, MAX(8, ALIGN_TO(MIN(sample->user_stack_bytes, stack_limit_bytes), 8)));
         size_t rest_bytes = n_bytes - stack_offset - room_bytes;
 
         memmove(target, source, stack_offset + kept_bytes);
         memmove(target + stack_offset + kept_bytes, source + stack_offset + room_bytes, rest_bytes);
         *(uint64_t *)(target + stack_offset - sizeof(uint64_t)) = kept_bytes;
         return ((struct perf_event_header *)target)->size = (uint16_t)(stack_offset + kept_bytes + rest_bytes);
+}
+
+static size_t copy_record(const struct trim_rules *rules, struct perf_event_header *record,
+                          size_t stack_limit_bytes, uint8_t *target)
+{
+        const struct perf_event_attr *attr = find_attr(rules, record);
+        struct sample sample;
+
+        if (!attr || sample_parse(attr, record, &sample) < 0)
+                sample = (struct sample){ .record = record };
+        return trim_sample(&sample, stack_limit_bytes, target);
 }
 
 size_t trim_copy(const struct trim_rules *rules, const struct ring_buffer *ring, size_t n_bytes,

@@ -3,6 +3,7 @@
 
 #include "rings/ring-buffer.h"
 #include <perfrec/attrs.h>
+#include <perfrec/record.h>
 
 struct trim_event {
         uint64_t id; /* the kernel's */
@@ -18,7 +19,9 @@ void trim_rules_free(struct trim_rules *rules);
 
 /* How much of a stack is kept when a queue is so full. */
 size_t trim_stack_limit_bytes(size_t used_bytes, size_t limit_bytes);
-/* Copies so many bytes of records from the ring's tail, and returns how many that came to. A stack that is cut to
- * the limit still says how much the kernel had copied. */
+/* Copies a record, which may be at the target already, and returns its new size. A stack that is cut to the limit
+ * still says how much the kernel had copied. */
+size_t trim_sample(const struct sample *sample, size_t stack_limit_bytes, uint8_t *target);
+/* The same for so many bytes of records from the ring's tail. */
 size_t trim_copy(const struct trim_rules *rules, const struct ring_buffer *ring, size_t n_bytes,
                  size_t stack_limit_bytes, uint8_t *target);

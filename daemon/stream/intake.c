@@ -1,5 +1,6 @@
 #include "stream/intake.h"
 #include "proc/idle-loop.h"
+#include <perfrec/unwind.h>
 
 /* How soon a cut is tried again when the disk was too far behind. */
 #define CUT_RETRY_NS (100 * NS_PER_MS)
@@ -70,9 +71,16 @@ static void push_sleep_part(void *context, const struct sleep_part *part)
         uint64_t room[(UINT16_MAX + 1) / sizeof(uint64_t)];
         struct perf_event_header *copy = memcpy(room, part->record, part->record->size);
 
+        /* The sleep may have begun under a plan that differed in this alone. */
+        struct perf_event_attr attr = intake->plan->events.items[off_cpu->event].attr;
+        if (part->is_to_be_unwound != attr_is_unwound(&attr)) {
+                attr.sample_type ^= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+                attr.sample_regs_user = unwind_register_mask(UNWIND_ARCH_NATIVE);
+        }
+
         item.event = part->preempted ? off_cpu->preempted_event : off_cpu->event;
         item.view = *part->view;
-        if (sample_parse(&intake->plan->events.items[off_cpu->event].attr, copy, &item.sample) >= 0)
+        if (sample_parse(&attr, copy, &item.sample) >= 0)
                 push(intake, &item);
 }
 

@@ -1,4 +1,5 @@
 #include "stream/sleeps.h"
+#include "rings/trim.h"
 #include <perfrec/clock.h>
 #include <perfrec/quantity.h>
 
@@ -16,7 +17,7 @@ struct timed_sample {
 struct sleep {
         uint64_t start_ns, reported_until_ns;
         size_t n_bytes;
-        bool preempted;
+        bool preempted, is_to_be_unwound;
         struct view view;
         struct timed_sample sample; /* the rest of the record follows */
 };
@@ -48,7 +49,11 @@ static bool has_user_memory(const struct sample *sample)
 
 int sleeps_begin(struct sleeps *sleeps, const struct sample *sample, const struct view *view)
 {
-        size_t n_bytes = offsetof(struct sleep, sample) + sample->record->size;
+        /* A sleep is worth more than the depth of its stack. */
+        size_t stack_limit_bytes = trim_stack_limit_bytes(sleeps->held_bytes, HELD_MAX_BYTES);
+        size_t n_cut_bytes =
+                sample->unwind_offset > 0 ? saturating_sub(sample->user_stack_bytes, stack_limit_bytes) : 0;
+        size_t n_bytes = offsetof(struct sleep, sample) + sample->record->size - n_cut_bytes;
 
         /* If it was thought to be asleep, nobody knows when it woke. */
         sleep_free(sleeps, take_sleep(sleeps, sample->tid));
@@ -66,9 +71,10 @@ int sleeps_begin(struct sleeps *sleeps, const struct sample *sample, const struc
         sleep->start_ns = sleep->reported_until_ns = sample->time_ns;
         sleep->n_bytes = n_bytes;
         sleep->preempted = false;
+        sleep->is_to_be_unwound = sample->unwind_offset > 0;
         sleep->view = *view;
         view_hold(&sleep->view);
-        memcpy((uint8_t *)sleep + offsetof(struct sleep, sample), sample->record, sample->record->size);
+        trim_sample(sample, stack_limit_bytes, (uint8_t *)sleep + offsetof(struct sleep, sample));
         sleeps->held_bytes += n_bytes;
         return 0;
 }
@@ -85,7 +91,7 @@ static void report(const struct sleeps *sleeps, struct sleep *sleep, uint64_t ti
         sleep->sample.period = time_ns - sleep->reported_until_ns;
         sleep->reported_until_ns = time_ns;
         listener.report(listener.context, &(struct sleep_part){ &sleep->sample.head.header, &sleep->view, time_ns,
-                                                                sleep->preempted });
+                                                                sleep->preempted, sleep->is_to_be_unwound });
 }
 
 void sleeps_switch(struct sleeps *sleeps, struct perf_event_header *record, struct sleep_listener listener)

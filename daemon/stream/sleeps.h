@@ -9,7 +9,7 @@ struct sleep_part {
         struct perf_event_header *record; /* with the length of the part as its period */
         const struct view *view;
         uint64_t end_ns;
-        bool preempted;
+        bool preempted, is_to_be_unwound;
 };
 
 struct sleep_listener {

@@ -78,12 +78,17 @@ static bool find_code(const struct view *view, uint64_t address, struct mapping 
 /* Where code has no frame pointers, the kernel's chain goes on with whatever the stack held. That is left out. */
 static void keep_frame_pointers(struct item *item, const struct raw_sample *raw, enum stack_outcome outcome)
 {
-        size_t n_frames = MIN(raw->input.n_chain, 1);
+        uint64_t frames[UNWOUND_FRAMES_MAX + 1];
         struct mapping mapping;
+        size_t n_frames = 0;
 
-        while (n_frames < raw->input.n_chain && find_code(&item->view, raw->input.chain[n_frames], &mapping))
-                n_frames++;
-        rewrite(&item->sample, raw->n_kernel_frames, raw->input.chain, n_frames);
+        for (; n_frames < MIN(raw->input.n_chain, UNWOUND_FRAMES_MAX) &&
+               (n_frames == 0 || find_code(&item->view, raw->input.chain[n_frames], &mapping));
+             n_frames++)
+                frames[n_frames] = raw->input.chain[n_frames];
+        if (n_frames > 0 && raw->abi != PERF_SAMPLE_REGS_ABI_NONE)
+                frames[n_frames++] = CHAIN_TRUNCATED;
+        rewrite(&item->sample, raw->n_kernel_frames, frames, n_frames);
         item->stack = raw->abi == PERF_SAMPLE_REGS_ABI_NONE ? STACK_OUTCOMES : outcome;
 }
 

@@ -9,7 +9,7 @@ import pytest
 
 from judge import TIMER, perf_of
 from support.cli import folded, perfrec, perfrec_json
-from support.machine import run
+from support.machine import run, wait_until
 from support.perf import PerfFile
 from support.workloads import EMIT, MARKS, SECRETIVE, SPIN, WORKLOADS
 
@@ -84,6 +84,30 @@ def test_sleeps_are_unwound_until_that_costs_samples(daemon, cgroup):
     assert status_of(recorder)["lost"] == before > 0
 
 
+@pytest.mark.parametrize("modes", [("auto", "fp"), ("fp", "auto")], ids="-".join)
+def test_a_sleep_goes_on_when_unwinding_ends_or_begins(daemon, cgroup, config, background, modes):
+    section = f"[recording default]\ncgroup = {cgroup.path}\noff-cpu = yes\nmmap-pages = 8M\ncall-graph = "
+    config.write_text(section + modes[0])
+    recorder = daemon("--config", config)
+    sleeper = background(*cgroup.wrap("cat"))
+    wait_until(lambda: "pipe_read" in Path(f"/proc/{sleeper.pid}/wchan").read_text(), "cat to sleep")
+    config.write_text(section + modes[1])
+    recorder.reload()
+    recorder.rotate()
+    recorder.rotate()
+
+    [stack] = folded("--time", "off-cpu", "--comm", "cat", recorder.files()[-1])
+    assert "pipe_read" in stack and ("__libc_start_main" in stack) == (modes[0] == "auto")
+
+
+def test_a_small_ring_costs_only_the_sleeps_their_unwinding(daemon, cgroup):
+    recorder = daemon("--off-cpu", "-m", "2M", "-G", cgroup.path)
+    run(*cgroup.wrap(SPIN, 200))
+
+    status = status_of(recorder)
+    assert status["stacks"]["complete"] > 0 and "rings are too small" in status["notes"][0]
+
+
 def test_a_crash_leaves_no_core(daemon, cgroup, tmp_path):
     """The status says whether the kernel has dumped one, wherever this machine sends them."""
     unlimited = ("prlimit", "--core=unlimited", "env", "--chdir", tmp_path)
@@ -134,6 +158,7 @@ GO_PLACES = {
     "system": ("runtime.callers.func1",
                "main.main;main.systemStack;runtime.Callers;runtime.callers;runtime.systemstack;"),
     "clock": ("time.now", "main.main;main.clock;time.Now;time.now"),
+    "panic": ("main.leaf", "main.main;main.panics;main.touch;runtime.sigpanic;"),
     "c": ("_Cfunc_spin", "main.main;main.intoC;main._Cfunc_spin;"),
     "callback": ("main.leaf", "main.main;main.throughC;main._Cfunc_call_back;"),
 }

@@ -1,6 +1,7 @@
 #include "fake-ring.h"
 #include "fixture.h"
 #include <perfrec/quantity.h>
+#include <perfrec/unwind.h>
 #include <sys/sysmacros.h>
 
 #define RING_ID 70
@@ -342,12 +343,15 @@ TEST(a_long_side_band_record_that_did_not_fit_is_a_gap_without_a_lost_record)
 TEST(the_newest_rules_trim_the_unused_part_of_a_stack)
 {
         _cleanup_(scene_done) struct scene scene = scene_new(RECORDING, 4 * KIB);
-        /* No frames, one register, and 16 bytes of stack in room for 64. */
-        const uint64_t words[] = { 0, PERF_SAMPLE_REGS_ABI_64, 0x1000, 64, [12] = 16 };
+        /* No frames, the registers, and 16 bytes of stack in room for 64. */
+        uint64_t mask = unwind_register_mask(UNWIND_ARCH_NATIVE), words[48] = { 0, PERF_SAMPLE_REGS_ABI_64 };
+        size_t n_words = 2 + (size_t)__builtin_popcountll(mask) + 10;
+        words[n_words - 10] = 64;
+        words[n_words - 1] = 16;
         const struct perf_event_attr attr = {
                 .sample_type =
                         FAKE_SAMPLE_TYPE | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER,
-                .sample_regs_user = 1,
+                .sample_regs_user = mask,
         };
         union fake_record room;
 
@@ -357,8 +361,7 @@ TEST(the_newest_rules_trim_the_unused_part_of_a_stack)
                 assert_non_null(rules);
                 assert_ok(array_append(&rules->events, (struct trim_event){ id, attr }));
                 ring_set_trim_rules(scene.ring, rules);
-                assert_true(
-                        fake_ring_write(&scene.fake, fake_sample(&room, at(1), 0x1000, words, ELEMENTSOF(words))));
+                assert_true(fake_ring_write(&scene.fake, fake_sample(&room, at(1), 0x1000, words, n_words)));
                 drain(&scene);
                 assert_int_equal(record_at(&scene, 0, PERF_RECORD_SAMPLE)->size,
                                  room.header.size - (id == RING_ID ? 48 : 0));

@@ -1,6 +1,7 @@
 #include "fixture.h"
 #include "stream/sleeps.h"
 #include <perfrec/clock.h>
+#include <perfrec/unwind.h>
 
 #define TID 7U
 #define THRESHOLD_NS 100U
@@ -98,12 +99,33 @@ TEST(a_crowd_is_bounded_and_reported_less_often)
         assert_int_equal(tally.n_parts, n_held);
 }
 
+TEST(a_crowd_with_deep_stacks_loses_depth_and_no_sleep)
+{
+        enum {
+                STACK_BYTES = 28 * 1024
+        };
+        _cleanup_(sleeps_forget) struct sleeps sleeps = { 0 };
+        size_t n_registers = (size_t)__builtin_popcountll(unwind_register_mask(UNWIND_ARCH_NATIVE));
+        uint64_t words[STACK_BYTES / 8 + 64] = { 0 }, *abi = words + sizeof(struct switch_sample) / 8;
+        uint64_t *copied = abi + 2 + n_registers + STACK_BYTES / 8;
+        struct sample sample = { .record = (void *)words,
+                                 .user_stack_bytes = STACK_BYTES,
+                                 .unwind_offset = sizeof(struct switch_sample) };
+
+        *abi = PERF_SAMPLE_REGS_ABI_64;
+        abi[1 + n_registers] = *copied = STACK_BYTES;
+        sample.record->size = (uint16_t)(8 * (copied + 1 - words));
+        for (sample.tid = 1; sample.tid <= 12000; sample.tid++)
+                assert_ok(sleeps_begin(&sleeps, &sample, &(struct view){ 0 }));
+}
+
 int main(void)
 {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(the_threshold_is_for_the_whole_sleep),
                 cmocka_unit_test(a_missed_wakeup_or_an_exit_counts_for_nothing),
                 cmocka_unit_test(a_crowd_is_bounded_and_reported_less_often),
+                cmocka_unit_test(a_crowd_with_deep_stacks_loses_depth_and_no_sleep),
         };
 
         return cmocka_run_group_tests(tests, NULL, NULL);

@@ -30,7 +30,7 @@ enum {
 
 struct scene {
         enum unwind_arch arch;
-        uint64_t pc, fp, link, stack[12], chain[6];
+        uint64_t pc, sp, fp, link, stack[12], chain[6];
         size_t n_words, n_chain;
 };
 
@@ -108,10 +108,13 @@ static void check(const struct scene *scene, enum unwind_outcome outcome, const 
         size_t n_frames;
 
         registers[is_x86 ? 6 : 29] = scene->fp;
-        registers[is_x86 ? 7 : 31] = STACK;
+        size_t n_popped = scene->sp ? (scene->sp - STACK) / 8 : 0;
+        registers[is_x86 ? 7 : 31] = WORD(n_popped);
         registers[is_x86 ? 8 : 32] = scene->pc;
-        const struct unwind_sample sample = { arch,         registers,     scene->stack, 8 * (scene->n_words ?: 12),
-                                              scene->chain, scene->n_chain };
+        const struct unwind_sample sample = {
+                arch,         registers,     scene->stack + n_popped, 8 * ((scene->n_words ?: 12) - n_popped),
+                scene->chain, scene->n_chain
+        };
 
         assert_int_equal(unwind_table_parse(image.data, image.size, &table), 0);
         assert_int_equal(unwind(&sample, locate, &table, frames, ELEMENTSOF(frames), &n_frames), outcome);
@@ -254,6 +257,20 @@ static void test_an_aarch64_leaf_without_rules_keeps_its_caller(void **state)
         EXPECT(scene, UNWIND_COMPLETE, BARE, ENTRY);
 }
 
+static void test_an_x86_64_leaf_without_rules_keeps_its_caller(void **state)
+{
+        struct scene scene = { .pc = BARE, .sp = WORD(1), .fp = WORD(4), .stack = { 0, FRAMED, 0, 0, 0, ENTRY } };
+
+        (void)state;
+        EXPECT(scene, UNWIND_COMPLETE, BARE, FRAMED, ENTRY);
+        /* A pointer to a function, and then an old return address in a proper frame. */
+        scene.stack[1] = 0x200;
+        EXPECT(scene, UNWIND_COMPLETE, BARE, ENTRY);
+        scene.sp = WORD(0);
+        scene.stack[0] = FRAMED;
+        EXPECT(scene, UNWIND_COMPLETE, BARE, ENTRY);
+}
+
 /* INT64_MIN stands for a failure. The stack has two words, r9 is 1, and r10 is not known. */
 static int64_t evaluate(const uint8_t *code, size_t n_bytes)
 {
@@ -308,6 +325,30 @@ static void test_expressions_have_their_values(void **state)
         EXPECT_VALUE(INT64_MIN, DW_OP_const4u, 1);
 }
 
+static void test_a_walk_spends_little_on_expressions(void **state)
+{
+        /* It counts down from 100, and then returns to itself without needing any stack. */
+        const uint8_t slow[] = { DW_OP_const1u, 100,  DW_OP_lit1, DW_OP_minus,  DW_OP_dup,
+                                 DW_OP_bra,     0xfa, 0xff,       DW_OP_breg16, 0 };
+        const uint64_t registers[UNWIND_REGISTERS_MAX] = { [7] = STACK, [8] = PLAIN };
+        struct whole_rule whole = described(7, 16, -8, 0);
+        struct table_writer writer = { 0 };
+        struct unwind_table table;
+        uint64_t frames[1024];
+        size_t n_frames;
+
+        (void)state;
+        whole.rule.pc = cfi_translate_expression(&writer, (struct dwarf_cursor){ slow, slow + sizeof(slow), false },
+                                                 false, false);
+        table_writer_add_row(&writer, 0x100, 0x80, table_writer_add_rule(&writer, &whole.rule));
+        _cleanup_(buffer_done) struct buffer image = finish(&writer, UNWIND_ARCH_X86_64);
+        assert_int_equal(unwind_table_parse(image.data, image.size, &table), 0);
+        assert_int_equal(unwind(&(struct unwind_sample){ .arch = UNWIND_ARCH_X86_64, .registers = registers },
+                                locate, &table, frames, ELEMENTSOF(frames), &n_frames),
+                         UNWIND_BAD_RULE);
+        assert_in_range(n_frames, 2, 10);
+}
+
 #define EXPECT_REFUSED(place, value, error)                                                                        \
         do {                                                                                                       \
                 _cleanup_(buffer_done) struct buffer image = make_image(UNWIND_ARCH_X86_64);                       \
@@ -349,6 +390,8 @@ int main(void)
                 cmocka_unit_test(test_any_saved_register_may_hold_the_callers_frame),
                 cmocka_unit_test(test_a_fiber_ends_where_its_return_address_was_planted),
                 cmocka_unit_test(test_an_aarch64_leaf_without_rules_keeps_its_caller),
+                cmocka_unit_test(test_an_x86_64_leaf_without_rules_keeps_its_caller),
+                cmocka_unit_test(test_a_walk_spends_little_on_expressions),
                 cmocka_unit_test(test_expressions_have_their_values),
                 cmocka_unit_test(test_a_damaged_table_is_refused),
         };

@@ -54,7 +54,7 @@ def test_aarch64_unwinds_by_default(arm_guest: Guest, tmp_path: Path) -> None:
     run("env", f"GOCACHE={tmp_path}/cache", "GOARCH=arm64", "go", "build", "-ldflags=-s -w", "-o",
         tmp_path / "goroutines", GO_SOURCE)
     arm_guest.put(tmp_path / "goroutines")
-    programs = "timeout 2 busybox sha256sum /dev/zero || :; leaves 1500; goroutines leaf 1500"
+    programs = "timeout 2 busybox sha256sum /dev/zero || :; leaves 1500; goroutines panic 1500"
     arm_guest.write("/tmp/unlimited.conf", "[daemon]\ncpu-budget = none\n")  # which emulation exceeds
     arm_guest.run(f"""
         perfrecd --config /tmp/unlimited.conf --output /tmp/stacks & daemon=$!
@@ -72,10 +72,10 @@ def test_aarch64_unwinds_by_default(arm_guest: Guest, tmp_path: Path) -> None:
         return sum(n for stack, n in stacks.items() if stack.startswith(f"{comm};") and re.search(pattern, stack))
 
     # Debian's busybox is stripped, and its stack has no function with a name.
-    assert count("busybox", r"^busybox(;busybox\+0x\w+){5}") >= 0.9 * count("busybox") > 20, stacks
+    assert count("busybox", r"^busybox(;busybox\+0x\w+){5}") >= 0.9 * count("busybox") > 20, "\n".join(lines)
     assert count("busybox", r"\[stack truncated]") <= 0.05 * count("busybox"), stacks
     assert count("leaves", r";_start;.*;main;branch;leaf\b") == count("leaves", r";leaf\b") > 20, stacks
-    assert (count("goroutines", r";runtime.goexit;runtime.main;main.main;main.leaves;main.leaf\b") >=
-            0.98 * count("goroutines", r";main.leaf\b") > 20), stacks
+    way = r";runtime.goexit;.*;main.panics;main.touch;runtime.sigpanic;.*;main.leaves;main.leaf\b"
+    assert (count("goroutines", way) >= 0.98 * count("goroutines", r";main.leaf\b") > 20), stacks
     leaves = in_program(GuestPerfFile(arm_guest, path).samples("stack"), "leaves")
     assert sum(stack[:3] == ["leaf", "branch", "main"] for stack in leaves) > 20

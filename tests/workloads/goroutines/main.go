@@ -11,7 +11,8 @@ import (
 )
 
 var sink int
-var places = map[string]func(){"leaf": leaves, "assembly": assembly, "system": systemStack, "deep": deep, "clock": clock}
+var places = map[string]func(){"leaf": leaves, "assembly": assembly, "system": systemStack, "deep": deep, "clock": clock,
+	"panic": panics}
 
 //go:noinline
 func leaf(n int) int {
@@ -71,6 +72,22 @@ func descend(depth int) {
 //go:noinline
 func deep() {
 	descend(60)
+}
+
+//go:noinline
+func touch(pointer *int) {
+	*pointer = 1
+}
+
+// The deferred function runs on top of the call that the signal handler has injected.
+//
+//go:noinline
+func panics() {
+	defer func() {
+		recover()
+		leaves()
+	}()
+	touch(nil)
 }
 
 func main() {
