@@ -2,12 +2,23 @@
  * cannot tell it from a JIT's code where a library once was. Its bytes can. They are compared, and never parsed. */
 #include "binaries/table.h"
 #include "proc/maps-text.h"
+#include <sys/wait.h>
 
 #define WINDOW_BYTES 4096U
 #define WINDOWS_MAX 16U
 /* Code that is mapped executable from the start may be sampled, in its forks too, before the copy is whole. */
 #define TRIES_MIN 16U
 #define COPYING_NS (2 * NS_PER_S)
+#define TIMEOUT_NS (2 * NS_PER_S)
+/* For each key. What finds no room is left to a later sample. */
+#define COMPARISONS_MAX 64U
+
+struct comparison {
+        struct job job;
+        struct file_entry *entry;
+        struct sighting sighting;
+        char subject[64];
+};
 
 /* Where the file's text lies within the anonymous code. */
 struct place {
@@ -49,20 +60,48 @@ static int compare(int memory_fd, int file_fd, const struct place *place)
         return has_code ? 0 : -EAGAIN;
 }
 
-/* The file's own bytes prove nothing, and it may have been loaded there again since the sample. */
-static int check_still_anonymous(const struct sighting *sighting, const struct place *place)
+/* The process can map a file over the place at any moment. A thread that then waited for a page of FUSE could not
+ * be killed, and the daemon could not end. So a child reads, which holds nothing else. */
+static int compare_in_child(int memory_fd, int file_fd, const struct place *place)
+{
+        int status;
+
+        pid_t pid = _Fork();
+        if (pid == 0) {
+                if (dup2(memory_fd, STDIN_FILENO) < 0 || dup2(file_fd, STDOUT_FILENO) < 0)
+                        _exit(EAGAIN);
+                closefrom(STDERR_FILENO);
+                _exit(-compare(STDIN_FILENO, STDOUT_FILENO, place));
+        }
+        if (pid < 0 || TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0 || !WIFEXITED(status))
+                return -EAGAIN;
+        return -WEXITSTATUS(status);
+}
+
+/* Before the comparison, since another file's pages may never come. And after it, since the file's own bytes prove
+ * nothing, and it may have been loaded there again. */
+static int check_anonymous(const struct sighting *sighting, const struct place *place)
 {
         _cleanup_(buffer_done) struct buffer text = { 0 };
+        uint64_t checked_end = place->start;
         struct maps_line line;
 
         if ((maps_text_read(AT_FDCWD, PATH_FORMAT("/proc/%u/maps", sighting->tid), &text) < 0 &&
              maps_text_read(AT_FDCWD, PATH_FORMAT("/proc/%u/maps", sighting->pid), &text) < 0) ||
             text.size == 0)
                 return -ESRCH;
-        for (char *cursor = (char *)text.data; maps_text_next(&cursor, PROT_NONE, &line);)
-                if (line.end > place->start)
-                        return line.start <= place->start && line.inode == sighting->copy->inode ? 0 : -ENOEXEC;
-        return -ENOEXEC;
+        for (char *cursor = (char *)text.data; maps_text_next(&cursor, PROT_NONE, &line);) {
+                if (line.end <= checked_end)
+                        continue;
+                if (line.start > checked_end)
+                        break;
+                if (line.inode != sighting->copy->inode || line.device != sighting->copy->device)
+                        return -ENOEXEC;
+                checked_end = line.end;
+                if (checked_end >= place->end)
+                        return 0;
+        }
+        return -EAGAIN;
 }
 
 /* Where the code segment is, if the known piece of the file belongs to the other segment. */
@@ -92,6 +131,7 @@ static int open_both(struct file_entry *entry, const struct sighting *sighting, 
                 return *memory_fd == -ENOENT ? -ESRCH : *memory_fd;
 
         int r = file_entry_open_identified(entry, sighting, false, &file, &facts);
+        pool_set_timeout(entry->binaries->setup.pool, TIMEOUT_NS);
         if (r < 0 || file.file_system == FILE_SYSTEM_FUSE)
                 return r < 0 ? r : -EOPNOTSUPP;
         *file_fd = foreign_file_open(FD_PATH(file.path_fd));
@@ -114,7 +154,9 @@ static int search(struct file_entry *entry, const struct sighting *sighting, str
                         if (opened > 0)
                                 opened = open_both(entry, sighting, &memory_fd, &file_fd);
 
-                        int r = opened ?: compare(memory_fd, file_fd, ret) ?: check_still_anonymous(sighting, ret);
+                        int r = opened ?: check_anonymous(sighting, ret);
+                        if (r == 0)
+                                r = compare_in_child(memory_fd, file_fd, ret) ?: check_anonymous(sighting, ret);
                         /* A program is never unloaded, so no JIT gets its place by chance. */
                         if (r == 0 ||
                             ((opened < 0 || r == -ESRCH) && sighting->binary->is_program && code == of_piece))
@@ -124,30 +166,76 @@ static int search(struct file_entry *entry, const struct sighting *sighting, str
         return result;
 }
 
-void moved_text_check(struct file_entry *entry, const struct sighting *sighting, int identified)
+/* Under the table's lock, since forks share the copy. */
+static void answer(const struct sighting *sighting, int r, const struct place *place)
 {
         struct binary *copy = sighting->copy;
         struct moved_text *moved = copy->moved;
-        enum binary_state state = binary_state(sighting->binary);
-        struct place place = { 0 };
 
-        /* Only this entry's identify job settles the copy. */
-        if (binary_state(copy) == BINARY_PENDING) {
-                int r = state == BINARY_IDENTIFIED ? search(entry, sighting, &place)
-                        : state == BINARY_PENDING  ? identified ?: -EAGAIN
-                                                   : -ENOEXEC;
-                /* A fork of the process may still be there. */
-                bool is_open = r == -ESRCH || (r == -EAGAIN && (++moved->n_tries < TRIES_MIN ||
-                                                                clock_now_ns() < copy->seen_ns + COPYING_NS));
-
-                if (!is_open) {
-                        moved->text = r < 0 ? (struct mapping){ 0 }
-                                            : (struct mapping){ .start = place.start,
-                                                                .end = place.end,
-                                                                .file_offset = place.file_offset,
-                                                                .binary = sighting->binary };
-                        binary_settle(copy, NULL);
-                }
+        /* A fork of the process may still be there. */
+        bool is_open =
+                r == -ESRCH ||
+                (r == -EAGAIN && (++moved->n_tries < TRIES_MIN || clock_now_ns() < copy->seen_ns + COPYING_NS));
+        if (!is_open && binary_state(copy) == BINARY_PENDING) {
+                moved->text = r < 0 ? (struct mapping){ 0 }
+                                    : (struct mapping){ .start = place->start,
+                                                        .end = place->end,
+                                                        .file_offset = place->file_offset,
+                                                        .binary = sighting->binary };
+                binary_settle(copy, NULL);
         }
         copy->n_requests--;
+}
+
+static void run(struct job *job)
+{
+        _cleanup_free_ struct comparison *comparison = JOB_OWNER(job, struct comparison, job);
+        const struct sighting *sighting = &comparison->sighting;
+        struct binaries *binaries = comparison->entry->binaries;
+        struct place place = { 0 };
+
+        int r = binaries->stopping || binary_state(sighting->copy) != BINARY_PENDING
+                        ? -ESRCH
+                        : search(comparison->entry, sighting, &place);
+
+        pthread_mutex_lock(&binaries->lock);
+        answer(sighting, r, &place);
+        binaries->n_comparisons[sighting->pid % COMPARISON_KEYS]--;
+        file_entry_end_job(comparison->entry);
+        pthread_mutex_unlock(&binaries->lock);
+
+        binaries->setup.wake(binaries->setup.context);
+        binary_unref(sighting->binary);
+        binary_unref(sighting->copy);
+}
+
+static bool submit(struct file_entry *entry, const struct sighting *sighting)
+{
+        uint8_t *count = &entry->binaries->n_comparisons[sighting->pid % COMPARISON_KEYS];
+        struct comparison *comparison = *count < COMPARISONS_MAX ? malloc(sizeof(*comparison)) : NULL;
+        if (!comparison)
+                return false;
+
+        *comparison = (struct comparison){ .job = { .run = run,
+                                                    .key = (uintptr_t)count,
+                                                    .priority = JOB_URGENT,
+                                                    .is_large = true,
+                                                    .timeout_ns = TIMEOUT_NS,
+                                                    .subject = comparison->subject },
+                                           .entry = entry,
+                                           .sighting = *sighting };
+        snprintf(comparison->subject, sizeof(comparison->subject), "the code of process %u", sighting->pid);
+        binary_ref(sighting->binary);
+        binary_ref(sighting->copy);
+        ++*count;
+        return file_entry_submit(entry, &comparison->job, 0, TIME_NEVER);
+}
+
+void moved_text_check(struct file_entry *entry, const struct sighting *sighting, int identified)
+{
+        LOCK_SCOPE(&entry->binaries->lock);
+        enum binary_state state = binary_state(sighting->binary);
+
+        if (state != BINARY_IDENTIFIED || !submit(entry, sighting))
+                answer(sighting, state == BINARY_UNIDENTIFIED ? -ENOEXEC : identified ?: -EAGAIN, &(struct place){ 0 });
 }

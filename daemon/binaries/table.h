@@ -10,6 +10,8 @@
 #define HOLD_NS (3 * NS_PER_S)
 /* How long a job may take before its file system counts as not answering. A large file takes its time. */
 #define JOB_TIMEOUT_NS (20 * NS_PER_S)
+/* Memory is compared in jobs whose keys go by the pid, so that one process that stalls holds up few others. */
+#define COMPARISON_KEYS 64U
 
 struct sightings {
         struct sighting *items;
@@ -80,6 +82,7 @@ struct binaries {
         struct new_files new_files;
         struct file_entries by_use, holding; /* the first has the least recently used in front */
         size_t n_holding, n_identify_jobs, n_whole_jobs;
+        uint8_t n_comparisons[COMPARISON_KEYS];
         uint64_t early_names_bytes;
         struct u64map id_owners[2]; /* who has each id that may not be stored yet: a young generation, and an old */
         struct binaries_counts counts;
@@ -114,7 +117,7 @@ int file_entry_open(struct file_entry *entry, const struct sighting *sighting, b
 int file_entry_open_identified(struct file_entry *entry, const struct sighting *sighting, bool needs_process,
                                struct mapped_file *ret, struct file_facts *ret_facts);
 
-/* Answers the request for a sighting's copy, given the result of identifying the file. */
+/* Has the request for a sighting's copy answered, given the result of identifying the file. */
 void moved_text_check(struct file_entry *entry, const struct sighting *sighting, int identified);
 
 void identify_job_run(struct job *job);

@@ -29,7 +29,7 @@ struct job {
         void (*run)(struct job *job); /* may free the job, or submit it again */
         uint64_t key;                 /* equal for jobs that would stall in the same place */
         enum job_priority priority;
-        bool is_large;       /* it needs so much memory that it runs beside no other with its key */
+        bool is_large;       /* it takes so much that it runs beside no other with its key */
         uint64_t timeout_ns; /* after running so long it counts as stuck; 0 for never */
         const char *subject; /* the file that it may be stuck on, or NULL */
 

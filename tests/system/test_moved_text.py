@@ -115,3 +115,16 @@ def test_a_program_that_is_gone_keeps_its_names(daemon, cgroup, start):
         start("brief", "pie", "mmap", "run").finish()
     for found in stacks_in_subject(recorder):
         assert [stack[-1] for stack in found["brief"]] == ["moved_inner"]
+
+
+def test_a_stalled_file_over_the_place_is_not_read(daemon, cgroup, start, stall_fs):
+    (stall_fs.source / "data").write_bytes(bytes(4096))
+    recorder = daemon(*FAULTS, "-G", cgroup.path)
+    covered = start("covered", "library", "jit", f"cover {stall_fs.path / 'data'}")
+    with stall_fs.stalled():
+        do(covered, "run")
+        do(start("other", "library", "mmap"), "run")
+        ours, _ = stacks_in_subject(recorder)
+        recorder.stop()
+        assert not stall_fs.held()
+    assert {name: stacks[0][-1] for name, stacks in ours.items()} == {"covered": "[anon]", "other": "moved_inner"}

@@ -1,12 +1,15 @@
 /* Moves code to anonymous pages as its input says, and answers each line with "ok". The code is moved-subject.c,
  * as a program that links this library or as a library that it loads.
  *
- *   load PATH  makes a library the subject     unload    unloads it
- *   mmap       moves all of its text           part      moves one page of it       hugetlb  moves it to a huge
- * page mremap     moves all, with no record       jit       puts other code in its place run        faults once in
- * it               fork      does the rest in a child   free     unmaps that code */
+ *   load PATH   makes a library the subject          unload   unloads it
+ *   mmap        moves all of its text                part     moves one page of it
+ *   hugetlb     moves it to a huge page              mremap   moves all, with no record
+ *   jit         puts other code in its place         free     unmaps that code
+ *   cover PATH  maps a file over its first page      run      faults once in it
+ *   fork        does the rest in a child */
 #include <dlfcn.h>
 #include <err.h>
+#include <fcntl.h>
 #include <link.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -115,6 +118,10 @@ int obey(subject *outer, subject *inner)
                 } else if (!strcmp(verb, "jit")) {
                         put_other_code(text);
                         outer = (subject *)text.address;
+                } else if (!strcmp(verb, "cover")) {
+                        if (mmap((void *)text.start, 1, PROT_READ, MAP_PRIVATE | MAP_FIXED, open(path, O_RDONLY),
+                                 0) == MAP_FAILED)
+                                err(1, "mmap");
                 } else if (!strcmp(verb, "free")) {
                         munmap((void *)text.start, text.end - text.start);
                 } else if (!strcmp(verb, "run")) {
