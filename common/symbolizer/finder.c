@@ -6,9 +6,12 @@
 #include <perfrec/elf-copy.h>
 #include <perfrec/elf.h>
 #include <perfrec/file.h>
+#include <perfrec/quantity.h>
 #include <perfrec/record.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+
+#define CRC_MAX_BYTES (16 * GIB)
 
 /* What shows that a file is the wanted one, if no build-id does. */
 enum proof {
@@ -100,7 +103,7 @@ static bool is_proven(int fd, const struct wanted *wanted)
                 return wanted->id.size == 0 ||
                        (!is_build_id(&wanted->id) && elf_file_id(fd, &id) >= 0 && is_same_id(&id, &wanted->id));
         case PROOF_CRC:
-                return elf_file_crc(fd, &crc) >= 0 && crc == wanted->crc;
+                return elf_file_crc(fd, CRC_MAX_BYTES, &crc) >= 0 && crc == wanted->crc;
         case PROOF_DWZ_ID:
                 links = elf_file_debug_links(fd);
                 return links.is_dwz_file && is_same_id(&links.dwz_id, &wanted->id);

@@ -7,7 +7,6 @@
 #include <zlib.h>
 
 #define CHUNK_BYTES (128 * KIB)
-#define CRC_MAX_BYTES (16 * GIB)
 /* In .debug_sup, a version and a flag come before the path. */
 #define SUP_PATH_OFFSET 3U
 
@@ -88,14 +87,14 @@ struct debug_links elf_file_debug_links(int fd)
         return links;
 }
 
-int elf_file_crc(int fd, uint32_t *ret)
+int elf_file_crc(int fd, uint64_t max_bytes, uint32_t *ret)
 {
         _cleanup_free_ uint8_t *chunk = malloc(CHUNK_BYTES);
         uLong crc = 0;
 
         if (!chunk)
                 return -ENOMEM;
-        for (uint64_t offset = 0; offset < CRC_MAX_BYTES;) {
+        for (uint64_t offset = 0; offset <= max_bytes;) {
                 ssize_t n_bytes = pread(fd, chunk, CHUNK_BYTES, (off_t)offset);
                 if (n_bytes < 0)
                         return -errno;

@@ -1,20 +1,30 @@
 #include "binaries/debug-search.h"
 #include "binaries/access.h"
+#include <perfrec/quantity.h>
+
+/* Of the files that one search reads whole. Their owner chooses their size, and other programs wait meanwhile. */
+#define CRC_MAX_BYTES GIB
 
 struct search {
         struct helpers *helpers;
         const struct file_facts *facts; /* of the binary */
         struct debug_links links;       /* of the file that refers to the wanted one */
-        bool (*is_wanted)(const struct search *search, struct debug_file *found);
+        bool (*is_wanted)(struct search *search, struct debug_file *found);
+        uint64_t crc_bytes_left;
+        struct u64map tried; /* by device and inode */
 };
 
-/* A file without a build-id is read whole, and a debug file can be far larger than any binary. */
-static int ask(struct helpers *helpers, enum elf_request_kind kind, struct mapped_file *file, struct elf_reply *ret)
+static void search_done(struct search *search)
 {
-        return helpers_ask(
-                helpers,
-                (struct helper_call){ { .kind = kind }, .input = file, .output_fd = -1, .may_take_long = true },
-                ret);
+        u64map_done(&search->tried);
+}
+
+/* A file without a build-id is read whole, and a debug file can be far larger than any binary. */
+static int ask(struct helpers *helpers, struct elf_request request, struct mapped_file *file, struct elf_reply *ret)
+{
+        return helpers_ask(helpers,
+                           (struct helper_call){ request, .input = file, .output_fd = -1, .may_take_long = true },
+                           ret);
 }
 
 static struct debug_links read_links(struct helpers *helpers, struct mapped_file *file)
@@ -22,7 +32,7 @@ static struct debug_links read_links(struct helpers *helpers, struct mapped_file
         struct elf_reply reply = { 0 };
 
         (void)helpers_ask(helpers,
-                          (struct helper_call){ { .kind = ELF_REQUEST_FILE_ID }, .input = file, .output_fd = -1 },
+                          (struct helper_call){ { .kind = ELF_REQUEST_BUILD_ID }, .input = file, .output_fd = -1 },
                           &reply);
         return reply.links;
 }
@@ -32,44 +42,67 @@ static bool is_same_id(const struct build_id *a, const struct build_id *b)
         return memcmp(a, b, sizeof(*a)) == 0;
 }
 
+static bool has_linked_crc(struct search *search, struct mapped_file *file)
+{
+        const struct elf_request request = { .kind = ELF_REQUEST_CRC, .max_bytes = file->version.size_bytes };
+        struct elf_reply reply;
+
+        if (!search->links.name[0] || request.max_bytes > search->crc_bytes_left)
+                return false;
+        search->crc_bytes_left -= request.max_bytes;
+        return ask(search->helpers, request, file, &reply) >= 0 && reply.crc == search->links.crc;
+}
+
 /* The CRC decides only where two build-ids cannot. */
-static bool is_debug_file(const struct search *search, struct debug_file *found)
+static bool is_debug_file(struct search *search, struct debug_file *found)
 {
         const struct build_id *id = &search->facts->file_id;
-        struct elf_reply reply;
 
         if (found->quality == QUALITY_STRIPPED)
                 return false;
-        return is_same_id(&found->id, id) ||
-               (search->links.name[0] && (build_id_is_made_up(id) || build_id_is_made_up(&found->id)) &&
-                ask(search->helpers, ELF_REQUEST_CRC, &found->file, &reply) >= 0 && reply.crc == search->links.crc);
+        if (found->id.size > 0 && is_same_id(&found->id, id))
+                return true;
+        return (build_id_is_made_up(id) || found->id.size == 0 || build_id_is_made_up(&found->id)) &&
+               has_linked_crc(search, &found->file);
 }
 
-static bool is_dwz_file(const struct search *search, struct debug_file *found)
+static bool is_dwz_file(struct search *search, struct debug_file *found)
 {
         return found->has_dwarf &&
                is_same_id(found->links.is_dwz_file ? &found->links.dwz_id : &found->id, &search->links.dwz_id);
 }
 
 /* A package has no id. Readers check that of each unit. */
-static bool is_package(_unused_ const struct search *search, struct debug_file *found)
+static bool is_package(_unused_ struct search *search, struct debug_file *found)
 {
         return found->has_dwarf;
 }
 
-static struct debug_file try_file(const struct search *search, int path_fd)
+static bool is_untried(struct search *search, const struct mapped_file *file)
+{
+        uint64_t key = hash_bytes(file->version.device, &file->version.inode, sizeof(file->version.inode));
+
+        return !u64map_get(&search->tried, key) && u64map_put(&search->tried, key, true) >= 0;
+}
+
+static struct debug_file try_file(struct search *search, int path_fd)
 {
         struct debug_file found = { .file = MAPPED_FILE_NONE };
         struct elf_reply reply;
 
         if (mapped_file_from_fd(path_fd, &found.file) >= 0 &&
             (found.file.owner == 0 || found.file.owner == search->facts->owner) &&
-            ask(search->helpers, ELF_REQUEST_FILE_ID, &found.file, &reply) >= 0) {
+            is_untried(search, &found.file) &&
+            ask(search->helpers, (struct elf_request){ .kind = ELF_REQUEST_BUILD_ID }, &found.file, &reply) >= 0) {
                 found = (struct debug_file){ found.file, reply.id, reply.links,
                                              symbol_quality(reply.debug.n_symbols, reply.debug.has_dwarf),
                                              reply.debug.has_dwarf };
-                if (search->is_wanted(search, &found))
+                if (search->is_wanted(search, &found) &&
+                    (found.id.size > 0 || ask(search->helpers, (struct elf_request){ .kind = ELF_REQUEST_FILE_ID },
+                                              &found.file, &reply) >= 0)) {
+                        found.id = reply.id;
                         return found;
+                }
         }
         debug_file_done(&found);
         return (struct debug_file){ .file = MAPPED_FILE_NONE };
@@ -84,7 +117,7 @@ static bool is_same_root(int own_fd, int other_fd)
 }
 
 /* Under another root, the binary's folder may be anything here. So only our own debug folder is searched too. */
-static struct debug_file try_paths(const struct search *search, const struct strings *paths,
+static struct debug_file try_paths(struct search *search, const struct strings *paths,
                                    const struct mapped_file *binary, const char *binary_path)
 {
         _cleanup_close_ int own_fd = open("/", O_PATH | O_CLOEXEC);
@@ -103,10 +136,11 @@ static struct debug_file try_paths(const struct search *search, const struct str
         return found;
 }
 
-struct debug_file debug_file_find(struct helpers *helpers, struct mapped_file *binary,
-                                  const struct file_facts *facts, const char *path)
+static struct debug_file find(struct helpers *helpers, struct mapped_file *binary, const struct file_facts *facts,
+                              const char *path, uint64_t crc_bytes)
 {
-        struct search search = { helpers, facts, .is_wanted = is_debug_file };
+        _cleanup_(search_done) struct search search = { helpers, facts, .is_wanted = is_debug_file,
+                                                        .crc_bytes_left = crc_bytes };
         _cleanup_(strings_done) struct strings paths = { 0 };
 
         if (facts->has_debug_link)
@@ -117,9 +151,23 @@ struct debug_file debug_file_find(struct helpers *helpers, struct mapped_file *b
         return try_paths(&search, &paths, binary, path);
 }
 
+struct debug_file debug_file_find(struct helpers *helpers, struct mapped_file *binary,
+                                  const struct file_facts *facts, const char *path)
+{
+        return find(helpers, binary, facts, path, CRC_MAX_BYTES);
+}
+
+struct debug_file debug_file_find_by_id(struct helpers *helpers, struct mapped_file *binary,
+                                        const struct file_facts *facts, const char *path)
+{
+        return find(helpers, binary, facts, path, 0);
+}
+
 struct debug_file debug_file_check(struct helpers *helpers, int path_fd, const struct file_facts *facts)
 {
-        return try_file(&(struct search){ helpers, facts, .is_wanted = is_debug_file }, path_fd);
+        _cleanup_(search_done) struct search search = { helpers, facts, .is_wanted = is_debug_file };
+
+        return try_file(&search, path_fd);
 }
 
 /* With links resolved, as its own root has it. That of a chroot is before it, and is taken off. */
@@ -136,7 +184,9 @@ struct dwarf_parts dwarf_parts_find(struct helpers *helpers, struct mapped_file 
                                     const struct debug_file *debug, const struct file_facts *facts,
                                     const char *path)
 {
-        struct search search = { helpers, facts, debug ? debug->links : read_links(helpers, binary), is_dwz_file };
+        _cleanup_(search_done) struct search search = { helpers, facts,
+                                                        debug ? debug->links : read_links(helpers, binary),
+                                                        .is_wanted = is_dwz_file };
         _cleanup_(strings_done) struct strings dwz_paths = { 0 }, dwp_paths = { 0 };
         char text[PATH_MAX];
         const char *dwarf_path = debug ? locate(&debug->file, binary->root_fd, text) : path;

@@ -21,6 +21,9 @@ static inline void debug_file_done(struct debug_file *debug)
 /* The first with a symbol table. */
 struct debug_file debug_file_find(struct helpers *helpers, struct mapped_file *binary,
                                   const struct file_facts *facts, const char *path);
+/* The same while samples wait: it reads no file whole, so it finds only one with the binary's build-id. */
+struct debug_file debug_file_find_by_id(struct helpers *helpers, struct mapped_file *binary,
+                                        const struct file_facts *facts, const char *path);
 /* The same for one file, by its build-id. Takes over the O_PATH descriptor, which may be an error. */
 struct debug_file debug_file_check(struct helpers *helpers, int path_fd, const struct file_facts *facts);
 

@@ -81,7 +81,7 @@ static int open_input(struct file_entry *entry, const struct sighting *sighting,
         *ret_id = r >= 0 ? facts.file_id : sighting->binary->id;
         /* Stripping takes .debug_frame along, and some distributions build without .eh_frame. */
         if (r >= 0 && facts.quality == QUALITY_STRIPPED)
-                *ret_debug = debug_file_find(&entry->binaries->helpers, ret, &facts, sighting->binary->path);
+                *ret_debug = debug_file_find_by_id(&entry->binaries->helpers, ret, &facts, sighting->binary->path);
         if (r != -ENOENT)
                 return r;
 

@@ -50,6 +50,13 @@ static int identify_notes(int fd, struct build_id *ret)
         return n < 0 ? -errno : elf_notes_build_id(notes, (size_t)n, 4, ret);
 }
 
+static int identify_by_note(int fd, struct build_id *ret)
+{
+        int r = elf_file_build_id(fd, ret);
+
+        return r == -ENODATA ? 0 : r;
+}
+
 static int check_id(int fd, const struct build_id *wanted)
 {
         struct build_id id;
@@ -75,12 +82,14 @@ static int job_run(struct job *job, struct elf_reply *reply)
 
         switch (request->kind) {
         case ELF_REQUEST_FILE_ID:
+        case ELF_REQUEST_BUILD_ID:
                 reply->segments = elf_file_segments(input_fd);
                 (void)elf_file_debug_facts(input_fd, &reply->debug);
                 reply->links = elf_file_debug_links(input_fd);
-                return elf_file_id(input_fd, &reply->id);
+                return request->kind == ELF_REQUEST_FILE_ID ? elf_file_id(input_fd, &reply->id)
+                                                            : identify_by_note(input_fd, &reply->id);
         case ELF_REQUEST_CRC:
-                return elf_file_crc(input_fd, &reply->crc);
+                return elf_file_crc(input_fd, request->max_bytes, &reply->crc);
         case ELF_REQUEST_NOTES_ID:
                 return identify_notes(input_fd, &reply->id);
         case ELF_REQUEST_VDSO_ID:

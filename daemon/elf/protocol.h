@@ -29,6 +29,7 @@ enum elf_request_kind {
         ELF_REQUEST_VDSO_UNWIND_TABLE, /* takes no input */
         ELF_REQUEST_CRC,
         ELF_REQUEST_JIT_NAMES, /* of the stored copy of a JIT's files; see jit_write_elf() */
+        ELF_REQUEST_BUILD_ID,  /* as ELF_REQUEST_FILE_ID, but no id is made of the content */
 };
 
 struct elf_request {
@@ -38,8 +39,8 @@ struct elf_request {
         uint8_t relinks;              /* for ELF_REQUEST_COPY: dwz's common file will be beside it */
         struct build_id id;           /* that an input which is turned into an output must have, or else -ESTALE */
         struct build_id output_id;    /* for ELF_REQUEST_NAMES; for ELF_REQUEST_COPY, if it is not the same */
-        uint64_t max_bytes;           /* for ELF_REQUEST_COPY */
-        char file_name[NAME_MAX + 1]; /* for both: what functions without a symbol are named after */
+        uint64_t max_bytes;           /* for ELF_REQUEST_COPY and ELF_REQUEST_CRC */
+        char file_name[NAME_MAX + 1]; /* for names and copies: what functions without a symbol are named after */
 };
 
 struct elf_reply {

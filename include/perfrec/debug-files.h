@@ -38,7 +38,7 @@ int dwo_file_paths(struct strings *paths, const char *binary_path, const char *n
 /* The rest reads ELF, and is part of the library "symbols". */
 
 struct debug_links elf_file_debug_links(int fd);
-/* As .gnu_debuglink has it. */
-int elf_file_crc(int fd, uint32_t *ret);
+/* As .gnu_debuglink has it. -EFBIG for a larger file. */
+int elf_file_crc(int fd, uint64_t max_bytes, uint32_t *ret);
 /* Makes a copy refer to dwz's common file by the name that it has beside it in the symbol store. */
 int elf_file_relink(int fd);

@@ -1,6 +1,7 @@
 """With the originals gone, stock perf names functions from the symbol store."""
 
 import json
+import os
 import shutil
 import tempfile
 from contextlib import ExitStack, closing
@@ -215,3 +216,17 @@ def test_the_store_can_be_switched_off(daemon, actor):
     recorder.stop()
 
     assert not entry(recorder.store, build_id(ALPHA)).exists()
+
+
+def test_a_huge_file_in_the_place_of_a_debug_file_is_not_read(secluded, actor, tmp_path):
+    variant(tmp_path / "app")
+    split(tmp_path / "app", tmp_path / "link.debug")
+    without_id(ALPHA, tmp_path / "link.debug")
+    os.truncate(tmp_path / "link.debug", 2 << 30)
+    (tmp_path / "app.debug").symlink_to("link.debug")
+    recorder = secluded(*MARKS, "--call-graph", "unwind")
+    actor(tmp_path / "app").do("mark")
+    perfrec(recorder, "rotate")
+
+    helpers = run("pgrep", "--parent", recorder.process.pid).stdout.split()
+    assert 0 < sum(int(Path(f"/proc/{pid}/io").read_text().split()[1]) for pid in helpers) < 256 << 20
