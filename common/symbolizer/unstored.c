@@ -1,5 +1,5 @@
 /* What a bundle takes from the machine, since no store has it. */
-#include "debug-sections.h"
+#include "debug-unit.h"
 #include "elf-symbols.h"
 #include "finder.h"
 
@@ -52,17 +52,41 @@ static bool has_file(const struct finder *finder, const struct build_id *id, enu
         return false;
 }
 
+/* A package has no id, and whoever owns the binary's folder can put a link to any other there. */
+static bool holds_unit_of(int package_fd, int debug_fd)
+{
+        _cleanup_(debug_sections_done) struct debug_sections own =
+                debug_sections_read(debug_fd, false, DEBUG_SECTIONS_MAX_BYTES);
+        _cleanup_(debug_sections_done) struct debug_sections split =
+                debug_sections_read(package_fd, true, DEBUG_SECTIONS_MAX_BYTES);
+        _cleanup_(debug_view_done) struct debug_view view = debug_view_begin(own.spans);
+        struct debug_unit skeleton, unit;
+
+        for (Dwarf_CU *handle = NULL; dwarf_get_units(view.dwarf, handle, &handle, NULL, NULL, NULL, NULL) == 0;) {
+                if (!debug_unit_init(&skeleton, handle, &own) || skeleton.split_id == 0)
+                        continue;
+
+                _cleanup_(debug_view_done) struct debug_view joined = debug_unit_join(&skeleton, &split, &unit);
+                if (joined.dwarf)
+                        return true;
+        }
+        return false;
+}
+
 static int open_package(const struct finder *finder, const char *path, const struct found_file *debug)
 {
         _cleanup_(strings_done) struct strings paths = { 0 };
         char debug_path[PATH_MAX];
-        int fd = -ENOENT;
 
         (void)(dwp_file_paths(&paths, path) || dwp_file_paths(&paths, found_file_path(debug, debug_path)));
-        for (size_t i = 0; fd < 0 && i < paths.count; i++)
-                fd = found_file_take_fd(
-                        finder_find_at(finder, &(struct build_id){ 0 }, paths.items[i], is_package));
-        return fd;
+        ARRAY_FOREACH(each, &paths) {
+                _cleanup_close_ int fd =
+                        found_file_take_fd(finder_find_at(finder, &(struct build_id){ 0 }, *each, is_package));
+
+                if (fd >= 0 && holds_unit_of(fd, debug->fd))
+                        return TAKE_FD(fd);
+        }
+        return -ENOENT;
 }
 
 /* Returns a descriptor of the file as a store would have it: with the id, with a table that perf reads right, and

@@ -249,3 +249,17 @@ def test_all_parts_count_against_the_budget_and_go_before_any_name(built, daemon
     assert allocated_bytes(recorder.store / "symbols") <= 24 << 20
     assert {stack.split(";")[0] for stack in folded("--store", recorder.store) if ";main" in stack} >= {
         f"app{i}" for i in range(6)}
+
+
+def test_a_bundle_takes_no_other_programs_package(plain, tmp_path):
+    other = build(tmp_path / "other", "g++", "-gsplit-dwarf", "-gdwarf-4")
+    pack(other)
+    plain.with_suffix(".dwp").symlink_to(f"{other}.dwp")
+
+    def packed(program):
+        recording = write_samples(program.with_suffix(".data"), program, code_addresses(program, 10))
+        perfrec("dump", "--bundle", recording, "-o", program.with_suffix(".tar.zst"))
+        names = run("tar", "-tf", program.with_suffix(".tar.zst")).stdout.split()
+        return {os.path.basename(name) for name in names if ".build-id" in name}
+
+    assert (packed(plain), packed(other)) == ({"elf"}, {"elf", "elf.dwp"})
