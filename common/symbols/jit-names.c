@@ -3,8 +3,12 @@
 #include "jit-code.h"
 
 #include <perfrec/clock.h>
+#include <perfrec/quantity.h>
 
 #define SEVERAL_NAMES UINT32_MAX
+/* These bound the memory that a JIT's files can cost. What is beyond them has no name for perf. */
+#define CLUSTER_BOUNDS_MAX (128U * 1024)
+#define SYMBOLS_MAX_BYTES (48 * MIB)
 
 static const struct jit_code no_code = { .name = NO_NAME }, several_codes = { .name = SEVERAL_NAMES };
 
@@ -171,29 +175,44 @@ static int compare_bounds(const void *a, const void *b)
         return (*x > *y) - (*x < *y);
 }
 
-/* Takes the cluster that starts with this code. */
-static int cluster_gather(struct cluster *cluster, const struct jit_code *first, size_t n_left)
+static void cluster_sort_bounds(struct cluster *cluster)
 {
         size_t n_distinct = 0;
-        uint64_t end = 0;
-
-        cluster->codes = first;
-        cluster->n_codes = cluster->bounds.count = 0;
-        for (const struct jit_code *code = first; code < first + n_left && (code == first || code->start < end);
-             code++) {
-                if (array_append(&cluster->bounds, code->start) < 0 ||
-                    array_append(&cluster->bounds, code->end) < 0)
-                        return -ENOMEM;
-                end = MAX(end, code->end);
-                cluster->n_codes++;
-        }
 
         array_sort(&cluster->bounds, compare_bounds);
         ARRAY_FOREACH(bound, &cluster->bounds)
                 if (n_distinct == 0 || *bound != cluster->bounds.items[n_distinct - 1])
                         cluster->bounds.items[n_distinct++] = *bound;
         cluster->bounds.count = n_distinct;
-        return buffer_reserve(&cluster->nodes, 2 * n_distinct * sizeof(struct evidence)) ? 0 : -ENOMEM;
+}
+
+/* Takes the cluster that starts with this code. One that has too many bounds is left with none. */
+static int cluster_gather(struct cluster *cluster, const struct jit_code *first, size_t n_left)
+{
+        bool fits = true;
+        uint64_t end = 0;
+
+        cluster->codes = first;
+        cluster->n_codes = cluster->bounds.count = 0;
+        for (const struct jit_code *code = first; code < first + n_left && (code == first || code->start < end);
+             code++) {
+                if (fits && (array_append(&cluster->bounds, code->start) < 0 ||
+                             array_append(&cluster->bounds, code->end) < 0))
+                        return -ENOMEM;
+                if (fits && cluster->bounds.count >= 2 * (size_t)CLUSTER_BOUNDS_MAX) {
+                        cluster_sort_bounds(cluster);
+                        fits = cluster->bounds.count <= CLUSTER_BOUNDS_MAX;
+                }
+                end = MAX(end, code->end);
+                cluster->n_codes++;
+        }
+
+        cluster_sort_bounds(cluster);
+        if (cluster->bounds.count > CLUSTER_BOUNDS_MAX) {
+                cluster->bounds.count = 0;
+                return 0;
+        }
+        return buffer_reserve(&cluster->nodes, 2 * cluster->bounds.count * sizeof(struct evidence)) ? 0 : -ENOMEM;
 }
 
 static size_t cluster_leaf(const struct cluster *cluster, uint64_t bound)
@@ -231,6 +250,9 @@ static const struct evidence *cluster_weigh(const struct cluster *cluster, const
 static bool cluster_name(const struct cluster *cluster, const struct period *period, uint64_t base, uint64_t limit,
                          struct elf_ranges *ranges)
 {
+        if (cluster->bounds.count == 0)
+                return false;
+
         const struct evidence *slices = cluster_weigh(cluster, period);
         const uint64_t *bounds = cluster->bounds.items;
         bool is_contested = false;
@@ -241,7 +263,8 @@ static bool cluster_name(const struct cluster *cluster, const struct period *per
                 while (next + 1 < cluster->bounds.count && judge(period->table, &slices[next])->name == name)
                         next++;
                 is_contested |= name == SEVERAL_NAMES;
-                if (name != NO_NAME && name != SEVERAL_NAMES && bounds[next] <= limit)
+                if (name != NO_NAME && name != SEVERAL_NAMES && bounds[next] <= limit &&
+                    ranges->symbols.size < SYMBOLS_MAX_BYTES)
                         elf_ranges_add(ranges, base + bounds[first], base + bounds[next], name);
         }
         return is_contested;

@@ -8,6 +8,8 @@
 #include <perfrec/symbol-name.h>
 #include <sys/stat.h>
 
+/* Real lines are longer than a code is, so only a crafted file meets this limit before that of its size. */
+#define CODES_MAX (JIT_MAX_BYTES / sizeof(struct jit_code))
 
 #define DUMP_MAGIC 0x4a695444U
 #define DUMP_HAS_CPU_CLOCK 1U
@@ -72,6 +74,11 @@ static uint32_t add_name(struct jit_table *table, const char *text, size_t limit
 
 static int add_code(struct jit_table *table, struct jit_code code, uint64_t start, uint64_t n_bytes)
 {
+        if (table->codes.count >= CODES_MAX) {
+                table->known_until_ns = MIN(table->known_until_ns, code.since_ns);
+                return 0;
+        }
+
         code.start = start;
         code.end = saturating_add(start, n_bytes);
         code.stale_ns = TIME_NEVER;
@@ -246,7 +253,7 @@ static int take_chunks(struct jit_table *table, int fd, uint64_t size)
                         break;
 
                 if (chunk.kind == JIT_CHUNK_LIMIT)
-                        table->known_until_ns = chunk.since_ns;
+                        table->known_until_ns = MIN(table->known_until_ns, chunk.since_ns);
                 else if (chunk.kind == JIT_CHUNK_EPOCH && chunk.offset == table->n_epochs &&
                          chunk.offset < JIT_EPOCHS_MAX)
                         table->epoch_starts_ns[table->n_epochs++] = chunk.since_ns;

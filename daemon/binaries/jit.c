@@ -18,6 +18,8 @@
 #define ELF_BYTES_PER_S (128 * KIB)
 /* A file of this size gets no more epochs. */
 #define ELF_ENOUGH_BYTES (32 * MIB)
+/* The ELF file of a copy beyond this size takes so much memory that only one is made at a time. */
+#define LARGE_COPY_BYTES (256 * KIB)
 /* An epoch that meets the limit has no names, so one starts shortly before. */
 #define LAST_EPOCH_BYTES (JIT_MAX_BYTES / 8 * 7)
 
@@ -57,6 +59,7 @@ struct jit {
         _Atomic(uint64_t) witnessed_ns, next_warning_ns, latest_epoch_ns, hurried_ns;
         atomic_size_t n_images;
         struct u64map newest; /* by pid, under the table's lock */
+        pthread_mutex_t large_elf_lock;
 
         /* The merge thread's. */
         struct recent_start {
@@ -288,13 +291,21 @@ static int keep_elf(struct image *image, bool is_awaited)
 
         if (n_bytes == 0 || !(is_paid_for || is_awaited || nears_limit(image)))
                 return image->elf_error;
-        if (image->gone_ns == 0 && needs_epoch(image, now_ns))
-                start_epoch(image);
-        else if (copy->named_bytes == n_bytes && copy->n_stored_epochs == image->n_epochs)
+        bool starts_epoch = image->gone_ns == 0 && needs_epoch(image, now_ns),
+             is_large = n_bytes > LARGE_COPY_BYTES;
+        if (!starts_epoch && copy->named_bytes == n_bytes && copy->n_stored_epochs == image->n_epochs)
                 return 0;
 
+        /* Unless someone waits, it is left to the next look, so that this job holds up no other JIT's. */
         pool_set_timeout(binaries->setup.pool, JOB_TIMEOUT_NS);
+        if (is_large && (is_awaited ? pthread_mutex_lock : pthread_mutex_trylock)(&image->jit->large_elf_lock) != 0)
+                return image->elf_error;
+        if (starts_epoch)
+                start_epoch(image);
+
         int r = jit_copy_make_elf(copy, &binaries->helpers, image->epoch_starts_ns, image->n_epochs);
+        if (is_large)
+                pthread_mutex_unlock(&image->jit->large_elf_lock);
         image->elf_tried_ns = now_ns;
         image->elf_tried_bytes = copy->stored_bytes;
         /* The copy is begun anew if its entry has left the store. */
@@ -379,8 +390,10 @@ struct jit *jit_new(struct binaries *binaries)
 {
         struct jit *jit = calloc(1, sizeof(*jit));
 
-        if (jit)
+        if (jit) {
                 jit->binaries = binaries;
+                pthread_mutex_init(&jit->large_elf_lock, NULL);
+        }
         return jit;
 }
 

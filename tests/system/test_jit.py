@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import closing, suppress
-
+from pathlib import Path
 
 import pytest
 
@@ -289,3 +289,20 @@ def test_a_map_that_is_written_anew_names_only_what_it_must(tmp_path):
         perfrec("rotate", "--store", scene.daemon.store)
         assert leaves(scene.daemon.store)["anew"] == {"fn_kept": 3, "fn_early": 1, "fn_later": 1, "fn_freed": 2,
                                                       "[anon]": 2}
+
+
+def test_a_tangled_map_costs_little_memory_and_no_other_name(tmp_path):
+    with closing(Scene(tmp_path)) as scene:
+        program = scene.start("tangled")
+        with open(scene.tmp("tangled") / "perf-1.map", "w") as lines:
+            lines.writelines(f"{0x100000 + 2 * i:x} ffff a\n" for i in range(500000))
+        do(program, "map 0 fn_apart", "run 0")
+        scene.wait_for("fn_apart")
+        perfrec("rotate", "--store", scene.daemon.store)
+        found = perf_leaves(WithStore(scene.daemon.files()[0], scene.daemon.store, "stock"))
+        assert found == {"tangled": {"fn_apart": 1}}
+
+        helpers = run("pgrep", "--parent", scene.daemon.process.pid).stdout.split()
+        statuses = [Path(f"/proc/{pid}/status").read_text() for pid in helpers]
+        peak_kib = max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses)
+        assert peak_kib < 64 << 10 or "libasan" in Path(f"/proc/{helpers[0]}/maps").read_text()
