@@ -90,7 +90,7 @@ int names_store_from_entry(struct build_id_cache *cache, const struct build_id *
                 debug = debug_file_check(cache->helpers, open_stored(symbols_fd, id, SYMBOL_FILE_DEBUG), &facts);
         facts.owner = 0;
         r = extract(cache, &file, &debug, &facts, "", &names);
-        /* perf prefers that copy's own table to these names. So both are replaced when the binary runs again. */
+        /* See stored_copy_is_outdated(). */
         if (names.source.quality == QUALITY_STRIPPED)
                 names.source.edition = 0;
         return r < 0 ? (r == -ENOENT ? -ENOEXEC : r) : names_store(cache, &names, false);

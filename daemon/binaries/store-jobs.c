@@ -100,6 +100,9 @@ static int store_names(struct file_entry *entry, struct build_id_cache *cache, c
         }
         if (r < 0 || (stored->lacks_names && !is_damaged))
                 return r;
+        /* Its names are made anew after the copy, since they are what marks that as outdated. */
+        if (stored_copy_is_outdated(stored))
+                source.edition = 0;
         if (stored->has_names && !symbol_source_replaces(&source, &stored->source))
                 return settle_dispute(cache, binary, stored);
 
@@ -122,7 +125,7 @@ static bool lacks_whole(const struct binary *binary, const struct stored_symbols
         if (stored->source.owner != binary->owner || stored->source.quality == 0 ||
             build_id_is_for_owner(&binary->id))
                 return false;
-        if (!stored->has[SYMBOL_FILE_ELF])
+        if (!stored->has[SYMBOL_FILE_ELF] || stored_copy_is_outdated(stored))
                 return binary->quality == QUALITY_STRIPPED || binary->quality >= stored->source.quality;
         return level == SYMBOLS_DWARF && !stored->has[SYMBOL_FILE_DEBUG] && !quality_has_dwarf(binary->quality);
 }
@@ -216,6 +219,18 @@ static void seek_debug_file(struct file_entry *entry, struct build_id_cache *cac
                 (void)names_store(cache, &names, false);
 }
 
+/* Gives what the store then has. */
+static int renew_names(struct file_entry *entry, struct build_id_cache *cache, const struct sighting *touch,
+                       struct stored_symbols *stored)
+{
+        _cleanup_(names_done) struct names names = NAMES_NONE;
+
+        int r = make_names(entry, cache, touch, &names);
+        if (r >= 0)
+                r = names_store(cache, &names, false);
+        return r < 0 ? r : store_want_symbols(cache->store, &touch->binary->id, HOLD_FOR_OPEN_FILES, stored);
+}
+
 static int store_whole(struct file_entry *entry, struct build_id_cache *cache, const struct sighting *touch,
                        bool seeks_debug_file)
 {
@@ -232,7 +247,7 @@ static int store_whole(struct file_entry *entry, struct build_id_cache *cache, c
         if (r < 0 || !lacks_whole(binary, &stored, cache->settings.level))
                 return r;
 
-        if (!stored.has[SYMBOL_FILE_ELF]) {
+        if (!stored.has[SYMBOL_FILE_ELF] || stored_copy_is_outdated(&stored)) {
                 struct copy_input input = { .path = binary->path, .id = binary->id };
 
                 r = open_for_copy(entry, cache, touch, &file, &facts);
@@ -245,6 +260,8 @@ static int store_whole(struct file_entry *entry, struct build_id_cache *cache, c
                         r = whole_finish(cache, open_for_copy(entry, cache, touch, &file, &facts), &file, input,
                                          &copy);
                 stored.has[SYMBOL_FILE_ELF] = true;
+                if (r >= 0 && stored_copy_is_outdated(&stored))
+                        r = renew_names(entry, cache, touch, &stored);
         }
         if (r < 0 || !lacks_whole(binary, &stored, cache->settings.level))
                 return r;

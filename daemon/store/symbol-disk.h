@@ -27,6 +27,12 @@ struct stored_symbols {
         struct symbol_source source;
 };
 
+/* perf prefers the table of such a copy to the names, so it is to be replaced when the binary runs again. */
+static inline bool stored_copy_is_outdated(const struct stored_symbols *stored)
+{
+        return stored->has_names && stored->has[SYMBOL_FILE_ELF] && stored->source.edition == 0;
+}
+
 struct stored_symbols symbol_disk_read(int symbols_fd, const struct build_id *id);
 /* Appends the ids that have a folder. */
 int symbol_disk_list(int symbols_fd, struct build_ids *ids);

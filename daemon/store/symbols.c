@@ -111,20 +111,23 @@ static int write_file(struct store *store, int symbols_fd, const struct symbol_w
 }
 
 /* The old names are there until the new ones are. Whole files that came with them go, since readers prefer those.
- */
+ * One of the first release goes only for its replacement. */
 static int write_names(struct store *store, int symbols_fd, const struct stored_symbols *old,
                        const struct symbol_write *write)
 {
-        bool keeps_whole = old->lacks_names && !write->overwrites;
-        bool is_parked = write->n_bytes == 0 || (keeps_whole && old->has[SYMBOL_FILE_DEBUG]);
+        bool keeps_whole =
+                !write->overwrites &&
+                (old->lacks_names || (stored_copy_is_outdated(old) && old->source.owner == write->source.owner));
+        bool stays_parked = old->has[SYMBOL_FILE_NAMES] && old->source.quality == write->source.quality;
+        bool is_parked = write->n_bytes == 0 || (keeps_whole && (old->has[SYMBOL_FILE_DEBUG] || stays_parked));
         enum symbol_file other = is_parked ? SYMBOL_FILE_DEBUG : SYMBOL_FILE_NAMES;
 
         int r = write_file(store, symbols_fd, write, is_parked ? SYMBOL_FILE_NAMES : SYMBOL_FILE_DEBUG,
                            write->n_bytes);
-        if (r < 0 || keeps_whole || old->names_bytes == 0)
+        if (r < 0 || (keeps_whole && is_parked) || old->names_bytes == 0)
                 return r;
-        return symbol_disk_remove_file(symbols_fd, &write->id, other)
-                       ?: symbol_disk_remove_binary(symbols_fd, &write->id);
+        r = symbol_disk_remove_file(symbols_fd, &write->id, other);
+        return r < 0 || keeps_whole ? r : symbol_disk_remove_binary(symbols_fd, &write->id);
 }
 
 static int write_jit(struct store *store, int symbols_fd, const struct stored_symbols *old,

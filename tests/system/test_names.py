@@ -298,6 +298,39 @@ def test_a_whole_binary_of_the_first_release_makes_way_and_leaves_its_names(secl
     assert_named(recorder, "old", "work_alpha")
 
 
+def first_release_entry(secluded, actor, program):
+    """A stripped program's samples, in a store that has nothing but its copy."""
+    binary_id = variant(program)
+    run("strip", program)
+    program.with_name("filling").write_bytes(bytes(2 << 20))
+    run("objcopy", "--add-section", f".filling={program.with_name('filling')}", program)
+    recorder = secluded(*MARKS, "-g", "--symbols", "none")
+    run_once(actor, program)
+    recorder.stop()
+    whole = entry(recorder.store, binary_id)
+    whole.parent.mkdir(parents=True)
+    shutil.copy(program, whole)
+    return recorder.store, whole
+
+
+def test_a_whole_binary_of_the_first_release_goes_only_for_its_replacement(secluded, actor, tmp_path):
+    program = tmp_path / "old"
+    store, whole = first_release_entry(secluded, actor, program)
+
+    def record(*flags):
+        recorder = secluded(*MARKS, "-g", *flags, store=store)
+        actor(program).do("mark")
+        rotate(recorder)
+        recorder.stop()
+        return whole.stat().st_ino
+
+    released = whole.stat().st_ino
+    assert record("--symbol-file-size", "1M") == released and whole.read_bytes() == program.read_bytes()
+    assert record() != released and b"old+0x" in whole.read_bytes()
+    assert not [path for path in whole.parent.iterdir() if b"binary+0x" in path.read_bytes()]
+    assert whole.stat().st_ino == record()
+
+
 MOUNTS = {
     "tmpfs": ('mount -t tmpfs none "$1" && cp "$2" "$1/job"', '"$1/job"'),
     "bind": ('mkdir "$1.source" && cp "$2" "$1.source/job" && mount --bind "$1.source" "$1"', '"$1/job"'),
