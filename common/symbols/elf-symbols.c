@@ -6,6 +6,8 @@
 #include <perfrec/symbol-name.h>
 #include <perfrec/text.h>
 
+/* For a file whose name is not known. */
+#define FALLBACK_LABEL "binary"
 #define VERSION_IS_OLD 0x8000U
 #define VERSION_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.+-"
 
@@ -96,7 +98,10 @@ static bool names_code(const GElf_Sym *symbol, const char *name)
 /* We wrote these ourselves. They go back among the unnamed, so that any real name takes their place. */
 static int take_back_bounds(const GElf_Sym *entry, const char *name, struct elf_functions *functions)
 {
-        text_copy(functions->label, MIN(sizeof(functions->label), (size_t)(strrchr(name, '+') - name) + 1), name);
+        size_t length = (size_t)(strrchr(name, '+') - name);
+
+        if (length != strlen(FALLBACK_LABEL) || !startswith(name, FALLBACK_LABEL))
+                text_copy(functions->label, MIN(sizeof(functions->label), length + 1), name);
         return array_append(&functions->unnamed,
                             (struct frame_entry){ entry->st_value, (uint32_t)entry->st_size, 0 });
 }
@@ -242,7 +247,7 @@ int elf_functions_read(int binary_fd, int debug_fd, const char *file_name, struc
         _cleanup_(elf_endp) Elf *binary = elf_begin(binary_fd, ELF_C_READ, NULL);
         struct source exports = { .elf = binary, .fd = binary_fd, .type = SHT_DYNSYM };
 
-        text_copy(functions->label, sizeof(functions->label), *file_name ? file_name : "binary");
+        text_copy(functions->label, sizeof(functions->label), *file_name ? file_name : FALLBACK_LABEL);
         read_soname(binary, binary_fd, functions->label);
         int r = elf_add_bounds(binary_fd, functions) ?: add_symtab(debug_fd >= 0 ? debug_fd : binary_fd, functions);
         if (r >= 0 && !functions->has_symtab)

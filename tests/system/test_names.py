@@ -331,6 +331,18 @@ def test_a_whole_binary_of_the_first_release_goes_only_for_its_replacement(seclu
     assert whole.stat().st_ino == record()
 
 
+def test_names_made_of_such_a_binary_get_its_file_name(secluded, actor, tmp_path):
+    store, whole = first_release_entry(secluded, actor, tmp_path / "old")
+    (tmp_path / "old").unlink()
+    recorder = secluded(*MARKS, store=store)
+    wait_until(whole.with_name("debug").exists, "the names")
+    recorder.stop()
+    whole.unlink()
+
+    [stack] = folded("--comm", "old", store)
+    assert ";old+0x" in stack and "binary+0x" not in stack
+
+
 MOUNTS = {
     "tmpfs": ('mount -t tmpfs none "$1" && cp "$2" "$1/job"', '"$1/job"'),
     "bind": ('mkdir "$1.source" && cp "$2" "$1.source/job" && mount --bind "$1.source" "$1"', '"$1/job"'),
