@@ -21,6 +21,8 @@ int jit_names_add(struct jit_names *names, const struct build_id *id, int stored
         int r = jit_table_read(stored_fd, &table) ?: u64map_put_pointer(&names->tables, jit_id_to_key(id), table);
         if (r < 0)
                 jit_table_free(table);
+        else
+                names->n_bytes += jit_table_bytes(table);
         return r;
 }
 

@@ -8,6 +8,7 @@
 /* All zeroes is empty. */
 struct jit_names {
         struct u64map tables; /* by key */
+        size_t n_bytes;       /* of those */
         uint64_t first_sample_ns, last_sample_ns;
         bool has_stack_copies;
 };

@@ -18,6 +18,8 @@
 #define NOTES_NAME "NOTES"
 #define SCRIPT_MODE 0750
 #define KERNEL_MAPPINGS_MAX 8192U
+/* So much of the JITs' tables is in memory for one pass over the samples, and one table more. */
+#define JIT_TABLES_BYTES (64 * MIB)
 
 /* Without --kallsyms, a newer perf names kernel code from the machine that it runs on. */
 static const char script[] =
@@ -178,26 +180,41 @@ static int add_unstored(struct packer *packer, const struct build_id_entry *entr
         return MIN(r, 0);
 }
 
-/* They take the place of the store's, which version 0.1.0 did not make at all. */
-static int add_jit_names(struct packer *packer, struct error *error)
+/* Of the JITs from this entry on that fit into memory together. Moves the index past them. */
+static int add_some_jit_names(struct packer *packer, size_t *index)
 {
         _cleanup_(jit_names_done) struct jit_names names = { 0 };
+        const struct build_id_entry *entries = packer->ids.entries.items;
+        struct error ignored = { 0 };
+        size_t first = *index;
         int r = 0;
 
-        ARRAY_FOREACH(entry, &packer->ids.entries) {
-                _cleanup_close_ int fd =
-                        build_id_is_jit(&entry->id) ? open_symbols(packer, &entry->id, SYMBOL_FILE_JIT) : -ENOENT;
+        for (; *index < packer->ids.entries.count && names.n_bytes < JIT_TABLES_BYTES; ++*index) {
+                const struct build_id *id = &entries[*index].id;
+                _cleanup_close_ int fd = build_id_is_jit(id) ? open_symbols(packer, id, SYMBOL_FILE_JIT) : -ENOENT;
 
-                if (r >= 0 && fd != -ENOENT)
-                        r = fd < 0 ? fd : jit_names_add(&names, &entry->id, fd);
+                if (fd >= 0)
+                        (void)jit_names_add(&names, id, fd);
         }
-        if (r >= 0)
-                r = jit_names_follow(&names, packer->order->data_fd, error);
-        ARRAY_FOREACH(entry, &packer->ids.entries) {
-                _cleanup_close_ int fd = r < 0 ? r : jit_names_make_elf(&names, &entry->id);
+        if (jit_names_follow(&names, packer->order->data_fd, &ignored) < 0)
+                return 0;
+        for (size_t i = first; r >= 0 && i < *index; i++) {
+                _cleanup_close_ int fd = jit_names_make_elf(&names, &entries[i].id);
 
-                r = r ?: add_symbol_file(packer, &entry->id, SYMBOL_FILE_DEBUG, fd);
+                if (fd >= 0)
+                        r = add_symbol_file(packer, &entries[i].id, SYMBOL_FILE_DEBUG, fd);
         }
+        return r;
+}
+
+/* They take the place of the store's, which version 0.1.0 did not make at all. Where one cannot be made, the
+ * store's is added later. */
+static int add_jit_names(struct packer *packer)
+{
+        int r = 0;
+
+        for (size_t index = 0; r >= 0 && index < packer->ids.entries.count;)
+                r = add_some_jit_names(packer, &index);
         return r;
 }
 
@@ -336,7 +353,7 @@ int bundle_write(const struct bundle_order *order, int fd, struct error *error)
         if (r >= 0)
                 r = add_file(&packer, BUNDLE_DATA, order->data_fd);
         if (r >= 0)
-                r = add_jit_names(&packer, error);
+                r = add_jit_names(&packer);
         if (r >= 0)
                 r = add_symbols(&packer);
         if (r >= 0)

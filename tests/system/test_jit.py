@@ -15,7 +15,7 @@ import pytest
 
 from judge import perf_of
 from support.bundle import Bundle
-from support.cli import perfrec
+from support.cli import PERFREC, perfrec
 from support.machine import Cgroup, run, wait_until, words
 from support.perf import PerfFile
 from support.recorders import Daemon
@@ -305,4 +305,22 @@ def test_a_tangled_map_costs_little_memory_and_no_other_name(tmp_path):
         helpers = run("pgrep", "--parent", scene.daemon.process.pid).stdout.split()
         statuses = [Path(f"/proc/{pid}/status").read_text() for pid in helpers]
         peak_kib = max(int(re.search(r"VmHWM:\s*(\d+)", status)[1]) for status in statuses)
-        assert peak_kib < 64 << 10 or "libasan" in Path(f"/proc/{helpers[0]}/maps").read_text()
+        assert peak_kib < 64 << 10 or "san.so" in Path(f"/proc/{helpers[0]}/maps").read_text()
+
+
+def test_a_bundle_has_the_stores_names_of_a_jit_that_does_not_fit_into_memory(tmp_path):
+    with closing(Scene(tmp_path)) as scene:
+        for name in "first", "second":
+            do(scene.start(name), f"map 0 fn_{name}", "run 0")
+        scene.wait_for("fn_first", "fn_second")
+        scene.daemon.stop()
+    [copy] = (path for path in tmp_path.glob("store/symbols/.build-id/*/*/jit") if b"fn_first" in path.read_bytes())
+    lines = b"1 1 a\n" * 2000000
+    with copy.open("ab") as file:
+        file.write(struct.pack("<4sIQQQ", b"JIT1", 0, 0, len(lines), 0) + lines)
+
+    # A sanitizer's own memory is beyond any limit.
+    limit = () if "san.so" in run("ldd", PERFREC).stdout else ("prlimit", f"--data={96 << 20}")
+    run(*limit, PERFREC, "dump", "--bundle", tmp_path / "store", "-o", tmp_path / "all.tar.zst")
+    found = perf_leaves(Bundle(tmp_path / "all.tar.zst", tmp_path / "all"))
+    assert found["second"] == {"fn_second": 1} and (found["first"] == {"fn_first": 1} or not limit)
