@@ -1,6 +1,6 @@
 /* The table is found through the runtime's `moduledata`, since only that is at a known place in every kind of link,
  * and only that has the addresses of the code and of the inlined calls in every version. */
-#include <gelf.h>
+#include <perfrec/elf-section.h>
 #include <perfrec/go-table.h>
 #include <sys/stat.h>
 
@@ -285,18 +285,6 @@ static int search_section(struct go_table *table, const GElf_Shdr *section)
         return r;
 }
 
-static bool find_section(Elf *elf, const char *name, GElf_Shdr *ret)
-{
-        size_t names;
-
-        if (elf_getshdrstrndx(elf, &names) < 0)
-                return false;
-        for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section)) && gelf_getshdr(section, ret);)
-                if (ret->sh_type == SHT_PROGBITS && streq(elf_strptr(elf, names, ret->sh_name) ?: "", name))
-                        return true;
-        return false;
-}
-
 int go_table_open(Elf *elf, int fd, struct go_table **ret)
 {
         GElf_Shdr section;
@@ -307,7 +295,8 @@ int go_table_open(Elf *elf, int fd, struct go_table **ret)
 
         /* Go 1.26 gave moduledata a section of its own. */
         if (BYTE_ORDER != LITTLE_ENDIAN || !gelf_getehdr(elf, &header) || header.e_ident[EI_DATA] != ELFDATA2LSB ||
-            (!find_section(elf, ".go.module", &section) && !find_section(elf, ".noptrdata", &section)))
+            (!elf_find_section(elf, SHT_PROGBITS, ".go.module", &section) &&
+             !elf_find_section(elf, SHT_PROGBITS, ".noptrdata", &section)))
                 return -ENODATA;
         if (fstat(fd, &status) < 0)
                 return -errno;

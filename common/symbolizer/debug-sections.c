@@ -1,16 +1,14 @@
 #include "debug-sections.h"
+#include "dwarf-cursor.h"
 
-#include <gelf.h>
+#include <byteswap.h>
 #include <perfrec/array.h>
+#include <perfrec/elf-section.h>
 #include <perfrec/file.h>
 #include <perfrec/u64map.h>
 #include <sys/stat.h>
 #include <zlib.h>
 #include <zstd.h>
-
-#ifndef ELFCOMPRESS_ZSTD
-#define ELFCOMPRESS_ZSTD 2
-#endif
 
 /* zlib can do no better, and real DWARF stays far below. */
 #define PACKING_RATIO_MAX 1032U
@@ -36,24 +34,26 @@ struct span span_from(struct span span, uint64_t offset)
         return (struct span){ span.bytes + offset, span.n_bytes - (size_t)offset, span.is_big_endian };
 }
 
+static struct dwarf_cursor cursor_of(const struct span *span)
+{
+        return (struct dwarf_cursor){ .at = span->bytes, .end = span->bytes ? span->bytes + span->n_bytes : NULL };
+}
+
 uint64_t span_take(struct span *span, size_t n_bytes)
 {
-        uint64_t number = 0;
+        struct dwarf_cursor cursor = cursor_of(span);
+        uint64_t number = dwarf_take_unsigned(&cursor, (unsigned)n_bytes);
 
-        for (size_t i = 0; n_bytes <= span->n_bytes && i < n_bytes; i++)
-                number = number << 8 | span->bytes[span->is_big_endian ? i : n_bytes - 1 - i];
         *span = span_from(*span, n_bytes);
-        return number;
+        return span->is_big_endian && number != 0 ? bswap_64(number) >> (64 - 8 * n_bytes) : number;
 }
 
 uint64_t span_take_uleb(struct span *span)
 {
-        uint64_t number = 0, byte = 0x80;
+        struct dwarf_cursor cursor = cursor_of(span);
+        uint64_t number = dwarf_take_uleb128(&cursor);
 
-        for (unsigned shift = 0; byte & 0x80 && shift < 64; shift += 7) {
-                byte = span_take(span, 1);
-                number |= (byte & 0x7f) << shift;
-        }
+        *span = span_from(*span, span->n_bytes - dwarf_bytes_left(&cursor));
         return number;
 }
 

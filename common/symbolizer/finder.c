@@ -78,7 +78,7 @@ int found_file_take_fd(struct found_file file)
 }
 
 /* perf's files may not tell an id's size. */
-static bool is_same_id(const struct build_id *a, const struct build_id *b)
+static bool have_same_bytes(const struct build_id *a, const struct build_id *b)
 {
         return memcmp(a->bytes, b->bytes, sizeof(a->bytes)) == 0;
 }
@@ -95,18 +95,18 @@ static bool is_proven(int fd, const struct wanted *wanted)
         uint32_t crc;
 
         if (elf_file_build_id(fd, &id) >= 0 && wanted->id.size > 0 &&
-            (is_same_id(&id, &wanted->id) || (is_build_id(&wanted->id) && wanted->proof != PROOF_DWZ_ID)))
-                return is_same_id(&id, &wanted->id);
+            (have_same_bytes(&id, &wanted->id) || (is_build_id(&wanted->id) && wanted->proof != PROOF_DWZ_ID)))
+                return have_same_bytes(&id, &wanted->id);
 
         switch (wanted->proof) {
         case PROOF_CONTENT:
-                return wanted->id.size == 0 ||
-                       (!is_build_id(&wanted->id) && elf_file_id(fd, &id) >= 0 && is_same_id(&id, &wanted->id));
+                return wanted->id.size == 0 || (!is_build_id(&wanted->id) && elf_file_id(fd, &id) >= 0 &&
+                                                have_same_bytes(&id, &wanted->id));
         case PROOF_CRC:
                 return elf_file_crc(fd, CRC_MAX_BYTES, &crc) >= 0 && crc == wanted->crc;
         case PROOF_DWZ_ID:
                 links = elf_file_debug_links(fd);
-                return links.is_dwz_file && is_same_id(&links.dwz_id, &wanted->id);
+                return links.is_dwz_file && have_same_bytes(&links.dwz_id, &wanted->id);
         default:
                 return false;
         }

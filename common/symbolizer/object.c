@@ -26,14 +26,14 @@ static bool has_symtab(Elf *elf)
         return elf_find_section(elf, SHT_SYMTAB, NULL, &header) && !is_go_names(elf);
 }
 
-static bool has_units(Elf *elf)
+static bool has_original_units(Elf *elf)
 {
         return elf_has_debug_section(elf, DEBUG_INFO) && !is_go_names(elf);
 }
 
 static bool is_full_debug_file(Elf *elf)
 {
-        return has_symtab(elf) && has_units(elf);
+        return has_symtab(elf) && has_original_units(elf);
 }
 
 static int list_split_files(void *context, const char *dwo_name, const char *folder, struct strings *names)
@@ -74,7 +74,8 @@ static int list_split_places(struct split_places *places, const struct finder *f
 static int load_source(struct object *object, const struct found_file *binary, const struct finder *finder,
                        const struct build_id *id, const char *path)
 {
-        _cleanup_(found_file_done) struct found_file found = finder_find(finder, id, path, true, has_units);
+        _cleanup_(found_file_done) struct found_file found =
+                finder_find(finder, id, path, true, has_original_units);
         const struct found_file *debug = found.elf ? &found : binary;
 
         if (!elf_has_debug_section(debug->elf, DEBUG_INFO))
@@ -111,7 +112,7 @@ static int load_symbols(struct object *object, const struct found_file *file, co
         int r = elf_read_names(file->fd, debug.elf ? debug.fd : -1, basename(path), table);
 
         /* `strip -x` leaves a table without the static functions. */
-        if (r >= 0 && !is_stripped && !has_units(file->elf) && has_nameless_function(table) &&
+        if (r >= 0 && !is_stripped && !has_original_units(file->elf) && has_nameless_function(table) &&
             (debug = finder_find(finder, id, path, true, is_full_debug_file)).elf) {
                 symbol_table_done(table);
                 r = elf_read_names(file->fd, debug.fd, basename(path), table);

@@ -22,18 +22,6 @@ struct source {
         Elf_Data *versions;
 };
 
-Elf_Scn *elf_find_section(Elf *elf, uint32_t type, const char *name, GElf_Shdr *ret_header)
-{
-        size_t names = 0;
-
-        (void)elf_getshdrstrndx(elf, &names);
-        for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
-                if (gelf_getshdr(section, ret_header) && ret_header->sh_type == type &&
-                    (!name || streq(name, elf_strptr(elf, names, ret_header->sh_name) ?: "")))
-                        return section;
-        return NULL;
-}
-
 /* The strings are most of a table, so they are read once, to where they stay. */
 static int load_strings(struct source *source, size_t index, struct buffer *names)
 {
@@ -136,7 +124,7 @@ static int add_symbol(const struct source *source, int index, const GElf_Sym *en
 static int add_symbols(struct source *source, struct elf_functions *functions)
 {
         struct symbol_table *table = &functions->named;
-        GElf_Shdr header;
+        GElf_Shdr header = { 0 };
         GElf_Sym entry;
 
         if (source->type == SHT_DYNSYM)
@@ -189,7 +177,7 @@ static int add_debugdata(Elf *binary, int fd, struct elf_functions *functions)
 static void read_soname(Elf *elf, int fd, char label[static NAME_MAX + 1])
 {
         char soname[NAME_MAX + 1] = "";
-        GElf_Shdr header, strings;
+        GElf_Shdr header = { 0 }, strings;
         GElf_Dyn entry;
 
         Elf_Data *data = elf_getdata(elf_find_section(elf, SHT_DYNAMIC, NULL, &header), NULL);

@@ -5,6 +5,7 @@
 #include "symbol-table.h"
 
 #include <limits.h>
+#include <perfrec/elf-section.h>
 
 /* In st_other of a symbol that we wrote: its name is demangled, and the linker's follows it among the strings. */
 #define SYMBOL_IS_DEMANGLED 0x10U
@@ -28,6 +29,3 @@ char *elf_bounds_name(const struct elf_functions *functions, uint64_t start, cha
 
 /* Fills and finishes an empty table with the functions of both kinds. */
 int elf_read_names(int binary_fd, int debug_fd, const char *file_name, struct symbol_table *table);
-
-/* The first section of this type and, unless that is NULL, this name. */
-Elf_Scn *elf_find_section(Elf *elf, uint32_t type, const char *name, GElf_Shdr *ret_header);

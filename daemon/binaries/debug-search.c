@@ -37,11 +37,6 @@ static struct debug_links read_links(struct helpers *helpers, struct mapped_file
         return reply.links;
 }
 
-static bool is_same_id(const struct build_id *a, const struct build_id *b)
-{
-        return memcmp(a, b, sizeof(*a)) == 0;
-}
-
 static bool has_linked_crc(struct search *search, struct mapped_file *file)
 {
         const struct elf_request request = { .kind = ELF_REQUEST_CRC, .max_bytes = file->version.size_bytes };
@@ -60,7 +55,7 @@ static bool is_debug_file(struct search *search, struct debug_file *found)
 
         if (found->quality == QUALITY_STRIPPED)
                 return false;
-        if (found->id.size > 0 && is_same_id(&found->id, id))
+        if (found->id.size > 0 && build_id_equal(&found->id, id))
                 return true;
         return (build_id_is_made_up(id) || found->id.size == 0 || build_id_is_made_up(&found->id)) &&
                has_linked_crc(search, &found->file);
@@ -69,7 +64,7 @@ static bool is_debug_file(struct search *search, struct debug_file *found)
 static bool is_dwz_file(struct search *search, struct debug_file *found)
 {
         return found->has_dwarf &&
-               is_same_id(found->links.is_dwz_file ? &found->links.dwz_id : &found->id, &search->links.dwz_id);
+               build_id_equal(found->links.is_dwz_file ? &found->links.dwz_id : &found->id, &search->links.dwz_id);
 }
 
 /* A package has no id. Readers check that of each unit. */

@@ -13,11 +13,6 @@
 /* Files of two owners can share an id, and each has to see for itself whose names the store has. */
 #define RECHECK_NS (10 * NS_PER_S)
 
-static bool is_same_id(const struct build_id *a, const struct build_id *b)
-{
-        return memcmp(a, b, sizeof(*a)) == 0;
-}
-
 void binaries_touch(void *context, const struct view *view, const struct mapping *mapping, bool first_in_file)
 {
         struct binaries *binaries = context;
@@ -65,7 +60,7 @@ static int make_names(struct file_entry *entry, struct build_id_cache *cache, co
         struct file_facts facts;
 
         pthread_mutex_lock(&entry->binaries->lock);
-        if (entry->early_names.fd >= 0 && is_same_id(&entry->early_names.id, &binary->id) &&
+        if (entry->early_names.fd >= 0 && build_id_equal(&entry->early_names.id, &binary->id) &&
             entry->early_names.source.owner == binary->owner) {
                 *ret = entry->early_names;
                 entry->early_names = NAMES_NONE;
@@ -164,7 +159,7 @@ void names_job_run(struct job *job)
         ARRAY_FOREACH(touch, &touches) {
                 struct stored_symbols stored;
 
-                if (done && is_same_id(done, &touch->binary->id))
+                if (done && build_id_equal(done, &touch->binary->id))
                         continue;
 
                 int r = store_names(entry, &cache, touch, &stored);

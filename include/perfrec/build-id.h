@@ -17,6 +17,11 @@ struct build_id build_id_make(const void *bytes, size_t n_bytes);
 struct build_id build_id_placeholder(const char *path, uint64_t device, uint64_t inode);
 bool build_id_is_placeholder(const struct build_id *id);
 
+static inline bool build_id_equal(const struct build_id *a, const struct build_id *b)
+{
+        return memcmp(a, b, sizeof(*a)) == 0;
+}
+
 /* For a u64map. */
 static inline uint64_t build_id_key(const struct build_id *id)
 {
