@@ -1,7 +1,9 @@
 #include "frame-entries.h"
 
 #include <dwarf.h>
+#include <perfrec/elf-section.h>
 #include <perfrec/quantity.h>
+#include <zstd.h>
 
 /* Over ten times what the largest programs have. */
 #define SECTION_MAX_BYTES (512 * MIB)
@@ -122,6 +124,17 @@ static void use_data(struct frame_entries *entries, const Elf_Data *data, uint64
         entries->section_address = address;
 }
 
+/* libelf can do this only from version 0.189 on, and only if it was built to. */
+static void use_zstd_data(struct frame_entries *entries, Elf *elf, const Elf_Data *packed, size_t n_bytes)
+{
+        size_t header_bytes = gelf_fsize(elf, ELF_T_CHDR, 1, EV_CURRENT);
+
+        if (packed && packed->d_size > header_bytes && (entries->unpacked = malloc(n_bytes)) &&
+            ZSTD_decompress(entries->unpacked, n_bytes, (const uint8_t *)packed->d_buf + header_bytes,
+                            packed->d_size - header_bytes) == n_bytes)
+                use_data(entries, &(Elf_Data){ .d_buf = entries->unpacked, .d_size = n_bytes }, 0);
+}
+
 static void use_section(struct frame_entries *entries, Elf *elf, const char *wanted)
 {
         size_t names = 0;
@@ -135,10 +148,14 @@ static void use_section(struct frame_entries *entries, Elf *elf, const char *wan
 
                 if (startswith(wanted, ".zdebug"))
                         (void)elf_compress_gnu(section, 0, 0);
-                else if (gelf_getchdr(section, &packed) &&
-                         (packed.ch_size > SECTION_MAX_BYTES || elf_compress(section, 0, 0) < 0))
+
+                bool is_packed = gelf_getchdr(section, &packed);
+                if (is_packed && packed.ch_size > SECTION_MAX_BYTES)
                         return;
-                use_data(entries, elf_getdata(section, NULL), header.sh_addr);
+                if (is_packed && packed.ch_type == ELFCOMPRESS_ZSTD && !entries->unpacked)
+                        use_zstd_data(entries, elf, elf_getdata(section, NULL), (size_t)packed.ch_size);
+                else if (!is_packed || elf_compress(section, 0, 0) >= 0)
+                        use_data(entries, elf_getdata(section, NULL), header.sh_addr);
                 return;
         }
 }
@@ -221,4 +238,5 @@ int frame_entries_read(Elf *elf, enum frame_section section, struct frame_entrie
 void frame_entries_done(struct frame_entries *entries)
 {
         array_done(&entries->functions);
+        free(TAKE_PTR(entries->unpacked));
 }

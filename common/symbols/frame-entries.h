@@ -17,10 +17,11 @@ struct frame_entry {
         uint32_t offset; /* of the entry in its section */
 };
 
-/* All zeroes is empty. It borrows the section's bytes from the Elf. */
+/* All zeroes is empty. It borrows the section's bytes from the Elf, unless it had to unpack them itself. */
 struct frame_entries {
         ARRAY(struct frame_entry) functions; /* ascending, and none is empty */
         struct dwarf_cursor section;
+        void *unpacked;
         uint64_t section_address;
         uint8_t address_bytes;
         bool is_eh;

@@ -2,6 +2,8 @@
 
 import functools
 import http.server
+import os
+import re
 import shutil
 import socket
 import threading
@@ -204,3 +206,20 @@ def test_a_silent_server_is_waited_for_once(stripped, tmp_path, monkeypatch):
         server.accept()[0].close()
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+def test_unwind_rules_may_be_compressed_with_zstd(daemon, cgroup, tmp_path):
+    program, source = tmp_path / "secretive", Path(__file__).parents[1] / "workloads/secretive.c"
+    run("gcc", "-O2", "-g", "-fno-asynchronous-unwind-tables", "-fno-optimize-sibling-calls", "-D_GNU_SOURCE",
+        f"-I{source.parents[2]}/include", "-o", program, source)
+    run("objcopy", "--dump-section", f".debug_frame={tmp_path}/padded", program)
+    # A section stays as it is unless it shrinks.
+    os.truncate(tmp_path / "padded", 4096)
+    run("objcopy", "--update-section", f".debug_frame={tmp_path}/padded", program)
+    run("objcopy", "--compress-debug-sections=zstd", program)
+    assert re.search(r"\.debug_frame .* C ", run("readelf", "--sections", "--wide", program).stdout)
+    recorder = daemon(*MARKS, "--call-graph", "unwind", "-G", cgroup.path)
+    run(*cgroup.wrap(program, 9, 3, "x"))
+    recorder.stop()
+
+    assert {";main;descend;descend;descend;" in stack for stack in folded(recorder.store)} == {True}
