@@ -93,7 +93,7 @@ a unit (64M, 90s). docs/events.md explains events and call graphs.
 
 *-m*, *--mmap-pages* _SIZE_
 	Each CPU's ring buffer, in pages or as a size, up to 1G. The default is 512K, or 2M
-	for tracepoints and fixed periods. Where stacks are unwound, it grows to hold
+	for tracepoints, fixed periods and unwound counters. Where stacks are unwound, it grows to hold
 	an eighth of a second of samples, up to 8M.
 
 *--side-band* needed|all

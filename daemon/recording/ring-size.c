@@ -1,9 +1,11 @@
 #include "recording/ring-size.h"
 #include "events/call-graph.h"
+#include <perfrec/generic-events.h>
 #include <perfrec/quantity.h>
 
 #define RING_BYTES (512 * KIB)
-/* For events whose rate we do not set. */
+/* For events whose rate we do not set. At a frequency, all but the clocks sample in bursts while the kernel seeks
+ * their period, which matters with copies of stacks. */
 #define RING_FOR_BURSTS_BYTES (2 * MIB)
 #define RING_FOR_STACKS_MAX_BYTES (8 * MIB)
 #define BURST_RATE_HZ 2000U
@@ -47,7 +49,8 @@ size_t default_ring_bytes(const struct event_list *events)
 
         ARRAY_FOREACH(event, events)
                 if (event->attr.type == PERF_TYPE_TRACEPOINT ||
-                    (event->attr.sample_stack_user > 0 && !attr_is_unwound(&event->attr)) ||
+                    (event->attr.sample_stack_user > 0 &&
+                     !(attr_is_unwound(&event->attr) && attr_is_clock(&event->attr))) ||
                     (!event->attr.freq && event->attr.sample_period > 0))
                         ring_bytes = RING_FOR_BURSTS_BYTES;
         return MAX(ring_bytes, ring_bytes_for_stacks(events));

@@ -2,15 +2,21 @@
 
 import json
 import re
+import subprocess
 from collections import Counter
 from pathlib import Path
 
 from support.guest import Guest, GuestPerfFile
-from support.machine import run
+from support.machine import Argument, run
 from support.perf import Sample
-from support.service import AS_NOBODY, Service
+from support.service import AS_NOBODY, STORE, Service
 
 GO_SOURCE = Path(__file__).parent.parent / "workloads/goroutines/main.go"
+
+
+class WithStore(GuestPerfFile):
+    def execute(self, *command: Argument) -> subprocess.CompletedProcess[str]:
+        return super().execute(command[0], "--buildid-dir", STORE / "symbols", *command[1:])
 
 
 def in_program(samples: list[Sample], comm: str) -> list[list[str]]:
@@ -44,7 +50,8 @@ def test_the_package_unwinds_debians_programs(guest: Guest, service: Service) ->
     assert recording["stacks"]["complete"] > 0
     assert {(name.startswith("drain/"), int(rest.split()[16]))
             for name, rest in re.findall(r"\((.*)\) (.*)", priorities)} == {(True, -15), (False, 0)}
-    samples = [sample for file in service.files()[n_earlier:] for sample in file.samples("stack")]
+    samples = [sample for file in service.files()[n_earlier:]
+               for sample in WithStore(guest, file.path).samples("stack")]
     stacks = in_program(samples, "perl")
     assert_whole_and_named(stacks)
     assert any(name.startswith("perl+0x") for stack in stacks for name in stack)
@@ -54,7 +61,7 @@ def test_aarch64_unwinds_by_default(arm_guest: Guest, tmp_path: Path) -> None:
     run("env", f"GOCACHE={tmp_path}/cache", "GOARCH=arm64", "go", "build", "-ldflags=-s -w", "-o",
         tmp_path / "goroutines", GO_SOURCE)
     arm_guest.put(tmp_path / "goroutines")
-    programs = "timeout 2 busybox sha256sum /dev/zero || :; leaves 1500; goroutines panic 1500"
+    programs = "timeout 3 perf bench syscall basic -l 999999999 || :; leaves 1500; goroutines panic 1500"
     arm_guest.write("/tmp/unlimited.conf", "[daemon]\ncpu-budget = none\n")  # which emulation exceeds
     arm_guest.run(f"""
         perfrecd --config /tmp/unlimited.conf --output /tmp/stacks & daemon=$!
@@ -71,9 +78,9 @@ def test_aarch64_unwinds_by_default(arm_guest: Guest, tmp_path: Path) -> None:
     def count(comm: str, pattern: str = "") -> int:
         return sum(n for stack, n in stacks.items() if stack.startswith(f"{comm};") and re.search(pattern, stack))
 
-    # Debian's busybox is stripped, and its stack has no function with a name.
-    assert count("busybox", r"^busybox(;busybox\+0x\w+){5}") >= 0.9 * count("busybox") > 20, "\n".join(lines)
-    assert count("busybox", r"\[stack truncated]") <= 0.05 * count("busybox"), stacks
+    # Debian's perf is stripped.
+    whole = r"^syscall-basic;[^;]+;__libc_start_main;.*;perf\+0x\w+;"
+    assert count("syscall-basic", whole) >= 0.9 * count("syscall-basic") > 20, stacks
     assert count("leaves", r";_start;.*;main;branch;leaf\b") == count("leaves", r";leaf\b") > 20, stacks
     way = r";runtime.goexit;.*;main.panics;main.touch;runtime.sigpanic;.*;main.leaves;main.leaf\b"
     assert (count("goroutines", way) >= 0.98 * count("goroutines", r";main.leaf\b") > 20), stacks
