@@ -90,6 +90,7 @@ static struct file_entry *add_entry(struct binaries *binaries, struct binary *bi
         entry->identify_job.run = identify_job_run;
         entry->names_job.run = names_job_run;
         entry->names_job.priority = JOB_NORMAL;
+        entry->names_job.is_large = true;
         entry->whole_job.run = whole_job_run;
         entry->whole_job.priority = JOB_IDLE;
         return entry;

@@ -4,6 +4,7 @@
 #include "recording/describe.h"
 #include "recording/governor.h"
 #include "recording/ring-size.h"
+#include "rings/drain.h"
 #include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/generic-events.h>
@@ -144,8 +145,9 @@ static int make_dummies(const struct setup *setup, const struct host *host, stru
 {
         _cleanup_(strings_done) struct strings notes = { 0 };
 
-        /* Waking at a quarter leaves the rest of the ring for the time that the drain takes to get its CPU. */
-        if (event_list_add_dummy(dummies, false, (uint32_t)(setup->ring_bytes / 4)) < 0 ||
+        if (event_list_add_dummy(dummies, false,
+                                 ring_wakeup_bytes(&setup->events, setup->ring_bytes, drain_may_be_favoured())) <
+                    0 ||
             event_list_add_dummy(dummies, false, 1) < 0 || event_list_add_dummy(dummies, false, 1) < 0)
                 return error_no_memory(error);
         dummies->items[1].attr.comm = dummies->items[1].attr.task = true;

@@ -113,6 +113,14 @@ static void drain_rings(struct drain *drain, uint64_t now_ns)
         }
 }
 
+/* While side-band records gather, the drain is soon back anyway. */
+static bool may_wait_for_side_band(const struct ring *ring)
+{
+        return ring->recording == SIDE_BAND ||
+               (ring->trim_rules &&
+                ring->trim_rules->bytes_per_s <= ring->buffer.size_bytes / 2 * NS_PER_S / COALESCE_NS);
+}
+
 static void sleep_until(struct drain *drain, uint64_t deadline_ns)
 {
         struct pollfd fds[1 + DRAIN_RINGS_MAX];
@@ -122,7 +130,7 @@ static void sleep_until(struct drain *drain, uint64_t deadline_ns)
 
         fds[n_fds++] = (struct pollfd){ .fd = drain->wake_fd, .events = POLLIN };
         for (uint32_t i = 0; i < drain->n_rings; i++)
-                if (!muted || drain->rings[i]->recording != SIDE_BAND)
+                if (!muted || !may_wait_for_side_band(drain->rings[i]))
                         fds[n_fds++] = (struct pollfd){ .fd = drain->rings[i]->fd, .events = POLLIN };
         if (muted)
                 deadline_ns = MIN(deadline_ns, drain->side_band_muted_until_ns);
@@ -131,6 +139,13 @@ static void sleep_until(struct drain *drain, uint64_t deadline_ns)
         eventfd_t count;
         if (ppoll(fds, n_fds, &timeout, NULL) > 0 && fds[0].revents != 0)
                 eventfd_read(drain->wake_fd, &count);
+}
+
+bool drain_may_be_favoured(void)
+{
+        struct rlimit limit;
+
+        return getrlimit(RLIMIT_NICE, &limit) >= 0 && limit.rlim_cur >= 20 - DRAIN_NICE;
 }
 
 static void *run(void *argument)

@@ -1,4 +1,6 @@
 #include "rings/event-set.h"
+#include <perfrec/generic-events.h>
+#include <perfrec/quantity.h>
 
 /* Longer than a jiffy, the coarsest step of the clock that times events. */
 #define ALIVE_PATIENCE_NS (12 * NS_PER_MS)
@@ -144,6 +146,13 @@ void event_set_free(struct event_set *set)
         free(set);
 }
 
+/* Only a clock keeps to its frequency. A sample's chain has room to spare here. */
+static uint64_t most_bytes_per_s(const struct perf_event_attr *attr)
+{
+        return attr->freq && attr_is_clock(attr) ? attr->sample_freq * (attr->sample_stack_user + 2 * KIB)
+                                                 : UINT64_MAX;
+}
+
 /* Without memory, samples merely go untrimmed. */
 static void send_trim_rules(const struct cpu_events *on_cpu)
 {
@@ -152,11 +161,14 @@ static void send_trim_rules(const struct cpu_events *on_cpu)
                 return;
 
         ARRAY_FOREACH(member, &on_cpu->members)
-                for (uint32_t i = 0; i < member->group->n_events; i++)
-                        if (attr_is_unwound(&member->group->events[i].attr))
+                for (uint32_t i = 0; i < member->group->n_events; i++) {
+                        const struct perf_event_attr *attr = &member->group->events[i].attr;
+
+                        rules->bytes_per_s = saturating_add(rules->bytes_per_s, most_bytes_per_s(attr));
+                        if (attr_is_unwound(attr))
                                 (void)array_append(&rules->events,
-                                                   (struct trim_event){ member->group->events[i].id,
-                                                                        member->group->events[i].attr });
+                                                   (struct trim_event){ member->group->events[i].id, *attr });
+                }
         ring_set_trim_rules(on_cpu->ring_owner->ring, rules);
 }
 

@@ -13,6 +13,7 @@ struct trim_event {
 /* The events of one ring whose samples are trimmed. */
 struct trim_rules {
         ARRAY(struct trim_event) events;
+        uint64_t bytes_per_s; /* at which the ring fills at most; UINT64_MAX if that is up to the workload */
 };
 
 void trim_rules_free(struct trim_rules *rules);
