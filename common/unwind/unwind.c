@@ -277,6 +277,22 @@ static void restore_registers(struct walk *walk, bool has_record)
                         set_register(frame, others[i].target, values[i], found & BIT(i));
 }
 
+/* Around the runtime's loops that clear and copy memory, Go makes one more record below the stack pointer. It leads
+ * to the frame's own. */
+static void pass_go_scratch_record(struct walk *walk)
+{
+        const struct unwind_rule *rule = walk->code.rule;
+        struct frame *frame = &walk->frame;
+        uint64_t *fp = &frame->registers[walk->names.fp];
+
+        if (rule->flags & RULE_GO && rule->fp.kind == LOCATION_AT_CFA && frame->has_cfa &&
+            frame_knows(frame, walk->names.fp) &&
+            *fp == frame->registers[walk->names.sp] - (walk->is_x86 ? UINT64_C(2) : 3) * WORD_BYTES) {
+                *fp = displace(frame->cfa, rule->fp.offset);
+                walk->chain_index += walk->chain_index > 0;
+        }
+}
+
 static enum unwind_outcome step_by_rule(struct walk *walk)
 {
         const struct unwind_rule *rule = walk->code.rule;
@@ -285,6 +301,7 @@ static enum unwind_outcome step_by_rule(struct walk *walk)
 
         frame->has_cfa = false;
         frame->has_cfa = frame_find(frame, walk->code.table, &rule->cfa, &frame->cfa);
+        pass_go_scratch_record(walk);
 
         bool has_record = has_frame_record(walk);
         if (!frame->has_cfa && has_record && frame_knows(frame, walk->names.fp)) {

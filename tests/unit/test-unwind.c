@@ -211,6 +211,13 @@ static void test_go_is_followed_from_the_system_stack_to_the_goroutine(void **st
         (void)state;
         EXPECT(x86, UNWIND_COMPLETE, GO, GO_SWITCH, GO + 1, ENTRY);
         EXPECT(arm, UNWIND_COMPLETE, GO, GO_SWITCH, GO + 1, ENTRY);
+        /* The kernel came by one more record, just below the copy. */
+        EXPECT(((struct scene){ .pc = GO,
+                                .fp = STACK - 16,
+                                .stack = { 0, 0xc000, GO_SWITCH },
+                                .chain = { GO, GO + 9, GO_SWITCH, GO + 1, ENTRY },
+                                .n_chain = 5 }),
+               UNWIND_COMPLETE, GO, GO_SWITCH, GO + 1, ENTRY);
         /* The kernel went another way. */
         x86.fp = 80;
         x86.pc = SAVES_IT;
