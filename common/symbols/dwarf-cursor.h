@@ -36,7 +36,7 @@ static inline uint64_t dwarf_take_unsigned(struct dwarf_cursor *cursor, unsigned
 
 static inline uint64_t sign_extend(uint64_t value, unsigned n_bits)
 {
-        uint64_t sign = UINT64_C(1) << (MIN(n_bits, 64U) - 1);
+        uint64_t sign = UINT64_C(1) << MIN(n_bits - 1, 63U);
 
         return (value ^ sign) - sign;
 }
