@@ -137,10 +137,11 @@ class Guest:
 
 
 class GuestPerfFile(PerfFile):
-    """A file in a guest, read by the perf there: slow, but it has that kernel's and those programs' symbols."""
+    """A file in a guest, read by the perf there: slow, but it has that kernel's and those programs' symbols.
+    Emulated CPUs stand still for longer than the default ring lasts, so a guest's files may tell of losses."""
 
     def __init__(self, guest: Guest, path: Path) -> None:
-        super().__init__(path)
+        super().__init__(path, lossy=True)
         self.guest = guest
 
     def execute(self, *command: Argument) -> subprocess.CompletedProcess[str]:
@@ -152,7 +153,7 @@ class CopiedPerfFile(PerfFile):
     """A guest's file, read by the host's perf: quick, but with no symbols unless given the guest's kallsyms."""
 
     def __init__(self, path: Path, kallsyms: Path | None = None) -> None:
-        super().__init__(path)
+        super().__init__(path, lossy=True)
         self.kallsyms = kallsyms
 
     def execute(self, *command: Argument) -> subprocess.CompletedProcess[str]:

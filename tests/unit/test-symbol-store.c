@@ -209,7 +209,8 @@ TEST(names_that_were_evicted_leave_their_id_to_no_other_user)
         flood(MALLORY, "/tmp");
         while (stored(number).has_names)
                 number++;
-        assert_in_range(number, 2, 20);
+        /* Of those that fitted at first. Entries of one age go in any order. */
+        assert_in_range(number, 2, 40);
         assert_int_equal(put_names(number, ALICE, 10, "/a", 100), -ENOTUNIQ);
 }
 

@@ -21,9 +21,6 @@ def test_aarch64_samples_cycles(arm_guest: Guest) -> None:
         spin 2000; spin 1000 kernel
         kill $daemon; wait $daemon""")
     files = [GuestPerfFile(arm_guest, path) for path in arm_guest.paths("/tmp/cycles/default/*.perf.data")]
-    # An emulated interrupt takes more cycles than the kernel's first periods, so it comes in storms.
-    for file in files:
-        file.lossy = True
     assert files[0].header_value("arch") == "aarch64"
     samples = [sample for file in files for sample in file.samples("stack") if sample.comm == "spin"]
     assert {sample.event for sample in samples} == {"cycles"}
