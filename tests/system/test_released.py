@@ -92,7 +92,7 @@ def store(released, tmp_path_factory):
 
 
 def own_names():
-    """The C library's and the vdso's have become better since, so they count only as frames."""
+    """Those of stripped code have become better since, so they count only as frames."""
     return {"shop", "jit", "generated", *run("nm", "--just-symbols", OLD_SHOP, WORKLOADS / "jit").stdout.split()}
 
 
@@ -108,7 +108,7 @@ def own_rows(text):
     own, counts = own_names(), Counter()
     for row in map(json.loads, text.splitlines()):
         row |= {"id": "", "stack": [name if name in own else "" for name in row["stack"]]}
-        if ".so" in row["binary"] or row["binary"] == "[vdso]":
+        if row["function"] not in own and row["binary"] != "[kernel.kallsyms]":
             row["function"] = ""
         amounts = {key: row.pop(key) for key in ("samples", "period")}
         counts.update({(json.dumps(row), key): amount for key, amount in amounts.items()})
