@@ -57,13 +57,13 @@ size_t default_ring_bytes(const struct event_list *events)
 }
 
 /* The rest of the ring is for the time that the drain takes to get its CPU. At the default rate, waking is most of
- * what copies of stacks cost, and a drain with a high priority needs less time. */
-uint32_t ring_wakeup_bytes(const struct event_list *events, size_t ring_bytes, bool is_drain_favoured)
+ * what copies of stacks cost, and half a ring still lasts 90 ms. */
+uint32_t ring_wakeup_bytes(const struct event_list *events, size_t ring_bytes)
 {
         bool is_steady =
                 ring_bytes == RING_BYTES && default_ring_bytes(events) == RING_BYTES && any_unwinds(events);
 
-        return (uint32_t)(is_steady && is_drain_favoured ? ring_bytes / 2 : ring_bytes / 4);
+        return (uint32_t)(is_steady ? ring_bytes / 2 : ring_bytes / 4);
 }
 
 /* NULL if there is none. */

@@ -8,7 +8,7 @@ size_t default_ring_bytes(const struct event_list *events);
 /* 0 if no event unwinds. */
 size_t ring_bytes_for_stacks(const struct event_list *events);
 /* How much has to gather in a ring to wake its drain. */
-uint32_t ring_wakeup_bytes(const struct event_list *events, size_t ring_bytes, bool is_drain_favoured);
+uint32_t ring_wakeup_bytes(const struct event_list *events, size_t ring_bytes);
 
 /* Under call-graph = auto, these have the events follow frame pointers whose copies would cost samples. They add a
  * note for each reason, and fail only without memory. */

@@ -4,7 +4,6 @@
 #include "recording/describe.h"
 #include "recording/governor.h"
 #include "recording/ring-size.h"
-#include "rings/drain.h"
 #include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/generic-events.h>
@@ -145,9 +144,7 @@ static int make_dummies(const struct setup *setup, const struct host *host, stru
 {
         _cleanup_(strings_done) struct strings notes = { 0 };
 
-        if (event_list_add_dummy(dummies, false,
-                                 ring_wakeup_bytes(&setup->events, setup->ring_bytes, drain_may_be_favoured())) <
-                    0 ||
+        if (event_list_add_dummy(dummies, false, ring_wakeup_bytes(&setup->events, setup->ring_bytes)) < 0 ||
             event_list_add_dummy(dummies, false, 1) < 0 || event_list_add_dummy(dummies, false, 1) < 0)
                 return error_no_memory(error);
         dummies->items[1].attr.comm = dummies->items[1].attr.task = true;

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 /* After a wakeup by side-band, how long further records gather before they may cause the next. The files of a
  * program that runs for 100 ms are still opened in time. */
@@ -12,6 +13,7 @@
 /* After such a silence, so many wakeups are in haste too. Only steady churn makes them dear. */
 #define SILENCE_NS NS_PER_S
 #define HASTY_WAKEUPS 128U
+#define SLICE_NS (100 * NS_PER_US)
 #define STAGGER_NS (400 * NS_PER_US)
 #define COALESCE_IN_HASTE_NS (4 * NS_PER_MS)
 #define COALESCE_IN_STORM_NS (500 * NS_PER_US)
@@ -141,20 +143,29 @@ static void sleep_until(struct drain *drain, uint64_t deadline_ns)
                 eventfd_read(drain->wake_fd, &count);
 }
 
-bool drain_may_be_favoured(void)
+/* The default ring is full in a sixth of a second, and an overloaded machine is the one to record. Anyone may ask
+ * for a short slice, which from Linux 6.12 on has a thread run soon after it wakes. The priority takes RLIMIT_NICE.
+ */
+static void ask_to_run_soon(void)
 {
-        struct rlimit limit;
+        struct {
+                uint32_t size, policy;
+                uint64_t flags;
+                int32_t nice;
+                uint32_t priority;
+                uint64_t runtime_ns, deadline_ns, period_ns;
+        } attr = { .size = sizeof(attr), .nice = getpriority(PRIO_PROCESS, 0), .runtime_ns = SLICE_NS };
 
-        return getrlimit(RLIMIT_NICE, &limit) >= 0 && limit.rlim_cur >= 20 - DRAIN_NICE;
+        if (sched_getscheduler(0) == SCHED_OTHER)
+                (void)syscall(SYS_sched_setattr, 0, &attr, 0);
+        (void)setpriority(PRIO_PROCESS, 0, MIN(attr.nice, DRAIN_NICE));
 }
 
 static void *run(void *argument)
 {
         struct drain *drain = argument;
 
-        /* A ring of stack copies is full in a sixth of a second, and an overloaded machine is the one to record. On
-         * Linux this concerns the thread alone. Without the right, it merely loses samples sooner. */
-        (void)setpriority(PRIO_PROCESS, 0, MIN(getpriority(PRIO_PROCESS, 0), DRAIN_NICE));
+        ask_to_run_soon();
         while (!drain->stopping) {
                 /* The clock comes first: whatever was published by then is in the rings when we look. */
                 uint64_t now_ns = clock_now_ns();

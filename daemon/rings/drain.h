@@ -14,9 +14,6 @@
 
 struct drain;
 
-/* Whether drains get that priority. */
-bool drain_may_be_favoured(void);
-
 /* The scanner may be NULL. Else it is asked for the cgroup of each process that calls exec, before that can exit.
  */
 int drain_start(struct merge_queue *queue, struct binaries *binaries, struct scanner *scanner, uint32_t cpu,
