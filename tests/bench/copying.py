@@ -44,10 +44,10 @@ def cost(subject: Subject, cpu_s: float, edges_ns: Sequence[int]) -> Cost:
 
 
 def costs(hz: int, duration_s: int, *flags: Argument) -> dict[str, Cost]:
-    """Both daemons sample the same run. Their rates differ a little, so that their timers seldom fire together."""
+    """Both daemons sample the same run. Timers with nearly one rate would fire together."""
     with closing(Cgroup("work")) as work, ExitStack() as stack:
         subjects = {mode: stack.enter_context(recording(OURS, ["-G", work.path, "-F", rate, *call_graph, *flags]))
-                    for mode, call_graph, rate in ((FP, FRAME_POINTERS, hz - 1), (DEFAULT, (), hz))}
+                    for mode, call_graph, rate in ((FP, FRAME_POINTERS, hz * 9 // 10), (DEFAULT, (), hz))}
         command = work.wrap("taskset", "-c", max(os.sched_getaffinity(0)), BUILD / "tests/bench/gaps")
         run(*command, WARM_UP_S)
         for subject in subjects.values():
