@@ -198,7 +198,7 @@ static int add_unnamed(struct strings *notes, const struct unnamed *unnamed)
                 [NAMES_NO_FILE] = "it is not among the stored symbols, and no other copy was found",
                 [NAMES_STRIPPED] = "it is stripped, and no debug file was found",
                 [NAMES_NO_KALLSYMS] = "its kallsyms is not among the stored symbols",
-                [NAMES_NO_JIT_MAP] = "no perf map or jitdump of that process names it",
+                [NAMES_NO_JIT_MAP] = "no perf map or jitdump among the stored symbols names it",
                 [NAMES_STALLED_MOUNT] =
                         "they are not among the stored symbols, and a mount that may have them does not answer",
         };

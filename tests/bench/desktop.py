@@ -77,26 +77,26 @@ def measure(side: str) -> Values:
     with closing(Cgroup("work")) as work:
         with recording(side, shipped_flags(side, work)) as subject:
             assert isinstance(subject.recorder, Daemon)
+            store = subject.recorder.store
             with ThreadPoolExecutor() as pool:
                 first = pool.submit(watch_memory, subject, time.monotonic() + FIRST_S)
                 with desktop(work):
                     peak = first.result()
                     # The CPU budget may have put off copies of binaries, which are made once.
-                    perfrec("--store", subject.recorder.store, "rotate")
-                    wait_until(lambda: perfrec_json("--store", subject.recorder.store,
-                                                    "status")["symbols"]["pending"] == 0, "the copies")
+                    perfrec("--store", store, "rotate")
+                    wait_until(lambda: perfrec_json("--store", store, "status")["symbols"]["pending"] == 0, "the copies")
                     first_cpu_s, first_work_s, start_s = subject.cgroup.cpu_s(), work.cpu_s(), time.monotonic()
                     steady = watch_memory(subject, start_s + STEADY_S)
                     work_s = work.cpu_s() - first_work_s
                     share = (subject.cgroup.cpu_s() - first_cpu_s) / work_s
-                    [status] = perfrec_json("--store", subject.recorder.store, "status")["recordings"]
+                    [status] = perfrec_json("--store", store, "status")["recordings"]
                     all_work_s = work.cpu_s()
 
             files = [PerfFile(path, lossy=True) for path in subject.recorder.stop()]
             return {CPU: 100 * share, ONCE: 1000 * (first_cpu_s - share * first_work_s),
                     STEADY: steady.resident_mib, STEADY_OWN: steady.own_mib,
                     PEAK: peak.resident_mib, PEAK_OWN: peak.own_mib, RINGS: steady.rings_mib,
-                    STORE: allocated_bytes(subject.recorder.store / "symbols") / 2**20, BUSY: work_s / STEADY_S,
+                    STORE: allocated_bytes(store / "symbols") / 2**20, BUSY: work_s / STEADY_S,
                     RATE: sum(file.record_counts()["SAMPLE"] for file in files) / all_work_s,
                     BINARIES: len({entry for file in files for entry in file.build_ids()}),
                     BROKEN: 100 * (1 - status["stacks"]["complete"] / sum(status["stacks"].values()))}
