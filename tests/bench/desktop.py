@@ -84,7 +84,8 @@ def measure(side: str) -> Values:
                     peak = first.result()
                     # The CPU budget may have put off copies of binaries, which are made once.
                     perfrec("--store", store, "rotate")
-                    wait_until(lambda: perfrec_json("--store", store, "status")["symbols"]["pending"] == 0, "the copies")
+                    wait_until(lambda: perfrec_json("--store", store, "status")["symbols"]["pending"] == 0,
+                               "the copies")
                     first_cpu_s, first_work_s, start_s = subject.cgroup.cpu_s(), work.cpu_s(), time.monotonic()
                     steady = watch_memory(subject, start_s + STEADY_S)
                     work_s = work.cpu_s() - first_work_s

@@ -39,9 +39,10 @@ def test_idle_cpus_are_not_sampled(daemon):
 
 
 def test_kernel_symbols(secluded, perf_record, background):
+    # perf comes first, since its start at the highest priority would keep a drain from its CPU.
+    reference = perf_record(*TIMER)
     recorder = secluded(*TIMER)
     recorder.rotate()
-    reference = perf_record(*TIMER)
     file, samples = record_spin(recorder, background(SPIN, 200, "kernel"))
 
     frames = [frame for sample in samples for frame in sample.stack if frame.dso == "[kernel.kallsyms]"]

@@ -270,7 +270,7 @@ static ssize_t keep_state(int fd, size_t n_bytes, _unused_ uint64_t offset)
 
 static size_t pick(size_t first, size_t last, unsigned *seed)
 {
-        return first + (size_t)rand_r(seed) % (last - first + 1);
+        return first + (size_t)rand_r(seed) % MAX(last - first + 1, 1);
 }
 
 /* Each sector, and the size, is as it was at some moment since the sync. Most are the newest, so that damage can

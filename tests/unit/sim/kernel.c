@@ -79,6 +79,8 @@ long __wrap_syscall(long number, ...)
         struct sim *sim = the_sim;
         va_list arguments;
 
+        if (number == SYS_sched_setattr)
+                return 0;
         assert_int_equal(number, SYS_perf_event_open);
         va_start(arguments, number);
         const struct perf_event_attr *attr = va_arg(arguments, struct perf_event_attr *);
