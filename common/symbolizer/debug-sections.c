@@ -1,5 +1,6 @@
 #include "debug-sections.h"
 #include "dwarf-cursor.h"
+#include "elf-cleanup.h"
 
 #include <byteswap.h>
 #include <perfrec/array.h>
@@ -15,8 +16,6 @@
 /* A .zdebug section starts with "ZLIB" and its size. */
 #define ZDEBUG_HEADER_BYTES 12U
 #define SECTION_NAME_BYTES 24U
-
-DEFINE_CLEANUP(Elf *, elf_end)
 
 /* The string table of a view. Its first name is that of no section. */
 static const char section_names[DEBUG_SECTIONS + 1][SECTION_NAME_BYTES] = {

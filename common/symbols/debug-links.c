@@ -1,3 +1,4 @@
+#include "elf-cleanup.h"
 #include "elf-symbols.h"
 
 #include <perfrec/debug-files.h>
@@ -9,8 +10,6 @@
 #define CHUNK_BYTES (128 * KIB)
 /* In .debug_sup, a version and a flag come before the path. */
 #define SUP_PATH_OFFSET 3U
-
-DEFINE_CLEANUP(Elf *, elf_end)
 
 /* The start of a section, with a NUL behind it. */
 struct link_section {

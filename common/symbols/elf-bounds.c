@@ -1,4 +1,5 @@
 /* Where functions begin and end, whether they have a symbol or not. */
+#include "elf-cleanup.h"
 #include "elf-sources.h"
 
 #include <perfrec/file.h>
@@ -9,8 +10,6 @@
 #define TRAMPOLINE_ENTRIES_MAX 16U
 #define MUSL_CODE_MAX_BYTES (2 * MIB)
 #define SEGMENTS_SEARCHED_MAX 256
-
-DEFINE_CLEANUP(Elf *, elf_end)
 
 /* Looks between two addresses for the code that does nothing but call rt_sigreturn(). */
 static int find_trampoline(Elf *elf, int fd, uint64_t start, uint64_t end, struct symbol_table *table)

@@ -1,3 +1,4 @@
+#include "elf-cleanup.h"
 #include "elf-sources.h"
 
 #include <ctype.h>
@@ -10,8 +11,6 @@
 #define FALLBACK_LABEL "binary"
 #define VERSION_IS_OLD 0x8000U
 #define VERSION_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.+-"
-
-DEFINE_CLEANUP(Elf *, elf_end)
 
 /* One symbol table, while it is read. */
 struct source {

@@ -1,3 +1,4 @@
+#include "elf-cleanup.h"
 #include <gelf.h>
 #include <link.h>
 #include <perfrec/elf.h>
@@ -6,8 +7,6 @@
 /* Linkers put the id among the first few notes. These bound what a crafted file can cost. */
 #define NOTES_MAX_BYTES (UINT64_C(64) * 1024)
 #define NOTE_AREAS_MAX 64U
-
-DEFINE_CLEANUP(Elf *, elf_end)
 
 int elf_notes_build_id(const void *notes, size_t n_bytes, size_t alignment_bytes, struct build_id *ret)
 {

@@ -1,4 +1,5 @@
 /* Goes through the code once, and takes each address's rule from the best source that has one. */
+#include "elf-cleanup.h"
 #include "rows.h"
 
 #include <link.h>
@@ -6,8 +7,6 @@
 #include <sys/auxv.h>
 
 #define CODE_SEGMENTS_MAX 16U
-
-DEFINE_CLEANUP(Elf *, elf_end)
 
 /* The best first. */
 enum source_kind {
