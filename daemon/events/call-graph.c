@@ -138,8 +138,7 @@ bool event_drop_stack_copy(struct event *event)
         if (!TAKE_STRUCT(event->may_stop_unwinding))
                 return false;
 
-        event->attr.sample_type &= ~(uint64_t)(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
-        event->attr.sample_regs_user = event->attr.sample_stack_user = 0;
+        attr_drop_stack_copy(&event->attr);
         return true;
 }
 

@@ -14,6 +14,12 @@ static inline bool call_graph_copies_stack(const struct call_graph *call_graph)
 
 int call_graph_apply(const struct call_graph *call_graph, struct event *event, struct error *error);
 
+static inline void attr_drop_stack_copy(struct perf_event_attr *attr)
+{
+        attr->sample_type &= ~(uint64_t)(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
+        attr->sample_regs_user = attr->sample_stack_user = 0;
+}
+
 /* How often the event samples on a busy CPU. 0 if that is up to the workload. */
 uint64_t event_rate_hz(const struct event *event);
 /* Has the event follow frame pointers. False if it does so already, or if the user has asked for the copy. */

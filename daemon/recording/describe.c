@@ -1,4 +1,5 @@
 #include "recording/describe.h"
+#include "events/call-graph.h"
 #include "events/refusal.h"
 #include "stream/unwinder.h"
 #include <perfrec/off-cpu.h>
@@ -21,8 +22,7 @@ static int add_event(struct description *description, const struct event *event,
 
         if (attr_is_unwound(&added->attr)) {
                 added->attr.sample_max_stack = unwind_depth_limit(added->attr.sample_max_stack);
-                added->attr.sample_type &= ~(uint64_t)(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
-                added->attr.sample_regs_user = added->attr.sample_stack_user = 0;
+                attr_drop_stack_copy(&added->attr);
         }
 
         added->group_size = event->group_size > 1 ? event->group_size : 0;

@@ -316,8 +316,8 @@ static struct plan_off_cpu plan_off_cpu(const struct setup *setup)
         struct event plain = setup->events.items[event];
 
         /* Sleeps go on when unwinding begins or ends. */
-        plain.may_stop_unwinding = attr_is_unwound(&plain.attr);
-        event_drop_stack_copy(&plain);
+        if (attr_is_unwound(&plain.attr))
+                attr_drop_stack_copy(&plain.attr);
         uint64_t key = group_key(&plain, setup->cgroup_id);
 
         return (struct plan_off_cpu){
