@@ -72,6 +72,13 @@ enum unwind_outcome {
 /* Follows user frames that stop short of the entry point. To other readers it is a context without frames. */
 #define CHAIN_TRUNCATED PERF_CONTEXT_USER
 
+/* One frame, for a caller that relates frames to data on the stack. A register that is not known is 0. */
+struct unwind_frame {
+        uint64_t pc, sp, fp;
+        uint32_t is_interrupted; /* it was sampled or got a signal, so the pc is no return address */
+        uint32_t has_table;      /* its binary has one, as generated code does not */
+};
+
 /* Writes the sampled address, then the return addresses, as the kernel would: at least one frame, for which there
  * must be room. Before an address that a signal has interrupted comes PERF_CONTEXT_USER, which tells readers that
  * it is no return address. The frames hold whatever the outcome. Pure, and it allocates nothing. */

@@ -1,0 +1,56 @@
+/* What a runtime's part of the BPF program has to work with. It runs at the instant of a sample, in the sampled
+ * thread, and copies only what would have changed by the time that its reader looks. It is one function,
+ *
+ *   static __always_inline __u32 NAME_read_frames(const struct NAME_layout *layout, const struct user_thread *thread,
+ *                                                 struct NAME_raw_frames *out);
+ *
+ * which returns how many bytes of the output it has filled. All three point into maps. It has to load on Linux 5.15,
+ * which has global functions but no bpf_loop(). Each start of the daemon waits for the verifier. */
+#pragma once
+
+#include "raw-frames.h"
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+/* As the thread was in user space, also if the sample is in the kernel. */
+struct user_thread {
+        __u64 pc, sp, fp;
+        __u64 thread_pointer; /* fs or tpidr_el0 */
+        __u64 registers[31];  /* by their DWARF numbers */
+};
+
+struct scratch {
+        struct user_thread thread;
+        struct process_layout layout;
+        __u64 variables[32]; /* the runtime's own, for what the verifier is not to keep track of */
+        __u32 padding;
+        struct raw_frames_head head;
+        __u64 raw_frames[RAW_FRAMES_MAX_BYTES / 8];
+};
+
+struct {
+        __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+        __uint(max_entries, 1);
+        __type(key, __u32);
+        __type(value, struct scratch);
+} scratches SEC(".maps");
+
+/* For global functions, which cannot be passed a pointer into a map. */
+static __always_inline struct scratch *scratch_get(void)
+{
+        __u32 zero = 0;
+
+        return bpf_map_lookup_elem(&scratches, &zero);
+}
+
+/* 0 if it cannot be read. */
+static __always_inline __u64 user_word(__u64 address)
+{
+        __u64 word;
+
+        bpf_probe_read_user(&word, sizeof(word), (const void *)address);
+        return word;
+}
