@@ -49,6 +49,9 @@ Each flag sets the key of the same name in the *[daemon]* section.
 *--symbols*, *--symbol-file-size* _VALUE_
 	What the symbol store keeps.
 
+*--runtimes* yes|no
+	Whether stacks get the frames of Python, Java and JavaScript.
+
 *--max-captures*, *--captures-per-minute*, *--capture-duration*, *--capture-freq*, *--capture-size*, *--capture-stacks* _VALUE_
 	Limits on *perfrec capture*.
 

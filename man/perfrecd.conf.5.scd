@@ -67,6 +67,10 @@ Each key is also a flag of *perfrecd*(8). docs/running.md explains the budgets, 
 	The largest whole binary or debug file to store. A larger one is stored without its DWARF if it then fits.
 	Otherwise only its function names are stored. Default: 256M.
 
+*runtimes* = yes|no
+	Whether unwound stacks get the frames of Python, Java and JavaScript, which are read from their processes' memory.
+	With no, no BPF program is loaded and no such memory is opened. See docs/runtimes.md. Default: yes.
+
 *max-captures* = _N_
 	How many *perfrec capture* commands may run at once, from 0 to 16. Default: 4.
 

@@ -21,6 +21,7 @@ struct config {
         uint32_t cpu_budget_ppm;    /* of all CPUs together; 0 for none */
         struct reserve keep_free;
         struct symbol_settings symbols;
+        bool runtimes; /* frames of Python, Java and JavaScript are read from their processes */
         struct capture_limits capture_limits;
         bool check_only;
         ARRAY(struct recording_config) recordings;

@@ -81,6 +81,8 @@ const struct config_key daemon_keys[] = {
         { "symbols", 0, "none|tables|dwarf", "what the symbol store keeps", "tables", .parse = set_symbols },
         { "symbol-file-size", 0, "SIZE", "the largest binary that is kept whole", "256M",
           KEY_FIELD(KEY_SIZE, config, symbols.file_max_bytes) },
+        { "runtimes", 0, "yes|no", "read the frames of Python, Java and JavaScript", "yes",
+          KEY_FIELD(KEY_BOOLEAN, config, runtimes) },
         { "max-captures", 0, "N", "captures that clients may have at once", "4",
           KEY_FIELD(KEY_NUMBER, config, capture_limits.n_at_once), .max = CAPTURES_MAX },
         { "captures-per-minute", 0, "N", "captures that clients may start", "60",

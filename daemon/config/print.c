@@ -80,6 +80,7 @@ static void print_daemon(const struct config *config, FILE *stream)
                 fprintf(stream, "  keep-free: %s\n", FORMAT_SIZE(config->keep_free.n_bytes));
         fprintf(stream, "  symbols: %s\n  symbol-file-size: %s\n", symbol_level_names[config->symbols.level],
                 FORMAT_SIZE(config->symbols.file_max_bytes));
+        fprintf(stream, "  runtimes: %s\n", config->runtimes ? "yes" : "no");
         print_capture_limits(&config->capture_limits, stream);
 }
 

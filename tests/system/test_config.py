@@ -29,6 +29,7 @@ MEANING = """daemon
   keep-free: 2 GiB
   symbols: tables
   symbol-file-size: 256 MiB
+  runtimes: yes
   max-captures: 4
   captures-per-minute: 60
   capture-duration: 1 h
@@ -173,8 +174,8 @@ def test_flags_come_last_and_labels_reach_every_recording(check):
 
 def test_check_shows_every_key_of_the_daemon(check):
     settings = {"output": "/store", "socket": "/socket", "memory-limit": "8 MiB", "cpu-budget": "none",
-                "keep-free": "3%", "symbols": "dwarf", "symbol-file-size": "9 MiB", "max-captures": "2",
-                "captures-per-minute": "7", "capture-duration": "5 min", "capture-freq": "999",
+                "keep-free": "3%", "symbols": "dwarf", "symbol-file-size": "9 MiB", "runtimes": "no",
+                "max-captures": "2", "captures-per-minute": "7", "capture-duration": "5 min", "capture-freq": "999",
                 "capture-size": "6 MiB", "capture-stacks": "all"}
     flags = run(PERFRECD, "--help").stdout.split("The daemon:")[1].split("\n\n")[0]
     assert list(settings) == re.findall(r"(?m)^.{6}--([a-z-]+)", flags)
