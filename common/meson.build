@@ -72,6 +72,7 @@ common = declare_dependency(
   dependencies: common_needs,
 )
 
+subdir('dwarf')
 subdir('go')
 subdir('symbols')
 subdir('symbolizer')

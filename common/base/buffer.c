@@ -1,5 +1,7 @@
 #include <perfrec/buffer.h>
 
+#define ULEB128_MAX_BYTES 10U
+
 void *buffer_reserve(struct buffer *buffer, size_t n_bytes)
 {
         if (buffer->failed)
@@ -44,6 +46,19 @@ void buffer_append_u32(struct buffer *buffer, uint32_t value)
 void buffer_append_u64(struct buffer *buffer, uint64_t value)
 {
         buffer_append(buffer, &value, sizeof(value));
+}
+
+void buffer_append_uleb128(struct buffer *buffer, uint64_t value)
+{
+        uint8_t *bytes = buffer_reserve(buffer, ULEB128_MAX_BYTES);
+        if (!bytes)
+                return;
+
+        size_t n_bytes = 0;
+        for (; value >= 0x80; value >>= 7)
+                bytes[n_bytes++] = (uint8_t)(value | 0x80);
+        bytes[n_bytes++] = (uint8_t)value;
+        buffer->size += n_bytes;
 }
 
 void buffer_append_string(struct buffer *buffer, const char *text)

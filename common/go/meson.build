@@ -4,5 +4,5 @@ go_sources = files(
   'go-table.c',
 )
 
-go_needs = [common, libelf, zlib]
+go_needs = [common, dwarf, libelf]
 go = declare_dependency(link_with: static_library('go', go_sources, dependencies: go_needs), dependencies: go_needs)

@@ -310,12 +310,12 @@ static void write_sample(struct encoder *encoder, const struct profile_entry *en
         const struct buffer *labels = task_labels(encoder, entry->task);
 
         for (uint32_t depth = 0; depth < stack->depth; depth++)
-                protobuf_varint(&encoder->part, profile->stack_locations.items[stack->first + depth] + 1);
+                buffer_append_uleb128(&encoder->part, profile->stack_locations.items[stack->first + depth] + 1);
         protobuf_nest(&encoder->item, STACK_LOCATIONS, &encoder->part);
 
         for (size_t event = 0; event < profile->events.count; event++) {
-                protobuf_varint(&encoder->part, event == entry->event ? entry->samples : 0);
-                protobuf_varint(&encoder->part, event == entry->event ? entry->period : 0);
+                buffer_append_uleb128(&encoder->part, event == entry->event ? entry->samples : 0);
+                buffer_append_uleb128(&encoder->part, event == entry->event ? entry->period : 0);
         }
         protobuf_nest(&encoder->item, STACK_VALUES, &encoder->part);
 

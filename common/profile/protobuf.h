@@ -3,7 +3,6 @@
 
 #include <perfrec/buffer.h>
 
-void protobuf_varint(struct buffer *message, uint64_t value);
 /* Leaves out a zero, which is the default. */
 void protobuf_number(struct buffer *message, unsigned field, uint64_t value);
 void protobuf_bytes(struct buffer *message, unsigned field, const void *data, size_t n_bytes);

@@ -51,7 +51,7 @@ static int add_functions(struct go_table *go, struct symbol_table *table)
         return r;
 }
 
-int elf_read_go(Elf *elf, int fd, struct symbol_table *table, struct go_dwarf *dwarf)
+int elf_read_go(Elf *elf, int fd, struct symbol_table *table, struct dwarf_sections *dwarf)
 {
         _cleanup_(go_table_freep) struct go_table *go = NULL;
 

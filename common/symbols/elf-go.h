@@ -10,4 +10,4 @@ bool elf_is_stripped_go(Elf *elf, int fd);
 
 /* Adds the functions to the table unless the file has a symbol table, and fills the DWARF, which is empty before.
  * Returns 1, or 0 if the file is no stripped Go program. Fails only without memory. */
-int elf_read_go(Elf *elf, int fd, struct symbol_table *table, struct go_dwarf *dwarf);
+int elf_read_go(Elf *elf, int fd, struct symbol_table *table, struct dwarf_sections *dwarf);

@@ -11,7 +11,7 @@
 struct names {
         struct outline binary, debug;
         struct elf_functions functions;
-        GElf_Shdr go_sections[GO_DWARF_SECTIONS];
+        GElf_Shdr go_sections[DWARF_SECTIONS];
         struct copy copy;
 };
 
@@ -95,10 +95,10 @@ static int write_segments(struct names *names)
 /* Written at once, so that its memory serves the symbols. Returns 1 for a stripped Go program. */
 static int convert_go(struct names *names, int binary_fd)
 {
-        _cleanup_(go_dwarf_done) struct go_dwarf dwarf = { 0 };
+        _cleanup_(dwarf_sections_done) struct dwarf_sections dwarf = { 0 };
 
         int is_go = elf_read_go(names->binary.elf, binary_fd, &names->functions.named, &dwarf), r = 0;
-        for (size_t i = 0; r >= 0 && i < GO_DWARF_SECTIONS && dwarf.sections[i].size > 0; i++) {
+        for (size_t i = 0; r >= 0 && i < DWARF_SECTIONS && dwarf.sections[i].size > 0; i++) {
                 GElf_Shdr *section = &names->go_sections[i];
 
                 *section =
@@ -125,8 +125,8 @@ static int add_go_sections(struct names *names)
 {
         int r = 0;
 
-        for (size_t i = 0; r >= 0 && i < GO_DWARF_SECTIONS && names->go_sections[i].sh_size > 0; i++)
-                r = outline_add_section(&names->binary, go_dwarf_section_names[i], names->go_sections[i]);
+        for (size_t i = 0; r >= 0 && i < DWARF_SECTIONS && names->go_sections[i].sh_size > 0; i++)
+                r = outline_add_section(&names->binary, dwarf_section_names[i], names->go_sections[i]);
         return r;
 }
 

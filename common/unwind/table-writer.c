@@ -48,26 +48,15 @@ int32_t table_writer_add_expression(struct table_writer *writer, const struct un
         return (int32_t)(offset_of_key(&writer->expressions, number) / sizeof(*operations));
 }
 
-static size_t put_number(uint8_t *bytes, uint32_t value)
-{
-        size_t n_bytes = 0;
-
-        for (; value >= 0x80; value >>= 7)
-                bytes[n_bytes++] = (uint8_t)(value | 0x80);
-        bytes[n_bytes++] = (uint8_t)value;
-        return n_bytes;
-}
-
 static void append_row(struct table_writer *writer, uint64_t n_bytes, uint32_t rule)
 {
         struct unwind_block block = { (uint32_t)writer->end_offset, (uint32_t)writer->rows.size };
-        uint8_t bytes[10];
 
         if (writer->n_rows++ % UNWIND_BLOCK_ROWS == 0)
                 note_status(writer, array_append(&writer->blocks, block));
 
-        size_t length = put_number(bytes, (uint32_t)n_bytes);
-        buffer_append(&writer->rows, bytes, length + put_number(bytes + length, rule));
+        buffer_append_uleb128(&writer->rows, (uint32_t)n_bytes);
+        buffer_append_uleb128(&writer->rows, rule);
         writer->end_offset += n_bytes;
         note_status(writer, buffer_status(&writer->rows));
 }

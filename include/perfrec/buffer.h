@@ -15,6 +15,8 @@ void buffer_append(struct buffer *buffer, const void *data, size_t n_bytes);
 void buffer_append_zeroes(struct buffer *buffer, size_t n_bytes);
 void buffer_append_u32(struct buffer *buffer, uint32_t value);
 void buffer_append_u64(struct buffer *buffer, uint64_t value);
+/* Seven bits to a byte, the lowest first. Protocol Buffers call it a varint. */
+void buffer_append_uleb128(struct buffer *buffer, uint64_t value);
 /* Appends the text and its NUL. */
 void buffer_append_string(struct buffer *buffer, const char *text);
 /* Overwrites bytes appended earlier, such as a count that was not known then. */
