@@ -1,6 +1,7 @@
 #include "emitter.h"
 
 #include <limits.h>
+#include <perfrec/runtime.h>
 #include <perfrec/text.h>
 #include <sys/sysmacros.h>
 
@@ -116,7 +117,8 @@ static void set_build_id(struct record_mmap2 *record, struct build_id id)
 
 static void set_identity(struct record_mmap2 *record, const struct binary *binary, bool identified)
 {
-        if (binary->kind == BINARY_ANONYMOUS || binary->known_by_path) {
+        if ((binary->kind == BINARY_ANONYMOUS && !(identified && build_id_is_function_table(&binary->id))) ||
+            binary->known_by_path) {
                 record->major = major(binary->device);
                 record->minor = minor(binary->device);
                 record->inode = binary->inode;

@@ -2,6 +2,8 @@
 
 #include "implied.h"
 
+#include <perfrec/runtime.h>
+
 /* In the prot of a synthesized piece: the record had the file's real build-id. */
 #define PROT_IDENTIFIED (1U << 31)
 /* Likewise in the prot: it belongs to an earlier image. */
@@ -199,6 +201,8 @@ static bool has_stale_piece(const struct pieces *pieces, const struct maps *impl
 
                 if (found)
                         piece = *found;
+                else if (address_is_language_frame(told->start)) /* only the views of some samples have it */
+                        piece = *told;
                 else if (!space_find(&pieces->checked, MAX(address, told->start), &piece))
                         return true;
         }

@@ -173,6 +173,7 @@ int object_load(struct object *object, const struct finder *finder, const struct
 void object_done(struct object *object)
 {
         jit_table_free(TAKE_PTR(object->jit));
+        function_names_done(&object->functions);
         source_index_free(TAKE_PTR(object->source));
         strings_done(&object->split.packages);
         free(TAKE_PTR(object->split.binary_path));

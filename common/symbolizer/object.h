@@ -2,6 +2,7 @@
 #pragma once
 
 #include "finder.h"
+#include "function-names.h"
 #include "jit-table.h"
 #include "source-index.h"
 #include "symbol-table.h"
@@ -20,9 +21,10 @@ struct object {
         struct symbol_table table;
         struct source_index *source;
         struct split_places split;
-        struct jit_table *jit; /* of anonymous code, which has nothing else */
-        bool stripped;         /* only its dynamic symbols were found */
-        size_t n_bytes;        /* of memory, roughly; it grows as DWARF is read */
+        struct jit_table *jit;           /* of anonymous code, which has nothing else */
+        struct function_names functions; /* likewise, of language frames */
+        bool stripped;                   /* only its dynamic symbols were found */
+        size_t n_bytes;                  /* of memory, roughly; it grows as DWARF is read */
 };
 
 /* Borrows the finder. The object must not move. Fails only without memory. */

@@ -6,6 +6,7 @@
 #include <perfrec/file.h>
 #include <perfrec/jit.h>
 #include <perfrec/quantity.h>
+#include <perfrec/runtime.h>
 
 /* Beside the tables that are in use. */
 #define CACHE_MAX_BYTES (512 * MIB)
@@ -81,6 +82,11 @@ void symbolizer_free(struct symbolizer *symbolizer)
         free(symbolizer);
 }
 
+static bool binary_has_language_frames(const struct binary *binary)
+{
+        return binary->kind == BINARY_ANONYMOUS && build_id_is_function_table(&binary->id);
+}
+
 static uint64_t key_of(const struct symbol_site *site)
 {
         const struct binary *binary = site->mapping->binary;
@@ -107,6 +113,26 @@ static int load_jit(const struct finder *finder, const struct build_id *id, stru
         return 0;
 }
 
+/* The table only grows, so the longest copy has all that the others have. */
+static int load_functions(const struct finder *finder, const struct build_id *id, struct object *object)
+{
+        ARRAY_FOREACH(folder, &finder->folders) {
+                _cleanup_close_ int fd = finder_open_stored(finder, *folder, id, SYMBOL_FILE_JIT);
+                struct function_names found = { 0 };
+
+                int r = fd < 0 ? fd : function_names_read(fd, &found);
+                if (r == -ENOMEM)
+                        return r;
+                if (found.functions.count > object->functions.functions.count) {
+                        function_names_done(&object->functions);
+                        object->functions = TAKE_STRUCT(found);
+                }
+                function_names_done(&found);
+        }
+        object->n_bytes = function_names_bytes(&object->functions);
+        return 0;
+}
+
 /* The id of what is at the path now still leads to its debug file. */
 static struct build_id id_of(const struct symbolizer *symbolizer, const struct binary *binary)
 {
@@ -122,6 +148,8 @@ static int load(struct symbolizer *symbolizer, const struct symbol_site *site, s
         const struct binary *binary = site->mapping->binary;
         struct build_id id = id_of(symbolizer, binary);
 
+        if (binary_has_language_frames(binary))
+                return load_functions(&symbolizer->finder, &id, object);
         if (binary->kind == BINARY_ANONYMOUS)
                 return load_jit(&symbolizer->finder, &id, object);
         if (binary->kind != BINARY_FILE) {
@@ -226,11 +254,30 @@ static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site
         return symbol ? name_only(symbol_name(&object->table, symbol), ret) : 0;
 }
 
+static int resolve_language_frame(struct symbolizer *symbolizer, const struct symbol_site *site,
+                                  struct symbol_frame *ret)
+{
+        const struct cached *entry = entry_of(symbolizer, site);
+        if (!entry)
+                return -ENOMEM;
+
+        struct source_place place;
+        if (!function_names_find(&entry->object.functions,
+                                 site->address - site->mapping->start + site->mapping->file_offset, &place))
+                return 0;
+
+        *ret = (struct symbol_frame){ place.name, place.name, *place.file ? place.file : NULL, place.line,
+                                      place.start_line };
+        return 1;
+}
+
 int symbolizer_resolve(struct symbolizer *symbolizer, const struct symbol_site *site,
                        struct symbol_frame ret[static SYMBOL_FRAMES_MAX])
 {
-        int count = resolve(symbolizer, site, ret);
+        if (binary_has_language_frames(site->mapping->binary))
+                return resolve_language_frame(symbolizer, site, ret);
 
+        int count = resolve(symbolizer, site, ret);
         for (int i = 0; i < count; i++)
                 ret[i].name = symbolizer->options->no_demangle ? ret[i].system_name
                                                                : demangle(ret[i].system_name, symbolizer->names[i]);

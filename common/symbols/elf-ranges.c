@@ -18,7 +18,8 @@ enum section {
         SECTION_SYMBOLS,
         SECTION_NAMES,
         SECTION_SECTION_NAMES,
-        SECTIONS,
+        SECTION_DWARF, /* the first of them */
+        SECTIONS = SECTION_DWARF + DWARF_SECTIONS,
 };
 
 #define SECTION_NAME_BYTES 24U
@@ -53,9 +54,32 @@ static void set_section(struct head *head, enum section index, const char *name,
         head->sections[index] = section;
 }
 
+/* It follows the names, which are its strings too. */
+static int write_dwarf(struct head *head, const struct dwarf_sections *dwarf, int fd)
+{
+        Elf64_Shdr names = head->sections[SECTION_NAMES];
+        uint64_t offset = names.sh_offset + names.sh_size;
+        int r = 0;
+
+        names.sh_type = SHT_PROGBITS;
+        for (unsigned i = 0; r >= 0 && i < DWARF_SECTIONS; i++) {
+                const struct buffer *content = &dwarf->sections[i];
+                const Elf64_Shdr section = { .sh_type = SHT_PROGBITS,
+                                             .sh_offset = offset,
+                                             .sh_size = content->size };
+
+                set_section(head, SECTION_DWARF + i, dwarf_section_names[i],
+                            i == DWARF_SECTION_STR ? names : section);
+                r = file_pwrite_all(fd, content->data, content->size, offset);
+                offset += content->size;
+        }
+        return r;
+}
+
 int elf_ranges_write(const struct elf_ranges *ranges, const struct buffer *names, const struct build_id *id, int fd)
 {
         const struct buffer *symbols = &ranges->symbols;
+        bool has_dwarf = ranges->dwarf.sections[DWARF_SECTION_INFO].size > 0;
         struct head head = {
                 .file = { .e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64,
                                        BYTE_ORDER == LITTLE_ENDIAN ? ELFDATA2LSB : ELFDATA2MSB, EV_CURRENT },
@@ -68,7 +92,7 @@ int elf_ranges_write(const struct elf_ranges *ranges, const struct buffer *names
                           .e_phentsize = sizeof(Elf64_Phdr),
                           .e_phnum = 1,
                           .e_shentsize = sizeof(Elf64_Shdr),
-                          .e_shnum = SECTIONS,
+                          .e_shnum = has_dwarf ? SECTIONS : SECTION_DWARF,
                           .e_shstrndx = SECTION_SECTION_NAMES },
                 /* One segment and one section span everything, so that each address is its own file offset. */
                 .segment = { .p_type = PT_LOAD, .p_flags = PF_R | PF_X, .p_memsz = INT64_MAX },
@@ -103,13 +127,17 @@ int elf_ranges_write(const struct elf_ranges *ranges, const struct buffer *names
                                   .sh_offset = offsetof(struct head, section_names),
                                   .sh_size = sizeof(head.section_names) });
 
-        int r = buffer_status(symbols) ?: buffer_status(names) ?: file_pwrite_all(fd, &head, sizeof(head), 0);
+        int r = buffer_status(symbols) ?: buffer_status(names);
+        if (r >= 0 && has_dwarf)
+                r = write_dwarf(&head, &ranges->dwarf, fd);
         if (r >= 0)
-                r = file_pwrite_all(fd, symbols->data, symbols->size, sizeof(head));
+                r = file_pwrite_all(fd, &head, sizeof(head), 0)
+                            ?: file_pwrite_all(fd, symbols->data, symbols->size, sizeof(head));
         return r < 0 ? r : file_pwrite_all(fd, names->data, names->size, sizeof(head) + symbols->size);
 }
 
 void elf_ranges_done(struct elf_ranges *ranges)
 {
         buffer_done(&ranges->symbols);
+        dwarf_sections_done(&ranges->dwarf);
 }

@@ -5,10 +5,12 @@
 
 #include <perfrec/buffer.h>
 #include <perfrec/build-id.h>
+#include <perfrec/dwarf-writer.h>
 
 /* All zeroes is empty. */
 struct elf_ranges {
         struct buffer symbols;
+        struct dwarf_sections dwarf; /* may be empty; not compressed, and with the names as its strings */
 };
 
 /* Ranges may come in any order, but must not overlap or reach 2^63. A failure shows when they are written. */

@@ -14,12 +14,13 @@ symbols_sources = files(
   'elf-table.c',
   'elf.c',
   'frame-entries.c',
+  'function-names.c',
   'jit-names.c',
   'jit-table.c',
   'symbol-table.c',
 )
 
-symbols_needs = [common, go, libelf, libxxhash, zlib, dependency('liblzma'), cc.find_library('iberty')]
+symbols_needs = [common, dwarf, go, libelf, libxxhash, zlib, dependency('liblzma'), cc.find_library('iberty')]
 symbols = declare_dependency(
   link_with: static_library('symbols', symbols_sources, dependencies: symbols_needs),
   include_directories: include_directories('.'),

@@ -1,4 +1,5 @@
 /* perfrecd-elf: parses the files that perfrecd hands it, so that the privileged process never does. */
+#include "function-names.h"
 #include "jit-table.h"
 #include "protocol.h"
 #include "sandbox.h"
@@ -107,6 +108,8 @@ static int job_run(struct job *job, struct elf_reply *reply)
                 return unwind_table_compile_vdso(output_fd);
         case ELF_REQUEST_JIT_NAMES:
                 return jit_write_elf(input_fd, &request->output_id, output_fd);
+        case ELF_REQUEST_FUNCTION_NAMES:
+                return function_names_write_elf(input_fd, &request->output_id, output_fd);
         default:
                 return -EOPNOTSUPP;
         }

@@ -28,8 +28,9 @@ enum elf_request_kind {
         ELF_REQUEST_UNWIND_TABLE,
         ELF_REQUEST_VDSO_UNWIND_TABLE, /* takes no input */
         ELF_REQUEST_CRC,
-        ELF_REQUEST_JIT_NAMES, /* of the stored copy of a JIT's files; see jit_write_elf() */
-        ELF_REQUEST_BUILD_ID,  /* as ELF_REQUEST_FILE_ID, but no id is made of the content */
+        ELF_REQUEST_JIT_NAMES,      /* of the stored copy of a JIT's files; see jit_write_elf() */
+        ELF_REQUEST_BUILD_ID,       /* as ELF_REQUEST_FILE_ID, but no id is made of the content */
+        ELF_REQUEST_FUNCTION_NAMES, /* of a stored function table; see function_names_write_elf() */
 };
 
 struct elf_request {

@@ -58,6 +58,14 @@ static inline struct build_id function_table_id(uint64_t key)
         return build_id_make(halves, sizeof(halves));
 }
 
+static inline bool build_id_is_function_table(const struct build_id *id)
+{
+        const struct build_id any = function_table_id(0);
+
+        return id->size == any.size &&
+               memcmp(id->bytes + sizeof(uint64_t), any.bytes + sizeof(uint64_t), sizeof(uint64_t)) == 0;
+}
+
 /* The stored table is a run of these, little-endian and not aligned. With a text, which is the name and the file,
  * each with its NUL, an entry adds the next function and says on which line it starts. Without one, it says that a
  * frame has had this line of this function. */
