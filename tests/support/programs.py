@@ -29,6 +29,7 @@ class Program:
         self._processes: list[subprocess.Popen[bytes]] = []
         # Where a Go program serves its own profiles.
         self.pprof_url = ""
+        self.server_pid = 0
         stack.callback(self._end)
         self._clients = stack.enter_context(closing(Cgroup("clients")))
 
@@ -46,6 +47,7 @@ class Program:
                 return probe.connect_ex((LOOPBACK, address) if isinstance(address, int) else str(address)) == 0
 
         self._start(*self.cgroup.wrap(*command))
+        self.server_pid = self._processes[-1].pid
         wait_until(listens, f"{command[0]} to listen")
 
     def repeat(self, *command: Argument) -> None:

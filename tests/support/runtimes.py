@@ -104,7 +104,7 @@ def parse_pprof(compressed: bytes) -> Counter[Stack]:
 def stacks_of(*arguments: Argument, pid: int | None = None) -> Counter[Stack]:
     """With their numbers of samples. The arguments are those of perfrec export, such as a store or files."""
     with tempfile.NamedTemporaryFile() as output:
-        perfrec("export", "--format", "pprof", "-o", output.name, *arguments, *(["--pid", pid] if pid else []))
+        perfrec("export", "--format", "pprof", "-o", output.name, *arguments, *([f"--pid={pid}"] if pid else []))
         return parse_pprof(Path(output.name).read_bytes())
 
 

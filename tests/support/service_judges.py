@@ -1,0 +1,250 @@
+"""How whole the services' stacks are, and how their profiles compare with py-spy's, JFR's and node --cpu-prof's."""
+
+import json
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from .cli import now
+from .machine import Argument, Cgroup, run
+from .recorders import Daemon
+from .runtimes import LANGUAGES, PY_SPY, Stack, stacks_of, wait_for_samples
+from .services import GUNICORN, JETTY, NODE_SERVER, SERVICES, serving
+
+WHOLE, NATIVE = "whole", "whole, and outside the language"
+COMPARED_HZ = 997
+ROUND_S = 4
+N_HOTTEST = 20
+# Native functions through which each runtime calls its language.
+GATES = re.compile(r"Py_RunMain|JavaCalls::call_helper|Builtins_JS\w*Entry\w*")
+# Outermost frames. Node.js calls many functions from its event loop, so any will do there.
+ENTRIES = {"[python]": r".*:<module>", "[java]": r"java\.lang\.Thread\.run|.*(Thread|Handler)\.run",
+           "[javascript]": r".*"}
+
+Profile = Counter[tuple[str, ...]]  # outermost first
+
+
+def classify(stack: Stack) -> str:
+    """WHOLE, NATIVE, or what is wrong with it."""
+    if stack.is_truncated:
+        return f"ends at {stack.names[1:2]}"
+    # The second frame of a thread is libc's, whether or not that has names.
+    if len(stack.frames) < 3 or not Path(stack.binaries[1]).name.startswith("libc.so"):
+        return f"starts at {stack.names[:1]}"
+    for caller, name, binary in zip(stack.names, stack.names[1:], stack.binaries[1:]):
+        if re.fullmatch(r"\[.*\]", name) and not binary.startswith(("/", "[kernel", "[vdso")):
+            return f"has {name} after {caller}"
+    for name, binary in zip(stack.names, stack.binaries):
+        if binary in LANGUAGES:
+            return WHOLE if re.fullmatch(ENTRIES[binary], name) else f"enters the language at {name}"
+    return f"has no frame of the language, in {stack.names[-1]}" if any(map(GATES.match, stack.names)) else NATIVE
+
+
+@dataclass
+class Wholeness:
+    classes: Counter[str]
+
+    @property
+    def percent_of_all(self) -> float:
+        return 100 * self.classes[WHOLE] / self.classes.total()
+
+    @property
+    def percent(self) -> float:
+        """Leaves out what has no frame of the language to find: compilers, collectors, and the event loop."""
+        return 100 * self.classes[WHOLE] / (self.classes.total() - self.classes[NATIVE])
+
+    def __str__(self) -> str:
+        return "".join(f"  {count:5}  {what}\n" for what, count in self.classes.most_common(15))
+
+
+def judge_wholeness(name: str, folder: Path, n_samples: int) -> Wholeness:
+    """At the defaults. It has at least so many samples that are not outside the language."""
+    service = SERVICES[name]
+    with closing(Cgroup()) as cgroup, closing(Daemon(folder / "whole", "-G", cgroup.path)) as daemon:
+        with serving(service, cgroup) as shop:
+            shop.load()
+            shop.work(service.warm_up_s)
+            since = now()
+            shop.work(n_samples / 99)
+            stacks = wait_for_samples(daemon, n_samples, lambda stack: classify(stack) != NATIVE, "--since", since)
+    classes: Counter[str] = Counter()
+    for stack, count in stacks.items():
+        classes[classify(stack)] += count
+    return Wholeness(classes)
+
+
+class Round(NamedTuple):
+    since: str
+    until: str
+    profile: Profile
+
+
+Rounds = Generator[Round, None, None]
+
+
+def parse_folded(text: str, rename: Callable[[str], str]) -> Profile:
+    profile: Profile = Counter()
+    for stack, count in re.findall(r"^(.+) (\d+)$", text, re.M):
+        profile[tuple(filter(None, map(rename, stack.split(";"))))] += int(count)
+    return profile
+
+
+def short_name(function: str, file: str) -> str:
+    """The judges do not know a function's class or module."""
+    return f"{re.split('[.:]', function)[-1]} in {'/'.join(Path(file).parts[-2:])}"
+
+
+def py_spy_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
+    def rename(frame: str) -> str:
+        match = re.fullmatch(r"(\S+) \((.*?)(:\d+)?\)", frame)
+        return short_name(match[1], match[2]) if match else ""
+
+    with serving(GUNICORN, cgroup) as shop:
+        shop.load()
+        shop.work(GUNICORN.warm_up_s)
+        while True:
+            since = now()
+            run(PY_SPY, "record", "--nonblocking", "--subprocesses", "--full-filenames", "--format", "raw",
+                "--rate", COMPARED_HZ // 2, "--duration", ROUND_S, "--pid", shop.pid, "--output", folder / "py-spy")
+            yield Round(since, now(), parse_folded((folder / "py-spy").read_text(), rename))
+
+
+def as_py_spy_sees(stack: Stack) -> Iterable[str]:
+    return (short_name(frame.name, frame.file) for frame in stack.language_frames)
+
+
+def java_name(name: str) -> str:
+    """The classes that the JVM makes for lambdas and method handles have no name that two tools agree on."""
+    return "" if re.search(r"\$\$Lambda|java\.lang\.invoke\.", name) else name
+
+
+def jfr_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
+    settings, output = folder / "samples.jfc", folder / "samples.jfr"
+    settings.write_text('<configuration version="2.0"><event name="jdk.ExecutionSample">'
+                        '<setting name="enabled">true</setting><setting name="period">1 ms</setting>'
+                        '</event></configuration>')
+    with serving(JETTY, cgroup) as shop:
+        def command(*words: Argument) -> None:
+            run(JETTY.runtime.with_name("jcmd"), shop.pid, *words)
+
+        command("JFR.configure", "stackdepth=512")
+        shop.load()
+        shop.work(JETTY.warm_up_s)
+        while True:
+            command("JFR.start", "name=round", f"settings={settings}")
+            since = now()
+            shop.work(2 * ROUND_S)
+            command("JFR.stop", "name=round", f"filename={output}")
+            until = now()
+            folded = run(JETTY.runtime, "-cp", shop.program.folder, "Fold", output).stdout
+            yield Round(since, until, parse_folded(folded, java_name))
+
+
+def as_jfr_sees(stack: Stack) -> Iterable[str]:
+    """It samples a thread only while that runs Java code, and not in the JVM, a native method or the kernel."""
+    return filter(None, map(java_name, (frame.name for frame in stack.language_frames))) \
+        if stack.binaries[-1] == "[java]" else ()
+
+
+def javascript_name(function: str, file: str) -> str:
+    return short_name(function or "(anonymous)", file.removeprefix("file://")) if file else ""
+
+
+def parse_cpu_profile(path: Path, since_us: int, until_us: int) -> Profile:
+    recorded = json.loads(path.read_text())
+    nodes = {node["id"]: node for node in recorded["nodes"]}
+    stacks: dict[int, tuple[str, ...]] = {recorded["nodes"][0]["id"]: ()}
+    for number, node in nodes.items():  # a parent comes before its children
+        for child in node.get("children", ()):
+            frame = nodes[child]["callFrame"]
+            stacks[child] = (*stacks[number], *filter(None, [javascript_name(frame["functionName"], frame["url"])]))
+    profile: Profile = Counter()
+    time_us = recorded["startTime"]
+    for number, delta_us in zip(recorded["samples"], recorded["timeDeltas"]):
+        time_us += delta_us
+        profile[stacks[number]] += since_us <= time_us < until_us
+    return +profile
+
+
+def cpu_prof_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
+    """The profile is written at the exit, so each round has a server of its own."""
+    flags = ["--cpu-prof", f"--cpu-prof-dir={folder}", "--cpu-prof-name=profile", "--cpu-prof-interval=500"]
+    while True:
+        with serving(NODE_SERVER, cgroup, flags) as shop:
+            shop.load()
+            shop.work(NODE_SERVER.warm_up_s)
+            since, since_us = now(), time.monotonic_ns() // 1000
+            shop.work(ROUND_S)
+            until, until_us = now(), time.monotonic_ns() // 1000
+        yield Round(since, until, parse_cpu_profile(folder / "profile", since_us, until_us))
+
+
+def as_cpu_prof_sees(stack: Stack) -> Iterable[str]:
+    """It gives a collection no stack."""
+    if any("Heap::CollectGarbage" in name for name in stack.names):
+        return ()
+    return filter(None, (javascript_name(frame.name, frame.file) for frame in stack.language_frames))
+
+
+JUDGES = {"gunicorn": (py_spy_rounds, as_py_spy_sees), "jetty": (jfr_rounds, as_jfr_sees),
+          "node": (cpu_prof_rounds, as_cpu_prof_sees)}
+
+
+def shares(profile: Profile, part: slice = slice(None)) -> dict[str, float]:
+    """The percentage of samples that have each function in this part of their stack, the largest first."""
+    counts: Counter[str] = Counter()
+    for stack, count in profile.items():
+        counts.update(dict.fromkeys(stack[part], count))
+    return {name: 100 * count / profile.total() for name, count in counts.most_common()}
+
+
+@dataclass
+class Comparison:
+    ours: Profile = field(default_factory=Counter)
+    theirs: Profile = field(default_factory=Counter)
+
+    @property
+    def n_samples(self) -> int:
+        return min(self.ours.total(), self.theirs.total())
+
+    def rows(self) -> list[tuple[float, float, str]]:
+        """Both total shares of the hottest functions, with the greatest difference first. Those with the most
+        samples below them are the server's loop and tell little, so those with the most of their own count too."""
+        hottest = {name for profile in (self.ours, self.theirs) for part in (slice(None), slice(-1, None))
+                   for name in list(shares(profile, part))[:N_HOTTEST]}
+        ours, theirs = shares(self.ours), shares(self.theirs)
+        return sorted(((ours.get(name, 0), theirs.get(name, 0), name) for name in hottest),
+                      key=lambda row: -abs(row[0] - row[1]))
+
+    @property
+    def worst_points(self) -> float:
+        return max(abs(ours - theirs) for ours, theirs, _ in self.rows())
+
+    def __str__(self) -> str:
+        return (f"  {self.ours.total():6} {self.theirs.total():6}  samples of perfrecd and of the judge\n" +
+                "".join(f"  {ours:5.1f}% {theirs:5.1f}%  {name}\n" for ours, theirs, name in self.rows()[:10]))
+
+
+def judge_shares(name: str, folder: Path, is_enough: Callable[[Comparison], bool]) -> Comparison:
+    """Both sample the same run. At 99 Hz, chance alone would take minutes to fall well below 3 points."""
+    start_rounds, as_judge_sees = JUDGES[name]
+    comparison, flags = Comparison(), ("-F", str(COMPARED_HZ), "--cpu-budget", "none")
+    with closing(Cgroup()) as cgroup, closing(start_rounds(cgroup, folder)) as rounds:
+        with closing(Daemon(folder / "shares", "-G", cgroup.path, *flags)) as daemon:
+            for since, until, theirs in rounds:
+                ours: Profile = Counter()
+                for stack, count in stacks_of("--store", daemon.store, "--since", since, "--until", until).items():
+                    ours[tuple(as_judge_sees(stack))] += count
+                for total, profile in ((comparison.ours, ours), (comparison.theirs, theirs)):
+                    del profile[()]
+                    if not profile:
+                        raise AssertionError(f"one side has no frames of the language:\n{comparison}{daemon.log()}")
+                    total += profile
+                if is_enough(comparison):
+                    break
+    return comparison
