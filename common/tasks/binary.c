@@ -30,9 +30,15 @@ static bool is_anonymous(const char *path)
                streq(path, "/anon_hugepage (deleted)") || startswith(path, "/SYSV");
 }
 
+/* .NET and Erlang map their generated code twice, so that no page is both writable and executable. */
+static bool is_double_mapped(const char *path)
+{
+        return streq(path, "/memfd:doublemapper (deleted)") || streq(path, "/memfd:vmem (deleted)");
+}
+
 struct binary *binary_from_user_path(const char *path, uint64_t seen_ns)
 {
-        if (!path[0] || startswith(path, "[anon") || streq(path, JIT_NAME))
+        if (!path[0] || startswith(path, "[anon") || streq(path, JIT_NAME) || is_double_mapped(path))
                 path = "//anon";
         if (is_anonymous(path))
                 return binary_new(BINARY_ANONYMOUS, path, seen_ns);
