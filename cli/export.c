@@ -28,6 +28,7 @@ static int export_rows(struct profiling *profiling, FILE *stream, struct error *
                 .selection = &profiling->query.selection,
                 .symbolizer = symbolizer,
                 .time = profiling->options.time,
+                .runtime_frames = profiling->options.runtime_frames,
                 .interval_ns = profiling->options.bucket_ns ?: ROWS_DEFAULT_INTERVAL_NS,
                 .stream = stream,
                 .problems = &profiling->profile.problems,

@@ -40,6 +40,7 @@ cli_sources = files(
   'metrics/daemon.c',
   'metrics/exposition.c',
   'metrics/shipper.c',
+  'query/advice.c',
   'query/builds.c',
   'query/comparison.c',
   'query/explain.c',

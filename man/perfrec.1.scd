@@ -218,6 +218,10 @@ docs/symbols.md where names come from.
 	Show inlined functions where there is DWARF, or count them as part of their
 	callers. *report* and *export --format rows* default to *--no-inline*.
 
+*--runtime-frames*
+	In stacks with Python, Java or JavaScript frames, also show the frames with
+	which the runtime runs and calls those, such as *\_PyEval_EvalFrameDefault*.
+
 *--no-demangle*
 	Leave C++ and Rust names as the linker has them.
 

@@ -10,6 +10,7 @@
 #include <perfrec/kernel-symbols.h>
 #include <perfrec/quantity.h>
 #include <perfrec/reader.h>
+#include <perfrec/runtime.h>
 #include <perfrec/store.h>
 #include <perfrec/symbol-store.h>
 #include <perfrec/text.h>
@@ -114,14 +115,20 @@ static int add_file(struct packer *packer, const char *name, int fd)
         return r;
 }
 
+static int open_in_folder(const char *folder, const struct build_id *id, enum symbol_file file)
+{
+        _cleanup_close_ int folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+        return folder_fd < 0 ? -errno : symbol_store_open(folder_fd, id, file);
+}
+
 /* An empty file counts as none. */
 static int open_symbols(const struct packer *packer, const struct build_id *id, enum symbol_file file)
 {
         struct stat status;
 
         ARRAY_FOREACH(folder, packer->order->symbol_folders) {
-                _cleanup_close_ int folder_fd = open(*folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-                _cleanup_close_ int fd = folder_fd < 0 ? -errno : symbol_store_open(folder_fd, id, file);
+                _cleanup_close_ int fd = open_in_folder(*folder, id, file);
 
                 if (fd < 0 ? fd != -ENOENT && fd != -ENOTDIR : fstat(fd, &status) < 0 || status.st_size > 0)
                         return TAKE_FD(fd);
@@ -180,6 +187,29 @@ static int add_unstored(struct packer *packer, const struct build_id_entry *entr
         return MIN(r, 0);
 }
 
+static void read_jit_names(const struct packer *packer, struct jit_names *names, const struct build_id *id)
+{
+        _cleanup_close_ int jit_fd = build_id_is_jit(id) ? open_symbols(packer, id, SYMBOL_FILE_JIT) : -ENOENT;
+
+        if (jit_fd >= 0)
+                (void)jit_names_add(names, id, jit_fd);
+        ARRAY_FOREACH(folder, packer->order->symbol_folders) {
+                _cleanup_close_ int fd =
+                        build_id_is_function_table(id) ? open_in_folder(*folder, id, SYMBOL_FILE_JIT) : -ENOENT;
+
+                if (fd >= 0)
+                        (void)jit_names_add(names, id, fd);
+        }
+}
+
+static int add_made_file(struct packer *packer, const struct jit_names *names, const struct build_id *id,
+                         enum symbol_file file)
+{
+        _cleanup_close_ int fd = jit_names_make(names, id, file);
+
+        return fd >= 0 || build_id_is_function_table(id) ? add_symbol_file(packer, id, file, fd) : 0;
+}
+
 /* Of the JITs from this entry on that fit into memory together. Moves the index past them. */
 static int add_some_jit_names(struct packer *packer, size_t *index)
 {
@@ -187,27 +217,20 @@ static int add_some_jit_names(struct packer *packer, size_t *index)
         const struct build_id_entry *entries = packer->ids.entries.items;
         struct error ignored = { 0 };
         size_t first = *index;
-        int r = 0;
 
-        for (; *index < packer->ids.entries.count && names.n_bytes < JIT_TABLES_BYTES; ++*index) {
-                const struct build_id *id = &entries[*index].id;
-                _cleanup_close_ int fd = build_id_is_jit(id) ? open_symbols(packer, id, SYMBOL_FILE_JIT) : -ENOENT;
+        for (; *index < packer->ids.entries.count && names.n_bytes < JIT_TABLES_BYTES; ++*index)
+                read_jit_names(packer, &names, &entries[*index].id);
 
-                if (fd >= 0)
-                        (void)jit_names_add(&names, id, fd);
-        }
-        if (jit_names_follow(&names, packer->order->data_fd, &ignored) < 0)
-                return 0;
-        for (size_t i = first; r >= 0 && i < *index; i++) {
-                _cleanup_close_ int fd = jit_names_make_elf(&names, &entries[i].id);
-
-                if (fd >= 0)
-                        r = add_symbol_file(packer, &entries[i].id, SYMBOL_FILE_DEBUG, fd);
-        }
+        int r = jit_names_follow(&names, packer->order->data_fd, &ignored);
+        if (r < 0)
+                return names.function_tables.count > 0 ? r : 0;
+        for (size_t i = first; r >= 0 && i < *index; i++)
+                r = add_made_file(packer, &names, &entries[i].id, SYMBOL_FILE_DEBUG)
+                            ?: add_made_file(packer, &names, &entries[i].id, SYMBOL_FILE_JIT);
         return r;
 }
 
-/* They take the place of the store's, which version 0.1.0 did not make at all. Where one cannot be made, the
+/* They take the place of the store's, which version 0.1.0 did not make at all. Where a JIT's cannot be made, the
  * store's is added later. */
 static int add_jit_names(struct packer *packer)
 {

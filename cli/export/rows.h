@@ -9,6 +9,7 @@ struct rows {
         const struct selection *selection;
         struct symbolizer *symbolizer;
         enum profile_time time; /* PROFILE_EVENTS includes time off the CPU, as an event of its own */
+        bool runtime_frames;    /* as in struct profile_options */
         uint64_t interval_ns;   /* whole seconds */
         FILE *stream;           /* the caller checks it for errors */
 

@@ -15,6 +15,7 @@ enum flame_kind {
         FLAME_INLINED,
         FLAME_KERNEL,
         FLAME_JIT,
+        FLAME_LANGUAGE,
         FLAME_UNKNOWN,
         FLAME_BLOCKED, /* these two top the stack at which a thread left the CPU */
         FLAME_PREEMPTED,

@@ -1,6 +1,6 @@
 const KINDS = {
-  group: "Process", user: "User", inlined: "Inlined", kernel: "Kernel", jit: "JIT", unknown: "Unknown",
-  blocked: "Blocked", preempted: "Preempted",
+  group: "Process", user: "User", inlined: "Inlined", kernel: "Kernel", jit: "JIT", language: "Language",
+  unknown: "Unknown", blocked: "Blocked", preempted: "Preempted",
 };
 const CHANGES = { more: "More than before", same: "Same, or within sampling noise", less: "Less" };
 

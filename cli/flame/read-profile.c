@@ -8,15 +8,18 @@ struct reading {
         int *frames; /* for each function: its frame when called, and when inlined; 0 until it is needed */
 };
 
-static enum flame_kind kind_of(const struct profile_function *function, enum binary_kind binary, bool inlined)
+static enum flame_kind kind_of(const struct profile_function *function, const struct profile_binary *binary,
+                               bool inlined)
 {
-        if (binary != BINARY_FILE && binary != BINARY_ANONYMOUS)
+        if (binary->kind != BINARY_FILE && binary->kind != BINARY_ANONYMOUS)
                 return FLAME_KERNEL;
         if (!function->known)
                 return FLAME_UNKNOWN;
         if (inlined)
                 return FLAME_INLINED;
-        return binary == BINARY_ANONYMOUS ? FLAME_JIT : FLAME_USER;
+        if (binary->runtime != RUNTIME_NONE)
+                return FLAME_LANGUAGE;
+        return binary->kind == BINARY_ANONYMOUS ? FLAME_JIT : FLAME_USER;
 }
 
 static int frame_of(struct reading *reading, uint32_t index, bool inlined)
@@ -33,7 +36,7 @@ static int frame_of(struct reading *reading, uint32_t index, bool inlined)
         if (*frame == 0)
                 *frame = flame_frame(reading->flame, function->name,
                                      is_folded || binary->kind == BINARY_ANONYMOUS ? "" : binary->name,
-                                     kind_of(function, binary->kind, inlined || function->marked_inlined));
+                                     kind_of(function, binary, inlined || function->marked_inlined));
         return *frame;
 }
 

@@ -27,10 +27,9 @@ static const char *comma(size_t index)
 static void write_frames(const struct flame *flame, FILE *file)
 {
         static const char *const kinds[] = {
-                [FLAME_GROUP] = "group",     [FLAME_USER] = "user",
-                [FLAME_INLINED] = "inlined", [FLAME_KERNEL] = "kernel",
-                [FLAME_JIT] = "jit",         [FLAME_UNKNOWN] = "unknown",
-                [FLAME_BLOCKED] = "blocked", [FLAME_PREEMPTED] = "preempted",
+                [FLAME_GROUP] = "group",     [FLAME_USER] = "user",       [FLAME_INLINED] = "inlined",
+                [FLAME_KERNEL] = "kernel",   [FLAME_JIT] = "jit",         [FLAME_LANGUAGE] = "language",
+                [FLAME_UNKNOWN] = "unknown", [FLAME_BLOCKED] = "blocked", [FLAME_PREEMPTED] = "preempted",
         };
 
         fputs(",\n\"frames\":[", file);

@@ -1,5 +1,6 @@
 #include "query/notes.h"
 
+#include "query/advice.h"
 #include "query/when.h"
 
 #include <inttypes.h>
@@ -12,6 +13,7 @@
 
 #define GAPS_SHOWN 5U
 #define BINARIES_MAX 1000U
+#define PYTHON_MISSING_MIN_SAMPLES 10U
 /* The files of a fleet end at different times, and arrive at different times. */
 #define MACHINE_EDGE_MIN_NS (5 * NS_PER_MINUTE)
 
@@ -121,6 +123,7 @@ struct tally {
         struct interner keys;
         struct u64map numbers; /* plus one, by task and binary */
         ARRAY(struct unnamed) binaries;
+        struct u64map advice; /* from advice_find() */
 };
 
 static void tally_done(struct tally *tally)
@@ -128,13 +131,15 @@ static void tally_done(struct tally *tally)
         interner_done(&tally->keys);
         u64map_done(&tally->numbers);
         array_done(&tally->binaries);
+        u64map_done(&tally->advice);
 }
 
 /* The id is what to look for. */
 static bool is_told_by_id(const struct profile_binary *binary)
 {
         return (binary->missing == NAMES_NO_FILE || binary->missing == NAMES_NO_KALLSYMS ||
-                binary->missing == NAMES_STALLED_MOUNT || binary->missing == NAMES_STRIPPED) &&
+                binary->missing == NAMES_STALLED_MOUNT || binary->missing == NAMES_STRIPPED ||
+                binary->missing == NAMES_NO_FUNCTION_TABLE) &&
                binary->id.size > 0;
 }
 
@@ -191,7 +196,7 @@ static int compare_unnamed(const void *left, const void *right)
         return (a->own_samples < b->own_samples) - (a->own_samples > b->own_samples) ?: (a->samples < b->samples) - (a->samples > b->samples) ?: strcmp(a->binary->path, b->binary->path);
 }
 
-static int add_unnamed(struct strings *notes, const struct unnamed *unnamed)
+static int add_unnamed(struct strings *notes, const struct tally *tally, const struct unnamed *unnamed)
 {
         static const char *const causes[] = {
                 [NAMES_NO_BUILD_ID] = "its build-id could not be read while it ran",
@@ -199,29 +204,102 @@ static int add_unnamed(struct strings *notes, const struct unnamed *unnamed)
                 [NAMES_STRIPPED] = "it is stripped, and no debug file was found",
                 [NAMES_NO_KALLSYMS] = "its kallsyms is not among the stored symbols",
                 [NAMES_NO_JIT_MAP] = "no perf map or jitdump among the stored symbols names it",
+                [NAMES_NO_FUNCTION_TABLE] = "the stored symbols lack its function table, or have an older copy",
                 [NAMES_STALLED_MOUNT] =
                         "they are not among the stored symbols, and a mount that may have them does not answer",
         };
         const struct profile_binary *binary = unnamed->binary;
+        const char *advice = binary->missing == NAMES_STRIPPED ? "install its debug package or set DEBUGINFOD_URLS"
+                             : unnamed->process ? u64map_get_pointer(&tally->advice, (uintptr_t)unnamed->process)
+                                                : NULL;
 
-        return strings_addf(notes, "Names are missing for %s%s in %" PRIu64 " sample%s: %s%s%s",
+        return strings_addf(notes, "Names are missing for %s%s in %" PRIu64 " sample%s: %s%s%s%s",
                             unnamed->process ? "generated code of " : "", unnamed->process ?: binary->path,
                             unnamed->samples, unnamed->samples == 1 ? "" : "s", causes[binary->missing],
-                            binary->missing == NAMES_STRIPPED ? "; install its debug package or set DEBUGINFOD_URLS"
-                                                              : "",
+                            advice ? "; " : "", advice ?: "",
                             is_told_by_id(binary) ? PATH_FORMAT(" (build-id %s)", BUILD_ID_TEXT(&binary->id)) : "");
+}
+
+/* The samples of the processes of one name. */
+struct interpreted {
+        const char *process;
+        uint64_t with_frames, without_frames;
+};
+
+struct interpreters {
+        struct interner keys;
+        ARRAY(struct interpreted) processes;
+};
+
+static void interpreters_done(struct interpreters *interpreters)
+{
+        interner_done(&interpreters->keys);
+        array_done(&interpreters->processes);
+}
+
+static int tally_python(struct interpreters *interpreters, const struct profile *profile,
+                        const struct profile_entry *entry, const char *loop)
+{
+        const char *process = profile->tasks.items[entry->task].process;
+        bool has_frames = false, has_loop = false;
+        uint32_t number;
+
+        for (uint32_t depth = 0; !has_frames && depth < profile->stacks.items[entry->stack].depth; depth++) {
+                const struct profile_location *location = profile_stack_location(profile, entry->stack, depth);
+
+                has_frames = profile->binaries.items[location->binary].runtime == RUNTIME_PYTHON;
+                has_loop |=
+                        profile->functions
+                                .items[profile_location_frame(profile, location, location->n_frames - 1)->function]
+                                .name == loop;
+        }
+        if (!has_frames && !has_loop)
+                return 0;
+
+        int r = interner_add(&interpreters->keys, &process, sizeof(process), &number);
+        if (r < 0 ||
+            (r > 0 && array_append(&interpreters->processes, (struct interpreted){ .process = process }) < 0))
+                return -ENOMEM;
+
+        struct interpreted *sum = &interpreters->processes.items[number];
+        *(has_frames ? &sum->with_frames : &sum->without_frames) += entry->samples;
+        return 0;
+}
+
+/* CPython has no generated code whose names could be missed. A few samples of any process lack its frames. */
+static int add_python(struct strings *notes, const struct profile *profile)
+{
+        _cleanup_(interpreters_done) struct interpreters interpreters = { 0 };
+        const char *loop = NULL;
+        int r = 0;
+
+        ARRAY_FOREACH(function, &profile->functions)
+                if (streq(function->name, runtime_names[RUNTIME_PYTHON].symbol))
+                        loop = function->name;
+        ARRAY_FOREACH(entry, &profile->entries)
+                if (r >= 0 && loop)
+                        r = tally_python(&interpreters, profile, entry, loop);
+        ARRAY_FOREACH(sum, &interpreters.processes)
+                if (r >= 0 && sum->without_frames >= PYTHON_MISSING_MIN_SAMPLES &&
+                    sum->without_frames > sum->with_frames)
+                        r = strings_addf(
+                                notes, "Python's frames are missing for %s in %" PRIu64 " samples; " ADVICE_STATUS,
+                                sum->process, sum->without_frames);
+        return r;
 }
 
 int notes_add_names(struct strings *notes, const struct profile *profile)
 {
         _cleanup_(tally_done) struct tally tally = { 0 };
-        int r = 0;
+        int r = add_python(notes, profile);
 
         ARRAY_FOREACH(entry, &profile->entries)
                 r = r ?: tally_entry(&tally, profile, entry);
+        if (r >= 0 && tally.binaries.count > 0)
+                r = advice_find(profile, &tally.advice);
         array_sort(&tally.binaries, compare_unnamed);
         for (size_t i = 0; r >= 0 && i < MIN(tally.binaries.count, BINARIES_MAX); i++)
-                r = add_unnamed(notes, &tally.binaries.items[i]);
+                r = add_unnamed(notes, &tally, &tally.binaries.items[i]);
         if (r >= 0 && tally.binaries.count > BINARIES_MAX)
                 r = strings_addf(notes, "Names are missing for %zu more binaries",
                                  tally.binaries.count - BINARIES_MAX);

@@ -42,6 +42,8 @@ static int take_switch(void *context, const struct flag *flag, _unused_ const ch
                 symbols->no_demangle = true;
         else if (streq(flag->name, "no-debuginfod"))
                 symbols->sources = SYMBOLS_ON_MACHINE;
+        else if (streq(flag->name, "runtime-frames"))
+                ((struct profiling *)context)->options.runtime_frames = true;
         else {
                 symbols->no_inline = streq(flag->name, "no-inline");
                 ((struct profiling *)context)->inline_chosen = true;
@@ -53,6 +55,7 @@ const struct flag profiling_symbol_flags[] = {
         { "symbols", 0, "DIR", "look here first; a store's symbols, or a cache of perf's", take_folder },
         { "inline", 0, NULL, "show inlined functions, where there is DWARF", take_switch },
         { "no-inline", 0, NULL, "count them as part of their callers", take_switch },
+        { "runtime-frames", 0, NULL, "show the interpreter's frames among its language's", take_switch },
         { "no-demangle", 0, NULL, "leave C++ and Rust names as the linker has them", take_switch },
         { "no-debuginfod", 0, NULL, "do not ask the servers in $DEBUGINFOD_URLS", take_switch },
         { 0 },

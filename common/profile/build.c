@@ -143,6 +143,25 @@ static int end_source(void *context, const struct replay_source *source)
         return coverage_add(&builder->profile.coverage, source->input, source->covered);
 }
 
+static int hide_runtimes(struct builder *builder)
+{
+        struct profile *profile = &builder->profile;
+        bool has_language = false;
+
+        ARRAY_FOREACH(binary, &profile->binaries)
+                has_language |= binary->runtime != RUNTIME_NONE;
+        if (!has_language || builder->options->runtime_frames)
+                return 0;
+
+        _cleanup_free_ uint32_t *new_index = calloc(profile->stacks.count, sizeof(*new_index));
+        int r = new_index ? profile_stacks_hide_runtimes(&builder->stacks, new_index) : -ENOMEM;
+        if (r < 0)
+                return r;
+        ARRAY_FOREACH(entry, &profile->entries)
+                entry->stack = new_index[entry->stack];
+        return profile_entries_sum_anew(&builder->entries);
+}
+
 /* Sums each event up, and drops those without samples. */
 static int total_events(struct profile *profile)
 {
@@ -203,7 +222,7 @@ int profile_build(const struct replay_part *parts, size_t n_parts, const struct 
         if (r >= 0)
                 r = profile_entries_flush(&builder->entries);
         if (r >= 0)
-                r = profile_code_finish(&builder->code) ?: total_events(profile);
+                r = profile_code_finish(&builder->code) ?: hide_runtimes(builder) ?: total_events(profile);
         if (r == -E2BIG)
                 return error_set(error, r, "The profile outgrows %s of memory; select fewer samples",
                                  FORMAT_SIZE(PROFILE_MAX_BYTES));

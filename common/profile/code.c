@@ -5,6 +5,15 @@
 
 #define HELD_MAX 65536U
 
+static enum runtime_kind runtime_of(const struct profile_binary *binary)
+{
+        for (enum runtime_kind kind = RUNTIME_NONE + 1; kind < RUNTIME_KINDS; kind++)
+                if (build_id_is_function_table(&binary->id) &&
+                    streq(binary->path, runtime_names[kind].mapping_path))
+                        return kind;
+        return RUNTIME_NONE;
+}
+
 static int add_binary(struct profile_code *code, const struct input *input, const struct mapping *mapping,
                       uint32_t *ret)
 {
@@ -23,6 +32,7 @@ static int add_binary(struct profile_code *code, const struct input *input, cons
                 return -ENOMEM;
         if (binary && !build_id_is_placeholder(&binary->id))
                 shown.id = binary->id;
+        shown.runtime = runtime_of(&shown);
 
         /* The kernel's code lies elsewhere in each boot, and a module's each time that it is loaded. */
         bool moves = shown.kind == BINARY_KERNEL || shown.kind == BINARY_MODULE;
@@ -106,7 +116,8 @@ static int name_location(struct profile_code *code, uint32_t index, const struct
                 int r = symbolizer_explain(code->symbolizer, site);
                 if (r < 0)
                         return r;
-                code->profile->binaries.items[location->binary].missing = (enum missing_names)r;
+                if (r != NAMES_NOT_MISSING)
+                        code->profile->binaries.items[location->binary].missing = (enum missing_names)r;
         }
 
         location->first_frame = (uint32_t)code->profile->frames.count;

@@ -32,5 +32,5 @@ void profile_code_done(struct profile_code *code);
 
 static inline bool profile_binary_is_jit(const struct profile_binary *binary)
 {
-        return binary->kind == BINARY_ANONYMOUS && binary->id.size > 0;
+        return binary->kind == BINARY_ANONYMOUS && binary->id.size > 0 && binary->runtime == RUNTIME_NONE;
 }

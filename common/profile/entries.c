@@ -39,12 +39,24 @@ static int add_entry(struct profile_entries *entries, struct profile_entry entry
         return 0;
 }
 
+int profile_entries_sum_anew(struct profile_entries *entries)
+{
+        struct profile *profile = entries->profile;
+        size_t count = profile->entries.count;
+        int r = 0;
+
+        /* In place, since sums are never written ahead of the entry that is read. */
+        profile->entries.count = 0;
+        interner_done(&entries->keys);
+        for (size_t i = 0; r >= 0 && i < count; i++)
+                r = add_entry(entries, profile->entries.items[i]);
+        return r;
+}
+
 static int fit_buckets(struct profile_entries *entries)
 {
         struct profile *profile = entries->profile;
         uint64_t width_ns = profile->bucket_ns, limit = entries->max_buckets;
-        size_t count = profile->entries.count;
-        int r = 0;
 
         while (limit > 0 && width_ns > 0 && width_ns <= UINT64_MAX / 2 &&
                entries->last_ns / width_ns - entries->first_ns / width_ns >= limit)
@@ -52,13 +64,8 @@ static int fit_buckets(struct profile_entries *entries)
         if (width_ns == profile->bucket_ns)
                 return 0;
 
-        /* In place, since sums are never written ahead of the entry that is read. */
         profile->bucket_ns = width_ns;
-        profile->entries.count = 0;
-        interner_done(&entries->keys);
-        for (size_t i = 0; r >= 0 && i < count; i++)
-                r = add_entry(entries, profile->entries.items[i]);
-        return r;
+        return profile_entries_sum_anew(entries);
 }
 
 int profile_entries_note_time(struct profile_entries *entries, const struct input *input, uint64_t sample_ns,

@@ -23,4 +23,6 @@ int profile_entries_note_time(struct profile_entries *entries, const struct inpu
                               uint64_t *ret_ns);
 /* Sums the batch, and empties it. */
 int profile_entries_flush(struct profile_entries *entries);
+/* Joins the entries that a change has made alike. */
+int profile_entries_sum_anew(struct profile_entries *entries);
 void profile_entries_done(struct profile_entries *entries);

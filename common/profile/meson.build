@@ -8,6 +8,7 @@ profile_sources = files(
   'pprof.c',
   'profile.c',
   'protobuf.c',
+  'runtime-frames.c',
   'stack-copies.c',
   'stacks.c',
   'tasks.c',

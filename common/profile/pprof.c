@@ -227,7 +227,9 @@ static uint64_t function_id(struct encoder *encoder, const struct profile_frame 
         const struct profile_function *function = &encoder->profile->functions.items[frame->function];
         protobuf_number(&encoder->part, FUNCTION_ID, id);
         put_text(encoder, &encoder->part, FUNCTION_NAME, function->name);
-        put_text(encoder, &encoder->part, FUNCTION_SYSTEM_NAME, function->system_name);
+        /* Where the two are equal, pprof takes "<module>" for the arguments of a template, and drops it. */
+        if (encoder->profile->binaries.items[function->binary].runtime == RUNTIME_NONE)
+                put_text(encoder, &encoder->part, FUNCTION_SYSTEM_NAME, function->system_name);
         protobuf_number(&encoder->part, FUNCTION_FILE, file);
         /* Go's compiler knows a call by its distance from this line, so that a profile outlasts edits above it. */
         protobuf_number(&encoder->part, FUNCTION_START_LINE, frame->start_line);

@@ -1,5 +1,7 @@
 #include "stacks.h"
 
+#include "runtime-frames.h"
+
 #include <perfrec/unwind.h>
 
 /* The mapping of the frame before, which is most often that of the next. */
@@ -120,6 +122,28 @@ int profile_stacks_find(struct profile_stacks *stacks, const struct input *input
         if (r >= 0)
                 r = intern_stack(stacks, ret);
         return r < 0 || stacks->has_jit_frame ? r : chain_cache_add(&stacks->chains, key, view, *ret);
+}
+
+int profile_stacks_hide_runtimes(struct profile_stacks *stacks, uint32_t *ret_indexes)
+{
+        struct profile *profile = stacks->code->profile;
+        _cleanup_(runtime_frames_done) struct runtime_frames hider = { .profile = profile };
+        size_t count = profile->stacks.count;
+        int r = 0;
+
+        /* In place, since stacks get no more and no longer. */
+        profile->stacks.count = profile->stack_locations.count = 0;
+        interner_done(&stacks->keys);
+        for (size_t i = 0; r >= 0 && i < count; i++) {
+                const struct profile_stack *stack = &profile->stacks.items[i];
+
+                stacks->depth = stack->depth;
+                memcpy(stacks->locations, &profile->stack_locations.items[stack->first],
+                       stack->depth * sizeof(uint32_t));
+                r = runtime_frames_hide(&hider, stacks->locations, &stacks->depth)
+                            ?: intern_stack(stacks, &ret_indexes[i]);
+        }
+        return r;
 }
 
 void profile_stacks_done(struct profile_stacks *stacks)

@@ -22,4 +22,7 @@ struct profile_stacks {
 /* The index of the sample's stack. The key is from chain_key_of(). */
 int profile_stacks_find(struct profile_stacks *stacks, const struct input *input, const struct sample *sample,
                         uint32_t max_frames, const struct view *view, struct chain_key key, uint32_t *ret);
+/* Once all locations have names, makes the stacks anew without a runtime's own frames. Gives the new index of each.
+ */
+int profile_stacks_hide_runtimes(struct profile_stacks *stacks, uint32_t *ret_indexes);
 void profile_stacks_done(struct profile_stacks *stacks);

@@ -113,21 +113,13 @@ static int load_jit(const struct finder *finder, const struct build_id *id, stru
         return 0;
 }
 
-/* The table only grows, so the longest copy has all that the others have. */
 static int load_functions(const struct finder *finder, const struct build_id *id, struct object *object)
 {
         ARRAY_FOREACH(folder, &finder->folders) {
                 _cleanup_close_ int fd = finder_open_stored(finder, *folder, id, SYMBOL_FILE_JIT);
-                struct function_names found = { 0 };
 
-                int r = fd < 0 ? fd : function_names_read(fd, &found);
-                if (r == -ENOMEM)
-                        return r;
-                if (found.functions.count > object->functions.functions.count) {
-                        function_names_done(&object->functions);
-                        object->functions = TAKE_STRUCT(found);
-                }
-                function_names_done(&found);
+                if (fd >= 0 && function_names_read(&object->functions, fd) == -ENOMEM)
+                        return -ENOMEM;
         }
         object->n_bytes = function_names_bytes(&object->functions);
         return 0;
@@ -254,17 +246,24 @@ static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site
         return symbol ? name_only(symbol_name(&object->table, symbol), ret) : 0;
 }
 
+/* As function_names_find(), or -ENOMEM. */
+static int find_language_frame(struct symbolizer *symbolizer, const struct symbol_site *site,
+                               struct source_place *ret)
+{
+        const struct cached *entry = entry_of(symbolizer, site);
+        uint64_t file_offset = site->address - site->mapping->start + site->mapping->file_offset;
+
+        return entry ? function_names_find(&entry->object.functions, file_offset, ret) : -ENOMEM;
+}
+
 static int resolve_language_frame(struct symbolizer *symbolizer, const struct symbol_site *site,
                                   struct symbol_frame *ret)
 {
-        const struct cached *entry = entry_of(symbolizer, site);
-        if (!entry)
-                return -ENOMEM;
-
         struct source_place place;
-        if (!function_names_find(&entry->object.functions,
-                                 site->address - site->mapping->start + site->mapping->file_offset, &place))
-                return 0;
+
+        int r = find_language_frame(symbolizer, site, &place);
+        if (r < 0)
+                return r == -ENOMEM ? r : 0;
 
         *ret = (struct symbol_frame){ place.name, place.name, *place.file ? place.file : NULL, place.line,
                                       place.start_line };
@@ -290,6 +289,11 @@ int symbolizer_explain(struct symbolizer *symbolizer, const struct symbol_site *
 
         if (binary->kind == BINARY_BPF || binary->kind == BINARY_TRAMPOLINE)
                 return NAMES_NOT_MISSING;
+        if (binary_has_language_frames(binary)) {
+                int r = find_language_frame(symbolizer, site, &(struct source_place){ 0 });
+
+                return r == -ENOMEM ? r : r == -ENOENT ? NAMES_NO_FUNCTION_TABLE : NAMES_NOT_MISSING;
+        }
         if (binary->kind == BINARY_ANONYMOUS)
                 return NAMES_NO_JIT_MAP;
         if (is_unidentified_file(binary))

@@ -26,11 +26,11 @@ size_t function_names_bytes(const struct function_names *table)
 }
 
 /* These two return -EBADMSG for a damaged entry. */
-static int take_function(struct function_names *table, const struct function_entry *entry, const char *text)
+static int take_function(struct function_names *table, const struct function_entry *entry, const char *text,
+                         uint32_t next)
 {
         size_t name_bytes = strnlen(text, entry->text_bytes) + 1;
-        if (entry->function != table->functions.count || entry->function >= FUNCTIONS_MAX ||
-            name_bytes >= entry->text_bytes)
+        if (entry->function != next || next >= FUNCTIONS_MAX || name_bytes >= entry->text_bytes)
                 return -EBADMSG;
 
         /* Zeroes in place of its end would make it the name of another file. */
@@ -38,13 +38,20 @@ static int take_function(struct function_names *table, const struct function_ent
         if (strnlen(text + name_bytes, file_bytes) + 1 != file_bytes)
                 return -EBADMSG;
 
-        struct function_name function = { .start_line = entry->line };
-        if (*text && !streq(text, UNKNOWN_NAME)) {
-                function.name = (uint32_t)table->names.size;
-                buffer_append(&table->names, text, name_bytes);
-        }
-        int r = interner_add(&table->files, text + name_bytes, file_bytes, &function.file);
-        return r < 0 ? r : array_append(&table->functions, function);
+        if (next == table->functions.count && !array_push(&table->functions))
+                return -ENOMEM;
+
+        struct function_name *function = &table->functions.items[next];
+        if (function->name > 0 || !*text)
+                return 0;
+        if (!buffer_reserve(&table->names, name_bytes) ||
+            interner_add(&table->files, text + name_bytes, file_bytes, &function->file) < 0)
+                return -ENOMEM;
+
+        function->name = (uint32_t)table->names.size;
+        function->start_line = entry->line;
+        buffer_append(&table->names, text, name_bytes);
+        return 0;
 }
 
 static int take_line(struct function_names *table, const struct function_entry *entry)
@@ -57,6 +64,7 @@ static int take_line(struct function_names *table, const struct function_entry *
 static int take_entries(struct function_names *table, const char *data, size_t n_bytes)
 {
         struct function_entry entry;
+        uint32_t n_functions = 0;
         int r = 0;
 
         for (size_t at = 0; r >= 0 && n_bytes - at >= sizeof(entry); at += entry.text_bytes) {
@@ -66,14 +74,14 @@ static int take_entries(struct function_names *table, const char *data, size_t n
                 at += sizeof(entry);
                 if (entry.text_bytes > MIN(n_bytes - at, FUNCTION_NAME_MAX_BYTES + FUNCTION_FILE_MAX_BYTES + 2))
                         break;
-                r = entry.text_bytes > 0 ? take_function(table, &entry, data + at) : take_line(table, &entry);
+                r = entry.text_bytes > 0 ? take_function(table, &entry, data + at, n_functions++)
+                                         : take_line(table, &entry);
         }
         return r == -ENOMEM ? r : buffer_status(&table->names);
 }
 
-int function_names_read(int fd, struct function_names *ret)
+int function_names_read(struct function_names *table, int fd)
 {
-        _cleanup_(function_names_done) struct function_names table = { 0 };
         struct stat status;
 
         if (fstat(fd, &status) < 0)
@@ -84,18 +92,9 @@ int function_names_read(int fd, struct function_names *ret)
         if (!data)
                 return -ENOMEM;
 
-        buffer_append_zeroes(&table.names, 1);
-        int r = file_pread_all(fd, data, n_bytes, 0) ?: take_entries(&table, data, n_bytes);
-        if (r >= 0)
-                *ret = TAKE_STRUCT(table);
-        return r;
-}
-
-static const char *file_of(const struct function_names *table, const struct function_name *function)
-{
-        size_t n_bytes;
-
-        return interner_key(&table->files, function->file, &n_bytes);
+        if (table->names.size == 0)
+                buffer_append_zeroes(&table->names, 1);
+        return file_pread_all(fd, data, n_bytes, 0) ?: take_entries(table, data, n_bytes);
 }
 
 static uint32_t line_at(uint64_t file_offset)
@@ -103,15 +102,53 @@ static uint32_t line_at(uint64_t file_offset)
         return (uint32_t)(file_offset % FUNCTION_BYTES / LINE_BYTES);
 }
 
-bool function_names_find(const struct function_names *table, uint64_t file_offset, struct source_place *ret)
+int function_names_find(const struct function_names *table, uint64_t file_offset, struct source_place *ret)
 {
-        if (file_offset / FUNCTION_BYTES >= table->functions.count)
-                return false;
+        uint64_t number = file_offset / FUNCTION_BYTES;
+        if (number >= table->functions.count || table->functions.items[number].name == 0)
+                return -ENOENT;
 
-        const struct function_name *function = &table->functions.items[file_offset / FUNCTION_BYTES];
-        *ret = (struct source_place){ (const char *)table->names.data + function->name, file_of(table, function),
-                                      line_at(file_offset), function->start_line };
-        return function->name > 0;
+        const struct function_name *function = &table->functions.items[number];
+        size_t n_bytes;
+
+        *ret = (struct source_place){ (const char *)table->names.data + function->name,
+                                      interner_key(&table->files, function->file, &n_bytes), line_at(file_offset),
+                                      function->start_line };
+        return streq(ret->name, UNKNOWN_NAME) ? -ENODATA : 0;
+}
+
+static void append_entry(struct buffer *stored, uint64_t function, uint32_t line, size_t text_bytes)
+{
+        const struct function_entry entry = { htole32((uint32_t)function), htole32(line),
+                                              htole32((uint32_t)text_bytes) };
+
+        buffer_append(stored, &entry, sizeof(entry));
+}
+
+int function_names_write_part(const struct function_names *table, const struct u64map *file_offsets, int fd)
+{
+        _cleanup_(buffer_done) struct buffer functions = { 0 }, lines = { 0 };
+        _cleanup_free_ bool *needed = calloc(table->functions.count + 1, sizeof(*needed));
+        if (!needed)
+                return -ENOMEM;
+
+        U64MAP_FOREACH(slot, file_offsets)
+                if (slot->key / FUNCTION_BYTES < table->functions.count) {
+                        needed[slot->key / FUNCTION_BYTES] = true;
+                        append_entry(&lines, slot->key / FUNCTION_BYTES, line_at(slot->key), 0);
+                }
+        for (uint64_t number = 0; number < table->functions.count; number++) {
+                struct source_place place = { .name = "", .file = "" };
+
+                if (needed[number])
+                        (void)function_names_find(table, number * FUNCTION_BYTES, &place);
+                append_entry(&functions, number, place.start_line, strlen(place.name) + strlen(place.file) + 2);
+                buffer_append_string(&functions, place.name);
+                buffer_append_string(&functions, place.file);
+        }
+
+        int r = buffer_status(&functions) ?: buffer_status(&lines);
+        return r < 0 ? r : file_pwrite_all(fd, functions.data, functions.size, 0) ?: file_pwrite_all(fd, lines.data, lines.size, functions.size);
 }
 
 /* A line that is first seen after the file was made must be unknown, and not pass for the one before it. */
@@ -131,17 +168,18 @@ static void write_function(const struct function_names *table, const uint64_t *s
                            struct elf_ranges *ranges, struct dwarf_writer *dwarf)
 {
         const struct function_name *function = &table->functions.items[seen[0] / FUNCTION_BYTES];
-        const char *path = file_of(table, function);
         uint64_t end = seen[count - 1] + LINE_BYTES;
+        struct source_place place;
 
-        if (function->name == 0)
+        if (function_names_find(table, seen[0], &place) < 0)
                 return;
         elf_ranges_add(ranges, seen[0], end, function->name);
-        if (!*path)
+        if (!*place.file)
                 return;
 
         dwarf_begin_function(dwarf, (struct dwarf_function){ function->name, function->start_line, seen[0] }, end);
-        write_rows(dwarf, dwarf_find_file(dwarf, function->file) ?: dwarf_add_file(dwarf, function->file, path),
+        write_rows(dwarf,
+                   dwarf_find_file(dwarf, function->file) ?: dwarf_add_file(dwarf, function->file, place.file),
                    seen, count);
         dwarf_end_function(dwarf);
 }
@@ -161,7 +199,7 @@ int function_names_write_elf(int stored_fd, const struct build_id *id, int fd)
         _cleanup_(dwarf_writer_freep) struct dwarf_writer *dwarf =
                 dwarf_writer_new((struct dwarf_options){ "functions", DW_LANG_C, .word_bytes = sizeof(uint64_t) });
 
-        int r = dwarf ? function_names_read(stored_fd, &table) : -ENOMEM;
+        int r = dwarf ? function_names_read(&table, stored_fd) : -ENOMEM;
         if (r < 0)
                 return r;
 

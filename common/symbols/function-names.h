@@ -5,7 +5,7 @@
 #include <perfrec/interner.h>
 
 struct function_name {
-        uint32_t name; /* an offset in the names; 0 if the function is unknown */
+        uint32_t name; /* an offset in the names; 0 if the function was left out */
         uint32_t file; /* a number among the files */
         uint32_t start_line;
 };
@@ -18,8 +18,9 @@ struct function_names {
         ARRAY(uint64_t) seen; /* where the lines that frames have had start, as offsets in the mapping */
 };
 
-/* Takes from a damaged or unfinished file what precedes the damage. */
-int function_names_read(int fd, struct function_names *ret);
+/* Adds what one stored copy has; another may be longer, or have other functions left out. Takes from a damaged or
+ * unfinished file what precedes the damage. */
+int function_names_read(struct function_names *table, int fd);
 void function_names_done(struct function_names *table);
 size_t function_names_bytes(const struct function_names *table);
 
@@ -30,8 +31,10 @@ struct source_place {
         uint32_t line, start_line;
 };
 
-/* False if the function is unknown. */
-bool function_names_find(const struct function_names *table, uint64_t file_offset, struct source_place *ret);
+/* -ENOENT if the table lacks the function, -ENODATA for the one that stands for unknown frames. */
+int function_names_find(const struct function_names *table, uint64_t file_offset, struct source_place *ret);
 
+/* Fills an empty file with a stored table that has only the frames at these offsets. */
+int function_names_write_part(const struct function_names *table, const struct u64map *file_offsets, int fd);
 /* Fills an empty file with the ELF file that gives perf the names, files and lines of a stored table. */
 int function_names_write_elf(int stored_fd, const struct build_id *id, int fd);

@@ -6,6 +6,7 @@
 
 #include <perfrec/coverage.h>
 #include <perfrec/replay.h>
+#include <perfrec/runtime.h>
 #include <perfrec/symbolizer.h>
 
 #define PROFILE_UNKNOWN "[unknown]"
@@ -19,6 +20,7 @@ struct profile_binary {
         const char *name;   /* the last part of the path */
         struct build_id id; /* empty if there is none */
         enum binary_kind kind;
+        enum runtime_kind runtime;  /* if it holds language frames */
         uint64_t start, end;        /* around the addresses of its locations */
         enum missing_names missing; /* why some of those have no name */
 };
@@ -130,7 +132,8 @@ struct profile_options {
         uint64_t bucket_ns; /* buckets start at multiples of it; 0 for none */
         /* If not 0, the buckets' width doubles until the samples span no more than so many. */
         uint32_t max_buckets;
-        bool threads; /* keep pids and tids apart */
+        bool threads;        /* keep pids and tids apart */
+        bool runtime_frames; /* keep the frames with which a runtime runs and calls its language's functions */
         enum profile_time time;
         const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */
 };

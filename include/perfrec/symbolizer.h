@@ -71,6 +71,7 @@ enum missing_names {
         NAMES_STRIPPED,
         NAMES_NO_KALLSYMS,
         NAMES_NO_JIT_MAP,
+        NAMES_NO_FUNCTION_TABLE,
         NAMES_STALLED_MOUNT,
 };
 
