@@ -12,14 +12,15 @@ from support.machine import isolate, run
 from support.workloads import CROWD, Workload
 
 from . import (capture, churning, copying, desktop, dumping, endurance, idling, launching, merging, mixing,
-               profiling, programs, reporting, scaling, shipping, stacks, start, switching, tracing, unwinder)
+               profiling, programs, reporting, runtimes, scaling, shipping, stacks, start, switching, tracing,
+               unwinder)
 from .figures import Benchmark, Values, table
 from .measure import NEW_PERF, OURS, PERF, perf_program
 
 BENCHMARKS = {benchmark.name: benchmark
               for module in (programs, desktop, copying, profiling, mixing, launching, idling, scaling, stacks,
                              tracing, merging, switching, start, capture, dumping, reporting, churning, endurance,
-                             shipping, unwinder)
+                             shipping, unwinder, runtimes)
               for benchmark in module.BENCHMARKS}
 IDLE_PROCESSES, IDLE_THREADS = 2000, 5000
 
@@ -27,6 +28,10 @@ IDLE_PROCESSES, IDLE_THREADS = 2000, 5000
 def describe(benchmark: Benchmark) -> str:
     crowd = f", among {IDLE_PROCESSES:,} idle processes and {IDLE_THREADS:,} idle threads" * benchmark.crowded
     return f"{benchmark.name}: {benchmark.summary}{crowd}"
+
+
+def select(pattern: str) -> list[str]:
+    return fnmatch.filter(BENCHMARKS, pattern) or fnmatch.filter(BENCHMARKS, f"{pattern}-*")
 
 
 def compare(benchmark: Benchmark, runs: int) -> None:
@@ -49,13 +54,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", formatter_class=argparse.RawDescriptionHelpFormatter,
                                      epilog="\n  ".join(["benchmarks:", *map(describe, BENCHMARKS.values())]))
     parser.add_argument("names", nargs="*", metavar="BENCHMARK",
-                        help="a name, or a pattern such as 'real-*'; default: all, in about 25 minutes")
+                        help="a name, a first word such as real, or a pattern; default: all, in about an hour")
     parser.add_argument("--runs", type=int, metavar="N", help="of each side; default: 3, or 1 for the long ones")
+    parser.add_argument("--minutes", type=float, metavar="N", help="how long growth runs")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if not fnmatch.filter(BENCHMARKS, name)]:
+    if unknown := [name for name in options.names if not select(name)]:
         parser.error(f"no benchmark is named {unknown[0]}; there are {', '.join(BENCHMARKS)}")
     if options.runs is not None and options.runs < 1:
         parser.error("--runs must be 1 or more")
+    if options.minutes is not None:
+        if not options.minutes >= 0.1:
+            parser.error("--minutes must be 0.1 or more")
+        BENCHMARKS["growth"] = runtimes.growth_benchmark(options.minutes)
 
     with tempfile.TemporaryDirectory(prefix="perfrecd-bench-") as home:
         isolate(Path(home))
@@ -64,7 +74,7 @@ def main() -> None:
         if perf_program(NEW_PERF).exists():
             print(f"new perf: {run(perf_program(NEW_PERF), '--version').stdout.strip()}")
         for pattern in options.names or ["*"]:
-            for name in fnmatch.filter(BENCHMARKS, pattern):
+            for name in select(pattern):
                 compare(BENCHMARKS[name], options.runs or BENCHMARKS[name].runs)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from support.browser import Browser
 from support.churn import allocated_bytes
-from support.cli import perfrec, perfrec_json
-from support.machine import Cgroup, wait_until
+from support.cli import perfrec_json
+from support.machine import Cgroup
 from support.perf import PerfFile
 from support.programs import PROGRAMS, Program, running
 from support.recorders import Daemon
@@ -82,10 +82,7 @@ def measure(side: str) -> Values:
                 first = pool.submit(watch_memory, subject, time.monotonic() + FIRST_S)
                 with desktop(work):
                     peak = first.result()
-                    # The CPU budget may have put off copies of binaries, which are made once.
-                    perfrec("--store", store, "rotate")
-                    wait_until(lambda: perfrec_json("--store", store, "status")["symbols"]["pending"] == 0,
-                               "the copies")
+                    subject.await_copies()
                     first_cpu_s, first_work_s, start_s = subject.cgroup.cpu_s(), work.cpu_s(), time.monotonic()
                     steady = watch_memory(subject, start_s + STEADY_S)
                     work_s = work.cpu_s() - first_work_s

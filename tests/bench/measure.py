@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from support.machine import Argument, Cgroup
+from support.cli import perfrec, perfrec_json
+from support.machine import Argument, Cgroup, wait_until
 from support.recorders import Daemon, PerfRecord, Recorder
 
 OURS, PERF, NEW_PERF = "perfrecd", "perf", "new perf"
@@ -48,14 +49,25 @@ def memfd_kib(links: Iterable[Path]) -> int:
     return sum(blocks.values()) // 2
 
 
+def bpf_kib(links: Iterable[Path]) -> int:
+    """What the kernel holds for those among these descriptors in /proc that are BPF's maps and programs."""
+    n_bytes = 0
+    for link in links:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if os.readlink(link) in ("anon_inode:bpf-map", "anon_inode:bpf-prog"):
+                details = (link.parent.with_name("fdinfo") / link.name).read_text()
+                n_bytes += sum(map(int, re.findall(r"^memlock:\s+(\d+)", details, re.M)))
+    return n_bytes // 1024
+
+
 @dataclass
 class Subject:
     recorder: Recorder
     cgroup: Cgroup
 
     def memory(self) -> Memory:
-        """Of all its processes. A memfd counts in full, whether it is mapped or only open. What several processes
-        map of one file counts once."""
+        """Of all its processes, and its BPF maps. A memfd counts in full, whether it is mapped or only open. What
+        several processes map of one file counts once."""
         anonymous_kib = rings_kib = 0
         files_kib: Counter[str] = Counter()
         links: list[Path] = []
@@ -71,7 +83,7 @@ class Subject:
                         links.append(task / f"map_files/{int(start, 16):x}-{int(end, 16):x}")
                     else:
                         files_kib[title] = max(files_kib[title], int(rss) - int(anonymous))
-        own_kib = anonymous_kib + memfd_kib(links)
+        own_kib = anonymous_kib + memfd_kib(links) + bpf_kib(links)
         return Memory((own_kib + files_kib.total()) / 1024, own_kib / 1024, rings_kib / 1024)
 
     def resident_mib(self) -> float:
@@ -84,6 +96,13 @@ class Subject:
         while time.monotonic() < start_s + BURST_S:
             self.resident_mib()
         time.sleep(max(0, start_s + duration_s - time.monotonic()))
+
+    def await_copies(self) -> None:
+        """The CPU budget may have put off copies of binaries, which are made once."""
+        assert isinstance(self.recorder, Daemon)
+        store = self.recorder.store
+        perfrec("--store", store, "rotate")
+        wait_until(lambda: perfrec_json("--store", store, "status")["symbols"]["pending"] == 0, "the copies")
 
     def watch(self, duration_s: float) -> Usage:
         start_cpu_s, start_s = self.cgroup.cpu_s(), time.monotonic()

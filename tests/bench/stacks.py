@@ -18,7 +18,9 @@ CPU, STEADY_CPU, BYTES = "CPU, ms", f"CPU after the first {START_S} s, ms", "byt
 def measure(copy_kib: int, side: str) -> Values:
     with closing(Cgroup("work")) as work:
         size = copy_kib * 1024
-        mode = [f"unwind,{size}", "--cpu-budget", "none"] if side == OURS else [f"dwarf,{size}", "-z"]
+        # perf gives no Python frames either.
+        mode = ([f"unwind,{size}", "--cpu-budget", "none", "--runtimes", "no"] if side == OURS
+                else [f"dwarf,{size}", "-z"])
         cgroup = work.path if side == OURS else work.folder.name
         with recording(side, ["-e", "cpu-clock", "-F", 999, "-G", cgroup, "--call-graph", *mode]) as subject:
             with closing(Workload(*work.wrap(*INTERPRETER, WORK_S))) as interpreter:

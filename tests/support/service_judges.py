@@ -20,6 +20,7 @@ WHOLE, NATIVE = "whole", "whole, and outside the language"
 COMPARED_HZ = 997
 ROUND_S = 4
 N_HOTTEST = 20
+ALL_FRAMES = ("--runtime-frames", "--no-inline")
 # Native functions through which each runtime calls its language.
 GATES = re.compile(r"Py_RunMain|JavaCalls::call_helper|Builtins_JS\w*Entry\w*")
 # Outermost frames. Node.js calls many functions from its event loop, so any will do there.
@@ -37,7 +38,7 @@ def classify(stack: Stack) -> str:
     if len(stack.frames) < 3 or not Path(stack.binaries[1]).name.startswith("libc.so"):
         return f"starts at {stack.names[:1]}"
     for caller, name, binary in zip(stack.names, stack.names[1:], stack.binaries[1:]):
-        if re.fullmatch(r"\[.*\]", name) and not binary.startswith(("/", "[kernel", "[vdso")):
+        if re.fullmatch(r"\[.*\]", name) and not re.match(r"/[^/]|\[kernel|\[vdso", binary):
             return f"has {name} after {caller}"
     for name, binary in zip(stack.names, stack.binaries):
         if binary in LANGUAGES:
@@ -71,7 +72,8 @@ def judge_wholeness(name: str, folder: Path, n_samples: int) -> Wholeness:
             shop.work(service.warm_up_s)
             since = now()
             shop.work(n_samples / 99)
-            stacks = wait_for_samples(daemon, n_samples, lambda stack: classify(stack) != NATIVE, "--since", since)
+            stacks = wait_for_samples(daemon, n_samples, lambda stack: classify(stack) != NATIVE, *ALL_FRAMES,
+                                      "--since", since)
     classes: Counter[str] = Counter()
     for stack, count in stacks.items():
         classes[classify(stack)] += count
@@ -238,7 +240,8 @@ def judge_shares(name: str, folder: Path, is_enough: Callable[[Comparison], bool
         with closing(Daemon(folder / "shares", "-G", cgroup.path, *flags)) as daemon:
             for since, until, theirs in rounds:
                 ours: Profile = Counter()
-                for stack, count in stacks_of("--store", daemon.store, "--since", since, "--until", until).items():
+                stacks = stacks_of("--store", daemon.store, *ALL_FRAMES, "--since", since, "--until", until)
+                for stack, count in stacks.items():
                     ours[tuple(as_judge_sees(stack))] += count
                 for total, profile in ((comparison.ours, ours), (comparison.theirs, theirs)):
                     del profile[()]

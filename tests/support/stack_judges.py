@@ -221,9 +221,13 @@ def count_outcomes(store: Path) -> Counter[str]:
     return Counter(recording["stacks"])
 
 
-def watch_timer(folder: Path, cgroup: Cgroup) -> PerfRecord:
+def sampling_timer_filter() -> list[str]:
     address = run("grep", " perf_swevent_hrtimer$", "/proc/kallsyms").stdout.split()[0]
-    return PerfRecord(folder, "-e", "timer:hrtimer_expire_entry", "--filter", f"function == 0x{address}", "-c", 1,
+    return ["--filter", f"function == 0x{address}"]
+
+
+def watch_timer(folder: Path, cgroup: Cgroup) -> PerfRecord:
+    return PerfRecord(folder, "-e", "timer:hrtimer_expire_entry", *sampling_timer_filter(), "-c", 1,
                       "-G", cgroup.folder.name, "--call-graph", "dwarf,65528", "-m", "32M", "--synth=no",
                       "--no-buildid", "--no-bpf-event")
 
