@@ -71,6 +71,14 @@ perfrecd_elf = executable(
   install_dir: elf_helper_folder,
 )
 
+perfrecd_frames = executable(
+  'perfrecd-frames',
+  frames_helper_sources,
+  dependencies: [readers, libcap, libseccomp],
+  install: true,
+  install_dir: elf_helper_folder,
+)
+
 subdir('completion')
 subdir('conf')
 subdir('man')

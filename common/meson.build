@@ -5,6 +5,7 @@ common_sources = files(
   'base/config-key.c',
   'base/cpuset.c',
   'base/error.c',
+  'base/fd-message.c',
   'base/file.c',
   'base/flags.c',
   'base/ini-file.c',

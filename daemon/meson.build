@@ -81,6 +81,10 @@ daemon_sources = files(
   'rings/ring-owner.c',
   'rings/ring.c',
   'rings/trim.c',
+  'runtimes/frames-helper.c',
+  'runtimes/function-store.c',
+  'runtimes/read-job.c',
+  'runtimes/runtimes.c',
   'store/capture-folder.c',
   'store/file-index.c',
   'store/file-system.c',
@@ -94,6 +98,7 @@ daemon_sources = files(
   'store/symbol-eviction.c',
   'store/symbols.c',
   'stream/intake.c',
+  'stream/language-frames.c',
   'stream/merge.c',
   'stream/output.c',
   'stream/pipeline.c',
@@ -108,14 +113,16 @@ daemon_sources = files(
   'trigger/save.c',
   'trigger/triggers.c',
   'trigger/watcher.c',
+  'work/helper-process.c',
   'work/pool.c',
   'work/thread.c',
 )
-subdir('control')
-subdir('elf')
-
 daemon_includes = include_directories('.')
 daemon_needs = [common, libcap, threads]
+subdir('control')
+subdir('elf')
+subdir('runtimes')
+
 daemon = declare_dependency(
   link_with: static_library('daemon', daemon_sources, include_directories: daemon_includes, dependencies: daemon_needs),
   include_directories: daemon_includes,

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# The helper, elf, is a program of its own. The daemon may know only its protocol.
-ORDER = "elf work proc store binaries events config rings stream recording trigger control manager".split()
+# The helper, elf, is a program of its own. The daemon may know only its protocol, and the other helper its sandbox.
+ORDER = ("elf work proc store binaries runtimes events config rings stream "
+         "recording trigger control manager").split()
 
 
 def find_faults(daemon: Path) -> Iterator[str]:
@@ -19,7 +20,7 @@ def find_faults(daemon: Path) -> Iterator[str]:
             continue
         for number, line in enumerate(path.read_text().splitlines(), 1):
             match = re.match(r'\s*#\s*include\s*["<](([^/">]+)/[^">]*)', line)
-            if not match or match[2] == folder or match[1] == "elf/protocol.h":
+            if not match or match[2] == folder or match[1] in ("elf/protocol.h", "elf/sandbox.h"):
                 continue
             if (daemon / match[2]).is_dir() and (match[2] not in ORDER[1:ORDER.index(folder)] or ".." in match[1]):
                 yield f"{path}:{number}: {folder} must not include {match[1]}"

@@ -26,3 +26,6 @@ symbols = declare_dependency(
   include_directories: include_directories('.'),
   dependencies: symbols_needs,
 )
+
+# It needs no library, and perfrecd-frames needs nothing else of this folder.
+exports = declare_dependency(link_with: static_library('exports', 'exports.c', dependencies: common), dependencies: common)

@@ -362,6 +362,31 @@ static void recognize_planted_address(struct walk *walk)
         walk->frame.registers[walk->names.pc]++;
 }
 
+static void enter_given_caller(struct walk *walk, const struct unwind_frame *from)
+{
+        walk->frame.known = 0;
+        set_register(&walk->frame, walk->names.pc, without_signature(walk, from->pc), true);
+        set_register(&walk->frame, walk->names.sp, from->sp, true);
+        set_register(&walk->frame, walk->names.fp, from->fp, from->fp != 0);
+        walk->interrupted = false;
+        walk->chain_index = 0;
+}
+
+static void add_details(const struct walk *walk)
+{
+        struct unwind_details *details = walk->sample->details;
+        const struct frame *frame = &walk->frame;
+
+        if (details)
+                details->frames[details->count++] = (struct unwind_frame){
+                        .pc = frame->registers[walk->names.pc],
+                        .sp = frame_knows(frame, walk->names.sp) ? frame->registers[walk->names.sp] : 0,
+                        .fp = frame_knows(frame, walk->names.fp) ? frame->registers[walk->names.fp] : 0,
+                        .is_interrupted = walk->interrupted,
+                        .has_table = walk->code.table != NULL,
+                };
+}
+
 enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn locate, void *userdata,
                            uint64_t *frames, size_t max_frames, size_t *ret_n_frames)
 {
@@ -384,8 +409,11 @@ enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn 
         enter_interrupted(&walk, sample->registers, x86_64_sample_order);
         walk.frame.stack_start = walk.frame.registers[walk.names.sp];
         walk.sampled_fp = walk.frame.registers[walk.names.fp];
+        if (sample->from)
+                enter_given_caller(&walk, sample->from);
         frames[n_frames++] = *pc;
-        walk.code = find_code(&walk, *pc);
+        walk.code = find_code(&walk, *pc - !walk.interrupted);
+        add_details(&walk);
 
         enum unwind_outcome outcome = walk.code.rule ? step(&walk) : UNWIND_BAD_ADDRESS;
         while (outcome == STEPPED) {
@@ -403,6 +431,7 @@ enum unwind_outcome unwind(const struct unwind_sample *sample, unwind_locate_fn 
                         if (walk.interrupted)
                                 frames[n_frames++] = PERF_CONTEXT_USER;
                         frames[n_frames++] = *pc;
+                        add_details(&walk);
                         outcome = step(&walk);
                 }
         }

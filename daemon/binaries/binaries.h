@@ -88,6 +88,12 @@ void binaries_health(struct binaries *binaries, uint64_t since_ns, struct binari
 /* In words for an operator. */
 const char *names_failure_explain(int code);
 
+/* Wakes the merge, once a second at most, since a runtime is about to get its first samples. The table does this
+ * itself when one is mapped. */
+void binaries_note_runtime(struct binaries *binaries);
+uint64_t binaries_runtime_noted_ns(const struct binaries *binaries);
+struct helpers *binaries_helpers(struct binaries *binaries);
+
 /* For the drain threads. */
 
 /* Tells of a new mapping of a file. Returns true if new files have come lately, so that the next mappings should be

@@ -3,7 +3,7 @@
 
 #include "binaries/mapped-file.h"
 #include "elf/protocol.h"
-#include <perfrec/error.h>
+#include "work/helper-process.h"
 
 /* One is enough as a rule. The second serves while the first is at a slow file. */
 #define HELPERS_IDLE_MAX 2U
@@ -16,8 +16,6 @@ struct helpers {
         _Atomic(uint64_t) spare_used_ns, next_warning_ns;
 };
 
-/* Beside our own executable, or else where it is installed. */
-int helper_find(char ret_path[static PATH_MAX], struct error *error);
 /* Returns once the first is in its sandbox. */
 int helpers_start(struct helpers *helpers, const char *path, struct error *error);
 /* Ends those that are idle. */

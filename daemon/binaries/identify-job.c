@@ -58,6 +58,17 @@ static void count_new_file(struct new_files *news, uint32_t pid, uint64_t now_ns
                 news->flood_until_ns = now_ns + HASTE_NS;
 }
 
+void binaries_note_runtime(struct binaries *binaries)
+{
+        if (shared_limit_allows(&binaries->next_runtime_ns, NS_PER_S))
+                binaries->setup.wake(binaries->setup.context);
+}
+
+uint64_t binaries_runtime_noted_ns(const struct binaries *binaries)
+{
+        return saturating_sub(binaries->next_runtime_ns, NS_PER_S);
+}
+
 bool binaries_note_mapping(struct binaries *binaries, uint32_t pid, uint32_t tid, const struct mapping *mapping)
 {
         struct binary *binary = mapping->binary;
@@ -77,6 +88,8 @@ bool binaries_note_mapping(struct binaries *binaries, uint32_t pid, uint32_t tid
 
         uint64_t *mapped_ns = &entry->mapped_ns[pid % ELEMENTSOF(entry->mapped_ns)];
         *mapped_ns = MAX(*mapped_ns, binary->seen_ns);
+        if (entry->facts.runtime != RUNTIME_NONE)
+                binaries_note_runtime(binaries);
         if (entry->first == binary)
                 count_new_file(&binaries->new_files, pid, binary->seen_ns);
 
@@ -97,6 +110,7 @@ static void settle(struct binary *binary, const struct file_facts *facts)
                 return;
         if (facts) {
                 binary->segments = facts->segments;
+                binary->runtime = facts->runtime;
                 binary->owner = facts->owner;
                 binary->quality = facts->quality;
         }
@@ -227,6 +241,8 @@ static int read_id(struct binaries *binaries, struct file_facts *facts, struct m
         int r = file_facts_read_id(facts, file, &binaries->helpers);
         if (r >= 0 && facts->file_id.size > 0 && !may_keep_id(binaries, facts))
                 facts->id = build_id_for_owner(&facts->file_id, facts->owner);
+        if (facts->runtime != RUNTIME_NONE)
+                binaries_note_runtime(binaries);
         return r;
 }
 

@@ -118,6 +118,7 @@ int file_facts_read_id(struct file_facts *facts, struct mapped_file *file, struc
         facts->has_id = true;
         facts->file_id = facts->id = r < 0 ? (struct build_id){ 0 } : reply.id;
         facts->segments = reply.segments;
+        facts->runtime = reply.runtime;
         facts->owner = file->owner;
         facts->has_debug_link = reply.links.name[0];
         facts->quality = symbol_quality(reply.debug.n_symbols, reply.debug.has_dwarf);

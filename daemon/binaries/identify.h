@@ -16,6 +16,7 @@ struct file_facts {
         struct build_id id;      /* for recordings: the same, unless another owner's file has that */
         struct segments segments;
         uint32_t owner, quality;
+        uint8_t runtime;
         bool has_debug_link;
 };
 

@@ -384,3 +384,13 @@ bool mapped_file_is_in_memory(const struct mapped_file *file, const struct sight
         return address != 0 && read_head(PATH_FORMAT("/proc/%u/mem", sighting->tid), address, in_memory) &&
                read_head(FD_PATH(file->path_fd), 0, in_file) && memcmp(in_file, in_memory, HEAD_BYTES) == 0;
 }
+
+int process_memory_open(uint32_t pid, uint32_t tid)
+{
+        /* Either thread may have exited. */
+        int fd = foreign_file_open(PATH_FORMAT("/proc/%u/task/%u/mem", pid, tid));
+
+        if (fd == -ENOENT || fd == -ESRCH)
+                fd = foreign_file_open(PATH_FORMAT("/proc/%u/mem", pid));
+        return fd == -ENOENT ? -ESRCH : fd;
+}

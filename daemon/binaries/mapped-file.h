@@ -10,9 +10,6 @@
 #include <perfrec/mapping.h>
 #include <sys/stat.h>
 
-/* Names a descriptor's file, with no second look-up of its path. */
-#define FD_PATH(fd) PATH_FORMAT("/proc/self/fd/%d", fd)
-
 /* Where a binary was seen. */
 struct sighting {
         struct binary *binary;
@@ -78,6 +75,9 @@ bool sighting_is_mapped(const struct sighting *sighting);
 bool mapped_file_is_program(const struct mapped_file *file, const struct sighting *sighting);
 /* For overlayfs: whether the process is sure to map the file's present content, which dates from this time. */
 bool mapped_file_is_in_memory(const struct mapped_file *file, const struct sighting *sighting, uint64_t since_ns);
+
+/* A descriptor that reads the process's memory until it execs or exits. -ESRCH if it has gone. */
+int process_memory_open(uint32_t pid, uint32_t tid);
 
 /* For reading. It does not wait for another process's lease. */
 static inline int foreign_file_open(const char *path)

@@ -123,12 +123,9 @@ static int open_both(struct file_entry *entry, const struct sighting *sighting, 
         _cleanup_(mapped_file_done) struct mapped_file file = MAPPED_FILE_NONE;
         struct file_facts facts;
 
-        *memory_fd = foreign_file_open(PATH_FORMAT("/proc/%u/mem", sighting->tid));
-        /* The sampled thread may have exited. */
-        if (*memory_fd == -ENOENT || *memory_fd == -ESRCH)
-                *memory_fd = foreign_file_open(PATH_FORMAT("/proc/%u/mem", sighting->pid));
+        *memory_fd = process_memory_open(sighting->pid, sighting->tid);
         if (*memory_fd < 0)
-                return *memory_fd == -ENOENT ? -ESRCH : *memory_fd;
+                return *memory_fd;
 
         int r = file_entry_open_identified(entry, sighting, false, &file, &facts);
         pool_set_timeout(entry->binaries->setup.pool, TIMEOUT_NS);

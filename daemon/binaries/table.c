@@ -475,3 +475,8 @@ void binaries_health(struct binaries *binaries, uint64_t since_ns, struct binari
                 if (entry->outcome < 0 && entry->stored_ns >= since_ns)
                         add_failure(ret, entry->outcome, entry->first->path);
 }
+
+struct helpers *binaries_helpers(struct binaries *binaries)
+{
+        return &binaries->helpers;
+}

@@ -5,6 +5,7 @@
 #include "binaries/build-id-cache.h"
 #include "work/thread.h"
 #include <perfrec/log.h>
+#include <perfrec/runtime.h>
 
 /* The merge sees a sample up to a second after it was taken, and a whole binary is copied a second later. */
 #define HOLD_NS (3 * NS_PER_S)
@@ -67,7 +68,7 @@ struct binaries {
         struct kernel_symbols *kernel;
         struct unwind_tables *unwind_tables;
         atomic_bool stopping, stores_symbols, selects_all;
-        _Atomic(uint64_t) next_failure_warning_ns[2], next_whole_notice_ns;
+        _Atomic(uint64_t) next_failure_warning_ns[2], next_whole_notice_ns, next_runtime_ns;
         uint64_t logged_stuck_ns; /* the manager's, as is the next */
         struct rate_limit stuck_warning;
 

@@ -7,8 +7,9 @@
 #include <malloc.h>
 #include <perfrec/elf.h>
 #include <perfrec/error.h>
+#include <perfrec/exports.h>
+#include <perfrec/fd-message.h>
 #include <perfrec/unwind.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #define MMAP_THRESHOLD_BYTES (128 * 1024)
@@ -20,23 +21,16 @@ struct job {
 
 static bool job_receive(struct job *job)
 {
-        _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(job->fds))];
-        struct iovec data = { &job->request, sizeof(job->request) };
-        struct msghdr message = {
-                .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof(control)
-        };
+        int fds[MESSAGE_FDS_MAX];
 
         *job = (struct job){ .fds = { -1, -1, -1 } };
-        if (TEMP_FAILURE_RETRY(recvmsg(STDIN_FILENO, &message, 0)) <= 0)
+        int n_fds = fd_message_receive(STDIN_FILENO, &job->request, sizeof(job->request), fds);
+        if (n_fds < 0)
                 return false;
 
-        struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
-        size_t n_bytes = rights && rights->cmsg_type == SCM_RIGHTS ? rights->cmsg_len - CMSG_LEN(0) : 0;
-        for (size_t i = 0, offset = 0; i < ELF_FDS && offset < n_bytes; i++)
-                if (job->request.fd_mask & 1U << i) {
-                        memcpy(&job->fds[i], CMSG_DATA(rights) + offset, sizeof(int));
-                        offset += sizeof(int);
-                }
+        for (int i = 0, n_taken = 0; i < ELF_FDS && n_taken < n_fds; i++)
+                if (job->request.fd_mask & 1U << i)
+                        job->fds[i] = fds[n_taken++];
         job->request.file_name[NAME_MAX] = '\0';
         if (job->request.has_own_input)
                 job->fds[ELF_FD_INPUT] = ELF_OWN_INPUT_FD;
@@ -85,6 +79,7 @@ static int job_run(struct job *job, struct elf_reply *reply)
         case ELF_REQUEST_FILE_ID:
         case ELF_REQUEST_BUILD_ID:
                 reply->segments = elf_file_segments(input_fd);
+                reply->runtime = (uint8_t)elf_file_runtime(input_fd);
                 (void)elf_file_debug_facts(input_fd, &reply->debug);
                 reply->links = elf_file_debug_links(input_fd);
                 return request->kind == ELF_REQUEST_FILE_ID ? elf_file_id(input_fd, &reply->id)

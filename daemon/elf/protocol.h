@@ -7,7 +7,7 @@
 #include <perfrec/segments.h>
 
 /* An upgrade can put a newer helper under a running daemon. Raise this when an existing message changes. */
-#define ELF_PROTOCOL_VERSION 6U
+#define ELF_PROTOCOL_VERSION 7U
 
 enum elf_fd {
         ELF_FD_INPUT,
@@ -49,8 +49,9 @@ struct elf_reply {
         int32_t status; /* 0 or a negative errno; -EOPNOTSUPP for an unknown kind */
         struct build_id id;
         uint8_t needs_names; /* for ELF_REQUEST_COPY: the file of names says more than the copy */
-        uint8_t padding[2];
+        uint8_t padding;
         /* For ELF_REQUEST_FILE_ID. */
+        uint8_t runtime;
         struct segments segments;
         struct elf_debug_facts debug;
         struct debug_links links;

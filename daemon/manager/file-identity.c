@@ -90,7 +90,7 @@ int file_identity_prepare(const struct config *config, struct error *obstacle)
                 if (r >= 0)
                         r = check_mode(PATH_FORMAT("%s/%s", config->store_path, recording->name), W_OK | X_OK,
                                        obstacle);
-        if (r >= 0 && helper_find(helper_path, obstacle) >= 0)
+        if (r >= 0 && helper_find("perfrecd-elf", helper_path, obstacle) >= 0)
                 r = check_mode(helper_path, X_OK, obstacle);
         return r;
 }

@@ -84,7 +84,7 @@ static void warn_of_helper(json_object *list)
         char path[PATH_MAX];
         struct error error;
 
-        if (helper_find(path, &error) < 0)
+        if (helper_find("perfrecd-elf", path, &error) < 0)
                 warn(list, WARNING_HELPER_MISSING, NULL, 0, "%s, so new binaries get no names", error.text);
 }
 

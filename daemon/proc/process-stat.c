@@ -45,6 +45,8 @@ int process_stat_read(int dir_fd, const char *path, struct process_stat *ret)
                 .start_boot_ns =
                         strtoull(fields[FIELD_START], NULL, 10) * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK)),
                 .exited = fields[FIELD_STATE][0] == 'Z' || fields[FIELD_STATE][0] == 'X',
+                .is_running = fields[FIELD_STATE][0] == 'R',
+                .is_stopped = fields[FIELD_STATE][0] == 'T',
                 .exiting = flags & PF_EXITING,
                 .kernel_thread = flags & PF_KTHREAD,
                 .randomized = flags & PF_RANDOMIZE,

@@ -6,9 +6,10 @@
 struct process_stat {
         char name[COMM_BYTES];
         uint32_t parent_pid, n_threads;
-        uint64_t start_boot_ns; /* on CLOCK_BOOTTIME, rounded down to a hundredth of a second */
-        bool exited;            /* this thread has; others of its process may live on */
-        bool exiting;           /* it has begun to exit, or has exited */
+        uint64_t start_boot_ns;      /* on CLOCK_BOOTTIME, rounded down to a hundredth of a second */
+        bool exited;                 /* this thread has; others of its process may live on */
+        bool exiting;                /* it has begun to exit, or has exited */
+        bool is_running, is_stopped; /* the first also while it waits for a CPU */
         bool kernel_thread;
         bool randomized;  /* its last exec chose addresses at random */
         bool forked_only; /* has not called exec, so its mappings may be older than it is */

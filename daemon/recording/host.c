@@ -177,14 +177,19 @@ static int start_binaries(struct host *host, struct error *error)
 {
         char helper_path[PATH_MAX];
 
-        int r = helper_find(helper_path, error);
+        int r = helper_find("perfrecd-elf", helper_path, error);
         if (r >= 0)
                 r = pool_start(host->notify_fd, &host->pool, error);
         if (r < 0)
                 return r;
-        return binaries_new(
-                &(struct binaries_setup){ host->pool, host->store, helper_path, wake_merge, host->queue },
-                &host->binaries, error);
+        r = binaries_new(&(struct binaries_setup){ host->pool, host->store, helper_path, wake_merge, host->queue },
+                         &host->binaries, error);
+        if (r < 0)
+                return r;
+
+        host->runtimes = runtimes_new(&(struct runtimes_setup){ host->pool, host->store, host->binaries,
+                                                                host->n_possible_cpus, wake_merge, host->queue });
+        return host->runtimes ? 0 : error_no_memory(error);
 }
 
 static int set_up_stream(struct host *host, struct error *error)
@@ -193,7 +198,8 @@ static int set_up_stream(struct host *host, struct error *error)
                 return error_no_memory(error);
 
         stream_set_binaries(host->stream, (struct id_client){ binaries_request_id, host->binaries },
-                            binaries_jit(host->binaries), binaries_unwind_tables(host->binaries));
+                            binaries_jit(host->binaries),
+                            (struct unwinder){ binaries_unwind_tables(host->binaries), host->runtimes });
         stream_set_lookout(host->stream, await_cpu_check, host);
         if (host->reads_cgroups)
                 stream_ask_for_cgroups(host->stream);
@@ -246,11 +252,13 @@ void host_done(struct host *host, uint64_t deadline_ns)
         event_set_free(host->side_band);
         drain_threads_free(host->drains);
         scanner_stop(host->scanner);
+        runtimes_stop(host->runtimes);
         binaries_stop(host->binaries);
 
         /* A job that is stuck may wake at any time, so what it uses is left for the exit. */
         if (pool_stop(host->pool, MIN(deadline_ns, clock_now_ns() + JOBS_PATIENCE_NS))) {
                 scanner_free(host->scanner);
+                runtimes_free(host->runtimes);
                 binaries_free(host->binaries);
                 stream_free(host->stream);
                 merge_queue_free(host->queue);
@@ -308,6 +316,11 @@ int host_follow_cpus(struct host *host, struct cpuset *ret_unaffected, struct er
                 host->uevents_at_cpu_check = count;
         merge_queue_wake(host->queue);
         return r;
+}
+
+uint64_t host_helpers_cpu_ns(const struct host *host)
+{
+        return binaries_helpers_cpu_ns(host->binaries) + runtimes_helpers_cpu_ns(host->runtimes);
 }
 
 void host_watch(struct host *host)

@@ -5,6 +5,7 @@
 #include "binaries/binaries.h"
 #include "proc/isolation.h"
 #include "rings/event-set.h"
+#include "runtimes/runtimes.h"
 #include "store/store.h"
 #include "stream/stream.h"
 
@@ -19,6 +20,7 @@ struct host {
         struct store *store;
         struct pool *pool;
         struct binaries *binaries;
+        struct runtimes *runtimes;
         struct scanner *scanner;
         struct merge_queue *queue;
         struct drain_threads *drains;
@@ -46,6 +48,9 @@ int host_start(struct host *host, const char *store_path, int notify_fd, struct 
 void host_halt(struct host *host);
 /* Every recording must have been freed. */
 void host_done(struct host *host, uint64_t deadline_ns);
+
+/* What all helpers have used so far. */
+uint64_t host_helpers_cpu_ns(const struct host *host);
 
 /* To be called just before each tick. */
 void host_watch(struct host *host);

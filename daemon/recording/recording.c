@@ -140,6 +140,8 @@ static int take_over(struct recording *recording, struct setup *successor, struc
 int recording_commit(struct recording *recording, struct error *error)
 {
         _cleanup_(setup_freep) struct setup *successor = TAKE_PTR(recording->prepared);
+        setup_attach_bpf(successor, recording->host);
+
         /* A capture takes over from the past of another recording, so all its CPUs begin at one instant. */
         bool first = !recording->setup && !recording->is_capture;
 

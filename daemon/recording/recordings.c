@@ -211,9 +211,14 @@ int recordings_commit(struct recordings *recordings, const struct config *config
         share_queue_limit(recordings);
         store_set_reserve(recordings->host->store, config->keep_free);
         binaries_configure(recordings->host->binaries, config->symbols);
+        /* Their frames would have no names without the symbol store. */
+        runtimes_set_enabled(recordings->host->runtimes, config->runtimes && config->symbols.level != SYMBOLS_NONE);
         recordings_select_processes(recordings);
 
         ARRAY_FOREACH(recording, &recordings->all) {
+                if ((*recording)->setup)
+                        setup_attach_bpf((*recording)->setup, recordings->host);
+
                 int r = commit_one(*recording, config, end_ns, error);
                 if (r < 0) {
                         abandon(recordings);

@@ -308,6 +308,16 @@ int setup_new(const struct recording_config *config, const struct setup_context 
         return 0;
 }
 
+void setup_attach_bpf(struct setup *setup, const struct host *host)
+{
+        ARRAY_FOREACH(event, &setup->events)
+                if (attr_is_unwound(&event->attr)) {
+                        runtimes_note_bpf_error(host->runtimes,
+                                                event_set_set_bpf(setup->event_set, runtimes_bpf(host->runtimes)));
+                        return;
+                }
+}
+
 static struct plan_off_cpu plan_off_cpu(const struct setup *setup)
 {
         const struct recording_config *config = &setup->config;

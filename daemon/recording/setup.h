@@ -48,3 +48,5 @@ void setup_watch_multiplexing(struct setup *setup, uint64_t now_ns);
 
 /* NULL without memory. */
 struct plan *setup_make_plan(const struct setup *setup, const struct host *host);
+/* Puts the BPF program on its events or takes it off, as the runtimes need. A failure shows in their health. */
+void setup_attach_bpf(struct setup *setup, const struct host *host);

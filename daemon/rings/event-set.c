@@ -195,6 +195,16 @@ void event_set_disable(struct event_set *set)
                         (void)group_set_enabled(member->group, false);
 }
 
+int event_set_set_bpf(struct event_set *set, struct runtime_bpf *bpf)
+{
+        int r = 0;
+
+        CPU_EVENTS_FOREACH(on_cpu, set)
+                ARRAY_FOREACH(member, &on_cpu->members)
+                        r = group_set_bpf(member->group, bpf) ?: r;
+        return r;
+}
+
 int event_set_add_routes(const struct event_set *set, struct u64map *routes)
 {
         CPU_EVENTS_FOREACH(on_cpu, set)

@@ -42,6 +42,8 @@ DEFINE_CLEANUP(struct event_set *, event_set_free)
 
 int event_set_enable(struct event_set *set, struct error *error);
 void event_set_disable(struct event_set *set);
+/* See group_set_bpf(). It goes on after a failure. */
+int event_set_set_bpf(struct event_set *set, struct runtime_bpf *bpf);
 /* Adds the kernel's ids to a plan's routes. */
 int event_set_add_routes(const struct event_set *set, struct u64map *routes);
 /* Reports what each ring has lost so far, if anything: all of them, or those that have been nearly full since the

@@ -39,6 +39,7 @@ int group_open(const struct event *leader, struct ring_owner *ring_owner, int cg
                 if (fd < 0)
                         return fd;
                 group->events[group->n_events++].fd = fd;
+                group->events[i].bpf_link_fd = -1;
                 group->events[i].attr = leader[i].attr;
                 if (ioctl(fd, PERF_EVENT_IOC_ID, &group->events[i].id) < 0 ||
                     ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring_owner->ring->fd) < 0)
@@ -62,6 +63,7 @@ void group_unref(struct group *group)
                 return;
         if (group->n_events > 0 && group_set_enabled(group, false) >= 0)
                 group->ring_owner->n_lost_by_closed_events += group_read_lost(group);
+        (void)group_set_bpf(group, NULL);
         while (group->n_events > 0)
                 close(group->events[--group->n_events].fd);
         ring_owner_unref(group->ring_owner);
@@ -72,6 +74,28 @@ int group_set_enabled(struct group *group, bool enabled)
 {
         return ioctl(group->events[0].fd, enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0) < 0 ? -errno
                                                                                                            : 0;
+}
+
+int group_set_bpf(struct group *group, struct runtime_bpf *bpf)
+{
+        for (uint32_t i = 0; i < group->n_events; i++) {
+                int *link_fd = &group->events[i].bpf_link_fd;
+
+                if (!bpf)
+                        closep(link_fd);
+                if (!bpf || *link_fd >= 0 || !attr_is_unwound(&group->events[i].attr))
+                        continue;
+
+                int output = ring_owner_open_output(group->ring_owner, bpf);
+                if (output < 0)
+                        return output;
+
+                /* Tracepoints and probes take only programs of other types. */
+                *link_fd = runtime_bpf_attach(bpf, group->events[i].fd, (uint32_t)output);
+                if (*link_fd < 0 && *link_fd != -EINVAL)
+                        return *link_fd;
+        }
+        return 0;
 }
 
 /* Setting the period does that, and unlike disabling and enabling it leaves the rest of the group alone. */

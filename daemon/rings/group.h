@@ -12,7 +12,7 @@ struct group {
         uint64_t enabled_ns, running_ns; /* when it was last judged */
         uint32_t n_events;
         struct {
-                int fd;
+                int fd, bpf_link_fd;
                 uint64_t id;
                 struct perf_event_attr attr;
         } events[];
@@ -26,6 +26,8 @@ struct group *group_ref(struct group *group);
 void group_unref(struct group *group);
 DEFINE_CLEANUP(struct group *, group_unref)
 int group_set_enabled(struct group *group, bool enabled);
+/* Has the BPF program run at the samples that are to be unwound, or with NULL no longer. */
+int group_set_bpf(struct group *group, struct runtime_bpf *bpf);
 /* Starts the timers of its clocks again, if the kernel has throttled them. */
 void group_unthrottle(const struct group *group);
 /* The samples that found the ring full. 0 before Linux 6.0. */

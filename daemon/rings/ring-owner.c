@@ -1,4 +1,5 @@
 #include "rings/ring-owner.h"
+#include "events/open.h"
 #include <perfrec/quantity.h>
 #include <sys/ioctl.h>
 
@@ -6,10 +7,10 @@ struct dummy_reading {
         uint64_t count, enabled_ns, n_lost;
 };
 
-static struct dummy_reading read_dummy(const struct ring_owner *ring_owner)
+static struct dummy_reading read_dummy(int fd)
 {
         struct dummy_reading reading = { 0 };
-        return read(ring_owner->ring->fd, &reading, sizeof(reading)) > 0 ? reading : (struct dummy_reading){ 0 };
+        return read(fd, &reading, sizeof(reading)) > 0 ? reading : (struct dummy_reading){ 0 };
 }
 
 int ring_owner_open(const struct event *owner, uint32_t cpu, size_t ring_bytes, uint32_t recording,
@@ -42,7 +43,7 @@ int ring_owner_open(const struct event *owner, uint32_t cpu, size_t ring_bytes, 
         }
 
         ring->id = id;
-        *ring_owner = (struct ring_owner){ .references = 1, .ring = ring, .drain = drain };
+        *ring_owner = (struct ring_owner){ .references = 1, .ring = ring, .drain = drain, .attr = owner->attr };
         *ret = TAKE_PTR(ring_owner);
         return 0;
 }
@@ -58,6 +59,10 @@ void ring_owner_unref(struct ring_owner *ring_owner)
         if (!ring_owner || --ring_owner->references > 0)
                 return;
         ioctl(ring_owner->ring->fd, PERF_EVENT_IOC_DISABLE, 0);
+        if (ring_owner->bpf) {
+                runtime_bpf_remove_output(ring_owner->bpf, ring_owner->output);
+                close(ring_owner->output_fd);
+        }
         if (ring_owner->is_drained)
                 drain_remove(ring_owner->drain, ring_owner->ring);
         ring_unref(ring_owner->ring);
@@ -76,12 +81,41 @@ int ring_owner_start(struct ring_owner *ring_owner)
                        : 0;
 }
 
+int ring_owner_open_output(struct ring_owner *ring_owner, struct runtime_bpf *bpf)
+{
+        struct perf_event_attr attr = ring_owner->attr;
+        struct ring *ring = ring_owner->ring;
+        uint64_t id;
+
+        if (ring_owner->bpf)
+                return (int)ring_owner->output;
+
+        attr.config = PERF_COUNT_SW_BPF_OUTPUT;
+        attr.sample_type |= PERF_SAMPLE_RAW;
+        _cleanup_close_ int fd = attr_open(&attr, ring->cpu, -1, -1);
+        if (fd < 0)
+                return fd;
+        if (ioctl(fd, PERF_EVENT_IOC_ID, &id) < 0 || ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) < 0 ||
+            ioctl(fd, PERF_EVENT_IOC_ENABLE, 0) < 0)
+                return -errno;
+
+        int output = runtime_bpf_add_output(bpf, ring->cpu, fd);
+        if (output < 0)
+                return output;
+        ring->raw_frames.id = id;
+        ring_owner->bpf = bpf;
+        ring_owner->output_fd = TAKE_FD(fd);
+        ring_owner->output = (uint32_t)output;
+        return output;
+}
+
 uint64_t ring_owner_read_lost(const struct ring_owner *ring_owner)
 {
-        return read_dummy(ring_owner).n_lost;
+        return read_dummy(ring_owner->ring->fd).n_lost +
+               (ring_owner->bpf ? read_dummy(ring_owner->output_fd).n_lost : 0);
 }
 
 uint64_t ring_owner_read_enabled_ns(const struct ring_owner *ring_owner)
 {
-        return read_dummy(ring_owner).enabled_ns;
+        return read_dummy(ring_owner->ring->fd).enabled_ns;
 }

@@ -98,6 +98,7 @@ void ring_unref(struct ring *ring)
         ring_buffer_unmap(&ring->buffer);
         closep(&ring->fd);
         share_unref(ring->share);
+        buffer_done(&ring->raw_frames.record);
         trim_rules_free(ring->trim_rules);
         trim_rules_free(ring->next_trim_rules);
         free(ring);
@@ -153,9 +154,13 @@ static void count_dropped(struct ring *ring, size_t n_bytes)
 {
         struct perf_event_header header;
 
+        buffer_clear(&ring->raw_frames.record);
         for (size_t offset = 0; offset < n_bytes; offset += header.size) {
                 ring_buffer_copy(&ring->buffer, offset, &header, sizeof(header));
                 bool is_sample = header.type == PERF_RECORD_SAMPLE;
+                if (is_sample && peek_word(ring, offset + offsetof(struct sample_head, id)) == ring->raw_frames.id)
+                        continue;
+
                 uint64_t time_ns = peek_time_ns(ring, offset);
                 struct record_shortfall *shortfall = shortfall_at(ring, time_ns);
 
@@ -231,11 +236,12 @@ static struct batch *take_span(struct ring *ring, size_t n_bytes, size_t *ret_fi
         uint64_t start = ring->buffer.tail;
         struct share *share = ring->share;
         size_t stack_limit_bytes = trim_stack_limit_bytes(share->used_bytes, share->limit_bytes);
-        struct batch *batch = share_has_room(share) ? batch_new(ring, n_bytes) : NULL;
+        struct batch *batch =
+                share_has_room(share) ? batch_new(ring, n_bytes + ring->raw_frames.record.size) : NULL;
 
-        if (batch && ring->trim_rules && ring->trim_rules->events.count > 0)
-                batch = batch_shrink(
-                        batch, trim_copy(ring->trim_rules, &ring->buffer, n_bytes, stack_limit_bytes, batch->data));
+        if (batch && (ring->raw_frames.id != 0 || (ring->trim_rules && ring->trim_rules->events.count > 0)))
+                batch = batch_shrink(batch, trim_copy(ring->trim_rules, &ring->raw_frames, &ring->buffer, n_bytes,
+                                                      stack_limit_bytes, batch->data));
         else if (batch)
                 ring_buffer_copy(&ring->buffer, 0, batch->data, n_bytes);
         else
@@ -277,10 +283,12 @@ static void drain_samples(struct ring *ring, uint64_t head, const struct ring_cl
 
         ring->has_overflowed |= fill_bytes + SWITCH_HEADROOM_BYTES > ring->buffer.size_bytes;
         bool gap = ring->has_switches && (!batch || (ring->has_overflowed && ring->buffer.tail == head));
-        uint64_t last_ns = gap && batch ? last_time_ns(batch) : 0;
+        uint64_t last_ns = gap && batch ? MAX(last_time_ns(batch), first_ns) : 0;
 
-        if (batch)
+        if (batch && batch->size > 0)
                 client->deliver(client->context, batch);
+        else if (batch)
+                batch_free(batch);
         if (gap)
                 shortfall_at(ring, last_ns)->gap_until_ns = client->now_ns(client->context);
         if (gap && !batch)

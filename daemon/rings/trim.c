@@ -12,7 +12,7 @@ void trim_rules_free(struct trim_rules *rules)
 static const struct perf_event_attr *find_attr(const struct trim_rules *rules,
                                                const struct perf_event_header *record)
 {
-        if (record->type == PERF_RECORD_SAMPLE)
+        if (rules)
                 ARRAY_FOREACH(event, &rules->events)
                         if (event->id == ((const struct sample_head *)record)->id)
                                 return &event->attr;
@@ -52,19 +52,45 @@ size_t trim_sample(const struct sample *sample, size_t stack_limit_bytes, uint8_
         return ((struct perf_event_header *)target)->size = (uint16_t)(stack_offset + kept_bytes + rest_bytes);
 }
 
-static size_t copy_record(const struct trim_rules *rules, struct perf_event_header *record,
-                          size_t stack_limit_bytes, uint8_t *target)
+/* Either of the two may have found the ring full, and an NMI may have come between them. */
+static void join_raw_frames(const struct buffer *raw, struct sample_head *sample)
 {
-        const struct perf_event_attr *attr = find_attr(rules, record);
-        struct sample sample;
+        const struct sample_head *head = (const void *)raw->data;
+        size_t n_bytes = saturating_sub(raw->size, sizeof(*head));
 
-        if (!attr || sample_parse(attr, record, &sample) < 0)
-                sample = (struct sample){ .record = record };
-        return trim_sample(&sample, stack_limit_bytes, target);
+        if (n_bytes == 0 || head->tid != sample->tid || head->ip != sample->ip ||
+            sample->header.size + n_bytes > RECORD_MAX_BYTES)
+                return;
+        memcpy((uint8_t *)sample + sample->header.size, head + 1, n_bytes);
+        sample->header.size += (uint16_t)n_bytes;
+        sample->reserved = (uint32_t)n_bytes;
 }
 
-size_t trim_copy(const struct trim_rules *rules, const struct ring_buffer *ring, size_t n_bytes,
-                 size_t stack_limit_bytes, uint8_t *target)
+static size_t copy_record(const struct trim_rules *rules, struct raw_frames *raw, struct perf_event_header *record,
+                          size_t stack_limit_bytes, uint8_t *target)
+{
+        bool is_sample = record->type == PERF_RECORD_SAMPLE, is_loss = record->type == PERF_RECORD_LOST;
+        struct sample sample;
+
+        if (is_sample && ((const struct sample_head *)record)->id == raw->id) {
+                buffer_clear(&raw->record);
+                buffer_append(&raw->record, record, record->size);
+                return 0;
+        }
+
+        const struct perf_event_attr *attr = is_sample ? find_attr(rules, record) : NULL;
+        if (!attr || sample_parse(attr, record, &sample) < 0)
+                sample = (struct sample){ .record = record };
+        trim_sample(&sample, stack_limit_bytes, target);
+        if (sample.unwind_offset > 0)
+                join_raw_frames(&raw->record, (struct sample_head *)target);
+        if (is_sample || is_loss)
+                buffer_clear(&raw->record);
+        return ((const struct perf_event_header *)target)->size;
+}
+
+size_t trim_copy(const struct trim_rules *rules, struct raw_frames *raw, const struct ring_buffer *ring,
+                 size_t n_bytes, size_t stack_limit_bytes, uint8_t *target)
 {
         size_t n_copied_bytes = 0;
 
@@ -77,7 +103,7 @@ size_t trim_copy(const struct trim_rules *rules, const struct ring_buffer *ring,
                         record = (struct perf_event_header *)(target + n_copied_bytes);
                         ring_buffer_copy(ring, offset, record, record_bytes);
                 }
-                n_copied_bytes += copy_record(rules, record, stack_limit_bytes, target + n_copied_bytes);
+                n_copied_bytes += copy_record(rules, raw, record, stack_limit_bytes, target + n_copied_bytes);
                 offset += record_bytes;
         }
         return n_copied_bytes;

@@ -3,10 +3,12 @@
 
 #include <linux/types.h>
 
+#define RUNTIME_PROCESSES_MAX 1024
 #define LAYOUT_MAX_BYTES 248
 #define RAW_FRAMES_MAX_BYTES 16384
 
-/* Where one process has what the program reads. Its runtime's reader makes the data, and the daemon passes it on. */
+/* Where one process has what the program reads. Its runtime's reader makes the data, and the daemon passes it on.
+ */
 struct process_layout {
         __u32 runtime;
         __u32 checksum; /* of the data */

@@ -329,6 +329,7 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
         item->kind = ITEM_SAMPLE;
         item->stack = STACK_OUTCOMES;
         item->lacks_table = NULL;
+        item->language_frames = NULL;
         item->sample.time_ns = time_ns;
         task_table_renew_view(intake->tasks, head->pid, head->tid, item->sample.cgroup_id, time_ns, &item->view);
 

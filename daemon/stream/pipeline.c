@@ -1,6 +1,6 @@
 #include "stream/pipeline.h"
+#include "runtimes/runtimes.h"
 #include "stream/intake.h"
-#include "stream/unwinder.h"
 
 /* So many scans of everything may come ahead of their interval. */
 #define RESCANS_AHEAD 2U
@@ -37,7 +37,7 @@ struct pipeline *pipeline_new(const struct pipeline_client *client, uint64_t tru
                 return NULL;
 
         pipeline->client = *client;
-        pipeline->waits = (struct wait_context){ .ids = client->ids, .tables = client->tables };
+        pipeline->waits = (struct wait_context){ .ids = client->ids, .unwinder = client->unwinder };
         pipeline->cut_ns = TIME_NEVER;
         pipeline->tasks = task_table_new(&pipeline->client.snapshots, trusted_from_ns);
         if (pipeline->tasks && client->asks_for_cgroups)
@@ -72,8 +72,8 @@ void pipeline_set_now(struct pipeline *pipeline, uint64_t now_ns, uint64_t conti
 
         pipeline->waits.now_ns = now_ns;
         pipeline->waits.expired_ns = saturating_sub(now_ns, was_stopped ? STOP_ALLOWANCE_NS : 0);
-        if (pipeline->waits.tables)
-                unwind_tables_collect(pipeline->waits.tables, now_ns);
+        if (pipeline->client.unwinder.tables)
+                unwind_tables_collect(pipeline->client.unwinder.tables, now_ns);
         task_table_set_now(pipeline->tasks, now_ns);
 }
 
@@ -182,6 +182,8 @@ static void take_side_band(struct pipeline *pipeline, const struct ring *ring, s
 
         if (pipeline->client.jit)
                 jit_witness(pipeline->client.jit, record, pipeline->time_ns);
+        if (pipeline->client.unwinder.runtimes)
+                runtimes_witness(pipeline->client.unwinder.runtimes, record, pipeline->waits.now_ns);
 
         /* A limit concerns one entry, and no scan would lift it. */
         int r = task_table_apply(pipeline->tasks, record, pipeline->time_ns, batch_record_binary(record));
@@ -404,6 +406,8 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns, bool flush)
                 release(pipeline, intake, flush);
         if (pipeline->client.jit)
                 jit_advance(pipeline->client.jit, time_ns);
+        if (pipeline->client.unwinder.runtimes)
+                runtimes_advance(pipeline->client.unwinder.runtimes, pipeline->waits.now_ns);
         hand_back_ended(pipeline);
         task_table_expire(pipeline->tasks, time_ns);
 }

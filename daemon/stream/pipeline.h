@@ -4,14 +4,13 @@
 #include "binaries/jit.h"
 #include "stream/merge.h"
 #include "stream/plan.h"
+#include "stream/unwinder.h"
 #include <perfrec/tasks.h>
 
 /* Captures count too. */
 #define PIPELINE_RECORDINGS_MAX 128U
 
 struct pipeline;
-struct recorder;
-struct unwind_tables;
 
 enum command_kind {
         COMMAND_PLAN, /* starts or changes a recording */
@@ -54,9 +53,9 @@ struct pipeline_client {
         void (*request_rescan)(void *context);
         void (*notify)(void *context); /* a recorder is handed back, or a throttled CPU has work */
         struct id_client ids;
-        struct jit *jit;              /* without it, anonymous code gets no keys */
-        struct unwind_tables *tables; /* without them, no stack is unwound */
-        bool asks_for_cgroups;        /* see task_table_ask_for_cgroups() */
+        struct jit *jit; /* without it, anonymous code gets no keys */
+        struct unwinder unwinder;
+        bool asks_for_cgroups; /* see task_table_ask_for_cgroups() */
 };
 
 /* NULL without memory. */

@@ -36,8 +36,9 @@ enum item_kind {
 struct item {
         enum item_kind kind;
         uint32_t event;
-        enum stack_outcome stack;         /* of a sample; STACK_OUTCOMES unless it has been unwound */
-        const struct binary *lacks_table; /* of a sample: what its unwinding waits for, or NULL */
+        enum stack_outcome stack;                /* of a sample; STACK_OUTCOMES unless it has been unwound */
+        const struct binary *lacks_table;        /* of a sample: what its unwinding waits for, or NULL */
+        struct language_frames *language_frames; /* of a sample whose runtime is being read; the item owns them */
         /* Every kind has a time, and record is NULL or the record that is passed on. Only a sample has all the
          * rest. */
         struct sample sample;

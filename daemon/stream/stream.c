@@ -1,4 +1,5 @@
 #include "stream/stream.h"
+#include "runtimes/runtimes.h"
 #include "stream/merge.h"
 #include "stream/pipeline.h"
 #include "work/thread.h"
@@ -210,6 +211,8 @@ static uint64_t choose_due_ns(struct stream *stream, uint64_t backlog_until_ns, 
                 due_ns = MIN(due_ns, command_ns);
         if (backlog_until_ns > reached_ns + SLACK_NS)
                 due_ns = MIN(due_ns, backlog_until_ns);
+        if (stream->client.unwinder.runtimes)
+                due_ns = MIN(due_ns, runtimes_due_ns(stream->client.unwinder.runtimes, reached_ns));
         return due_ns;
 }
 
@@ -249,11 +252,11 @@ static void *run(void *argument)
         return NULL;
 }
 
-void stream_set_binaries(struct stream *stream, struct id_client ids, struct jit *jit, struct unwind_tables *tables)
+void stream_set_binaries(struct stream *stream, struct id_client ids, struct jit *jit, struct unwinder unwinder)
 {
         stream->client.ids = ids;
         stream->client.jit = jit;
-        stream->client.tables = tables;
+        stream->client.unwinder = unwinder;
 }
 
 void stream_ask_for_cgroups(struct stream *stream)

@@ -14,8 +14,7 @@ int stream_new(struct merge_queue *queue, int notify_fd, struct stream **ret);
 /* What the stream needs of a scanner. */
 struct scanner_client stream_scanner_client(struct stream *stream);
 /* Optional, and before the start. */
-void stream_set_binaries(struct stream *stream, struct id_client ids, struct jit *jit,
-                         struct unwind_tables *tables);
+void stream_set_binaries(struct stream *stream, struct id_client ids, struct jit *jit, struct unwinder unwinder);
 /* Samples have no cgroup ids, so the cgroups of processes are read from /proc. Before the scanner starts. */
 void stream_ask_for_cgroups(struct stream *stream);
 /* The merge calls this before it moves on to an instant that has passed. A gap that is posted by the time that it

@@ -1,12 +1,13 @@
 #include "stream/unwinder.h"
-#include <perfrec/unwind.h>
+#include "rings/trim.h"
+#include "stream/language-frames.h"
 
 /* The parts of a record that unwinding reads. */
 struct raw_sample {
         uint64_t abi;
         struct unwind_sample input;
-        size_t n_kernel_frames; /* with their markers */
-        size_t max_user_frames;
+        size_t n_kernel_frames;                     /* with their markers */
+        size_t max_user_frames, n_frames_in_record; /* the second is what has room there */
         bool is_shortened;
 };
 
@@ -15,8 +16,7 @@ static struct raw_sample take_apart(const struct sample *sample)
         const uint64_t *words = (const uint64_t *)((const uint8_t *)sample->record + sample->unwind_offset);
         struct raw_sample raw = { .abi = words[0], .input.arch = UNWIND_ARCH_NATIVE };
 
-        while (raw.n_kernel_frames < sample->n_frames && sample->frames[raw.n_kernel_frames] != PERF_CONTEXT_USER)
-                raw.n_kernel_frames++;
+        raw.n_kernel_frames = count_kernel_frames(sample);
         if (raw.n_kernel_frames < sample->n_frames) {
                 raw.input.chain = sample->frames + raw.n_kernel_frames + 1;
                 raw.input.n_chain = sample->n_frames - raw.n_kernel_frames - 1;
@@ -34,13 +34,13 @@ static struct raw_sample take_apart(const struct sample *sample)
          * count against max-stack, and one word is kept for the marker of a truncated stack. */
         size_t n_free = raw.input.n_chain +
                         (size_t)(sample->unwind_end_offset - sample->unwind_offset) / sizeof(uint64_t) - 2;
-        size_t n_allowed =
+        raw.max_user_frames =
                 saturating_sub(unwind_depth_limit(sample->max_frames), saturating_sub(raw.n_kernel_frames, 1));
-        raw.max_user_frames = MIN(n_free, n_allowed);
+        raw.n_frames_in_record = MIN(n_free, raw.max_user_frames);
         return raw;
 }
 
-/* Puts these frames behind the kernel's, and takes out the registers and the stack. */
+/* Puts these frames behind the kernel's, and takes out the registers, the stack and the raw frames. */
 static void rewrite(struct sample *sample, size_t n_kernel_frames, const uint64_t *user_frames,
                     size_t n_user_frames)
 {
@@ -53,6 +53,7 @@ static void rewrite(struct sample *sample, size_t n_kernel_frames, const uint64_
         size_t middle_bytes = (size_t)(record + sample->unwind_offset - old_middle);
         size_t n_saved_bytes = (size_t)(record + sample->unwind_end_offset - (middle + middle_bytes));
 
+        record_drop_raw_frames(sample->record);
         memmove(middle, old_middle, middle_bytes);
         memmove(middle + middle_bytes, record + sample->unwind_end_offset,
                 sample->record->size - sample->unwind_end_offset);
@@ -163,37 +164,59 @@ static bool table_is_coming(struct unwind_tables *tables, const struct view *vie
                (state == TABLE_UNASKED && unwind_tables_order(tables, view, mapping, now_ns));
 }
 
-bool unwind_item(struct unwind_tables *tables, struct item *item, uint64_t now_ns, bool may_wait)
+enum table_state unwind_native(struct unwind_tables *tables, struct item *item, const struct unwind_sample *input,
+                               uint64_t now_ns, struct native_chain *chain)
 {
-        if (may_wait && item->lacks_table &&
-            unwind_tables_find(tables, item->lacks_table, now_ns, &(const struct unwind_table *){ NULL }) ==
-                    TABLE_COMING)
-                return false;
-
         struct search search = { .view = &item->view, .tables = tables, .now_ns = now_ns };
+
+        if (item->lacks_table &&
+            unwind_tables_find(tables, item->lacks_table, now_ns, &search.table) == TABLE_COMING)
+                return TABLE_COMING;
+
+        chain->outcome = unwind(input, locate, &search, chain->frames, chain->max_frames, &chain->n_frames);
+        if (!search.is_late)
+                return TABLE_READY;
+        if (binary_state(search.mapping.binary) != BINARY_IDENTIFIED ||
+            !table_is_coming(tables, &item->view, &search.mapping, now_ns))
+                return TABLE_LATE;
+        item->lacks_table = search.mapping.binary;
+        return TABLE_COMING;
+}
+
+bool unwind_item(const struct unwinder *unwinder, struct item *item, uint64_t now_ns, bool may_wait)
+{
         struct raw_sample raw = take_apart(&item->sample);
         uint64_t frames[UNWOUND_FRAMES_MAX + 1];
-        size_t n_frames;
+        struct native_chain chain = { frames, .max_frames = raw.n_frames_in_record };
 
-        if (raw.abi != PERF_SAMPLE_REGS_ABI_64 || raw.max_user_frames == 0 || !tables) {
+        if (raw.abi != PERF_SAMPLE_REGS_ABI_64 || chain.max_frames == 0 || !unwinder->tables) {
                 keep_frame_pointers(item, &raw,
                                     raw.abi != PERF_SAMPLE_REGS_ABI_64 ? STACK_NO_TABLE
-                                    : tables                           ? STACK_TRUNCATED
+                                    : unwinder->tables                 ? STACK_TRUNCATED
                                                                        : STACK_LATE);
                 return true;
         }
 
-        enum unwind_outcome outcome = unwind(&raw.input, locate, &search, frames, raw.max_user_frames, &n_frames);
-        if (!search.is_late) {
-                item->stack = judge(outcome, &raw);
-                if (outcome != UNWIND_COMPLETE)
-                        frames[n_frames++] = CHAIN_TRUNCATED;
-                rewrite(&item->sample, raw.n_kernel_frames, frames, n_frames);
-        } else if (binary_state(search.mapping.binary) == BINARY_IDENTIFIED &&
-                   table_is_coming(tables, &item->view, &search.mapping, now_ns) && may_wait) {
-                item->lacks_table = search.mapping.binary;
+        struct runtime_process *process =
+                unwinder->runtimes && may_wait ? runtimes_follow(unwinder->runtimes, &item->view, now_ns) : NULL;
+        struct unwind_frame found[UNWOUND_FRAMES_MAX];
+        struct unwind_details details = { found, 0 };
+
+        raw.input.details = process ? &details : NULL;
+        enum table_state state = unwind_native(unwinder->tables, item, &raw.input, now_ns, &chain);
+        if (state == TABLE_COMING && may_wait)
                 return false;
-        } else
+        if (state != TABLE_READY) {
                 keep_frame_pointers(item, &raw, STACK_LATE);
+                return true;
+        }
+
+        if (process)
+                item->language_frames = language_frames_begin(
+                        process, &item->sample, &raw.input, chain.outcome == UNWIND_COMPLETE, raw.max_user_frames);
+        item->stack = judge(chain.outcome, &raw);
+        if (chain.outcome != UNWIND_COMPLETE)
+                frames[chain.n_frames++] = CHAIN_TRUNCATED;
+        rewrite(&item->sample, raw.n_kernel_frames, frames, chain.n_frames);
         return true;
 }

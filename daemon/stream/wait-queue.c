@@ -1,5 +1,5 @@
 #include "stream/wait-queue.h"
-#include "stream/unwinder.h"
+#include "stream/language-frames.h"
 #include <perfrec/quantity.h>
 
 /* For all queues together. Past these, a queue that has more than an equal part lets its oldest items go on. The
@@ -24,12 +24,16 @@ static inline bool is_raw(const struct item *item)
 static inline bool prepare(struct wait_queue *queue, struct item *item)
 {
         const struct wait_context *context = queue->context;
+        if (item->language_frames)
+                return language_frames_advance(&context->unwinder, item, context->now_ns);
+
         const struct sample *sample = item->kind == ITEM_SYNTHESIZE ? NULL : &item->sample;
         uint64_t until_ns =
                 item_has_view(item) ? view_pending_until_ns(&item->view, sample, context->now_ns, context->ids) : 0;
 
         if (until_ns <= context->expired_ns)
-                return !is_raw(item) || unwind_item(context->tables, item, context->now_ns, true);
+                return !is_raw(item) ||
+                       (unwind_item(&context->unwinder, item, context->now_ns, true) && !item->language_frames);
         queue->retry_ns = MIN(until_ns, queue->retry_ns ?: TIME_NEVER);
         return false;
 }
@@ -37,8 +41,11 @@ static inline bool prepare(struct wait_queue *queue, struct item *item)
 static void deliver_as_it_is(const struct wait_queue *queue, struct item *item)
 {
         if (is_raw(item))
-                unwind_item(queue->context->tables, item, queue->context->now_ns, false);
-        recorder_deliver(queue->recorder, item);
+                unwind_item(&queue->context->unwinder, item, queue->context->now_ns, false);
+        if (item->language_frames)
+                language_frames_deliver(queue->recorder, item);
+        else
+                recorder_deliver(queue->recorder, item);
 }
 
 static void *relocate(const void *pointer, const void *from, void *to)

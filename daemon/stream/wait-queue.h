@@ -1,8 +1,8 @@
-/* Holds one recording's items back, in order, while one of them waits for /proc, a build-id or an unwind table.
- * Samples are unwound on their way through. */
+/* Holds one recording's items back, in order, while one of them waits for /proc, a build-id, an unwind table or its
+ * language frames. Samples are unwound on their way through. */
 #pragma once
 
-#include "stream/recorder.h"
+#include "stream/unwinder.h"
 
 /* An item goes on with what is known once it is this old, so that a kill costs less than a second. */
 #define HELD_MAX_AGE_NS (900 * NS_PER_MS)
@@ -10,7 +10,6 @@
 #define HELD_MIN_NS (400 * NS_PER_MS)
 
 struct held_item;
-struct unwind_tables;
 
 struct held_bytes {
         size_t plain, stacks; /* the second is the samples that came in with a copy of their stack */
@@ -19,8 +18,8 @@ struct held_bytes {
 /* What all queues share. */
 struct wait_context {
         struct id_client ids;
-        struct unwind_tables *tables; /* without them, samples keep the frame pointers' chain */
-        uint64_t now_ns;              /* the real time, which the stream lags */
+        struct unwinder unwinder;
+        uint64_t now_ns; /* the real time, which the stream lags */
         uint64_t
                 expired_ns; /* waits that end by then are over; the same, unless the daemon has just been stopped */
         size_t n_queues;

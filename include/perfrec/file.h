@@ -37,3 +37,5 @@ int file_pwrite_all(int fd, const void *data, size_t n_bytes, uint64_t offset);
 /* A path that lasts until the end of the enclosing block. One that is too long comes out empty. */
 #define PATH_FORMAT(...) path_format((char[PATH_MAX]){ 0 }, __VA_ARGS__)
 char *path_format(char path[static PATH_MAX], const char *format, ...) _printf_(2, 3);
+/* Names a descriptor's file, with no second look-up of its path. */
+#define FD_PATH(fd) PATH_FORMAT("/proc/self/fd/%d", fd)

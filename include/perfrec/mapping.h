@@ -30,6 +30,7 @@ struct binary {
         struct build_id id;                 /* valid once identified */
         struct segments segments;           /* the same; none unless the file itself was read */
         uint32_t owner, quality;            /* the same: who vouches for the file's names, and how good they are */
+        uint8_t runtime;                    /* the same: an enum runtime_kind */
         uint64_t device, inode, generation; /* as the kernel reported them; the device is a dev_t */
         uint64_t seen_ns;                   /* when it was mapped or, if /proc showed it, read */
         bool from_proc;

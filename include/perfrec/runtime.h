@@ -7,14 +7,7 @@
 
 #include <endian.h>
 #include <perfrec/build-id.h>
-
-enum runtime_kind {
-        RUNTIME_NONE,
-        RUNTIME_PYTHON,
-        RUNTIME_HOTSPOT,
-        RUNTIME_V8,
-        RUNTIME_KINDS,
-};
+#include <perfrec/runtime-kind.h>
 
 static const struct runtime_names {
         const char *name;

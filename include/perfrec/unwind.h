@@ -50,6 +50,18 @@ enum unwind_place {
 typedef enum unwind_place (*unwind_locate_fn)(void *userdata, uint64_t address,
                                               const struct unwind_table **ret_table, uint64_t *ret_file_offset);
 
+/* One frame, for a caller that relates frames to data on the stack. A register that is not known is 0. */
+struct unwind_frame {
+        uint64_t pc, sp, fp;
+        uint32_t is_interrupted; /* it was sampled or got a signal, so the pc is no return address */
+        uint32_t has_table;      /* its binary has one, as generated code does not */
+};
+
+struct unwind_details {
+        struct unwind_frame *frames; /* with as much room as there is for addresses */
+        size_t count;
+};
+
 struct unwind_sample {
         enum unwind_arch arch;
         const uint64_t *registers; /* as the kernel writes them for unwind_register_mask(), after the ABI word */
@@ -57,6 +69,8 @@ struct unwind_sample {
         size_t stack_bytes;        /* those really copied: dyn_size */
         const uint64_t *chain;     /* the kernel's entries after PERF_CONTEXT_USER; may be empty */
         size_t n_chain;
+        const struct unwind_frame *from; /* NULL, or a caller at which to start in place of the registers */
+        struct unwind_details *details;  /* NULL, or where to add each frame that is found */
 };
 
 enum unwind_outcome {
@@ -71,13 +85,6 @@ enum unwind_outcome {
 
 /* Follows user frames that stop short of the entry point. To other readers it is a context without frames. */
 #define CHAIN_TRUNCATED PERF_CONTEXT_USER
-
-/* One frame, for a caller that relates frames to data on the stack. A register that is not known is 0. */
-struct unwind_frame {
-        uint64_t pc, sp, fp;
-        uint32_t is_interrupted; /* it was sampled or got a signal, so the pc is no return address */
-        uint32_t has_table;      /* its binary has one, as generated code does not */
-};
 
 /* Writes the sampled address, then the return addresses, as the kernel would: at least one frame, for which there
  * must be room. Before an address that a signal has interrupted comes PERF_CONTEXT_USER, which tells readers that

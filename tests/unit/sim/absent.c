@@ -21,6 +21,7 @@ ABSENT(binaries_stop)
 ABSENT(binaries_touch)
 ABSENT(pool_start)
 ABSENT(pthread_setaffinity_np)
+ABSENT(runtimes_set_enabled)
 ABSENT(scanner_check_namespace)
 ABSENT(scanner_free)
 ABSENT(scanner_request_modules)
@@ -42,8 +43,8 @@ bool __wrap_binaries_have_caught_up(UNUSED struct binaries *binaries,
         return true;
 }
 
-int __wrap_helper_find(char ret_path[static PATH_MAX], struct error *error);
-int __wrap_helper_find(char ret_path[static PATH_MAX], UNUSED struct error *error)
+int __wrap_helper_find(UNUSED const char *name, char ret_path[static PATH_MAX], struct error *error);
+int __wrap_helper_find(UNUSED const char *name, char ret_path[static PATH_MAX], UNUSED struct error *error)
 {
         ret_path[0] = '\0';
         return 0;
