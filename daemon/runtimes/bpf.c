@@ -26,8 +26,6 @@ int runtime_bpf_load(uint32_t n_cpus, struct runtime_bpf **ret)
         if (stat("/proc/self/ns/pid", &namespace) < 0)
         namespace.st_ino = HOST_PID_NAMESPACE;
 
-        /* Since Linux 5.11 BPF locks no memory, and the limit is for the rings. */
-        (void)libbpf_set_memlock_rlim(0);
         /* The verifier's reasons take pages, which only a developer wants. */
         if (!getenv("LIBBPF_LOG_LEVEL"))
                 libbpf_set_print(NULL);
