@@ -40,8 +40,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
                 return 0;
 
         const struct unwind_sample sample = {
-                table.arch,    sampled.registers,         sampled.stack, sizeof(sampled.stack),
-                sampled.chain, ELEMENTSOF(sampled.chain),
+                table.arch,
+                sampled.registers,
+                sampled.stack,
+                sizeof(sampled.stack),
+                .chain = sampled.chain,
+                .n_chain = ELEMENTSOF(sampled.chain),
         };
         if (unwind(&sample, locate, &table, frames, FRAMES_MAX, &n_frames) >= UNWIND_OUTCOME_COUNT ||
             n_frames == 0 || n_frames > FRAMES_MAX)

@@ -111,10 +111,12 @@ static void check(const struct scene *scene, enum unwind_outcome outcome, const 
         size_t n_popped = scene->sp ? (scene->sp - STACK) / 8 : 0;
         registers[is_x86 ? 7 : 31] = WORD(n_popped);
         registers[is_x86 ? 8 : 32] = scene->pc;
-        const struct unwind_sample sample = {
-                arch,         registers,     scene->stack + n_popped, 8 * ((scene->n_words ?: 12) - n_popped),
-                scene->chain, scene->n_chain
-        };
+        const struct unwind_sample sample = { arch,
+                                              registers,
+                                              scene->stack + n_popped,
+                                              8 * ((scene->n_words ?: 12) - n_popped),
+                                              .chain = scene->chain,
+                                              .n_chain = scene->n_chain };
 
         assert_int_equal(unwind_table_parse(image.data, image.size, &table), 0);
         assert_int_equal(unwind(&sample, locate, &table, frames, ELEMENTSOF(frames), &n_frames), outcome);

@@ -352,7 +352,8 @@ static enum unwind_outcome unwind_ours(struct judge *judge, size_t stack_bytes, 
                                        struct stack *ret)
 {
         const struct unwind_sample sample = {
-                judge->arch, judge->snapshot->registers, judge->copy, stack_bytes, chain->frames, chain->count,
+                judge->arch, judge->snapshot->registers, judge->copy,
+                stack_bytes, .chain = chain->frames,     .n_chain = chain->count,
         };
         size_t n_entries;
 
