@@ -62,6 +62,15 @@ def calls(_: Path) -> Iterator[bytes]:
             yield 2 * (json.dumps({"method": method, **rest}).encode() + b"\0")
 
 
+def function_tables(_: Path) -> Iterator[bytes]:
+    def entry(function: int, line: int, text: bytes = b"") -> bytes:
+        return struct.pack("<3I", function, line, len(text)) + text
+
+    yield (entry(0, 0, b"[unknown]\0\0") + entry(1, 7, b"app:main\0/srv/app.py\0") + entry(1, 9) + entry(0, 0) +
+           entry(2, 1, b"Main.run\0\0") + entry(2, 0) + entry(1, 10) + entry(1, 300) + entry(3, 0, b"\0\0") +
+           bytes(20))
+
+
 def jit_files(_: Path) -> Iterator[bytes]:
     """A map, a jitdump in each byte order, and what the store makes of them."""
     def dump(order: str) -> bytes:
@@ -141,6 +150,7 @@ MAKERS: dict[str, Callable[[Path], Iterable[bytes]]] = {
     "events": texts(*EVENTS),
     "folded": texts("main;run;read_[k] 12\nmain;run 3\r\n# remark\n\ufeffmain;[unknown];a b_[j];c_[i] 1\n",
                     "a;</script><!--;[blocked] 9007199254740991\n;; 1"),
+    "functions": function_tables,
     "go": lambda _: [bytes(2048)],
     "jit": jit_files,
     "names": elf_files,

@@ -12,6 +12,7 @@ fuzzers = {
   'dwarf': symbolizer,
   'events': daemon,
   'folded': cli,
+  'functions': symbols,
   'go': symbolizer,
   'jit': symbolizer,
   'names': symbols,

@@ -105,7 +105,8 @@ def play(scene):
         do(node, "go")
 
     programs = {name: scene.start(name) for name in ("grows", "dumps", "execs", "reused", "stale", "foreign",
-                                                     "linked", "fifo", "attached", "hasty")}
+                                                     "linked", "fifo", "attached", "hasty", "dotnet",
+                                                     "beam.smp")}
     os.chown(shutil.copy(scene.folder / "secret", scene.tmp("foreign") / "perf-1.map"), 65534, 65534)
     (scene.tmp("linked") / "target").write_text("20000000 400 fn_secret\n")
     (scene.tmp("linked") / "perf-1.map").symlink_to("target")
@@ -113,6 +114,8 @@ def play(scene):
     for name in ("foreign", "linked", "fifo"):
         do(programs[name], "run 0")
     do(programs["stale"], "run 0")
+    do(programs["dotnet"], "share doublemapper", "map 0 fn_shared", "run 0")
+    do(programs["beam.smp"], "share vmem", "run 0")
     do(programs["grows"], "map 0 fn_first", "run 0", "run 1")
     do(programs["dumps"], "dump /tmp", "run 0", "load 0 fn_old", "run 0", "load 0 fn_new", "run 0", "move 0 1",
        "run 1", "run 0")
@@ -120,7 +123,8 @@ def play(scene):
     do(programs["reused"], "map 0 fn_elder", "run 0", "run 1")
     do(programs["attached"], "map 0 fn_unattached", "run 0")
     do(programs["hasty"], "map 0 fn_brief", "run 0", "map 0 fn_lasting")
-    scene.wait_for("fn_lasting", "fn_first", "fn_new", "fn_before", "fn_elder", "hotSpot", "fn_unattached")
+    scene.wait_for("fn_lasting", "fn_first", "fn_new", "fn_before", "fn_elder", "hotSpot", "fn_unattached",
+                   "fn_shared")
 
     do(programs["execs"], "exec", "run 0")
     do(programs["stale"], "map 1 fn_fresh", "run 1")
@@ -179,6 +183,8 @@ def names(scene):
     ("foreign", {"[anon]": 1}),
     ("linked", {"[anon]": 1}),
     ("fifo", {"[anon]": 1}),
+    ("dotnet", {"fn_shared": 1}),
+    ("beam.smp", {"[anon]": 1}),
 ])
 def test_names(names, process, expected):
     assert names[process] == expected
@@ -187,6 +193,13 @@ def test_names(names, process, expected):
 def test_stores_each_line_once_and_only_what_is_the_processes_own(scene):
     stored = scene.stored()
     assert [stored.count(name) for name in (b"fn_first", b"fn_before", b"fn_secret", b"fn_stale")] == [1, 1, 0, 0]
+
+
+def test_the_note_has_the_flag_of_the_runtime(scene):
+    notes = dict(re.findall(r"generated code of (\S+) in .*names it(.*)",
+                            perfrec("report", "--limit", "none", scene.daemon.store).stdout))
+    assert (notes["beam.smp"], notes["fifo"]) == ("; start Erlang with +JPperf true", "")
+    assert "dotnet" not in notes
 
 
 def test_node(scene, names):

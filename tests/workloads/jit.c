@@ -2,7 +2,8 @@
  *
  *   map SLOT NAME   appends to perf-PID.map      dump FOLDER      starts a jitdump
  *   load SLOT NAME  writes a jitdump record      move SLOT SLOT   the same, for the last code loaded
- *   run SLOT        faults once in that slot     exec             starts again, with the slots where they were */
+ *   run SLOT        faults once in that slot     exec             starts again, with the slots where they were
+ *   share NAME      puts the slots into a memfd */
 #include "workload.h"
 
 #include <fcntl.h>
@@ -78,6 +79,16 @@ static void write_record(int fd, uint32_t type, const uint64_t *fields, size_t n
         }
 }
 
+static void share(char *slots, const char *name)
+{
+        _cleanup_close_ int fd = memfd_create(name, MFD_CLOEXEC);
+
+        write_or_exit(fd, slots, PAGE_BYTES);
+        if (mmap(slots, PAGE_BYTES, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED | MAP_POPULATE, fd, 0) ==
+            MAP_FAILED)
+                err(1, "mmap");
+}
+
 int main(__attribute__((unused)) int argc, char **argv)
 {
         char *slots = map_or_exit(SLOTS_START, PROT_READ | PROT_WRITE | PROT_EXEC,
@@ -104,6 +115,8 @@ int main(__attribute__((unused)) int argc, char **argv)
                         const uint64_t fields[] = { address_of(second), address_of(first), address_of(second),
                                                     SLOT_BYTES, index };
                         write_record(dump_fd, 1, fields, sizeof(fields), NULL);
+                } else if (streq(verb, "share")) {
+                        share(slots, first);
                 } else if (streq(verb, "run")) {
                         ((void (*)(void *))(uintptr_t)address_of(first))(
                                 map_or_exit(0, PROT_READ | PROT_WRITE, MAP_ANONYMOUS, -1));

@@ -1,0 +1,247 @@
+"""Language frames on their way from a file and its function table to each reader."""
+
+import re
+import struct
+from collections import Counter
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from judge import perf_of
+from support.bundle import Bundle
+from support.cli import folded, page_data, perfrec, perfrec_json
+from support.machine import run
+from support.perf import PerfFile
+from support.runtimes import Frame, stacks_of
+
+pytestmark = pytest.mark.extended
+
+START, FUNCTION_BYTES, LIBRARY_START, CONTEXT_USER = 1 << 56, 1 << 24, 0x7f0000000000, 2**64 - 512
+HEADER_NRCPUS = 7
+HOSTILE = "</script>;\x1b[2J\n'\"\\"
+# Each has a label. The first has no symbol, and the second is inlined into the third.
+NATIVE = ("nameless", "PyObject_Vectorcall", "list_sort_impl", "main", "_PyEval_EvalFrameDefault",
+          "gc_collect_main", "method_vectorcall", "_ZN9JavaCalls11call_helperEv", "JVM_Clone", "Builtins_JSEntry",
+          "Builtins_ArrayMap", "_ZN2v88internal9Execution4CallEv", "uv_run")
+LOOP = "_PyEval_EvalFrameDefault"
+
+
+@dataclass
+class PerfWithStore(PerfFile):
+    symbols: Path = Path()
+
+    def execute(self, *command):
+        return run(command[0], "--buildid-dir", self.symbols, *command[1:])
+
+
+class Table:
+    def __init__(self, folder, key, path="[python]"):
+        self.id, self.path, self.numbers, self.content = struct.pack(">Q8s", key, b"perfrfun"), path, {}, b""
+        self.file = folder / "symbols/.build-id" / self.id[:1].hex() / self.id[1:].hex() / "jit"
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+
+    def __call__(self, name, line=1, file="/srv/app.py"):
+        """The address of such a frame."""
+        if name not in self.numbers:
+            text = f"{name}\0{file}\0".encode()
+            self.numbers[name] = len(self.numbers)
+            self.content += struct.pack("<3I", self.numbers[name], 1, len(text)) + text
+        self.content += struct.pack("<3I", self.numbers[name], line, 0)
+        self.file.write_bytes(self.content)
+        return START + self.numbers[name] * FUNCTION_BYTES + 2 * line + 1
+
+
+class Library:
+    def __init__(self, folder):
+        def body(name):
+            return f'__asm__ volatile("at_{name}: nop; nop");'
+
+        source = f"static inline __attribute__((always_inline)) void {NATIVE[1]}(void) {{ {body(NATIVE[1])} }}\n"
+        source += f"void {NATIVE[2]}(void) {{ {NATIVE[1]}(); {body(NATIVE[2])} }}\n"
+        source += "".join(f"void {name}(void) {{ {body(name)} }}\n" for name in NATIVE[3:])
+        (folder / "runtime.c").write_text(source)
+        (folder / "nameless.c").write_text(f"static void nameless(void) {{ {body('nameless')} }}\n")
+        self.path, self.id = folder / "runtime.so", bytes(range(20))
+        run("gcc", "-c", "-o", folder / "nameless.o", folder / "nameless.c")
+        run("gcc", "-g", "-shared", "-nostdlib", f"-Wl,--build-id=0x{self.id.hex()}", "-o", self.path,
+            folder / "runtime.c", folder / "nameless.o")
+        self.addresses = {name: LIBRARY_START + int(address, 16) + 1
+                          for address, name in re.findall(r"(\w+) t at_(\w+)", run("nm", self.path).stdout)}
+        run("objcopy", "--wildcard", "--strip-symbol=at_*", "--strip-symbol=nameless", self.path)
+
+
+class Recording:
+    """A perf.data file of one process, with the stacks that it is told to have."""
+
+    def __init__(self, library):
+        self.library, self.data, self.times = library, b"", count(10**9, 10**6)
+        self.add(1, 1, struct.pack("<2i3Q24s", -1, 0, 2**64 - 2**31, 1 << 24, 2**64 - 2**31,
+                                   b"[kernel.kallsyms]_text"))
+        self.add(3, 0, struct.pack("<2I8s", 7, 7, b"app"))
+        self.add_mapping(LIBRARY_START, 1 << 20, library.id, str(library.path))
+
+    def add(self, kind, misc, body):
+        body += b"" if kind == 9 else struct.pack("<2I2Q", 7, 7, next(self.times), 0)
+        self.data += struct.pack("<I2H", kind, misc, 8 + len(body)) + body
+
+    def add_mapping(self, start, n_bytes, build_id, path):
+        self.add(10, 2 | 1 << 14, struct.pack(f"<2I3QB3x20s2I{len(path) // 8 * 8 + 8}s", 7, 7, start, n_bytes, 0,
+                                              len(build_id), build_id, 5, 2, path.encode()))
+
+    def use(self, table):
+        self.add_mapping(START, FUNCTION_BYTES << 17, table.id, table.path)
+        return table
+
+    def sample(self, *frames):
+        """Outermost first. A text is a function of the library."""
+        chain = [self.library.addresses.get(frame, frame) for frame in reversed(frames)]
+        self.add(9, 2, struct.pack(f"<Q2I{5 + len(chain)}Q", chain[0], 7, 7, next(self.times), 0, 10**6,
+                                   1 + len(chain), CONTEXT_USER, *chain))
+
+    def write(self, path):
+        # cpu-clock with the address, task, time, callchain, CPU and period, and with sample_id_all.
+        attr = struct.pack("<2I5Q64x2Q", 1, 112, 0, 10**6, 0x1a7, 0, 1 << 18, 0, 0)
+        data_offset = 104 + len(attr)
+        head = struct.pack("<8s9Q24x", b"PERFILE2", 104, len(attr), 104, len(attr), data_offset, len(self.data),
+                           0, 0, 1 << HEADER_NRCPUS)
+        path.write_bytes(head + attr + self.data + struct.pack("<2Q2I", data_offset + len(self.data) + 16, 8, 1, 1))
+        return path
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return Library(tmp_path_factory.mktemp("library"))
+
+
+@pytest.fixture
+def recording(library):
+    return Recording(library)
+
+
+def shown(*arguments):
+    return {re.sub(r"runtime.so\+0x\w+", "nameless", stack).removeprefix("app;"): n_samples
+            for stack, n_samples in folded(*arguments).items()}
+
+
+def test_a_runtimes_own_frames_are_hidden_and_its_work_stays(recording, tmp_path):
+    python = recording.use(Table(tmp_path, 1))
+    outer = ("main", "nameless", LOOP, python("outer"))
+    recording.sample(*outer, "method_vectorcall", "nameless", LOOP, python("inner"))
+    recording.sample(*outer, LOOP, python("inner"), "method_vectorcall", LOOP)
+    recording.sample(*outer, "PyObject_Vectorcall", LOOP, python("key"), "gc_collect_main")
+    recording.sample(*outer, "method_vectorcall", "nameless")
+    recording.sample("main", "nameless", LOOP, "PyObject_Vectorcall")
+    java = recording.use(Table(tmp_path, 2, "[java]"))
+    recording.sample("main", "_ZN9JavaCalls11call_helperEv", java("Main.run"), "JVM_Clone")
+    script = recording.use(Table(tmp_path, 3, "[javascript]"))
+    recording.sample("uv_run", "_ZN2v88internal9Execution4CallEv", "Builtins_JSEntry", script("serve"),
+                     "Builtins_ArrayMap", script("each"))
+    path = recording.write(tmp_path / "perf.data")
+
+    assert shown(path) == shown("--no-demangle", path) == {
+        "main;outer;inner": 2,
+        "main;outer;list_sort_impl;key;gc_collect_main": 1,
+        "main;outer;nameless": 1,
+        f"main;nameless;{LOOP};list_sort_impl;PyObject_Vectorcall": 1,
+        "main;Main.run;JVM_Clone": 1,
+        "uv_run;serve;Builtins_ArrayMap;each": 1}
+    whole = shown("--runtime-frames", path)
+    assert len(whole) == 7 and f"main;nameless;{LOOP};outer;{LOOP};inner;method_vectorcall;{LOOP}" in whole
+    [event] = perfrec_json("report", path)["events"]
+    assert (event["functions"][0]["name"], event["functions"][0]["self"]["samples"]) == ("inner", 2)
+
+
+@pytest.mark.parametrize("version", ["stock", "new"])
+def test_a_bundle_follows_a_change_of_table_and_has_only_its_own_functions(recording, tmp_path, version):
+    first, second = Table(tmp_path, 1), Table(tmp_path, 2)
+    first("of_another_process", file="/home/other/secret.py")
+    for table, name, line in ((first, "app:early", 3), (first, "app:early", 70000), (second, "app:late", 5),
+                              (first, "app:early", 3)):
+        recording.use(table)
+        recording.sample("main", table(name, line))
+        recording.sample("main")
+    recording.sample("main", first("[unknown]", 0, ""))
+    perfrec("dump", "--bundle", recording.write(tmp_path / "perf.data"), "-o", tmp_path / "all.tar.zst")
+    bundle = Bundle(tmp_path / "all.tar.zst", tmp_path / "bundle")
+    perf = PerfWithStore(bundle.path, program=perf_of(version), symbols=bundle.folder / "symbols")
+
+    expected = {("app:early", "app.py:3"): 2, ("app:early", "app.py:70000"): 1, ("app:late", "app.py:5"): 1}
+    assert Counter({(frame.name, f"{frame.file.removeprefix('/srv/')}:{frame.line}"): n_samples
+                    for stack, n_samples in stacks_of(tmp_path / "all.tar.zst").items()
+                    for frame in stack.language_frames if frame.file}) == expected
+    script = perf.ask("script", "-F", "ip,sym,dso,srcline")
+    assert Counter(re.findall(r" (app:\w+) \(\[python\]\)\n +(\S+)", script)) == expected
+    assert {(name.removeprefix("[.] "), place): n_samples
+            for (name, place), n_samples in perf.report("sym", "srcline").items() if "app:" in name} == expected
+    assert bundle.report("sym")["[.] app:early",] == 3
+    assert script.count("[unknown] ([python])") == 1
+    assert not any(b"secret" in path.read_bytes() or b"another" in path.read_bytes()
+                   for path in bundle.folder.rglob("*") if path.is_file())
+    perfrec("verify", bundle.path)
+
+
+def test_bundles_with_different_parts_of_a_table_add_up(library, tmp_path):
+    table = Table(tmp_path, 1)
+    (tmp_path / "far/away/from").mkdir(parents=True)
+    bundles = [tmp_path / f"far/away/from/{name}.tar.zst" for name in ("one", "two")]
+    for name, bundle in zip(("one", "two"), bundles):
+        recording = Recording(library)
+        recording.sample(recording.use(table)(name))
+        perfrec("dump", "--bundle", recording.write(tmp_path / f"{name}.data"), "-o", bundle)
+    table.file.unlink()
+
+    [event] = perfrec_json("report", bundles[0], "--diff", bundles[1])["events"]
+    assert {function["name"] for function in event["functions"]} == {"one", "two"}
+
+
+def test_tables_with_different_ids_compare_by_name(library, tmp_path):
+    for key, names in ((1, ["parse", "render"]), (2, ["render", "render", "render", "parse"])):
+        recording = Recording(library)
+        table = recording.use(Table(tmp_path, key))
+        for name in names:
+            recording.sample(table(name, line=key))
+        recording.write(tmp_path / f"{key}.data")
+
+    report = perfrec_json("report", tmp_path / "2.data", "--diff", tmp_path / "1.data")
+    assert {function["name"]: (function["baseline"]["self"]["samples"], function["self"]["samples"])
+            for function in report["events"][0]["functions"]} == {"parse": (1, 1), "render": (1, 3)}
+    assert report["notes"] == []
+
+
+@pytest.mark.parametrize("lost_bytes", [13, 20, 30, 40])
+@pytest.mark.parametrize("filler", [b"", bytes(100)], ids=["torn", "zeroes"])
+def test_a_damaged_end_gives_unknown_frames_and_a_note(recording, tmp_path, lost_bytes, filler):
+    table = recording.use(Table(tmp_path, 1))
+    for name in ("whole", "damaged"):
+        recording.sample(table(name, 4))
+    table.file.write_bytes(table.content[:-lost_bytes - bool(filler)] + filler)
+    path = recording.write(tmp_path / "perf.data")
+
+    assert {stack.frames for stack in stacks_of(path)} == {(Frame("whole", "/srv/app.py", 4),),
+                                                           (Frame("[python]", "", 0),)}
+    [note] = perfrec_json("report", path)["notes"]
+    assert "function table" in note and table.id.hex() in note
+
+
+def test_names_stay_text_and_the_unknown_frame_counts_as_unknown(recording, tmp_path):
+    table = recording.use(Table(tmp_path, 1))
+    for name in (HOSTILE, "_ZN3app4mainEv", "app:<module>", "[unknown]"):
+        recording.sample(table(name, file=HOSTILE))
+    path = recording.write(tmp_path / "perf.data")
+
+    assert set(shown(path)) == {r"</script>\x3b\x1b[2J\x0a" + "'\"\\", "_ZN3app4mainEv", "app:<module>", "[python]"}
+    assert "\x1b" not in perfrec("report", path).stdout
+    assert Counter(kind for _, kind, _ in page_data(path)["frames"]) == {"group": 2, "language": 3, "unknown": 1}
+    report = perfrec_json("report", path)
+    assert (report["events"][0]["unknown_samples"], report["notes"]) == (1, [])
+    perfrec("export", "--format", "pprof", "-o", tmp_path / "cpu.pb.gz", path)
+    assert "app:<module>" in run("go", "tool", "pprof", "-top", tmp_path / "cpu.pb.gz").stdout
+
+
+def test_an_interpreter_without_its_frames_gets_a_note(recording, tmp_path):
+    for _ in range(10):
+        recording.sample("main", LOOP)
+    [note] = perfrec_json("report", recording.write(tmp_path / "perf.data"))["notes"]
+    assert note.startswith("Python's frames are missing for app in 10 samples; perfrec status")
