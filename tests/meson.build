@@ -10,3 +10,13 @@ endif
 subdir('unit')
 subdir('bench')
 subdir('workloads')
+
+# A perfrecd-frames that makes seeds for the fuzzers.
+executable(
+  'transcriber',
+  'fuzz/transcriber.c',
+  '../daemon/runtimes/reader/main.c',
+  elf_sandbox_sources,
+  dependencies: [readers, libcap, libseccomp],
+  link_args: '-Wl,--wrap=target_attach,--wrap=target_read_sample',
+)

@@ -12,6 +12,8 @@ from support.machine import BUILD, Argument, Cgroup, run
 from support.recorders import Daemon
 from support.workloads import EMIT, MARKS, SPIN
 
+from . import transcripts
+
 SOURCE = BUILD.parent
 EVENTS = ("cpu-clock", "cycles:uk,instructions:pp", "{cpu-clock,page-faults}:S", "sched:sched_switch", "r01c4",
           "sched:sched_wak*", "L1-dcache-load-misses", "software/config=2,period=1000,name=faults/u",
@@ -152,10 +154,13 @@ MAKERS: dict[str, Callable[[Path], Iterable[bytes]]] = {
                     "a;</script><!--;[blocked] 9007199254740991\n;; 1"),
     "functions": function_tables,
     "go": lambda _: [bytes(2048)],
+    "hotspot": transcripts.of_hotspot,
     "jit": jit_files,
     "names": elf_files,
+    "python": transcripts.of_python,
     "reader": recordings,
     "unwind": unwind_inputs,
     "unwind-table": elf_files,
+    "v8": transcripts.of_v8,
     "when": texts(*INSTANTS),
 }

@@ -23,7 +23,7 @@ ORDINARY_LINE = re.compile(r"last call at \d+ ns|perfrecd: (\S+: )?(" + "|".join
     # What the machine may lack. A sandbox can hide processes even from root.
     r"this machine cannot sample cycles", r"Cannot read /proc/\d+/maps: Permission denied",
     # What pressure and a small budget may cause.
-    r"perfrecd-elf does not answer", r"The budget has no room for", r"Only the names of \S+ are kept",
+    r"perfrecd-(elf|frames) does not answer", r"The budget has no room for", r"Only the names of \S+ are kept",
     r"The names of (?!/usr/).* were not stored: deleted",
     r"\d+ (samples lost|side-band records lost|times throttled)", r"\S+ is sampled at \d+ Hz instead",
     r"Sampling at the full rate again", r"The thread that drains CPU \d+ was kept from running",

@@ -5,6 +5,8 @@ cli = declare_dependency(
   dependencies: cli_needs,
 )
 
+transcript = declare_dependency(sources: 'transcript.c', dependencies: readers)
+
 fuzzers = {
   'bundle': cli,
   'config': daemon,
@@ -14,11 +16,14 @@ fuzzers = {
   'folded': cli,
   'functions': symbols,
   'go': symbolizer,
+  'hotspot': transcript,
   'jit': symbolizer,
   'names': symbols,
+  'python': transcript,
   'reader': common,
   'unwind': common,
   'unwind-table': unwind_compiler,
+  'v8': transcript,
   'when': cli,
 }
 

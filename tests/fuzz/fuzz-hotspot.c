@@ -1,0 +1,8 @@
+/* Takes any bytes as the memory and the samples of a process that runs HotSpot. */
+#include "fuzz.h"
+#include "transcript.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
+{
+        return transcript_replay(RUNTIME_HOTSPOT, data, n_bytes);
+}
