@@ -1,11 +1,12 @@
 unit_folder = get_option('systemdsystemunitdir')
+capabilities = 'CAP_PERFMON CAP_SYS_PTRACE CAP_DAC_READ_SEARCH CAP_CHECKPOINT_RESTORE CAP_SYSLOG CAP_IPC_LOCK'
 
 configure_file(
   input: 'perfrecd.service.in',
   output: 'perfrecd.service',
   configuration: {
     'sbindir': get_option('prefix') / get_option('sbindir'),
-    'capabilities': 'CAP_PERFMON CAP_SYS_PTRACE CAP_DAC_READ_SEARCH CAP_CHECKPOINT_RESTORE CAP_SYSLOG CAP_IPC_LOCK',
+    'capabilities': capabilities + (have_bpf ? ' CAP_BPF' : ''),
   },
   install_dir: unit_folder,
 )

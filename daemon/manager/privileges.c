@@ -14,7 +14,7 @@ static const struct need {
         { CAP_PERFMON, true, "CAP_PERFMON",
           "only what kernel.perf_event_paranoid allows everyone can be recorded" },
         { CAP_SYS_PTRACE, false, "CAP_SYS_PTRACE",
-          "processes of other users or with more privileges get no symbols" },
+          "processes of other users or with more privileges get no symbols and no language frames" },
         { CAP_DAC_READ_SEARCH, false, "CAP_DAC_READ_SEARCH",
           "binaries and tracepoints that are closed to this user stay unknown" },
         { CAP_CHECKPOINT_RESTORE, true, "CAP_CHECKPOINT_RESTORE",
@@ -22,6 +22,9 @@ static const struct need {
         { CAP_SYSLOG, false, "CAP_SYSLOG", "kernel code gets no symbols unless its addresses are public" },
         { CAP_IPC_LOCK, false, "CAP_IPC_LOCK",
           "the rings must fit RLIMIT_MEMLOCK, and small ones lose samples sooner" },
+#if HAVE_BPF
+        { CAP_BPF, true, "CAP_BPF", "stacks get no frames of Python or JavaScript" },
+#endif
 };
 
 uint64_t privileges_to_keep(struct privilege_facts facts)

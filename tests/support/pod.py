@@ -28,7 +28,7 @@ class Pod:
             (self._root / name).mkdir(parents=True)
         for name in "bin", "sbin", "lib", "lib64":
             (self._root / name).symlink_to(f"usr/{name}")
-        for program in PERFREC, PERFRECD, PERFRECD.with_name("perfrecd-elf"):
+        for program in PERFREC, PERFRECD, PERFRECD.with_name("perfrecd-elf"), PERFRECD.with_name("perfrecd-frames"):
             shutil.copy(program, self._root / "opt")
         self.volumes: dict[str, Path] = {}
         for volume in SPEC["volumes"]:

@@ -17,8 +17,8 @@ from support.recorders import PERFRECD
 from support.workloads import ALPHA, MARKS
 
 BITS = {"dac_override": 1, "dac_read_search": 2, "setpcap": 8, "ipc_lock": 14, "sys_ptrace": 19, "sys_admin": 21,
-        "syslog": 34, "perfmon": 38, "checkpoint_restore": 40}
-FIXED = {"perfmon", "sys_ptrace", "dac_read_search", "checkpoint_restore", "syslog", "ipc_lock"}
+        "syslog": 34, "perfmon": 38, "bpf": 39, "checkpoint_restore": 40}
+FIXED = {"perfmon", "sys_ptrace", "dac_read_search", "checkpoint_restore", "syslog", "ipc_lock", "bpf"}
 USER, GROUP = 64123, 64124
 
 
@@ -58,7 +58,7 @@ def programs(tmp_path, monkeypatch):
     """Copies to run instead, whose modes do not depend on the checkout's."""
     folder = tmp_path / "programs"
     folder.mkdir()
-    for name in "perfrecd", "perfrecd-elf":
+    for name in "perfrecd", "perfrecd-elf", "perfrecd-frames":
         shutil.copy(PERFRECD.with_name(name), folder)
         (folder / name).chmod(0o755)
     monkeypatch.setattr(recorders, "PERFRECD", folder / "perfrecd")
@@ -142,7 +142,7 @@ def test_a_missing_capability_is_told_once(start, actor, tmp_path, needed, progr
     one.do("mark")
 
     assert [sample.pid for sample in PerfFile(*recorder.stop()).samples()].count(one.pid) == 1
-    covered = missing == "checkpoint_restore" and "sys_admin" in needed
+    covered = missing in ("checkpoint_restore", "bpf") and "sys_admin" in needed
     assert recorder.log().count("Without") == recorder.log().count(f"Without CAP_{missing.upper()},") == 1 - covered
 
 

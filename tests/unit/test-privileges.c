@@ -4,7 +4,8 @@
 
 #define FIXED_SET                                                                                                  \
         (CAPABILITY_BIT(CAP_PERFMON) | CAPABILITY_BIT(CAP_SYS_PTRACE) | CAPABILITY_BIT(CAP_DAC_READ_SEARCH) |      \
-         CAPABILITY_BIT(CAP_CHECKPOINT_RESTORE) | CAPABILITY_BIT(CAP_SYSLOG) | CAPABILITY_BIT(CAP_IPC_LOCK))
+         CAPABILITY_BIT(CAP_CHECKPOINT_RESTORE) | CAPABILITY_BIT(CAP_SYSLOG) | CAPABILITY_BIT(CAP_IPC_LOCK) | \
+ (HAVE_BPF ? CAPABILITY_BIT(CAP_BPF) : 0))
 
 static void sys_admin_stays_only_where_the_kernel_demands_it(_unused_ void **state)
 {
