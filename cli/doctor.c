@@ -13,7 +13,7 @@ int verb_doctor(struct cli *cli, struct error *error)
                 .summary = "Says what this machine allows, and how to mend what it does not. Changes nothing.",
                 .operands = OPERANDS_NONE,
         };
-        struct finding findings[DIAGNOSIS_FINDINGS];
+        struct finding findings[DIAGNOSIS_FINDINGS_MAX];
         struct symptoms symptoms;
         int status = EXIT_SUCCESS;
 
@@ -22,13 +22,13 @@ int verb_doctor(struct cli *cli, struct error *error)
                 return r;
 
         probe_symptoms(cli, &symptoms);
-        diagnose(&symptoms, findings);
+        size_t n_findings = diagnose(&symptoms, findings);
 
-        for (const struct finding *finding = findings; finding < findings + DIAGNOSIS_FINDINGS; finding++) {
+        for (const struct finding *finding = findings; finding < findings + n_findings; finding++) {
                 printf("%-4s  %-14s  %s\n", verdicts[finding->verdict], finding->check,
                        TEXT_ESCAPED(finding->text));
                 if (finding->remedy)
-                        printf("%22sTo mend: %s\n", "", finding->remedy);
+                        printf("%22sTo mend: %s\n", "", TEXT_ESCAPED(finding->remedy));
                 if (finding->verdict == VERDICT_FAILURE)
                         status = EXIT_FAILURE;
         }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <perfrec/accounts.h>
 #include <perfrec/quantity.h>
+#include <perfrec/runtime.h>
 #include <perfrec/text.h>
 
 #define TEXT_OF(object, key) TEXT_ESCAPED(json_get_text(object, key))
@@ -103,14 +104,34 @@ static void print_symbols(json_object *symbols)
         putchar('\n');
 }
 
+static void print_runtimes(json_object *runtimes)
+{
+        bool is_first = true;
+
+        for (enum runtime_kind kind = RUNTIME_NONE + 1; kind < RUNTIME_KINDS; kind++) {
+                uint64_t count = json_get_u64(runtimes, runtime_names[kind].name);
+                if (count == 0)
+                        continue;
+                printf("%s %" PRIu64 " %s process%s", is_first ? "  runtimes reading" : ",", count,
+                       runtime_names[kind].name, count == 1 ? "" : "es");
+                is_first = false;
+        }
+        if (!is_first)
+                putchar('\n');
+}
+
 /* Last, where the eye rests. */
 static void print_warnings(json_object *warnings)
 {
         if (json_element(warnings, 0))
                 putchar('\n');
         JSON_FOREACH(warning, warnings)
-        printf("warning: %s%s%s\n", TEXT_OF(warning, "recording"), *json_get_text(warning, "recording") ? ": " : "",
+        {
+                printf("warning: %s%s%s\n", TEXT_OF(warning, "recording"), *json_get_text(warning, "recording") ? ": " : "",
                TEXT_OF(warning, "message"));
+                if (*json_get_text(warning, "remedy"))
+                        printf("         To mend: %s\n", TEXT_OF(warning, "remedy"));
+        }
 }
 
 static void print_status(json_object *status)
@@ -122,6 +143,7 @@ static void print_status(json_object *status)
                FORMAT_SIZE(json_get_u64(status, "memory_bytes")));
         printf("  lag      %" PRIu64 " ms\n", json_get_u64(status, "lag_ns") / NS_PER_MS);
         print_symbols(json_object_object_get(status, "symbols"));
+        print_runtimes(json_object_object_get(status, "runtimes"));
         if (json_get_u64(status, "captures") > 0)
                 printf("  captures %" PRIu64 "\n", json_get_u64(status, "captures"));
         JSON_FOREACH(recording, json_object_object_get(status, "recordings"))

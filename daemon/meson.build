@@ -50,6 +50,7 @@ daemon_sources = files(
   'manager/methods.c',
   'manager/privileges.c',
   'manager/reload.c',
+  'manager/runtime-failure.c',
   'manager/service.c',
   'manager/warnings.c',
   'proc/idle-loop.c',

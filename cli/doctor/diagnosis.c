@@ -186,6 +186,29 @@ static void judge_sample_rate(const struct symptoms *symptoms, struct finding *f
                 conclude(finding, VERDICT_OK, NULL, "up to %" PRId64 " Hz", symptoms->max_sample_rate_hz);
 }
 
+static void judge_bpf(const struct symptoms *symptoms, struct finding *finding)
+{
+        static const char loss[] = "so Python and JavaScript get only native frames";
+        int r = symptoms->load_bpf;
+        bool is_capable = holds(symptoms, CAP_SYS_ADMIN) || (holds(symptoms, CAP_BPF) && holds(symptoms, CAP_PERFMON));
+
+        if (r == 0 && symptoms->find_btf == 0)
+                conclude(finding, VERDICT_OK, NULL, "this process may load the program that reads Python and JavaScript");
+        else if (symptoms->find_btf < 0)
+                conclude(finding, VERDICT_WARNING, "use a kernel with CONFIG_DEBUG_INFO_BTF, and mount /sys",
+                         "there is no " BTF_PATH ", %s", loss);
+        else if (is_denial(r) && !is_capable)
+                conclude(finding, VERDICT_WARNING, REMEDY_PRIVILEGE, "this process lacks CAP_BPF or CAP_PERFMON, %s",
+                         loss);
+        else if (is_denial(r) || r == -ENOSYS)
+                conclude(finding, VERDICT_WARNING,
+                         "allow bpf in the seccomp filter or security module, and leave any user namespace",
+                         "the bpf system call fails with '%s', %s", strerror(-r), loss);
+        else
+                conclude(finding, VERDICT_WARNING, "use Linux 5.15 or later, without lockdown=confidentiality",
+                         "this kernel refuses the program, %s", loss);
+}
+
 static void judge_store(const struct symptoms *symptoms, struct finding *finding)
 {
         const char *path = symptoms->store_path;
@@ -224,12 +247,23 @@ static void judge_service(const struct symptoms *symptoms, struct finding *findi
                          "%s", symptoms->service_error.text);
 }
 
-void diagnose(const struct symptoms *symptoms, struct finding findings[static DIAGNOSIS_FINDINGS])
+static void judge_runtimes(const struct symptoms *symptoms, struct finding *finding)
+{
+        if (symptoms->call_service < 0)
+                conclude(finding, VERDICT_OK, NULL, "only a running perfrecd can tell which processes it reads");
+        else if (!symptoms->reads_runtimes)
+                conclude(finding, VERDICT_OK, NULL, "switched off, by runtimes = no or symbols = none");
+        else
+                conclude(finding, VERDICT_OK, NULL, "perfrecd reads the language frames of %" PRIu64 " process%s",
+                         symptoms->n_read_processes, symptoms->n_read_processes == 1 ? "" : "es");
+}
+
+size_t diagnose(const struct symptoms *symptoms, struct finding findings[static DIAGNOSIS_FINDINGS_MAX])
 {
         static const struct {
                 const char *name;
                 void (*judge)(const struct symptoms *symptoms, struct finding *finding);
-        } checks[DIAGNOSIS_FINDINGS] = {
+        } checks[DIAGNOSIS_CHECKS] = {
                 { "events", judge_events },
                 { "paranoid", judge_paranoid },
                 { "capabilities", judge_capabilities },
@@ -240,12 +274,22 @@ void diagnose(const struct symptoms *symptoms, struct finding findings[static DI
                 { "pressure", judge_pressure },
                 { "memlock", judge_memlock },
                 { "sample-rate", judge_sample_rate },
+                { "bpf", judge_bpf },
                 { "store", judge_store },
                 { "service", judge_service },
+                { "runtimes", judge_runtimes },
         };
 
-        for (size_t i = 0; i < DIAGNOSIS_FINDINGS; i++) {
+        for (size_t i = 0; i < DIAGNOSIS_CHECKS; i++) {
                 findings[i].check = checks[i].name;
                 checks[i].judge(symptoms, &findings[i]);
         }
+        for (size_t i = 0; i < symptoms->n_unread_processes; i++) {
+                const struct unread_process *process = &symptoms->unread_processes[i];
+
+                findings[DIAGNOSIS_CHECKS + i].check = "runtimes";
+                conclude(&findings[DIAGNOSIS_CHECKS + i], VERDICT_WARNING, process->remedy.text, "%s",
+                         process->message.text);
+        }
+        return DIAGNOSIS_CHECKS + symptoms->n_unread_processes;
 }

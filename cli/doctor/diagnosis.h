@@ -4,6 +4,11 @@
 #include <perfrec/error.h>
 
 #define SYSCTL_ABSENT INT64_MIN
+#define BTF_PATH "/sys/kernel/btf/vmlinux"
+
+#define DIAGNOSIS_CHECKS 14U
+#define DIAGNOSIS_PROCESSES_MAX 8U
+#define DIAGNOSIS_FINDINGS_MAX (DIAGNOSIS_CHECKS + DIAGNOSIS_PROCESSES_MAX)
 
 /* Each int is the result of an attempt: 0, or a negative errno. */
 struct symptoms {
@@ -14,6 +19,7 @@ struct symptoms {
         bool sees_kernel_addresses;
         int open_cpu_event, open_cycles;
         int read_tracefs, find_cgroups, read_pressure;
+        int find_btf, load_bpf;
 
         char store_path[PATH_MAX];
         int read_store;
@@ -22,6 +28,14 @@ struct symptoms {
 
         int call_service;
         struct error service_error;
+
+        /* What the daemon says. */
+        bool reads_runtimes;
+        uint64_t n_read_processes;
+        size_t n_unread_processes;
+        struct unread_process {
+                struct error message, remedy;
+        } unread_processes[DIAGNOSIS_PROCESSES_MAX];
 };
 
 enum verdict {
@@ -37,6 +51,5 @@ struct finding {
         const char *remedy; /* NULL if all is well */
 };
 
-#define DIAGNOSIS_FINDINGS 12U
-
-void diagnose(const struct symptoms *symptoms, struct finding findings[static DIAGNOSIS_FINDINGS]);
+/* Returns how many there are. They may point into the symptoms. */
+size_t diagnose(const struct symptoms *symptoms, struct finding findings[static DIAGNOSIS_FINDINGS_MAX]);

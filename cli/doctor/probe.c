@@ -1,12 +1,15 @@
 #include "doctor/probe.h"
 #include "client/client.h"
 
+#include <linux/bpf.h>
 #include <linux/capability.h>
 #include <linux/perf_event.h>
 #include <perfrec/file.h>
 #include <perfrec/mounts.h>
+#include <perfrec/runtime.h>
 #include <perfrec/store.h>
 #include <perfrec/text.h>
+#include <perfrec/warning.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
@@ -14,6 +17,8 @@
 
 /* The per-CPU symbols that may come first have small addresses, but only the first few have none. */
 #define KALLSYMS_LINES 64
+/* The headers of Linux 5.14 lack it. */
+#define HELPER_TASK_PT_REGS 175
 
 static int64_t read_sysctl(const char *name)
 {
@@ -44,6 +49,33 @@ static int try_event(uint32_t type, uint64_t config, pid_t pid, int cpu)
         };
 
         _cleanup_close_ int fd = (int)syscall(SYS_perf_event_open, &attr, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+        return fd < 0 ? -errno : 0;
+}
+
+/* The program is never attached. It calls the newest helper that the daemon's does, and one that a lockdown forbids. */
+static int try_bpf(void)
+{
+        static const struct bpf_insn program[] = {
+                { BPF_JMP | BPF_CALL, .imm = BPF_FUNC_get_current_task_btf },
+                { BPF_ALU64 | BPF_MOV | BPF_X, .dst_reg = BPF_REG_1, .src_reg = BPF_REG_0 },
+                { BPF_JMP | BPF_CALL, .imm = HELPER_TASK_PT_REGS },
+                { BPF_ALU64 | BPF_MOV | BPF_X, .dst_reg = BPF_REG_1, .src_reg = BPF_REG_10 },
+                { BPF_ALU64 | BPF_ADD, .dst_reg = BPF_REG_1, .imm = -8 },
+                { BPF_ALU64 | BPF_MOV, .dst_reg = BPF_REG_2, .imm = 8 },
+                { BPF_ALU64 | BPF_MOV | BPF_X, .dst_reg = BPF_REG_3, .src_reg = BPF_REG_0 },
+                { BPF_JMP | BPF_CALL, .imm = BPF_FUNC_probe_read_kernel },
+                { BPF_JMP | BPF_EXIT, .imm = 0 },
+        };
+        union bpf_attr attr;
+
+        /* The kernel checks all of the union. */
+        memset(&attr, 0, sizeof(attr));
+        attr.prog_type = BPF_PROG_TYPE_PERF_EVENT;
+        attr.insns = (uintptr_t)program;
+        attr.insn_cnt = ELEMENTSOF(program);
+        attr.license = (uintptr_t) "Dual MIT/GPL";
+
+        _cleanup_close_ int fd = (int)syscall(SYS_bpf, BPF_PROG_LOAD, &attr, sizeof(attr));
         return fd < 0 ? -errno : 0;
 }
 
@@ -91,6 +123,8 @@ static void probe_machine(struct symptoms *symptoms)
                 .read_tracefs = try_tracefs(root_fd),
                 .find_cgroups = mounts_find_perf_cgroups(root_fd, text),
                 .read_pressure = file_read_text(root_fd, "proc/pressure/cpu", text, sizeof(text)),
+                .find_btf = access(BTF_PATH, F_OK) < 0 ? -errno : 0,
+                .load_bpf = try_bpf(),
         };
 }
 
@@ -107,13 +141,32 @@ static int probe_store(struct symptoms *symptoms)
         return 0;
 }
 
+static void note_runtimes(json_object *status, struct symptoms *symptoms)
+{
+        json_object *runtimes = json_object_object_get(status, "runtimes");
+
+        symptoms->reads_runtimes = runtimes;
+        for (enum runtime_kind kind = RUNTIME_NONE + 1; kind < RUNTIME_KINDS; kind++)
+                symptoms->n_read_processes += json_get_u64(runtimes, runtime_names[kind].name);
+
+        JSON_FOREACH(warning, json_object_object_get(status, "warnings"))
+        if (streq(json_get_text(warning, "kind"), warning_kind_names[WARNING_LANGUAGE_FRAMES]) &&
+            symptoms->n_unread_processes < DIAGNOSIS_PROCESSES_MAX) {
+                struct unread_process *process = &symptoms->unread_processes[symptoms->n_unread_processes++];
+
+                error_set(&process->message, 0, "%s", json_get_text(warning, "message"));
+                error_set(&process->remedy, 0, "%s", json_get_text(warning, "remedy"));
+        }
+}
+
 static void probe_service(const struct cli *cli, struct symptoms *symptoms)
 {
         _cleanup_json_ json_object *reply = NULL;
 
-        symptoms->call_service = client_call(cli, "GetStore", NULL, &reply, &symptoms->service_error);
+        symptoms->call_service = client_call(cli, "GetStatus", NULL, &reply, &symptoms->service_error);
+        note_runtimes(reply, symptoms);
 
-        _cleanup_free_ char *path = reply ? json_get_path(reply, "path") : NULL;
+        _cleanup_free_ char *path = reply ? json_get_path(reply, "store") : NULL;
         text_copy(symptoms->store_path, sizeof(symptoms->store_path), cli->store_path ?: path ?: DEFAULT_STORE_PATH);
 }
 

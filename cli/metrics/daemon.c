@@ -1,5 +1,6 @@
 #include "metrics/exposition.h"
 #include "metrics/sources.h"
+#include <perfrec/runtime.h>
 #include <perfrec/warning.h>
 
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
@@ -155,6 +156,17 @@ static void print_warnings(FILE *out, json_object *warnings)
         }
 }
 
+static void print_runtimes(FILE *out, json_object *runtimes)
+{
+        static const struct metric metric = { "runtime_processes", METRIC_GAUGE,
+                                              "Processes whose language frames are being read, by runtime." };
+
+        metric_begin(out, &metric);
+        for (enum runtime_kind kind = RUNTIME_NONE + 1; kind < RUNTIME_KINDS; kind++)
+                metric_sample(out, &metric, LABELS("runtime", runtime_names[kind].name),
+                              json_get_u64(runtimes, runtime_names[kind].name));
+}
+
 void metrics_print_daemon(FILE *out, json_object *status)
 {
         static const struct metric build = { "build_info", METRIC_GAUGE, "The version of the daemon." };
@@ -166,6 +178,7 @@ void metrics_print_daemon(FILE *out, json_object *status)
         print_object(out, daemon_families, status);
         print_warnings(out, json_object_object_get(status, "warnings"));
         print_object(out, symbol_families, json_object_object_get(status, "symbols"));
+        print_runtimes(out, json_object_object_get(status, "runtimes"));
         print_list(out, recording_families, "recording", recordings);
         print_labels(out, recordings);
         print_list(out, trigger_families, "trigger", triggers);

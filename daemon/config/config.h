@@ -30,5 +30,11 @@ struct config {
 
 void config_done(struct config *config);
 
+/* Without the symbol store, their frames would have no names. */
+static inline bool config_reads_runtimes(const struct config *config)
+{
+        return config->runtimes && config->symbols.level != SYMBOLS_NONE;
+}
+
 /* Of [daemon]. */
 extern const struct config_key daemon_keys[];

@@ -148,6 +148,12 @@ static void describe_symbols(json_object *object, const struct manager *manager)
         json_set_u64(object, "failed", counts.n_failed);
 }
 
+static void describe_runtimes(json_object *object, const struct runtimes_health *health)
+{
+        for (enum runtime_kind kind = RUNTIME_NONE + 1; kind < RUNTIME_KINDS; kind++)
+                json_set_u64(object, runtime_names[kind].name, health->n_read[kind]);
+}
+
 static uint64_t resident_bytes(void)
 {
         char text[256] = "";
@@ -162,7 +168,9 @@ int method_get_status(struct manager *manager, struct call *call, _unused_ json_
         uint64_t merged_ns = stream_time_ns(manager->host.stream);
         struct clock_pair now = clock_pair_now();
         json_object *reply = json_object_new_object();
+        struct runtimes_health runtimes;
 
+        runtimes_health(manager->host.runtimes, &runtimes);
         json_set_text(reply, "version", PERFREC_VERSION);
         json_set_u64(reply, "pid", (uint64_t)getpid());
         json_set_path(reply, "store", manager->captures.store_path);
@@ -173,8 +181,10 @@ int method_get_status(struct manager *manager, struct call *call, _unused_ json_
         json_set_u64(reply, "memory_bytes", resident_bytes());
         json_set_u64(reply, "lag_ns", saturating_sub(now.sample_ns, merged_ns));
         json_set_u64(reply, "captures", recordings_count_captures(&manager->recordings));
-        warnings_describe(json_set(reply, "warnings", json_object_new_array()), manager, now.sample_ns);
+        warnings_describe(json_set(reply, "warnings", json_object_new_array()), manager, &runtimes, now.sample_ns);
         describe_symbols(json_set(reply, "symbols", json_object_new_object()), manager);
+        if (config_reads_runtimes(manager->config))
+                describe_runtimes(json_set(reply, "runtimes", json_object_new_object()), &runtimes);
 
         /* One that a reload has removed is no longer anyone's concern. */
         json_object *recordings = json_set(reply, "recordings", json_object_new_array());

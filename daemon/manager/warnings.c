@@ -13,20 +13,27 @@
 /* Eviction comes with new binaries, and a trigger's failure with its firing. Neither has an end to wait for. */
 #define RARE_LATELY_NS (10 * NS_PER_MINUTE)
 
-/* The recording may be NULL, and the code is for %m. */
+/* The recording may be NULL. */
+static json_object *add_warning(json_object *list, enum warning_kind kind, const struct recording *recording)
+{
+        json_object *warning = json_append(list, json_object_new_object());
+
+        json_set_text(warning, "kind", warning_kind_names[kind]);
+        json_set_text(warning, "recording", recording ? recording->name : NULL);
+        return warning;
+}
+
+/* The code is for %m. */
 _printf_(5, 6) static void warn(json_object *list, enum warning_kind kind, const struct recording *recording,
                                 int code, const char *format, ...)
 {
-        json_object *warning = json_append(list, json_object_new_object());
         struct error message;
         va_list arguments;
 
         va_start(arguments, format);
         error_format(message.text, sizeof(message.text), code, format, arguments);
         va_end(arguments);
-        json_set_text(warning, "kind", warning_kind_names[kind]);
-        json_set_text(warning, "message", message.text);
-        json_set_text(warning, "recording", recording ? recording->name : NULL);
+        json_set_text(add_warning(list, kind, recording), "message", message.text);
 }
 
 static bool is_recent(uint64_t time_ns, uint64_t now_ns, uint64_t span_ns)
@@ -88,6 +95,18 @@ static void warn_of_helper(json_object *list)
                 warn(list, WARNING_HELPER_MISSING, NULL, 0, "%s, so new binaries get no names", error.text);
 }
 
+static void warn_of_runtimes(json_object *list, const struct runtimes_health *health)
+{
+        uint32_t n_listed = MIN(health->n_failed, RUNTIME_FAILURES_MAX);
+
+        for (uint32_t i = 0; i < n_listed; i++)
+                runtime_failure_describe(add_warning(list, WARNING_LANGUAGE_FRAMES, NULL), &health->failures[i],
+                                         i + 1 == n_listed ? health->n_failed - n_listed : 0);
+        if (health->store_error < 0)
+                warn(list, WARNING_SYMBOLS_NOT_STORED, NULL, 0, "the names of some language frames are not stored: %s",
+                     names_failure_explain(health->store_error));
+}
+
 static void warn_of_disk(json_object *list, const struct recording *recording, uint64_t now_ns)
 {
         struct store_usage usage = store_usage(recording->host->store, recording->folder);
@@ -135,7 +154,7 @@ static void warn_of_trigger(json_object *list, const struct trigger *trigger, ui
                      trigger->failure.text);
 }
 
-void warnings_describe(json_object *list, const struct manager *manager, uint64_t now_ns)
+void warnings_describe(json_object *list, const struct manager *manager, const struct runtimes_health *runtimes, uint64_t now_ns)
 {
         warn_of_store(list, manager, now_ns);
         ARRAY_FOREACH(recording, &manager->recordings.all)
@@ -146,6 +165,7 @@ void warnings_describe(json_object *list, const struct manager *manager, uint64_
         if (manager->config->symbols.level != SYMBOLS_NONE)
                 warn_of_symbols(list, &manager->host, now_ns);
         warn_of_helper(list);
+        warn_of_runtimes(list, runtimes);
         ARRAY_FOREACH(trigger, &manager->triggers.all)
                 warn_of_trigger(list, *trigger, now_ns);
 }

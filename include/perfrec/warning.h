@@ -14,6 +14,7 @@ enum warning_kind {
         WARNING_KERNEL_SYMBOLS,
         WARNING_HELPER_MISSING,
         WARNING_TRIGGER_FAILING,
+        WARNING_LANGUAGE_FRAMES,
         WARNING_KINDS,
 };
 
@@ -30,4 +31,5 @@ static const char *const warning_kind_names[WARNING_KINDS] = {
         [WARNING_KERNEL_SYMBOLS] = "kernel_symbols",
         [WARNING_HELPER_MISSING] = "helper_missing",
         [WARNING_TRIGGER_FAILING] = "trigger_failing",
+        [WARNING_LANGUAGE_FRAMES] = "language_frames",
 };

@@ -15,7 +15,7 @@ def test_with_a_daemon_and_without(daemon):
     socket = recorder.store / "control"
     report = perfrec("--socket", socket, "doctor").stdout
 
-    assert {verdicts(report)[check] for check in ("events", "tracefs", "cgroups", "service")} == {"ok"}
+    assert {verdicts(report)[check] for check in ("events", "tracefs", "cgroups", "bpf", "service", "runtimes")} == {"ok"}
     assert f"{recorder.store} has " in report
     recorder.stop()
     assert verdicts(perfrec("doctor", "--socket", socket, "--store", recorder.store).stdout)["service"] == "warn"
@@ -29,5 +29,5 @@ def test_without_privileges_and_tracefs(tmp_path):
     open_to_all = "anyone may sample" in result.stdout
 
     assert (found["events"], result.returncode) == (("ok", 0) if open_to_all else ("FAIL", 1))
-    assert {found[check] for check in ("capabilities", "tracefs", "store", "service")} == {"warn"}
+    assert {found[check] for check in ("capabilities", "tracefs", "bpf", "store", "service")} == {"warn"}
     assert result.stdout.count("To mend: ") == sum(verdict != "ok" for verdict in found.values())

@@ -26,10 +26,10 @@ static struct symptoms healthy(void)
 /* The words are looked for in the finding's text and in its remedy. */
 static void expect(const struct symptoms *symptoms, const char *check, enum verdict verdict, const char *words)
 {
-        struct finding findings[DIAGNOSIS_FINDINGS];
+        struct finding findings[DIAGNOSIS_FINDINGS_MAX];
+        size_t n_findings = diagnose(symptoms, findings);
 
-        diagnose(symptoms, findings);
-        for (const struct finding *finding = findings; finding < findings + DIAGNOSIS_FINDINGS; finding++) {
+        for (const struct finding *finding = findings; finding < findings + n_findings; finding++) {
                 assert_true((finding->verdict == VERDICT_OK) == !finding->remedy);
                 if (streq(finding->check, check) && finding->verdict == verdict &&
                     (strstr(finding->text, words) || strstr(finding->remedy ?: "", words)))
@@ -47,11 +47,11 @@ static void expect(const struct symptoms *symptoms, const char *check, enum verd
 
 static void a_healthy_machine_has_nothing_to_mend(_unused_ void **state)
 {
-        struct finding findings[DIAGNOSIS_FINDINGS];
+        struct finding findings[DIAGNOSIS_FINDINGS_MAX];
         const struct symptoms symptoms = healthy();
 
-        diagnose(&symptoms, findings);
-        for (size_t i = 0; i < DIAGNOSIS_FINDINGS; i++)
+        assert_int_equal(diagnose(&symptoms, findings), DIAGNOSIS_CHECKS);
+        for (size_t i = 0; i < DIAGNOSIS_CHECKS; i++)
                 assert_int_equal(findings[i].verdict, VERDICT_OK);
 }
 
@@ -89,6 +89,10 @@ static void each_lack_has_its_remedy(_unused_ void **state)
         EXPECT((s.capabilities = 0, s.n_cpus = 2), "memlock", OK, "for each CPU");
         EXPECT((s.capabilities = 0, s.memlock_bytes = UINT64_MAX), "memlock", OK, "any size");
         EXPECT(s.max_sample_rate_hz = 250, "sample-rate", WARNING, "250 Hz");
+        EXPECT((s.find_btf = -ENOENT, s.load_bpf = -EINVAL), "bpf", WARNING, "CONFIG_DEBUG_INFO_BTF");
+        EXPECT((s.load_bpf = -EPERM, s.capabilities &= WITHOUT(CAP_BPF)), "bpf", WARNING, "lacks CAP_BPF");
+        EXPECT(s.load_bpf = -EPERM, "bpf", WARNING, "seccomp");
+        EXPECT(s.load_bpf = -EINVAL, "bpf", WARNING, "Linux 5.15");
         EXPECT(s.read_store = -ENOENT, "store", WARNING, "/store does not exist");
         EXPECT(s.read_store = -EACCES, "store", WARNING, "group perfrec");
         EXPECT(s.store_is_read_only = true, "store", FAILURE, "read-only");
