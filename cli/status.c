@@ -127,8 +127,8 @@ static void print_warnings(json_object *warnings)
                 putchar('\n');
         JSON_FOREACH(warning, warnings)
         {
-                printf("warning: %s%s%s\n", TEXT_OF(warning, "recording"), *json_get_text(warning, "recording") ? ": " : "",
-               TEXT_OF(warning, "message"));
+                printf("warning: %s%s%s\n", TEXT_OF(warning, "recording"),
+                       *json_get_text(warning, "recording") ? ": " : "", TEXT_OF(warning, "message"));
                 if (*json_get_text(warning, "remedy"))
                         printf("         To mend: %s\n", TEXT_OF(warning, "remedy"));
         }

@@ -190,16 +190,18 @@ static void judge_bpf(const struct symptoms *symptoms, struct finding *finding)
 {
         static const char loss[] = "so Python and JavaScript get only native frames";
         int r = symptoms->load_bpf;
-        bool is_capable = holds(symptoms, CAP_SYS_ADMIN) || (holds(symptoms, CAP_BPF) && holds(symptoms, CAP_PERFMON));
+        bool is_capable =
+                holds(symptoms, CAP_SYS_ADMIN) || (holds(symptoms, CAP_BPF) && holds(symptoms, CAP_PERFMON));
 
         if (r == 0 && symptoms->find_btf == 0)
-                conclude(finding, VERDICT_OK, NULL, "this process may load the program that reads Python and JavaScript");
+                conclude(finding, VERDICT_OK, NULL,
+                         "this process may load the program that reads Python and JavaScript");
         else if (symptoms->find_btf < 0)
                 conclude(finding, VERDICT_WARNING, "use a kernel with CONFIG_DEBUG_INFO_BTF, and mount /sys",
                          "there is no " BTF_PATH ", %s", loss);
         else if (is_denial(r) && !is_capable)
-                conclude(finding, VERDICT_WARNING, REMEDY_PRIVILEGE, "this process lacks CAP_BPF or CAP_PERFMON, %s",
-                         loss);
+                conclude(finding, VERDICT_WARNING, REMEDY_PRIVILEGE,
+                         "this process lacks CAP_BPF or CAP_PERFMON, %s", loss);
         else if (is_denial(r) || r == -ENOSYS)
                 conclude(finding, VERDICT_WARNING,
                          "allow bpf in the seccomp filter or security module, and leave any user namespace",

@@ -52,7 +52,8 @@ static int try_event(uint32_t type, uint64_t config, pid_t pid, int cpu)
         return fd < 0 ? -errno : 0;
 }
 
-/* The program is never attached. It calls the newest helper that the daemon's does, and one that a lockdown forbids. */
+/* The program is never attached. It calls the newest helper that the daemon's does, and one that a lockdown
+ * forbids. */
 static int try_bpf(void)
 {
         static const struct bpf_insn program[] = {

@@ -76,6 +76,7 @@ static int check_mode(const char *path, mode_t access_bits, struct error *obstac
 
 int file_identity_prepare(const struct config *config, struct error *obstacle)
 {
+        static const char *const helpers[] = { "perfrecd-elf", "perfrecd-frames" };
         char helper_path[PATH_MAX];
         struct stat folder;
 
@@ -90,7 +91,8 @@ int file_identity_prepare(const struct config *config, struct error *obstacle)
                 if (r >= 0)
                         r = check_mode(PATH_FORMAT("%s/%s", config->store_path, recording->name), W_OK | X_OK,
                                        obstacle);
-        if (r >= 0 && helper_find("perfrecd-elf", helper_path, obstacle) >= 0)
-                r = check_mode(helper_path, X_OK, obstacle);
+        for (size_t i = 0; r >= 0 && i < ELEMENTSOF(helpers); i++)
+                if (helper_find(helpers[i], helper_path, obstacle) >= 0)
+                        r = check_mode(helper_path, X_OK, obstacle);
         return r;
 }

@@ -34,7 +34,8 @@ struct manager {
 };
 
 /* Appends them to a JSON array. */
-void warnings_describe(json_object *list, const struct manager *manager, const struct runtimes_health *runtimes, uint64_t now_ns);
+void warnings_describe(json_object *list, const struct manager *manager, const struct runtimes_health *runtimes,
+                       uint64_t now_ns);
 /* Fills in a warning, which also tells of those that get none of their own. */
 void runtime_failure_describe(json_object *warning, const struct runtime_failure *failure, uint32_t n_unlisted);
 /* Answers the calls whose wait for the disk is over. */

@@ -2,6 +2,7 @@
 
 #include "events/open.h"
 #include "manager/file-identity.h"
+#include "runtimes/bpf.h"
 #include <perfrec/log.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -22,9 +23,7 @@ static const struct need {
         { CAP_SYSLOG, false, "CAP_SYSLOG", "kernel code gets no symbols unless its addresses are public" },
         { CAP_IPC_LOCK, false, "CAP_IPC_LOCK",
           "the rings must fit RLIMIT_MEMLOCK, and small ones lose samples sooner" },
-#if HAVE_BPF
         { CAP_BPF, true, "CAP_BPF", "stacks get no frames of Python or JavaScript" },
-#endif
 };
 
 uint64_t privileges_to_keep(struct privilege_facts facts)
@@ -34,6 +33,8 @@ uint64_t privileges_to_keep(struct privilege_facts facts)
 
         for (size_t i = 0; i < ELEMENTSOF(needs); i++)
                 wanted |= CAPABILITY_BIT(needs[i].capability);
+        if (!facts.is_built_with_bpf)
+                wanted &= ~CAPABILITY_BIT(CAP_BPF);
         if (!perfmon_suffices || !facts.kernel_splits_sys_admin)
                 wanted |= CAPABILITY_BIT(CAP_SYS_ADMIN);
         if (!facts.file_modes_suffice)
@@ -84,12 +85,13 @@ static int keep_only(uint64_t held, uint64_t kept)
         return set_capabilities(kept, kept);
 }
 
-static void tell_of_losses(uint64_t kept)
+static void tell_of_losses(uint64_t kept, bool uses_bpf)
 {
         bool sys_admin = kept & CAPABILITY_BIT(CAP_SYS_ADMIN);
 
         for (const struct need *need = needs; need < needs + ELEMENTSOF(needs); need++)
-                if (!(kept & CAPABILITY_BIT(need->capability)) && !(sys_admin && need->part_of_sys_admin))
+                if (!(kept & CAPABILITY_BIT(need->capability)) && !(sys_admin && need->part_of_sys_admin) &&
+                    (uses_bpf || need->capability != CAP_BPF))
                         log_warning(0, "Without %s, %s.", need->name, need->loss);
         if (sys_admin)
                 log_info("Keeping CAP_SYS_ADMIN, since CAP_PERFMON is missing or not enough for this kernel.");
@@ -100,6 +102,7 @@ int privileges_reduce(const struct config *config, struct error *error)
         struct privilege_facts facts = {
                 .held = capabilities_permitted(),
                 .kernel_splits_sys_admin = CAP_IS_SUPPORTED(CAP_CHECKPOINT_RESTORE),
+                .is_built_with_bpf = runtime_bpf_is_built,
         };
         struct error obstacle;
 
@@ -125,6 +128,6 @@ int privileges_reduce(const struct config *config, struct error *error)
                 log_warning(0, "Keeping CAP_DAC_OVERRIDE, since %s.", obstacle.text);
         /* Otherwise the refusal that follows says all there is to say. */
         if (events_open())
-                tell_of_losses(kept);
+                tell_of_losses(kept, runtime_bpf_is_built && config_reads_runtimes(config));
         return 0;
 }

@@ -12,6 +12,7 @@ struct privilege_facts {
         bool kernel_splits_sys_admin; /* it knows CAP_PERFMON and CAP_CHECKPOINT_RESTORE */
         bool events_open_without_sys_admin;
         bool file_modes_suffice;
+        bool is_built_with_bpf;
 };
 
 uint64_t privileges_to_keep(struct privilege_facts facts);

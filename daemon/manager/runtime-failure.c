@@ -53,7 +53,8 @@ static const char *explain(const struct runtime_failure *failure, struct error *
                 error_set(cause, code, "its memory does not answer");
                 return "look for a stalled file system or swap device behind its mappings";
         case RUNTIME_PROBLEM_TOO_MANY:
-                error_set(cause, code, "%u other processes are being read, which is the limit", RUNTIME_PROCESSES_MAX);
+                error_set(cause, code, "%u other processes are being read, which is the limit",
+                          RUNTIME_PROCESSES_MAX);
                 return "record only the cgroups that matter";
         default:
                 error_set(cause, code, "perfrecd-frames has failed: %m");
@@ -67,10 +68,11 @@ void runtime_failure_describe(json_object *warning, const struct runtime_failure
         struct error cause;
 
         json_set_text(warning, "remedy", explain(failure, &cause));
-        json_set_text(warning, "message",
-                      PATH_FORMAT("%s (pid %" PRIu32 ", %s%s%s) has only native frames: %s%s", failure->name,
-                                  failure->pid, runtime, *failure->version ? " " : "", failure->version, cause.text,
-                                  n_unlisted > 0 ? PATH_FORMAT("; %" PRIu32 " more are not listed", n_unlisted) : ""));
+        json_set_text(
+                warning, "message",
+                PATH_FORMAT("%s (pid %" PRIu32 ", %s%s%s) has only native frames: %s%s", failure->name,
+                            failure->pid, runtime, *failure->version ? " " : "", failure->version, cause.text,
+                            n_unlisted > 0 ? PATH_FORMAT("; %" PRIu32 " more are not listed", n_unlisted) : ""));
 
         json_object *process = json_set(warning, "process", json_object_new_object());
         json_set_u64(process, "pid", failure->pid);

@@ -86,13 +86,13 @@ static void warn_of_symbols(json_object *list, const struct host *host, uint64_t
                      r == -EDQUOT || r == -ENOSPC ? names_failure_explain(r) : strerrordesc_np(-r));
 }
 
-static void warn_of_helper(json_object *list)
+static void warn_of_helper(json_object *list, const char *name, const char *loss)
 {
         char path[PATH_MAX];
         struct error error;
 
-        if (helper_find("perfrecd-elf", path, &error) < 0)
-                warn(list, WARNING_HELPER_MISSING, NULL, 0, "%s, so new binaries get no names", error.text);
+        if (helper_find(name, path, &error) < 0)
+                warn(list, WARNING_HELPER_MISSING, NULL, 0, "%s, so %s", error.text, loss);
 }
 
 static void warn_of_runtimes(json_object *list, const struct runtimes_health *health)
@@ -103,7 +103,8 @@ static void warn_of_runtimes(json_object *list, const struct runtimes_health *he
                 runtime_failure_describe(add_warning(list, WARNING_LANGUAGE_FRAMES, NULL), &health->failures[i],
                                          i + 1 == n_listed ? health->n_failed - n_listed : 0);
         if (health->store_error < 0)
-                warn(list, WARNING_SYMBOLS_NOT_STORED, NULL, 0, "the names of some language frames are not stored: %s",
+                warn(list, WARNING_SYMBOLS_NOT_STORED, NULL, 0,
+                     "the names of some language frames are not stored: %s",
                      names_failure_explain(health->store_error));
 }
 
@@ -154,7 +155,8 @@ static void warn_of_trigger(json_object *list, const struct trigger *trigger, ui
                      trigger->failure.text);
 }
 
-void warnings_describe(json_object *list, const struct manager *manager, const struct runtimes_health *runtimes, uint64_t now_ns)
+void warnings_describe(json_object *list, const struct manager *manager, const struct runtimes_health *runtimes,
+                       uint64_t now_ns)
 {
         warn_of_store(list, manager, now_ns);
         ARRAY_FOREACH(recording, &manager->recordings.all)
@@ -164,7 +166,9 @@ void warnings_describe(json_object *list, const struct manager *manager, const s
                 }
         if (manager->config->symbols.level != SYMBOLS_NONE)
                 warn_of_symbols(list, &manager->host, now_ns);
-        warn_of_helper(list);
+        warn_of_helper(list, "perfrecd-elf", "new binaries get no names");
+        if (config_reads_runtimes(manager->config))
+                warn_of_helper(list, "perfrecd-frames", "runtimes get only native frames");
         warn_of_runtimes(list, runtimes);
         ARRAY_FOREACH(trigger, &manager->triggers.all)
                 warn_of_trigger(list, *trigger, now_ns);

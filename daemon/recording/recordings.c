@@ -211,8 +211,7 @@ int recordings_commit(struct recordings *recordings, const struct config *config
         share_queue_limit(recordings);
         store_set_reserve(recordings->host->store, config->keep_free);
         binaries_configure(recordings->host->binaries, config->symbols);
-        /* Their frames would have no names without the symbol store. */
-        runtimes_set_enabled(recordings->host->runtimes, config->runtimes && config->symbols.level != SYMBOLS_NONE);
+        runtimes_set_enabled(recordings->host->runtimes, config_reads_runtimes(config));
         recordings_select_processes(recordings);
 
         ARRAY_FOREACH(recording, &recordings->all) {

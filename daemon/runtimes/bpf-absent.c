@@ -1,6 +1,8 @@
 /* For a build without BPF. Since nothing loads, the rest is never called. */
 #include "runtimes/bpf.h"
 
+const bool runtime_bpf_is_built = false;
+
 int runtime_bpf_load(_unused_ uint32_t n_cpus, _unused_ struct runtime_bpf **ret)
 {
         return -ENOSYS;

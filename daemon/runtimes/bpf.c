@@ -12,6 +12,8 @@
 /* PROC_PID_INIT_INO */
 #define HOST_PID_NAMESPACE 0xeffffffcU
 
+const bool runtime_bpf_is_built = true;
+
 struct runtime_bpf {
         struct sample_bpf *skeleton;
         uint64_t used_outputs[]; /* a mask for each CPU */

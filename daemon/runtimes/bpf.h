@@ -7,6 +7,8 @@
 
 struct runtime_bpf;
 
+extern const bool runtime_bpf_is_built;
+
 /* -ENOSYS if perfrecd was built without BPF, -EPERM if it lacks the privileges, -EOPNOTSUPP if the kernel is too
  * old or has no BTF. */
 int runtime_bpf_load(uint32_t n_cpus, struct runtime_bpf **ret);

@@ -8,7 +8,7 @@ import yaml
 
 from .cli import PERFREC
 from .machine import BUILD, Argument, Cgroup
-from .recorders import PERFRECD
+from .recorders import HELPERS, PERFRECD
 
 MANIFEST = {part["kind"]: part for part in yaml.safe_load_all((BUILD.parent / "units/kubernetes.yaml").read_text())}
 SPEC = MANIFEST["DaemonSet"]["spec"]["template"]["spec"]
@@ -28,7 +28,7 @@ class Pod:
             (self._root / name).mkdir(parents=True)
         for name in "bin", "sbin", "lib", "lib64":
             (self._root / name).symlink_to(f"usr/{name}")
-        for program in PERFREC, PERFRECD, PERFRECD.with_name("perfrecd-elf"), PERFRECD.with_name("perfrecd-frames"):
+        for program in PERFREC, PERFRECD, *map(PERFRECD.with_name, HELPERS):
             shutil.copy(program, self._root / "opt")
         self.volumes: dict[str, Path] = {}
         for volume in SPEC["volumes"]:

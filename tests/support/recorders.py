@@ -14,6 +14,7 @@ from .machine import BUILD, PATIENCE_S, Argument, run, task_status, wait_until, 
 
 # The variable selects another build of the daemon, such as a sanitized one.
 PERFRECD = Path(os.environ.get("PERFRECD") or BUILD / "perfrecd")
+HELPERS = ("perfrecd-elf", "perfrecd-frames")
 FRAME_POINTERS = ("--call-graph", "fp")
 
 
@@ -133,15 +134,15 @@ class Daemon(Recorder):
 
     @contextmanager
     def frozen_with_helpers(self) -> Iterator[list[Path]]:
-        """Gives the folders in /proc of its perfrecd-elf processes, once each waits for a request. They come and go
+        """Gives the folders in /proc of its helpers, once each waits for a request. They come and go
         while it runs."""
         def is_at_rest(helper: Path) -> bool:
             status = task_status(helper)
-            return status["Name"] == "perfrecd-elf" and status["State"][0] in "SZ"
+            return status["Name"] in HELPERS and status["State"][0] in "SZ"
 
         with self.frozen():
             children = [Path("/proc", pid) for pid in run("pgrep", "--parent", self.process.pid).stdout.split()]
-            wait_until(lambda: all(map(is_at_rest, children)), "perfrecd-elf to rest")
+            wait_until(lambda: all(map(is_at_rest, children)), "the helpers to rest")
             yield [child for child in children if task_status(child)["State"][0] != "Z"]
 
     def wait(self) -> list[Path]:

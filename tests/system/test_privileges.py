@@ -13,7 +13,7 @@ from judge import assert_build_ids, marks_in
 from support import recorders
 from support.machine import run, task_status
 from support.perf import PerfFile
-from support.recorders import PERFRECD
+from support.recorders import HELPERS, PERFRECD
 from support.workloads import ALPHA, MARKS
 
 BITS = {"dac_override": 1, "dac_read_search": 2, "setpcap": 8, "ipc_lock": 14, "sys_ptrace": 19, "sys_admin": 21,
@@ -58,7 +58,7 @@ def programs(tmp_path, monkeypatch):
     """Copies to run instead, whose modes do not depend on the checkout's."""
     folder = tmp_path / "programs"
     folder.mkdir()
-    for name in "perfrecd", "perfrecd-elf", "perfrecd-frames":
+    for name in "perfrecd", *HELPERS:
         shutil.copy(PERFRECD.with_name(name), folder)
         (folder / name).chmod(0o755)
     monkeypatch.setattr(recorders, "PERFRECD", folder / "perfrecd")
@@ -191,7 +191,7 @@ def test_root_makes_a_store_in_a_read_only_folder(start, tmp_path, needed, progr
     assert recorder.stop()
 
 
-@pytest.mark.parametrize("obstacle", ["home/default", "programs/perfrecd-elf"])
+@pytest.mark.parametrize("obstacle", ["home/default", "programs/perfrecd-elf", "programs/perfrecd-frames"])
 def test_root_overrides_modes_only_where_it_must(start, actor, tmp_path, home, needed, programs, obstacle):
     if not (tmp_path / obstacle).exists():
         (tmp_path / obstacle).mkdir()

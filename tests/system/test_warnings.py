@@ -10,7 +10,7 @@ from support.cli import PERFREC, perfrec, perfrec_json
 from support.machine import run
 from support.metrics import parse
 from support.mishap import prepare_mishap
-from support.recorders import PERFRECD
+from support.recorders import HELPERS, PERFRECD
 from support.workloads import ALPHA, MARKS, SPIN
 
 
@@ -97,13 +97,15 @@ def test_hidden_kernel_addresses(secluded):
     assert "CAP_SYSLOG" in await_warning(secluded(wrapper=wrapper), "kernel_symbols")["message"]
 
 
-def test_a_helper_that_has_gone(secluded, tmp_path):
-    helper = tmp_path / "perfrecd-elf"
-    shutil.copy(PERFRECD.with_name(helper.name), helper)
+@pytest.mark.parametrize("name", HELPERS)
+def test_a_helper_that_has_gone(secluded, tmp_path, name):
+    for one in HELPERS:
+        shutil.copy(PERFRECD.with_name(one), tmp_path)
+    helper = tmp_path / name
     recorder = secluded(program=shutil.copy(PERFRECD, tmp_path))
     helper.rename(tmp_path / "elsewhere")
 
-    assert "cannot find perfrecd-elf" in warnings(recorder)["helper_missing"]["message"]
+    assert f"cannot find {name}" in warnings(recorder)["helper_missing"]["message"]
     (tmp_path / "elsewhere").rename(helper)
     assert "helper_missing" not in warnings(recorder)
 

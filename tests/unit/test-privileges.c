@@ -4,8 +4,7 @@
 
 #define FIXED_SET                                                                                                  \
         (CAPABILITY_BIT(CAP_PERFMON) | CAPABILITY_BIT(CAP_SYS_PTRACE) | CAPABILITY_BIT(CAP_DAC_READ_SEARCH) |      \
-         CAPABILITY_BIT(CAP_CHECKPOINT_RESTORE) | CAPABILITY_BIT(CAP_SYSLOG) | CAPABILITY_BIT(CAP_IPC_LOCK) | \
- (HAVE_BPF ? CAPABILITY_BIT(CAP_BPF) : 0))
+         CAPABILITY_BIT(CAP_CHECKPOINT_RESTORE) | CAPABILITY_BIT(CAP_SYSLOG) | CAPABILITY_BIT(CAP_IPC_LOCK))
 
 static void sys_admin_stays_only_where_the_kernel_demands_it(_unused_ void **state)
 {
@@ -22,6 +21,15 @@ static void sys_admin_stays_only_where_the_kernel_demands_it(_unused_ void **sta
         assert_int_equal(privileges_to_keep(old), FIXED_SET | CAPABILITY_BIT(CAP_SYS_ADMIN));
 }
 
+static void bpf_stays_only_if_it_is_built_in(_unused_ void **state)
+{
+        struct privilege_facts facts = { .held = CAPABILITY_BIT(CAP_BPF) };
+
+        assert_int_equal(privileges_to_keep(facts), 0);
+        facts.is_built_with_bpf = true;
+        assert_int_equal(privileges_to_keep(facts), CAPABILITY_BIT(CAP_BPF));
+}
+
 static void nothing_is_gained(_unused_ void **state)
 {
         struct privilege_facts facts = { .held = CAPABILITY_BIT(CAP_SYSLOG) | CAPABILITY_BIT(CAP_KILL) };
@@ -33,6 +41,7 @@ int main(void)
 {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(sys_admin_stays_only_where_the_kernel_demands_it),
+                cmocka_unit_test(bpf_stays_only_if_it_is_built_in),
                 cmocka_unit_test(nothing_is_gained),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
