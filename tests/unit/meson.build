@@ -11,6 +11,12 @@ unit_tests = {
   'backoff': {},
   'when': {'sources': files('../../cli/query/when.c'), 'needs': [declare_dependency(include_directories: cli_includes)]},
   'ring': {},
+  'raw-frames': {},
+  'chain': {
+    'sources': files('../../daemon/runtimes/reader/memory.c'),
+    'needs': [readers],
+    'link_args': ['-rdynamic', '-Wl,--hash-style=sysv'],
+  },
   'sleeps': {},
   'starvation': {},
   'merge': {},
