@@ -97,3 +97,15 @@ foreach version : ['1.2', '1.3']
     override_options: ['b_sanitize=none', 'optimization=0'],
   )
 endforeach
+
+foreach name, type : {'python-callers': 'shared_module', 'python-embedder': 'executable'}
+  build_target(
+    name,
+    'python/callers.c',
+    target_type: type,
+    c_args: workload_args,
+    name_prefix: '',
+    override_options: ['b_sanitize=none'],
+    dependencies: threads,
+  )
+endforeach

@@ -1,1 +1,1 @@
-reader_sources += files('python.c')
+reader_sources += files('code.c', 'layout.c', 'lines.c', 'module.c', 'reader.c')
