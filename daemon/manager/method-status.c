@@ -176,7 +176,8 @@ int method_get_status(struct manager *manager, struct call *call, _unused_ json_
         json_set_path(reply, "store", manager->captures.store_path);
         json_set_u64(reply, "uptime_ns", now.sample_ns - manager->born_ns);
         json_set_u64(reply, "cpu_time_ns",
-                     clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) + host_helpers_cpu_ns(&manager->host));
+                     clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) + binaries_helpers_cpu_ns(manager->host.binaries) +
+                             runtimes_helpers_cpu_ns(manager->host.runtimes));
         json_set_decimal(reply, "cpu_percent", manager->budget.used_ppm / 1e4);
         json_set_u64(reply, "memory_bytes", resident_bytes());
         json_set_u64(reply, "lag_ns", saturating_sub(now.sample_ns, merged_ns));

@@ -23,8 +23,9 @@ static struct cpu_use read_use(const struct host *host, uint64_t saving_ns)
         uint64_t store_ns = store_cpu_ns(host->store);
 
         return (struct cpu_use){
-                .stream_ns = saturating_sub(clock_read_ns(CLOCK_PROCESS_CPUTIME_ID), main_ns + pool_ns + store_ns),
-                .jobs_ns = saturating_sub(pool_ns, saving_ns) + host_helpers_cpu_ns(host),
+                .stream_ns = saturating_sub(clock_read_ns(CLOCK_PROCESS_CPUTIME_ID), main_ns + pool_ns + store_ns) +
+                             runtimes_helpers_cpu_ns(host->runtimes),
+                .jobs_ns = saturating_sub(pool_ns, saving_ns) + binaries_helpers_cpu_ns(host->binaries),
                 .store_ns = store_ns,
                 .exempt_ns = main_ns + saving_ns,
         };

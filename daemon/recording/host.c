@@ -318,11 +318,6 @@ int host_follow_cpus(struct host *host, struct cpuset *ret_unaffected, struct er
         return r;
 }
 
-uint64_t host_helpers_cpu_ns(const struct host *host)
-{
-        return binaries_helpers_cpu_ns(host->binaries) + runtimes_helpers_cpu_ns(host->runtimes);
-}
-
 void host_watch(struct host *host)
 {
         uint64_t count = count_uevents(host);

@@ -49,9 +49,6 @@ void host_halt(struct host *host);
 /* Every recording must have been freed. */
 void host_done(struct host *host, uint64_t deadline_ns);
 
-/* What all helpers have used so far. */
-uint64_t host_helpers_cpu_ns(const struct host *host);
-
 /* To be called just before each tick. */
 void host_watch(struct host *host);
 /* Has the CPUs checked, though no uevent has come: a suspend takes CPUs offline and back, which need not send one.

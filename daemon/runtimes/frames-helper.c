@@ -2,12 +2,13 @@
 #include "proc/process-stat.h"
 #include <perfrec/file.h>
 #include <perfrec/log.h>
+#include <poll.h>
 #include <signal.h>
 
-/* The other processes' samples can wait this long, and still be read by the next helper. */
-#define STALL_MS 200
-/* For one that is running, or waiting for a CPU. */
-#define ANSWER_TIMEOUT_NS (20 * NS_PER_S)
+/* The other processes' samples can wait for two of these, and still be read by the next helper. */
+#define STEP_MS 100
+#define STEPS_ASLEEP_MAX 4U
+#define STEPS_MAX 100U
 /* One that waits for a FUSE server cannot be killed. */
 #define UNREAPED_MAX 32U
 
@@ -53,35 +54,43 @@ void frames_helper_end(struct frames_helper *helper)
         helper->serial++;
 }
 
+static void give_up(struct frames_helper *helper, int code)
+{
+        if (shared_limit_allows(&helper->next_warning_ns, NS_PER_MINUTE))
+                log_warning(code, "perfrecd-frames %s; starting another.",
+                            code == -ETIMEDOUT ? "does not answer" : "has failed");
+        frames_helper_end(helper);
+}
+
+void frames_helper_check(struct frames_helper *helper)
+{
+        if (helper->process && poll(&(struct pollfd){ helper->process->socket_fd, POLLIN, 0 }, 1, 0) > 0)
+                give_up(helper, -EPIPE);
+}
+
 void frames_helper_done(struct frames_helper *helper)
 {
         helper_stop(TAKE_PTR(helper->process));
 }
 
-/* A busy machine is slow to run the helper, which is nobody's fault. */
+/* A busy machine is slow to run the helper, and a process may have pages in swap. Neither counts as a stall, which
+ * is a whole step in which the helper has slept. */
 static int await_reply(struct frames_helper *helper, struct frames_reply *ret)
 {
-        uint64_t deadline_ns = clock_now_ns() + ANSWER_TIMEOUT_NS;
-
-        for (;;) {
-                int r = helper_receive(helper->process, STALL_MS, -1, ret, sizeof(*ret));
+        for (unsigned n_steps = 1, n_asleep = 0;; n_steps++) {
+                int r = helper_receive(helper->process, STEP_MS, -1, ret, sizeof(*ret));
                 uint64_t used_ns = helper_take_cpu_ns(helper->process);
                 struct process_stat stat;
 
                 helper->cpu_ns += used_ns;
-                if (r != -ETIMEDOUT || clock_now_ns() >= deadline_ns)
+                if (r != -ETIMEDOUT)
                         return r;
                 if (process_stat_read(AT_FDCWD, PATH_FORMAT("/proc/%d/stat", helper->process->pid), &stat) < 0 ||
                     stat.is_stopped)
                         return -EPIPE;
-                if (stat.is_running)
-                        continue;
 
-                /* It may be in one of many short waits, or have just answered. */
-                r = helper_receive(helper->process, STALL_MS / 4, -1, ret, sizeof(*ret));
-                used_ns = helper_take_cpu_ns(helper->process);
-                helper->cpu_ns += used_ns;
-                if (r != -ETIMEDOUT || used_ns == 0 || clock_now_ns() + ANSWER_TIMEOUT_NS >= deadline_ns + NS_PER_S)
+                n_asleep += !stat.is_running;
+                if ((!stat.is_running && used_ns == 0) || n_asleep == STEPS_ASLEEP_MAX || n_steps == STEPS_MAX)
                         return r;
         }
 }
@@ -94,12 +103,8 @@ static int exchange(struct frames_helper *helper, const struct frames_request *r
 
         if (r >= 0 && ret->table_bytes > FUNCTION_TABLE_MAX_BYTES)
                 r = -EPROTO;
-        if (r >= 0)
-                return 0;
-        if (shared_limit_allows(&helper->next_warning_ns, NS_PER_MINUTE))
-                log_warning(r, "perfrecd-frames %s; starting another.",
-                            r == -ETIMEDOUT ? "does not answer" : "has failed");
-        frames_helper_end(helper);
+        if (r < 0)
+                give_up(helper, r);
         return r;
 }
 

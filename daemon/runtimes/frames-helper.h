@@ -21,6 +21,8 @@ struct frames_helper {
 
 /* Unless it runs. */
 int frames_helper_start(struct frames_helper *helper);
+/* Ends one that has died between requests, so that no process gets the blame. */
+void frames_helper_check(struct frames_helper *helper);
 /* Does not wait for it. */
 void frames_helper_end(struct frames_helper *helper);
 /* Once the pool has stopped. */

@@ -27,8 +27,8 @@ struct runtime_process {
         uint64_t retry_ns;
 
         /* The job's. */
-        uint64_t helper_serial; /* of the one that is attached to it, or 0 */
-        uint64_t pause_ns;      /* after its last failure */
+        uint64_t helper_serial;       /* of the one that is attached to it, or 0 */
+        uint64_t failed_ns, pause_ns; /* its last failure, and the pause after that */
 };
 
 TAILQ_HEAD(runtime_processes, runtime_process);

@@ -42,6 +42,9 @@ static void note_failure(struct runtime_process *process, enum runtime_problem p
         bool is_starting = problem == RUNTIME_PROBLEM_NOT_STARTED;
         LOCK_SCOPE(&process->runtimes->lock);
 
+        if (now_ns >= process->failed_ns + 2 * PAUSE_MAX_NS)
+                process->pause_ns = 0;
+        process->failed_ns = now_ns;
         process->pause_ns = MIN(MAX(2 * process->pause_ns, is_starting ? PAUSE_STARTING_NS : PAUSE_MIN_NS),
                                 is_starting ? PAUSE_MIN_NS : PAUSE_MAX_NS);
         process->retry_ns = now_ns + process->pause_ns;
@@ -276,6 +279,7 @@ static void take_turn(struct turn *turn)
         while (!STAILQ_EMPTY(&turn->requests) && STAILQ_FIRST(&turn->requests)->references == 1)
                 finish_first(&turn->requests);
 
+        frames_helper_check(&process->runtimes->helper);
         if (!turn->is_dropped && !turn->is_paused && process->runtimes->is_enabled &&
             (is_attached(process) || attach(turn)) && (STAILQ_EMPTY(&turn->requests) || read_batch(turn))) {
                 end_good_turn(turn);
