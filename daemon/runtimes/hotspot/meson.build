@@ -1,1 +1,1 @@
-reader_sources += files('hotspot.c')
+reader_sources += files('code.c', 'history.c', 'instructions.c', 'layout.c', 'methods.c', 'walk.c')
