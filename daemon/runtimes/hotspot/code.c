@@ -10,6 +10,7 @@
 #define BLOB_NAME_BYTES 64U
 #define PCS_MAX 16384U
 #define PCS_PER_READ 256U
+#define INLINED_MAX 128U
 #define SCOPE_MAX_BYTES 15U
 
 struct pc_desc {
@@ -23,6 +24,13 @@ struct pcs {
         struct described_pc {
                 uint32_t pc_offset, scope_offset;
         } items[];
+};
+
+/* Of one address, innermost first. */
+struct scopes {
+        struct java_frame frames[INLINED_MAX];
+        size_t count;
+        bool is_exact;
 };
 
 static const struct {
@@ -95,6 +103,8 @@ static void parse_nmethod(const struct layout *layout, const uint8_t *header, st
 
         blob->method = field_get(layout, NMETHOD_METHOD, header);
         blob->entry = field_address(layout, NMETHOD_ENTRY, header, blob->code);
+        if (blob->kind != BLOB_COMPILED)
+                return;
         blob->deopt_handlers[0] = field_address(layout, NMETHOD_DEOPT, header, start);
         blob->deopt_handlers[1] = field_address(layout, NMETHOD_DEOPT_HANDLE, header, start);
         blob->original_pc_offset = field_get(layout, NMETHOD_ORIGINAL_PC, header);
@@ -247,9 +257,9 @@ static const struct pcs *read_pcs(struct vm *vm, const struct blob *blob)
         return pcs;
 }
 
-/* The first at or after the address, since each describes the instructions before it. Its scope is 0 if there is
- * none. */
-static bool find_described_pc(struct vm *vm, const struct blob *blob, uint64_t pc, struct described_pc *ret)
+/* The last before the address, and the first at or after it. Where there is none, the scope is 0. */
+static bool find_described_pcs(struct vm *vm, const struct blob *blob, uint64_t pc,
+                               struct described_pc ret[static 2])
 {
         const struct pcs *pcs = read_pcs(vm, blob);
         size_t low = 0;
@@ -264,13 +274,14 @@ static bool find_described_pc(struct vm *vm, const struct blob *blob, uint64_t p
                 else
                         high = middle;
         }
-        *ret = low < pcs->count ? pcs->items[low] : (struct described_pc){ 0 };
+        ret[0] = low > 0 ? pcs->items[low - 1] : (struct described_pc){ 0 };
+        ret[1] = low < pcs->count ? pcs->items[low] : (struct described_pc){ 0 };
         return true;
 }
 
 /* A scope starts with its caller's offset, its method's number from 1 and its bci from -1. The methods of an
  * nmethod live as long as it does. */
-static bool read_scopes(struct vm *vm, const struct blob *blob, uint32_t offset, struct site *site)
+static bool read_scopes(struct vm *vm, const struct blob *blob, uint32_t offset, struct scopes *ret)
 {
         uint64_t address = 0;
 
@@ -278,7 +289,7 @@ static bool read_scopes(struct vm *vm, const struct blob *blob, uint32_t offset,
                 uint8_t bytes[SCOPE_MAX_BYTES];
                 struct compressed_stream stream = { bytes, sizeof(bytes), vm->layout.version };
 
-                if (site->n_frames == INLINED_MAX ||
+                if (ret->count == INLINED_MAX ||
                     target_read(vm->target, blob->scopes + offset, bytes, sizeof(bytes)) < 0)
                         return false;
                 offset = compressed_stream_read(&stream);
@@ -288,67 +299,95 @@ static bool read_scopes(struct vm *vm, const struct blob *blob, uint32_t offset,
                 const struct method *method = method_find(vm, address, TIME_NOW);
                 if (!method)
                         return false;
-                site->frames[site->n_frames++] =
+                ret->frames[ret->count++] =
                         method_frame(method, saturating_sub(compressed_stream_read(&stream), 1));
         }
         return address == blob->method;
 }
 
-static bool describe_stub(struct vm *vm, const struct blob *blob, struct site *site)
+/* The call of a stub or of a leaf function has no scope. It is in those methods that the scopes on both sides of it
+ * are in. */
+static void keep_common_scopes(struct scopes *scopes, const struct scopes *others)
+{
+        size_t first = scopes->count;
+
+        for (size_t other = others->count; first > 0 && other > 0; other--) {
+                if (scopes->frames[first - 1].function != others->frames[other - 1].function)
+                        break;
+                if (scopes->frames[--first].line != others->frames[other - 1].line) {
+                        scopes->frames[first].line = 0;
+                        break;
+                }
+        }
+        scopes->count -= first;
+        memmove(scopes->frames, scopes->frames + first, scopes->count * sizeof(*scopes->frames));
+}
+
+static bool describe_nmethod(struct vm *vm, const struct blob *blob, uint64_t pc, struct scopes *ret)
+{
+        struct described_pc near[2] = { 0 };
+        struct scopes before = { 0 };
+
+        if (blob->kind == BLOB_COMPILED && pc != blob->code && !find_described_pcs(vm, blob, pc, near))
+                return false;
+        ret->is_exact = near[1].scope_offset != 0 && blob->code + near[1].pc_offset == pc;
+        if (ret->is_exact)
+                return read_scopes(vm, blob, near[1].scope_offset, ret);
+        if (near[0].scope_offset != 0 && near[1].scope_offset != 0) {
+                if (!read_scopes(vm, blob, near[0].scope_offset, &before) ||
+                    !read_scopes(vm, blob, near[1].scope_offset, ret))
+                        return false;
+                keep_common_scopes(ret, &before);
+                return true;
+        }
+
+        const struct method *method = method_find(vm, blob->method, TIME_NOW);
+        if (method)
+                ret->frames[ret->count++] = method_frame(method, UINT64_MAX);
+        return method != NULL;
+}
+
+static bool describe_stub(struct vm *vm, const struct blob *blob, struct scopes *ret)
 {
         char name[BLOB_NAME_BYTES];
 
         if (read_blob_name(vm, blob->name, name) < 0)
                 return false;
-        site->frames[site->n_frames++] =
-                (struct java_frame){ name[0] ? chain_function(vm->chain, name, "", 0) : FUNCTION_UNKNOWN, 0 };
+        ret->frames[ret->count++] = (struct java_frame){ chain_function(vm->chain, name, "", 0), 0 };
         return true;
-}
-
-static bool describe(struct vm *vm, const struct blob *blob, uint64_t pc, struct site *site)
-{
-        struct described_pc described = { 0 };
-
-        if (!is_nmethod(blob->kind))
-                return describe_stub(vm, blob, site);
-        if (blob->kind == BLOB_COMPILED && pc != blob->code && !find_described_pc(vm, blob, pc, &described))
-                return false;
-        if (described.scope_offset != 0) {
-                site->has_scope = blob->code + described.pc_offset == pc;
-                return read_scopes(vm, blob, described.scope_offset, site);
-        }
-
-        const struct method *method = method_find(vm, blob->method, TIME_NOW);
-        if (method)
-                site->frames[site->n_frames++] = method_frame(method, UINT64_MAX);
-        return method != NULL;
 }
 
 static const struct site *add_site(struct vm *vm, const struct blob *blob, uint64_t pc)
 {
-        union {
-                struct site site;
-                uint8_t room[sizeof(struct site) + INLINED_MAX * sizeof(struct java_frame)];
-        } new = { .site = {
-                          .blob_start = blob->range.start,
-                          .blob_identity = blob->identity,
-                          .since_ns = blob->since_ns,
-                          .code_epoch = blob->code_epoch,
-                          .kind = blob->kind,
-                          .frame_bytes = blob->frame_bytes,
-                          .original_pc_offset = (uint32_t)blob->original_pc_offset,
-                          .is_deopt_handler = blob->kind == BLOB_COMPILED &&
-                                              (pc == blob->deopt_handlers[0] || pc == blob->deopt_handlers[1]),
-                  } };
+        struct scopes scopes = { 0 };
+        uint64_t callee;
 
         /* What the blob points at is its own only while it lives. */
-        if (!is_still_there(vm, blob) || callee_before(vm->target, pc, &new.site.callee) < 0 ||
-            !describe(vm, blob, pc, &new.site) || !is_still_there(vm, blob))
+        if (!is_still_there(vm, blob) || callee_before(vm->target, pc, &callee) < 0 ||
+            !(is_nmethod(blob->kind) ? describe_nmethod(vm, blob, pc, &scopes)
+                                     : describe_stub(vm, blob, &scopes)) ||
+            !is_still_there(vm, blob))
                 return NULL;
 
-        size_t n_bytes = sizeof(new.site) + new.site.n_frames * sizeof(*new.site.frames);
-        struct site *site = target_cache_add(vm->target, cache_key(CACHED_SITE, pc), n_bytes);
-        return site ? memcpy(site, &new, n_bytes) : NULL;
+        size_t frames_bytes = scopes.count * sizeof(*scopes.frames);
+        struct site *site = target_cache_add(vm->target, cache_key(CACHED_SITE, pc), sizeof(*site) + frames_bytes);
+        if (!site)
+                return NULL;
+        *site = (struct site){
+                .blob_start = blob->range.start,
+                .blob_identity = blob->identity,
+                .since_ns = blob->since_ns,
+                .code_epoch = blob->code_epoch,
+                .callee = callee,
+                .kind = blob->kind,
+                .frame_bytes = blob->frame_bytes,
+                .original_pc_offset = (uint32_t)blob->original_pc_offset,
+                .is_deopt_handler = pc == blob->deopt_handlers[0] || pc == blob->deopt_handlers[1],
+                .has_scope = scopes.is_exact,
+                .n_frames = (uint16_t)scopes.count,
+        };
+        memcpy(site->frames, scopes.frames, frames_bytes);
+        return site;
 }
 
 static const struct site *find_known_site(struct vm *vm, uint64_t pc)
@@ -372,13 +411,14 @@ const struct site *site_find(struct vm *vm, uint64_t pc)
         return find_known_site(vm, pc) ?: blob_find(vm, pc, &blob) ? add_site(vm, &blob, pc) : NULL;
 }
 
-/* The site at the start of a blob's code has no scope, and stands for the blob as a whole. */
+/* Unless -XX:+DebugNonSafepoints is on, only calls and safepoints have a scope. The next one stands for the
+ * instructions before it, as it does for the VM's own profiler. */
 const struct site *site_find_near(struct vm *vm, const struct blob *blob, uint64_t pc)
 {
-        struct described_pc described = { 0 };
+        struct described_pc near[2] = { 0 };
 
-        if (blob->kind == BLOB_COMPILED && pc != blob->code && !find_described_pc(vm, blob, pc + 1, &described))
+        if (blob->kind == BLOB_COMPILED && pc != blob->code && !find_described_pcs(vm, blob, pc + 1, near))
                 return NULL;
-        pc = blob->code + described.pc_offset;
+        pc = blob->code + near[1].pc_offset;
         return find_known_site(vm, pc) ?: add_site(vm, blob, pc);
 }

@@ -99,7 +99,8 @@ static bool add_heap_usage(struct vm *vm, size_t index, struct code_usage *usage
         bool has_pointer = tail.free_segments[0] == 0 || range_has(heap->range, tail.free_segments[0]);
         uint64_t n_free = tail.free_list == 0 ? 0 : tail.free_segments[has_pointer];
         usage->free_bytes[index] = n_free << heap->segment_shift;
-        usage->used_bytes += (tail.next_segment - n_free) << heap->segment_shift;
+        if (heap->has_nmethods)
+                usage->used_bytes += (tail.next_segment - n_free) << heap->segment_shift;
         return n_free <= tail.next_segment && (tail.free_list == 0 || range_has(heap->range, tail.free_list)) &&
                tail.next_segment <= (heap->range.end - heap->range.start) >> heap->segment_shift;
 }

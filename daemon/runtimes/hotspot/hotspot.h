@@ -7,7 +7,6 @@
 #define WORD_BYTES UINT64_C(8)
 #define IS_X86 (UNWIND_ARCH_NATIVE != UNWIND_ARCH_AARCH64)
 #define CODE_HEAPS_MAX 4U
-#define INLINED_MAX 128U
 /* Of a CodeBlob, a Method and the like, no field that is read lies further in. */
 #define OBJECT_MAX_BYTES 512U
 
