@@ -41,6 +41,7 @@ static const struct {
         { "vtable chunks", BLOB_DISPATCH },   { "InlineCacheBuffer", BLOB_DISPATCH },
         { "I2C/C2I adapters", BLOB_ADAPTER }, { "MethodHandles adapters", BLOB_ADAPTER },
         { "upcall_stub", BLOB_UPCALL },       { "UpcallStub", BLOB_UPCALL },
+        { "flush_icache", BLOB_LEAF },        { "jni_fast_Get", BLOB_LEAF },
 };
 
 static const struct code_heap *find_heap(const struct layout *layout, uint64_t pc)
@@ -296,7 +297,7 @@ static bool read_scopes(struct vm *vm, const struct blob *blob, uint32_t offset,
                 address = target_word(vm->target,
                                       blob->metadata + (compressed_stream_read(&stream) - 1) * WORD_BYTES);
 
-                const struct method *method = method_find(vm, address, TIME_NOW);
+                const struct method *method = method_find_compiled(vm, address, blob->since_ns);
                 if (!method)
                         return false;
                 ret->frames[ret->count++] =
@@ -341,7 +342,7 @@ static bool describe_nmethod(struct vm *vm, const struct blob *blob, uint64_t pc
                 return true;
         }
 
-        const struct method *method = method_find(vm, blob->method, TIME_NOW);
+        const struct method *method = method_find_compiled(vm, blob->method, blob->since_ns);
         if (method)
                 ret->frames[ret->count++] = method_frame(method, UINT64_MAX);
         return method != NULL;

@@ -72,7 +72,7 @@ static bool read_counter(struct vm *vm, enum counter counter, uint64_t *ret)
         return address != 0 && target_read(vm->target, address, ret, sizeof(*ret)) == 0;
 }
 
-uint64_t history_now_ns(const struct vm *vm)
+static uint64_t now_ns(const struct vm *vm)
 {
         return vm->history.batch_ns + (clock_read_ns(CLOCK_MONOTONIC) - vm->history.batch_local_ns);
 }
@@ -83,7 +83,7 @@ static void watch_classes(struct vm *vm)
         uint64_t n_unloaded = history->n_unloaded;
 
         if (!read_counter(vm, COUNTER_UNLOADED_CLASSES, &n_unloaded) || n_unloaded != history->n_unloaded)
-                history->unloaded_ns = history_now_ns(vm);
+                history->unloaded_ns = now_ns(vm);
         history->n_unloaded = n_unloaded;
 }
 
@@ -130,7 +130,7 @@ static void watch_code(struct vm *vm)
         for (size_t i = 0; i < vm->layout.n_heaps; i++)
                 has_heaps = has_heaps && add_heap_usage(vm, i, &usage);
         if (!has_heaps || shows_freeing(vm, &usage, has_counters))
-                history->freed_ns = history_now_ns(vm) + FREEING_NS;
+                history->freed_ns = now_ns(vm) + FREEING_NS;
         if (!has_heaps || memcmp(&usage, &history->usage, sizeof(usage)) != 0)
                 history->code_epoch++;
         if (has_heaps)
@@ -169,13 +169,13 @@ uint64_t history_class_since_ns(struct vm *vm)
 uint64_t history_code_since_ns(struct vm *vm, uint64_t compile_id, bool replaces_other)
 {
         struct history *history = &vm->history;
-        uint64_t now_ns = history_now_ns(vm);
+        uint64_t seen_ns = now_ns(vm);
 
         /* It may have come since the batch began. */
         watch_code(vm);
         history->highest_id = MAX(history->highest_id, compile_id);
 
-        uint64_t since_ns = replaces_other ? now_ns : history->freed_ns;
+        uint64_t since_ns = replaces_other ? seen_ns : history->freed_ns;
         /* The code of an unloaded class is freed with it. */
         if (history->counters[COUNTER_UNLOADED_CLASSES] != 0) {
                 watch_classes(vm);
@@ -183,5 +183,5 @@ uint64_t history_code_since_ns(struct vm *vm, uint64_t compile_id, bool replaces
         }
         if (compile_id > 0 && compile_id <= history->marks[0].id)
                 since_ns = MIN(since_ns, history->marks[0].time_ns + COMPILE_QUEUE_NS);
-        return MIN(since_ns, now_ns);
+        return MIN(since_ns, seen_ns);
 }

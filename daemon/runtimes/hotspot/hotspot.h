@@ -150,12 +150,13 @@ struct history {
 struct vm {
         struct layout layout;
         struct history history;
-        struct target *target; /* these two hold for one sample */
+        /* These hold for one sample. */
+        struct target *target;
         struct chain *chain;
+        uint64_t sample_ns;
 };
 
 void history_begin_sample(struct vm *vm);
-uint64_t history_now_ns(const struct vm *vm);
 /* For a class or code that has just been read for the first time: since when it can be taken to have been there. */
 uint64_t history_class_since_ns(struct vm *vm);
 uint64_t history_code_since_ns(struct vm *vm, uint64_t compile_id, bool replaces_other);
@@ -180,9 +181,11 @@ struct java_frame {
 };
 
 struct method {
-        uint64_t identity;           /* a hash of its names and their addresses */
-        uint64_t since_ns;           /* it has been at this address since then */
-        uint64_t alive_ns, batch_ns; /* the time for which it was last read, and the batch */
+        uint64_t identity; /* a hash of its names and their addresses */
+        uint64_t since_ns; /* it has been at this address since then */
+        uint64_t alive_ns; /* it is known to have been in use then */
+        uint64_t batch_ns; /* in which it was read */
+        bool is_named;     /* it has been added as a function */
         uint64_t bytecodes, pool_cache;
         uint32_t n_bytecodes, function, n_lines;
         struct method_line {
@@ -190,10 +193,10 @@ struct method {
         } lines[];
 };
 
-#define TIME_NOW UINT64_MAX
-
-/* The Method that was at this address, and in use, at that time, or else NULL. It lasts until the next call. */
-const struct method *method_find(struct vm *vm, uint64_t address, uint64_t alive_ns);
+/* The Method that was running at this address when the sample was taken, or else NULL. */
+const struct method *method_find_interpreted(struct vm *vm, uint64_t address);
+/* One of an nmethod that is still there, and has been since that time. Both last until the next call of either. */
+const struct method *method_find_compiled(struct vm *vm, uint64_t address, uint64_t since_ns);
 struct java_frame method_frame(const struct method *method, uint64_t bci);
 
 /* HotSpot's CompressedReadStream. */
@@ -214,6 +217,7 @@ enum blob_kind {
         BLOB_DISPATCH, /* jumps on without making a frame */
         BLOB_ADAPTER,  /* moves arguments between interpreted and compiled code */
         BLOB_UPCALL,   /* is called by native code */
+        BLOB_LEAF,     /* is too, and makes no frame */
         BLOB_STUB,
 };
 
@@ -253,6 +257,9 @@ const struct site *site_find_near(struct vm *vm, const struct blob *blob, uint64
 #define CALLEE_UNKNOWN UINT64_MAX
 
 int callee_before(struct target *target, uint64_t return_address, uint64_t *ret);
+
+/* Whether a callee has just returned to the interpreter, which has yet to restore its stack pointer. */
+bool is_return_entry(struct target *target, uint64_t pc);
 
 /* Where the caller's registers are while a frame is not whole, in bytes above the stack pointer. */
 #define IN_REGISTER UINT32_MAX

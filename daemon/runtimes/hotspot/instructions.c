@@ -201,6 +201,16 @@ int callee_before(struct target *target, uint64_t return_address, uint64_t *ret)
         return r;
 }
 
+/* It loads the slot at [rbp - 16]. On aarch64 the link register tells. */
+bool is_return_entry(struct target *target, uint64_t pc)
+{
+        uint8_t code[5];
+
+        return IS_X86 && target_read(target, pc, code, sizeof(code)) == 0 &&
+               (STARTS_WITH(code, "\x48\x8b\x65\xf0") || STARTS_WITH(code, "\x48\x8b\x4d\xf0") ||
+                STARTS_WITH(code, "\x48\x8d\x64\xcd\x00"));
+}
+
 int partial_frame_at(struct target *target, const struct blob *blob, uint64_t pc, struct partial_frame *ret)
 {
         /* A sequence may be looked for from the next byte on. */

@@ -255,12 +255,12 @@ static uint64_t identify(const struct reading *reading)
         return hash_bytes(hash, reading->name, strlen(reading->name));
 }
 
-static const struct method *read_method(struct vm *vm, uint64_t address, uint64_t alive_ns,
-                                        const struct method *old)
+/* If an nmethod holds it, it is what that was compiled from, however new it is to us. */
+static const struct method *read_method(struct vm *vm, uint64_t address, uint64_t alive_ns, bool is_held)
 {
+        const struct method *old = target_cache_find(vm->target, cache_key(CACHED_METHOD, address));
         struct method_line lines[LINE_TABLE_MAX_BYTES];
         struct reading reading = { 0 };
-        uint64_t now_ns = history_now_ns(vm);
 
         int n_lines = read_structures(vm, address, &reading) && read_names(vm, &reading)
                               ? read_lines(vm, &reading, lines)
@@ -270,6 +270,7 @@ static const struct method *read_method(struct vm *vm, uint64_t address, uint64_
 
         struct method method = {
                 .identity = identify(&reading),
+                .alive_ns = alive_ns,
                 .batch_ns = vm->history.batch_ns,
                 .bytecodes = reading.const_method + vm->layout.places[CONST_SIZE].at,
                 .pool_cache = field_get(&vm->layout, POOL_CACHE, reading.pool_bytes),
@@ -278,8 +279,8 @@ static const struct method *read_method(struct vm *vm, uint64_t address, uint64_
                 .n_lines = (uint32_t)n_lines,
         };
         method.since_ns = old && old->identity == method.identity ? old->since_ns : history_class_since_ns(vm);
-        method.alive_ns = alive_ns == TIME_NOW ? MAX(now_ns, method.since_ns) : alive_ns;
-        if (alive_ns >= method.since_ns)
+        method.is_named = is_held || alive_ns >= method.since_ns;
+        if (method.is_named)
                 method.function = add_function(vm, &reading, find_line(lines, method.n_lines, 0));
 
         size_t lines_bytes = method.n_lines * sizeof(*lines);
@@ -292,16 +293,26 @@ static const struct method *read_method(struct vm *vm, uint64_t address, uint64_
         return entry;
 }
 
-const struct method *method_find(struct vm *vm, uint64_t address, uint64_t alive_ns)
+/* A class that has been unloaded may look as it did, until another gets its memory. So having read it after the
+ * last unloading proves nothing for later batches. Having been in use after that does. */
+const struct method *method_find_interpreted(struct vm *vm, uint64_t address)
+{
+        const struct history *history = &vm->history;
+        const struct method *method = target_cache_find(vm->target, cache_key(CACHED_METHOD, address));
+
+        if (method && vm->sample_ns < method->since_ns)
+                return NULL;
+        if (!method || !method->is_named ||
+            (method->alive_ns < history->unloaded_ns && method->batch_ns != history->batch_ns))
+                method = read_method(vm, address, vm->sample_ns, false);
+        return method && vm->sample_ns >= method->since_ns ? method : NULL;
+}
+
+const struct method *method_find_compiled(struct vm *vm, uint64_t address, uint64_t since_ns)
 {
         const struct method *method = target_cache_find(vm->target, cache_key(CACHED_METHOD, address));
 
-        if (method && alive_ns < method->since_ns)
-                return NULL;
-        /* Memory that is read after its class has gone may look as it did, until another class gets it. */
-        if (!method || method->alive_ns < method->since_ns ||
-            (method->alive_ns < vm->history.unloaded_ns &&
-             (alive_ns == TIME_NOW || method->batch_ns != vm->history.batch_ns)))
-                method = read_method(vm, address, alive_ns, method);
-        return method && alive_ns >= method->since_ns ? method : NULL;
+        if (method && method->is_named && method->alive_ns >= vm->history.unloaded_ns)
+                return method;
+        return read_method(vm, address, since_ns <= vm->sample_ns ? vm->sample_ns : 0, true);
 }

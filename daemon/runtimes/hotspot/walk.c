@@ -139,7 +139,7 @@ static enum outcome step_interpreted(struct walk *walk, uint64_t live_bcp)
         if (!is_above(sender_sp, frame->fp))
                 return LOST;
 
-        const struct method *method = method_find(walk->vm, slot(walk, SLOT_METHOD), walk->sample->time_ns);
+        const struct method *method = method_find_interpreted(walk->vm, slot(walk, SLOT_METHOD));
         bcp = method && live_bcp - method->bytecodes < method->n_bytecodes ? live_bcp : slot(walk, bcp_slot(walk));
         if (method && method->pool_cache == slot(walk, bcp_slot(walk) - 2) &&
             (method->n_bytecodes == 0 || bcp - method->bytecodes < method->n_bytecodes))
@@ -205,7 +205,11 @@ static enum outcome step_generated(struct walk *walk, bool has_called_java)
                 enum outcome outcome = leave_frame(walk, end_by_fp(walk));
                 return outcome == STEPPED ? ENTERED : outcome;
         }
-        /* This also ends the walk at the barrier beyond which a virtual thread's frames are in the heap. */
+        /* No call leads to the barrier beyond which a virtual thread's frames are still in the heap. */
+        if (site->kind == BLOB_STUB && site->callee == 0 && has_called_java && walk->vm->layout.version >= 19) {
+                walk->n_steps += CONVINCING_FRAMES;
+                return CUT;
+        }
         if (site->kind != BLOB_COMPILED && site->kind != BLOB_NATIVE_WRAPPER)
                 return LOST;
         add_site(walk, site);
@@ -298,7 +302,7 @@ static enum outcome try_callers_in_transit(struct walk *walk)
 
 static enum outcome start_in_interpreter(struct walk *walk)
 {
-        if (is_running_interpreted(walk))
+        if (is_running_interpreted(walk) || is_return_entry(walk->vm->target, walk->frame.pc))
                 return follow_on(walk, step_interpreted(walk, get_register(walk, X86_R13, A64_R22)));
         return try_callers_in_transit(walk);
 }
@@ -363,7 +367,8 @@ static enum outcome try_caller_of_stub(struct walk *walk, const struct blob *blo
 static enum outcome start_in_stub(struct walk *walk, const struct blob *blob, bool is_interrupted)
 {
         const struct frame frame = walk->frame;
-        struct frame by_fp = caller_at(walk, end_by_fp(walk));
+        struct frame by_fp = caller_at(walk, end_by_fp(walk)),
+                     by_size = caller_at(walk, frame.sp + blob->frame_bytes);
         struct partial_frame partial;
         enum outcome outcome = LOST;
 
@@ -375,7 +380,10 @@ static enum outcome start_in_stub(struct walk *walk, const struct blob *blob, bo
         if (outcome == LOST && is_interrupted)
                 outcome = try_caller_of_stub(walk, blob, caller_of_leaf(walk));
         if (outcome == LOST && blob->frame_bytes > 0)
-                outcome = try_caller(walk, caller_at(walk, frame.sp + blob->frame_bytes), false);
+                outcome = try_caller(walk, by_size, false);
+        /* Some stand in for the method that was called. */
+        if (outcome == LOST && blob->frame_bytes > 0 && !is_interrupted)
+                outcome = try_caller(walk, by_size, true);
         if (outcome == LOST)
                 outcome = try_caller_of_stub(walk, blob, by_fp);
         for (size_t i = 2; outcome == LOST && i < STUB_SEARCH_WORDS; i++)
@@ -404,6 +412,10 @@ static enum outcome start(struct walk *walk, bool is_interrupted)
         add_site(walk, site_find_near(walk->vm, &blob, walk->frame.pc));
         if (blob.kind == BLOB_DISPATCH)
                 return try_caller(walk, caller_of_leaf(walk), true);
+        if (blob.kind == BLOB_LEAF) {
+                walk->frame = caller_of_leaf(walk);
+                return ENTERED;
+        }
         if (blob.kind == BLOB_ADAPTER && is_interrupted)
                 return try_callers_in_transit(walk);
         /* Native code calls these. The call stub is in the middle of making or leaving its frame. */
@@ -444,6 +456,7 @@ static bool hotspot_read(void *state, struct target *target, const struct runtim
 
         vm->target = target;
         vm->chain = chain;
+        vm->sample_ns = sample->time_ns;
         for (const struct unwind_frame *frame = sample->frames; frame < sample->frames + sample->n_frames;
              frame++) {
                 /* What the unwinder has made of the rest, by frame pointers, is of no use. */
