@@ -4,7 +4,7 @@ import json
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +26,8 @@ GATES = re.compile(r"Py_RunMain|JavaCalls::call_helper|Builtins_JS\w*Entry\w*")
 # Outermost frames. Node.js calls many functions from its event loop, so any will do there.
 ENTRIES = {"[python]": r".*:<module>", "[java]": r"java\.lang\.Thread\.run|.*(Thread|Handler)\.run",
            "[javascript]": r".*"}
+SOCKET_CALLERS = re.compile(r"(write|close) in gunicorn/util\.py|chunk in http/unreader\.py|accept in .*/socket\.py|"
+                            r"wait in workers/sync\.py")
 
 Profile = Counter[tuple[str, ...]]  # outermost first
 
@@ -101,6 +103,12 @@ def short_name(function: str, file: str) -> str:
     return f"{re.split('[.:]', function)[-1]} in {'/'.join(Path(file).parts[-2:])}"
 
 
+def may_wait(names: Sequence[str]) -> bool:
+    """py-spy counts a thread that waits for a CPU as running, and a worker often loses its CPU in a socket's call.
+    Neither side counts the functions that make those calls."""
+    return bool(names and SOCKET_CALLERS.fullmatch(names[-1]))
+
+
 def py_spy_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
     def rename(frame: str) -> str:
         match = re.fullmatch(r"(\S+) \((.*?)(:\d+)?\)", frame)
@@ -113,11 +121,13 @@ def py_spy_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
             since = now()
             run(PY_SPY, "record", "--nonblocking", "--subprocesses", "--full-filenames", "--format", "raw",
                 "--rate", COMPARED_HZ // 2, "--duration", ROUND_S, "--pid", shop.pid, "--output", folder / "py-spy")
-            yield Round(since, now(), parse_folded((folder / "py-spy").read_text(), rename))
+            until, profile = now(), parse_folded((folder / "py-spy").read_text(), rename)
+            yield Round(since, until, Counter({stack: n for stack, n in profile.items() if not may_wait(stack)}))
 
 
 def as_py_spy_sees(stack: Stack) -> Iterable[str]:
-    return (short_name(frame.name, frame.file) for frame in stack.language_frames)
+    names = [short_name(frame.name, frame.file) for frame in stack.language_frames]
+    return () if may_wait(names) else names
 
 
 def java_name(name: str) -> str:

@@ -30,6 +30,8 @@ from .workloads import WORKLOADS
 
 PATIENCE_S = 300
 KERNEL_START = 2**63
+# These are no machine code, and have judges of their own.
+LANGUAGE_FRAMES = range(2**56, 2**57)
 # From the tracepoint to the sample, in one interrupt.
 SAME_INTERRUPT_NS = 500_000
 # SIGPROF from a thread's own timer.
@@ -95,7 +97,8 @@ def go_function(frame: Frame) -> GoFunction | None:
 def read_stacks(paths: Iterable[Path]) -> list[Stack]:
     lines = "".join(run(WORKLOADS / "unwind-judge", path).stdout for path in paths).splitlines()
     rows = map(json.loads, lines)
-    return [Stack(**row | {"frames": tuple(Frame(*frame) for frame in row["frames"])}) for row in rows]
+    return [Stack(**row | {"frames": tuple(Frame(path, address) for path, address in row["frames"]
+                                           if address not in LANGUAGE_FRAMES)}) for row in rows]
 
 
 def describe(frames: Sequence[Frame]) -> str:
