@@ -44,6 +44,9 @@ class Workload:
             raise RuntimeError(f"{self.process.args!r} exited {self.process.wait()} without answering")
         return line.rstrip("\n")
 
+    def write_line(self, line: str = "") -> None:
+        print(line, file=self._input, flush=True)
+
     def finish(self) -> None:
         """Ends its input and waits for it."""
         self._input.close()

@@ -25,6 +25,7 @@ executable(
   dependencies: workload_needs,
 )
 
+executable('impostor', 'impostor.c', c_args: workload_args, export_dynamic: true)
 executable('made-up', 'made-up.c', dependencies: common)
 
 # The same code under different names, with a build-id of each length that linkers make.
