@@ -241,7 +241,8 @@ def test_a_confined_helper_reads_only_the_cgroup_and_disturbs_nothing(own, recor
     assert [int(fields[key], 16) for key in ("CapPrm", "CapEff", "CapInh", "CapAmb")] == [0] * 4
     assert (fields["NoNewPrivs"], fields["Seccomp"]) == ("1", "2")
     assert int(fields["Seccomp_filters"]) > int(task_status(Path(f"/proc/{recorder.process.pid}"))["Seccomp_filters"])
-    assert re.search(r"Max core file size +0 +0", (helper / "limits").read_text())
+    # It is not dumpable, so its own user cannot look into it.
+    assert run("setpriv", "--bounding-set=-all", "readlink", helper / "fd/0", check=False).returncode == 1
 
     held = {fd: text for fd, text in descriptors(helper).items() if int(fd) > 2 and not text.startswith("/memfd:")}
     [(fd, path)] = held.items()
@@ -322,7 +323,7 @@ def test_a_full_ring_counts_each_sample_once(record, hostile):
     def has_frames():
         touch()
         perfrec("rotate", "--store", recorder.store)
-        return any(stack.names[-1].endswith("touch") for stack in stacks_of("--store", recorder.store))
+        return any("hostile:fault.<locals>.touch" in stack.names for stack in stacks_of("--store", recorder.store))
 
     toucher = hostile("fault", 3000)
     task = Path(f"/proc/{toucher.pid}")

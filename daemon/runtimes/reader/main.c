@@ -8,6 +8,7 @@
 #include <perfrec/fd-message.h>
 #include <perfrec/quantity.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 /* Of all processes together. */
@@ -118,9 +119,16 @@ static int answer(struct server *server, const struct frames_request *request, i
         }
 }
 
+/* It holds pieces of stacks, and descriptors that read other processes. Neither is for a core file, or for another
+ * process of its user. */
+static int confine(void)
+{
+        return prctl(PR_SET_DUMPABLE, 0UL) < 0 ? -errno : sandbox_enter();
+}
+
 static int serve(void)
 {
-        struct frames_reply reply = { .version = FRAMES_PROTOCOL_VERSION, .status = sandbox_enter() };
+        struct frames_reply reply = { .version = FRAMES_PROTOCOL_VERSION, .status = confine() };
         bool is_confined = reply.status >= 0;
         struct server server = { 0 };
 
