@@ -59,14 +59,15 @@ def test_the_service_reads_another_users_python(guest: Guest, service: Service, 
 
 @pytest.mark.parametrize("runtime", ARM_PROGRAMS)
 def test_aarch64_reads_each_runtime(arm_guest: Guest, runtime: str, tmp_path_factory: pytest.TempPathFactory) -> None:
-    store = Path("/tmp", runtime)
+    # A socket in the store could not be copied with it.
+    store, flags = Path("/tmp", runtime), f"--socket /tmp/{runtime}.socket"
     arm_guest.put(*plain.prepare(tmp_path_factory.mktemp("plain")), folder="/opt")
     pid = start(arm_guest, runtime, ARM_PROGRAMS[runtime])
     # Emulation exceeds the CPU budget.
     daemon = arm_guest.ask(f"""
-        perfrecd --output {store} --cpu-budget none --symbol-file-size 1M >/tmp/log 2>&1 & echo $!
-        until perfrec --store {store} status >/dev/null; do kill -0 $!; sleep 1; done""")
+        perfrecd --output {store} {flags} --cpu-budget none --symbol-file-size 1M >/tmp/log 2>&1 & echo $!
+        until perfrec {flags} status >/dev/null; do kill -0 $!; sleep 1; done""")
     try:
-        assert_is_read(arm_guest, store, f"--store {store}", pid)
+        assert_is_read(arm_guest, store, flags, pid)
     finally:
         print(arm_guest.ask(f"kill -9 {daemon}; cat /tmp/log"))
