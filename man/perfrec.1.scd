@@ -38,7 +38,8 @@ no socket. Without a _RECORDING_, a verb applies to all recordings.
 
 ## status [--json]
 
-Shows the daemon's cost, and each recording's events, current rates, samples,
+Shows the daemon's cost, how many processes of each runtime it reads, and each
+recording's events, current rates, samples,
 losses, disk use and time covered. Exits 0 only if there are recordings and all
 are *running*. The other states are *paused*, *waiting* for a cgroup, *failing* to
 write, and *stopping*. The warnings at the end (docs/running.md) do not change the
@@ -350,8 +351,9 @@ detect a changed address or name.
 
 Says what this machine allows, and how to fix what it does not: perf events
 and the paranoid level, capabilities, kernel symbols, the PMU, tracefs, cgroups,
-pressure information, locked memory, the limit of the sample rate, the store,
-and whether the daemon answers. It changes nothing.
+pressure information, locked memory, the limit of the sample rate, BPF, the store,
+and whether the daemon answers. It also names each sampled process whose
+language frames the daemon cannot read, with the cause. It changes nothing.
 
 Each line begins with *ok*, *warn* (recording works, with limits) or *FAIL*. Any
 *FAIL* makes it exit 1. It tests with your privileges, so run it as root to see what

@@ -141,7 +141,7 @@ a unit (64M, 90s). docs/events.md explains events and call graphs.
 # PRIVILEGES
 
 *perfrecd* keeps only *CAP_PERFMON*, *CAP_SYS_PTRACE*, *CAP_DAC_READ_SEARCH*,
-*CAP_CHECKPOINT_RESTORE*, *CAP_SYSLOG* and *CAP_IPC_LOCK*, and where it must,
+*CAP_CHECKPOINT_RESTORE*, *CAP_SYSLOG*, *CAP_IPC_LOCK* and *CAP_BPF*, and where it must,
 *CAP_SYS_ADMIN* and *CAP_DAC_OVERRIDE*. Started as root, it writes as the owner of the
 output folder. docs/security.md says what each capability is for.
 

@@ -69,7 +69,8 @@ Each key is also a flag of *perfrecd*(8). docs/running.md explains the budgets, 
 
 *runtimes* = yes|no
 	Whether unwound stacks get the frames of Python, Java and JavaScript, which are read from their processes' memory.
-	With no, no BPF program is loaded and no such memory is opened. See docs/runtimes.md. Default: yes.
+	With no, or with *symbols = none*, no BPF program runs and no such memory is opened.
+	See docs/runtimes.md. Default: yes.
 
 *max-captures* = _N_
 	How many *perfrec capture* commands may run at once, from 0 to 16. Default: 4.

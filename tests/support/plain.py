@@ -11,7 +11,8 @@ SOURCES = Path(__file__).parents[1] / "workloads/plain"
 # What follows each runtime's program, in the folder of prepare(). HotSpot need not say where an inlined loop ends.
 ARGUMENTS = {
     "CPython": ("plain.py",),
-    "HotSpot": ("-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,Plain::inner", "-XX:-UsePerfData", "Plain"),
+    "HotSpot": ("-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,Plain::inner", "-XX:-UsePerfData",
+                "Plain"),
     "V8": ("plain.js",),
 }
 

@@ -15,7 +15,8 @@ def test_with_a_daemon_and_without(daemon):
     socket = recorder.store / "control"
     report = perfrec("--socket", socket, "doctor").stdout
 
-    assert {verdicts(report)[check] for check in ("events", "tracefs", "cgroups", "bpf", "service", "runtimes")} == {"ok"}
+    checks = "events", "tracefs", "cgroups", "bpf", "service", "runtimes"
+    assert {verdicts(report)[check] for check in checks} == {"ok"}
     assert f"{recorder.store} has " in report
     recorder.stop()
     assert verdicts(perfrec("doctor", "--socket", socket, "--store", recorder.store).stdout)["service"] == "warn"

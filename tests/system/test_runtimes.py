@@ -60,6 +60,10 @@ def hostile(background, cgroup):
     return start
 
 
+def said(recorder, verb):
+    return perfrec(verb, "--store", recorder.store).stdout
+
+
 def status(recorder):
     return perfrec_json("status", "--store", recorder.store)
 
@@ -77,9 +81,8 @@ def await_unread(recorder, pid):
 
 def assert_told(recorder, warning):
     message, remedy = re.escape(warning["message"]), re.escape(warning["remedy"])
-    assert re.search(rf"\nwarning: {message}\n +To mend: {remedy}\n", perfrec("status", "--store", recorder.store).stdout)
-    assert re.search(rf"\nwarn +runtimes +{message}\n +To mend: {remedy}\n",
-                     perfrec("doctor", "--store", recorder.store).stdout)
+    for verb, start in ("status", "warning:"), ("doctor", "warn +runtimes"):
+        assert re.search(rf"\n{start} +{message}\n +To mend: {remedy}\n", said(recorder, verb))
 
 
 def wait_for_more(recorder, pid, condition=is_named):
@@ -115,7 +118,8 @@ class MemoryWatch:
     def __init__(self, pid):
         paths = f"/proc/{pid}/mem", f"/proc/{pid}/task/{pid}/mem"
         # /proc keeps an inode only while it is in use.
-        self._fds = [LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), *(os.open(path, os.O_PATH) for path in paths)]
+        pins = [os.open(path, os.O_PATH) for path in paths]
+        self._fds = [LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), *pins]
         assert all(LIBC.inotify_add_watch(self._fds[0], path.encode(), IN_OPEN) > 0 for path in paths)
 
     def was_opened(self):
@@ -128,8 +132,8 @@ class MemoryWatch:
             os.close(fd)
 
 
-def test_the_service_user_reads_other_users_in_containers(record, background, cgroup, folder, home, needed,  # noqa: F811
-                                                          programs):  # noqa: F811
+def test_the_service_user_reads_other_users_in_containers(record, background, cgroup, folder,
+                                                          home, needed, programs):  # noqa: F811
     recorder = record(store=home, wrapper=as_user(needed))
     pids = {}
     for runtime, program in PROGRAMS.items():
@@ -146,10 +150,9 @@ def test_the_service_user_reads_other_users_in_containers(record, background, cg
     for pid in pids.values():
         wait_for_samples(recorder, ENOUGH, is_named, pid=pid)
     assert (status(recorder)["runtimes"], unread(recorder)) == (dict.fromkeys(PROGRAMS, 1), {})
-    assert ("\n  runtimes reading 1 CPython process, 1 HotSpot process, 1 V8 process\n"
-            in perfrec("status", "--store", recorder.store).stdout)
-    assert "reads the language frames of 3 processes" in perfrec("doctor", "--store", recorder.store).stdout
-    assert parse(perfrec("metrics", "--store", recorder.store).stdout)["runtime_processes", "HotSpot"] == 1
+    assert "\n  runtimes reading 1 CPython process, 1 HotSpot process, 1 V8 process\n" in said(recorder, "status")
+    assert "reads the language frames of 3 processes" in said(recorder, "doctor")
+    assert parse(said(recorder, "metrics"))["runtime_processes", "HotSpot"] == 1
 
 
 def test_without_bpf_java_keeps_its_frames_and_the_others_are_named(record, spin, folder, needed):  # noqa: F811
@@ -159,7 +162,7 @@ def test_without_bpf_java_keeps_its_frames_and_the_others_are_named(record, spin
     recorder = record(wrapper=["setpriv", "--bounding-set=-bpf"])
 
     wait_for_samples(recorder, ENOUGH, is_named, pid=pids["HotSpot"])
-    wait_for_samples(recorder, ENOUGH, lambda stack: is_native(stack) and not stack.is_truncated, pid=pids["CPython"])
+    wait_for_samples(recorder, ENOUGH, lambda one: is_native(one) and not one.is_truncated, pid=pids["CPython"])
     for runtime in "CPython", "V8":
         warning = await_unread(recorder, pids[runtime])
         assert warning["process"].items() >= {("runtime", runtime), ("cause", "no_bpf")}
@@ -203,7 +206,7 @@ def test_the_key_switches_it_off_and_on(own, record, spin, config):
     assert all(not stack.language_frames for stack in wait_for_samples(recorder, ENOUGH, is_native, pid=pid))
     assert not watch.was_opened() and not helpers_of(recorder) and "runtimes" not in status(recorder)
     assert not any("bpf" in text for text in descriptors(Path(f"/proc/{recorder.process.pid}")).values())
-    assert "switched off" in perfrec("doctor", "--store", recorder.store).stdout
+    assert "switched off" in said(recorder, "doctor")
 
     for _ in range(2):
         reload("yes")
@@ -237,17 +240,18 @@ def test_a_confined_helper_reads_only_the_cgroup_and_disturbs_nothing(own, recor
 
     assert [watch.was_opened() for watch in watches] == [True, False]
     [helper] = helpers_of(recorder)
-    fields = task_status(helper)
+    fields, daemon_fields = task_status(helper), task_status(Path(f"/proc/{recorder.process.pid}"))
     assert [int(fields[key], 16) for key in ("CapPrm", "CapEff", "CapInh", "CapAmb")] == [0] * 4
     assert (fields["NoNewPrivs"], fields["Seccomp"]) == ("1", "2")
-    assert int(fields["Seccomp_filters"]) > int(task_status(Path(f"/proc/{recorder.process.pid}"))["Seccomp_filters"])
+    assert int(fields["Seccomp_filters"]) > int(daemon_fields["Seccomp_filters"])
     # It is not dumpable, so its own user cannot look into it.
     assert run("setpriv", "--bounding-set=-all", "readlink", helper / "fd/0", check=False).returncode == 1
 
     held = {fd: text for fd, text in descriptors(helper).items() if int(fd) > 2 and not text.startswith("/memfd:")}
     [(fd, path)] = held.items()
     assert re.fullmatch(rf"/proc/{inside}(/task/{inside})?/mem", path)
-    assert int(re.search(r"flags:\s+(\d+)", (helper / "fdinfo" / fd).read_text())[1], 8) & os.O_ACCMODE == os.O_RDONLY
+    flags = re.search(r"flags:\s+(\d+)", (helper / "fdinfo" / fd).read_text())[1]
+    assert int(flags, 8) & os.O_ACCMODE == os.O_RDONLY
     recorder.stop()
     assert os.waitpid(inside, os.WNOHANG | os.WUNTRACED | os.WCONTINUED) == (0, 0)
 
@@ -295,7 +299,7 @@ def test_endless_chains_of_new_functions_starve_no_other_process(record, spin, h
     wait_for_samples(recorder, ENOUGH, is_named, pid=pid)
     greedy.write_line()
 
-    wait_for_samples(recorder, 3 * ENOUGH, lambda stack: stack.is_truncated and stack.language_frames, pid=greedy.pid)
+    wait_for_samples(recorder, 3 * ENOUGH, lambda one: one.is_truncated and one.language_frames, pid=greedy.pid)
     assert_is_read_well(recorder, pid)
     assert unread(recorder) == {} and status(recorder)["recordings"][0]["lost"] == 0
 

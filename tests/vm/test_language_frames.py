@@ -58,10 +58,10 @@ def test_the_service_reads_another_users_python(guest: Guest, service: Service, 
 
 
 @pytest.mark.parametrize("runtime", ARM_PROGRAMS)
-def test_aarch64_reads_each_runtime(arm_guest: Guest, runtime: str, tmp_path_factory: pytest.TempPathFactory) -> None:
+def test_aarch64_reads_each_runtime(arm_guest: Guest, runtime: str, tmp_path: Path) -> None:
     # A socket in the store could not be copied with it.
     store, flags = Path("/tmp", runtime), f"--socket /tmp/{runtime}.socket"
-    arm_guest.put(*plain.prepare(tmp_path_factory.mktemp("plain")), folder="/opt")
+    arm_guest.put(*plain.prepare(tmp_path), folder="/opt")
     pid = start(arm_guest, runtime, ARM_PROGRAMS[runtime])
     # Emulation exceeds the CPU budget.
     daemon = arm_guest.ask(f"""

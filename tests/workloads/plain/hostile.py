@@ -6,6 +6,7 @@ import mmap
 import os
 import sys
 import time
+from types import FunctionType
 from typing import Any
 
 
@@ -42,8 +43,8 @@ def endless() -> None:
     numbers = itertools.count()
     await_order()
     while True:
-        descend(5000, [type(descend)(descend.__code__.replace(co_filename=f"{next(numbers)}.py"), globals(),
-                                     closure=descend.__closure__) for _ in range(300)])
+        descend(5000, [FunctionType(descend.__code__.replace(co_filename=f"{next(numbers)}.py"), globals(),
+                                    closure=descend.__closure__) for _ in range(300)])
 
 
 def multiply(count: str) -> None:
