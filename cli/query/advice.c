@@ -28,6 +28,17 @@ static const char *advice_for(const char *name)
         return NULL;
 }
 
+static int advise_by_stack(const struct profile *profile, const struct profile_entry *entry, const char **by_binary,
+                           struct u64map *advice)
+{
+        uintptr_t process = (uintptr_t)profile->tasks.items[entry->task].process;
+        const char *known = u64map_get_pointer(advice, process), *found = known;
+
+        for (uint32_t depth = 0; (!found || *found) && depth < profile->stacks.items[entry->stack].depth; depth++)
+                found = by_binary[profile_stack_location(profile, entry->stack, depth)->binary] ?: found;
+        return found == known ? 0 : u64map_put(advice, process, (uintptr_t)found);
+}
+
 int advice_find(const struct profile *profile, struct u64map *advice)
 {
         _cleanup_free_ const char **by_binary = calloc(profile->binaries.count + 1, sizeof(*by_binary));
@@ -35,16 +46,12 @@ int advice_find(const struct profile *profile, struct u64map *advice)
                 return -ENOMEM;
 
         for (size_t i = 0; i < profile->binaries.count; i++)
-                by_binary[i] = advice_for(profile->binaries.items[i].name);
-        ARRAY_FOREACH(entry, &profile->entries) {
-                uintptr_t process = (uintptr_t)profile->tasks.items[entry->task].process;
-                const char *found = NULL;
-
-                for (uint32_t depth = 0; !found && depth < profile->stacks.items[entry->stack].depth; depth++)
-                        found = by_binary[profile_stack_location(profile, entry->stack, depth)->binary];
-                if (found && u64map_put(advice, process, (uintptr_t)found) < 0)
+                by_binary[i] = profile->binaries.items[i].runtime != RUNTIME_NONE
+                                       ? ""
+                                       : advice_for(profile->binaries.items[i].name);
+        ARRAY_FOREACH(entry, &profile->entries)
+                if (advise_by_stack(profile, entry, by_binary, advice) < 0)
                         return -ENOMEM;
-        }
 
         /* Where stacks stop at the generated code, only the process's name may tell. */
         ARRAY_FOREACH(task, &profile->tasks) {

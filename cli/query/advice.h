@@ -5,5 +5,6 @@
 
 #define ADVICE_STATUS "perfrec status on its machine says why its runtime is not read"
 
-/* Fills the map with a text for each process that has a known runtime, by the pointer to its name. */
+/* Fills the map with a text for each process that has a known runtime, by the pointer to its name. The text is
+ * empty if its language's frames were recorded. */
 int advice_find(const struct profile *profile, struct u64map *advice);

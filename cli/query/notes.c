@@ -216,7 +216,7 @@ static int add_unnamed(struct strings *notes, const struct tally *tally, const s
         return strings_addf(notes, "Names are missing for %s%s in %" PRIu64 " sample%s: %s%s%s%s",
                             unnamed->process ? "generated code of " : "", unnamed->process ?: binary->path,
                             unnamed->samples, unnamed->samples == 1 ? "" : "s", causes[binary->missing],
-                            advice ? "; " : "", advice ?: "",
+                            advice && *advice ? "; " : "", advice ?: "",
                             is_told_by_id(binary) ? PATH_FORMAT(" (build-id %s)", BUILD_ID_TEXT(&binary->id)) : "");
 }
 

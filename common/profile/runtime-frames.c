@@ -15,16 +15,18 @@ static const char *const *const hidden_names[RUNTIME_KINDS] = {
                 /* Calls. */
                 "*[Vv]ector[Cc]all*", "_Py*Object_*Call*", "PyObject_Call*", "_Py*_StackRef*Steal*",
                 "_Py*Call*_StackRef*", "call_function*", "do_call_core*", "function_code_fastcall*", "object_vacall*",
-                "cfunction_call*", "type_call*", "slot_tp_*", "call_method*", "call_unbound*", "wrap*_call",
+                "cfunction_call*", "type_call*", "wrap*_call*",
+                /* Special methods and properties. */
+                "slot_??_*", "_Py_slot_*", "call_method*", "call_unbound*", "call_attribute*", "property_descr_*",
                 /* Generators and coroutines. */
                 "gen_send*", "gen_iternext*", "PyGen_am_send*", "_PyGen_Send*", "PyIter_Send*",
                 /* From the start of the program or thread. */
-                "pymain_*", "pyrun_*", "*PyRun_*", "run_mod*", "run_eval_code_obj*", "thread_run",
-                "pythread_wrapper", "t_bootstrap",
+                "pymain_*", "pyrun_*", "*PyRun_*", "run_mod*", "run_eval_code_obj*", "thread_run*",
+                "pythread_wrapper*", "t_bootstrap*",
                 NULL },
         [RUNTIME_HOTSPOT] = (const char *const[]){
                 "_ZN9JavaCalls*", "_ZN2os20os_exception_wrapper*", "_ZL*jni_invoke_*", "jni_Call*Method*",
-                "_ZL12thread_entry*", "_ZN10Reflection*invoke*", "_ZL6invoke*",
+                "_ZL12thread_entry*", "_ZN10Reflection*invoke*", "_ZL6invoke*", "JVM_InvokeMethod",
                 NULL },
         [RUNTIME_V8] = (const char *const[]){
                 "Builtins_*Trampoline", "Builtins_JS*Entry", "Builtins_CEntry*", "Builtins_*Handler",
@@ -32,6 +34,9 @@ static const char *const *const hidden_names[RUNTIME_KINDS] = {
                 "Builtins_*Construct*Stub*", "Builtins_AdaptorWithBuiltinExitFrame*",
                 /* v8::internal::Execution, its Invoke(), and v8::Function::Call(). */
                 "_ZN2v88internal9Execution*", "_ZN2v88internal12_GLOBAL__N_1*Invoke*", "_ZN2v88Function4Call*",
+                "_ZN2v86Object14CallAsFunction*",
+                /* The way from JavaScript to a function of the embedder. */
+                "_ZN2v88internal*HandleApiCall*", "_ZN2v88internal25FunctionCallbackArguments4Call*",
                 NULL },
 };
 /* clang-format on */
@@ -88,12 +93,22 @@ static const struct profile_binary *binary_at(const struct profile *profile, uin
 /* A pass over one stack, from the innermost frame outwards. */
 struct walk {
         enum runtime_kind runtime;
-        bool is_entering; /* the last frame that was not generated code was a language's */
-        uint32_t binary;  /* the runtime's, which is the one that has called a language's function */
+        uint32_t binary; /* the runtime's, which is the one that has called a language's function */
+        bool has_met_language;
 };
 
-/* Returns 1 or 0, or -ENOMEM. Code without a name counts as the runtime's own only on the way to a language's
- * function. Past the innermost of those, it is the work of a builtin or of the collector. */
+/* Code without a name counts as the runtime's own on the way to a language's function. Past the innermost of those,
+ * it is the work of a builtin or of the collector. But what has no call frame information either is V8's
+ * interpreter and its stubs. */
+static bool nameless_stays(const struct walk *walk, const struct profile *profile,
+                           const struct profile_function *function)
+{
+        return function->binary != walk->binary ||
+               (!walk->has_met_language && (function->known || walk->runtime != RUNTIME_V8 ||
+                                            profile->binaries.items[walk->binary].missing != NAMES_STRIPPED));
+}
+
+/* Returns 1 or 0, or -ENOMEM. */
 static int stays(struct runtime_frames *hider, struct walk *walk, uint32_t *index)
 {
         const struct profile *profile = hider->profile;
@@ -102,14 +117,11 @@ static int stays(struct runtime_frames *hider, struct walk *walk, uint32_t *inde
         uint32_t function = profile_location_frame(profile, location, location->n_frames - 1)->function;
         const struct profile_function *outermost = &profile->functions.items[function];
 
-        walk->is_entering |= binary->runtime != RUNTIME_NONE;
+        walk->has_met_language |= binary->runtime != RUNTIME_NONE;
         if (binary->kind != BINARY_FILE)
                 return true;
-        if (walk->is_entering)
-                walk->binary = location->binary;
-        walk->is_entering = false;
         if (!outermost->known || symbol_name_is_bounds(outermost->name))
-                return location->binary != walk->binary;
+                return nameless_stays(walk, profile, outermost);
 
         int r = is_hidden(hider, walk->runtime, function);
         if (r != 0)
@@ -122,8 +134,13 @@ int runtime_frames_hide(struct runtime_frames *hider, uint32_t *locations, uint3
         struct walk walk = { .binary = NO_BINARY };
         uint32_t count = 0;
 
-        for (uint32_t i = 0; i < *depth && walk.runtime == RUNTIME_NONE; i++)
-                walk.runtime = binary_at(hider->profile, locations[i])->runtime;
+        for (uint32_t i = 0; i < *depth && walk.binary == NO_BINARY; i++) {
+                const struct profile_binary *binary = binary_at(hider->profile, locations[i]);
+
+                walk.runtime = walk.runtime ?: binary->runtime;
+                if (walk.runtime != RUNTIME_NONE && binary->kind == BINARY_FILE)
+                        walk.binary = hider->profile->locations.items[locations[i]].binary;
+        }
         if (walk.runtime == RUNTIME_NONE)
                 return 0;
 

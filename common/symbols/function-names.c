@@ -151,6 +151,26 @@ int function_names_write_part(const struct function_names *table, const struct u
         return r < 0 ? r : file_pwrite_all(fd, functions.data, functions.size, 0) ?: file_pwrite_all(fd, lines.data, lines.size, functions.size);
 }
 
+/* perf reads addr2line's answers line by line, and would take the rest of a text for the next answer. */
+static void mask_controls(char *text, size_t n_bytes)
+{
+        for (size_t i = 0; i < n_bytes; i++)
+                if (text[i] > '\0' && text[i] < ' ')
+                        text[i] = '?';
+}
+
+/* perf ends a path at its first colon, as in "node:fs". */
+static uint64_t add_file(struct dwarf_writer *dwarf, uint32_t key, const char *file)
+{
+        char path[FUNCTION_FILE_MAX_BYTES + 1];
+
+        snprintf(path, sizeof(path), "%s", file);
+        mask_controls(path, strlen(path));
+        for (char *colon = path; (colon = strchr(colon, ':'));)
+                *colon = '/';
+        return dwarf_add_file(dwarf, key, path);
+}
+
 /* A line that is first seen after the file was made must be unknown, and not pass for the one before it. */
 static void write_rows(struct dwarf_writer *dwarf, uint64_t file, const uint64_t *seen, size_t count)
 {
@@ -178,8 +198,7 @@ static void write_function(const struct function_names *table, const uint64_t *s
                 return;
 
         dwarf_begin_function(dwarf, (struct dwarf_function){ function->name, function->start_line, seen[0] }, end);
-        write_rows(dwarf,
-                   dwarf_find_file(dwarf, function->file) ?: dwarf_add_file(dwarf, function->file, place.file),
+        write_rows(dwarf, dwarf_find_file(dwarf, function->file) ?: add_file(dwarf, function->file, place.file),
                    seen, count);
         dwarf_end_function(dwarf);
 }
@@ -203,6 +222,7 @@ int function_names_write_elf(int stored_fd, const struct build_id *id, int fd)
         if (r < 0)
                 return r;
 
+        mask_controls((char *)table.names.data, table.names.size);
         array_sort(&table.seen, compare_offsets);
         const uint64_t *seen = table.seen.items;
         for (size_t first = 0, next = 0; first < table.seen.count; first = next) {

@@ -30,6 +30,14 @@ static void require_same_names_in_part(const struct function_names *table)
                 require_same_place(table, &part, slot->key);
 }
 
+static bool is_same_but_for_controls(const char *masked, const char *name)
+{
+        for (; *name; name++, masked++)
+                if (*masked != ((unsigned char)*name < ' ' ? '?' : *name))
+                        return false;
+        return !*masked;
+}
+
 static void require_same_names_in_elf(const struct function_names *table, int stored_fd)
 {
         _cleanup_(buffer_done) struct buffer elf = { 0 };
@@ -47,7 +55,8 @@ static void require_same_names_in_elf(const struct function_names *table, int st
                 const Elf64_Sym *symbol = (const Elf64_Sym *)(elf.data + symbols->sh_offset) + i;
                 const char *name = (const char *)elf.data + sections[symbols->sh_link].sh_offset + symbol->st_name;
 
-                require(function_names_find(table, symbol->st_value, &first) >= 0 && streq(name, first.name));
+                require(function_names_find(table, symbol->st_value, &first) >= 0 &&
+                        is_same_but_for_controls(name, first.name));
                 require(function_names_find(table, symbol->st_value + symbol->st_size - 1, &last) >= 0 &&
                         last.name == first.name);
         }

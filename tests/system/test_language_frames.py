@@ -1,20 +1,28 @@
 """Language frames on their way from a file and its function table to each reader."""
 
+import json
 import re
+import shutil
 import struct
 from collections import Counter
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from judge import perf_of
+from judge import fetched, perf_of
 from support.bundle import Bundle
+from support.capture import Capture
 from support.cli import folded, page_data, perfrec, perfrec_json
-from support.machine import run
+from support.machine import Cgroup, run
 from support.perf import PerfFile
-from support.runtimes import Frame, stacks_of
+from support.recorders import Daemon
+from support.runtimes import JAVA, NODE, PYTHON, Frame, matching, parse_pprof, stacks_of, wait_for_samples
+from support.shipper import Site
+from support.workloads import Workload
 
 pytestmark = pytest.mark.extended
 
@@ -162,20 +170,23 @@ def test_a_bundle_follows_a_change_of_table_and_has_only_its_own_functions(recor
         recording.use(table)
         recording.sample("main", table(name, line))
         recording.sample("main")
+    recording.sample(first("two\nlines", 8, "node:a\nb"), first("app:last", 9))
     recording.sample("main", first("[unknown]", 0, ""))
     perfrec("dump", "--bundle", recording.write(tmp_path / "perf.data"), "-o", tmp_path / "all.tar.zst")
     bundle = Bundle(tmp_path / "all.tar.zst", tmp_path / "bundle")
     perf = PerfWithStore(bundle.path, program=perf_of(version), symbols=bundle.folder / "symbols")
 
-    expected = {("app:early", "app.py:3"): 2, ("app:early", "app.py:70000"): 1, ("app:late", "app.py:5"): 1}
+    expected = {("app:early", "app.py:3"): 2, ("app:early", "app.py:70000"): 1, ("app:late", "app.py:5"): 1,
+                ("app:last", "app.py:9"): 1}
     assert Counter({(frame.name, f"{frame.file.removeprefix('/srv/')}:{frame.line}"): n_samples
                     for stack, n_samples in stacks_of(tmp_path / "all.tar.zst").items()
-                    for frame in stack.language_frames if frame.file}) == expected
+                    for frame in stack.language_frames if "app:" in frame.name}) == expected
     script = perf.ask("script", "-F", "ip,sym,dso,srcline")
     assert Counter(re.findall(r" (app:\w+) \(\[python\]\)\n +(\S+)", script)) == expected
     assert {(name.removeprefix("[.] "), place): n_samples
             for (name, place), n_samples in perf.report("sym", "srcline").items() if "app:" in name} == expected
     assert bundle.report("sym")["[.] app:early",] == 3
+    assert "two?lines ([python])\n  a?b:8\n" in script
     assert script.count("[unknown] ([python])") == 1
     assert not any(b"secret" in path.read_bytes() or b"another" in path.read_bytes()
                    for path in bundle.folder.rglob("*") if path.is_file())
@@ -245,3 +256,141 @@ def test_an_interpreter_without_its_frames_gets_a_note(recording, tmp_path):
         recording.sample("main", LOOP)
     [note] = perfrec_json("report", recording.write(tmp_path / "perf.data"))["notes"]
     assert note.startswith("Python's frames are missing for app in 10 samples; perfrec status")
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_generated_code_of_a_jvm_points_to_the_status_unless_it_is_read(recording, tmp_path, is_read):
+    recording.add_mapping(1 << 20, 4096, b"", "//anon")
+    recording.add_mapping(2 << 20, 4096, b"none", "/opt/libjvm.so")
+    if is_read:
+        recording.sample(recording.use(Table(tmp_path, 1, "[java]"))("Main.run"))
+    recording.sample((2 << 20) + 1, 1 << 20)
+    notes = perfrec_json("report", recording.write(tmp_path / "perf.data"))["notes"]
+    assert ["; perfrec status" in note for note in notes if "generated code of app" in note] == [not is_read]
+
+
+# Each spends its time in a function on line 2, which the runtime's native code calls.
+PROGRAMS = {
+    "python": (PYTHON, "app.py", "app:weigh", """def weigh(n):
+    return sum(range(n))
+while True:
+    sorted([9000] * 100, key=weigh)
+"""),
+    "java": (JAVA, "App.java", "App.weigh", """public class App {
+    static long weigh(long n) { for (int i = 0; i < 9000; i++) n = n * n % 1000003 + i; return n; }
+    public static void main(String[] arguments) { for (long n = 2; n >= 0;) n = weigh(n); }
+}
+"""),
+    "javascript": (NODE, "app.js", "app:weigh", """const numbers = new Array(100).fill(2);
+function weigh(n) { for (let i = 0; i < 9000; i++) n = n * n % 1009 + i; return n; }
+for (;;) numbers.map(weigh);
+"""),
+}
+HIDDEN = re.compile(r"_PyEval_EvalFrame|[Vv]ectorcall|JavaCalls|Trampoline|JSEntry|Execution::Call")
+
+
+def weighs(language):
+    return lambda stack: (PROGRAMS[language][2], f"[{language}]") in zip(stack.names, stack.binaries)
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    """The programs run in turn, each into a file that is shipped before the table grows again. They are gone by the
+    time that anything is read."""
+    folder = tmp_path_factory.mktemp("scene")
+    site = Site(folder)
+    with ExitStack() as stack:
+        cgroup = stack.enter_context(closing(Cgroup()))
+        # Not all readers know compression.
+        (folder / "conf").write_text(f"[recording default]\ncgroup = {cgroup.path}\ncompress = none\n"
+                                     "[trigger alert]\nbefore = 1h\nafter = 0\n")
+        daemon = stack.enter_context(closing(Daemon(site.store, "--config", folder / "conf")))
+        capture = stack.enter_context(closing(Capture(daemon, folder / "capture.data", "-G", cgroup.path)))
+        for language, (runtime, name, _, source) in PROGRAMS.items():
+            (folder / name).write_text(source)
+            with closing(Workload(*cgroup.wrap(runtime, folder / name))):
+                wait_for_samples(daemon, 50, weighs(language), "--no-inline")
+            (folder / name).unlink()
+            perfrec("rotate", "--store", site.store)
+            site.once("--pprof")
+        incident = perfrec("--store", site.store, "trigger", "alert", "--wait").stdout.strip()
+        capture.stop()
+        daemon.stop()
+    site.once("--pprof")
+    perfrec("dump", "--store", site.store, "-o", folder / "dump.data")
+    perfrec("dump", "--store", site.store, "--bundle", "-o", folder / "all.tar.zst")
+    return SimpleNamespace(site=site, files=daemon.files(), incident=incident, capture=capture.output,
+                           dump=folder / "dump.data", bundle=folder / "all.tar.zst", symbols=site.store / "symbols")
+
+
+def quick_stacks(*arguments):
+    return stacks_of("--no-inline", *arguments)
+
+
+def frames_in(stacks):
+    """How often each language frame occurs."""
+    return Counter((frame.name, re.split("[/:]", frame.file)[-1], frame.line)
+                   for stack in stacks.elements() for frame in stack.language_frames if frame.file and frame.line)
+
+
+@pytest.mark.parametrize("language", PROGRAMS)
+def test_each_runtime_is_shown_without_its_own_frames(scene, language):
+    _, file, function, _ = PROGRAMS[language]
+    plain, whole, captured = (matching(quick_stacks("--symbols", scene.symbols, *arguments), weighs(language))
+                              for arguments in (scene.files, ["--runtime-frames", *scene.files], [scene.capture]))
+
+    assert frames_in(plain) == frames_in(whole)
+    assert frames_in(plain)[function, file, 2] >= 25 and frames_in(captured)[function, file, 2] >= 10
+    assert [name for stack in plain for name in stack.names if HIDDEN.search(name) or name == "[anon]"] == []
+    assert matching(whole, lambda stack: any(map(HIDDEN.search, stack.names))).total() >= 25
+
+
+def test_every_copy_has_the_same_frames(scene):
+    stacks = quick_stacks(*scene.files)
+    shipped = [parse_pprof(content) for path, content in scene.site.arrived().items()
+               if path.endswith(".pb.gz") and "/default/" in path]
+
+    assert frames_in(sum(shipped, Counter())) == frames_in(stacks)
+    for arguments in ([scene.incident], [scene.bundle], [scene.site.bucket, "--recording", "default"],
+                      [scene.dump, "--symbols", scene.symbols]):
+        assert frames_in(quick_stacks(*arguments)) == frames_in(stacks), arguments
+    perfrec("verify", *scene.files, scene.incident, scene.dump, scene.capture)
+    for flags in ([], ["--runtime-frames"]):
+        rows = Counter()
+        for row in map(json.loads, perfrec("export", "--format", "rows", *flags, *scene.files).stdout.splitlines()):
+            rows[tuple(row["stack"])] += row["samples"]
+        assert rows == Counter(tuple(stack.names) for stack in quick_stacks(*flags, *scene.files).elements())
+
+
+@pytest.mark.parametrize("version", ["stock", "new"])
+def test_perf_has_the_same_names_files_and_lines(scene, tmp_path, version):
+    bundle = Bundle(scene.bundle, tmp_path / "bundle")
+    expected = frames_in(quick_stacks(*scene.files))
+
+    for paths, symbols in ((scene.files, scene.symbols), ([bundle.path], bundle.folder / "symbols")):
+        # addr2line takes minutes to find that libjvm has no lines, so native binaries are made to look like perf
+        # maps, in which perf seeks none.
+        [entry] = symbols.glob(f".build-id/*/*{b'perfrfun'.hex()}")
+        folder = tmp_path / f"{symbols.parent.name}-symbols"
+        shutil.copytree(entry, folder / entry.relative_to(symbols))
+        script = ""
+        for path in paths:
+            (tmp_path / "perf.data").write_bytes(re.sub(rb"/usr/[a-z/]{5}", b"/tmp/perf-", path.read_bytes()))
+            script += run(perf_of(version), "--buildid-dir", folder, "script", "-F", "ip,sym,dso,srcline",
+                          "--no-inline", "-i", tmp_path / "perf.data").stdout
+        found = re.findall(r"^\t *\w+ (.*) \(\[(?:python|java|javascript)\]\)\n +(.*):([1-9]\d*)$", script, re.M)
+        assert Counter((name, file, int(line)) for name, file, line in found) == expected
+
+
+def test_other_readers_count_every_sample(scene, tmp_path):
+    [hotspot] = Path("/usr/lib").glob("*/libexec/hotspot-perfparser")
+    samply = fetched("samply", "samply", "conda-forge")
+
+    for path in scene.files[:len(PROGRAMS)]:
+        n_samples = PerfFile(path).record_counts()["SAMPLE"]
+        assert f"\nsamples: {n_samples}\n" in "\n" + run(hotspot, "--input", path, "--print-stats").stdout
+        assert f" {n_samples} SAMPLE events" in run("sample_merger", f"--profile={path}", f"--binary={PYTHON}",
+                                                    f"--output_file={tmp_path / 'merged'}", "--logtostderr").stderr
+        run(samply, "import", "--save-only", "--output", tmp_path / "out.json", path)
+        threads = json.loads((tmp_path / "out.json").read_text())["threads"]
+        assert sum(thread["samples"]["length"] for thread in threads) == n_samples
