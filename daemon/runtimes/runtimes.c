@@ -177,14 +177,27 @@ static uint64_t load_address(const struct mapping *mapping)
         return 0;
 }
 
-/* Of several, the lowest, which is most often the program's own. */
-static bool find_runtime(const struct view *view, struct mapping *ret)
+static bool starts_a_segment(const struct mapping *mapping)
 {
-        for (*ret = (struct mapping){ 0 }; space_next(&view->user, ret->end, ret);)
-                if (binary_state(ret->binary) == BINARY_IDENTIFIED && ret->binary->runtime != RUNTIME_NONE &&
-                    !mapping_is_data(ret) && load_address(ret) != 0)
+        const struct segments *segments = &mapping->binary->segments;
+
+        for (size_t i = 0; i < segments->count; i++)
+                if (segments->items[i].file_offset == mapping->file_offset)
                         return true;
         return false;
+}
+
+/* Of several, the lowest, which is most often the program's own. But V8 maps its builtins a second time, from the
+ * middle of the text. */
+static bool find_runtime(const struct view *view, struct mapping *ret)
+{
+        *ret = (struct mapping){ 0 };
+        for (struct mapping next = { 0 }; space_next(&view->user, next.end, &next);)
+                if (binary_state(next.binary) == BINARY_IDENTIFIED && next.binary->runtime != RUNTIME_NONE &&
+                    !mapping_is_data(&next) && load_address(&next) != 0 &&
+                    (!ret->binary || (!starts_a_segment(ret) && starts_a_segment(&next))))
+                        *ret = next;
+        return ret->binary;
 }
 
 static struct runtime_process *add_process(struct runtimes *runtimes, const struct view *view,
