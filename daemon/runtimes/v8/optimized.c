@@ -2,25 +2,10 @@
 #include "v8.h"
 
 #define INLININGS_MAX 1024U
-#define LAZY_EXITS_MAX 16384U
-
-/* In the deoptimization data. The later ones count from the optimisation's id. */
-#define DATA_TRANSLATIONS 16U
-enum {
-        DATA_INLININGS = 2,
-        DATA_EXITS_START,
-        DATA_N_EAGER_EXITS,
-        DATA_N_LAZY_EXITS,
-        DATA_FIRST_EXIT
-};
 
 struct inlining_position {
         uint64_t source_position;
         uint32_t literal, padding;
-};
-
-struct deoptimization_exit {
-        uint64_t bytecode_offset, translation, pc_offset;
 };
 
 struct inlining {
@@ -46,11 +31,6 @@ struct call {
         } frames[];
 };
 
-static size_t data_offset(const struct v8_reading *reading, unsigned field)
-{
-        return reading->v8->layout.offsets.data_optimization_id + 8U * field;
-}
-
 static int read_deoptimization_data(struct v8_reading *reading, const struct v8_raw_frame *frame,
                                     const struct v8_object *code, struct v8_object *ret,
                                     struct v8_object *ret_literals)
@@ -61,8 +41,8 @@ static int read_deoptimization_data(struct v8_reading *reading, const struct v8_
         if (r < 0)
                 return r;
         if (V8_ARRAY_ITEMS + UINT64_C(8) * v8_smi(v8_word(ret, V8_ARRAY_LENGTH)) <
-                    data_offset(reading, DATA_FIRST_EXIT) ||
-            v8_smi(v8_word(ret, data_offset(reading, 0))) != frame->optimization_id)
+                    v8_data_offset(reading, V8_DATA_FIRST_EXIT) ||
+            v8_smi(v8_word(ret, v8_data_offset(reading, 0))) != frame->optimization_id)
                 return -ESTALE;
         return v8_array_read(reading, v8_word(ret, v8->version->data_literals), v8->weak_array_types, ret_literals);
 }
@@ -108,7 +88,7 @@ static const struct code *read_code(struct v8_reading *reading, const struct v8_
             v8_bytes_read(reading, &object, version->offsets.code_positions, &table) < 0)
                 return NULL;
         if (has_data && (read_deoptimization_data(reading, frame, &object, &data, &literals) < 0 ||
-                         v8_bytes_read(reading, &data, data_offset(reading, DATA_INLININGS), &positions) < 0))
+                         v8_bytes_read(reading, &data, v8_data_offset(reading, V8_DATA_INLININGS), &positions) < 0))
                 return NULL;
 
         size_t n_rows = v8_rows_decode(version, table, NULL);
@@ -123,8 +103,8 @@ static const struct code *read_code(struct v8_reading *reading, const struct v8_
                 return NULL;
         *code = (struct code){
                 .read_ns = target_batch_ns(reading->target),
-                .exits_start =
-                        has_data ? v8_smi(v8_word(&data, data_offset(reading, DATA_EXITS_START))) : UINT32_MAX,
+                .exits_start = has_data ? v8_smi(v8_word(&data, v8_data_offset(reading, V8_DATA_EXITS_START)))
+                                        : UINT32_MAX,
                 .n_rows = (uint32_t)n_rows,
                 .n_inlinings = (uint32_t)n_inlinings,
         };
@@ -163,41 +143,17 @@ static void add_by_positions(struct v8_reading *reading, const struct v8_functio
         v8_function_add_frame(reading, function, row.position);
 }
 
-/* Where the translation starts for the call that returns to this offset. -ENOENT if that cannot deoptimise. */
-static int find_translation(struct v8_reading *reading, const struct v8_object *data, uint32_t offset, size_t *ret)
-{
-        uint64_t n_eager = v8_smi(v8_word(data, data_offset(reading, DATA_N_EAGER_EXITS)));
-        size_t n_lazy = MIN(v8_smi(v8_word(data, data_offset(reading, DATA_N_LAZY_EXITS))), LAZY_EXITS_MAX);
-        _cleanup_free_ struct deoptimization_exit *exits = calloc(n_lazy + 1, sizeof(*exits));
-
-        int r = exits ? target_read(reading->target,
-                                    data->address + data_offset(reading, DATA_FIRST_EXIT) +
-                                            n_eager * sizeof(*exits),
-                                    exits, n_lazy * sizeof(*exits))
-                      : -ENOMEM;
-        for (size_t i = 0; r >= 0 && i < n_lazy; i++)
-                if (v8_smi(exits[i].pc_offset) == offset) {
-                        *ret = v8_smi(exits[i].translation);
-                        return 0;
-                }
-        return r ?: -ENOENT;
-}
-
 static const struct call *read_call(struct v8_reading *reading, const struct v8_raw_frame *frame, uint64_t key)
 {
-        _cleanup_(v8_bytes_done) struct v8_bytes translations = { 0 };
         struct v8_translated_frame frames[V8_INLINED_MAX];
         struct v8_function_id functions[V8_INLINED_MAX];
         struct v8_object code, data, literals;
-        size_t start = 0;
 
         if (v8_code_read(reading, frame->code, frame, &code) < 0 ||
             read_deoptimization_data(reading, frame, &code, &data, &literals) < 0)
                 return NULL;
 
-        int n_frames = find_translation(reading, &data, frame->offset, &start);
-        n_frames = n_frames ?: v8_bytes_read(reading, &data, DATA_TRANSLATIONS, &translations);
-        n_frames = n_frames == -ENOENT ? 0 : n_frames ?: v8_translation_decode(reading->v8->version, translations, start, frames);
+        int n_frames = v8_translation_read(reading, &code, &data, frame->offset, frames);
         if (n_frames < 0)
                 return NULL;
         for (int i = 0; i < n_frames; i++)
@@ -246,12 +202,14 @@ static bool add_frames(struct v8_reading *reading, const struct v8_function *fun
                 target_cache_find(reading->target, key) ?: read_code(reading, function, frame, key);
         bool is_maglev = frame->kind == V8_FRAME_MAGLEV;
 
-        /* Deoptimisation makes a call return to one of the exits, for which only TurboFan has positions. */
-        if (!code || (is_maglev && frame->offset >= code->exits_start))
+        if (!code)
                 return false;
         if (is_maglev && code->n_rows == 0 && !is_sampled && frame->optimization_id != V8_NO_OPTIMIZATION_ID &&
             reading->v8->version->translation_opcodes)
                 return add_by_translation(reading, function, frame, key);
+        /* Deoptimisation makes a call return to one of the exits, for which only TurboFan has positions. */
+        if (is_maglev && frame->offset >= code->exits_start)
+                return false;
         add_by_positions(reading, function, code,
                          frame->offset - (is_sampled || frame->offset >= code->exits_start ? 0 : 1));
         return true;

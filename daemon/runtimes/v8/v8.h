@@ -26,7 +26,7 @@ struct v8 {
         const struct v8_version *version;
         struct v8_layout layout;
         uint16_t scope_info_type, bytecode_type, interpreter_data_type, weak_list_type;
-        uint16_t byte_array_types[2], array_types[2], weak_array_types[2]; /* the second is in the trusted space */
+        uint16_t byte_array_types[2], array_types[2], weak_array_types[2]; /* as versions differ */
         struct {
                 uint64_t address;
                 uint16_t type;
@@ -180,6 +180,18 @@ int v8_code_read(struct v8_reading *reading, uint64_t pointer, const struct v8_r
 
 /* optimized.c */
 
+/* In the deoptimization data, counted from the optimisation's id. */
+enum {
+        V8_DATA_INLININGS = 2,
+        V8_DATA_EXITS_START,
+        V8_DATA_FIRST_EXIT = 6
+};
+
+static inline size_t v8_data_offset(const struct v8_reading *reading, unsigned field)
+{
+        return reading->v8->layout.offsets.data_optimization_id + 8U * field;
+}
+
 /* Adds the function and those that are inlined at the frame's place. */
 void v8_optimized_add_frames(struct v8_reading *reading, const struct v8_function *function,
                              const struct v8_raw_frame *frame, bool is_sampled);
@@ -192,6 +204,7 @@ struct v8_translated_frame {
         uint32_t literal, bytecode_offset;
 };
 
-/* The interpreter's frames that a deoptimisation would make, outermost first. Returns their number. */
-int v8_translation_decode(const struct v8_version *version, struct v8_bytes translations, size_t start,
-                          struct v8_translated_frame ret[static V8_INLINED_MAX]);
+/* The interpreter's frames that would take the place of Maglev's at this return address, outermost first. Returns
+ * their number, which is 0 if the call cannot deoptimise. */
+int v8_translation_read(struct v8_reading *reading, const struct v8_object *code, const struct v8_object *data,
+                        uint32_t offset, struct v8_translated_frame ret[static V8_INLINED_MAX]);

@@ -93,7 +93,8 @@ static void read_types(struct symbols *symbols, struct v8 *v8)
         v8->weak_list_type = required(symbols, "type_WeakArrayList__WEAK_ARRAY_LIST_TYPE");
         v8->byte_array_types[0] = required(symbols, "type_ByteArray__BYTE_ARRAY_TYPE");
         v8->byte_array_types[1] = optional(symbols, "type_TrustedByteArray__TRUSTED_BYTE_ARRAY_TYPE");
-        v8->array_types[0] = required(symbols, "type_FixedArray__FIXED_ARRAY_TYPE");
+        v8->array_types[0] = optional(symbols, "type_TrustedFixedArray__TRUSTED_FIXED_ARRAY_TYPE")
+                                     ?: required(symbols, "type_FixedArray__FIXED_ARRAY_TYPE");
         v8->array_types[1] = optional(symbols, "type_ProtectedFixedArray__PROTECTED_FIXED_ARRAY_TYPE");
         v8->weak_array_types[0] = required(symbols, "type_WeakFixedArray__WEAK_FIXED_ARRAY_TYPE");
         v8->weak_array_types[1] = optional(symbols, "type_TrustedWeakFixedArray__TRUSTED_WEAK_FIXED_ARRAY_TYPE");
@@ -144,8 +145,7 @@ int v8_attach(void *state, struct target *target, const struct runtime_binary *b
         bool is_compressed = optional(&symbols, "TaggedSize") == 4;
         if (symbols.has_failed)
                 return -EAGAIN;
-        snprintf(ret->version, sizeof(ret->version), "%u.%u%s", major, minor,
-                 is_compressed ? " compressed" : "");
+        snprintf(ret->version, sizeof(ret->version), "%u.%u%s", major, minor, is_compressed ? " compressed" : "");
 
         for (size_t i = 0; i < ELEMENTSOF(versions); i++)
                 if (versions[i].major == major && versions[i].minor == minor)
