@@ -11,15 +11,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .cli import now
-from .machine import Argument, Cgroup, run
+from .machine import FAVOURED, Argument, Cgroup, run
 from .recorders import Daemon
 from .runtimes import LANGUAGES, PY_SPY, Stack, stacks_of, wait_for_samples
+from .servers import http
 from .services import GUNICORN, JETTY, NODE_SERVER, SERVICES, serving
 
 WHOLE, NATIVE = "whole", "whole, and outside the language"
 COMPARED_HZ = 997
 ROUND_S = 4
+# A longer gap between two of V8's samples is a wait for a CPU.
+GAP_MAX_US = 5000
 N_HOTTEST = 20
+LONG_REQUESTS = (*FAVOURED, "env", "SCALE=30")
 ALL_FRAMES = ("--runtime-frames", "--no-inline")
 # Native functions through which each runtime calls its language.
 GATES = re.compile(r"Py_RunMain|JavaCalls::call_helper|Builtins_JS\w*Entry\w*")
@@ -28,6 +32,7 @@ ENTRIES = {"[python]": r".*:<module>", "[java]": r"java\.lang\.Thread\.run|.*(Th
            "[javascript]": r".*"}
 SOCKET_CALLERS = re.compile(r"(write|close) in gunicorn/util\.py|chunk in http/unreader\.py|accept in .*/socket\.py|"
                             r"wait in workers/sync\.py")
+JETTY_HANDLER = "org.eclipse.jetty.server.HttpChannel.handle"
 
 Profile = Counter[tuple[str, ...]]  # outermost first
 
@@ -98,6 +103,15 @@ def parse_folded(text: str, rename: Callable[[str], str]) -> Profile:
     return profile
 
 
+def scaled(profile: Profile, total: int) -> Profile:
+    """What one stack loses in rounding goes to the next."""
+    result: Profile = Counter()
+    old_total, carry = profile.total(), 0
+    for stack, count in (+profile).items():
+        result[stack], carry = divmod(carry + count * total, old_total)
+    return +result
+
+
 def short_name(function: str, file: str) -> str:
     """The judges do not know a function's class or module."""
     return f"{re.split('[.:]', function)[-1]} in {'/'.join(Path(file).parts[-2:])}"
@@ -114,13 +128,14 @@ def py_spy_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
         match = re.fullmatch(r"(\S+) \((.*?)(:\d+)?\)", frame)
         return short_name(match[1], match[2]) if match else ""
 
-    with serving(GUNICORN, cgroup) as shop:
+    with serving(GUNICORN, cgroup, wrapper=FAVOURED) as shop:
         shop.load()
         shop.work(GUNICORN.warm_up_s)
         while True:
             since = now()
-            run(PY_SPY, "record", "--nonblocking", "--subprocesses", "--full-filenames", "--format", "raw",
-                "--rate", COMPARED_HZ // 2, "--duration", ROUND_S, "--pid", shop.pid, "--output", folder / "py-spy")
+            run(*FAVOURED, PY_SPY, "record", "--nonblocking", "--subprocesses", "--full-filenames",
+                "--format", "raw", "--rate", COMPARED_HZ // 2, "--duration", ROUND_S, "--pid", shop.pid,
+                "--output", folder / "py-spy")
             until, profile = now(), parse_folded((folder / "py-spy").read_text(), rename)
             yield Round(since, until, Counter({stack: n for stack, n in profile.items() if not may_wait(stack)}))
 
@@ -130,37 +145,59 @@ def as_py_spy_sees(stack: Stack) -> Iterable[str]:
     return () if may_wait(names) else names
 
 
-def java_name(name: str) -> str:
-    """The classes that the JVM makes for lambdas and method handles have no name that two tools agree on."""
-    return "" if re.search(r"\$\$Lambda|java\.lang\.invoke\.", name) else name
+def timed_part(names: Sequence[str]) -> tuple[str, ...]:
+    """Nothing, unless the stack is in a method that the shop times. JFR can lose a thread's outermost frames, and
+    no two tools agree on the names of the classes that the JVM makes for lambdas and method handles."""
+    if "Shop.timed" not in names or JETTY_HANDLER not in names:
+        return ()
+    return tuple(name for name in names[names.index(JETTY_HANDLER):]
+                 if not re.search(r"\$\$Lambda|java\.lang\.invoke\.", name))
+
+
+def weigh_by_clock(profile: Profile, cpu_ns: dict[str, int]) -> Profile:
+    """JFR drops a sample whose stack it cannot walk, which is two in three in some methods and none in others. So
+    each timed method gets the share that the thread's CPU clock gives it, and JFR only divides that up."""
+    weighed: Profile = Counter()
+    for method, method_ns in cpu_ns.items():
+        part: Profile = Counter()
+        for stack, count in profile.items():
+            part[timed_part(stack)] += count * (method in stack)
+        del part[()]
+        weighed += scaled(part, profile.total() * method_ns // sum(cpu_ns.values()))
+    return weighed
 
 
 def jfr_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
+    """JFR misses the first moments after each wait, so the requests are made long. It waits for each runnable
+    thread to get a CPU, so there is one."""
     settings, output = folder / "samples.jfc", folder / "samples.jfr"
     settings.write_text('<configuration version="2.0"><event name="jdk.ExecutionSample">'
                         '<setting name="enabled">true</setting><setting name="period">1 ms</setting>'
                         '</event></configuration>')
-    with serving(JETTY, cgroup) as shop:
+    with serving(JETTY._replace(n_connections=1), cgroup, wrapper=LONG_REQUESTS) as shop:
         def command(*words: Argument) -> None:
-            run(JETTY.runtime.with_name("jcmd"), shop.pid, *words)
+            run(*FAVOURED, JETTY.runtime.with_name("jcmd"), shop.pid, *words)
 
         command("JFR.configure", "stackdepth=512")
         shop.load()
         shop.work(JETTY.warm_up_s)
         while True:
             command("JFR.start", "name=round", f"settings={settings}")
+            http(f"{shop.url}/clock")
             since = now()
-            shop.work(2 * ROUND_S)
+            shop.work(1.5 * ROUND_S)
+            until, cpu_ns = now(), json.loads(http(f"{shop.url}/clock"))
             command("JFR.stop", "name=round", f"filename={output}")
-            until = now()
-            folded = run(JETTY.runtime, "-cp", shop.program.folder, "Fold", output).stdout
-            yield Round(since, until, parse_folded(folded, java_name))
+            folded = run(*FAVOURED, JETTY.runtime, "-cp", shop.program.folder, "Fold", output).stdout
+            yield Round(since, until, weigh_by_clock(parse_folded(folded, str), cpu_ns))
 
 
 def as_jfr_sees(stack: Stack) -> Iterable[str]:
-    """It samples a thread only while that runs Java code, and not in the JVM, a native method or the kernel."""
-    return filter(None, map(java_name, (frame.name for frame in stack.language_frames))) \
-        if stack.binaries[-1] == "[java]" else ()
+    """It samples no stub and no native method, which are the frames that have no line."""
+    frames = stack.language_frames
+    while frames and not frames[-1].line:
+        frames.pop()
+    return timed_part([frame.name for frame in frames])
 
 
 def javascript_name(function: str, file: str) -> str:
@@ -168,6 +205,8 @@ def javascript_name(function: str, file: str) -> str:
 
 
 def parse_cpu_profile(path: Path, since_us: int, until_us: int) -> Profile:
+    """V8 drops samples, most of all in code that makes many calls. So each one is weighed by the time since the
+    last, which makes up for that where a request takes many samples."""
     recorded = json.loads(path.read_text())
     nodes = {node["id"]: node for node in recorded["nodes"]}
     stacks: dict[int, tuple[str, ...]] = {recorded["nodes"][0]["id"]: ()}
@@ -175,19 +214,21 @@ def parse_cpu_profile(path: Path, since_us: int, until_us: int) -> Profile:
         for child in node.get("children", ()):
             frame = nodes[child]["callFrame"]
             stacks[child] = (*stacks[number], *filter(None, [javascript_name(frame["functionName"], frame["url"])]))
-    profile: Profile = Counter()
+    spent_us: Profile = Counter()
     time_us = recorded["startTime"]
     for number, delta_us in zip(recorded["samples"], recorded["timeDeltas"]):
         time_us += delta_us
-        profile[stacks[number]] += since_us <= time_us < until_us
-    return +profile
+        if since_us <= time_us < until_us:
+            spent_us[stacks[number]] += min(delta_us, GAP_MAX_US)
+    return scaled(spent_us, spent_us.total() // 1000)
 
 
 def cpu_prof_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
-    """The profile is written at the exit, so each round has a server of its own."""
-    flags = ["--cpu-prof", f"--cpu-prof-dir={folder}", "--cpu-prof-name=profile", "--cpu-prof-interval=500"]
+    """The profile is written at the exit, so each round has a server of its own. V8 charges half of an inlined
+    function's time to its caller, so it is told not to inline."""
+    flags = ["--cpu-prof", f"--cpu-prof-dir={folder}", "--cpu-prof-name=profile", "--no-turbo-inlining"]
     while True:
-        with serving(NODE_SERVER, cgroup, flags) as shop:
+        with serving(NODE_SERVER, cgroup, flags, LONG_REQUESTS) as shop:
             shop.load()
             shop.work(NODE_SERVER.warm_up_s)
             since, since_us = now(), time.monotonic_ns() // 1000
@@ -243,7 +284,8 @@ class Comparison:
 
 
 def judge_shares(name: str, folder: Path, is_enough: Callable[[Comparison], bool]) -> Comparison:
-    """Both sample the same run. At 99 Hz, chance alone would take minutes to fall well below 3 points."""
+    """Both sample the same run. At 99 Hz, chance alone would take minutes to fall well below 3 points. The judges
+    go by the wall clock, so the service comes before the machine's other work."""
     start_rounds, as_judge_sees = JUDGES[name]
     comparison, flags = Comparison(), ("-F", str(COMPARED_HZ), "--cpu-budget", "none")
     with closing(Cgroup()) as cgroup, closing(start_rounds(cgroup, folder)) as rounds:

@@ -45,10 +45,9 @@ class Service(NamedTuple):
     n_connections: int
 
 
-# py-spy takes a worker that has been woken for a running one, so gunicorn's always find a request waiting. JFR
-# waits for each thread that is runnable to get a CPU, so Jetty has few.
+# py-spy takes a worker that has been woken for a running one, so gunicorn's always find a request waiting.
 GUNICORN = Service(PYTHON, gunicorn, warm_up_s=1, n_connections=32)
-JETTY = Service(JAVA, jetty, warm_up_s=8, n_connections=2)
+JETTY = Service(JAVA, jetty, warm_up_s=8, n_connections=8)
 NODE_SERVER = Service(NODE, node, warm_up_s=2, n_connections=32)
 SERVICES = {"gunicorn": GUNICORN, "jetty": JETTY, "node": NODE_SERVER}
 
@@ -59,11 +58,12 @@ class Shop:
     pid: int
     url: str
     n_connections: int
+    wrapper: Sequence[Argument]
 
     def load(self, pause_ms: int = 0) -> None:
         """Until it is closed."""
-        self.program.repeat(*WRK, "--connections", 2 if pause_ms else self.n_connections, "--duration", "1h",
-                            self.url, pause_ms)
+        self.program.repeat(*self.wrapper, *WRK, "--connections", 2 if pause_ms else self.n_connections,
+                            "--duration", "1h", self.url, pause_ms)
 
     def work(self, cpu_s: float) -> None:
         """Waits until its cgroup has used so much more CPU time."""
@@ -83,11 +83,13 @@ class Shop:
 
 
 @contextmanager
-def serving(service: Service, cgroup: Cgroup, flags: Sequence[Argument] = ()) -> Iterator[Shop]:
+def serving(service: Service, cgroup: Cgroup, flags: Sequence[Argument] = (),
+            wrapper: Sequence[Argument] = ()) -> Iterator[Shop]:
+    """The flags are the runtime's. The wrapper is for the service and for its load."""
     with ExitStack() as stack:
         program, [port] = Program(cgroup, stack), free_ports(1)
-        program.serve(port, service.runtime, *flags, *service.prepare(program.folder, port))
-        shop = Shop(program, program.server_pid, f"http://{LOOPBACK}:{port}", service.n_connections)
+        program.serve(port, *wrapper, service.runtime, *flags, *service.prepare(program.folder, port))
+        shop = Shop(program, program.server_pid, f"http://{LOOPBACK}:{port}", service.n_connections, wrapper)
         shop.visit(1)  # a shop that only fails would be busy too
         yield shop
         program.check()

@@ -14,6 +14,7 @@ def test_a_service_has_whole_stacks_in_its_language(name, tmp_path):
     assert wholeness.percent >= 95
 
 
+@pytest.mark.alone
 def test_the_hottest_functions_have_the_shares_that_the_runtimes_own_profiler_gives(name, tmp_path):
     """Two samplers differ by chance, with a deviation of up to 1.3 points at 3,000 samples and 0.4 at 30,000. So
     they go on for as long as they disagree."""

@@ -1,7 +1,10 @@
 import java.io.IOException;
+import java.lang.management.*;
 import java.math.BigDecimal;
 import java.net.InetSocketAddress;
 import java.util.*;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Supplier;
 import java.util.regex.Pattern;
 import java.util.stream.*;
 import javax.servlet.*;
@@ -13,12 +16,17 @@ import org.eclipse.jetty.servlets.CrossOriginFilter;
 import org.eclipse.jetty.util.StringUtil;
 import org.eclipse.jetty.util.ajax.JSON;
 
-/** A shop for Jetty: filters, and servlets for pages, orders as JSON, and a search. Usage: java Shop PORT */
+/** A shop for Jetty: filters, and servlets for pages, orders as JSON, and a search.
+ * Usage: [SCALE=N] java Shop PORT */
 public class Shop {
-    static final int PAGE_SIZE = 100;
+    static final int SCALE = Integer.parseInt(System.getenv().getOrDefault("SCALE", "1"));
+    static final int PAGE_SIZE = 100 * SCALE;
     static final String[] MATERIALS = {"steel", "oak", "copper", "rubber", "glass"};
     static final String[] THINGS = {"hammer", "rake", "kettle", "ladder", "bucket", "lantern", "saw"};
-    static final List<Product> PRODUCTS = IntStream.range(0, 1000).mapToObj(Product::new).collect(Collectors.toList());
+    static final List<Product> PRODUCTS =
+            IntStream.range(0, 1000 * SCALE).mapToObj(Product::new).collect(Collectors.toList());
+    static final ThreadMXBean THREADS = ManagementFactory.getThreadMXBean();
+    static final Map<String, Long> CPU_NS = new ConcurrentHashMap<>();
 
     static class Product {
         final String name, category;
@@ -45,16 +53,44 @@ public class Shop {
         }
     }
 
-    static void render(HttpServletResponse response, Stream<Product> products) throws IOException {
+    static <T> T timed(String method, Supplier<T> work) {
+        long start = THREADS.getCurrentThreadCpuTime();
+        T result = work.get();
+        CPU_NS.merge(method, THREADS.getCurrentThreadCpuTime() - start, Long::sum);
+        return result;
+    }
+
+    static String render(Stream<Product> products) {
+        return timed("Shop.render", () -> products.map(Product::row).collect(Collectors.joining("", "<table>", "</table>")));
+    }
+
+    static String encode(Object value) {
+        return timed("Shop.encode", () -> JSON.toString(value));
+    }
+
+    static Object decode(String text) {
+        return timed("Shop.decode", () -> JSON.parse(text));
+    }
+
+    static void show(HttpServletResponse response, Stream<Product> products) throws IOException {
         response.setContentType("text/html;charset=utf-8");
-        response.getWriter().write(products.map(Product::row).collect(Collectors.joining("", "<table>", "</table>")));
+        response.getWriter().write(render(products));
+    }
+
+    /** Tells the CPU time of the timed methods since it was last asked. */
+    public static class Clock extends HttpServlet {
+        @Override
+        protected void doGet(HttpServletRequest request, HttpServletResponse response) throws IOException {
+            response.getWriter().write(JSON.toString(CPU_NS));
+            CPU_NS.clear();
+        }
     }
 
     public static class Products extends HttpServlet {
         @Override
         protected void doGet(HttpServletRequest request, HttpServletResponse response) throws IOException {
             String category = request.getPathInfo().substring(1);
-            render(response, PRODUCTS.stream().filter(product -> product.category.equals(category))
+            show(response, PRODUCTS.stream().filter(product -> product.category.equals(category))
                     .sorted(Comparator.comparingInt(product -> product.cents))
                     .skip(PAGE_SIZE * Long.parseLong(request.getParameter("page"))).limit(PAGE_SIZE));
         }
@@ -64,7 +100,7 @@ public class Shop {
         @Override
         protected void doGet(HttpServletRequest request, HttpServletResponse response) throws IOException {
             Pattern words = Pattern.compile("(?i)\\b" + request.getParameter("q").replace(" ", "\\W+"));
-            render(response, PRODUCTS.stream().filter(product -> words.matcher(product.name).find()));
+            show(response, PRODUCTS.stream().filter(product -> words.matcher(product.name).find()));
         }
     }
 
@@ -72,9 +108,9 @@ public class Shop {
         @Override
         protected void doGet(HttpServletRequest request, HttpServletResponse response) throws IOException {
             int first = Integer.parseInt(request.getPathInfo().substring(1));
-            String stored = JSON.toString(PRODUCTS.subList(first, 200).stream().map(Product::fields).toArray());
+            String stored = encode(PRODUCTS.subList(first, 200 * SCALE).stream().map(Product::fields).toArray());
             response.setContentType("application/json");
-            response.getWriter().write(JSON.toString(new Object[] {request.getAttribute("customer"), JSON.parse(stored)}));
+            response.getWriter().write(encode(new Object[] {request.getAttribute("customer"), decode(stored)}));
         }
     }
 
@@ -82,7 +118,7 @@ public class Shop {
         @Override
         protected void doFilter(HttpServletRequest request, HttpServletResponse response, FilterChain chain)
                 throws IOException, ServletException {
-            for (Cookie cookie : request.getCookies())
+            for (Cookie cookie : Optional.ofNullable(request.getCookies()).orElse(new Cookie[0]))
                 request.setAttribute(cookie.getName(), cookie.getValue());
             response.setHeader("Cache-Control", "private");
             chain.doFilter(request, response);
@@ -94,6 +130,7 @@ public class Shop {
         context.addFilter(CrossOriginFilter.class, "/*", EnumSet.of(DispatcherType.REQUEST));
         context.addFilter(Identify.class, "/*", EnumSet.of(DispatcherType.REQUEST));
         context.addServlet(Products.class, "/products/*");
+        context.addServlet(Clock.class, "/clock");
         context.addServlet(Search.class, "/search");
         context.addServlet(Orders.class, "/api/orders/*");
 

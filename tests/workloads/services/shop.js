@@ -1,15 +1,16 @@
 // A shop for Node.js: middleware, a router, pages from templates, orders as JSON, and a search.
-// Usage: node shop.js PORT
+// Usage: [SCALE=N] node shop.js PORT
 'use strict';
 const crypto = require('node:crypto');
 const http = require('node:http');
 const querystring = require('node:querystring');
 const util = require('node:util');
 
-const PAGE_SIZE = 100;
+const SCALE = Number(process.env.SCALE ?? 1);
+const PAGE_SIZE = 100 * SCALE;
 const MATERIALS = ['steel', 'oak', 'copper', 'rubber', 'glass'];
 const THINGS = ['hammer', 'rake', 'kettle', 'ladder', 'bucket', 'lantern', 'saw'];
-const PRODUCTS = Array.from({ length: 1000 }, (_, n) => ({
+const PRODUCTS = Array.from({ length: 1000 * SCALE }, (_, n) => ({
   number: n,
   name: `${MATERIALS[n % 5]} ${THINGS[n % 7]} <${n}>`,
   category: n % 2 ? 'garden' : 'tools',
@@ -71,7 +72,7 @@ function listProducts(context, category) {
 }
 
 function search(context) {
-  const ranked = PRODUCTS.slice(0, 200).map(function rank(product) {
+  const ranked = PRODUCTS.slice(0, 100 * SCALE).map(function rank(product) {
     return { ...product, distance: distance(context.query.q, product.name) };
   });
   ranked.sort(function byDistance(a, b) { return a.distance - b.distance; });
@@ -79,7 +80,7 @@ function search(context) {
 }
 
 function showOrder(context, number) {
-  const stored = JSON.stringify(PRODUCTS.slice(Number(number), 200));
+  const stored = JSON.stringify(PRODUCTS.slice(Number(number), 200 * SCALE));
   const lines = JSON.parse(stored).map(function price(line) { return { ...line, price: money(line.cents) }; });
   context.body = { customer: context.cookies.customer, lines };
 }
