@@ -319,27 +319,41 @@ static struct frame caller_of_partial(const struct walk *walk, const struct part
                                        : stack_word(walk, frame->sp + partial->fp_offset) };
 }
 
+static bool follows_call_of_other_nmethod(struct vm *vm, const struct blob *blob, uint64_t return_address)
+{
+        struct blob other;
+        uint64_t callee;
+
+        return callee_before(vm->target, return_address, &callee) == 0 && !range_has(blob->range, callee) &&
+               blob_find(vm, callee, &other) && other.kind == BLOB_COMPILED;
+}
+
 static enum outcome start_in_nmethod(struct walk *walk, const struct blob *blob)
 {
         struct partial_frame partial;
         int is_partial = partial_frame_at(walk->vm->target, blob, walk->frame.pc, &partial);
+        uint64_t end = end_of_nmethod(walk, blob->kind, blob->frame_bytes);
 
         if (is_partial < 0)
                 return LOST;
         add_site(walk, site_find_near(walk->vm, blob, is_partial ? blob->code : walk->frame.pc));
-        /* The wrappers that link method handles only jump. */
-        if (blob->frame_bytes == 0)
-                return try_caller(walk, caller_of_leaf(walk), true);
-        if (is_partial)
-                return try_caller(walk, caller_of_partial(walk, &partial), true);
 
-        uint64_t end = end_of_nmethod(walk, blob->kind, blob->frame_bytes);
-        if (end - walk->sample->stack_start > walk->sample->stack_bytes)
-                return CUT;
+        /* The wrappers that link method handles have no frame. */
+        struct frame caller = blob->frame_bytes == 0 ? caller_of_leaf(walk)
+                              : is_partial           ? caller_of_partial(walk, &partial)
+                                                     : caller_at(walk, end);
+        /* If other code was here, its frame had another size, and this one may lead to what an earlier call left.
+         */
+        bool is_doubtful = blob->since_ns > walk->sample->time_ns;
+        if (is_doubtful && follows_call_of_other_nmethod(walk->vm, blob, caller.pc))
+                return LOST;
+
+        enum outcome outcome = try_caller(walk, caller, true);
+        if (is_doubtful || is_partial || end - walk->sample->stack_start > walk->sample->stack_bytes)
+                return outcome;
 
         /* After the body come pieces that run without a frame: those for calls, and for the poll on return. Some
          * instructions keep a value on the stack for a moment. */
-        enum outcome outcome = try_caller(walk, caller_at(walk, end), true);
         if (outcome == LOST)
                 outcome = try_caller(walk, caller_of_leaf(walk), true);
         for (size_t i = 1; outcome == LOST && i <= 2; i++)
@@ -359,7 +373,11 @@ static enum outcome try_caller_of_stub(struct walk *walk, const struct blob *blo
                 if (!site || (site->callee != CALLEE_UNKNOWN && !range_has(blob->range, site->callee)))
                         return LOST;
         }
-        return try_caller(walk, caller, false);
+
+        enum outcome outcome = try_caller(walk, caller, false);
+        /* For its check of a subtype, C1 pushes two arguments. */
+        caller.sp += 2 * WORD_BYTES;
+        return outcome == LOST && blob->frame_bytes == 0 ? try_caller(walk, caller, false) : outcome;
 }
 
 /* Most stubs keep a frame pointer, and those that call the VM state their frame's size. For the rest, the stack is
