@@ -161,6 +161,16 @@ def test_a_runtimes_own_frames_are_hidden_and_its_work_stays(recording, tmp_path
     assert (event["functions"][0]["name"], event["functions"][0]["self"]["samples"]) == ("inner", 2)
 
 
+def test_code_without_bounds_is_hidden_only_in_a_stripped_v8(tmp_path):
+    library = Library(tmp_path)
+    run("strip", library.path)
+    recording, unbounded = Recording(library), LIBRARY_START + 1
+    for key, path in enumerate(("[javascript]", "[python]")):
+        recording.sample("main", unbounded, recording.use(Table(tmp_path, key, path))("run"), unbounded)
+
+    assert shown(recording.write(tmp_path / "perf.data")) == {"main;run": 1, "main;run;[runtime.so]": 1}
+
+
 @pytest.mark.parametrize("version", ["stock", "new"])
 def test_a_bundle_follows_a_change_of_table_and_has_only_its_own_functions(recording, tmp_path, version):
     first, second = Table(tmp_path, 1), Table(tmp_path, 2)
