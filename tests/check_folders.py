@@ -20,7 +20,9 @@ def find_faults(daemon: Path) -> Iterator[str]:
             continue
         for number, line in enumerate(path.read_text().splitlines(), 1):
             match = re.match(r'\s*#\s*include\s*["<](([^/">]+)/[^">]*)', line)
-            if not match or match[2] == folder or match[1] in ("elf/protocol.h", "elf/sandbox.h"):
+            if not match or match[2] == folder or match[1] == "elf/protocol.h":
+                continue
+            if path.parent.name == "reader" and match[1] == "elf/sandbox.h":
                 continue
             if (daemon / match[2]).is_dir() and (match[2] not in ORDER[1:ORDER.index(folder)] or ".." in match[1]):
                 yield f"{path}:{number}: {folder} must not include {match[1]}"
