@@ -136,6 +136,10 @@ static enum outcome step_interpreted(struct walk *walk, uint64_t live_bcp)
                 return LOST;
         if (!sample_stack_word(walk->sample, frame->fp, &bcp))
                 return CUT;
+
+        /* On aarch64, a frame overlaps the part of an interpreted caller's that is not in use. */
+        if (!IS_X86 && range_has(walk->vm->layout.interpreter, caller_at(walk, end_by_fp(walk)).pc))
+                sender_sp = end_by_fp(walk);
         if (!is_above(sender_sp, frame->fp))
                 return LOST;
 
@@ -247,6 +251,9 @@ static enum outcome try_caller(struct walk *walk, struct frame caller, bool has_
         struct frame frame = walk->frame;
         size_t n_frames = walk->n_frames, n_certain = walk->n_certain;
 
+        /* The interpreter needs only its frame pointer. */
+        if (!IS_X86 && range_has(walk->vm->layout.interpreter, caller.pc))
+                caller.sp = frame.sp;
         if (!range_has(walk->vm->layout.code, caller.pc) || !is_above(caller.sp, frame.sp - 2 * WORD_BYTES))
                 return LOST;
         walk->frame = caller;
@@ -361,27 +368,41 @@ static enum outcome start_in_nmethod(struct walk *walk, const struct blob *blob)
         return outcome;
 }
 
-static enum outcome try_caller_of_stub(struct walk *walk, const struct blob *blob, struct frame caller)
+/* 0 if there is no call before the address. */
+static uint64_t callee_at(struct walk *walk, uint64_t return_address)
 {
-        const struct layout *layout = &walk->vm->layout;
+        if (range_has(walk->vm->layout.interpreter, return_address))
+                return CALLEE_UNKNOWN;
 
-        if (!range_has(layout->code, caller.pc))
-                return LOST;
-        if (!range_has(layout->interpreter, caller.pc)) {
-                const struct site *site = site_find(walk->vm, caller.pc);
-
-                if (!site || (site->callee != CALLEE_UNKNOWN && !range_has(blob->range, site->callee)))
-                        return LOST;
-        }
-
-        enum outcome outcome = try_caller(walk, caller, false);
-        /* For its check of a subtype, C1 pushes two arguments. */
-        caller.sp += 2 * WORD_BYTES;
-        return outcome == LOST && blob->frame_bytes == 0 ? try_caller(walk, caller, false) : outcome;
+        const struct site *site =
+                range_has(walk->vm->layout.code, return_address) ? site_find(walk->vm, return_address) : NULL;
+        return site ? site->callee : 0;
 }
 
-/* Most stubs keep a frame pointer, and those that call the VM state their frame's size. For the rest, the stack is
- * searched for the return from a call of this blob. */
+static enum outcome try_caller_of_stub(struct walk *walk, const struct blob *blob, struct frame caller)
+{
+        uint64_t callee = callee_at(walk, caller.pc);
+
+        return callee == CALLEE_UNKNOWN || range_has(blob->range, callee) ? try_caller(walk, caller, false) : LOST;
+}
+
+/* Takes the first return from a call of this blob. For its check of a subtype, C1 has pushed two arguments. */
+static enum outcome search_for_caller(struct walk *walk, const struct blob *blob)
+{
+        for (size_t i = 2; i < STUB_SEARCH_WORDS; i++) {
+                struct frame caller = caller_at(walk, walk->frame.sp + i * WORD_BYTES);
+
+                if (range_has(blob->range, callee_at(walk, caller.pc))) {
+                        enum outcome outcome = try_caller(walk, caller, false);
+
+                        caller.sp += 2 * WORD_BYTES;
+                        return outcome == LOST ? try_caller(walk, caller, false) : outcome;
+                }
+        }
+        return LOST;
+}
+
+/* Most stubs keep a frame pointer, and those that call the VM state their frame's size. */
 static enum outcome start_in_stub(struct walk *walk, const struct blob *blob, bool is_interrupted)
 {
         const struct frame frame = walk->frame;
@@ -404,9 +425,7 @@ static enum outcome start_in_stub(struct walk *walk, const struct blob *blob, bo
                 outcome = try_caller(walk, by_size, true);
         if (outcome == LOST)
                 outcome = try_caller_of_stub(walk, blob, by_fp);
-        for (size_t i = 2; outcome == LOST && i < STUB_SEARCH_WORDS; i++)
-                outcome = try_caller_of_stub(walk, blob, caller_at(walk, frame.sp + i * WORD_BYTES));
-        return outcome;
+        return outcome == LOST ? search_for_caller(walk, blob) : outcome;
 }
 
 static enum outcome start(struct walk *walk, bool is_interrupted)
