@@ -30,8 +30,8 @@ GATES = re.compile(r"Py_RunMain|JavaCalls::call_helper|Builtins_JS\w*Entry\w*")
 # Outermost frames. Node.js calls many functions from its event loop, so any will do there.
 ENTRIES = {"[python]": r".*:<module>", "[java]": r"java\.lang\.Thread\.run|.*(Thread|Handler)\.run",
            "[javascript]": r".*"}
-SOCKET_CALLERS = re.compile(r"(write|close) in gunicorn/util\.py|chunk in http/unreader\.py|accept in .*/socket\.py|"
-                            r"wait in workers/sync\.py")
+SOCKET_CALLERS = re.compile(r"(write|close) in gunicorn/util\.py|chunk in http/unreader\.py|"
+                            r"accept in .*/socket\.py|wait in workers/sync\.py")
 JETTY_HANDLER = "org.eclipse.jetty.server.HttpChannel.handle"
 
 Profile = Counter[tuple[str, ...]]  # outermost first
