@@ -192,9 +192,12 @@ static const struct blob *find_known_blob(struct vm *vm, uint64_t start)
 {
         struct blob *blob = target_cache_find(vm->target, cache_key(CACHED_BLOB, start));
 
-        if (!blob || (blob->code_epoch != vm->history.code_epoch && !is_still_there(vm, blob)))
+        if (!blob || blob->code_epoch == vm->history.code_epoch)
+                return blob;
+        if (!is_still_there(vm, blob))
                 return NULL;
         blob->code_epoch = vm->history.code_epoch;
+        blob->seen_ns = vm->history.batch_ns;
         return blob;
 }
 
@@ -204,14 +207,18 @@ static const struct blob *add_blob(struct vm *vm, const struct code_heap *heap, 
         uint8_t header[OBJECT_MAX_BYTES];
         struct blob blob;
 
-        /* The epoch is the one from before the blob was read. */
-        uint64_t epoch = vm->history.code_epoch;
         if (!read_header(vm, start, header) || !parse_blob(vm, start, header, &blob))
                 return NULL;
-        blob.code_epoch = epoch;
-        if (heap->has_nmethods || is_nmethod(blob.kind))
+        blob.code_epoch = vm->history.code_epoch;
+        blob.seen_ns = vm->history.batch_ns;
+        if (old && old->identity == blob.identity)
+                blob.since_ns = old->since_ns;
+        else if (heap->has_nmethods || is_nmethod(blob.kind)) {
+                if (old)
+                        history_note_gone(vm, old->seen_ns);
                 blob.since_ns = history_code_since_ns(
-                        vm, is_nmethod(blob.kind) ? field_get(&vm->layout, NMETHOD_ID, header) : 0, old != NULL);
+                        vm, is_nmethod(blob.kind) ? field_get(&vm->layout, NMETHOD_ID, header) : 0);
+        }
 
         struct blob *entry = target_cache_add(vm->target, cache_key(CACHED_BLOB, start), sizeof(blob));
         if (entry)
@@ -361,10 +368,10 @@ static bool describe_stub(struct vm *vm, const struct blob *blob, struct scopes 
 static const struct site *add_site(struct vm *vm, const struct blob *blob, uint64_t pc)
 {
         struct scopes scopes = { 0 };
-        uint64_t callee;
+        struct call call;
 
         /* What the blob points at is its own only while it lives. */
-        if (!is_still_there(vm, blob) || callee_before(vm->target, pc, &callee) < 0 ||
+        if (!is_still_there(vm, blob) || call_before(vm->target, pc, &call) < 0 ||
             !(is_nmethod(blob->kind) ? describe_nmethod(vm, blob, pc, &scopes)
                                      : describe_stub(vm, blob, &scopes)) ||
             !is_still_there(vm, blob))
@@ -379,7 +386,7 @@ static const struct site *add_site(struct vm *vm, const struct blob *blob, uint6
                 .blob_identity = blob->identity,
                 .since_ns = blob->since_ns,
                 .code_epoch = blob->code_epoch,
-                .callee = callee,
+                .call = call,
                 .kind = blob->kind,
                 .frame_bytes = blob->frame_bytes,
                 .original_pc_offset = (uint32_t)blob->original_pc_offset,

@@ -7,8 +7,8 @@
 #include <perfrec/clock.h>
 
 #define PERF_MEMORY_MAX_BYTES (128U * 1024)
-/* Freeing shows only where it outweighs the allocations beside it, so each sign of it counts for this long. */
-#define FREEING_NS NS_PER_S
+/* Signs of freeing that are no further apart than this are taken to go on. */
+#define FREEING_NS (2 * NS_PER_S)
 /* An id is given when a method is queued. After this long it is taken to have been compiled. */
 #define COMPILE_QUEUE_NS (10 * NS_PER_S)
 
@@ -120,6 +120,22 @@ static bool shows_freeing(const struct vm *vm, const struct code_usage *usage, b
                usage->used_bytes + before->compiled_bytes < before->used_bytes + usage->compiled_bytes;
 }
 
+/* Freeing shows only where it outweighs the allocations beside it, so constant freeing has gaps in its signs. */
+static void note_freeing(struct vm *vm)
+{
+        struct history *history = &vm->history;
+        bool goes_on = history->sign_ns < history->batch_ns && history->batch_ns - history->sign_ns <= FREEING_NS;
+
+        history->freed_ns = MAX(history->freed_ns, now_ns(vm) + (goes_on ? FREEING_NS / 2 : 0));
+        history->sign_ns = history->batch_ns;
+}
+
+void history_note_gone(struct vm *vm, uint64_t seen_ns)
+{
+        if (seen_ns >= vm->history.sign_ns)
+                note_freeing(vm);
+}
+
 static void watch_code(struct vm *vm)
 {
         struct history *history = &vm->history;
@@ -129,9 +145,10 @@ static void watch_code(struct vm *vm)
 
         for (size_t i = 0; i < vm->layout.n_heaps; i++)
                 has_heaps = has_heaps && add_heap_usage(vm, i, &usage);
-        if (!has_heaps || shows_freeing(vm, &usage, has_counters))
-                history->freed_ns = now_ns(vm) + FREEING_NS;
-        if (!has_heaps || memcmp(&usage, &history->usage, sizeof(usage)) != 0)
+        bool has_changed = !has_heaps || memcmp(&usage, &history->usage, sizeof(usage)) != 0;
+        if (!has_heaps || ((has_changed || !has_counters) && shows_freeing(vm, &usage, has_counters)))
+                note_freeing(vm);
+        if (has_changed)
                 history->code_epoch++;
         if (has_heaps)
                 history->usage = usage;
@@ -166,7 +183,7 @@ uint64_t history_class_since_ns(struct vm *vm)
         return vm->history.unloaded_ns;
 }
 
-uint64_t history_code_since_ns(struct vm *vm, uint64_t compile_id, bool replaces_other)
+uint64_t history_code_since_ns(struct vm *vm, uint64_t compile_id)
 {
         struct history *history = &vm->history;
         uint64_t seen_ns = now_ns(vm);
@@ -175,7 +192,7 @@ uint64_t history_code_since_ns(struct vm *vm, uint64_t compile_id, bool replaces
         watch_code(vm);
         history->highest_id = MAX(history->highest_id, compile_id);
 
-        uint64_t since_ns = replaces_other ? seen_ns : history->freed_ns;
+        uint64_t since_ns = history->freed_ns;
         /* The code of an unloaded class is freed with it. */
         if (history->counters[COUNTER_UNLOADED_CLASSES] != 0) {
                 watch_classes(vm);

@@ -142,6 +142,7 @@ struct history {
 
         struct code_usage usage, usage_before; /* the latest, and the last of the batch before */
         uint64_t code_epoch;                   /* while it stays the same, so does the code cache */
+        uint64_t sign_ns;                      /* the batch with the last sign that code was freed */
         uint64_t freed_ns;                     /* no code seems to have been freed since */
         uint64_t highest_id;
         struct compile_mark marks[2]; /* what that was a while ago, the older one first */
@@ -159,7 +160,9 @@ struct vm {
 void history_begin_sample(struct vm *vm);
 /* For a class or code that has just been read for the first time: since when it can be taken to have been there. */
 uint64_t history_class_since_ns(struct vm *vm);
-uint64_t history_code_since_ns(struct vm *vm, uint64_t compile_id, bool replaces_other);
+uint64_t history_code_since_ns(struct vm *vm, uint64_t compile_id);
+/* Code that was there at that time has gone. */
+void history_note_gone(struct vm *vm, uint64_t seen_ns);
 
 /* The low bits of a key in the cache. The rest is an address. */
 enum cached {
@@ -209,6 +212,31 @@ struct compressed_stream {
 /* Past the end, it gives zeroes. */
 uint32_t compressed_stream_read(struct compressed_stream *stream);
 
+/* instructions.c: what only the machine code tells. */
+
+#define CALLEE_UNKNOWN UINT64_MAX
+
+struct call {
+        uint64_t callee;       /* 0 if there is no call, CALLEE_UNKNOWN if it is indirect */
+        uint32_t pushed_bytes; /* below the frame, as by a collector's barrier that saves registers */
+};
+
+int call_before(struct target *target, uint64_t return_address, struct call *ret);
+
+/* Whether a callee has just returned to the interpreter, which has yet to restore its stack pointer. */
+bool is_return_entry(struct target *target, uint64_t pc);
+
+/* Where the caller's registers are while a frame is not whole, in bytes above the stack pointer. */
+#define IN_REGISTER UINT32_MAX
+struct partial_frame {
+        uint32_t n_bytes, pc_offset, fp_offset;
+};
+
+struct blob;
+
+/* 1 in a prologue or an epilogue, and 0 elsewhere. */
+int partial_frame_at(struct target *target, const struct blob *blob, uint64_t pc, struct partial_frame *ret);
+
 /* code.c: what is at an address in the code cache. */
 
 enum blob_kind {
@@ -224,7 +252,8 @@ enum blob_kind {
 struct blob {
         struct range range;
         uint64_t identity; /* a hash of its header, with an nmethod's compile id */
-        uint64_t since_ns, code_epoch;
+        uint64_t since_ns;
+        uint64_t seen_ns, code_epoch; /* when it was last read */
         enum blob_kind kind;
         uint32_t frame_bytes;
         uint64_t name, code, frame_complete;
@@ -236,7 +265,7 @@ struct blob {
 /* What one address in generated code stands for. */
 struct site {
         uint64_t blob_start, blob_identity, since_ns, code_epoch;
-        uint64_t callee; /* of the call before it; 0 if there is none, CALLEE_UNKNOWN if it is indirect */
+        struct call call;
         enum blob_kind kind;
         uint32_t frame_bytes;
         uint32_t original_pc_offset;
@@ -251,21 +280,3 @@ bool blob_find(struct vm *vm, uint64_t pc, struct blob *ret);
 const struct site *site_find(struct vm *vm, uint64_t pc);
 /* For an address at which the blob was interrupted. The start of its code gives its own method, and no line. */
 const struct site *site_find_near(struct vm *vm, const struct blob *blob, uint64_t pc);
-
-/* instructions.c: what only the machine code tells. */
-
-#define CALLEE_UNKNOWN UINT64_MAX
-
-int callee_before(struct target *target, uint64_t return_address, uint64_t *ret);
-
-/* Whether a callee has just returned to the interpreter, which has yet to restore its stack pointer. */
-bool is_return_entry(struct target *target, uint64_t pc);
-
-/* Where the caller's registers are while a frame is not whole, in bytes above the stack pointer. */
-#define IN_REGISTER UINT32_MAX
-struct partial_frame {
-        uint32_t n_bytes, pc_offset, fp_offset;
-};
-
-/* 1 in a prologue or an epilogue, and 0 elsewhere. */
-int partial_frame_at(struct target *target, const struct blob *blob, uint64_t pc, struct partial_frame *ret);

@@ -5,11 +5,13 @@
 /* How much is read on each side of an address. */
 #define BEFORE_BYTES 64U
 #define AFTER_BYTES 32U
+#define RESTORING_BYTES 256U
 
 #define X86_PUSH_RBP 0x55
 #define X86_POP_RBP 0x5d
 #define X86_RET 0xc3
 #define X86_CALL 0xe8
+#define X86_INSTRUCTION_MAX_BYTES 15U
 #define STARTS_WITH(code, bytes) (memcmp(code, bytes, sizeof(bytes) - 1) == 0)
 
 #define A64_RET 0xd65f03c0U
@@ -49,6 +51,11 @@ static bool x86_is_returning(const uint8_t *code)
 static bool x86_lowers_sp(const uint8_t *code)
 {
         return STARTS_WITH(code, "\x48\x83\xec") || STARTS_WITH(code, "\x48\x81\xec");
+}
+
+static bool x86_raises_sp(const uint8_t *code)
+{
+        return STARTS_WITH(code, "\x48\x83\xc4") || STARTS_WITH(code, "\x48\x81\xc4");
 }
 
 static bool x86_sets_fp(const uint8_t *code)
@@ -102,6 +109,48 @@ static uint64_t x86_callee(const uint8_t *code, uint64_t return_address)
                 return return_address + (uint64_t)(int64_t)distance;
         }
         return code[-2] == 0xff && (code[-1] & 0xf8) == 0xd0 ? CALLEE_UNKNOWN : 0;
+}
+
+/* Of a move from a register or from the stack, or of vzeroupper. 0 for any other instruction. */
+static size_t x86_move_bytes(const uint8_t *code)
+{
+        static const uint8_t displacement_bytes[] = { 0, 1, 4 };
+        bool is_integer = (code[0] & 0xf8) == 0x48 && code[1] == 0x8b;
+        size_t opcode_bytes = is_integer ? 2 : code[0] == 0xc5 ? 3 : code[0] == 0xc4 ? 4 : code[0] == 0x62 ? 5 : 0;
+        uint8_t operands = code[opcode_bytes];
+
+        if (opcode_bytes == 0 || STARTS_WITH(code, "\xc5\xf8\x77"))
+                return opcode_bytes;
+        if (operands >= 0xc0)
+                return opcode_bytes + 1;
+        return (operands & 7) == 4 && code[opcode_bytes + 1] == 0x24
+                       ? opcode_bytes + 2 + displacement_bytes[operands >> 6]
+                       : 0;
+}
+
+/* What is taken off the stack after a call, with nothing but moves before. An epilogue does not count. */
+static uint32_t x86_pushed_bytes(const uint8_t *code)
+{
+        uint32_t n_pushed = 0;
+
+        for (size_t at = 0, n_bytes = 1; n_bytes > 0 && at + X86_INSTRUCTION_MAX_BYTES <= RESTORING_BYTES;
+             at += n_bytes) {
+                const uint8_t *next = code + at;
+                uint32_t n_added = 0;
+
+                if (x86_raises_sp(next)) {
+                        n_bytes = next[1] == 0x83 ? 4 : 7;
+                        if (next[n_bytes] == X86_POP_RBP)
+                                break;
+                        memcpy(&n_added, next + 3, n_bytes - 3);
+                } else if ((next[next[0] == 0x41] & 0xf8) == 0x58) { /* pop */
+                        n_bytes = next[0] == 0x41 ? 2 : 1;
+                        n_added = 8;
+                } else
+                        n_bytes = x86_move_bytes(next);
+                n_pushed += n_added;
+        }
+        return n_pushed;
 }
 
 static uint32_t a64_instruction(const uint8_t *code)
@@ -191,13 +240,14 @@ static uint64_t a64_callee(const uint8_t *code, uint64_t return_address)
         return (instruction & 0xfffffc1f) == 0xd63f0000 ? CALLEE_UNKNOWN : 0; /* blr */
 }
 
-int callee_before(struct target *target, uint64_t return_address, uint64_t *ret)
+int call_before(struct target *target, uint64_t return_address, struct call *ret)
 {
-        uint8_t code[16];
+        uint8_t code[BEFORE_BYTES + RESTORING_BYTES];
 
-        int r = target_read(target, return_address - sizeof(code), code, sizeof(code));
+        int r = target_read(target, return_address - BEFORE_BYTES, code, sizeof(code));
         if (r == 0)
-                *ret = (IS_X86 ? x86_callee : a64_callee)(code + sizeof(code), return_address);
+                *ret = (struct call){ (IS_X86 ? x86_callee : a64_callee)(code + BEFORE_BYTES, return_address),
+                                      IS_X86 ? x86_pushed_bytes(code + BEFORE_BYTES) : 0 };
         return r;
 }
 

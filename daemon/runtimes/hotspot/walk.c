@@ -203,20 +203,26 @@ static enum outcome step_generated(struct walk *walk, bool has_called_java)
                 if (site && site->blob_start != blob_start)
                         return LOST;
         }
-        if (!site || (site->kind == BLOB_COMPILED && !site->has_scope && (has_called_java || site->callee == 0)))
+        if (!site ||
+            (site->kind == BLOB_COMPILED && !site->has_scope && (has_called_java || site->call.callee == 0)))
                 return LOST;
         if (site->kind == BLOB_UPCALL) {
                 enum outcome outcome = leave_frame(walk, end_by_fp(walk));
                 return outcome == STEPPED ? ENTERED : outcome;
         }
         /* No call leads to the barrier beyond which a virtual thread's frames are still in the heap. */
-        if (site->kind == BLOB_STUB && site->callee == 0 && has_called_java && walk->vm->layout.version >= 19) {
+        if (site->kind == BLOB_STUB && site->call.callee == 0 && has_called_java &&
+            walk->vm->layout.version >= 19) {
                 walk->n_steps += CONVINCING_FRAMES;
                 return CUT;
         }
         if (site->kind != BLOB_COMPILED && site->kind != BLOB_NATIVE_WRAPPER)
                 return LOST;
         add_site(walk, site);
+        if (site->kind == BLOB_COMPILED && !site->has_scope) {
+                walk->frame.sp += site->call.pushed_bytes;
+                doubt_the_rest(walk);
+        }
         return leave_frame(walk, end_of_nmethod(walk, site->kind, site->frame_bytes));
 }
 
@@ -329,10 +335,10 @@ static struct frame caller_of_partial(const struct walk *walk, const struct part
 static bool follows_call_of_other_nmethod(struct vm *vm, const struct blob *blob, uint64_t return_address)
 {
         struct blob other;
-        uint64_t callee;
+        struct call call;
 
-        return callee_before(vm->target, return_address, &callee) == 0 && !range_has(blob->range, callee) &&
-               blob_find(vm, callee, &other) && other.kind == BLOB_COMPILED;
+        return call_before(vm->target, return_address, &call) == 0 && !range_has(blob->range, call.callee) &&
+               blob_find(vm, call.callee, &other) && other.kind == BLOB_COMPILED;
 }
 
 static enum outcome start_in_nmethod(struct walk *walk, const struct blob *blob)
@@ -376,7 +382,7 @@ static uint64_t callee_at(struct walk *walk, uint64_t return_address)
 
         const struct site *site =
                 range_has(walk->vm->layout.code, return_address) ? site_find(walk->vm, return_address) : NULL;
-        return site ? site->callee : 0;
+        return site ? site->call.callee : 0;
 }
 
 static enum outcome try_caller_of_stub(struct walk *walk, const struct blob *blob, struct frame caller)
@@ -386,20 +392,32 @@ static enum outcome try_caller_of_stub(struct walk *walk, const struct blob *blo
         return callee == CALLEE_UNKNOWN || range_has(blob->range, callee) ? try_caller(walk, caller, false) : LOST;
 }
 
-/* Takes the first return from a call of this blob. For its check of a subtype, C1 has pushed two arguments. */
+/* Takes the first return from a call of this blob. */
 static enum outcome search_for_caller(struct walk *walk, const struct blob *blob)
 {
         for (size_t i = 2; i < STUB_SEARCH_WORDS; i++) {
                 struct frame caller = caller_at(walk, walk->frame.sp + i * WORD_BYTES);
 
-                if (range_has(blob->range, callee_at(walk, caller.pc))) {
-                        enum outcome outcome = try_caller(walk, caller, false);
-
-                        caller.sp += 2 * WORD_BYTES;
-                        return outcome == LOST ? try_caller(walk, caller, false) : outcome;
-                }
+                if (range_has(blob->range, callee_at(walk, caller.pc)))
+                        return try_caller(walk, caller, false);
         }
         return LOST;
+}
+
+/* The frame pointer may also be the call stub's, with compiled frames below it. One of those returns to the stub.
+ */
+static bool is_called_by_vm(const struct walk *walk)
+{
+        const struct layout *layout = &walk->vm->layout;
+        const struct frame *frame = &walk->frame;
+
+        if (frame->fp - frame->sp > STUB_SEARCH_WORDS * WORD_BYTES ||
+            !range_has(layout->text, caller_at(walk, end_by_fp(walk)).pc))
+                return false;
+        for (uint64_t at = frame->sp; at < frame->fp; at += WORD_BYTES)
+                if ((stack_word(walk, at) & ADDRESS_MASK) == layout->call_stub_return)
+                        return false;
+        return true;
 }
 
 /* Most stubs keep a frame pointer, and those that call the VM state their frame's size. */
@@ -455,9 +473,7 @@ static enum outcome start(struct walk *walk, bool is_interrupted)
         }
         if (blob.kind == BLOB_ADAPTER && is_interrupted)
                 return try_callers_in_transit(walk);
-        /* Native code calls these. The call stub is in the middle of making or leaving its frame. */
-        if (blob.kind == BLOB_UPCALL || (range_has(blob.range, layout->call_stub_return) &&
-                                         range_has(layout->text, caller_at(walk, end_by_fp(walk)).pc)))
+        if (blob.kind == BLOB_UPCALL || is_called_by_vm(walk))
                 return leave_frame(walk, end_by_fp(walk)) == STEPPED ? ENTERED : LOST;
         return start_in_stub(walk, &blob, is_interrupted);
 }
