@@ -81,7 +81,10 @@ def check_chains(python, expected, files):
             assert module in MODULES.values() or frame.file.endswith(f"/{module.replace('.', '/')}.py")
 
     # Before 3.11, a code object has only the last part of its name.
-    ways = WAYS if minor_version(python) >= 11 else [re.sub(r"\S*\.", "", way) for way in WAYS]
+    minor = minor_version(python)
+    ways = WAYS if minor >= 11 else [re.sub(r"\S*\.", "", way) for way in WAYS]
+    if minor == 9:  # it does not link a generator that passes throw() on to its caller
+        ways = [way.removeprefix("thrown ") for way in ways]
     beyond = matching(spinning, lambda stack: "beyond_the_copy" in way_of(stack))
     assert {way_of(stack) for stack in spinning - beyond} == set(ways)
     assert "asyncio.base_events" in {name.partition(":")[0] for stack in spinning for name in stack.names}
@@ -103,7 +106,7 @@ def test_stacks_equal_cpythons_own(secluded, background, python):
     check_chains(python, expected, files)
 
 
-@pytest.mark.parametrize("python", [PYTHONS[0], PYTHONS[-1]])
+@pytest.mark.parametrize("python", [PYTHONS[0], PYTHONS[-2]])
 def test_a_shared_libpython_in_a_pid_namespace_that_is_older_than_the_daemon(secluded, background, python):
     library = run(python, "-c", "import sys, sysconfig; print(sysconfig.get_config_var('LIBDIR') + "
                   "'/libpython3.%d%s.so.1.0' % (sys.version_info[1], sys.abiflags))").stdout.strip()
@@ -114,6 +117,23 @@ def test_a_shared_libpython_in_a_pid_namespace_that_is_older_than_the_daemon(sec
     workload.read_line = lambda: first_line
     expected, files = record_chains(secluded(), workload)
     check_chains(python, expected, files)
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_samples_on_the_way_into_the_eval_loop_and_out_of_it_are_right(secluded, background, python):
+    recorder = secluded("-F", 2999)
+    background(python, SOURCES / "calls.py", 3)
+    wait_for_samples(recorder, 2000, lambda stack: "calls:x" in stack.names)
+
+    stacks = stacks_of(*recorder.stop(), "--runtime-frames")
+    for stack in matching(stacks, lambda stack: any(name.startswith("calls:x") for name in stack.names)):
+        names = [frame.name.removeprefix("calls:") for frame in stack.language_frames]
+        assert names[:6] == ["<module>", *4 * ["descend"], "x"]
+        assert all(callee[:-1] == caller for caller, callee in zip(names[5:], names[6:]))
+        # C calls these, so each has a call of the eval loop. Only its cold part has no name in a stripped binary.
+        for caller, name in zip(stack.names, stack.names[1:]):
+            if name in ("calls:<module>", "calls:xa", "calls:xba"):
+                assert caller.startswith((EVAL_LOOP, "python3"))
 
 
 @pytest.mark.parametrize("python", PYTHONS)
@@ -143,7 +163,7 @@ def test_code_that_is_freed_is_right_or_unknown_and_no_secret_is_stored(secluded
         assert frame.file == f"/made/by/churn/number_{file_number}.py"
         assert frame.line in (1, 2 + (number if kind == "line" else 0))
     unknown = {called(stack)[1] for stack in stacks - named}
-    assert len(unknown) == 1 and "unknown" in unknown.pop().name
+    assert {frame.name for frame in unknown} == {"[python]"}
     assert {stack.pid for stack in named if "kept" in called(stack)[1].name} == pids
     assert not [path for path in recorder.store.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
 
@@ -158,7 +178,7 @@ def test_a_sleep_and_a_subinterpreter_have_their_frames(secluded, background, py
         assert [frame.name for frame in stack.language_frames[:2]] == ["waiter:<module>", "waiter:outside"]
         assert len(stack.language_frames) == 4
 
-    stacks = wait_for_samples(recorder, 3, lambda stack: leaf(stack) == "waiter:nap", "--off-cpu")
+    stacks = wait_for_samples(recorder, 3, lambda stack: leaf(stack) == "waiter:nap", "--time", "off-cpu")
     for stack in matching(stacks, lambda stack: leaf(stack) == "waiter:nap"):
         assert stack.language_frames[-1].line == 19
         assert [frame.name.partition(":")[0] for frame in stack.language_frames] == [*3 * ["threading"], "waiter"]

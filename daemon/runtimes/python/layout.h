@@ -16,6 +16,7 @@ struct python_layout {
         __u16 thread_next, thread_interpreter, thread_id, thread_frame, thread_base_frame, thread_cframe;
         __u16 cframe_frame, cframe_previous;
         __u16 frame_bytes, frame_previous, frame_code, frame_globals, frame_instruction, frame_owner, frame_tlbc;
+        __u16 frame_state, frame_executing; /* the second is a value of the first */
         __u16 code_bytes, code_file, code_name, code_lines, code_first_line, code_tlbc;
         __u16 ascii_bytes, unicode_bytes, unicode_kind_shift;
 };
@@ -38,8 +39,9 @@ struct python_raw_frame {
 #define PYTHON_RAW_FRAMES_MAX (RAW_FRAMES_MAX_BYTES / sizeof(struct python_raw_frame) - 1)
 
 struct python_raw_frames {
-        __u64 cframe;      /* the innermost; in 3.10, nothing else tells which calls have begun */
-        __u64 is_complete; /* the outermost frame is among them */
+        __u64 cframe;       /* the innermost; 3.10 has one for each call that has begun */
+        __u32 is_complete;  /* the outermost frame is among them */
+        __u32 is_executing; /* before 3.11: the innermost frame has begun and not ended */
         struct python_raw_frame frames[PYTHON_RAW_FRAMES_MAX]; /* innermost first */
 };
 

@@ -4,14 +4,15 @@
  * they share their variables in a map. */
 #pragma once
 
-#include "sample.bpf.h"
 #include "layout.h"
+#include "sample.bpf.h"
 
 #define PYTHON_THREAD_SLOTS 4096U
 /* A search takes up to so many rounds of so many thread states. */
 #define PYTHON_SEARCH_ROUNDS 64U
 #define PYTHON_SEARCH_STEPS 64U
 #define PYTHON_WALK_STEPS 32U
+#define PYTHON_THREAD_MAX_BYTES 512U
 
 /* The owners from this one on are those of entry frames, which the eval loop has on the C stack since 3.12. */
 #define PYTHON_OWNED_BY_C 3U
@@ -24,13 +25,15 @@
 #endif
 
 struct python_walk {
-        __u64 interpreter, thread; /* where the search is */
+        __u64 interpreter, thread; /* where the search is, and then the walk */
         /* A thread that has called into a subinterpreter has frames in two thread states. */
         __u64 inner_thread, outer_thread;
         __u64 has_thread; /* it has a state, if only one without frames */
 
         __u64 frame, n_frames;
-        __u64 cframe, next_cframe, next_cframe_frame;
+        __u64 landmark; /* an earlier frame, which the walk meets again if it goes in a circle */
+        __u64 cframe, next_cframe, next_cframe_frame; /* in 3.11 and 3.12; the first is 0 at the root */
+        __u64 last_cframe;
         __u64 n_calls; /* of the eval loop, whose frames are done */
 
         /* Of the frame before, which often has the same file or the same code. */
@@ -80,16 +83,20 @@ static __always_inline bool python_is_own_thread(const struct scratch *scratch, 
         return id != 0 && scratch->thread.thread_pointer - id <= PYTHON_PTHREAD_MAX_BYTES;
 }
 
-/* In 3.11 and 3.12, the innermost cframe has it. A thread that is entering the eval loop may have neither yet. */
+/* The others are on the C stack. */
+static __always_inline bool python_is_root_cframe(__u64 thread, __u64 cframe)
+{
+        return cframe - thread < PYTHON_THREAD_MAX_BYTES;
+}
+
 static __always_inline bool python_has_frames(const struct python_layout *layout, __u64 thread)
 {
         __u64 frame;
 
         if (layout->thread_frame == 0) {
-                /* Only the root cframe is part of the thread state. */
                 __u64 cframe = user_word(thread + layout->thread_cframe);
 
-                return cframe != 0 && cframe - thread > 2 * PYTHON_STRUCT_MAX_BYTES;
+                return cframe != 0 && !python_is_root_cframe(thread, cframe);
         }
         frame = user_word(thread + layout->thread_frame);
         return frame != 0 && !(layout->thread_base_frame && frame == user_word(thread + layout->thread_base_frame));
@@ -291,6 +298,7 @@ static __always_inline __s32 python_instruction(const struct python_layout *layo
 static __always_inline void python_enter_cframe(const struct python_layout *layout, struct python_walk *walk,
                                                 __u64 cframe)
 {
+        walk->last_cframe = cframe;
         walk->next_cframe = user_word(cframe + layout->cframe_previous);
         walk->cframe = walk->next_cframe ? cframe : 0;
         walk->next_cframe_frame = walk->next_cframe ? user_word(walk->next_cframe + layout->cframe_frame) : 0;
@@ -306,6 +314,7 @@ __noinline int python_enter_thread(__u64 thread)
 
         const struct python_layout *layout = python_layout_of(scratch);
 
+        walk->thread = thread;
         if (layout->thread_frame) {
                 walk->frame = user_word(thread + layout->thread_frame);
                 walk->cframe = 0;
@@ -318,13 +327,13 @@ __noinline int python_enter_thread(__u64 thread)
         return 0;
 }
 
-/* The eval loop may publish its cframe before it fills it in. Then the frames are rubbish that does not lead to
+/* The eval loop may publish its cframe before it fills it in.  Then the frames are rubbish that does not lead to
  * those of the caller. Returns whether the walk goes on with these. */
 static __always_inline bool python_leave_rubbish(struct python_walk *walk)
 {
         if (walk->cframe == 0 || walk->n_calls > 0)
                 return false;
-        walk->n_frames = 0;
+        walk->n_frames = walk->landmark = 0;
         walk->frame = walk->next_cframe_frame;
         return true;
 }
@@ -355,6 +364,8 @@ __noinline int python_walk_step(void)
                 return true;
         }
         if (frame == 0 && walk->cframe == 0) {
+                if (layout->thread_frame == 0 && !python_is_root_cframe(walk->thread, walk->last_cframe))
+                        return false;
                 out->is_complete = walk->outer_thread == 0;
                 if (out->is_complete)
                         return false;
@@ -362,13 +373,19 @@ __noinline int python_walk_step(void)
                 walk->outer_thread = 0;
                 return true;
         }
-        if (frame == 0 || !python_read_fields(walk, frame, layout->frame_bytes))
+        if (frame == walk->landmark && walk->cframe == 0)
+                walk->n_frames = 0;
+        if (frame == 0 || frame == walk->landmark || !python_read_fields(walk, frame, layout->frame_bytes))
                 return python_leave_rubbish(walk);
+        if ((n_frames & (n_frames - 1)) == 0)
+                walk->landmark = frame;
 
         walk->frame = python_field(walk, layout->frame_previous);
         if (layout->frame_owner && (__u8)python_field(walk, layout->frame_owner) >= PYTHON_OWNED_BY_C) {
+                if (walk->cframe != 0)
+                        return walk->frame == walk->next_cframe_frame || python_leave_rubbish(walk);
                 *entry = (struct python_raw_frame){ .stack_address = frame };
-                walk->n_frames += walk->cframe == 0;
+                walk->n_frames++;
                 return true;
         }
 
@@ -410,8 +427,10 @@ static __always_inline __u32 python_read_frames(const struct python_layout *layo
 
         out->cframe = layout->thread_cframe ? user_word(walk->inner_thread + layout->thread_cframe) : 0;
         out->is_complete = false;
-        walk->n_frames = walk->n_calls = walk->code = walk->file = 0;
+        walk->n_frames = walk->landmark = walk->n_calls = walk->code = walk->file = 0;
         python_enter_thread(walk->inner_thread);
+        out->is_executing = layout->frame_state &&
+                            (__u8)user_word(walk->frame + layout->frame_state) == layout->frame_executing;
         /* In 3.12, an entry frame takes a step and adds nothing. */
         for (__u32 i = 0; i < 2 * PYTHON_RAW_FRAMES_MAX / PYTHON_WALK_STEPS; i++)
                 if (!python_walk_round())

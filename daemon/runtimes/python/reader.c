@@ -123,8 +123,11 @@ static bool is_between_frames(const struct merge *merge, size_t i)
 {
         uint64_t n_bytes = frame_bytes(merge->sample, i);
 
-        if (merge->raw->cframe != 0 && n_bytes > 0)
-                return merge->raw->cframe - merge->sample->frames[i].sp >= n_bytes;
+        /* The frame of a caller would be executing. */
+        if (!merge->raw->is_executing)
+                return false;
+        if (merge->raw->cframe != 0 && n_bytes > 0 && merge->raw->cframe - merge->sample->frames[i].sp >= n_bytes)
+                return true;
         return is_in_prologue(merge, i) || (n_bytes > 0 && n_bytes < merge->python->eval_frame_bytes);
 }
 
@@ -172,6 +175,9 @@ static bool python_read(void *state, struct target *target, const struct runtime
         if (has_frames)
                 merge.n_raw = MIN((sample->raw_frames_bytes - head_bytes) / sizeof(struct python_raw_frame),
                                   PYTHON_RAW_FRAMES_MAX);
+        /* Here the link to the callers may not have been written yet, and has led astray. */
+        if (is_in_prologue(&merge, 0) && !merge.raw->is_complete && merge.n_raw < PYTHON_RAW_FRAMES_MAX)
+                merge.n_raw = 0;
         learn_call_sites(merge.python, sample);
 
         size_t end = end_of_call(&merge);
