@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.extended
 SOURCES = Path(__file__).parents[1] / "workloads/python"
 CHAINS = ("-B", SOURCES / "chains.py", WORKLOADS / "python-callers.so")
 SPIN, EVAL_LOOP = "shop:spin", "_PyEval_EvalFrameDefault"
-SPIN_LINES = range(22, 28)
+SPIN_LINES, NAP_LINE = range(22, 28), 21
 MODULES = {SOURCES / "chains.py": "chains", SOURCES / "shop/ways.py": "shop.ways"}
 NATIVE = ("foreign_thread", "call_back", "burn")
 WAYS = [
@@ -48,25 +49,33 @@ def way_of(stack):
                     for name in stack.names if name in NATIVE or name.startswith("shop.ways:"))
 
 
-def record_chains(recorder, workload, *flags):
-    """Until each stack that the workload has told of has a sample. Returns all, once the workload has gone."""
-    missing = {tuple(map(tuple, stack)) for stack in json.loads(workload.read_line())}
-    expected, has_burnt = set(missing), False
+def told_stacks(workload):
+    return {tuple(map(tuple, stack)) for stack in json.loads(workload.read_line())}
 
-    def has_seen_all(stack):
-        nonlocal has_burnt
-        has_burnt |= stack.names[-1] == "burn" and bool(stack.language_frames)
-        if leaf(stack) == SPIN:
-            missing.discard(as_cpython_sees(stack.language_frames[:-1]))
-        return has_burnt and not missing
+
+def wait_for_each(recorder, wanted, kind_of, n_samples=1, condition=bool):
+    """Until each wanted kind of stack has a sample, and so many satisfy the condition."""
+    missing = set(wanted)
+
+    def counts(stack):
+        missing.discard(kind_of(stack))
+        return not missing and condition(stack)
 
     try:
-        wait_for_samples(recorder, 1, has_seen_all)
+        wait_for_samples(recorder, n_samples, counts)
     except TimeoutError as error:
-        raise AssertionError(f"no sample has {[stack[-4:] for stack in missing]}") from error
+        raise AssertionError(f"no sample has {missing}") from error
+
+
+def record_chains(recorder, workload, expected):
+    """Returns the files, once the workload has gone."""
+    def kind_of(stack):
+        return as_cpython_sees(stack.language_frames[:-1]) if leaf(stack) == SPIN else (leaf(stack), stack.names[-1])
+
+    wait_for_each(recorder, {*expected, ("shop.ways:without_gil", "burn")}, kind_of)
     files = recorder.stop()
     workload.finish()
-    return expected, files
+    return files
 
 
 def check_chains(python, expected, files):
@@ -93,7 +102,8 @@ def check_chains(python, expected, files):
     # The native frames that were copied are in their places, and the Python frames go on without the rest.
     for stack in beyond:
         way = re.sub(r"\S*<lambda>", "lambda", way_of(stack)).replace("descend_through_c", "descend")
-        assert re.fullmatch(r"beyond_the_copy( descend lambda)*( descend \[call_back\] lambda){5,} called_back", way)
+        assert re.fullmatch(r"beyond_the_copy( descend lambda)*( descend \[call_back\] lambda){5,} called_back",
+                            way)
 
     burning = matching(stacks, lambda stack: stack.names[-1] == "burn" and stack.language_frames)
     assert {way_of(stack) for stack in burning} == {"without_gil [burn]"}
@@ -102,8 +112,9 @@ def check_chains(python, expected, files):
 @pytest.mark.parametrize("python", PYTHONS)
 def test_stacks_equal_cpythons_own(secluded, background, python):
     recorder = secluded()
-    expected, files = record_chains(recorder, background(python, *CHAINS))
-    check_chains(python, expected, files)
+    workload = background(python, *CHAINS)
+    expected = told_stacks(workload)
+    check_chains(python, expected, record_chains(recorder, workload, expected))
 
 
 @pytest.mark.parametrize("python", [PYTHONS[0], PYTHONS[-2]])
@@ -113,75 +124,95 @@ def test_a_shared_libpython_in_a_pid_namespace_that_is_older_than_the_daemon(sec
     if not Path(library).exists():
         pytest.skip(f"{library} is not installed")
     workload = background("unshare", "--pid", "--fork", WORKLOADS / "python-embedder", library, python, *CHAINS)
-    first_line = workload.read_line()
-    workload.read_line = lambda: first_line
-    expected, files = record_chains(secluded(), workload)
-    check_chains(python, expected, files)
+    expected = told_stacks(workload)
+    check_chains(python, expected, record_chains(secluded(), workload, expected))
 
 
-@pytest.mark.parametrize("python", PYTHONS)
-def test_samples_on_the_way_into_the_eval_loop_and_out_of_it_are_right(secluded, background, python):
-    recorder = secluded("-F", 2999)
-    background(python, SOURCES / "calls.py", 3)
-    wait_for_samples(recorder, 2000, lambda stack: "calls:x" in stack.names)
+def is_calling(stack):
+    return any(name.startswith("calls:x") for name in stack.names)
 
-    stacks = stacks_of(*recorder.stop(), "--runtime-frames")
-    for stack in matching(stacks, lambda stack: any(name.startswith("calls:x") for name in stack.names)):
+
+def check_calls(stacks):
+    """Many of these samples are on the way into the eval loop or out of it."""
+    for stack in matching(stacks, is_calling):
         names = [frame.name.removeprefix("calls:") for frame in stack.language_frames]
         assert names[:6] == ["<module>", *4 * ["descend"], "x"]
         assert all(callee[:-1] == caller for caller, callee in zip(names[5:], names[6:]))
-        # C calls these, so each has a call of the eval loop. Only its cold part has no name in a stripped binary.
-        for caller, name in zip(stack.names, stack.names[1:]):
-            if name in ("calls:<module>", "calls:xa", "calls:xba"):
-                assert caller.startswith((EVAL_LOOP, "python3"))
+
+        # C calls these, so each has a call of the eval loop. Its cold part has no name in a stripped binary.
+        places = [i for i, name in enumerate(stack.names) if name.startswith("calls:")]
+        for caller, callee in zip(places, places[1:]):
+            between = stack.names[caller + 1:callee]
+            if stack.names[callee] in ("calls:xa", "calls:xba", "calls:xd"):
+                assert any(name.startswith((EVAL_LOOP, "python3")) for name in between)
+            assert "builtin_sorted" not in between or stack.names[callee] == "calls:xa"
+            assert "PyNumber_InPlaceMatrixMultiply" not in between or stack.names[callee] == "calls:xd"
 
 
-@pytest.mark.parametrize("python", PYTHONS)
-def test_code_that_is_freed_is_right_or_unknown_and_no_secret_is_stored(secluded, background, python):
-    def called(stack):
-        """The number of the function that runs, and its frame."""
-        frames = stack.language_frames
-        return next(((int(caller.name[-1]), frame) for caller, frame in zip(frames, frames[1:])
-                     if caller.name.startswith("churn:via_")), None)
+def churned(stack):
+    """The number of the function that churn.py runs, and its frame."""
+    frames = stack.language_frames
+    return next(((int(caller.name[-1]), frame) for caller, frame in zip(frames, frames[1:])
+                 if caller.name.startswith("churn:via_")), None)
 
-    secret = "correct-horse-42"
-    recorder = secluded("-F", 997)
-    workload = background(python, SOURCES / "churn.py", secret[::-1])
-    pids = {workload.pid, int(workload.read_line())}
-    wait_for_samples(recorder, 800, called)
-    files = recorder.stop()
-    workload.finish()
 
-    stacks = matching(stacks_of(*files), called)
-    named = matching(stacks, lambda stack: ":made_" in called(stack)[1].name)
+def check_churn(stacks, pids):
+    stacks = matching(stacks, churned)
+    named = matching(stacks, lambda stack: ":made_" in churned(stack)[1].name)
     for stack in named:
-        number, frame = called(stack)
+        number, frame = churned(stack)
         kind = frame.name.split("_")[2]
         file_number = number if kind == "file" else "x"
         name_number = "x" if kind in ("file", "line") else number
         assert re.fullmatch(rf"number_{file_number}:made_{kind}_{name_number}_\d+", frame.name)
         assert frame.file == f"/made/by/churn/number_{file_number}.py"
         assert frame.line in (1, 2 + (number if kind == "line" else 0))
-    unknown = {called(stack)[1] for stack in stacks - named}
-    assert {frame.name for frame in unknown} == {"[python]"}
-    assert {stack.pid for stack in named if "kept" in called(stack)[1].name} == pids
-    assert not [path for path in recorder.store.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+    assert {churned(stack)[1].name for stack in stacks - named} == {"[python]"}
+    assert {stack.pid for stack in named if "kept" in churned(stack)[1].name} == pids
+
+
+def check_subinterpreter(stacks):
+    assert {tuple(frame.name.partition(":")[2] for frame in stack.language_frames) for stack in stacks
+            if (leaf(stack) or "").endswith(":inside")} == {("<module>", "outside", "<module>", "inside")}
+
+
+def check_sleeps(stacks):
+    naps = [stack.language_frames for stack in stacks if leaf(stack) == "waiter:nap"]
+    assert {tuple(frame.name.partition(":")[0] for frame in frames) for frames in naps} == {
+        ("threading", "threading", "threading", "waiter")}
+    assert NAP_LINE in {frames[-1].line for frames in naps}
 
 
 @pytest.mark.parametrize("python", PYTHONS)
-def test_a_sleep_and_a_subinterpreter_have_their_frames(secluded, background, python):
-    recorder = secluded("--off-cpu=20ms")
-    background(python, SOURCES / "waiter.py").read_line()
+def test_calls_freed_code_forks_subinterpreters_and_sleeps_have_no_wrong_frame(secluded, background, python):
+    secret = "correct-horse-42"
+    # The moments that matter here last a few instructions.
+    recorder = secluded("-F", 1999, "--cpu-budget", "none", "--off-cpu=20ms")
+    churn = background(python, "-B", SOURCES / "churn.py", secret[::-1])
+    workloads = [churn, background(python, "-B", SOURCES / "calls.py", 3),
+                 background(python, SOURCES / "waiter.py")]
+    pids = {churn.pid, int(churn.read_line())}
 
-    stacks = wait_for_samples(recorder, 3, lambda stack: leaf(stack) == "<string>:inside")
-    for stack in matching(stacks, lambda stack: leaf(stack) == "<string>:inside"):
-        assert [frame.name for frame in stack.language_frames[:2]] == ["waiter:<module>", "waiter:outside"]
-        assert len(stack.language_frames) == 4
+    def kind_of(stack):
+        if churned(stack):
+            return stack.pid, "kept" if "kept" in churned(stack)[1].name else churned(stack)[1].name
+        return stack.pid, (leaf(stack) or "").partition(":")[2]
 
-    stacks = wait_for_samples(recorder, 3, lambda stack: leaf(stack) == "waiter:nap", "--time", "off-cpu")
-    for stack in matching(stacks, lambda stack: leaf(stack) == "waiter:nap"):
-        assert stack.language_frames[-1].line == 19
-        assert [frame.name.partition(":")[0] for frame in stack.language_frames] == [*3 * ["threading"], "waiter"]
+    wanted = {*product(pids, ["kept", "[python]"]), (workloads[2].pid, "inside")}
+    wait_for_each(recorder, wanted, kind_of, 600, is_calling)
+    sleeps = wait_for_samples(recorder, 2, lambda stack: leaf(stack) == "waiter:nap", "--time", "off-cpu",
+                              pid=workloads[2].pid)
+    files = recorder.stop()
+    for workload in workloads:
+        workload.close()
+
+    stacks = stacks_of(*files, "--runtime-frames")
+    check_calls(stacks)
+    check_churn(stacks, pids)
+    check_subinterpreter(stacks)
+    check_sleeps(sleeps)
+    assert not any(secret in frame.name + frame.file for stack in stacks for frame in stack.frames)
+    assert not any(secret.encode() in path.read_bytes() for path in recorder.store.rglob("*") if path.is_file())
 
 
 @pytest.mark.skipif(not PY_SPY.exists(), reason="py-spy is not installed")

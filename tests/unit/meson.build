@@ -17,6 +17,7 @@ unit_tests = {
     'needs': [readers],
     'link_args': ['-rdynamic', '-Wl,--hash-style=sysv'],
   },
+  'python': {'needs': [readers]},
   'sleeps': {},
   'starvation': {},
   'merge': {},

@@ -3,18 +3,17 @@
 A thread that is older than 200 others does the work, so that its state is far down their list."""
 
 import json
-import select
-import sys
 import threading
 
 import shop
+from pace import goes_on
 from shop import ways
 
 
 def work() -> None:
     crowded.wait()
     is_first = True
-    while is_first or not select.select([sys.stdin], [], [], 0)[0]:
+    while is_first or goes_on(1.2):
         for way in ways.ALL:
             way()
         if is_first:

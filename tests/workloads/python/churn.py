@@ -6,11 +6,12 @@ memory of its texts is then reused for a secret, which is the argument reversed.
 import gc
 import os
 import random
-import select
 import sys
 from collections import deque
 from collections.abc import Callable
 from typing import Any
+
+from pace import goes_on
 
 Function = Callable[[], None]
 
@@ -46,7 +47,7 @@ def churn() -> None:
         if serial % 64 >= 48:
             secrets.extend(sys.argv[1][::-1].ljust(length, "!") for length in range(18, 30))
         gc.collect(0)
-        if select.select([sys.stdin], [], [], 0)[0]:
+        if not goes_on(0.5):
             break
 
 

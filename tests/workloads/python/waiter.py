@@ -1,16 +1,18 @@
-"""Sleeps in a thread, and works in a subinterpreter if there are any, until its input ends."""
+"""Sleeps in a thread, and works now and then in a subinterpreter."""
 
 import importlib
-import select
 import sys
 import threading
 import time
 
 SCRIPT = """
+import time
 def inside():
-    for _ in range(300_000):
+    for _ in range(100_000):
         pass
-inside()
+while True:
+    inside()
+    time.sleep(0.1)
 """
 
 
@@ -21,11 +23,7 @@ def nap() -> None:
 
 def outside() -> None:
     module = importlib.import_module("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
-    interpreter = module.create()
-    module.run_string(interpreter, SCRIPT)
-    print("ready", flush=True)
-    while not select.select([sys.stdin], [], [], 0.01)[0]:
-        module.run_string(interpreter, "inside()")
+    module.run_string(module.create(), SCRIPT)
 
 
 threading.Thread(target=nap, daemon=True).start()
