@@ -70,7 +70,9 @@ def wait_for_each(recorder, wanted, kind_of, n_samples=1, condition=bool):
 def record_chains(recorder, workload, expected):
     """Returns the files, once the workload has gone."""
     def kind_of(stack):
-        return as_cpython_sees(stack.language_frames[:-1]) if leaf(stack) == SPIN else (leaf(stack), stack.names[-1])
+        if leaf(stack) == SPIN:
+            return as_cpython_sees(stack.language_frames[:-1])
+        return leaf(stack), stack.names[-1]
 
     wait_for_each(recorder, {*expected, ("shop.ways:without_gil", "burn")}, kind_of)
     files = recorder.stop()

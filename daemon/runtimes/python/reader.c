@@ -67,8 +67,13 @@ static bool is_eval_loop(const struct merge *merge, size_t i)
 
         if (is_within(python->eval_loop, &sample->frames[i]))
                 return true;
-        return python->n_call_sites > 0 && is_within(python->text, &sample->frames[i]) &&
-               frame_bytes(sample, i) >= python->eval_frame_bytes && is_call_site(python, sample->frames[i + 1].pc);
+        if (i + 1 == sample->n_frames || !is_within(python->text, &sample->frames[i]))
+                return false;
+
+        uint64_t n_bytes = frame_bytes(sample, i);
+
+        return (n_bytes == 0 || n_bytes >= python->eval_frame_bytes) &&
+               is_call_site(python, sample->frames[i + 1].pc);
 }
 
 /* Takes the raw frames up to this one. */
