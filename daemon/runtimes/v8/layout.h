@@ -15,6 +15,7 @@
 #define V8_STRING_LENGTH 12
 #define V8_SHARED_DATA 8
 #define V8_SCRIPT_SOURCE 8
+#define V8_SCRIPT_TYPE 48
 #define V8_SCRIPT_ID 64
 #define V8_DEBUG_INFO_SCRIPT 24
 #define V8_STREAM_CODE 8
@@ -40,6 +41,7 @@ struct v8_layout {
         __u64 exit_frames; /* a bit for each type of frame */
         struct v8_offsets offsets;
         __u16 function_type, shared_type, script_type, debug_info_type, code_type;
+        __u16 first_context_type, n_context_types;
         /* The object that holds the instructions: an InstructionStream, or before V8 11 the Code itself. */
         __u16 stream_type, stream_header_bytes;
         __u16 entry_frame, construct_entry_frame, wasm_frame;

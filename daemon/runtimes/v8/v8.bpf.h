@@ -16,6 +16,7 @@
 #define V8_FRAME_MAX_BYTES (1024 * 1024ULL)
 #define V8_EXIT_FRAME_MAX_BYTES 1024
 #define V8_ARGUMENTS_MAX (1 << 20)
+#define V8_SCRIPT_TYPE_WASM 3
 #define V8_ADDRESS_MASK ((1ULL << 48) - 1)
 
 struct task_struct___v8 {
@@ -46,7 +47,8 @@ struct v8_walk {
         __u64 sp; /* the frame has nothing below this */
         __u64 heap;
         __u64 search_at; /* on the stack */
-        __u64 n_chunks;
+        __u32 n_chunks;
+        __u32 n_sure_frames; /* a sampled regular expression, which C++ may have called */
         struct v8_slots slots;
         struct v8_code code;
         struct v8_function function;
@@ -111,7 +113,7 @@ __noinline __u64 v8_heap_of(__u64 address)
         return v8_is_pointer(heap + 1) ? heap : 0;
 }
 
-/* Fills walk->function. False for a builtin, which has no script, and for what is no SharedFunctionInfo. */
+/* Fills walk->function. False for what has no source, as builtins and the exports of WebAssembly. */
 __noinline int v8_identify(__u64 shared)
 {
         V8_SCRATCH();
@@ -128,7 +130,7 @@ __noinline int v8_identify(__u64 shared)
                         script = v8_field(script, V8_DEBUG_INFO_SCRIPT);
                         type = v8_type_of(script);
                 }
-                if (type != layout->script_type)
+                if (type != layout->script_type || v8_field32(script, V8_SCRIPT_TYPE + 4) == V8_SCRIPT_TYPE_WASM)
                         return false;
                 function->script = script;
                 function->script_id.id = v8_field32(script, V8_SCRIPT_ID + 4);
@@ -288,8 +290,11 @@ __noinline int v8_add_frameless(void)
         V8_SCRATCH();
         const struct v8_code *code = &walk->code;
 
-        if (code->kind == V8_FRAME_REGEXP)
+        if (code->kind == V8_FRAME_REGEXP) {
+                walk->n_sure_frames = 1;
                 return v8_add_frame(code->kind, walk->pc, 0);
+        }
+        walk->is_in_v8 |= code->address != 0;
 
         __u64 shared = code->kind == V8_FRAME_BASELINE
                                ? v8_shared_of(layout, v8_register(scratch, layout->function_register))
@@ -338,7 +343,9 @@ __noinline int v8_add_javascript(void)
         bool has_script = v8_identify(shared);
 
         walk->is_in_v8 |= walk->function.shared != 0;
-        if (!walk->function.shared && walk->is_in_v8)
+        /* Some stubs have a context, but something else in place of the function. */
+        if (!walk->function.shared && walk->is_in_v8 && v8_is_pointer(walk->slots.function) &&
+            !v8_type_of(shared ?: walk->slots.function))
                 return v8_add_frame(V8_FRAME_UNREADABLE, pc, 0);
         if (!has_script && !walk->is_innermost)
                 return 0;
@@ -358,6 +365,13 @@ __noinline int v8_add_javascript(void)
         if (walk->code.kind == V8_FRAME_INTERPRETED)
                 return v8_add_interpreted(pc);
         return v8_add_frame(walk->code.kind, pc, walk->code.offset);
+}
+
+static __always_inline bool v8_is_javascript_frame(const struct v8_layout *layout, const struct v8_walk *walk)
+{
+        return v8_is_pointer(walk->slots.context) && walk->slots.n_arguments < V8_ARGUMENTS_MAX &&
+               (walk->is_in_v8 ||
+                v8_type_of(walk->slots.context) - layout->first_context_type < layout->n_context_types);
 }
 
 static __always_inline bool v8_is_exit_frame(const struct v8_layout *layout, __u64 fp, __u64 marker, __u64 saved_sp)
@@ -394,12 +408,12 @@ __noinline int v8_search_stack(void)
         return true;
 }
 
-/* The frame pointer leads nowhere. If that is before V8's frames, or after a guess, there may be others. */
+/* The frame pointer leads nowhere. V8's frames end in an entry frame, so without one, all was C++ or left over. */
 static __always_inline bool v8_start_over(struct v8_walk *walk, struct v8_raw_frames *out)
 {
-        if (walk->has_left_v8 || (out->thread.n_frames > 0 && !out->thread.is_guessed))
+        if (walk->has_left_v8)
                 return false;
-        out->thread.n_frames = 0;
+        out->thread.n_frames = walk->n_sure_frames;
         walk->heap = 0;
         walk->is_searching = true;
         walk->is_innermost = walk->is_in_v8 = false;
@@ -424,7 +438,7 @@ __noinline int v8_step(void)
         if (n_bytes >= 16 && v8_is_exit_frame(layout, fp, marker, slots->function)) {
                 /* All before it was C++, whatever it looked like. */
                 if (!walk->has_left_v8)
-                        out->thread.n_frames = 0;
+                        out->thread.n_frames = walk->n_sure_frames;
                 walk->is_in_v8 = true;
         } else if (walk->is_in_v8 &&
                    (marker == layout->entry_frame * 2 || marker == layout->construct_entry_frame * 2)) {
@@ -433,7 +447,7 @@ __noinline int v8_step(void)
                 walk->has_left_v8 = true;
         } else if (marker == layout->wasm_frame * 2 && walk->pc - layout->text_start >= layout->text_bytes) {
                 v8_add_frame(V8_FRAME_WASM, walk->pc, 0);
-        } else if (n_bytes >= 24 && v8_is_pointer(marker) && slots->n_arguments < V8_ARGUMENTS_MAX) {
+        } else if (n_bytes >= 24 && v8_is_javascript_frame(layout, walk)) {
                 v8_add_javascript();
         } else if (walk->is_innermost) {
                 v8_find_code(walk->pc);

@@ -5,10 +5,9 @@
 /* While one sample is read. */
 struct merge {
         struct v8_reading reading;
-        const struct runtime_sample *sample;
         const struct v8_raw_frame *raw, *raw_end;
         const struct unwind_frame *native, *native_end;
-        bool has_matched;
+        bool has_matched; /* the raw frames are known not to be left over from an earlier call */
 };
 
 static void add_raw_frame(struct merge *merge, bool is_sampled)
@@ -33,6 +32,9 @@ static void add_raw_frame(struct merge *merge, bool is_sampled)
                 v8_optimized_add_frames(reading, function, frame, is_sampled);
                 return;
         }
+        /* For whatever is inlined between it and its callee. */
+        if (function && frame->kind == V8_FRAME_UNPLACED && !frame->is_innermost)
+                v8_function_add_frame(reading, NULL, position);
         if (function && frame->kind == V8_FRAME_INTERPRETED)
                 position = v8_bytecode_position(reading, function, frame->offset);
         if (function && frame->kind == V8_FRAME_BASELINE)
@@ -84,7 +86,10 @@ static void add_native_frame(struct merge *merge)
         const struct unwind_frame *native = merge->native;
 
         while (merge->raw < merge->raw_end && raw_fp(merge) < native->sp)
-                merge->raw++;
+                if (merge->has_matched && merge->raw->kind != V8_FRAME_WASM)
+                        add_raw_frame(merge, false);
+                else
+                        merge->raw++;
 
         bool matches = merge->raw < merge->raw_end && merge->raw->pc == native->pc &&
                        (native->fp == 0 || native->fp == raw_fp(merge));
@@ -114,7 +119,6 @@ static bool read_sample(void *state, struct target *target, const struct runtime
                              .chain = chain,
                              .time_ns = sample->time_ns,
                              .thread = &raw->thread },
-                .sample = sample,
                 .raw = raw->frames,
                 .raw_end = raw->frames + n_frames,
                 .native = sample->frames,

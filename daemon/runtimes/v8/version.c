@@ -87,6 +87,8 @@ static void read_types(struct symbols *symbols, struct v8 *v8)
         layout->code_type = required(symbols, "type_Code__CODE_TYPE");
         layout->stream_type =
                 optional(symbols, "type_InstructionStream__INSTRUCTION_STREAM_TYPE") ?: layout->code_type;
+        layout->first_context_type = required(symbols, "FirstContextType");
+        layout->n_context_types = (uint16_t)(required(symbols, "LastContextType") + 1 - layout->first_context_type);
         v8->scope_info_type = required(symbols, "type_ScopeInfo__SCOPE_INFO_TYPE");
         v8->bytecode_type = required(symbols, "type_BytecodeArray__BYTECODE_ARRAY_TYPE");
         v8->interpreter_data_type = required(symbols, "type_InterpreterData__INTERPRETER_DATA_TYPE");
