@@ -110,3 +110,11 @@ foreach name, type : {'python-callers': 'shared_module', 'python-embedder': 'exe
     dependencies: threads,
   )
 endforeach
+
+shared_module(
+  'node-addon',
+  'node/addon.c',
+  c_args: workload_args + ['-fomit-frame-pointer'],
+  name_prefix: '',
+  override_options: ['b_sanitize=none'],
+)
