@@ -1,7 +1,7 @@
 /* What the BPF program shares with the reader of CPython. */
 #pragma once
 
-#include "../raw-frames.h"
+#include "runtimes/raw-frames.h"
 #include <stdbool.h>
 
 /* The offsets of fields, named by their struct. Those that a version lacks are 0. */
