@@ -11,8 +11,8 @@ from statistics import mean, median, stdev
 
 from support.machine import Argument, Cgroup
 from support.perf import PerfFile
-from support.recorders import PerfRecord
-from support.runtimes import PY_SPY
+from support.recorders import Daemon, PerfRecord
+from support.runtimes import LANGUAGES, PY_SPY, stacks_of
 from support.service_judges import judge_shares, judge_wholeness
 from support.services import SERVICES, Shop, serving
 from support.stack_judges import sampling_timer_filter
@@ -58,6 +58,14 @@ def shops(names: Sequence[str]) -> Iterator[tuple[Cgroup, list[Shop]]]:
         yield work, opened
 
 
+def require_languages(subject: Subject, count: int) -> None:
+    """A daemon that has given up reading would be cheap."""
+    assert isinstance(subject.recorder, Daemon)
+    stacks = stacks_of("--store", subject.recorder.store, "--since", "-30s")
+    found = {binary for stack in stacks for binary in stack.binaries if binary in LANGUAGES}
+    assert len(found) == count, f"it has frames only of {found}:\n{subject.recorder.log()}"
+
+
 def measure_recorders(names: Sequence[str]) -> Values:
     """They all watch the same run."""
     with shops(names) as (work, opened), ExitStack() as stack:
@@ -79,6 +87,7 @@ def measure_recorders(names: Sequence[str]) -> Values:
         work_s = work.cpu_s() - work_start_s
         values = {title: 100 * (cgroup.cpu_s() - start_s[title]) / work_s for title, cgroup in cgroups.items()}
         values |= {MEMORY: peak_mib, MEMORY_OFF: off.resident_mib()}
+        require_languages(ours, len(names))
     return values
 
 
@@ -128,7 +137,7 @@ def watch_growth(subject: Subject, opened: Sequence[Shop], duration_s: float) ->
             shop.program.check()
         mib.append(subject.resident_mib())
         descriptors.append(count_descriptors(subject))
-    subject.recorder.stop()
+    require_languages(subject, len(opened))
     return growth(mib, descriptors)
 
 

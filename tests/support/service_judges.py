@@ -155,7 +155,7 @@ def timed_part(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def weigh_by_clock(profile: Profile, cpu_ns: dict[str, int]) -> Profile:
-    """JFR drops a sample whose stack it cannot walk, which is two in three in some methods and none in others. So
+    """JFR drops a sample whose stack it cannot walk, and gets a third as many in some methods as in others. So
     each timed method gets the share that the thread's CPU clock gives it, and JFR only divides that up."""
     weighed: Profile = Counter()
     for method, method_ns in cpu_ns.items():
