@@ -50,7 +50,7 @@ int target_memory_read(_unused_ const struct target *target, uint64_t address, v
                 }
         }
 
-        const struct record *next = &records[next_record++ % n_records];
+        const struct record *next = &records[next_record < n_records ? next_record++ : 0];
         memset(ret, 0, n_bytes);
         memcpy(ret, input + next->offset, MIN(n_bytes, (size_t)next->head.n_bytes));
         return address & 16 ? -EIO : 0;

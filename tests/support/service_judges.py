@@ -8,12 +8,12 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from .cli import now
 from .machine import FAVOURED, Argument, Cgroup, run
 from .recorders import Daemon
-from .runtimes import LANGUAGES, PY_SPY, Stack, stacks_of, wait_for_samples
+from .runtimes import LANGUAGES, PY_SPY, Stack, matching, stacks_of, wait_for_samples
 from .servers import http
 from .services import GUNICORN, JETTY, NODE_SERVER, SERVICES, serving
 
@@ -34,6 +34,7 @@ SOCKET_CALLERS = re.compile(r"(write|close) in gunicorn/util\.py|chunk in http/u
                             r"accept in .*/socket\.py|wait in workers/sync\.py")
 JETTY_HANDLER = "org.eclipse.jetty.server.HttpChannel.handle"
 
+Key = TypeVar("Key")
 Profile = Counter[tuple[str, ...]]  # outermost first
 
 
@@ -103,6 +104,15 @@ def parse_folded(text: str, rename: Callable[[str], str]) -> Profile:
     return profile
 
 
+def regroup(counts: Counter[Key], names: Callable[[Key], Iterable[str]]) -> Profile:
+    """Leaves out what gets no names."""
+    profile: Profile = Counter()
+    for key, count in counts.items():
+        profile[tuple(names(key))] += count
+    del profile[()]
+    return profile
+
+
 def scaled(profile: Profile, total: int) -> Profile:
     """What one stack loses in rounding goes to the next."""
     result: Profile = Counter()
@@ -117,10 +127,10 @@ def short_name(function: str, file: str) -> str:
     return f"{re.split('[.:]', function)[-1]} in {'/'.join(Path(file).parts[-2:])}"
 
 
-def may_wait(names: Sequence[str]) -> bool:
+def unless_waiting(names: Sequence[str]) -> Sequence[str]:
     """py-spy counts a thread that waits for a CPU as running, and a worker often loses its CPU in a socket's call.
     Neither side counts the functions that make those calls."""
-    return bool(names and SOCKET_CALLERS.fullmatch(names[-1]))
+    return () if names and SOCKET_CALLERS.fullmatch(names[-1]) else names
 
 
 def py_spy_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
@@ -137,12 +147,12 @@ def py_spy_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
                 "--format", "raw", "--rate", COMPARED_HZ // 2, "--duration", ROUND_S, "--pid", shop.pid,
                 "--output", folder / "py-spy")
             until, profile = now(), parse_folded((folder / "py-spy").read_text(), rename)
-            yield Round(since, until, Counter({stack: n for stack, n in profile.items() if not may_wait(stack)}))
+            yield Round(since, until, regroup(profile, unless_waiting))
 
 
-def as_py_spy_sees(stack: Stack) -> Iterable[str]:
-    names = [short_name(frame.name, frame.file) for frame in stack.language_frames]
-    return () if may_wait(names) else names
+def as_py_spy_sees(stacks: Counter[Stack]) -> Profile:
+    return regroup(stacks, lambda stack: unless_waiting([short_name(frame.name, frame.file)
+                                                         for frame in stack.language_frames]))
 
 
 def timed_part(names: Sequence[str]) -> tuple[str, ...]:
@@ -159,10 +169,7 @@ def weigh_by_clock(profile: Profile, cpu_ns: dict[str, int]) -> Profile:
     each timed method gets the share that the thread's CPU clock gives it, and JFR only divides that up."""
     weighed: Profile = Counter()
     for method, method_ns in cpu_ns.items():
-        part: Profile = Counter()
-        for stack, count in profile.items():
-            part[timed_part(stack)] += count * (method in stack)
-        del part[()]
+        part = Counter({stack: count for stack, count in profile.items() if method in stack})
         weighed += scaled(part, profile.total() * method_ns // sum(cpu_ns.values()))
     return weighed
 
@@ -179,8 +186,10 @@ def jfr_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
             run(*FAVOURED, JETTY.runtime.with_name("jcmd"), shop.pid, *words)
 
         command("JFR.configure", "stackdepth=512")
+        # The first recording has the JVM compile much anew.
+        command("JFR.start", "name=first", f"settings={settings}", "duration=1s")
         shop.load()
-        shop.work(JETTY.warm_up_s)
+        shop.work(1.5 * JETTY.warm_up_s)
         while True:
             command("JFR.start", "name=round", f"settings={settings}")
             http(f"{shop.url}/clock")
@@ -189,15 +198,18 @@ def jfr_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
             until, cpu_ns = now(), json.loads(http(f"{shop.url}/clock"))
             command("JFR.stop", "name=round", f"filename={output}")
             folded = run(*FAVOURED, JETTY.runtime, "-cp", shop.program.folder, "Fold", output).stdout
-            yield Round(since, until, weigh_by_clock(parse_folded(folded, str), cpu_ns))
+            yield Round(since, until, weigh_by_clock(regroup(parse_folded(folded, str), timed_part), cpu_ns))
 
 
-def as_jfr_sees(stack: Stack) -> Iterable[str]:
-    """It samples no stub and no native method, which are the frames that have no line."""
-    frames = stack.language_frames
-    while frames and not frames[-1].line:
-        frames.pop()
-    return timed_part([frame.name for frame in frames])
+def as_jfr_sees(stacks: Counter[Stack]) -> Profile:
+    """It samples only Java code, and so nothing in the JVM or the kernel, nor a stub or a native method, which have
+    no line. The clock counts those too."""
+    def names(stack: Stack) -> tuple[str, ...]:
+        return timed_part([frame.name for frame in stack.language_frames])
+
+    in_java = matching(stacks, lambda stack: stack.binaries[-1] == "[java]" and stack.frames[-1].line)
+    return weigh_by_clock(regroup(in_java, names), Counter(
+        stack[stack.index("Shop.timed") - 1] for stack in regroup(stacks, names).elements()))
 
 
 def javascript_name(function: str, file: str) -> str:
@@ -220,6 +232,7 @@ def parse_cpu_profile(path: Path, since_us: int, until_us: int) -> Profile:
         time_us += delta_us
         if since_us <= time_us < until_us:
             spent_us[stacks[number]] += min(delta_us, GAP_MAX_US)
+    del spent_us[()]
     return scaled(spent_us, spent_us.total() // 1000)
 
 
@@ -237,11 +250,11 @@ def cpu_prof_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
         yield Round(since, until, parse_cpu_profile(folder / "profile", since_us, until_us))
 
 
-def as_cpu_prof_sees(stack: Stack) -> Iterable[str]:
+def as_cpu_prof_sees(stacks: Counter[Stack]) -> Profile:
     """It gives a collection no stack."""
-    if any("Heap::CollectGarbage" in name for name in stack.names):
-        return ()
-    return filter(None, (javascript_name(frame.name, frame.file) for frame in stack.language_frames))
+    return regroup(matching(stacks, lambda stack: not any("Heap::CollectGarbage" in name for name in stack.names)),
+                   lambda stack: filter(None, (javascript_name(frame.name, frame.file)
+                                               for frame in stack.language_frames)))
 
 
 JUDGES = {"gunicorn": (py_spy_rounds, as_py_spy_sees), "jetty": (jfr_rounds, as_jfr_sees),
@@ -291,15 +304,10 @@ def judge_shares(name: str, folder: Path, is_enough: Callable[[Comparison], bool
     with closing(Cgroup()) as cgroup, closing(start_rounds(cgroup, folder)) as rounds:
         with closing(Daemon(folder / "shares", "-G", cgroup.path, *flags)) as daemon:
             for since, until, theirs in rounds:
-                ours: Profile = Counter()
-                stacks = stacks_of("--store", daemon.store, *ALL_FRAMES, "--since", since, "--until", until)
-                for stack, count in stacks.items():
-                    ours[tuple(as_judge_sees(stack))] += count
-                for total, profile in ((comparison.ours, ours), (comparison.theirs, theirs)):
-                    del profile[()]
-                    if not profile:
-                        raise AssertionError(f"one side has no frames of the language:\n{comparison}{daemon.log()}")
-                    total += profile
+                ours = as_judge_sees(stacks_of("--store", daemon.store, *ALL_FRAMES, "-S", since, "-U", until))
+                assert ours and theirs, f"one side has no frames of the language:\n{daemon.log()}"
+                comparison.ours += ours
+                comparison.theirs += theirs
                 if is_enough(comparison):
                     break
     return comparison

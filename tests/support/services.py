@@ -25,7 +25,7 @@ WRK = ("chrt", "--batch", 0, "wrk", "--threads", 1, "--timeout", "1m", "--script
 
 def gunicorn(folder: Path, port: int) -> list[Argument]:
     shutil.copytree(SOURCES, folder, dirs_exist_ok=True)  # or Python would write into the source tree
-    return ["/usr/bin/gunicorn", "--workers", 2, "--bind", f"{LOOPBACK}:{port}", "shop:application"]
+    return ["/usr/bin/gunicorn", "--workers", 2, "--bind", f"{LOOPBACK}:{port}", "flask_shop:application"]
 
 
 def jetty(folder: Path, port: int) -> list[Argument]:
