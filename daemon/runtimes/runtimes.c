@@ -108,6 +108,9 @@ struct runtime_bpf *runtimes_bpf(struct runtimes *runtimes)
         if (!runtimes->bpf && runtimes->bpf_error == 0) {
                 runtimes->bpf_error = runtime_bpf_load(runtimes->setup.n_cpus, &bpf);
                 runtimes->bpf = bpf;
+                if (runtimes->bpf_error == -EOPNOTSUPP)
+                        log_warning(0, "The kernel refuses the BPF program, so stacks get no frames of Python or "
+                                       "JavaScript. With LIBBPF_LOG_LEVEL=warn, perfrecd says why.");
         }
         /* The events are new, and may meet processes that have not been sampled yet. */
         if (runtimes->bpf)

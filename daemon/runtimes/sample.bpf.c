@@ -86,13 +86,15 @@ static __always_inline const struct process_layout *find_layout(struct task_stru
 }
 
 /* The start of struct pt_regs is ABI, since ptrace() shows it. */
-static __always_inline void read_thread(struct task_struct *task, struct user_thread *thread)
+static __always_inline void read_thread(struct task_struct *task, struct scratch *scratch)
 {
+        struct user_thread *thread = &scratch->thread;
+
 #ifdef TARGET_x86_64
         static const __u8 places[] = { 10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16 };
-        __u64 saved[20];
+        __u64 *saved = scratch->variables;
 
-        bpf_probe_read_kernel(saved, sizeof(saved), (const void *)bpf_task_pt_regs(task));
+        bpf_probe_read_kernel(saved, 20 * sizeof(*saved), (const void *)bpf_task_pt_regs(task));
 #pragma unroll
         for (__u32 i = 0; i < sizeof(places); i++)
                 thread->registers[i] = saved[places[i]];
@@ -125,7 +127,7 @@ int perfrecd_frames(void *context)
 
         scratch->layout = *layout;
         scratch->head.checksum = scratch->layout.checksum;
-        read_thread(task, &scratch->thread);
+        read_thread(task, scratch);
         if (scratch->layout.runtime == RUNTIME_PYTHON)
                 n_bytes = python_read_frames((const void *)scratch->layout.data, &scratch->thread,
                                              (void *)scratch->raw_frames);
