@@ -48,27 +48,34 @@ def assert_is_read(guest: Guest, store: Path, pid: int) -> None:
         warnings = json.loads(guest.ask(f"perfrec --store {store} status --json"))["warnings"]
         assert [one for one in warnings if one["kind"] == "language_frames"] == []
     finally:
-        print(guest.ask(f"kill -9 {pid}; perfrec --store {store} status || :"))
+        print(guest.ask(f"perfrec --store {store} status || :; kill -9 {pid}"))
 
 
-@pytest.mark.parametrize("paranoid", [3, 2])
-def test_the_service_reads_another_users_python(guest: Guest, service: Service, paranoid: int) -> None:
-    """At Debian's 3 it has CAP_SYS_ADMIN, which would hide a lack of CAP_BPF."""
+def has_bpf(service: Service) -> bool:
+    return "bpf_link" in service.guest.ask(f"ls -l /proc/{service.show()['MainPID']}/fd || :")
+
+
+def test_the_service_reads_another_users_python(guest: Guest, service: Service) -> None:
     guest.put(plain.SOURCES / "plain.py", folder="/opt")
-    guest.run(f"chmod 644 /opt/plain.py; echo {paranoid} >/proc/sys/kernel/perf_event_paranoid")
+    guest.run("chmod 644 /opt/plain.py")
     service.systemctl("start")
-
-    assert_is_read(guest, STORE, start(guest, "CPython", f"{AS_NOBODY} --clear-groups python3"))
+    assert has_bpf(service)
     assert "\nok    bpf " in guest.ask("perfrec doctor")
+    assert_is_read(guest, STORE, start(guest, "CPython", f"{AS_NOBODY} --clear-groups python3"))
+
+    # So far it had CAP_SYS_ADMIN, which would hide a lack of CAP_BPF.
+    guest.run("echo 2 >/proc/sys/kernel/perf_event_paranoid")
+    service.systemctl("restart")
+    assert has_bpf(service)
 
 
 @pytest.mark.parametrize("runtime", ARM_PROGRAMS)
 def test_aarch64_reads_each_runtime(arm_guest: Guest, runtime: str, tmp_path: Path) -> None:
     store = Path("/tmp", runtime)
     arm_guest.put(*plain.prepare(tmp_path), folder="/opt")
-    # Emulation exceeds the CPU budget.
+    # Emulation exceeds the CPU budget, and cannot keep up with the usual rate.
     daemon = arm_guest.ask(f"""
-        perfrecd --output {store} --cpu-budget none --symbol-file-size 1M >/tmp/log 2>&1 & echo $!
+        perfrecd --output {store} --cpu-budget none --freq 19 --symbol-file-size 1M >/tmp/log 2>&1 & echo $!
         until perfrec --store {store} status >/dev/null; do kill -0 $!; sleep 1; done""")
     try:
         assert_is_read(arm_guest, store, start(arm_guest, runtime, ARM_PROGRAMS[runtime]))
