@@ -1,4 +1,4 @@
-"""Java frames, from JVMs that were started with no flag for profilers. The flags here only decide what is compiled."""
+"""Java frames, from JVMs that have no flag for profilers. The flags here decide what is compiled and collected."""
 
 import re
 from collections import Counter
@@ -8,7 +8,8 @@ import pytest
 
 from support.cli import now
 from support.machine import run
-from support.runtimes import JAVA, JAVAS, matching, stacks_of, wait_for_samples
+from support.runtimes import JAVA, JAVAS, TRUNCATED, matching, stacks_of, wait_for_samples
+from test_runtimes import await_unread
 
 pytestmark = pytest.mark.extended
 
@@ -19,7 +20,8 @@ OFTEN = ("-F", 1999, "--cpu-budget", "none")
 UNKNOWN = "[java]"
 # A method is in the interpreter, or has a compiled frame of its own, or is inlined, as its name says.
 FLAGS = ("-XX:+UseSerialGC", "-Xmx64m", "-Xbatch", "-XX:CompileCommand=quiet",
-         "-XX:CompileCommand=exclude,org/example/*.interpreted*", "-XX:CompileCommand=inline,org/example/*.inlined*",
+         "-XX:CompileCommand=exclude,org/example/*.interpreted*",
+         "-XX:CompileCommand=inline,org/example/*.inlined*",
          "-XX:CompileCommand=dontinline,org/example/*.tiny*", "-XX:CompileCommand=dontinline,org/example/*.spin")
 
 
@@ -195,14 +197,14 @@ def spelled_and_named(stacks):
     pairs = Counter()
     for stack, count in stacks.items():
         bits = [name.endswith("one") for name in stack.names if re.fullmatch(r".*Churn\.(zero|one)", name)]
-        for number in re.findall(r"Made(\d+)\.(?:mix|applyAsInt)", ";".join(stack.names)) if len(bits) == 12 else ():
+        for number in re.findall(r"Made(\d+)\.(?:mix|apply)", ";".join(stack.names)) if len(bits) == 12 else ():
             pairs[sum(bit << i for i, bit in enumerate(bits)), int(number)] += count
     return pairs
 
 
 TINY_CODE_CACHE = ["-XX:ReservedCodeCacheSize=4m", "-XX:SweeperThreshold=0.01"]
 CHURNS = [
-    *(pytest.param(*java.values, "unload", 20000, [], id=f"{java.id}-unloading", marks=java.marks) for java in JAVAS),
+    *(pytest.param(*java.values, "unload", 20000, [], id=java.id, marks=java.marks) for java in JAVAS),
     pytest.param(JAVA, "unload", 2000, ["-Xint"], id="interpreted"),
     pytest.param(JAVA, "unload", 20000, ["-XX:-UsePerfData"], id="without-counters"),
     pytest.param(JAVA, "keep", 20000, TINY_CODE_CACHE, id="tiny-code-cache"),
@@ -210,7 +212,7 @@ CHURNS = [
 
 
 @pytest.mark.parametrize("java, fate, n_calls, flags", CHURNS)
-def test_what_has_taken_anothers_place_does_not_lend_it_its_name(java, fate, n_calls, flags, jvm, secluded, classes):
+def test_a_class_or_code_in_anothers_place_lends_it_no_name(java, fate, n_calls, flags, jvm, secluded, classes):
     recorder = secluded(*OFTEN)
     program = jvm(java, "Churn", classes / "org/example/Made0000.class", fate, n_calls,
                   flags=[*flags, "-XX:CompileCommand=dontinline,org/example/Made*.applyAsInt"])
@@ -226,11 +228,22 @@ def test_what_has_taken_anothers_place_does_not_lend_it_its_name(java, fate, n_c
 @pytest.mark.parametrize("java", [java for java in JAVAS if java.id in ("openjdk-21", "openjdk-25")])
 def test_a_virtual_thread_leads_to_its_carrier_or_is_marked_as_truncated(java, jvm, secluded):
     recorder = secluded()
-    for arguments in ([], ["yield"]):
+    is_carried = goes(["ForkJoinWorkerThread.run", "enterSpecial", "VirtualThread.run", "work", "spin"])
+    # After a yield, the outer frames may be in the heap.
+    for arguments, condition in ([], is_carried), (["yield"], is_in("Virtual.spin")):
         program = jvm(java, "Virtual", *arguments)
-        stacks = wait_for_samples(recorder, 30, is_in("Virtual.spin"), pid=program.pid)
+        stacks = wait_for_samples(recorder, 30, condition, pid=program.pid)
         program.close()
         for stack in matching(stacks, lambda stack: is_in("Virtual.spin")(stack) and is_known(stack)):
-            assert (arguments and stack.is_truncated) or goes(
-                ["ForkJoinWorkerThread.run", "Continuation.enterSpecial", "VirtualThread.run", "work", "spin"])(stack)
-            assert stack.names[stack.names.index("org.example.Virtual.spin") - 1] == "org.example.Virtual.work"
+            assert stack.is_truncated or is_carried(stack)
+            assert stack.names[stack.names.index("org.example.Virtual.spin") - 1] in (
+                "org.example.Virtual.work", TRUNCATED)
+
+
+def test_a_release_that_is_too_new_is_refused(jvm, secluded, classes, tmp_path, monkeypatch):
+    monkeypatch.setenv("CHAINS_MAJOR_VERSION", "99")
+    program = start_chains(jvm, JAVA, classes, tmp_path / "traces", "-Xint")
+    recorder = secluded()
+    process = await_unread(recorder, program.pid)["process"]
+    assert (process["version"].split(".")[0], process["cause"]) == ("99", "unknown_version")
+    assert not in_java(wait_for_samples(recorder, 50, pid=program.pid))

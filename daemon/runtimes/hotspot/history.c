@@ -90,10 +90,10 @@ static void watch_classes(struct vm *vm)
 static bool add_heap_usage(struct vm *vm, size_t index, struct code_usage *usage)
 {
         const struct code_heap *heap = &vm->layout.heaps[index];
+        uint64_t address = heap->address + vm->layout.places[HEAP_SEGMENT_SHIFT].at;
         struct heap_tail tail;
 
-        if (target_read(vm->target, heap->address + vm->layout.places[HEAP_SEGMENT_SHIFT].at, &tail, sizeof(tail)) <
-            0)
+        if (target_read(vm->target, address, &tail, sizeof(tail)) < 0)
                 return false;
 
         bool has_pointer = tail.free_segments[0] == 0 || range_has(heap->range, tail.free_segments[0]);
@@ -140,11 +140,13 @@ static void watch_code(struct vm *vm)
 {
         struct history *history = &vm->history;
         struct code_usage usage = { 0 };
-        bool has_heaps = true, has_counters = read_counter(vm, COUNTER_COMPILATIONS, &usage.n_compilations) &&
-                                              read_counter(vm, COUNTER_COMPILED_BYTES, &usage.compiled_bytes);
+        bool has_counters = read_counter(vm, COUNTER_COMPILATIONS, &usage.n_compilations) &&
+                            read_counter(vm, COUNTER_COMPILED_BYTES, &usage.compiled_bytes);
+        bool has_heaps = true;
 
         for (size_t i = 0; i < vm->layout.n_heaps; i++)
                 has_heaps = has_heaps && add_heap_usage(vm, i, &usage);
+
         bool has_changed = !has_heaps || memcmp(&usage, &history->usage, sizeof(usage)) != 0;
         if (!has_heaps || ((has_changed || !has_counters) && shows_freeing(vm, &usage, has_counters)))
                 note_freeing(vm);

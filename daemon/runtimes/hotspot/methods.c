@@ -8,6 +8,7 @@
 #define CONSTANT_UTF8 1U
 #define HAS_LINE_TABLE 1U
 #define LINE_TABLE_MAX_BYTES 8192U
+#define LINE_MOVES_MAX 16384U
 #define LINE_ESCAPE 0xffU
 
 /* What is read of a Method before any of it is believed. */
@@ -40,36 +41,44 @@ static uint32_t read_signed(struct compressed_stream *stream)
         return (value >> 1) ^ (0 - (value & 1));
 }
 
-/* Returns the number of lines, which is at most that of the bytes. */
+/* Sorts them by bci, as compilers nearly do. Returns their number, which is at most that of the bytes. */
 static uint32_t decode_lines(struct compressed_stream *stream, struct method_line *ret)
 {
-        uint32_t n_lines = 0, bci = 0, line = 0;
+        uint32_t n_lines = 0, n_moves = 0, bci = 0, line = 0;
 
-        while (stream->n_bytes > 0) {
-                uint32_t byte = *stream->bytes++;
+        while (stream->n_bytes > 0 && n_moves < LINE_MOVES_MAX) {
+                uint32_t byte = *stream->bytes++, at = n_lines;
 
                 stream->n_bytes--;
                 if (byte == 0)
                         return n_lines;
                 bci += byte == LINE_ESCAPE ? read_signed(stream) : byte >> 3;
                 line += byte == LINE_ESCAPE ? read_signed(stream) : byte & 7;
-                ret[n_lines++] = (struct method_line){ (uint16_t)bci, (uint16_t)line };
+                for (; at > 0 && ret[at - 1].bci > (uint16_t)bci; at--, n_moves++)
+                        ret[at] = ret[at - 1];
+                ret[at] = (struct method_line){ (uint16_t)bci, (uint16_t)line };
+                n_lines++;
         }
-        /* The entries are in no order, so a part of them would give wrong lines. */
+        /* A part of them would give wrong lines. */
         return 0;
 }
 
+/* As the VM does, it takes the first that starts at the bci, or else the last before it. */
 static uint32_t find_line(const struct method_line *lines, uint32_t n_lines, uint64_t bci)
 {
-        struct method_line best = { 0 };
+        size_t low = 0;
 
-        for (size_t i = 0; i < n_lines; i++) {
-                if (lines[i].bci == bci)
-                        return lines[i].line;
-                if (lines[i].bci < bci && lines[i].bci >= best.bci)
-                        best = lines[i];
+        for (size_t high = n_lines; low < high;) {
+                size_t middle = low + (high - low) / 2;
+
+                if (lines[middle].bci < bci)
+                        low = middle + 1;
+                else
+                        high = middle;
         }
-        return best.line;
+        if (low < n_lines && lines[low].bci == bci)
+                return lines[low].line;
+        return low > 0 ? lines[low - 1].line : 0;
 }
 
 struct java_frame method_frame(const struct method *method, uint64_t bci)

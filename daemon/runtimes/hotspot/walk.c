@@ -246,11 +246,6 @@ static enum outcome follow(struct walk *walk, bool has_called_java)
         return CUT;
 }
 
-static enum outcome follow_on(struct walk *walk, enum outcome step)
-{
-        return step == STEPPED ? follow(walk, true) : step;
-}
-
 /* If the guess is wrong, the walk is left as it was. */
 static enum outcome try_caller(struct walk *walk, struct frame caller, bool has_called_java)
 {
@@ -291,8 +286,8 @@ static enum outcome try_callers_in_transit(struct walk *walk)
         const struct frame *frame = &walk->frame;
         struct frame leaf = caller_of_leaf(walk), record = caller_at(walk, end_by_fp(walk));
         uint64_t sender_sp = get_register(walk, X86_R13, walk->vm->layout.version >= 20 ? A64_R19 : A64_R13);
-        uint64_t rax = IS_X86 ? get_register(walk, X86_RAX, 0) : 0,
-                 rbx = IS_X86 ? get_register(walk, X86_RBX, 0) : 0;
+        uint64_t rax = IS_X86 ? get_register(walk, X86_RAX, 0) : 0;
+        uint64_t rbx = IS_X86 ? get_register(walk, X86_RBX, 0) : 0;
         bool is_new_frame = frame->fp - frame->sp <= (bcp_slot(walk) + 1) * WORD_BYTES;
         const struct frame callers[] = {
                 { is_new_frame ? record.pc : 0, frame->fp == frame->sp ? sender_sp : slot(walk, SLOT_SENDER_SP),
@@ -315,8 +310,13 @@ static enum outcome try_callers_in_transit(struct walk *walk)
 
 static enum outcome start_in_interpreter(struct walk *walk)
 {
-        if (is_running_interpreted(walk) || is_return_entry(walk->vm->target, walk->frame.pc))
-                return follow_on(walk, step_interpreted(walk, get_register(walk, X86_R13, A64_R22)));
+        if (is_running_interpreted(walk)) {
+                enum outcome outcome = step_interpreted(walk, get_register(walk, X86_R13, A64_R22));
+
+                return outcome == STEPPED ? follow(walk, true) : outcome;
+        }
+        if (is_return_entry(walk->vm->target, walk->frame.pc))
+                return follow(walk, true);
         return try_callers_in_transit(walk);
 }
 
@@ -404,8 +404,7 @@ static enum outcome search_for_caller(struct walk *walk, const struct blob *blob
         return LOST;
 }
 
-/* The frame pointer may also be the call stub's, with compiled frames below it. One of those returns to the stub.
- */
+/* The frame pointer may also be the call stub's, with compiled frames below it, of which one returns there. */
 static bool is_called_by_vm(const struct walk *walk)
 {
         const struct layout *layout = &walk->vm->layout;
@@ -424,8 +423,8 @@ static bool is_called_by_vm(const struct walk *walk)
 static enum outcome start_in_stub(struct walk *walk, const struct blob *blob, bool is_interrupted)
 {
         const struct frame frame = walk->frame;
-        struct frame by_fp = caller_at(walk, end_by_fp(walk)),
-                     by_size = caller_at(walk, frame.sp + blob->frame_bytes);
+        struct frame by_fp = caller_at(walk, end_by_fp(walk));
+        struct frame by_size = caller_at(walk, frame.sp + blob->frame_bytes);
         struct partial_frame partial;
         enum outcome outcome = LOST;
 
