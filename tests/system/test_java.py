@@ -27,11 +27,10 @@ FLAGS = ("-XX:+UseSerialGC", "-Xmx64m", "-Xbatch", "-XX:CompileCommand=quiet",
 
 @pytest.fixture(scope="module")
 def classes(tmp_path_factory):
-    folder, include = tmp_path_factory.mktemp("classes"), JAVA.resolve().parents[1] / "include"
+    folder = tmp_path_factory.mktemp("classes")
     run("javac", "-J-XX:TieredStopAtLevel=1", "-encoding", "UTF-8", "--release", 8, "-d", folder,
         *SOURCES.glob("*.java"))
-    run("cc", "-shared", "-fPIC", "-fomit-frame-pointer", "-I", include, "-I", include / "linux", "-o",
-        folder / "libchains.so", SOURCES / "chains.c")
+    run("cc", "-shared", "-fPIC", "-fomit-frame-pointer", "-o", folder / "libchains.so", SOURCES / "chains.c")
     return folder
 
 
