@@ -14,6 +14,7 @@ from support.workloads import WORKLOADS
 pytestmark = pytest.mark.extended
 
 SOURCES = Path(__file__).parents[1] / "workloads/node"
+ADDON = WORKLOADS / "node-addon.so"
 SPIN, UNKNOWN = "chains:spin", "[javascript]"
 WAYS = {
     "inlining inner innermost",
@@ -52,7 +53,7 @@ def way_of(stack):
 @pytest.mark.parametrize("node", NODES)
 def test_stacks_equal_v8s_own_in_each_tier(secluded, background, node):
     tiers = ["interpreted", "baseline", "turbofan"] + (["maglev"] if major_version(node) >= 24 else [])
-    workload = background(node, "--allow-natives-syntax", SOURCES / "chains.js", WORKLOADS / "node-addon.so", *tiers)
+    workload = background(node, "--allow-natives-syntax", SOURCES / "chains.js", ADDON, *tiers)
     expected = {tuple(map(tuple, stack)) for stack in json.loads(workload.read_line())}
     missing = expected | {(tier, "throughC [call_back] [burn]") for tier in tiers}
 
@@ -159,12 +160,13 @@ def test_code_that_is_moved_or_freed_is_right_or_unknown_and_no_secret_is_stored
         assert [match[1] for match in found] in ([], ["outer"], ["inner"], ["outer", "inner"])
         assert {(frame.file, frame.line or number + 1) for frame in named} <= {
             (f"/made/by/churn/number_{number}.js", number + 1)}
-    assert not [path for path in recorder.store.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+    assert not [path for path in recorder.store.rglob("*")
+                if path.is_file() and secret.encode() in path.read_bytes()]
 
 
 def test_a_build_with_compressed_pointers_is_refused(secluded, background):
     script = "process.dlopen({exports: {}}, process.argv[1]); fs.writeSync(1, '\\n'); for (;;);"
-    workload = background("env", "CLAIM_COMPRESSED_POINTERS=1", NODE, "-e", script, WORKLOADS / "node-addon.so")
+    workload = background("env", "CLAIM_COMPRESSED_POINTERS=1", NODE, "-e", script, ADDON)
     workload.read_line()
     recorder = secluded()
     recorder.wait_until(lambda: "compressed) has only" in perfrec("status", "--store", recorder.store).stdout,

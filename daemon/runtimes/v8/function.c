@@ -210,11 +210,11 @@ int v8_function_identify(struct v8_reading *reading, uint64_t pointer, struct v8
 
         int r = v8_object_read(reading, pointer, layout->shared_type, &shared);
         r = r ?: v8_object_read_any(reading, v8_word(&shared, layout->offsets.shared_script), &script);
-        if (r >= 0 && script.type == layout->debug_info_type)
+        if (r == 0 && script.type == layout->debug_info_type)
                 r = v8_object_read_any(reading, v8_word(&script, V8_DEBUG_INFO_SCRIPT), &script);
         r = r ?: script.type == layout->script_type ? 0 : -ESTALE;
         r = r ?: v8_object_read_any(reading, v8_word(&script, V8_SCRIPT_SOURCE), &source);
-        if (r >= 0)
+        if (r == 0)
                 *ret = (struct v8_function_id){
                         { v8_smi(v8_word(&script, V8_SCRIPT_ID)), v8_word32(&source, V8_STRING_LENGTH) },
                         v8_word32(&shared, layout->offsets.shared_function_id),
@@ -226,9 +226,8 @@ void v8_function_add_frame(struct v8_reading *reading, const struct v8_function 
 {
         uint32_t line = 0;
 
-        /* A function's first instructions have the position of the word "function", which is before its start. */
-        if (function && position <= function->end &&
-            v8_script_line(reading, function->id.script, MAX(position, function->start), &line) < 0)
+        if (function && position >= function->start && position <= function->end &&
+            v8_script_line(reading, function->id.script, position, &line) < 0)
                 line = 0;
         chain_add_function(reading->chain, function ? function->number : FUNCTION_UNKNOWN, line);
 }

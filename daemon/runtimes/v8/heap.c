@@ -41,19 +41,15 @@ static int read_type(struct v8_reading *reading, uint64_t map, uint16_t *ret)
 
 int v8_object_read_any(struct v8_reading *reading, uint64_t pointer, struct v8_object *ret)
 {
-        struct v8_object object = { .address = pointer & ~UINT64_C(3) };
-        size_t in_page_bytes = PAGE_BYTES - object.address % PAGE_BYTES;
-
-        if (pointer % 2 != 1 || object.address % 8 != 0 || object.address == 0)
+        *ret = (struct v8_object){ .address = pointer & ~UINT64_C(3) };
+        if (pointer % 2 != 1 || ret->address % 8 != 0 || ret->address == 0)
                 return -ESTALE;
 
-        int r = target_read(reading->target, object.address, object.words, sizeof(object.words));
-        if (r == -EFAULT && in_page_bytes < sizeof(object.words))
-                r = target_read(reading->target, object.address, object.words, in_page_bytes);
-        r = r ?: read_type(reading, object.words[0], &object.type);
-        if (r >= 0)
-                *ret = object;
-        return r;
+        size_t in_page_bytes = PAGE_BYTES - ret->address % PAGE_BYTES;
+        int r = target_read(reading->target, ret->address, ret->words, sizeof(ret->words));
+        if (r == -EFAULT && in_page_bytes < sizeof(ret->words))
+                r = target_read(reading->target, ret->address, ret->words, in_page_bytes);
+        return r ?: read_type(reading, ret->words[0], &ret->type);
 }
 
 int v8_object_read(struct v8_reading *reading, uint64_t pointer, uint16_t type, struct v8_object *ret)

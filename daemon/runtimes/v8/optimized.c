@@ -146,7 +146,7 @@ static void add_by_positions(struct v8_reading *reading, const struct v8_functio
 static const struct call *read_call(struct v8_reading *reading, const struct v8_raw_frame *frame, uint64_t key)
 {
         struct v8_translated_frame frames[V8_INLINED_MAX];
-        struct v8_function_id functions[V8_INLINED_MAX];
+        struct v8_function_id functions[V8_INLINED_MAX] = { 0 };
         struct v8_object code, data, literals;
 
         if (v8_code_read(reading, frame->code, frame, &code) < 0 ||

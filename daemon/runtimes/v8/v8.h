@@ -122,7 +122,7 @@ bool v8_bytes_next(struct v8_bytes *bytes, uint64_t *ret);
 
 /* Returns how many UTF-16 units there were from the start on, up to the maximum. -ENODATA if it is no string, or
  * one whose characters only its embedder can find. */
-int v8_string_read(struct v8_reading *reading, uint64_t string, uint32_t start, uint16_t *units,
+int v8_string_read(struct v8_reading *reading, uint64_t pointer, uint32_t start, uint16_t *units,
                    uint32_t max_units);
 
 /* script.c */
@@ -154,7 +154,7 @@ struct v8_function {
 
 /* NULL if it cannot be read. */
 const struct v8_function *v8_function_get(struct v8_reading *reading, struct v8_function_id id);
-int v8_function_identify(struct v8_reading *reading, uint64_t shared, struct v8_function_id *ret);
+int v8_function_identify(struct v8_reading *reading, uint64_t pointer, struct v8_function_id *ret);
 /* An unknown frame for NULL. */
 void v8_function_add_frame(struct v8_reading *reading, const struct v8_function *function, uint32_t position);
 

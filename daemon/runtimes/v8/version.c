@@ -113,7 +113,8 @@ static void read_frame_layout(struct symbols *symbols, struct v8_layout *layout)
                 "ApiNamedAccessorExitFrame",
                 "ApiIndexedAccessorExitFrame",
         };
-        bool is_x86 = UNWIND_ARCH_NATIVE == UNWIND_ARCH_X86_64;
+        const enum unwind_arch arch = UNWIND_ARCH_NATIVE;
+        bool is_x86 = arch == UNWIND_ARCH_X86_64;
 
         for (size_t i = 0; i < ELEMENTSOF(exit_frames); i++)
                 layout->exit_frames |= UINT64_C(1) << read_number(symbols, "v8dbg_frametype_", exit_frames[i]) % 64;
