@@ -95,7 +95,8 @@ def test_the_sampled_line_in_each_tier_and_what_is_no_javascript(secluded, backg
     if major >= 25:  # before that, Maglev has positions only for calls
         tiers["maglev"] = ["--no-turbofan"]
     recorder = secluded("-F", 499)
-    tiers = {background(node, *flags, SOURCES / "leaves.js").pid: tier for tier, flags in tiers.items()}
+    workloads = [background(node, *flags, SOURCES / "leaves.js") for flags in tiers.values()]
+    tiers = {workload.pid: tier for workload, tier in zip(workloads, tiers)}
     only_these = ("--pid", ",".join(map(str, tiers)))
     places = [[("leaves:loops", first)], [("leaves:loops", second), ("leaves:mix", mix + 1)],
               [("leaves:loops", second), ("leaves:mix", mix + 2)],
@@ -123,8 +124,11 @@ def test_the_sampled_line_in_each_tier_and_what_is_no_javascript(secluded, backg
             assert place[:-1] in ((("leaves:loops", second),), (("leaves:loops", 0),))
         assert all(line in (0, *lines.get(name, [line])) for name, line in place)
 
-    stacks = wait_for_samples(secluded("--off-cpu=10ms"), 3, lambda stack: leaf(stack) == "leaves:nap",
-                              "--time=off-cpu", *only_these)
+    # By default, a daemon that loses samples stops copying the stacks of sleeps.
+    for workload in workloads[1:]:
+        workload.finish()
+    recorder = secluded("--off-cpu=20ms", "--call-graph=unwind")
+    stacks = wait_for_samples(recorder, 3, lambda stack: leaf(stack) == "leaves:nap", "--time=off-cpu", *only_these)
     assert {place_of(stack) for stack in stacks if leaf(stack) == "leaves:nap" and not stack.is_truncated} == {
         (("leaves:nap", line_of("leaves.js", "Atomics.wait")),)}
 
