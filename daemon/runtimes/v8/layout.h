@@ -91,13 +91,16 @@ struct v8_raw_thread {
         __u32 is_guessed; /* the first frame was searched for, and may be left over from an earlier call */
 };
 
-#define V8_FRAMES_MAX 270
+#define V8_FRAMES_MAX 256
 #define V8_CHUNK_WORDS 128
 
 struct v8_raw_frames {
         struct v8_raw_thread thread;
         struct v8_raw_frame frames[V8_FRAMES_MAX];
-        __u64 chunk[2 + V8_CHUNK_WORDS]; /* never sent */
+        /* The rest is never sent. */
+        __u64 chunk[2 + V8_CHUNK_WORDS];
+        __u64 object[16];
+        __u64 maps[16]; /* those seen in this sample, each with its type in the top bits */
 };
 
 _Static_assert(sizeof(struct v8_layout) <= LAYOUT_MAX_BYTES, "the layout fits");

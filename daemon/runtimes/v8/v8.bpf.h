@@ -8,6 +8,7 @@
 #define V8_STEPS_MAX 768
 #define V8_CHUNK_BYTES (V8_CHUNK_WORDS * 8ULL)
 #define V8_PAGE_BYTES (256 * 1024ULL)
+#define V8_CODE_BYTES 64
 #define V8_CODE_ALIGNMENT_BYTES 32
 /* Of instructions, for all frames of a sample. */
 #define V8_CODE_CHUNKS_MAX 512
@@ -32,8 +33,9 @@ struct v8_slots {
 };
 
 struct v8_code {
-        __u64 address, data;
-        __u32 n_bytes, offset, kind;
+        __u64 address, positions;
+        __u64 owner; /* a SharedFunctionInfo, or its wrapper */
+        __u32 n_bytes, offset, kind, optimization_id;
 };
 
 struct v8_function {
@@ -46,6 +48,7 @@ struct v8_walk {
         __u64 fp, pc;
         __u64 sp; /* the frame has nothing below this */
         __u64 heap;
+        __u64 code_page; /* the number of the last one seen */
         __u64 search_at; /* on the stack */
         __u32 n_chunks;
         __u32 n_sure_frames; /* a sampled regular expression, which C++ may have called */
@@ -85,17 +88,43 @@ static __always_inline __u32 v8_field32(__u64 object, __u64 offset)
         return value;
 }
 
-/* 0 if it is no object. During a collection, one that has been copied has the copy's address in place of its map,
- * and is otherwise as it was. */
-__noinline __u32 v8_type_of(__u64 object)
+/* Each read is costly, so an object's fields are fetched together. */
+static __always_inline __u64 v8_loaded(const struct v8_raw_frames *out, __u64 offset)
 {
-        if (!v8_is_pointer(object))
+        return out->object[offset / 8 % 16];
+}
+
+static __always_inline __u32 v8_loaded32(const struct v8_raw_frames *out, __u64 offset)
+{
+        return (__u32)(v8_loaded(out, offset) >> offset % 8 * 8);
+}
+
+/* Copies its first bytes, and returns its type, or 0 if it is no object. During a collection, one that has been
+ * moved has its new address in place of its map, and is otherwise as it was. */
+__noinline __u32 v8_load(__u64 object, __u64 n_bytes)
+{
+        V8_SCRATCH();
+        __u64 in_page_bytes = V8_PAGE_BYTES - (object - 1) % V8_PAGE_BYTES;
+
+        n_bytes = n_bytes < in_page_bytes ? n_bytes : in_page_bytes;
+        barrier_var(n_bytes);
+        if (!v8_is_pointer(object) || n_bytes > sizeof(out->object) ||
+            bpf_probe_read_user(out->object, n_bytes, (const void *)(object - 1)) < 0)
                 return 0;
 
-        __u64 map = v8_field(object, 0);
-        if (v8_is_pointer(map + 1))
-                map = user_word(map);
-        return v8_is_pointer(map) ? (__u16)v8_field32(map, V8_MAP_INSTANCE_TYPE) : 0;
+        __u64 map = v8_is_pointer(out->object[0] + 1) ? user_word(out->object[0]) : out->object[0];
+        if (!v8_is_pointer(map))
+                return 0;
+
+        __u64 *known = &out->maps[map / 8 % 16];
+        if ((*known & V8_ADDRESS_MASK) != map)
+                *known = map | (__u64)v8_field32(map, V8_MAP_INSTANCE_TYPE) << 48;
+        return (__u32)(*known >> 48);
+}
+
+static __always_inline __u32 v8_type_of(__u64 object)
+{
+        return v8_load(object, 8);
 }
 
 /* 0 if the address is in no page of V8's. */
@@ -119,35 +148,37 @@ __noinline int v8_identify(__u64 shared)
         V8_SCRATCH();
         struct v8_function *function = &walk->function;
 
-        function->shared = v8_type_of(shared) == layout->shared_type ? shared : 0;
+        function->shared =
+                v8_load(shared, layout->offsets.shared_function_id + 4) == layout->shared_type ? shared : 0;
         if (!function->shared)
                 return false;
+        function->id = v8_loaded32(out, layout->offsets.shared_function_id);
+        function->data = v8_loaded(out, V8_SHARED_DATA);
 
-        __u64 script = v8_field(shared, layout->offsets.shared_script);
+        __u64 script = v8_loaded(out, layout->offsets.shared_script);
         if (script != function->script) {
-                __u32 type = v8_type_of(script);
+                __u32 type = v8_load(script, V8_SCRIPT_ID + 8);
                 if (type == layout->debug_info_type) {
-                        script = v8_field(script, V8_DEBUG_INFO_SCRIPT);
-                        type = v8_type_of(script);
+                        script = v8_loaded(out, V8_DEBUG_INFO_SCRIPT);
+                        type = v8_load(script, V8_SCRIPT_ID + 8);
                 }
-                if (type != layout->script_type || v8_field32(script, V8_SCRIPT_TYPE + 4) == V8_SCRIPT_TYPE_WASM)
+                if (type != layout->script_type || v8_loaded32(out, V8_SCRIPT_TYPE + 4) == V8_SCRIPT_TYPE_WASM)
                         return false;
                 function->script = script;
-                function->script_id.id = v8_field32(script, V8_SCRIPT_ID + 4);
-                function->script_id.source_length =
-                        v8_field32(v8_field(script, V8_SCRIPT_SOURCE), V8_STRING_LENGTH);
+                function->script_id.id = v8_loaded32(out, V8_SCRIPT_ID + 4);
+                function->script_id.source_length = v8_field32(v8_loaded(out, V8_SCRIPT_SOURCE), V8_STRING_LENGTH);
         }
-        function->id = v8_field32(shared, layout->offsets.shared_function_id);
-        function->data = v8_field(shared, V8_SHARED_DATA);
         if (!walk->heap)
                 walk->heap = v8_heap_of(script);
         return true;
 }
 
-static __always_inline __u64 v8_shared_of(const struct v8_layout *layout, __u64 function)
+static __always_inline __u64 v8_shared_of(const struct v8_layout *layout, const struct v8_raw_frames *out,
+                                          __u64 function)
 {
-        return v8_type_of(function) >= layout->function_type ? v8_field(function, layout->offsets.function_shared)
-                                                             : 0;
+        __u64 offset = layout->offsets.function_shared;
+
+        return v8_load(function, offset + 8) >= layout->function_type ? v8_loaded(out, offset) : 0;
 }
 
 /* The last object with instructions that starts in this chunk, at or before the limit. 1 if the page has ended. */
@@ -164,7 +195,7 @@ __noinline __u64 v8_search_chunk(__u64 start, __u64 limit)
 #pragma nounroll
         for (int i = V8_CHUNK_WORDS - V8_CODE_ALIGNMENT_BYTES / 8; i >= 0; i -= V8_CODE_ALIGNMENT_BYTES / 8)
                 if (v8_is_pointer(words[i]) && start + i * 8 <= limit &&
-                    v8_type_of(start + i * 8 + 1) == layout->stream_type)
+                    v8_load(start + i * 8 + 1, V8_STREAM_CODE + 8) == layout->stream_type)
                         return start + i * 8 + 1;
         return start % V8_PAGE_BYTES < V8_CHUNK_BYTES;
 }
@@ -174,6 +205,11 @@ static __always_inline __u32 v8_frame_kind(const struct v8_layout *layout, __u32
         if (code_kind - layout->baseline_kind <= V8_FRAME_TURBOFAN - V8_FRAME_BASELINE)
                 return V8_FRAME_BASELINE + code_kind - layout->baseline_kind;
         return code_kind == layout->offsets.regexp_kind ? V8_FRAME_REGEXP : V8_FRAME_INTERPRETED;
+}
+
+static __always_inline bool v8_is_optimized(const struct v8_code *code)
+{
+        return code->kind == V8_FRAME_MAGLEV || code->kind == V8_FRAME_TURBOFAN;
 }
 
 /* Fills walk->code. A function's own pointer to its code is of no use: it changes while older code still runs, and
@@ -186,8 +222,10 @@ __noinline int v8_find_code(__u64 pc)
         __u64 stream = 0;
 
         *code = (struct v8_code){ .kind = V8_FRAME_INTERPRETED };
-        if (pc - layout->text_start < layout->text_bytes || !v8_heap_of(pc))
+        if (pc - layout->text_start < layout->text_bytes ||
+            (pc / V8_PAGE_BYTES != walk->code_page && !v8_heap_of(pc)))
                 return 0;
+        walk->code_page = pc / V8_PAGE_BYTES;
 
         code->kind = V8_FRAME_UNPLACED;
 #pragma nounroll
@@ -200,36 +238,34 @@ __noinline int v8_find_code(__u64 pc)
                 return 0;
 
         __u64 offset = pc - (stream - 1 + layout->stream_header_bytes);
-        __u64 address = layout->stream_type == layout->code_type ? stream : v8_field(stream, V8_STREAM_CODE);
-        code->n_bytes = v8_field32(address, layout->offsets.code_size);
-        if (offset > code->n_bytes || v8_type_of(address) != layout->code_type)
+        __u64 address = layout->stream_type == layout->code_type ? stream : v8_loaded(out, V8_STREAM_CODE);
+        if (v8_load(address, V8_CODE_BYTES) != layout->code_type ||
+            offset > v8_loaded32(out, layout->offsets.code_size))
                 return 0;
-        code->address = address;
-        code->offset = (__u32)offset;
-        code->data = v8_field(address, layout->offsets.code_data);
-        code->kind = v8_frame_kind(layout, v8_field32(address, layout->offsets.code_flags) & 15);
+        *code = (struct v8_code){
+                .address = address,
+                .positions = v8_loaded(out, layout->offsets.code_positions),
+                .n_bytes = v8_loaded32(out, layout->offsets.code_size),
+                .offset = (__u32)offset,
+                .kind = v8_frame_kind(layout, v8_loaded32(out, layout->offsets.code_flags) & 15),
+                .optimization_id = V8_NO_OPTIMIZATION_ID,
+        };
+
+        /* Code that never deoptimises has an empty array. */
+        __u64 id_at = layout->offsets.data_optimization_id;
+        if (v8_is_optimized(code) && v8_load(v8_loaded(out, layout->offsets.code_data), id_at + 16) &&
+            v8_loaded(out, V8_ARRAY_LENGTH) != 0) {
+                code->optimization_id = v8_loaded32(out, id_at + 4);
+                code->owner = v8_loaded(out, id_at + 8);
+        }
         return 0;
-}
-
-static __always_inline bool v8_is_optimized(const struct v8_code *code)
-{
-        return code->kind == V8_FRAME_MAGLEV || code->kind == V8_FRAME_TURBOFAN;
-}
-
-/* Code that never deoptimises has an empty array. */
-static __always_inline bool v8_has_deoptimization_data(const struct v8_code *code)
-{
-        return v8_is_optimized(code) && v8_field(code->data, V8_ARRAY_LENGTH) != 0;
 }
 
 /* The function that walk->code was optimised for, or 0. */
 static __always_inline __u64 v8_optimized_shared(const struct v8_layout *layout, const struct v8_code *code)
 {
-        if (!v8_has_deoptimization_data(code))
-                return 0;
-
-        __u64 shared = v8_field(code->data, layout->offsets.data_optimization_id + 8);
-        return layout->offsets.has_shared_wrapper ? v8_field(shared, V8_WRAPPER_SHARED) : shared;
+        return code->owner && layout->offsets.has_shared_wrapper ? v8_field(code->owner, V8_WRAPPER_SHARED)
+                                                                 : code->owner;
 }
 
 /* Whether walk->code can be that of walk->function. */
@@ -261,7 +297,7 @@ __noinline int v8_add_frame(__u32 kind, __u64 pc, __u32 offset)
                                         .code = code->address,
                                         .script = walk->function.script_id,
                                         .function_id = walk->function.id,
-                                        .optimization_id = V8_NO_OPTIMIZATION_ID,
+                                        .optimization_id = code->optimization_id,
                                         .offset = offset,
                                         .fp_offset = (__u32)(walk->fp - out->thread.sp),
                                         .kind = (__u16)kind,
@@ -269,11 +305,8 @@ __noinline int v8_add_frame(__u32 kind, __u64 pc, __u32 offset)
         if (kind < V8_FRAME_BASELINE || kind > V8_FRAME_TURBOFAN)
                 return 0;
 
-        __u64 positions = v8_field(code->address, layout->offsets.code_positions);
-        bpf_probe_read_user(table, sizeof(table), (const void *)(positions - 1 + V8_ARRAY_LENGTH));
+        bpf_probe_read_user(table, sizeof(table), (const void *)(code->positions - 1 + V8_ARRAY_LENGTH));
         frame->code_checksum = v8_code_checksum(code->n_bytes, table[0], table[1]);
-        if (v8_has_deoptimization_data(code))
-                frame->optimization_id = v8_field32(code->data, layout->offsets.data_optimization_id + 4);
         return 0;
 }
 
@@ -297,7 +330,7 @@ __noinline int v8_add_frameless(void)
         walk->is_in_v8 |= code->address != 0;
 
         __u64 shared = code->kind == V8_FRAME_BASELINE
-                               ? v8_shared_of(layout, v8_register(scratch, layout->function_register))
+                               ? v8_shared_of(layout, out, v8_register(scratch, layout->function_register))
                                : v8_optimized_shared(layout, code);
         if (v8_identify(shared) && v8_code_is_function())
                 v8_add_frame(code->kind, walk->pc, code->offset);
@@ -339,7 +372,7 @@ __noinline int v8_add_interpreted(__u64 pc)
 __noinline int v8_add_javascript(void)
 {
         V8_SCRATCH();
-        __u64 shared = v8_shared_of(layout, walk->slots.function), pc = walk->pc;
+        __u64 shared = v8_shared_of(layout, out, walk->slots.function), pc = walk->pc;
         bool has_script = v8_identify(shared);
 
         walk->is_in_v8 |= walk->function.shared != 0;
@@ -472,8 +505,10 @@ static __always_inline __u32 v8_read_frames(const struct v8_layout *layout, cons
                                                                   .pc = thread->pc,
                                                                   .sp = thread->sp,
                                                                   .search_at = thread->sp + 16,
+                                                                  .code_page = -1ULL,
                                                                   .is_innermost = true };
         out->thread = (struct v8_raw_thread){ .sp = thread->sp, .tid = (__u32)bpf_get_current_pid_tgid() };
+        __builtin_memset(out->maps, 0, sizeof(out->maps));
 #pragma nounroll
         for (__u32 i = 0; i < V8_STEPS_MAX; i++)
                 if (!v8_step())
