@@ -5,6 +5,7 @@
 
 #define SEGMENT_FREE 0xffU
 #define SEGMENT_MAP_READS_MAX 64U
+#define HINT_SPACING_BYTES 512U
 #define BLOB_MAX_BYTES (UINT64_C(64) << 20)
 #define FRAME_MAX_WORDS (UINT64_C(1) << 17)
 #define BLOB_NAME_BYTES 64U
@@ -228,10 +229,15 @@ static const struct blob *add_blob(struct vm *vm, const struct code_heap *heap, 
 
 bool blob_find(struct vm *vm, uint64_t pc, struct blob *ret)
 {
-        const struct code_heap *heap = find_heap(&vm->layout, pc);
-        uint64_t start = heap ? find_blob_start(vm, heap, pc) : 0;
-        const struct blob *blob = start == 0 ? NULL : find_known_blob(vm, start) ?: add_blob(vm, heap, start);
+        uint64_t *hint = &vm->blob_hints[pc / HINT_SPACING_BYTES % ELEMENTSOF(vm->blob_hints)];
+        const struct blob *blob = find_known_blob(vm, *hint);
 
+        if (!blob || !range_has(blob->range, pc)) {
+                const struct code_heap *heap = find_heap(&vm->layout, pc);
+
+                *hint = heap ? find_blob_start(vm, heap, pc) : 0;
+                blob = *hint == 0 ? NULL : find_known_blob(vm, *hint) ?: add_blob(vm, heap, *hint);
+        }
         if (!blob || pc < blob->code || pc >= blob->range.end)
                 return false;
         *ret = *blob;

@@ -151,6 +151,7 @@ struct history {
 struct vm {
         struct layout layout;
         struct history history;
+        uint64_t blob_hints[2048]; /* by address, the start of the blob that was last found there */
         /* These hold for one sample. */
         struct target *target;
         struct chain *chain;
