@@ -41,7 +41,7 @@ scratch_folder = partial(tempfile.TemporaryDirectory, prefix="perfrecd-bench-")
 
 def measure_stacks(name: str, _side: str) -> Values:
     with scratch_folder() as scratch:
-        wholeness = judge_wholeness(name, Path(scratch), N_SAMPLES)
+        wholeness = judge_wholeness(name, Path(scratch), lambda so_far: so_far.n_samples >= N_SAMPLES)
         comparison = judge_shares(name, Path(scratch), lambda so_far: so_far.n_samples >= N_COMPARED)
     print(wholeness, comparison, sep="", end="")
     return {NOT_WHOLE: 100 - wholeness.percent, NOT_WHOLE_OF_ALL: 100 - wholeness.percent_of_all,

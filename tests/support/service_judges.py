@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from .cli import now
 from .machine import FAVOURED, Argument, Cgroup, run
 from .recorders import Daemon
-from .runtimes import LANGUAGES, PY_SPY, Stack, matching, stacks_of, wait_for_samples
+from .runtimes import LANGUAGES, PY_SPY, Stack, matching, stacks_of
 from .servers import http
 from .services import GUNICORN, JETTY, NODE_SERVER, SERVICES, serving
 
@@ -63,29 +63,35 @@ class Wholeness:
         return 100 * self.classes[WHOLE] / self.classes.total()
 
     @property
+    def n_samples(self) -> int:
+        """Without those that have no frame of the language to find: compilers, collectors, and the event loop."""
+        return self.classes.total() - self.classes[NATIVE]
+
+    @property
     def percent(self) -> float:
-        """Leaves out what has no frame of the language to find: compilers, collectors, and the event loop."""
-        return 100 * self.classes[WHOLE] / (self.classes.total() - self.classes[NATIVE])
+        return 100 * self.classes[WHOLE] / self.n_samples
 
     def __str__(self) -> str:
         return "".join(f"  {count:5}  {what}\n" for what, count in self.classes.most_common(15))
 
 
-def judge_wholeness(name: str, folder: Path, n_samples: int) -> Wholeness:
-    """At the defaults. It has at least so many samples that are not outside the language."""
-    service = SERVICES[name]
+def judge_wholeness(name: str, folder: Path, is_enough: Callable[[Wholeness], bool]) -> Wholeness:
+    """At the defaults, from when the service is warm."""
+    service, wholeness = SERVICES[name], Wholeness(Counter())
     with closing(Cgroup()) as cgroup, closing(Daemon(folder / "whole", "-G", cgroup.path)) as daemon:
         with serving(service, cgroup) as shop:
             shop.load()
             shop.work(service.warm_up_s)
             since = now()
-            shop.work(n_samples / 99)
-            stacks = wait_for_samples(daemon, n_samples, lambda stack: classify(stack) != NATIVE, *ALL_FRAMES,
-                                      "--since", since)
-    classes: Counter[str] = Counter()
-    for stack, count in stacks.items():
-        classes[classify(stack)] += count
-    return Wholeness(classes)
+            while not wholeness.n_samples or not is_enough(wholeness):
+                shop.work(ROUND_S)
+                until = now()
+                stacks = stacks_of("--store", daemon.store, *ALL_FRAMES, "-S", since, "-U", until)
+                for stack, count in stacks.items():
+                    wholeness.classes[classify(stack)] += count
+                assert wholeness.classes[WHOLE], f"{wholeness}{daemon.log()}"
+                since = until
+    return wholeness
 
 
 class Round(NamedTuple):
