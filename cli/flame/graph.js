@@ -1,6 +1,13 @@
 const ROW_PX = 18;
 const NARROWEST_PX = 0.5;
 
+// A language's functions differ at the end of their names, so packages, modules and classes are dropped first.
+function fitName({ name, kind }, room) {
+  for (let scope; kind === "language" && name.length > room && (scope = /^[^(./:]*[./:](?=.)/.exec(name));)
+    name = name.slice(scope[0].length);
+  return name.length > room ? `${name.slice(0, room - 1)}…` : name;
+}
+
 // The frames, with the root at the bottom. Only the rows in sight are painted.
 class Graph {
   constructor(tree, onChange) {
@@ -161,9 +168,8 @@ class Graph {
         const room = Math.floor((width - 8) / letterPx);
         if (room < 3)
           continue;
-        const { name } = this.tree.frame(node);
         pen.fillStyle = colour("ink");
-        pen.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, x + 4, y + 13, width - 8);
+        pen.fillText(fitName(this.tree.frame(node), room), x + 4, y + 13, width - 8);
       }
     });
   }

@@ -110,6 +110,16 @@ def test_names_stay_text_and_nothing_can_be_loaded(show):
     page.problems.clear()
 
 
+def test_a_narrow_language_frame_keeps_the_end_of_its_name(show):
+    page = show(folded=STACKS)
+    for name, kind, label in [("org.shop.Cart.total", "language", "Cart.total"),
+                              ("shop.cart:Cart.recalculate", "language", "recalculate"),
+                              ("shop/lib/cart:(anonymous):120", "language", "(anonymous)…"),
+                              ("cart:total", "language", "cart:total"),
+                              ("shop::Cart::total", "user", "shop::Cart:…")]:
+        assert page.evaluate(f"fitName({{ name: '{name}', kind: '{kind}' }}, 12)") == label
+
+
 def test_folded_stacks_are_compared_by_share(show, tmp_path):
     (tmp_path / "before").write_text("main;parse 40\nmain;write 100\nmain;gone 60\n")
     page = show("--diff", tmp_path / "before", folded=STACKS)
