@@ -244,7 +244,8 @@ static void cut_unique_suffix(char *class)
 static uint32_t add_function(struct vm *vm, struct reading *reading, uint32_t start_line)
 {
         char name[2 * SYMBOL_MAX_BYTES], file[2 * SYMBOL_MAX_BYTES] = "";
-        const char *slash = strrchr(reading->class, '/');
+        /* A generated class may have a whole path as its source. */
+        const char *slash = strchr(reading->source, '/') ? NULL : strrchr(reading->class, '/');
 
         if (reading->source[0] != '\0')
                 snprintf(file, sizeof(file), "%.*s%s", slash ? (int)(slash + 1 - reading->class) : 0,
