@@ -14,6 +14,8 @@
 #define GAPS_SHOWN 5U
 #define BINARIES_MAX 1000U
 #define PYTHON_MISSING_MIN_SAMPLES 10U
+#define UNKNOWN_FRAMES_MIN_SAMPLES 10U
+#define UNKNOWN_FRAMES_MIN_PERCENT 5U
 /* The files of a fleet end at different times, and arrive at different times. */
 #define MACHINE_EDGE_MIN_NS (5 * NS_PER_MINUTE)
 
@@ -212,10 +214,14 @@ static int add_unnamed(struct strings *notes, const struct tally *tally, const s
         const char *advice = binary->missing == NAMES_STRIPPED ? "install its debug package or set DEBUGINFOD_URLS"
                              : unnamed->process ? u64map_get_pointer(&tally->advice, (uintptr_t)unnamed->process)
                                                 : NULL;
+        /* Other samples of the process have language frames, so it needs no map. */
+        const char *cause = advice && !*advice
+                                    ? "it was not read as language frames, as in a process's first samples"
+                                    : causes[binary->missing];
 
         return strings_addf(notes, "Names are missing for %s%s in %" PRIu64 " sample%s: %s%s%s%s",
                             unnamed->process ? "generated code of " : "", unnamed->process ?: binary->path,
-                            unnamed->samples, unnamed->samples == 1 ? "" : "s", causes[binary->missing],
+                            unnamed->samples, unnamed->samples == 1 ? "" : "s", cause,
                             advice && *advice ? "; " : "", advice ?: "",
                             is_told_by_id(binary) ? PATH_FORMAT(" (build-id %s)", BUILD_ID_TEXT(&binary->id)) : "");
 }
@@ -288,11 +294,45 @@ static int add_python(struct strings *notes, const struct profile *profile)
         return r;
 }
 
+/* Frames that the daemon could not name, as opposed to those whose table is missing. */
+static int add_unknown_frames(struct strings *notes, const struct profile *profile, enum runtime_kind runtime)
+{
+        uint64_t n_samples = 0, n_unknown = 0;
+        const char *path = NULL;
+
+        ARRAY_FOREACH(entry, &profile->entries) {
+                bool has_frames = false, has_unknown = false;
+
+                for (uint32_t depth = 0; depth < profile->stacks.items[entry->stack].depth; depth++) {
+                        const struct profile_location *at = profile_stack_location(profile, entry->stack, depth);
+                        const struct profile_binary *binary = &profile->binaries.items[at->binary];
+
+                        if (binary->runtime != runtime || binary->missing != NAMES_NOT_MISSING)
+                                continue;
+                        path = binary->path;
+                        has_frames = true;
+                        has_unknown |=
+                                !profile->functions.items[profile_location_frame(profile, at, 0)->function].known;
+                }
+                n_samples += has_frames ? entry->samples : 0;
+                n_unknown += has_unknown ? entry->samples : 0;
+        }
+        if (n_unknown < UNKNOWN_FRAMES_MIN_SAMPLES || n_unknown * 100 < n_samples * UNKNOWN_FRAMES_MIN_PERCENT)
+                return 0;
+        return strings_addf(
+                notes,
+                "The unknown frame %s is in %" PRIu64
+                " samples: mostly, its code was freed or its process had exited before the name was read",
+                path, n_unknown);
+}
+
 int notes_add_names(struct strings *notes, const struct profile *profile)
 {
         _cleanup_(tally_done) struct tally tally = { 0 };
         int r = add_python(notes, profile);
 
+        for (enum runtime_kind runtime = RUNTIME_NONE + 1; runtime < RUNTIME_KINDS; runtime++)
+                r = r ?: add_unknown_frames(notes, profile, runtime);
         ARRAY_FOREACH(entry, &profile->entries)
                 r = r ?: tally_entry(&tally, profile, entry);
         if (r >= 0 && tally.binaries.count > 0)

@@ -277,6 +277,16 @@ def test_generated_code_of_a_jvm_points_to_the_status_unless_it_is_read(recordin
     recording.sample((2 << 20) + 1, 1 << 20)
     notes = perfrec_json("report", recording.write(tmp_path / "perf.data"))["notes"]
     assert ["; perfrec status" in note for note in notes if "generated code of app" in note] == [not is_read]
+    assert any("perf map" in note for note in notes) != is_read
+
+
+@pytest.mark.parametrize("n_known, n_notes", [(190, 1), (191, 0)])
+def test_many_unknown_frames_get_a_note(recording, tmp_path, n_known, n_notes):
+    table = recording.use(Table(tmp_path, 1))
+    for caller in ["[unknown]"] * 10 + ["app:main"] * n_known:
+        recording.sample(table(caller), table("app:parse"))
+    notes = perfrec_json("report", recording.write(tmp_path / "perf.data"))["notes"]
+    assert [note.split(":")[0] for note in notes] == ["The unknown frame [python] is in 10 samples"] * n_notes
 
 
 # Each spends its time in a function on line 2, which the runtime's native code calls.
