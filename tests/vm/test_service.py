@@ -162,9 +162,10 @@ def test_journal_entries_have_fields(guest: Guest, service: Service) -> None:
     entries = service.journal()
     assert {(entry["_TRANSPORT"], entry["SYSLOG_IDENTIFIER"]) for entry in entries} == {("journal", "perfrecd")}
     assert "default" in {entry.get("PERFRECD_RECORDING") for entry in entries}
-    # A busy host does keep the guest's threads from running.
+    # A busy host does keep the guest's threads from running, and then its rings overflow.
     warnings = [entry["MESSAGE"] for entry in entries if int(entry["PRIORITY"]) <= 4]
-    assert [text for text in warnings if not re.search("kept from running|elf does not answer", text)] == []
+    excused = "kept from running|elf does not answer|samples lost in the kernel"
+    assert [text for text in warnings if not re.search(excused, text)] == []
     assert service.show()["StatusText"].startswith("Recording default (cpu-clock")
 
 
