@@ -265,7 +265,8 @@ static struct runtime_process *look_at(struct runtimes *runtimes, const struct v
 
 struct runtime_process *runtimes_follow(struct runtimes *runtimes, const struct view *view, uint64_t now_ns)
 {
-        if (!runtimes->is_enabled)
+        /* A process that was attached to while the BPF program is being loaded would never get its layout. */
+        if (!runtimes->is_enabled || (!runtimes->bpf && runtimes->bpf_error == 0))
                 return NULL;
 
         struct runtime_process *process =
