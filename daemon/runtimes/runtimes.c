@@ -76,7 +76,7 @@ void runtimes_stop(struct runtimes *runtimes)
 {
         if (!runtimes)
                 return;
-        runtimes->is_enabled = false;
+        runtimes_set_enabled(runtimes, false);
         runtimes_advance(runtimes, clock_now_ns());
 }
 
