@@ -340,6 +340,9 @@ void runtimes_witness(struct runtimes *runtimes, const struct perf_event_header 
         const struct record_task *task = (const void *)record;
         bool execs = record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC);
 
+        /* It may be a runtime's, and a set of mappings can change in place. */
+        if (record->type == PERF_RECORD_MMAP2)
+                runtimes->plain[((const struct record_mmap2 *)record)->pid % PLAIN_PROCESS_SLOTS].until_ns = 0;
         if (!execs && (record->type != PERF_RECORD_EXIT || task->pid != task->tid))
                 return;
 

@@ -91,7 +91,7 @@ struct chain_request *runtimes_read(struct runtime_process *process, const struc
 /* At any time. */
 void chain_request_unref(struct chain_request *request);
 
-/* Learns from a side-band record when an image ends. */
+/* Learns from a side-band record when an image ends, or may have got a runtime. */
 void runtimes_witness(struct runtimes *runtimes, const struct perf_event_header *record, uint64_t now_ns);
 /* Ends a round of the merge, whose requests then start together. */
 void runtimes_advance(struct runtimes *runtimes, uint64_t now_ns);
