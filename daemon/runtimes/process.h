@@ -11,7 +11,7 @@ STAILQ_HEAD(chain_requests, chain_request);
 /* One image of a process. */
 struct runtime_process {
         struct runtimes *runtimes;
-        uint64_t serial, loaded_at, first_seen_ns;
+        uint64_t serial, loaded_at, first_sample_ns;
         uint32_t pid;
         enum runtime_kind runtime;
 

@@ -1,7 +1,9 @@
 /* Takes the processes that have work in turns, so that none waits for more than one batch of each other. Nothing
  * that perfrecd-frames says is trusted. */
 #include "binaries/mapped-file.h"
+#include "proc/process-stat.h"
 #include "runtimes/process.h"
+#include <perfrec/file.h>
 #include <perfrec/text.h>
 
 #define BATCH_SAMPLES_MAX 128U
@@ -102,12 +104,27 @@ static void take_attachment(struct runtime_process *process, struct frames_reply
         process->needs_stack = reply->needs_stack;
 }
 
+/* By now its pid may be that of a younger process, which no recording has selected. */
+static int open_memory(const struct runtime_process *process, uint32_t tid)
+{
+        struct process_stat stat;
+
+        int r = process_stat_read(AT_FDCWD, PATH_FORMAT("/proc/%u/stat", process->pid), &stat);
+        if (r < 0)
+                return r == -ENOENT ? -ESRCH : r;
+
+        uint64_t sample_age_ns = saturating_sub(clock_now_ns(), process->first_sample_ns);
+        return stat.start_boot_ns + sample_age_ns > clock_read_ns(CLOCK_BOOTTIME)
+                       ? -ESRCH
+                       : process_memory_open(process->pid, tid);
+}
+
 static bool attach(struct turn *turn)
 {
         struct runtime_process *process = turn->process;
         struct frames_reply reply;
 
-        _cleanup_close_ int fd = process_memory_open(process->pid, turn->tid);
+        _cleanup_close_ int fd = open_memory(process, turn->tid);
         if (fd < 0) {
                 note_failure(process, RUNTIME_PROBLEM_UNREADABLE, fd);
                 return false;

@@ -162,7 +162,7 @@ void runtimes_health(struct runtimes *runtimes, struct runtimes_health *ret)
                 if (failure.problem == RUNTIME_PROBLEM_NONE)
                         ret->n_read[process->runtime]++;
                 else if (failure.problem != RUNTIME_PROBLEM_NOT_STARTED ||
-                         process->sampled_ns >= process->first_seen_ns + START_PATIENCE_NS)
+                         process->sampled_ns >= process->first_sample_ns + START_PATIENCE_NS)
                         add_failure(ret, &failure);
         }
 }
@@ -204,7 +204,7 @@ static bool find_runtime(const struct view *view, struct mapping *ret)
 }
 
 static struct runtime_process *add_process(struct runtimes *runtimes, const struct view *view,
-                                           const struct mapping *mapping, uint64_t now_ns)
+                                           const struct mapping *mapping, uint64_t sample_ns, uint64_t now_ns)
 {
         struct runtime_failure identity = { .pid = view->pid, .runtime = mapping->binary->runtime };
         LOCK_SCOPE(&runtimes->lock);
@@ -228,7 +228,7 @@ static struct runtime_process *add_process(struct runtimes *runtimes, const stru
         *process = (struct runtime_process){ .runtimes = runtimes,
                                              .serial = view->image_serial,
                                              .loaded_at = load_address(mapping),
-                                             .first_seen_ns = now_ns,
+                                             .first_sample_ns = sample_ns,
                                              .pid = view->pid,
                                              .runtime = identity.runtime,
                                              .tid = view->tid,
@@ -248,7 +248,8 @@ static struct runtime_process *add_process(struct runtimes *runtimes, const stru
         return TAKE_PTR(process);
 }
 
-static struct runtime_process *look_at(struct runtimes *runtimes, const struct view *view, uint64_t now_ns)
+static struct runtime_process *look_at(struct runtimes *runtimes, const struct view *view, uint64_t sample_ns,
+                                       uint64_t now_ns)
 {
         struct plain_process *plain = &runtimes->plain[view->pid % PLAIN_PROCESS_SLOTS];
         struct mapping mapping;
@@ -257,20 +258,21 @@ static struct runtime_process *look_at(struct runtimes *runtimes, const struct v
                 return NULL;
 
         struct runtime_process *process =
-                find_runtime(view, &mapping) ? add_process(runtimes, view, &mapping, now_ns) : NULL;
+                find_runtime(view, &mapping) ? add_process(runtimes, view, &mapping, sample_ns, now_ns) : NULL;
         if (!process)
                 *plain = (struct plain_process){ view->image_serial, now_ns + PLAIN_FOR_NS, view->user.maps };
         return process;
 }
 
-struct runtime_process *runtimes_follow(struct runtimes *runtimes, const struct view *view, uint64_t now_ns)
+struct runtime_process *runtimes_follow(struct runtimes *runtimes, const struct view *view, uint64_t sample_ns,
+                                        uint64_t now_ns)
 {
         /* A process that was attached to while the BPF program is being loaded would never get its layout. */
         if (!runtimes->is_enabled || (!runtimes->bpf && runtimes->bpf_error == 0))
                 return NULL;
 
-        struct runtime_process *process =
-                u64map_get_pointer(&runtimes->by_serial, view->image_serial) ?: look_at(runtimes, view, now_ns);
+        struct runtime_process *process = u64map_get_pointer(&runtimes->by_serial, view->image_serial)
+                                                  ?: look_at(runtimes, view, sample_ns, now_ns);
         if (!process)
                 return NULL;
 

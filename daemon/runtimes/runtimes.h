@@ -84,7 +84,8 @@ struct chain_request {
 struct runtime_process;
 
 /* NULL unless the task's samples are worth a request. Its binaries must be identified. */
-struct runtime_process *runtimes_follow(struct runtimes *runtimes, const struct view *view, uint64_t now_ns);
+struct runtime_process *runtimes_follow(struct runtimes *runtimes, const struct view *view, uint64_t sample_ns,
+                                        uint64_t now_ns);
 /* Copies the sample's head and the parts that are needed. NULL if no request can come of it. */
 struct chain_request *runtimes_read(struct runtime_process *process, const struct frames_sample *head,
                                     const struct unwind_frame *frames, const void *raw_frames, const void *stack);

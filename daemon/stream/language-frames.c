@@ -104,7 +104,8 @@ static bool resume(const struct unwinder *unwinder, struct item *item, uint64_t 
                 return true;
         }
 
-        struct runtime_process *process = runtimes_follow(unwinder->runtimes, &item->view, now_ns);
+        struct runtime_process *process =
+                runtimes_follow(unwinder->runtimes, &item->view, item->sample.time_ns, now_ns);
         struct frames_sample head = *sample;
         head.max_frames = (uint32_t)native.max_frames;
         head.is_complete = native.outcome == UNWIND_COMPLETE;

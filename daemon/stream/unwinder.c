@@ -198,7 +198,9 @@ bool unwind_item(const struct unwinder *unwinder, struct item *item, uint64_t no
         }
 
         struct runtime_process *process =
-                unwinder->runtimes && may_wait ? runtimes_follow(unwinder->runtimes, &item->view, now_ns) : NULL;
+                unwinder->runtimes && may_wait
+                        ? runtimes_follow(unwinder->runtimes, &item->view, item->sample.time_ns, now_ns)
+                        : NULL;
         struct unwind_frame found[UNWOUND_FRAMES_MAX];
         struct unwind_details details = { found, 0 };
 

@@ -256,6 +256,20 @@ def test_a_confined_helper_reads_only_the_cgroup_and_disturbs_nothing(own, recor
     assert os.waitpid(inside, os.WNOHANG | os.WUNTRACED | os.WCONTINUED) == (0, 0)
 
 
+def test_a_process_that_has_got_a_sampled_ones_pid_is_not_read(own, record, spin, hostile, background):
+    recorder = record()
+    wait_for_samples(recorder, ENOUGH, is_named, pid=spin())
+    with recorder.frozen():
+        brief = hostile("pass_by")
+        brief.write_line()
+        brief.process.wait()
+        background(PYTHON, plain.SOURCES / "hostile.py", "inherit", brief.pid).read_line()
+        watch = own(MemoryWatch(brief.pid))
+
+    wait_for_samples(recorder, 1, is_native, pid=brief.pid)
+    assert not watch.was_opened()
+
+
 def test_a_failed_helper_is_replaced(record, spin):
     pid, recorder = spin(), record()
     wait_for_samples(recorder, ENOUGH, is_named, pid=pid)

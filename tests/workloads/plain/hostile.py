@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import mmap
 import os
+import signal
 import sys
 import time
 from types import FunctionType
@@ -55,6 +56,24 @@ def multiply(count: str) -> None:
             break
     while True:
         time.sleep(1)
+
+
+def pass_by() -> None:
+    """Spins for a moment, and exits."""
+    await_order()
+    end_s = time.process_time() + 0.2
+    while time.process_time() < end_s:
+        pass
+
+
+def inherit(pid: str) -> None:
+    """Has a child take this pid, and wait for a line."""
+    clone3, pids = 435, ctypes.c_int(int(pid))
+    arguments = (ctypes.c_uint64 * 10)(0, 0, 0, 0, signal.SIGCHLD, 0, 0, 0, ctypes.addressof(pids), 1)
+    if ctypes.PyDLL(None).syscall(clone3, arguments, ctypes.c_size_t(ctypes.sizeof(arguments))) == 0:
+        await_order()
+    else:
+        os.wait()
 
 
 def fault(count: str) -> None:
