@@ -20,12 +20,13 @@ static uint64_t highest_rate_hz(const struct recordings *recordings)
 static struct cpu_use read_use(const struct host *host, uint64_t saving_ns)
 {
         uint64_t main_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID), pool_ns = pool_cpu_ns(host->pool);
-        uint64_t store_ns = store_cpu_ns(host->store);
+        uint64_t store_ns = store_cpu_ns(host->store), steady_ns = runtimes_steady_cpu_ns(host->runtimes);
 
         return (struct cpu_use){
                 .stream_ns = saturating_sub(clock_read_ns(CLOCK_PROCESS_CPUTIME_ID), main_ns + pool_ns + store_ns) +
-                             runtimes_helpers_cpu_ns(host->runtimes),
-                .jobs_ns = saturating_sub(pool_ns, saving_ns) + binaries_helpers_cpu_ns(host->binaries),
+                             steady_ns,
+                .jobs_ns = saturating_sub(pool_ns, saving_ns) + binaries_helpers_cpu_ns(host->binaries) +
+                           saturating_sub(runtimes_helpers_cpu_ns(host->runtimes), steady_ns),
                 .store_ns = store_ns,
                 .exempt_ns = main_ns + saving_ns,
         };

@@ -24,8 +24,8 @@ struct load {
 
 /* CPU time, by who used it. */
 struct cpu_use {
-        uint64_t stream_ns; /* the threads from the drains to the writers, and perfrecd-frames */
-        uint64_t jobs_ns;   /* the workers and perfrecd-elf */
+        uint64_t stream_ns; /* the threads from the drains to the writers, and perfrecd-frames on known code */
+        uint64_t jobs_ns;   /* the workers, and the rest of the helpers' time */
         uint64_t store_ns;
         uint64_t exempt_ns; /* the main thread and the saving of incidents */
 };

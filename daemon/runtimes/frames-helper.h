@@ -8,7 +8,7 @@
 /* All zeroes but for the setup is one that has not been started. */
 struct frames_helper {
         const struct runtimes_setup *setup;
-        _Atomic(uint64_t) cpu_ns;
+        _Atomic(uint64_t) cpu_ns, steady_cpu_ns; /* the second for batches without a new function */
         atomic_int store_error;
         atomic_uint n_unreaped;
         _Atomic(uint64_t) next_warning_ns;

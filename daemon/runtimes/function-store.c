@@ -174,13 +174,13 @@ struct binary *function_store_binary(const struct function_store *functions, enu
         return functions->binaries[runtime];
 }
 
-void function_store_update(struct function_store *functions, uint32_t n_functions, uint64_t n_bytes)
+bool function_store_update(struct function_store *functions, uint32_t n_functions, uint64_t n_bytes)
 {
         uint64_t now_ns = clock_now_ns(), named_bytes = functions->named_bytes;
+        bool has_new = n_functions > functions->n_functions;
 
         functions->n_bytes = n_bytes;
-        if (n_bytes > 0 &&
-            (n_functions > functions->n_functions || now_ns >= functions->checked_ns + CHECK_EVERY_NS)) {
+        if (n_bytes > 0 && (has_new || now_ns >= functions->checked_ns + CHECK_EVERY_NS)) {
                 functions->n_functions = n_functions;
                 functions->checked_ns = now_ns;
                 submit(functions, &functions->append_job, 0);
@@ -191,4 +191,5 @@ void function_store_update(struct function_store *functions, uint32_t n_function
 
                 submit(functions, &functions->elf_job, has_grown ? 0 : functions->named_ns + pause_ns);
         }
+        return has_new;
 }

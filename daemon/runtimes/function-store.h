@@ -14,5 +14,5 @@ void function_store_close(struct function_store *functions);
 int function_store_fd(const struct function_store *functions);
 /* For the mapping of a runtime's frames. */
 struct binary *function_store_binary(const struct function_store *functions, enum runtime_kind runtime);
-/* Says how large the table is, after a batch of samples. */
-void function_store_update(struct function_store *functions, uint32_t n_functions, uint64_t n_bytes);
+/* Says how large the table is, after a batch of samples. Returns whether it has new functions. */
+bool function_store_update(struct function_store *functions, uint32_t n_functions, uint64_t n_bytes);

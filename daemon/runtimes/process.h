@@ -27,6 +27,7 @@ struct runtime_process {
         uint64_t retry_ns;
 
         /* The job's. */
+        uint32_t parent_pid;          /* until the first attaching: one that is read and may have its code; or 0 */
         uint64_t helper_serial;       /* of the one that is attached to it, or 0 */
         uint64_t failed_ns, pause_ns; /* its last failure, and the pause after that */
 };

@@ -19,7 +19,7 @@ struct turn {
         struct runtime_process *process;
         struct chain_requests requests;
         uint32_t tid;
-        bool is_dropped, is_paused;
+        bool is_dropped, is_paused, has_ended;
         uint64_t batch_ns;
 };
 
@@ -105,18 +105,17 @@ static void take_attachment(struct runtime_process *process, struct frames_reply
 }
 
 /* By now its pid may be that of a younger process, which no recording has selected. */
-static int open_memory(const struct runtime_process *process, uint32_t tid)
+static int open_memory(const struct runtime_process *process, uint32_t pid, uint32_t tid)
 {
         struct process_stat stat;
 
-        int r = process_stat_read(AT_FDCWD, PATH_FORMAT("/proc/%u/stat", process->pid), &stat);
+        int r = process_stat_read(AT_FDCWD, PATH_FORMAT("/proc/%u/stat", pid), &stat);
         if (r < 0)
                 return r == -ENOENT ? -ESRCH : r;
 
         uint64_t sample_age_ns = saturating_sub(clock_now_ns(), process->first_sample_ns);
-        return stat.start_boot_ns + sample_age_ns > clock_read_ns(CLOCK_BOOTTIME)
-                       ? -ESRCH
-                       : process_memory_open(process->pid, tid);
+        return stat.start_boot_ns + sample_age_ns > clock_read_ns(CLOCK_BOOTTIME) ? -ESRCH
+                                                                                  : process_memory_open(pid, tid);
 }
 
 static bool attach(struct turn *turn)
@@ -124,7 +123,13 @@ static bool attach(struct turn *turn)
         struct runtime_process *process = turn->process;
         struct frames_reply reply;
 
-        _cleanup_close_ int fd = open_memory(process, turn->tid);
+        uint32_t parent_pid = TAKE_STRUCT(process->parent_pid);
+        _cleanup_close_ int fd = open_memory(process, process->pid, turn->tid);
+
+        /* Its raw frames are from before any exec, and a reader checks their code against what it finds. */
+        turn->has_ended = fd == -ESRCH;
+        if (turn->has_ended && parent_pid > 0)
+                fd = open_memory(process, parent_pid, parent_pid);
         if (fd < 0) {
                 note_failure(process, RUNTIME_PROBLEM_UNREADABLE, fd);
                 return false;
@@ -150,7 +155,7 @@ static bool attach(struct turn *turn)
                 note_failure(process, RUNTIME_PROBLEM_UNKNOWN_VERSION, reply.status);
         else if (reply.status < 0)
                 note_failure(process, RUNTIME_PROBLEM_UNREADABLE, reply.status);
-        else if (reply.has_layout && (r = give_layout(process, reply.layout)) < 0)
+        else if (reply.has_layout && !turn->has_ended && (r = give_layout(process, reply.layout)) < 0)
                 note_failure(process, RUNTIME_PROBLEM_NO_BPF, r);
         return reply.status >= 0 && r >= 0;
 }
@@ -233,12 +238,14 @@ static bool read_batch(struct turn *turn)
         uint32_t count = share_samples(&turn->requests, helper->memory);
         struct frames_reply reply = { 0 };
 
+        uint64_t before_ns = helper->cpu_ns;
         int r = ask(turn, (struct frames_request){ .kind = FRAMES_REQUEST_READ, .n_samples = count }, -1, &reply)
                         ?: reply.status;
         if (r >= 0 && (reply.n_samples == 0 || reply.n_samples > count))
                 r = -EPROTO;
         if (r >= 0) {
-                function_store_update(helper->functions, reply.n_functions, reply.table_bytes);
+                if (!function_store_update(helper->functions, reply.n_functions, reply.table_bytes))
+                        helper->steady_cpu_ns += helper->cpu_ns - before_ns;
                 r = take_chains(turn, reply.n_samples);
         }
         if (r < 0)
@@ -277,6 +284,8 @@ static void end_good_turn(struct turn *turn)
 
         process->failure.problem = RUNTIME_PROBLEM_NONE;
         process->retry_ns = 0;
+        if (turn->has_ended)
+                process->ended_ns = process->ended_ns ?: turn->batch_ns;
         if (STAILQ_EMPTY(&turn->requests))
                 return;
 

@@ -129,6 +129,11 @@ uint64_t runtimes_helpers_cpu_ns(const struct runtimes *runtimes)
         return runtimes->helper.cpu_ns;
 }
 
+uint64_t runtimes_steady_cpu_ns(const struct runtimes *runtimes)
+{
+        return runtimes->helper.steady_cpu_ns;
+}
+
 static void add_failure(struct runtimes_health *health, const struct runtime_failure *failure)
 {
         if (health->n_failed < RUNTIME_FAILURES_MAX)
@@ -236,6 +241,12 @@ static struct runtime_process *add_process(struct runtimes *runtimes, const stru
                                              .needs_stack = true,
                                              .failure = identity };
 
+        /* A fork may be gone before it can be read. */
+        const struct runtime_process *parent = u64map_get_pointer(&runtimes->newest, view_parent_pid(view));
+        if (parent && parent->ended_ns == 0 && parent->needs_raw_frames && parent->runtime == process->runtime &&
+            parent->loaded_at == process->loaded_at)
+                process->parent_pid = parent->pid;
+
         /* After a loss of records, the same process has a new serial. */
         struct runtime_process *other = u64map_get_pointer(&runtimes->newest, view->pid);
         struct runtime_process *earlier = other && other->serial > process->serial ? process : other;
@@ -259,7 +270,9 @@ static struct runtime_process *look_at(struct runtimes *runtimes, const struct v
 
         struct runtime_process *process =
                 find_runtime(view, &mapping) ? add_process(runtimes, view, &mapping, sample_ns, now_ns) : NULL;
-        if (!process)
+        if (process)
+                binaries_note_runtime(runtimes->setup.binaries);
+        else
                 *plain = (struct plain_process){ view->image_serial, now_ns + PLAIN_FOR_NS, view->user.maps };
         return process;
 }

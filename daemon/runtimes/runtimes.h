@@ -31,8 +31,9 @@ void runtimes_set_enabled(struct runtimes *runtimes, bool enabled);
 struct runtime_bpf *runtimes_bpf(struct runtimes *runtimes);
 /* It could not be attached to an event. */
 void runtimes_note_bpf_error(struct runtimes *runtimes, int code);
-/* What all perfrecd-frames have used so far. */
+/* What all perfrecd-frames have used so far, and the part of it that follows the rate of samples. */
 uint64_t runtimes_helpers_cpu_ns(const struct runtimes *runtimes);
+uint64_t runtimes_steady_cpu_ns(const struct runtimes *runtimes);
 
 /* Why a process has only native frames. */
 enum runtime_problem {

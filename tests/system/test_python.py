@@ -235,3 +235,14 @@ def test_a_stack_through_the_standard_library_equals_py_spys(secluded, backgroun
     [(stack, _)] = matching(stacks, lambda stack: leaf(stack) == "<string>:spin").most_common(1)
     assert [(re.split("[.:]", frame.name)[-1], frame.file, frame.line) for frame in stack.language_frames] == [
         (frame["name"], frame["filename"], frame["line"]) for frame in reversed(threads[0]["frames"])]
+
+
+def test_a_fork_that_is_gone_before_it_is_read_has_the_names_that_its_parent_knows(secluded, background):
+    recorder = secluded()
+    parent = background(PYTHON, SOURCES / "forks.py")
+
+    def is_of_child(stack):
+        return stack.pid != parent.pid and leaf(stack)
+
+    children = matching(wait_for_samples(recorder, 100, is_of_child), is_of_child)
+    assert matching(children, lambda stack: "forks:in_child" in stack.names).total() >= 0.8 * children.total()
