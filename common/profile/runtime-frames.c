@@ -30,8 +30,15 @@ static const char *const *const hidden_names[RUNTIME_KINDS] = {
                 NULL },
         [RUNTIME_V8] = (const char *const[]){
                 "Builtins_*Trampoline", "Builtins_JS*Entry", "Builtins_CEntry*", "Builtins_*Handler",
-                "Builtins_Interpreter*", "Builtins_Baseline*", "Builtins_Call*", "Builtins_Construct*",
+                "Builtins_Interpreter*", "Builtins_*Baseline*", "Builtins_Call*", "Builtins_Construct*",
                 "Builtins_*Construct*Stub*", "Builtins_AdaptorWithBuiltinExitFrame*",
+                /* Inline caches. */
+                "Builtins_*[a-z]IC*",
+                /* What resumes a generator or an async function, or runs a promise's reactions. */
+                "Builtins_GeneratorPrototype*", "Builtins_AsyncFunctionAwait*", "Builtins_AsyncGenerator[APRY]*",
+                "Builtins_AsyncFromSyncIterator*", "Builtins_Promise*Job", "Builtins_Promise*Finally",
+                "Builtins_RunMicrotasks", "_ZN2v88internal14MicrotaskQueue13RunMicrotasks*",
+                "_ZN2v88internal14MicrotaskQueue*PerformCheckpoint*",
                 /* v8::internal::Execution, its Invoke(), and v8::Function::Call(). */
                 "_ZN2v88internal9Execution*", "_ZN2v88internal12_GLOBAL__N_1*Invoke*", "_ZN2v88Function4Call*",
                 "_ZN2v86Object14CallAsFunction*",
@@ -90,26 +97,14 @@ static const struct profile_binary *binary_at(const struct profile *profile, uin
         return &profile->binaries.items[profile->locations.items[location].binary];
 }
 
-/* A pass over one stack, from the innermost frame outwards. */
+/* The runtime of one stack. */
 struct walk {
         enum runtime_kind runtime;
-        uint32_t binary; /* the runtime's, which is the one that has called a language's function */
-        bool has_met_language;
+        uint32_t binary; /* the one that has called a language's function */
 };
 
-/* Code without a name counts as the runtime's own on the way to a language's function. Past the innermost of those,
- * it is the work of a builtin or of the collector. But what has no call frame information either is V8's
- * interpreter and its stubs. */
-static bool nameless_stays(const struct walk *walk, const struct profile *profile,
-                           const struct profile_function *function)
-{
-        return function->binary != walk->binary ||
-               (!walk->has_met_language && (function->known || walk->runtime != RUNTIME_V8 ||
-                                            profile->binaries.items[walk->binary].missing != NAMES_STRIPPED));
-}
-
 /* Returns 1 or 0, or -ENOMEM. */
-static int stays(struct runtime_frames *hider, struct walk *walk, uint32_t *index)
+static int stays(struct runtime_frames *hider, const struct walk *walk, uint32_t *index)
 {
         const struct profile *profile = hider->profile;
         const struct profile_location *location = &profile->locations.items[*index];
@@ -117,11 +112,11 @@ static int stays(struct runtime_frames *hider, struct walk *walk, uint32_t *inde
         uint32_t function = profile_location_frame(profile, location, location->n_frames - 1)->function;
         const struct profile_function *outermost = &profile->functions.items[function];
 
-        walk->has_met_language |= binary->runtime != RUNTIME_NONE;
         if (binary->kind != BINARY_FILE)
                 return true;
+        /* An address in the runtime tells a reader less than the language's function that it works for. */
         if (!outermost->known || symbol_name_is_bounds(outermost->name))
-                return nameless_stays(walk, profile, outermost);
+                return outermost->binary != walk->binary;
 
         int r = is_hidden(hider, walk->runtime, function);
         if (r != 0)

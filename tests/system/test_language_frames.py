@@ -32,7 +32,10 @@ HOSTILE = "</script>;\x1b[2J\n'\"\\"
 # Each has a label. The first has no symbol, and the second is inlined into the third.
 NATIVE = ("nameless", "PyObject_Vectorcall", "list_sort_impl", "main", "_PyEval_EvalFrameDefault",
           "gc_collect_main", "method_vectorcall", "_ZN9JavaCalls11call_helperEv", "JVM_Clone", "Builtins_JSEntry",
-          "Builtins_ArrayMap", "_ZN2v88internal9Execution4CallEv", "uv_run")
+          "Builtins_ArrayMap", "_ZN2v88internal9Execution4CallEv", "uv_run", "Builtins_RunMicrotasks",
+          "Builtins_PromiseFulfillReactionJob", "Builtins_AsyncFunctionAwaitResolveClosure",
+          "Builtins_GeneratorPrototypeNext", "Builtins_KeyedLoadIC_Megamorphic", "Builtins_LoadIC",
+          "Builtins_GlobalEncodeURIComponent")
 LOOP = "_PyEval_EvalFrameDefault"
 
 
@@ -146,29 +149,36 @@ def test_a_runtimes_own_frames_are_hidden_and_its_work_stays(recording, tmp_path
     script = recording.use(Table(tmp_path, 3, "[javascript]"))
     recording.sample("uv_run", "_ZN2v88internal9Execution4CallEv", "Builtins_JSEntry", script("serve"),
                      "Builtins_ArrayMap", script("each"))
+    resumed = ("uv_run", "Builtins_RunMicrotasks", "Builtins_PromiseFulfillReactionJob",
+               "Builtins_AsyncFunctionAwaitResolveClosure", script("serve"), "Builtins_GeneratorPrototypeNext",
+               script("items"))
+    recording.sample(*resumed, "Builtins_LoadIC")
+    recording.sample(*resumed, "Builtins_KeyedLoadIC_Megamorphic", script("get"), "Builtins_GlobalEncodeURIComponent")
     path = recording.write(tmp_path / "perf.data")
 
     assert shown(path) == shown("--no-demangle", path) == {
         "main;outer;inner": 2,
         "main;outer;list_sort_impl;key;gc_collect_main": 1,
-        "main;outer;nameless": 1,
+        "main;outer": 1,
         f"main;nameless;{LOOP};list_sort_impl;PyObject_Vectorcall": 1,
         "main;Main.run;JVM_Clone": 1,
-        "uv_run;serve;Builtins_ArrayMap;each": 1}
+        "uv_run;serve;Builtins_ArrayMap;each": 1,
+        "uv_run;serve;items": 1,
+        "uv_run;serve;items;get;Builtins_GlobalEncodeURIComponent": 1}
     whole = shown("--runtime-frames", path)
-    assert len(whole) == 7 and f"main;nameless;{LOOP};outer;{LOOP};inner;method_vectorcall;{LOOP}" in whole
+    assert len(whole) == 9 and f"main;nameless;{LOOP};outer;{LOOP};inner;method_vectorcall;{LOOP}" in whole
     [event] = perfrec_json("report", path)["events"]
     assert (event["functions"][0]["name"], event["functions"][0]["self"]["samples"]) == ("inner", 2)
 
 
-def test_code_without_bounds_is_hidden_only_in_a_stripped_v8(tmp_path):
+def test_code_without_bounds_is_hidden_in_a_stripped_runtime(tmp_path):
     library = Library(tmp_path)
     run("strip", library.path)
     recording, unbounded = Recording(library), LIBRARY_START + 1
     for key, path in enumerate(("[javascript]", "[python]")):
         recording.sample("main", unbounded, recording.use(Table(tmp_path, key, path))("run"), unbounded)
 
-    assert shown(recording.write(tmp_path / "perf.data")) == {"main;run": 1, "main;run;[runtime.so]": 1}
+    assert shown(recording.write(tmp_path / "perf.data")) == {"main;run": 2}
 
 
 @pytest.mark.parametrize("version", ["stock", "new"])
