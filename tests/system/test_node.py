@@ -23,6 +23,7 @@ WAYS = {
     "generator items",
     "awaiting",
     "throughC [call_back] calledBack",
+    "far huge",
     "deep" + 201 * " descend",
 }
 

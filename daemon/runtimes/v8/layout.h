@@ -19,6 +19,8 @@
 #define V8_SCRIPT_ID 64
 #define V8_DEBUG_INFO_SCRIPT 24
 #define V8_STREAM_CODE 8
+#define V8_CODE_STREAM 32
+#define V8_DATA_N_INLINED 24
 #define V8_WRAPPER_SHARED 8
 
 #define V8_NO_OPTIMIZATION_ID 0xffffffffU
@@ -78,7 +80,8 @@ struct v8_raw_frame {
         __u32 offset;    /* in the bytecode or the instructions */
         __u32 fp_offset; /* from the sampled stack pointer */
         __u16 kind;
-        __u16 is_innermost; /* it has the sampled frame pointer, or no frame yet */
+        __u8 is_innermost; /* it has the sampled frame pointer, or no frame yet */
+        __u8 has_inlined;  /* anywhere in its code */
 };
 
 struct v8_raw_thread {
@@ -100,7 +103,8 @@ struct v8_raw_frames {
         /* The rest is never sent. */
         __u64 chunk[2 + V8_CHUNK_WORDS];
         __u64 object[16];
-        __u64 maps[16]; /* those seen in this sample, each with its type in the top bits */
+        __u64 maps[16];        /* those seen in this sample, each with its type in the top bits */
+        __u8 frame_by_pc[256]; /* by a hash; it may be left over from another sample */
 };
 
 _Static_assert(sizeof(struct v8_layout) <= LAYOUT_MAX_BYTES, "the layout fits");

@@ -220,7 +220,7 @@ void v8_optimized_add_frames(struct v8_reading *reading, const struct v8_functio
 {
         if (add_frames(reading, function, frame, is_sampled))
                 return;
-        /* For whatever was inlined. */
-        v8_function_add_frame(reading, NULL, V8_NO_POSITION);
+        if (frame->has_inlined)
+                v8_function_add_frame(reading, NULL, V8_NO_POSITION);
         v8_function_add_frame(reading, function, V8_NO_POSITION);
 }

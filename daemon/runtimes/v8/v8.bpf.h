@@ -36,6 +36,7 @@ struct v8_code {
         __u64 address, positions;
         __u64 owner; /* a SharedFunctionInfo, or its wrapper */
         __u32 n_bytes, offset, kind, optimization_id;
+        bool has_inlined;
 };
 
 struct v8_function {
@@ -212,36 +213,15 @@ static __always_inline bool v8_is_optimized(const struct v8_code *code)
         return code->kind == V8_FRAME_MAGLEV || code->kind == V8_FRAME_TURBOFAN;
 }
 
-/* Fills walk->code. A function's own pointer to its code is of no use: it changes while older code still runs, and
- * never points at that of on-stack replacement. So this looks for the header before the instructions. What is not
- * compiled JavaScript counts as the interpreter's. */
-__noinline int v8_find_code(__u64 pc)
+/* Fills walk->code, if this is a Code and its instructions reach that far. */
+__noinline int v8_load_code(__u64 address, __u64 offset)
 {
         V8_SCRATCH();
         struct v8_code *code = &walk->code;
-        __u64 stream = 0;
 
-        *code = (struct v8_code){ .kind = V8_FRAME_INTERPRETED };
-        if (pc - layout->text_start < layout->text_bytes ||
-            (pc / V8_PAGE_BYTES != walk->code_page && !v8_heap_of(pc)))
-                return 0;
-        walk->code_page = pc / V8_PAGE_BYTES;
-
-        code->kind = V8_FRAME_UNPLACED;
-#pragma nounroll
-        for (__u32 i = 0; i < V8_PAGE_BYTES / V8_CHUNK_BYTES / 2; i++) {
-                stream = v8_search_chunk((pc & ~(V8_CHUNK_BYTES - 1)) - i * V8_CHUNK_BYTES, pc - 1);
-                if (stream || ++walk->n_chunks > V8_CODE_CHUNKS_MAX)
-                        break;
-        }
-        if (stream <= 1)
-                return 0;
-
-        __u64 offset = pc - (stream - 1 + layout->stream_header_bytes);
-        __u64 address = layout->stream_type == layout->code_type ? stream : v8_loaded(out, V8_STREAM_CODE);
         if (v8_load(address, V8_CODE_BYTES) != layout->code_type ||
             offset > v8_loaded32(out, layout->offsets.code_size))
-                return 0;
+                return false;
         *code = (struct v8_code){
                 .address = address,
                 .positions = v8_loaded(out, layout->offsets.code_positions),
@@ -257,8 +237,64 @@ __noinline int v8_find_code(__u64 pc)
             v8_loaded(out, V8_ARRAY_LENGTH) != 0) {
                 code->optimization_id = v8_loaded32(out, id_at + 4);
                 code->owner = v8_loaded(out, id_at + 8);
+                code->has_inlined = v8_loaded(out, V8_DATA_N_INLINED) != 0;
         }
-        return 0;
+        return true;
+}
+
+static __always_inline __u64 v8_code_offset(const struct v8_layout *layout, __u64 stream, __u64 pc)
+{
+        return pc - (stream - 1 + layout->stream_header_bytes);
+}
+
+static __always_inline __u8 *v8_frame_by_pc(struct v8_raw_frames *out, __u64 pc)
+{
+        return &out->frame_by_pc[pc * 0x9e3779b97f4a7c15 >> 56];
+}
+
+/* Fills walk->code without a search, if it is that of an earlier frame, as in a recursion, or the baseline code of
+ * walk->function, which has only one. */
+__noinline int v8_find_known_code(__u64 pc)
+{
+        V8_SCRATCH();
+        __u64 index = *v8_frame_by_pc(out, pc), data = walk->function.data;
+        const struct v8_raw_frame *earlier = &out->frames[index];
+
+        if (index < out->thread.n_frames && earlier->pc == pc && earlier->kind >= V8_FRAME_BASELINE &&
+            earlier->kind <= V8_FRAME_TURBOFAN)
+                return v8_load_code(earlier->code, earlier->offset);
+        if (v8_load(data, V8_CODE_STREAM + 8) != layout->code_type)
+                return false;
+
+        __u64 stream = layout->stream_type == layout->code_type ? data : v8_loaded(out, V8_CODE_STREAM);
+        return v8_load_code(data, v8_code_offset(layout, stream, pc));
+}
+
+/* Fills walk->code. A function's own pointer to optimised code is of no use: it changes while older code still
+ * runs, and never points at that of on-stack replacement. So this looks for the header before the instructions.
+ * What is not compiled JavaScript counts as the interpreter's. */
+__noinline int v8_find_code(__u64 pc)
+{
+        V8_SCRATCH();
+        __u64 stream = 0;
+
+        walk->code = (struct v8_code){ .kind = V8_FRAME_INTERPRETED };
+        if (pc - layout->text_start < layout->text_bytes || v8_find_known_code(pc) ||
+            (pc / V8_PAGE_BYTES != walk->code_page && !v8_heap_of(pc)))
+                return 0;
+        walk->code_page = pc / V8_PAGE_BYTES;
+
+        walk->code.kind = V8_FRAME_UNPLACED;
+#pragma nounroll
+        for (__u32 i = 0; i < V8_PAGE_BYTES / V8_CHUNK_BYTES; i++) {
+                stream = v8_search_chunk((pc & ~(V8_CHUNK_BYTES - 1)) - i * V8_CHUNK_BYTES, pc - 1);
+                if (stream || ++walk->n_chunks > V8_CODE_CHUNKS_MAX)
+                        break;
+        }
+        if (stream <= 1)
+                return 0;
+        return v8_load_code(layout->stream_type == layout->code_type ? stream : v8_loaded(out, V8_STREAM_CODE),
+                            v8_code_offset(layout, stream, pc));
 }
 
 /* The function that walk->code was optimised for, or 0. */
@@ -301,10 +337,12 @@ __noinline int v8_add_frame(__u32 kind, __u64 pc, __u32 offset)
                                         .offset = offset,
                                         .fp_offset = (__u32)(walk->fp - out->thread.sp),
                                         .kind = (__u16)kind,
-                                        .is_innermost = walk->is_innermost };
+                                        .is_innermost = walk->is_innermost,
+                                        .has_inlined = code->has_inlined };
         if (kind < V8_FRAME_BASELINE || kind > V8_FRAME_TURBOFAN)
                 return 0;
 
+        *v8_frame_by_pc(out, pc) = (__u8)n_frames;
         bpf_probe_read_user(table, sizeof(table), (const void *)(code->positions - 1 + V8_ARRAY_LENGTH));
         frame->code_checksum = v8_code_checksum(code->n_bytes, table[0], table[1]);
         return 0;

@@ -32,9 +32,6 @@ static void add_raw_frame(struct merge *merge, bool is_sampled)
                 v8_optimized_add_frames(reading, function, frame, is_sampled);
                 return;
         }
-        /* For whatever is inlined between it and its callee. */
-        if (function && frame->kind == V8_FRAME_UNPLACED && !frame->is_innermost)
-                v8_function_add_frame(reading, NULL, position);
         if (function && frame->kind == V8_FRAME_INTERPRETED)
                 position = v8_bytecode_position(reading, function, frame->offset);
         if (function && frame->kind == V8_FRAME_BASELINE)

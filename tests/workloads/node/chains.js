@@ -6,7 +6,8 @@ const vm = require("vm");
 const { Worker, isMainThread, parentPort, workerData } = require("worker_threads");
 
 const addon = { exports: {} };
-const WAYS = fs.readFileSync(`${__dirname}/ways.js`, "utf8");
+const WAYS = fs.readFileSync(`${__dirname}/ways.js`, "utf8")
+  .replace(/\/\* (\d+) statements \*\//g, (comment, count) => "cells[cells[0] & 7] += n;".repeat(count));
 const statuses = new Set();
 const seen = new Set();
 let turns = 0;

@@ -52,7 +52,18 @@ function throughC() {
   return callBack(calledBack);
 }
 
+// V8 keeps the header of a function's code before its instructions, so these calls are far from it.
+const cells = new Int32Array(8);
+function huge(n) {
+  /* 4000 statements */
+  return spin();
+}
+function far() {
+  return huge(1);
+}
+
 function descend(n) {
+  /* 150 statements */
   return n === 0 ? spin() : descend(n - 1) + 1;
 }
 function deep() {
@@ -60,7 +71,7 @@ function deep() {
 }
 
 return {
-  ways: [inlining, method, builtin, generator, awaiting, throughC, deep],
+  ways: [inlining, method, builtin, generator, awaiting, throughC, far, deep],
   callers: [items, calledBack, descend],
-  inlined: [inner, innermost, Cart, Cart.prototype.größe, eachOne[0]],
+  inlined: [inner, innermost, Cart, Cart.prototype.größe, eachOne[0], huge],
 };
