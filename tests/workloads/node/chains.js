@@ -11,6 +11,7 @@ const WAYS = fs.readFileSync(`${__dirname}/ways.js`, "utf8")
 const statuses = new Set();
 const seen = new Set();
 let turns = 0;
+let onSpin = null;
 
 function tell(error, sites) {
   // Those of builtins have no line. The others are no part of the machine's stack.
@@ -19,6 +20,7 @@ function tell(error, sites) {
 }
 
 function spin() {
+  onSpin?.();
   if (turns === 1) {
     const holder = {};
     Error.captureStackTrace(holder, spin);
@@ -27,6 +29,15 @@ function spin() {
   let sum = 0;
   for (let i = 0; i < turns; i++) sum = (sum + i) | 0;
   return sum;
+}
+
+// A function's status says whether it has a frame of its own.
+function isInlined(one, way) {
+  let status;
+  onSpin = () => status = %GetOptimizationStatus(one);
+  way();
+  onSpin = null;
+  return status === %GetOptimizationStatus(one);
 }
 
 async function prepare(tier) {
@@ -48,6 +59,9 @@ async function prepare(tier) {
   const status = %GetOptimizationStatus(ways[0]);
   if (statuses.has(status)) throw new Error(`${tier} is no other tier`);
   statuses.add(status);
+  for (const one of inlined.slice(0, 2))
+    if (isInlined(one, ways[0]) !== ["maglev", "turbofan"].includes(tier))
+      throw new Error(`${tier} is not expected to treat ${one.name} so`);
   return ways;
 }
 
