@@ -97,6 +97,35 @@ TEST(a_process_gets_only_so_many_reads_and_so_much_cache)
         assert_in_range(n_entries, 1, 8);
 }
 
+static bool add_new_function(_unused_ void *state, struct target *target, const struct runtime_sample *sample,
+                             struct chain *chain)
+{
+        if (target_word(target, (uintptr_t)&sample->time_ns) != 0)
+                chain_add_function(chain, chain_function(chain, "f", "", (uint32_t)sample->time_ns), 1);
+        return true;
+}
+
+TEST(a_process_earns_its_room_in_the_table)
+{
+        _cleanup_(target_freep) struct target *target =
+                target_new(open("/proc/self/mem", O_RDONLY), RUNTIME_PYTHON);
+        _cleanup_(scene_done) struct scene scene = { 0 };
+        struct frames_sample sample = { .max_frames = 1 };
+        uint32_t n_before = 0;
+
+        scene_start(&scene, 1);
+        target->reader = &(const struct runtime_reader){ .read = add_new_function };
+        for (sample.time_ns = 1; sample.time_ns <= 60000; sample.time_ns++) {
+                target_read_sample(target, &sample, &scene.table, scene.chain.out);
+                if (sample.time_ns == 20000)
+                        assert_int_equal(scene.table.n_functions, 20001);
+                if (sample.time_ns == 50000)
+                        n_before = scene.table.n_functions;
+        }
+        assert_in_range(scene.table.n_functions - n_before, 2000, 4000);
+        assert_false(function_table_is_full(&scene.table));
+}
+
 static int read_own(void *context, uint64_t offset, void *ret, size_t n_bytes)
 {
         memcpy(ret, (const uint8_t *)context + offset, n_bytes);
@@ -132,6 +161,7 @@ int main(void)
                 cmocka_unit_test(a_chain_marks_the_sampled_address_and_ends_when_it_is_full),
                 cmocka_unit_test(a_table_asks_for_a_successor_before_it_refuses_functions),
                 cmocka_unit_test(a_process_gets_only_so_many_reads_and_so_much_cache),
+                cmocka_unit_test(a_process_earns_its_room_in_the_table),
                 cmocka_unit_test(exports_are_where_the_dynamic_linker_finds_them),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);

@@ -6,6 +6,10 @@
 /* Of all functions together. */
 #define LINES_MAX (1U << 18)
 
+#define FULL_FUNCTIONS (FUNCTIONS_MAX / 8 * 3)
+#define FULL_LINES (LINES_MAX / 8 * 3)
+#define FULL_BYTES (FUNCTION_TABLE_MAX_BYTES / 4 * 3)
+
 static uint64_t table_bytes(const struct function_table *table)
 {
         return table->n_written_bytes + table->unwritten.size;
@@ -13,8 +17,14 @@ static uint64_t table_bytes(const struct function_table *table)
 
 bool function_table_is_full(const struct function_table *table)
 {
-        return table->n_functions >= FUNCTIONS_MAX / 8 * 3 || table->lines.count >= LINES_MAX / 8 * 3 ||
-               table_bytes(table) >= FUNCTION_TABLE_MAX_BYTES / 4 * 3;
+        return table->n_functions >= FULL_FUNCTIONS || table->lines.count >= FULL_LINES ||
+               table_bytes(table) >= FULL_BYTES;
+}
+
+uint64_t function_table_cost_bytes(const struct function_table *table)
+{
+        return table_bytes(table) + table->n_functions * (FULL_BYTES / FULL_FUNCTIONS) +
+               table->lines.count * (FULL_BYTES / FULL_LINES);
 }
 
 int function_table_write(struct function_table *table, int fd)

@@ -18,6 +18,8 @@ struct function_table {
 int function_table_write(struct function_table *table, int fd);
 /* It is time for another. Until then, this one still has room. */
 bool function_table_is_full(const struct function_table *table);
+/* Its bytes, with a surcharge for each entry, so that a full table costs the same whichever limit it has met. */
+uint64_t function_table_cost_bytes(const struct function_table *table);
 void function_table_done(struct function_table *table);
 
 struct chain {

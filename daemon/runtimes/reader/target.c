@@ -8,6 +8,10 @@
 #define READS_PER_SAMPLE 128U
 #define READS_MAX 40000U
 #define READ_UNIT_BYTES 4096U
+/* It earns room in the function table in the same way, or its tables would push all others out of the store. What
+ * it may take in advance does not fill one, since the next helper starts afresh. */
+#define TABLE_BYTES_PER_SAMPLE 64U
+#define TABLE_DEBT_MAX_BYTES (4 * MIB)
 /* Caches are trimmed between batches. This holds within one. */
 #define CACHE_MAX_BYTES (8 * MIB)
 /* Of malloc() and of the map. */
@@ -57,7 +61,7 @@ int target_read(struct target *target, uint64_t address, void *ret, size_t n_byt
 {
         uint64_t n_reads = 1 + n_bytes / READ_UNIT_BYTES;
 
-        if (n_reads > target->n_reads_left)
+        if (n_reads > target->n_reads_left || target->table_debt_bytes > TABLE_DEBT_MAX_BYTES)
                 return -EDQUOT;
         target->n_reads_left -= n_reads;
         return address > INT64_MAX || target_memory_read(target, address, ret, n_bytes) < 0 ? -EFAULT : 0;
@@ -175,7 +179,11 @@ void target_read_sample(struct target *target, const struct frames_sample *sampl
                 return;
 
         target->n_reads_left = MIN(target->n_reads_left + READS_PER_SAMPLE, READS_MAX);
+        target->table_debt_bytes = saturating_sub(target->table_debt_bytes, TABLE_BYTES_PER_SAMPLE);
+
+        uint64_t cost_bytes = function_table_cost_bytes(table);
         bool is_complete = target->reader->read(target->state, target, &input, &chain);
+        target->table_debt_bytes += function_table_cost_bytes(table) - cost_bytes;
         if (ret->n_frames > 0)
                 ret->end = chain.has_overflowed  ? CHAIN_END_TRUNCATED
                            : ret->resume.pc != 0 ? CHAIN_END_RESUME

@@ -11,6 +11,7 @@ struct target {
         struct attachment attachment;
         uint32_t layout_checksum;
         uint64_t batch_ns, n_reads_left;
+        uint64_t table_debt_bytes; /* what it has added to the function table, less what it has earned */
         struct u64map cache;
         size_t cache_bytes;
 };
