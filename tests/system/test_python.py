@@ -119,7 +119,7 @@ def test_stacks_equal_cpythons_own(secluded, background, python):
     check_chains(python, expected, record_chains(recorder, workload, expected))
 
 
-@pytest.mark.parametrize("python", [PYTHONS[0], PYTHONS[-2]])
+@pytest.mark.parametrize("python", PYTHONS[:1] + PYTHONS[1:][-2:-1])
 def test_a_shared_libpython_in_a_pid_namespace_that_is_older_than_the_daemon(secluded, background, python):
     library = run(python, "-c", "import sys, sysconfig; print(sysconfig.get_config_var('LIBDIR') + "
                   "'/libpython3.%d%s.so.1.0' % (sys.version_info[1], sys.abiflags))").stdout.strip()
