@@ -153,7 +153,8 @@ def test_a_runtimes_own_frames_are_hidden_and_its_work_stays(recording, tmp_path
                "Builtins_AsyncFunctionAwaitResolveClosure", script("serve"), "Builtins_GeneratorPrototypeNext",
                script("items"))
     recording.sample(*resumed, "Builtins_LoadIC")
-    recording.sample(*resumed, "Builtins_KeyedLoadIC_Megamorphic", script("get"), "Builtins_GlobalEncodeURIComponent")
+    recording.sample(*resumed, "Builtins_KeyedLoadIC_Megamorphic", script("get"),
+                     "Builtins_GlobalEncodeURIComponent")
     path = recording.write(tmp_path / "perf.data")
 
     assert shown(path) == shown("--no-demangle", path) == {
