@@ -121,7 +121,7 @@ static int open_memory(const struct runtime_process *process, uint32_t pid, uint
 static bool attach(struct turn *turn)
 {
         struct runtime_process *process = turn->process;
-        struct frames_reply reply;
+        struct frames_reply reply = { 0 };
 
         uint32_t parent_pid = TAKE_STRUCT(process->parent_pid);
         _cleanup_close_ int fd = open_memory(process, process->pid, turn->tid);
