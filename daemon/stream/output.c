@@ -267,7 +267,7 @@ int output_stop(struct output *output, uint64_t deadline_ns, uint64_t *n_unwritt
         pthread_mutex_lock(&output->mutex);
         output->abandoned = true;
         STAILQ_FOREACH(job, &output->jobs, link)
-        output_count_failure(output, job, -ETIMEDOUT);
+                output_count_failure(output, job, -ETIMEDOUT);
 
         *n_unwritten = output->n_samples_unwritten;
         int r = output->last_given_up == output->last_begun ? output->last_file_error : 0;

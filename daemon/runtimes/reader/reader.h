@@ -13,8 +13,8 @@
 /* One process. */
 struct target;
 
-/* All of the bytes, or else -EFAULT. Each read is a system call. -EDQUOT once the process has had its share of reads
- * for now, so a failure says nothing that is worth remembering. */
+/* All of the bytes, or else -EFAULT. Each read is a system call. -EDQUOT once the process has had its share of
+ * reads for now, so a failure says nothing that is worth remembering. */
 int target_read(struct target *target, uint64_t address, void *ret, size_t n_bytes);
 
 /* 0 if it cannot be read. */
@@ -29,8 +29,9 @@ static inline uint64_t target_word(struct target *target, uint64_t address)
  * the samples. So a check of the process's memory holds for as long as this stays the same. */
 uint64_t target_batch_ns(const struct target *target);
 
-/* What a reader remembers of a process. An entry may be gone by the next sample, but not sooner. Adding gives zeroed
- * bytes, which take the place of any under that key, or else NULL. Bytes that have been replaced are freed at once. */
+/* What a reader remembers of a process. An entry may be gone by the next sample, but not sooner. Adding gives
+ * zeroed bytes, which take the place of any under that key, or else NULL. Bytes that have been replaced are freed
+ * at once. */
 void *target_cache_find(struct target *target, uint64_t key);
 void *target_cache_add(struct target *target, uint64_t key, size_t n_bytes);
 
