@@ -2,11 +2,7 @@
 #include <bpf/bpf.h>
 #include <sys/stat.h>
 
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wconversion"
-#pragma GCC diagnostic ignored "-Wsign-conversion"
-#include "runtimes/sample.skel.h"
-#pragma GCC diagnostic pop
+#include <sample.skel.h>
 
 #define OUTPUTS_PER_CPU 64U
 /* PROC_PID_INIT_INO */
@@ -23,10 +19,10 @@ DEFINE_CLEANUP(struct sample_bpf *, sample_bpf__destroy)
 
 int runtime_bpf_load(uint32_t n_cpus, struct runtime_bpf **ret)
 {
-        struct stat namespace;
+        struct stat pid_namespace;
 
-        if (stat("/proc/self/ns/pid", &namespace) < 0)
-        namespace.st_ino = HOST_PID_NAMESPACE;
+        if (stat("/proc/self/ns/pid", &pid_namespace) < 0)
+                pid_namespace.st_ino = HOST_PID_NAMESPACE;
 
         /* The verifier's reasons take pages, which only a developer wants. */
         if (!getenv("LIBBPF_LOG_LEVEL"))
@@ -37,7 +33,8 @@ int runtime_bpf_load(uint32_t n_cpus, struct runtime_bpf **ret)
         if (!skeleton || !bpf)
                 return -ENOMEM;
 
-        skeleton->rodata->pid_namespace = namespace.st_ino == HOST_PID_NAMESPACE ? 0 : (uint32_t) namespace.st_ino;
+        skeleton->rodata->pid_namespace =
+                pid_namespace.st_ino == HOST_PID_NAMESPACE ? 0 : (uint32_t)pid_namespace.st_ino;
         int r = bpf_map__set_max_entries(skeleton->maps.outputs, n_cpus * OUTPUTS_PER_CPU)
                         ?: sample_bpf__load(skeleton);
         if (r < 0)

@@ -101,7 +101,7 @@ static int exchange(struct frames_helper *helper, const struct frames_request *r
         int r = fd_message_send(helper->process->socket_fd, request, sizeof(*request), fds, n_fds)
                         ?: await_reply(helper, ret);
 
-        if (r >= 0 && ret->table_bytes > FUNCTION_TABLE_MAX_BYTES)
+        if (r == 0 && ret->table_bytes > FUNCTION_TABLE_MAX_BYTES)
                 r = -EPROTO;
         if (r < 0)
                 give_up(helper, r);

@@ -34,7 +34,7 @@ bpf_object = custom_target(
     get_option('werror') ? ['-Werror'] : [],
     '-DTARGET_' + host_machine.cpu_family(),
     '-fdebug-prefix-map=@SOURCE_ROOT@=.', '-fdebug-compilation-dir=.',
-    '-I@CURRENT_SOURCE_DIR@', '-I@CURRENT_SOURCE_DIR@/..', '-I@SOURCE_ROOT@/include',
+    '-I@CURRENT_SOURCE_DIR@/..', '-I@SOURCE_ROOT@/include',
     '-idirafter', libbpf.get_variable(pkgconfig: 'includedir'),
     '-idirafter', '/usr/include' / multiarch,
     '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@',
@@ -53,4 +53,5 @@ daemon_sources += custom_target(
   command: [bpftool, 'gen', 'skeleton', '@INPUT@', 'name', 'sample_bpf'],
   capture: true,
 )
-daemon_needs += libbpf
+# As a system header, the skeleton is spared our warnings.
+daemon_needs += [libbpf, declare_dependency(compile_args: ['-isystem', meson.current_build_dir()])]

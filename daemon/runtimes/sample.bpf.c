@@ -129,11 +129,9 @@ int perfrecd_frames(void *context)
         scratch->head.checksum = scratch->layout.checksum;
         read_thread(task, scratch);
         if (scratch->layout.runtime == RUNTIME_PYTHON)
-                n_bytes = python_read_frames((const void *)scratch->layout.data, &scratch->thread,
-                                             (void *)scratch->raw_frames);
+                n_bytes = python_read_frames(scratch);
         else if (scratch->layout.runtime == RUNTIME_V8)
-                n_bytes = v8_read_frames((const void *)scratch->layout.data, &scratch->thread,
-                                         (void *)scratch->raw_frames);
+                n_bytes = v8_read_frames(scratch);
         barrier_var(n_bytes);
         if (n_bytes == 0 || n_bytes > RAW_FRAMES_MAX_BYTES)
                 return 1;

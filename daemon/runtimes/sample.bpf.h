@@ -1,10 +1,9 @@
 /* What a runtime's part of the BPF program has to work with. It runs at the instant of a sample, in the sampled
  * thread, and copies only what would have changed by the time that its reader looks. It is one function,
  *
- *   static __always_inline __u32 NAME_read_frames(const struct NAME_layout *layout,
- *                                                 const struct user_thread *thread, struct NAME_raw_frames *out);
+ *   static __always_inline __u32 NAME_read_frames(struct scratch *scratch);
  *
- * which returns how many bytes of the output it has filled. All three point into maps. It has to load on
+ * which returns how many bytes of the raw frames it has filled. It has to load on
  * Linux 5.15, which has global functions but no bpf_loop(), and where a chain of calls has 512 bytes of stack in
  * all. Newer kernels accept more. Each start of the daemon waits for the verifier. */
 #pragma once

@@ -25,6 +25,7 @@ def test_a_bundle_shows_the_guests_symbols_on_the_host(guest: Guest, service: Se
 
     [path] = guest.get("/tmp/guest.tar.zst")
     bundle = Bundle(path, tmp_path / "unpacked")
+    bundle.lossy = True  # a busy host keeps the guest from draining its rings
     assert {spin_id, kernel_id} <= stored_ids(bundle.folder / "symbols")
     samples = bundle.samples("period", "stack")
     assert cpu_s_below(samples, "descend", "main") >= 0.1

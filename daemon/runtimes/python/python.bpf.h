@@ -5,7 +5,7 @@
 #pragma once
 
 #include "layout.h"
-#include "sample.bpf.h"
+#include "runtimes/sample.bpf.h"
 
 #define PYTHON_THREAD_SLOTS 4096U
 /* A search takes up to so many rounds of so many thread states. */
@@ -414,9 +414,10 @@ __noinline int python_walk_round(void)
         return true;
 }
 
-static __always_inline __u32 python_read_frames(const struct python_layout *layout,
-                                                const struct user_thread *thread, struct python_raw_frames *out)
+static __always_inline __u32 python_read_frames(struct scratch *scratch)
 {
+        const struct python_layout *layout = python_layout_of(scratch);
+        struct python_raw_frames *out = (struct python_raw_frames *)scratch->raw_frames;
         struct python_walk *walk = python_walk_get();
 
         if (!walk)

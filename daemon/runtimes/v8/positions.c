@@ -59,7 +59,7 @@ struct v8_row v8_rows_find(const struct v8_row *rows, size_t n_rows, uint32_t of
 /* Its bytecode, or what stands in for that. */
 static int read_function_data(struct v8_reading *reading, const struct v8_function *function, uint64_t *ret)
 {
-        struct v8_object script, shared;
+        struct v8_object script, shared = { 0 };
 
         int r = v8_script_find(reading, function->id.script, &script);
         r = r ?: v8_shared_find(reading, &script, function->id.id, &shared);
@@ -124,7 +124,7 @@ int v8_code_read(struct v8_reading *reading, uint64_t pointer, const struct v8_r
         r = r
                     ?: v8_array_read(reading, v8_word(ret, layout->offsets.code_positions),
                                      reading->v8->byte_array_types, &table);
-        if (r < 0)
+        if (r != 0)
                 return r;
 
         uint32_t checksum = v8_code_checksum(v8_word32(ret, layout->offsets.code_size),

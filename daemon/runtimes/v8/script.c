@@ -222,7 +222,7 @@ static int read_block(struct v8_reading *reading, struct v8_script_id id, struct
         int n_ends = 0;
 
         int r = v8_script_find(reading, id, &object);
-        if (r < 0)
+        if (r != 0)
                 return r;
 
         script->first_lines[0] = v8_smi(v8_word(&object, SCRIPT_LINE_OFFSET)) + 1;

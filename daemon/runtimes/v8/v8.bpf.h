@@ -3,7 +3,7 @@
 #pragma once
 
 #include "layout.h"
-#include "sample.bpf.h"
+#include "runtimes/sample.bpf.h"
 
 #define V8_STEPS_MAX 768
 #define V8_CHUNK_BYTES (V8_CHUNK_WORDS * 8ULL)
@@ -532,12 +532,10 @@ __noinline int v8_step(void)
         return out->thread.n_frames < V8_FRAMES_MAX;
 }
 
-static __always_inline __u32 v8_read_frames(const struct v8_layout *layout, const struct user_thread *thread,
-                                            struct v8_raw_frames *out)
+static __always_inline __u32 v8_read_frames(struct scratch *scratch)
 {
-        struct scratch *scratch = scratch_get();
-        if (!scratch)
-                return 0;
+        const struct user_thread *thread = &scratch->thread;
+        struct v8_raw_frames *out = (struct v8_raw_frames *)scratch->raw_frames;
 
         *(struct v8_walk *)scratch->variables = (struct v8_walk){ .fp = thread->fp,
                                                                   .pc = thread->pc,
