@@ -260,7 +260,7 @@ int v8_script_line(struct v8_reading *reading, struct v8_script_id id, uint32_t 
         const struct block *block = index < script->n_counted ? target_cache_find(reading->target, key) : NULL;
         int r = block ? 0 : read_block(reading, id, script, index, key, &block);
         script->has_no_source = r == -ENODATA;
-        if (r < 0)
+        if (r != 0)
                 return script->has_no_source ? 0 : r;
 
         for (uint32_t high = block->n_ends; low < high;) {
