@@ -43,10 +43,11 @@ static int drop_capabilities(void)
 static int allow_calls(scmp_filter_ctx filter)
 {
         static const int always[] = {
-                SCMP_SYS(brk),         SCMP_SYS(close), SCMP_SYS(exit_group), SCMP_SYS(fstat),
-                SCMP_SYS(fstat64),     SCMP_SYS(futex), SCMP_SYS(mremap),     SCMP_SYS(munmap),
-                SCMP_SYS(pread64),     SCMP_SYS(read),  SCMP_SYS(recvmsg),    SCMP_SYS(restart_syscall),
-                SCMP_SYS(sigaltstack), SCMP_SYS(write), SCMP_SYS(pwrite64),   SCMP_SYS(rt_sigprocmask),
+                SCMP_SYS(brk),           SCMP_SYS(close), SCMP_SYS(exit_group), SCMP_SYS(fstat),
+                SCMP_SYS(fstat64),       SCMP_SYS(futex), SCMP_SYS(mremap),     SCMP_SYS(munmap),
+                SCMP_SYS(pread64),       SCMP_SYS(read),  SCMP_SYS(recvmsg),    SCMP_SYS(restart_syscall),
+                SCMP_SYS(sigaltstack),   SCMP_SYS(write), SCMP_SYS(pwrite64),   SCMP_SYS(rt_sigprocmask),
+                SCMP_SYS(clock_gettime),
         };
         const struct {
                 int call;

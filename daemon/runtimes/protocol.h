@@ -19,9 +19,9 @@ enum frames_request_kind {
 
 struct frames_request {
         uint32_t kind, runtime;
-        uint64_t process;   /* the serial of its image */
-        uint64_t loaded_at; /* for attaching: the address of the runtime's ELF header */
-        uint64_t batch_ns;
+        uint64_t process;                  /* the serial of its image */
+        uint64_t loaded_at;                /* for attaching: the address of the runtime's ELF header */
+        uint64_t batch_ns, batch_local_ns; /* one instant, on the samples' clock and on the helper's */
         uint64_t n_samples;
 };
 

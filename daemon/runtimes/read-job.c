@@ -62,6 +62,7 @@ static int ask(struct turn *turn, struct frames_request request, int fd, struct 
 
         request.process = process->serial;
         request.batch_ns = turn->batch_ns;
+        request.batch_local_ns = clock_to_local_ns(turn->batch_ns);
         return frames_helper_ask(&process->runtimes->helper, &request, fd, ret);
 }
 

@@ -2,6 +2,7 @@
 #include "transcript.h"
 #include "fuzz.h"
 #include "runtimes/reader/chain.h"
+#include <perfrec/clock.h>
 
 #define RECORDS_MAX 32768U
 
@@ -88,7 +89,7 @@ static void read_sample(struct target *target, const struct record *record, stru
 
         _cleanup_free_ struct frames_chain *chain = malloc(frames_chain_bytes(sample->max_frames));
         require(chain);
-        target_begin_batch(target, record->head.value);
+        target_begin_batch(target, record->head.value, clock_read_ns(CLOCK_MONOTONIC));
         target_read_sample(target, sample, table, chain);
         require(chain->n_frames <= sample->max_frames);
         for (uint32_t i = 0; i < chain->n_frames; i++)

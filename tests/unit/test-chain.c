@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/perf_event.h>
+#include <perfrec/clock.h>
 #include <perfrec/exports.h>
 
 struct scene {
@@ -126,6 +127,16 @@ TEST(a_process_earns_its_room_in_the_table)
         assert_false(function_table_is_full(&scene.table));
 }
 
+/* What a reader finds freed must not be dated before samples that were taken while it waited for a CPU. */
+TEST(the_time_includes_the_wait_before_a_batch)
+{
+        _cleanup_(target_freep) struct target *target = target_new(-1, RUNTIME_HOTSPOT);
+
+        target_begin_batch(target, 5 * NS_PER_S, clock_read_ns(CLOCK_MONOTONIC) - NS_PER_S);
+        assert_int_equal(target_batch_ns(target), 5 * NS_PER_S);
+        assert_in_range(target_now_ns(target), 6 * NS_PER_S, NS_PER_HOUR);
+}
+
 static int read_own(void *context, uint64_t offset, void *ret, size_t n_bytes)
 {
         memcpy(ret, (const uint8_t *)context + offset, n_bytes);
@@ -162,6 +173,7 @@ int main(void)
                 cmocka_unit_test(a_table_asks_for_a_successor_before_it_refuses_functions),
                 cmocka_unit_test(a_process_gets_only_so_many_reads_and_so_much_cache),
                 cmocka_unit_test(a_process_earns_its_room_in_the_table),
+                cmocka_unit_test(the_time_includes_the_wait_before_a_batch),
                 cmocka_unit_test(exports_are_where_the_dynamic_linker_finds_them),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);

@@ -72,18 +72,13 @@ static bool read_counter(struct vm *vm, enum counter counter, uint64_t *ret)
         return address != 0 && target_read(vm->target, address, ret, sizeof(*ret)) == 0;
 }
 
-static uint64_t now_ns(const struct vm *vm)
-{
-        return vm->history.batch_ns + (clock_read_ns(CLOCK_MONOTONIC) - vm->history.batch_local_ns);
-}
-
 static void watch_classes(struct vm *vm)
 {
         struct history *history = &vm->history;
         uint64_t n_unloaded = history->n_unloaded;
 
         if (!read_counter(vm, COUNTER_UNLOADED_CLASSES, &n_unloaded) || n_unloaded != history->n_unloaded)
-                history->unloaded_ns = now_ns(vm);
+                history->unloaded_ns = target_now_ns(vm->target);
         history->n_unloaded = n_unloaded;
 }
 
@@ -126,7 +121,7 @@ static void note_freeing(struct vm *vm)
         struct history *history = &vm->history;
         bool goes_on = history->sign_ns < history->batch_ns && history->batch_ns - history->sign_ns <= FREEING_NS;
 
-        history->freed_ns = MAX(history->freed_ns, now_ns(vm) + (goes_on ? FREEING_NS / 2 : 0));
+        history->freed_ns = MAX(history->freed_ns, target_now_ns(vm->target) + (goes_on ? FREEING_NS / 2 : 0));
         history->sign_ns = history->batch_ns;
 }
 
@@ -164,7 +159,6 @@ void history_begin_sample(struct vm *vm)
         if (history->batch_ns == target_batch_ns(vm->target))
                 return;
         history->batch_ns = target_batch_ns(vm->target);
-        history->batch_local_ns = clock_read_ns(CLOCK_MONOTONIC);
         history->usage_before = history->usage;
 
         if (history->counters[COUNTER_COMPILED_BYTES] == 0) {
@@ -188,7 +182,7 @@ uint64_t history_class_since_ns(struct vm *vm)
 uint64_t history_code_since_ns(struct vm *vm, uint64_t compile_id)
 {
         struct history *history = &vm->history;
-        uint64_t seen_ns = now_ns(vm);
+        uint64_t seen_ns = target_now_ns(vm->target);
 
         /* It may have come since the batch began. */
         watch_code(vm);

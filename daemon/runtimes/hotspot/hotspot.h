@@ -133,7 +133,7 @@ struct compile_mark {
 };
 
 struct history {
-        uint64_t batch_ns, batch_local_ns;
+        uint64_t batch_ns;
         uint64_t counters[COUNTERS]; /* their addresses, or 0 */
         uint32_t n_counters_seen;
 

@@ -82,7 +82,7 @@ static int read_samples(struct server *server, const struct frames_request *requ
                 return -ESRCH;
 
         size_t cache_bytes = target->cache_bytes;
-        target_begin_batch(target, request->batch_ns);
+        target_begin_batch(target, request->batch_ns, request->batch_local_ns);
         while (reply->n_samples < request->n_samples &&
                n_chain_bytes + frames_chain_bytes(CHAIN_MAX_FRAMES) <= sizeof(server->memory->chains)) {
                 struct frames_chain *chain = (struct frames_chain *)(server->memory->chains + n_chain_bytes);

@@ -28,6 +28,8 @@ static inline uint64_t target_word(struct target *target, uint64_t address)
 /* Samples are read in batches, all of which were taken before the batch began. This is when it did, on the clock of
  * the samples. So a check of the process's memory holds for as long as this stays the same. */
 uint64_t target_batch_ns(const struct target *target);
+/* On the same clock. It is much later than that if the helper has had to wait for a CPU. */
+uint64_t target_now_ns(const struct target *target);
 
 /* What a reader remembers of a process. An entry may be gone by the next sample, but not sooner. Adding gives
  * zeroed bytes, which take the place of any under that key, or else NULL. Bytes that have been replaced are freed

@@ -1,5 +1,6 @@
 #include "runtimes/reader/target.h"
 #include "runtimes/reader/chain.h"
+#include <perfrec/clock.h>
 #include <perfrec/exports.h>
 #include <perfrec/quantity.h>
 
@@ -70,6 +71,11 @@ int target_read(struct target *target, uint64_t address, void *ret, size_t n_byt
 uint64_t target_batch_ns(const struct target *target)
 {
         return target->batch_ns;
+}
+
+uint64_t target_now_ns(const struct target *target)
+{
+        return target->batch_ns + saturating_sub(clock_read_ns(CLOCK_MONOTONIC), target->batch_local_ns);
 }
 
 void *target_cache_find(struct target *target, uint64_t key)
@@ -146,8 +152,9 @@ int target_attach(struct target *target, uint64_t loaded_at, uint64_t batch_ns)
         return r;
 }
 
-void target_begin_batch(struct target *target, uint64_t batch_ns)
+void target_begin_batch(struct target *target, uint64_t batch_ns, uint64_t batch_local_ns)
 {
+        target->batch_local_ns = batch_local_ns;
         target->batch_ns = batch_ns;
 }
 

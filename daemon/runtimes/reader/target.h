@@ -10,7 +10,7 @@ struct target {
         void *state;
         struct attachment attachment;
         uint32_t layout_checksum;
-        uint64_t batch_ns, n_reads_left;
+        uint64_t batch_ns, batch_local_ns, n_reads_left;
         uint64_t table_debt_bytes; /* what it has added to the function table, less what it has earned */
         struct u64map cache;
         size_t cache_bytes;
@@ -26,7 +26,8 @@ DEFINE_CLEANUP(struct target *, target_free)
 
 /* Fails as a reader's attach does, or with -ENOEXEC if no binary is loaded there. */
 int target_attach(struct target *target, uint64_t loaded_at, uint64_t batch_ns);
-void target_begin_batch(struct target *target, uint64_t batch_ns);
+/* The second time is the same instant on this process's CLOCK_MONOTONIC. */
+void target_begin_batch(struct target *target, uint64_t batch_ns, uint64_t batch_local_ns);
 void target_drop_cache(struct target *target);
 
 struct function_table;

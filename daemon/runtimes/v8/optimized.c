@@ -102,7 +102,7 @@ static const struct code *read_code(struct v8_reading *reading, const struct v8_
         if (!code)
                 return NULL;
         *code = (struct code){
-                .read_ns = target_batch_ns(reading->target),
+                .read_ns = target_now_ns(reading->target),
                 .exits_start = has_data ? v8_smi(v8_word(&data, v8_data_offset(reading, V8_DATA_EXITS_START)))
                                         : UINT32_MAX,
                 .n_rows = (uint32_t)n_rows,
@@ -164,7 +164,7 @@ static const struct call *read_call(struct v8_reading *reading, const struct v8_
                 target_cache_add(reading->target, key, sizeof(*call) + (size_t)n_frames * sizeof(call->frames[0]));
         if (!call)
                 return NULL;
-        *call = (struct call){ target_batch_ns(reading->target), (uint32_t)n_frames };
+        *call = (struct call){ target_now_ns(reading->target), (uint32_t)n_frames };
         for (int i = 0; i < n_frames; i++) {
                 call->frames[i].function = functions[i];
                 call->frames[i].bytecode_offset = frames[i].bytecode_offset;
