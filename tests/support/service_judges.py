@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -147,11 +148,16 @@ def py_spy_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
     with serving(GUNICORN, cgroup, wrapper=FAVOURED) as shop:
         shop.load()
         shop.work(GUNICORN.warm_up_s)
+        n_crashes = 0
         while True:
             since = now()
-            run(*FAVOURED, PY_SPY, "record", "--nonblocking", "--subprocesses", "--full-filenames",
-                "--format", "raw", "--rate", COMPARED_HZ // 2, "--duration", ROUND_S, "--pid", shop.pid,
-                "--output", folder / "py-spy")
+            spy = run(*FAVOURED, PY_SPY, "record", "--nonblocking", "--subprocesses", "--full-filenames",
+                      "--format", "raw", "--rate", COMPARED_HZ // 2, "--duration", ROUND_S, "--pid", shop.pid,
+                      "--output", folder / "py-spy", check=False)
+            # Reading a process that goes on, py-spy now and then crashes.
+            if spy.returncode == -signal.SIGSEGV and (n_crashes := n_crashes + 1) < 10:
+                continue
+            assert spy.returncode == 0, spy.stderr
             until, profile = now(), parse_folded((folder / "py-spy").read_text(), rename)
             yield Round(since, until, regroup(profile, unless_waiting))
 

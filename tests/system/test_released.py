@@ -186,8 +186,8 @@ def test_its_configuration_examples_run(released, daemon, tmp_path):
 
         meanings = [run(program, "--check", "--config", config).stdout
                     for program in (PERFRECD, released / "build/perfrecd")]
-        default_event = re.compile(r"(?m)^  event: (cycles|cpu-clock).*\n(  note: .*\n)?")
-        assert default_event.sub("", meanings[0]) == default_event.sub("", meanings[1]), name
+        new_defaults = re.compile(r"(?m)^  event: (cycles|cpu-clock).*\n(  note: .*\n)?|^  runtimes: yes\n")
+        assert new_defaults.sub("", meanings[0]) == new_defaults.sub("", meanings[1]), name
         names = {"default", *re.findall(r"\[recording (.*)]", text)}
         sparing = "".join(f"[recording {one}]\ncall-graph = fp\n" for one in names)
         (folder / "conf.d/sparing.conf").write_text(sparing)
