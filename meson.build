@@ -52,6 +52,7 @@ libseccomp = dependency('libseccomp')
 libsystemd = dependency('libsystemd')
 libxxhash = dependency('libxxhash')
 libzstd = dependency('libzstd')
+ncursesw = dependency('ncursesw')
 threads = dependency('threads')
 zlib = dependency('zlib')
 

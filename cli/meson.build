@@ -13,6 +13,8 @@ cli_sources = files(
   'report.c',
   'ship.c',
   'status.c',
+  'timeline.c',
+  'top.c',
   'trigger.c',
   'verify.c',
   'bundle/jit-names.c',
@@ -31,28 +33,11 @@ cli_sources = files(
   'files/cut-file.c',
   'files/draft.c',
   'files/scratch.c',
-  'flame/finish.c',
-  'flame/read-profile.c',
-  'flame/tree.c',
-  'flame/write.c',
   'inspect/audit.c',
   'inspect/census.c',
   'metrics/daemon.c',
   'metrics/exposition.c',
   'metrics/shipper.c',
-  'query/advice.c',
-  'query/builds.c',
-  'query/comparison.c',
-  'query/explain.c',
-  'query/flags.c',
-  'query/notes.c',
-  'query/profiling.c',
-  'query/query.c',
-  'query/search.c',
-  'query/when.c',
-  'report/json.c',
-  'report/ranking.c',
-  'report/text.c',
   'ship/clickhouse-client.c',
   'ship/config.c',
   'ship/file.c',
@@ -67,5 +52,9 @@ cli_sources = files(
   'ship/upload-worker.c',
 )
 cli_includes = include_directories('.')
-cli_needs = [profile, common, libarchive, libcurl, zlib]
+cli_needs = [profile, common, libarchive, libcurl, ncursesw, threads, zlib]
 subdir('flame')
+subdir('query')
+subdir('report')
+subdir('timeline')
+subdir('top')

@@ -14,6 +14,8 @@ verb_function verb_metrics;
 verb_function verb_report;
 verb_function verb_ship;
 verb_function verb_status;
+verb_function verb_timeline;
+verb_function verb_top;
 verb_function verb_trigger;
 verb_function verb_verify;
 verb_function verb_pause, verb_reload, verb_resume, verb_rotate; /* in orders.c */

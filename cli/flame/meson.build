@@ -4,3 +4,9 @@ flame_page = custom_target(
   command: [find_program('python3'), files('embed.py'), '@OUTPUT@', '@INPUT@'],
 )
 cli_sources += flame_page
+cli_sources += files(
+  'finish.c',
+  'read-profile.c',
+  'tree.c',
+  'write.c',
+)

@@ -13,8 +13,8 @@ profile_sources = files(
   'stacks.c',
   'tasks.c',
 )
-profile_needs = [symbolizer, unwind_compiler, libxxhash, zlib, cc.find_library('m')]
+profile_needs = [symbolizer, unwind_compiler, libxxhash, threads, zlib, cc.find_library('m')]
 profile = declare_dependency(
-  link_with: static_library('profile', profile_sources, dependencies: profile_needs),
+  link_with: static_library('profile', profile_sources, timeline_sources, spikes_sources, dependencies: profile_needs),
   dependencies: profile_needs,
 )

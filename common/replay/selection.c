@@ -10,6 +10,8 @@ void selection_done(struct selection *selection)
         strings_done(&selection->names);
         array_done(&selection->pids);
         strings_done(&selection->events);
+        strings_done(&selection->focus);
+        strings_done(&selection->ignore);
         strings_done(&selection->hosts);
         strings_done(&selection->labels);
 }

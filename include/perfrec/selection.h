@@ -18,6 +18,10 @@ struct selection {
         struct cpuset cpus;
         struct strings events; /* patterns; a name also matches without its modifiers, or its kind of core */
 
+        /* Patterns for functions. A stack must have one of the first, and none of the second. These take names, so
+         * a replay leaves them to its user. */
+        struct strings focus, ignore;
+
         /* These select whole files. */
         struct strings hosts;  /* patterns for the host name, or machine ids */
         struct strings labels; /* KEY=VALUE; a file must have all */

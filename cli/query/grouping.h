@@ -1,0 +1,34 @@
+/* What --group-by divides samples by. */
+#pragma once
+
+#include <perfrec/profile.h>
+
+enum group_key {
+        GROUP_NONE,
+        GROUP_PROCESS,
+        GROUP_PID,
+        GROUP_THREAD,
+        GROUP_UNIT,
+        GROUP_CONTAINER,
+        GROUP_POD,
+        GROUP_CGROUP,
+        GROUP_HOST,
+        GROUP_BINARY,
+        GROUP_COUNT,
+};
+
+#define GROUP_KEYS_MAX 2U
+
+/* All zeroes is one group of everything. */
+struct grouping {
+        enum group_key keys[GROUP_KEYS_MAX];
+};
+
+extern const char *const group_key_names[GROUP_COUNT];
+
+/* Takes a key, or two with a comma between. */
+int grouping_parse(const char *text, struct grouping *ret, struct error *error);
+bool grouping_has(struct grouping grouping, enum group_key key);
+
+/* The task's group, which is untrusted text, and empty if it is in none. The key is not GROUP_BINARY. */
+const char *group_of_task(enum group_key key, const struct profile_task *task, char text[static PATH_MAX]);

@@ -1,0 +1,5 @@
+cli_sources += files(
+  'json.c',
+  'ranking.c',
+  'text.c',
+)

@@ -1,0 +1,40 @@
+/* CPU time by second and by task. Part of the library "profile". */
+#pragma once
+
+#include <perfrec/profile.h>
+
+/* What one task used in one second. */
+struct timeline_cell {
+        uint32_t second; /* from the timeline's start */
+        uint32_t task;
+        uint32_t cpu_us;
+        uint32_t samples;
+};
+
+/* All zeroes is empty. Texts are untrusted, never NULL, and belong to it; equal texts are one pointer. */
+struct timeline {
+        /* A whole second of the wall clock, or of the sample clock if the coverage lacks the other. The seconds
+         * reach over the coverage's extent, and the coverage says how much of each was recorded. */
+        uint64_t start_ns;
+        uint32_t n_seconds;
+        /* One for each host, pid, process name and cgroup. The tid and the origin are 0. */
+        ARRAY(struct profile_task) tasks;
+        ARRAY(struct timeline_cell) cells; /* in the order of their seconds; a task has at most one in each */
+
+        struct coverage coverage; /* of the window */
+        uint64_t lost_samples;    /* in the window, of any task and event */
+        struct strings problems;  /* a message for each damaged input */
+        struct u64map texts;
+};
+
+struct timeline_options {
+        bool thread_names;         /* a task for each thread's name too; otherwise that is the process's */
+        bool runtime_frames;       /* as for a profile; it bears only on the selection's functions */
+        const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */
+};
+
+/* Counts what PROFILE_ON_CPU counts. It reads a file's summary where that answers the selection, and otherwise its
+ * samples. The symbolizer is used only if the selection names functions. */
+int timeline_build(const struct replay_part *part, const struct timeline_options *options,
+                   struct symbolizer *symbolizer, struct timeline *ret, struct error *error);
+void timeline_done(struct timeline *timeline);
