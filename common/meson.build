@@ -13,6 +13,8 @@ common_sources = files(
   'base/interner.c',
   'base/log.c',
   'base/mounts.c',
+  'base/parallel.c',
+  'base/progress.c',
   'base/quantity.c',
   'base/strings.c',
   'base/text.c',
@@ -66,7 +68,7 @@ subdir('replay')
 subdir('varlink')
 
 common_includes = include_directories('../include')
-common_needs = [json_c, libsystemd, libzstd, libxxhash.partial_dependency(compile_args: true, includes: true)]
+common_needs = [json_c, libsystemd, libzstd, threads, libxxhash.partial_dependency(compile_args: true, includes: true)]
 common = declare_dependency(
   link_with: static_library('common', common_sources, include_directories: common_includes, dependencies: common_needs),
   include_directories: common_includes,
