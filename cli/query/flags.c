@@ -13,11 +13,18 @@ static struct selection *selection_of(void *context)
 static int take_time(void *context, const struct flag *flag, const char *value, struct error *error)
 {
         struct query *query = context;
+        struct when *when = &query->when;
+
+        if (streq(flag->name, "last")) {
+                int r = value_parse_duration(value, &when->length_ns, error);
+                if (r < 0)
+                        return r;
+        } else
+                *(flag->letter == 'S' ? &when->since : flag->letter == 'U' ? &when->until : &when->around) = value;
 
         query->now_wall_ns = query->now_wall_ns ?: clock_read_ns(CLOCK_REALTIME);
-        *(flag->letter == 'S' ? &query->since : &query->until) = value;
-        return when_parse_window(query->since, query->until, query->now_wall_ns, &query->selection.since_wall_ns,
-                                 &query->selection.until_wall_ns, error);
+        return when_resolve(when, query->now_wall_ns, &query->selection.since_wall_ns,
+                            &query->selection.until_wall_ns, error);
 }
 
 static int add_text(struct strings *list, const char *text, struct error *error)
@@ -119,6 +126,13 @@ static int take_filter(void *context, const struct flag *flag, const char *value
         }
 }
 
+static int take_function(void *context, const struct flag *flag, const char *value, struct error *error)
+{
+        struct selection *selection = selection_of(context);
+
+        return add_text(streq(flag->name, "focus") ? &selection->focus : &selection->ignore, value, error);
+}
+
 static int take_label(void *context, const struct flag *flag, const char *value, struct error *error)
 {
         if (!strchr(value, '='))
@@ -134,12 +148,16 @@ static int take_recording(void *context, const struct flag *flag, const char *va
 const struct flag query_flags[] = {
         { "since", 'S', "WHEN", "from this time on: 03:12, -5min, '2026-12-25 03:12 UTC'", take_time },
         { "until", 'U', "WHEN", "before this time", take_time },
+        { "last", 0, "TIME", "this much, up to now or --until: 5min", take_time },
+        { "around", 0, "WHEN", "five minutes, or as much as --last, with this time in the middle", take_time },
         { "cgroup", 'G', "PATH", "this cgroup and those below it", take_filter },
         { "unit", 'u', "NAME", "this systemd unit", take_filter },
         { "pid", 'p', "PIDS", "these processes or threads", take_filter },
         { "comm", 0, "NAME", "processes or threads of this name", take_filter },
         { "cpu", 'C', "CPUS", "these CPUs", take_filter },
         { "event", 'e', "EVENTS", "these events", take_filter },
+        { "focus", 0, "FUNCTION", "the stacks that have this function", take_function },
+        { "ignore", 0, "FUNCTION", "the stacks that do not have it", take_function },
         { "recording", 0, "NAME", "this recording (default, or the only one)", take_recording },
         { "host", 0, "NAME", "the files of this host name or machine id", take_filter },
         { "label", 0, "KEY=VALUE", "the files with this label", take_label },

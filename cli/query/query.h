@@ -3,6 +3,7 @@
 
 #include "bundle/bundle.h"
 #include "cli.h"
+#include "query/when.h"
 
 #include <perfrec/profile.h>
 
@@ -15,7 +16,7 @@ enum folded_input {
 /* All zeroes is a query for everything. */
 struct query {
         struct selection selection;
-        const char *since, *until; /* as typed, since each can bear on the other's day */
+        struct when when;
         struct inputs inputs;
         char **operands; /* borrowed */
         size_t n_operands;

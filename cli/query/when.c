@@ -11,6 +11,7 @@
 
 #define ZONES_PATH "/usr/share/zoneinfo"
 #define DIGITS "0123456789"
+#define AROUND_NS (5 * NS_PER_MINUTE)
 
 /* What the text says, apart from its zone. */
 struct calendar {
@@ -327,6 +328,33 @@ int when_parse_window(const char *since, const char *until, uint64_t now_wall_ns
 
         *ret_since_wall_ns = since_ns;
         *ret_until_wall_ns = ends_yesterday ? end.day_before_wall_ns : end.wall_ns;
+        return 0;
+}
+
+int when_resolve(const struct when *when, uint64_t now_wall_ns, uint64_t *ret_since_wall_ns,
+                 uint64_t *ret_until_wall_ns, struct error *error)
+{
+        uint64_t since_ns, until_ns, length_ns = when->length_ns;
+
+        if (when->around && (when->since || when->until))
+                return error_set(error, -EINVAL,
+                                 "--around sets both ends, so it does not go with --since or --until; --last sets "
+                                 "its length");
+        if (length_ns > 0 && when->since)
+                return error_set(error, -EINVAL, "--last and --since both set the start; give one of them");
+
+        int r = when_parse_window(when->around ?: when->since, when->until, now_wall_ns, &since_ns, &until_ns,
+                                  error);
+        if (r < 0)
+                return r;
+        if (when->around) {
+                length_ns = length_ns ?: AROUND_NS;
+                until_ns = saturating_add(since_ns, length_ns / 2);
+        }
+        *ret_since_wall_ns = length_ns > 0 ? MAX(saturating_sub(until_ns ?: now_wall_ns, length_ns), 1) : since_ns;
+        /* A window that reaches the present is left open, so that no note misses its end. */
+        *ret_until_wall_ns =
+                when->around && *ret_since_wall_ns < now_wall_ns && until_ns > now_wall_ns ? 0 : until_ns;
         return 0;
 }
 

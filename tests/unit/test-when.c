@@ -43,8 +43,41 @@ TEST(a_time_of_day_that_is_still_to_come_is_yesterdays)
         }
 }
 
+TEST(a_length_counts_back_from_the_end_or_lies_around_a_time)
+{
+        static const struct {
+                struct when when;
+                const char *meant_since, *meant_until;
+        } cases[] = {
+                { { .length_ns = 5 * NS_PER_MINUTE }, "2026-12-29 08:55", NULL },
+                { { .until = "03:15", .length_ns = NS_PER_MINUTE }, "2026-12-29 03:14", "2026-12-29 03:15" },
+                { { .around = "03:12" }, "2026-12-29 03:09:30", "2026-12-29 03:14:30" },
+                { { .around = "23:59" }, "2026-12-28 23:56:30", "2026-12-29 00:01:30" },
+                { { .around = "03:12", .length_ns = 10 * NS_PER_S }, "2026-12-29 03:11:55", "2026-12-29 03:12:05" },
+                { { .around = "08:59" }, "2026-12-29 08:56:30", NULL },
+        };
+        static const struct when contradictions[] = {
+                { .since = "03:10", .length_ns = NS_PER_S },
+                { .since = "03:10", .around = "03:12" },
+                { .until = "03:15", .around = "03:12" },
+        };
+        uint64_t now_ns = instant("2026-12-29 09:00"), since_ns, until_ns;
+        struct error error;
+
+        for (size_t i = 0; i < ELEMENTSOF(cases); i++) {
+                assert_ok(when_resolve(&cases[i].when, now_ns, &since_ns, &until_ns, &error));
+                if (since_ns != instant(cases[i].meant_since) || until_ns != instant(cases[i].meant_until))
+                        fail_msg("case %zu: %s to %s", i, FORMAT_WHEN(since_ns), FORMAT_WHEN(until_ns));
+        }
+        for (size_t i = 0; i < ELEMENTSOF(contradictions); i++)
+                assert_int_equal(when_resolve(&contradictions[i], now_ns, &since_ns, &until_ns, &error), -EINVAL);
+}
+
 int main(void)
 {
-        const struct CMUnitTest tests[] = { cmocka_unit_test(a_time_of_day_that_is_still_to_come_is_yesterdays) };
+        const struct CMUnitTest tests[] = {
+                cmocka_unit_test(a_time_of_day_that_is_still_to_come_is_yesterdays),
+                cmocka_unit_test(a_length_counts_back_from_the_end_or_lies_around_a_time),
+        };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }
