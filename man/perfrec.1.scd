@@ -117,6 +117,12 @@ flag, any one of its values may match. Names may be shell patterns.
 	just after midnight. *--until* stays today if the window reaches into today.
 	A file from perf must have been recorded with *--clockid*.
 
+*--last* _TIME_
+	This much time, such as *5min*, up to now or up to *--until*.
+
+*--around* _WHEN_
+	Five minutes with this time in the middle. *--last* sets another length.
+
 *-G*, *--cgroup* _PATH_; *-u*, *--unit* _NAME_
 	This cgroup or systemd unit, and all below it. A unit without a type is a
 	service. A file from perf must have been recorded with *--all-cgroups*.
@@ -127,6 +133,10 @@ flag, any one of its values may match. Names may be shell patterns.
 *-C*, *--cpu* _CPUS_; *-e*, *--event* _EVENTS_
 	These CPUs or events. On a hybrid CPU, *cycles* selects every kind of core,
 	and *cpu_atom/cycles/* one.
+
+*--focus* _FUNCTION_; *--ignore* _FUNCTION_
+	The samples whose stack has this function, or does not have it. A sample must
+	have none of the functions of *--ignore*.
 
 *--recording* _NAME_
 	The recording to read. Default: the one named default, or the only one. In a
