@@ -39,9 +39,12 @@ int finder_init(struct finder *finder, const struct symbolizer_options *options)
         const char *cache = getenv("PERF_BUILDID_DIR"), *home = getenv("HOME");
 
         elf_version(EV_CURRENT);
-        finder->for_bundle = options->sources == SYMBOLS_FOR_BUNDLE;
+        finder->open_stored = options->open_stored;
+        finder->for_bundle = options->sources == SYMBOLS_FOR_BUNDLE || options->open_stored;
         if (!(finder->mounts = remote_mounts_new()))
                 return -ENOMEM;
+        if (options->open_stored)
+                return strings_add(&finder->folders, "");
         if (options->sources == SYMBOLS_ANYWHERE && servers_new(&finder->servers) < 0)
                 return -ENOMEM;
 
@@ -149,7 +152,8 @@ static bool try_path(struct search *search, const char *path)
 
         _Static_assert(sizeof(search->wanted) <= sizeof(filter.context), "the filter has room");
         memcpy(filter.context, &search->wanted, sizeof(search->wanted));
-        return path[0] == '/' && try_fd(search, remote_mounts_open(search->finder->mounts, path, &filter));
+        return path[0] == '/' && !search->finder->open_stored &&
+               try_fd(search, remote_mounts_open(search->finder->mounts, path, &filter));
 }
 
 static bool try_paths(struct search *search, const struct strings *paths)
@@ -164,8 +168,10 @@ static bool try_paths(struct search *search, const struct strings *paths)
 int finder_open_stored(const struct finder *finder, const char *folder, const struct build_id *id,
                        enum symbol_file file)
 {
-        const char *path = PATH_FORMAT("%s/%s", folder, SYMBOL_PATH(id, file));
+        if (finder->open_stored)
+                return finder->open_stored(id, file);
 
+        const char *path = PATH_FORMAT("%s/%s", folder, SYMBOL_PATH(id, file));
         return folder == finder->cache && path[0] == '/'
                        ? remote_mounts_open(finder->mounts, path, &(struct file_filter){ 0 })
                        : regular_file_open(path);

@@ -16,6 +16,7 @@ struct finder {
         struct remote_mounts *mounts;
         struct servers *servers; /* NULL unless the user has named some, and they may be asked */
         bool for_bundle;
+        int (*open_stored)(const struct build_id *id, enum symbol_file file); /* if set, in place of one folder */
 };
 
 /* An ELF file. It is read and not mapped, since it may shrink meanwhile. */

@@ -48,6 +48,8 @@ static int open_split_file(void *context, const char *name)
 {
         const struct split_places *places = context;
 
+        if (places->finder->open_stored)
+                return -ENOENT;
         for (size_t i = 0; i < places->n_stored; i++)
                 if (streq(name, places->packages.items[i]))
                         return regular_file_open(name);

@@ -19,6 +19,9 @@ struct symbolizer_options {
         enum symbol_sources sources;
         bool no_inline; /* read no DWARF: no inlined functions, files or lines */
         bool no_demangle;
+        /* If set, the only source: it stands for a store's symbols, in a process that can open nothing. Returns a
+         * descriptor or -ENOENT. */
+        int (*open_stored)(const struct build_id *id, enum symbol_file file);
 };
 
 /* The texts are untrusted, and last until the symbolizer's next call. */
