@@ -1,1 +1,1 @@
-timeline_sources = files()
+timeline_sources = files('build.c', 'sums.c')

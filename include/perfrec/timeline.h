@@ -3,6 +3,9 @@
 
 #include <perfrec/profile.h>
 
+/* A longer timeline, or one whose tables outgrow PROFILE_MAX_BYTES, fails with -E2BIG. */
+#define TIMELINE_MAX_DAYS 400U
+
 /* What one task used in one second. */
 struct timeline_cell {
         uint32_t second; /* from the timeline's start */
@@ -17,9 +20,9 @@ struct timeline {
          * reach over the coverage's extent, and the coverage says how much of each was recorded. */
         uint64_t start_ns;
         uint32_t n_seconds;
-        /* One for each host, pid, process name and cgroup. The tid and the origin are 0. */
+        /* One for each host, pid, process name and cgroup, in that order. The tid and the origin are 0. */
         ARRAY(struct profile_task) tasks;
-        ARRAY(struct timeline_cell) cells; /* in the order of their seconds; a task has at most one in each */
+        ARRAY(struct timeline_cell) cells; /* by second, then by task; a task has at most one in each */
 
         struct coverage coverage; /* of the window */
         uint64_t lost_samples;    /* in the window, of any task and event */
