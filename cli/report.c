@@ -12,14 +12,9 @@ static void report_done(struct report *report)
         profiling_done(&report->profiling);
 }
 
-static int take_grouping(void *context, const struct flag *flag, const char *value, struct error *error)
+static int take_grouping(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)
 {
-        for (enum grouping grouping = 0; grouping < GROUP_COUNT; grouping++)
-                if (streq(value, grouping_names[grouping])) {
-                        ((struct report *)context)->grouping = grouping;
-                        return 0;
-                }
-        return error_set(error, -EINVAL, "'%s' is not one of %s", value, flag->help);
+        return grouping_parse(value, &((struct report *)context)->grouping, error);
 }
 
 static int take_option(void *context, const struct flag *flag, const char *value, struct error *error)
@@ -124,12 +119,12 @@ int verb_report(struct cli *cli, struct error *error)
         if (r <= 0)
                 return r;
         if (report.limit == 0)
-                report.limit = report.json                     ? UINT64_MAX
-                               : report.grouping != GROUP_NONE ? DEFAULT_LIMIT_IN_GROUPS
-                                                               : DEFAULT_LIMIT;
+                report.limit = report.json                             ? UINT64_MAX
+                               : report.grouping.keys[0] != GROUP_NONE ? DEFAULT_LIMIT_IN_GROUPS
+                                                                       : DEFAULT_LIMIT;
 
         r = profiling_run(profiling, cli, error);
-        if (r >= 0 && profiling->profile.folded_scale > 0 && report.grouping != GROUP_NONE)
+        if (r >= 0 && profiling->profile.folded_scale > 0 && report.grouping.keys[0] != GROUP_NONE)
                 return error_set(error, -EINVAL, "Folded stacks have no tasks or binaries to group by");
         return r < 0 ? r : show(&report, error);
 }

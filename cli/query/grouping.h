@@ -18,6 +18,7 @@ enum group_key {
 };
 
 #define GROUP_KEYS_MAX 2U
+#define GROUP_KEYS_HELP "process, pid, thread, unit, container, pod, cgroup, host or binary"
 
 /* All zeroes is one group of everything. */
 struct grouping {
@@ -28,7 +29,11 @@ extern const char *const group_key_names[GROUP_COUNT];
 
 /* Takes a key, or two with a comma between. */
 int grouping_parse(const char *text, struct grouping *ret, struct error *error);
+/* The same for a flag that may be given twice: it adds to the keys that are there. */
+int grouping_extend(struct grouping *grouping, const char *text, struct error *error);
+size_t grouping_count(struct grouping grouping);
 bool grouping_has(struct grouping grouping, enum group_key key);
 
-/* The task's group, which is untrusted text, and empty if it is in none. The key is not GROUP_BINARY. */
+/* The task's group, which is untrusted text, and empty if it is in none. The key is not GROUP_BINARY.
+ * For GROUP_PID it is as "812 nginx", and tasks on different hosts are different groups even if that is equal. */
 const char *group_of_task(enum group_key key, const struct profile_task *task, char text[static PATH_MAX]);

@@ -4,9 +4,11 @@ cli_sources += files(
   'comparison.c',
   'explain.c',
   'flags.c',
+  'grouping.c',
   'notes.c',
   'profiling.c',
   'query.c',
   'search.c',
+  'shorten.c',
   'when.c',
 )

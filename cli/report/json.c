@@ -70,7 +70,7 @@ static json_object *describe_rank(const struct report *report, const struct repo
         enum profile_time time = section->event->time;
         json_object *object = json_object_new_object();
 
-        set_name(object, "name", rank->function ?: rank->group);
+        set_name(object, "name", rank->function ?: RANK_GROUP(rank, report->grouping.keys[0]));
         if (rank->function) {
                 set_name(object, "binary", rank->binary);
                 json_set_bool(object, "known", rank->known);
@@ -127,7 +127,7 @@ void report_json_add_section(json_object *root, const struct report *report, con
                 [MEASURE_PERCENT] = "percent", [MEASURE_CPUS] = "cpus", [MEASURE_PER_SECOND] = "per_second"
         };
         const struct profile_event *event = section->event;
-        bool grouped = report->grouping != GROUP_NONE;
+        bool grouped = report->grouping.keys[0] != GROUP_NONE;
 
         json_object *object = json_append(json_object_object_get(root, "events"), json_object_new_object());
         json_set_text(object, "name", event->name);

@@ -1,20 +1,14 @@
 #include "report/ranking.h"
 
 #include <math.h>
-#include <perfrec/workload.h>
-
-const char *const grouping_names[GROUP_COUNT] = {
-        [GROUP_NONE] = "none",     [GROUP_PROCESS] = "process",     [GROUP_THREAD] = "thread",
-        [GROUP_UNIT] = "unit",     [GROUP_CONTAINER] = "container", [GROUP_POD] = "pod",
-        [GROUP_CGROUP] = "cgroup", [GROUP_HOST] = "host",           [GROUP_BINARY] = "binary",
-};
 
 /* What one side's indices stand for, each as the number of a rank plus one. */
 struct tally {
         struct ranking *ranking;
         const struct profile *profile;
-        struct u64map heads;     /* by task, or by binary if those are the groups */
-        struct u64map functions; /* by head and function */
+        enum side side;
+        struct u64map heads;     /* by task, and by binary if that is a key */
+        struct u64map functions; /* by head, and by function or, for lines, by frame */
         struct buffer key;
 };
 
@@ -25,81 +19,83 @@ static void tally_done(struct tally *tally)
         buffer_done(&tally->key);
 }
 
-static const char *group_of_task(enum grouping grouping, const struct profile_task *task, struct workload *workload)
+const char *rank_group(const struct rank *group, enum group_key key, char text[static PATH_MAX])
 {
-        *workload = workload_from_cgroup(task->cgroup);
-
-        const char *const names[GROUP_COUNT] = {
-                [GROUP_NONE] = "",
-                [GROUP_PROCESS] = task->process,
-                [GROUP_THREAD] = task->thread,
-                [GROUP_UNIT] = workload->unit,
-                [GROUP_CONTAINER] = workload->container,
-                [GROUP_POD] = workload->pod,
-                [GROUP_CGROUP] = task->cgroup,
-                [GROUP_HOST] = task->host,
-        };
-        return names[grouping];
+        return key == GROUP_BINARY ? group->binary : group_of_task(key, group->task, text);
 }
 
-static int intern_rank(struct tally *tally, const char *group, struct rank rank, uint32_t *ret)
+static void make_key(struct buffer *key, struct grouping grouping, const struct rank *rank)
 {
-        buffer_clear(&tally->key);
-        buffer_append_string(&tally->key, group);
-        if (rank.function) {
-                buffer_append_string(&tally->key, rank.function);
-                buffer_append_string(&tally->key, rank.binary);
+        char text[PATH_MAX];
+
+        buffer_clear(key);
+        buffer_append_u32(key, rank->function ? rank->head : UINT32_MAX);
+        if (rank->function) {
+                buffer_append_string(key, rank->function);
+                buffer_append_string(key, rank->binary);
+                buffer_append_string(key, rank->file ?: "");
+                buffer_append_u32(key, rank->line);
+                return;
         }
+        for (size_t i = 0; i < grouping_count(grouping); i++)
+                buffer_append_string(key, rank_group(rank, grouping.keys[i], text));
+        if (grouping_has(grouping, GROUP_PID))
+                buffer_append_string(key, rank->task->host);
+}
+
+static int intern_rank(struct tally *tally, struct rank rank, uint32_t *ret)
+{
+        make_key(&tally->key, tally->ranking->grouping, &rank);
 
         int r = buffer_status(&tally->key)
                         ?: interner_add(&tally->ranking->keys, tally->key.data, tally->key.size, ret);
         if (r <= 0)
                 return r;
-
-        struct rank *added = array_push(&tally->ranking->ranks);
-        if (!added)
-                return -ENOMEM;
-        *added = rank;
-        if (rank.function)
-                return 0;
-        added->head = *ret;
-        added->group = strdup(group);
-        return added->group ? 0 : -ENOMEM;
+        if (!rank.function)
+                rank.head = *ret;
+        return array_append(&tally->ranking->ranks, rank);
 }
 
+/* The binary is UINT32_MAX unless it is a key. */
 static int find_head(struct tally *tally, uint32_t task, uint32_t binary, uint32_t *ret)
 {
-        enum grouping grouping = tally->ranking->grouping;
-        uint32_t key = grouping == GROUP_BINARY ? binary : task;
-        uint64_t found = u64map_get(&tally->heads, key);
-        struct workload workload;
+        uint64_t key = (uint64_t)binary << 32 | task, found = u64map_get(&tally->heads, key);
 
         *ret = (uint32_t)(found - 1);
         if (found != 0)
                 return 0;
 
-        const char *group = grouping == GROUP_BINARY
-                                    ? tally->profile->binaries.items[binary].name
-                                    : group_of_task(grouping, &tally->profile->tasks.items[task], &workload);
-        return intern_rank(tally, group, (struct rank){ 0 }, ret)
-                       ?: u64map_put(&tally->heads, key, *ret + UINT64_C(1));
+        struct rank rank = { .task = &tally->profile->tasks.items[task],
+                             .binary = binary != UINT32_MAX ? tally->profile->binaries.items[binary].name : NULL };
+        return intern_rank(tally, rank, ret) ?: u64map_put(&tally->heads, key, *ret + UINT64_C(1));
 }
 
-static int find_rank(struct tally *tally, uint32_t head, uint32_t index, uint32_t *ret)
+static struct rank rank_of_frame(const struct profile *profile, const struct profile_frame *frame, bool lines)
 {
-        uint64_t key = (uint64_t)head << 32 | index, found = u64map_get(&tally->functions, key);
+        const struct profile_function *function = &profile->functions.items[frame->function];
+        bool has_line = lines && *frame->file && frame->line > 0;
+
+        return (struct rank){ .function = function->name,
+                              .binary = profile->binaries.items[function->binary].name,
+                              .file = has_line ? frame->file : NULL,
+                              .line = has_line ? frame->line : 0,
+                              .known = function->known };
+}
+
+static int find_rank(struct tally *tally, uint32_t head, const struct profile_frame *frame, uint32_t *ret)
+{
+        bool lines = tally->ranking->lines;
+        uint64_t key = (uint64_t)head << 32 |
+                       (lines ? (uint32_t)(frame - tally->profile->frames.items) : frame->function),
+                 found = u64map_get(&tally->functions, key);
 
         *ret = (uint32_t)(found - 1);
         if (found != 0)
                 return 0;
 
-        const struct profile_function *function = &tally->profile->functions.items[index];
-        struct rank rank = { .function = function->name,
-                             .binary = tally->profile->binaries.items[function->binary].name,
-                             .known = function->known,
-                             .head = head };
-        return intern_rank(tally, tally->ranking->ranks.items[head].group, rank, ret)
-                       ?: u64map_put(&tally->functions, key, *ret + UINT64_C(1));
+        struct rank rank = rank_of_frame(tally->profile, frame, lines);
+        rank.head = head;
+        return intern_rank(tally, rank, ret) ?: u64map_put(&tally->functions, key, *ret + UINT64_C(1));
 }
 
 static void add_weight(struct weight *weight, const struct profile_entry *entry)
@@ -119,23 +115,66 @@ static void count(struct rank *rank, enum side side, const struct profile_entry 
         rank->counted = entry;
 }
 
-static int add_entry(struct tally *tally, enum side side, const struct profile_entry *entry)
+static bool is_chosen(const struct tally *tally, const struct profile_frame *frame)
+{
+        const struct profile_function *function = &tally->profile->functions.items[frame->function];
+
+        return streq(function->name, tally->ranking->function) &&
+               streq(tally->profile->binaries.items[function->binary].name, tally->ranking->binary);
+}
+
+/* A walk from the sampled instruction outwards. */
+struct walk {
+        const struct profile_entry *entry;
+        uint32_t head;
+        const struct profile_frame *callee; /* the frame before; NULL at first */
+        bool callee_ran;                    /* all frames so far are of one function */
+};
+
+static int add_frame(struct tally *tally, struct walk *walk, const struct profile_frame *frame)
+{
+        enum ranked ranked = tally->ranking->ranked;
+        const struct profile_frame *callee = walk->callee, *counted = frame;
+        bool innermost = !callee;
+        uint32_t rank;
+
+        walk->callee = frame;
+        if (ranked != RANKED_FUNCTIONS) {
+                const struct profile_frame *chosen = ranked == RANKED_CALLERS ? callee : frame;
+
+                innermost = walk->callee_ran;
+                walk->callee_ran = !callee || (walk->callee_ran && callee->function == frame->function);
+                counted = ranked == RANKED_CALLERS ? frame : callee;
+                if (!callee || !is_chosen(tally, chosen) || is_chosen(tally, counted))
+                        return 0;
+        }
+        if (find_rank(tally, walk->head, counted, &rank) < 0)
+                return -ENOMEM;
+        count(&tally->ranking->ranks.items[rank], tally->side, walk->entry, innermost);
+        return 0;
+}
+
+static int add_entry(struct tally *tally, const struct profile_entry *entry)
 {
         const struct profile *profile = tally->profile;
-        uint32_t head, rank;
+        struct ranking *ranking = tally->ranking;
+        bool by_binary = grouping_has(ranking->grouping, GROUP_BINARY), alone = ranking->ranked == RANKED_GROUPS;
+        uint32_t n_locations = alone && !by_binary ? 1 : profile->stacks.items[entry->stack].depth;
+        struct walk walk = { .entry = entry };
 
-        for (uint32_t depth = 0; depth < profile->stacks.items[entry->stack].depth; depth++) {
+        for (uint32_t depth = 0; depth < n_locations; depth++) {
                 const struct profile_location *location = profile_stack_location(profile, entry->stack, depth);
 
-                if (find_head(tally, entry->task, location->binary, &head) < 0)
-                        return -ENOMEM;
-                count(&tally->ranking->ranks.items[head], side, entry, depth == 0);
-                for (uint32_t i = 0; i < location->n_frames; i++) {
-                        if (find_rank(tally, head, profile_location_frame(profile, location, i)->function, &rank) <
+                if (depth == 0 || by_binary) {
+                        if (find_head(tally, entry->task, by_binary ? location->binary : UINT32_MAX, &walk.head) <
                             0)
                                 return -ENOMEM;
-                        count(&tally->ranking->ranks.items[rank], side, entry, depth == 0 && i == 0);
+                        count(&ranking->ranks.items[walk.head], tally->side, entry, depth == 0);
                 }
+                for (uint32_t i = ranking->no_inline ? location->n_frames - 1 : 0; !alone && i < location->n_frames;
+                     i++)
+                        if (add_frame(tally, &walk, profile_location_frame(profile, location, i)) < 0)
+                                return -ENOMEM;
         }
         return 0;
 }
@@ -147,10 +186,12 @@ static void set_percent(struct weight *weight, const struct profile_event *event
 
 int ranking_add(struct ranking *ranking, enum side side, const struct profile *profile, uint32_t event)
 {
-        _cleanup_(tally_done) struct tally tally = { .ranking = ranking, .profile = profile };
+        _cleanup_(tally_done) struct tally tally = { .ranking = ranking, .profile = profile, .side = side };
+        struct subset subset = ranking->subset;
 
         ARRAY_FOREACH(entry, &profile->entries)
-                if (entry->event == event && add_entry(&tally, side, entry) < 0)
+                if (entry->event == event && (!subset.has || subset.has(subset.context, profile, entry)) &&
+                    add_entry(&tally, entry) < 0)
                         return -ENOMEM;
         ARRAY_FOREACH(rank, &ranking->ranks) {
                 set_percent(&rank->self[side], &profile->events.items[event]);
@@ -199,8 +240,6 @@ uint64_t ranking_limit(struct ranking *ranking, uint64_t limit)
                         ranking->ranks.items[n_kept++] = *rank;
                 else if (rank->function)
                         n_dropped++;
-                else
-                        free(rank->group);
         }
         ranking->ranks.count = n_kept;
         return n_dropped;
@@ -208,8 +247,6 @@ uint64_t ranking_limit(struct ranking *ranking, uint64_t limit)
 
 void ranking_done(struct ranking *ranking)
 {
-        ARRAY_FOREACH(rank, &ranking->ranks)
-                free(rank->group);
         array_done(&ranking->ranks);
         interner_done(&ranking->keys);
 }

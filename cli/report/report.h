@@ -8,7 +8,7 @@
 
 struct report {
         struct profiling profiling;
-        enum grouping grouping;
+        struct grouping grouping;
         uint64_t limit; /* of groups, and of functions in each; 0 until it is chosen */
         bool sort_chosen, by_total, json;
 };

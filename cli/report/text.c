@@ -138,7 +138,7 @@ static void print_amounts(const struct profile *profile, const struct rank *rank
 
 static void print_rank(const struct report *report, const struct report_section *section, const struct rank *rank)
 {
-        bool grouped = report->grouping != GROUP_NONE;
+        bool grouped = report->grouping.keys[0] != GROUP_NONE;
 
         if (!rank->function && !grouped)
                 return;
@@ -150,9 +150,11 @@ static void print_rank(const struct report *report, const struct report_section 
 
         _cleanup_free_ char *function = text_escape_whole(rank->function ?: "");
         if (!rank->function)
-                printf(" %s %s\n", grouping_names[report->grouping],
-                       *rank->group ? TEXT_ESCAPED(rank->group) : "(none)");
-        else if (!rank->known || !*rank->binary || report->grouping == GROUP_BINARY)
+                printf(" %s %s\n", group_key_names[report->grouping.keys[0]],
+                       *RANK_GROUP(rank, report->grouping.keys[0])
+                               ? TEXT_ESCAPED(RANK_GROUP(rank, report->grouping.keys[0]))
+                               : "(none)");
+        else if (!rank->known || !*rank->binary || report->grouping.keys[0] == GROUP_BINARY)
                 printf(" %s%s\n", grouped ? "  " : "", function ?: "?");
         else
                 printf(" %s%-40s  %s\n", grouped ? "  " : "", function ?: "?", TEXT_ESCAPED(rank->binary));

@@ -1,0 +1,143 @@
+#include "query/shorten.h"
+
+#include <ctype.h>
+#include <perfrec/text.h>
+#include <wchar.h>
+
+#define DOTS ".."
+#define DOTS_COLUMNS (sizeof(DOTS) - 1)
+#define CHARACTER_MAX_BYTES 4U
+#define FIRST_WIDE_CHARACTER 0x1100U
+
+/* Steps over one character of valid UTF-8. One without width counts as 1, so that columns bound the bytes. */
+static size_t take_character(const char **text)
+{
+        uint32_t point = (unsigned char)*(*text)++;
+        unsigned n_more = point < 0x80 ? 0 : 1U + (point >= 0xe0) + (point >= 0xf0);
+
+        if (n_more == 0)
+                return 1;
+        for (point &= 0x3fU >> n_more; n_more > 0 && **text; n_more--)
+                point = point << 6 | ((unsigned char)*(*text)++ & 0x3fU);
+
+        int width = wcwidth((wchar_t)point);
+        return width == 2 || (width < 0 && point >= FIRST_WIDE_CHARACTER) ? 2 : 1;
+}
+
+size_t text_columns(const char *printable)
+{
+        size_t n_columns = 0;
+
+        while (*printable)
+                n_columns += take_character(&printable);
+        return n_columns;
+}
+
+/* The length of what must not be taken for brackets, such as "operator<<" or "->". Otherwise 1. */
+static size_t token_length(const char *text)
+{
+        const char *signs = startswith(text, "operator") ? text + strlen("operator") : NULL;
+
+        if (signs)
+                return (size_t)(signs - text) + (startswith(signs, "()") ? 2 : strspn(signs, "<=>-"));
+        return startswith(text, "->") ? 2 : 1;
+}
+
+/* The bracket that closes the one at the start, or else the text's end. */
+static const char *closing_bracket(const char *text)
+{
+        for (size_t depth = 0; *text; text += token_length(text))
+                if (*text == '<' || *text == '(')
+                        depth++;
+                else if ((*text == '>' || *text == ')') && --depth == 0)
+                        break;
+        return text;
+}
+
+/* Other brackets are a part of the name: Java's Cart.<init>, Go's shop.(*Cart).Total, Rust's <Cart as Sum>::sum. */
+static bool opens_arguments(const char *name, const char *text)
+{
+        return (*text == '<' || *text == '(') && text > name &&
+               (isalnum((unsigned char)text[-1]) || strchr("_>)]", text[-1]) ||
+                (*text == '<' && text - name >= 2 && (text[-1] == ' ' || startswith(text - 2, "::"))));
+}
+
+static void drop_arguments(char *name)
+{
+        char *kept = name;
+
+        for (const char *text = name; *text;) {
+                size_t length = token_length(text);
+
+                if (opens_arguments(name, text)) {
+                        length = (size_t)(closing_bracket(text) - text);
+                        if (text[length] && length > 1 + DOTS_COLUMNS) {
+                                *kept++ = *text;
+                                kept = mempcpy(kept, DOTS, DOTS_COLUMNS);
+                                text += length;
+                                length = 1;
+                        }
+                }
+                memmove(kept, text, length);
+                kept += length;
+                text += length;
+        }
+        *kept = '\0';
+}
+
+/* A compiler adds these to the name of the function that it made them from. */
+static bool is_suffix(const char *part)
+{
+        static const char *const starts[] = { "{", "operator()", "isra.", "part.", "constprop.", "lto_priv.", "." };
+
+        for (size_t i = 0; i < ELEMENTSOF(starts); i++)
+                if (startswith(part, starts[i]))
+                        return true;
+        return !*part || isdigit((unsigned char)*part) || strchr(":>)", *part) || streq(part, "cold");
+}
+
+static const char *find_method(const char *name)
+{
+        const char *method = name;
+
+        for (const char *text = name; *text; text++)
+                if ((*text == ':' || *text == '.') && !is_suffix(text + 1))
+                        method = text + 1;
+        return method;
+}
+
+static void cut(const char *name, size_t n_columns, char *target)
+{
+        const char *start = name, *method = find_method(name);
+        size_t rest = text_columns(name);
+
+        /* Dots at both ends would leave too little of the method. */
+        if (rest > n_columns && method > name && text_columns(method) + DOTS_COLUMNS > n_columns) {
+                start = method;
+                rest = text_columns(method);
+        } else if (rest > n_columns && method > name) {
+                while (rest + DOTS_COLUMNS > n_columns || (start < method && strchr(".:", *start)))
+                        rest -= take_character(&start);
+                target = mempcpy(target, DOTS, DOTS_COLUMNS);
+        }
+
+        bool has_dots = rest > n_columns && n_columns > DOTS_COLUMNS;
+        size_t room = n_columns - (has_dots ? DOTS_COLUMNS : 0), used = 0;
+        const char *end = start;
+
+        for (const char *next = start; *next && (used += take_character(&next)) <= room;)
+                end = next;
+        target = mempcpy(target, start, (size_t)(end - start));
+        memcpy(target, has_dots ? DOTS : "", has_dots ? sizeof(DOTS) : 1);
+}
+
+char *name_shorten(const char *name, size_t n_columns, char target[static SHORT_NAME_BYTES])
+{
+        _cleanup_free_ char *printable = text_escape_whole(name);
+
+        n_columns = MIN(n_columns, SHORT_NAME_BYTES / CHARACTER_MAX_BYTES - 1);
+        if (printable && text_columns(printable) > n_columns)
+                drop_arguments(printable);
+        cut(printable ?: "?", n_columns, target);
+        return target;
+}
