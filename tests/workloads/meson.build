@@ -27,6 +27,7 @@ executable(
 
 executable('impostor', 'impostor.c', c_args: workload_args, export_dynamic: true)
 executable('made-up', 'made-up.c', dependencies: common)
+executable('made-store', 'made-store.c', 'made-samples.c', dependencies: [symbols, cc.find_library('m')])
 
 # The same code under different names, with a build-id of each length that linkers make.
 actor_build_ids = {
