@@ -19,14 +19,9 @@ static int export_pprof(const struct profiling *profiling, FILE *stream, struct 
 /* Reads the inputs itself, one by one. Of the profile it fills only the problems and the loss. */
 static int export_rows(struct profiling *profiling, FILE *stream, struct error *error)
 {
-        _cleanup_(symbolizer_freep) struct symbolizer *symbolizer = NULL;
-
-        if (symbolizer_new(&profiling->symbols, &symbolizer) < 0)
-                return error_no_memory(error);
-
         struct rows rows = {
                 .selection = &profiling->query.selection,
-                .symbolizer = symbolizer,
+                .symbolizer = profiling->symbolizer,
                 .time = profiling->options.time,
                 .runtime_frames = profiling->options.runtime_frames,
                 .interval_ns = profiling->options.bucket_ns ?: ROWS_DEFAULT_INTERVAL_NS,

@@ -227,22 +227,25 @@ int profiling_find(struct profiling *profiling, const struct cli *cli, struct er
                 return 0;
         if (r >= 0 && profiling->has_baseline && (r = find_baseline(profiling, cli, error)) < 0)
                 return error_prefix(error, r, "--diff");
-        return r < 0 ? r : find_folders(profiling, cli, error);
-}
-
-int profiling_run(struct profiling *profiling, const struct cli *cli, struct error *error)
-{
-        _cleanup_(symbolizer_freep) struct symbolizer *symbolizer = NULL;
-
-        int r = profiling_find(profiling, cli, error);
+        if (r >= 0)
+                r = find_folders(profiling, cli, error);
         if (r < 0)
                 return r;
+
+        profiling->progress.label = "Reading samples";
+        profiling->options.progress = &profiling->progress;
+        profiling->options.parallel = true;
+        return symbolizer_new(&profiling->symbols, &profiling->symbolizer) < 0 ? error_no_memory(error) : 0;
+}
+
+int profiling_build(struct profiling *profiling, struct error *error)
+{
+        struct symbolizer *symbolizer = profiling->symbolizer;
+
         if (profiling->query.folded.count + profiling->baseline_query.folded.count > 0)
                 return read_folded(profiling, error);
-        if (symbolizer_new(&profiling->symbols, &symbolizer) < 0)
-                return error_no_memory(error);
 
-        r = build(&profiling->query, &profiling->options, symbolizer, &profiling->profile, error);
+        int r = build(&profiling->query, &profiling->options, symbolizer, &profiling->profile, error);
         if (r >= 0 && profiling->options.time == PROFILE_EVENTS && profiling->profile.hidden_sleeps > 0)
                 log_info("Time off the CPU is left out; see it with --time off-cpu or --time wall");
         if (r < 0)
@@ -253,8 +256,15 @@ int profiling_run(struct profiling *profiling, const struct cli *cli, struct err
         return add_notes(profiling) < 0 ? error_no_memory(error) : 0;
 }
 
+int profiling_run(struct profiling *profiling, const struct cli *cli, struct error *error)
+{
+        int r = profiling_find(profiling, cli, error);
+        return r < 0 ? r : profiling_build(profiling, error);
+}
+
 void profiling_done(struct profiling *profiling)
 {
+        symbolizer_free(TAKE_PTR(profiling->symbolizer));
         profile_done(&profiling->profile);
         profile_done(&profiling->baseline);
         profiling->baseline_query.selection = (struct selection){ 0 };

@@ -10,6 +10,8 @@ struct profiling {
         struct symbolizer_options symbols;
         bool inline_chosen;             /* by a flag, one way or the other */
         struct profile_options options; /* for the verb to set */
+        struct symbolizer *symbolizer;  /* from profiling_find() on */
+        struct progress progress;
         struct profile profile;
         struct strings notes; /* what the answer lacks, for the verb to show */
 
@@ -25,10 +27,12 @@ struct profiling {
 extern const struct flag profiling_time_flags[], profiling_symbol_flags[], profiling_diff_flags[],
         profiling_folded_flags[];
 
-/* Finds the inputs and the folders of their symbols, for a verb that reads them itself. */
+/* Finds the inputs and makes their symbolizer. It also has the options use all CPUs, and show progress. */
 int profiling_find(struct profiling *profiling, const struct cli *cli, struct error *error);
 /* Fills the profile, the notes and, if there is one, the baseline. Warns of damage, and fails if either has no
  * sample. */
+int profiling_build(struct profiling *profiling, struct error *error);
+/* Both. */
 int profiling_run(struct profiling *profiling, const struct cli *cli, struct error *error);
 void profiling_done(struct profiling *profiling);
 

@@ -212,10 +212,9 @@ int profile_build(const struct replay_part *parts, size_t n_parts, const struct 
         builder->code = (struct profile_code){ .profile = profile, .symbolizer = symbolizer };
         builder->copies.symbolizer = symbolizer;
         builder->stacks.code = &builder->code;
-        builder->tasks = (struct profile_tasks){ .profile = profile, .threads = options->threads };
-        builder->entries = (struct profile_entries){ .profile = profile,
-                                                     .max_buckets = options->max_buckets,
-                                                     .first_ns = TIME_NEVER };
+        builder->tasks = (struct profile_tasks){ .profile = profile, .options = options };
+        builder->entries =
+                (struct profile_entries){ .profile = profile, .options = options, .first_ns = TIME_NEVER };
         profile->bucket_ns = options->bucket_ns;
 
         int r = replay_run(parts, n_parts, &handler, &profile->problems, error);

@@ -18,12 +18,33 @@ static bool entry_has_key(const struct profile_entry *a, const struct profile_en
                a->wall_ns == b->wall_ns;
 }
 
+/* The bucket that holds the time, or its part between two cuts. */
+static inline struct time_span bucket_of(const struct profile_entries *entries, uint64_t time_ns)
+{
+        const struct profile_options *options = entries->options;
+        uint64_t width_ns = entries->profile->bucket_ns, start_ns = time_ns - time_ns % width_ns;
+        struct time_span bucket = { start_ns, saturating_add(start_ns, width_ns) };
+
+        for (size_t low = 0, high = options->n_cuts; low < high;) {
+                size_t middle = (low + high) / 2;
+
+                if (options->cuts_ns[middle] <= time_ns) {
+                        bucket.since_ns = MAX(bucket.since_ns, options->cuts_ns[middle]);
+                        low = middle + 1;
+                } else {
+                        bucket.until_ns = MIN(bucket.until_ns, options->cuts_ns[middle]);
+                        high = middle;
+                }
+        }
+        return bucket;
+}
+
 static int add_entry(struct profile_entries *entries, struct profile_entry entry)
 {
         struct profile *profile = entries->profile;
         uint32_t *index = &entries->guesses.items[entry.stack];
 
-        entry.wall_ns = profile->bucket_ns > 0 ? entry.wall_ns - entry.wall_ns % profile->bucket_ns : 0;
+        entry.wall_ns = profile->bucket_ns > 0 ? bucket_of(entries, entry.wall_ns).since_ns : 0;
         if (*index >= profile->entries.count || !entry_has_key(&profile->entries.items[*index], &entry)) {
                 const uint64_t key[] = { (uint64_t)entry.stack << 32 | entry.task,
                                          (uint64_t)entry.event << 32 | entry.state, entry.wall_ns };
@@ -56,7 +77,7 @@ int profile_entries_sum_anew(struct profile_entries *entries)
 static int fit_buckets(struct profile_entries *entries)
 {
         struct profile *profile = entries->profile;
-        uint64_t width_ns = profile->bucket_ns, limit = entries->max_buckets;
+        uint64_t width_ns = profile->bucket_ns, limit = entries->options->max_buckets;
 
         while (limit > 0 && width_ns > 0 && width_ns <= UINT64_MAX / 2 &&
                entries->last_ns / width_ns - entries->first_ns / width_ns >= limit)
@@ -94,13 +115,13 @@ static int add_sleep(struct profile_entries *entries, struct profile_entry entry
         int r = fit_buckets(entries);
 
         /* Only their greatest number bounds this work. */
-        while (r >= 0 && entries->max_buckets > 0 && profile->bucket_ns > 0 &&
-               start_ns / profile->bucket_ns < entry.wall_ns / profile->bucket_ns) {
+        while (r >= 0 && entries->options->max_buckets > 0 && profile->bucket_ns > 0 &&
+               start_ns < bucket_of(entries, entry.wall_ns).since_ns) {
                 struct profile_entry part = entry;
 
                 part.samples = 0;
                 part.wall_ns = start_ns;
-                part.period = profile->bucket_ns - start_ns % profile->bucket_ns;
+                part.period = bucket_of(entries, start_ns).until_ns - start_ns;
                 start_ns += part.period;
                 entry.period -= part.period;
                 r = add_entry(entries, part);

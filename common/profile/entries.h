@@ -10,7 +10,7 @@
 
 struct profile_entries {
         struct profile *profile;
-        uint32_t max_buckets;
+        const struct profile_options *options;
         uint64_t first_ns, last_ns; /* TIME_NEVER and 0 at first */
         struct interner keys;
         ARRAY(uint32_t) guesses; /* by stack: the entry of its last sample */

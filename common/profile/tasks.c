@@ -46,8 +46,8 @@ static struct profile_task describe_task(const struct profile_tasks *tasks, cons
                 .cgroup = cgroup_of(view),
                 .host = input->host,
                 .origin = u64map_get(&tasks->input_origins, (uintptr_t)input) - 1,
-                .pid = tasks->threads ? view->pid : 0,
-                .tid = tasks->threads ? view->tid : 0,
+                .pid = tasks->options->pids || tasks->options->threads ? view->pid : 0,
+                .tid = tasks->options->threads ? view->tid : 0,
         };
 }
 

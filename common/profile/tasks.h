@@ -8,7 +8,7 @@
 /* All zeroes but for the first two fields is empty. */
 struct profile_tasks {
         struct profile *profile;
-        bool threads; /* keeps pids and tids apart */
+        const struct profile_options *options;
         struct interner keys, origin_keys;
         struct u64map input_origins; /* the index plus one, by the input */
         struct u64map by_thread;     /* the index plus one of the task of each thread's last sample */

@@ -177,6 +177,20 @@ int finder_open_stored(const struct finder *finder, const char *folder, const st
                        : regular_file_open(path);
 }
 
+uint64_t finder_stored_bytes(const struct finder *finder, const struct build_id *id)
+{
+        uint64_t n_bytes = 0;
+        struct stat status;
+
+        if (finder->open_stored || id->size == 0)
+                return 0;
+        ARRAY_FOREACH(folder, &finder->folders)
+                for (enum symbol_file file = 0; *folder != finder->cache && file < SYMBOL_FILE_KINDS; file++)
+                        if (stat(PATH_FORMAT("%s/%s", *folder, SYMBOL_PATH(id, file)), &status) >= 0)
+                                n_bytes += (uint64_t)status.st_size;
+        return n_bytes;
+}
+
 void finder_read_id(const struct finder *finder, const char *path, struct build_id *ret)
 {
         if (finder->for_bundle || path[0] != '/')

@@ -43,6 +43,8 @@ struct found_file finder_find_at(const struct finder *finder, const struct build
 /* Returns a descriptor of whatever regular file with content is there. The folder is one of the finder's. */
 int finder_open_stored(const struct finder *finder, const char *folder, const struct build_id *id,
                        enum symbol_file file);
+/* The size of all that the folders but perf's cache have for the id. */
+uint64_t finder_stored_bytes(const struct finder *finder, const struct build_id *id);
 /* Gives the id of the file that is at the path now, if there is one. */
 void finder_read_id(const struct finder *finder, const char *path, struct build_id *ret);
 /* As symbolizer_open_binary() and symbolizer_open_debug_frame(). */

@@ -16,7 +16,8 @@ struct cached {
         uint64_t key;
         struct cached *older, *newer;
         struct object object;
-        bool timed_out; /* a place in which it was sought did not answer */
+        bool timed_out;                     /* a place in which it was sought did not answer */
+        uint64_t stored_bytes, n_refreshes; /* when it was last compared with the folders */
 };
 
 struct symbolizer {
@@ -25,6 +26,7 @@ struct symbolizer {
         struct u64map cache;
         struct cached ring; /* `newer` is the oldest, and `older` the newest */
         size_t cached_bytes;
+        uint64_t n_refreshes;
         char names[SYMBOL_FRAMES_MAX][SYMBOL_NAME_MAX_BYTES];
 };
 
@@ -62,6 +64,11 @@ void symbolizer_reset(struct symbolizer *symbolizer)
         while (symbolizer->cache.count > 0)
                 drop(symbolizer, symbolizer->ring.newer);
         remote_mounts_reset(symbolizer->finder.mounts);
+}
+
+void symbolizer_refresh(struct symbolizer *symbolizer)
+{
+        symbolizer->n_refreshes++;
 }
 
 void symbolizer_open_unstored(struct symbolizer *symbolizer, const struct build_id *id, const char *path,
@@ -153,6 +160,17 @@ static int load(struct symbolizer *symbolizer, const struct symbol_site *site, s
         return object_load(object, &symbolizer->finder, &id, site->mapping, !symbolizer->options->no_inline);
 }
 
+/* Generated code gets more names as it runs, and a file's may be stored after its first samples. */
+static bool is_outdated(const struct symbolizer *symbolizer, struct cached *entry, const struct binary *binary)
+{
+        if (entry->n_refreshes == symbolizer->n_refreshes)
+                return false;
+        entry->n_refreshes = symbolizer->n_refreshes;
+        if (entry->object.segments.count > 0 && !entry->object.stripped)
+                return false;
+        return finder_stored_bytes(&symbolizer->finder, &binary->id) != entry->stored_bytes;
+}
+
 /* NULL without memory. */
 static struct cached *entry_of(struct symbolizer *symbolizer, const struct symbol_site *site)
 {
@@ -161,6 +179,8 @@ static struct cached *entry_of(struct symbolizer *symbolizer, const struct symbo
         struct cached *entry = u64map_get_pointer(&symbolizer->cache, key);
         int r = 0;
 
+        if (entry && is_outdated(symbolizer, entry, site->mapping->binary))
+                drop(symbolizer, TAKE_PTR(entry));
         if (entry) {
                 leave_ring(entry);
         } else {
@@ -170,6 +190,8 @@ static struct cached *entry_of(struct symbolizer *symbolizer, const struct symbo
                 if (!entry)
                         return NULL;
                 entry->key = key;
+                entry->n_refreshes = symbolizer->n_refreshes;
+                entry->stored_bytes = finder_stored_bytes(&symbolizer->finder, &site->mapping->binary->id);
                 uint64_t n_timeouts = remote_mounts_count_timeouts(symbolizer->finder.mounts);
                 r = load(symbolizer, site, &entry->object);
                 entry->timed_out = remote_mounts_count_timeouts(symbolizer->finder.mounts) > n_timeouts;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <perfrec/coverage.h>
+#include <perfrec/progress.h>
 #include <perfrec/replay.h>
 #include <perfrec/runtime.h>
 #include <perfrec/symbolizer.h>
@@ -54,7 +55,7 @@ struct profile_stack {
 struct profile_task {
         const char *process, *thread; /* PROFILE_UNKNOWN if unknown */
         const char *cgroup, *host;    /* empty if unknown */
-        uint32_t pid, tid;            /* 0 unless the options ask for threads */
+        uint32_t pid, tid;            /* 0 unless the options ask for them */
         uint64_t origin;              /* in origins */
 };
 
@@ -132,10 +133,16 @@ struct profile_options {
         uint64_t bucket_ns; /* buckets start at multiples of it; 0 for none */
         /* If not 0, the buckets' width doubles until the samples span no more than so many. */
         uint32_t max_buckets;
+        /* Ascending. Buckets are also divided at these times, and an entry has the start of its part. */
+        const uint64_t *cuts_ns;
+        size_t n_cuts;
+        bool pids;           /* keep pids apart */
         bool threads;        /* keep pids and tids apart */
         bool runtime_frames; /* keep the frames with which a runtime runs and calls its language's functions */
         enum profile_time time;
         const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */
+        bool parallel;             /* read several inputs at once, on all CPUs; the result is the same */
+        struct progress *progress; /* may be NULL */
 };
 
 int profile_build(const struct replay_part *parts, size_t n_parts, const struct profile_options *options,

@@ -49,6 +49,8 @@ void symbolizer_free(struct symbolizer *symbolizer);
 DEFINE_CLEANUP(struct symbolizer *, symbolizer_free)
 /* Drops all tables. A mount that did not answer is tried again if it has answered since. */
 void symbolizer_reset(struct symbolizer *symbolizer);
+/* For a recording that goes on. A table is read again at its next use, if the folders have more for it by then. */
+void symbolizer_refresh(struct symbolizer *symbolizer);
 
 /* Looks on the machine for a binary that no folder has whole, and for its debug file. Of a stripped binary that a
  * folder has, it looks only for a missing symbol table. It also looks for the rest of their DWARF. Each result is
