@@ -72,7 +72,7 @@ static int begin_next(struct replay *replay)
 
 static int end_source(struct replay *replay, size_t place)
 {
-        _cleanup_(replay_source_freep) struct source *source = replay->playing[place];
+        _cleanup_(replay_source_closep) struct source *source = replay->playing[place];
         const struct replay_handler *handler = replay->handler;
         const char *damage = replay_source_damage(source);
 

@@ -34,6 +34,10 @@ struct source {
 
         struct path_ids path_ids;
         uint64_t n_lost_records, n_lost_samples;
+
+        /* For a bookmark, which outlasts the input. */
+        uint64_t identity;
+        uint64_t resumed_ns; /* where the window before this one ended; 0 if there was none */
 };
 
 void replay_source_free(struct source *source)
@@ -49,6 +53,43 @@ void replay_source_free(struct source *source)
         u64map_done(&source->thread_cgroups);
         path_ids_done(&source->path_ids);
         free(source);
+}
+
+void replay_bookmark_done(struct replay_bookmark *bookmark)
+{
+        replay_source_free(atomic_exchange(&bookmark->source, NULL));
+}
+
+void replay_source_close(struct source *source)
+{
+        const struct input *input = source->shown.input;
+
+        if (input->bookmark && input->ours && !replay_source_damage(source) &&
+            source->window.until_ns < source->end_ns)
+                source = atomic_exchange(&input->bookmark->source, source);
+        replay_source_free(source);
+}
+
+/* Takes over from the bookmark's source, if that is of this file and has not gone too far. */
+static bool resume(struct source *source, struct replay_bookmark *bookmark)
+{
+        _cleanup_(replay_source_freep) struct source *old = atomic_exchange(&bookmark->source, NULL);
+
+        if (old && old->identity != source->identity)
+                old = atomic_exchange(&bookmark->source, old);
+        if (!old || old->identity != source->identity || old->window.until_ns > source->window.since_ns)
+                return false;
+
+        source->fd = TAKE_FD(old->fd);
+        source->reader = TAKE_PTR(old->reader);
+        source->shown.tasks = TAKE_PTR(old->shown.tasks);
+        source->thread_cgroups = TAKE_STRUCT(old->thread_cgroups);
+        source->record = old->record;
+        source->waiting = old->waiting;
+        source->first_ns = old->first_ns;
+        source->now_ns = old->now_ns;
+        source->resumed_ns = old->window.until_ns;
+        return true;
 }
 
 int replay_source_open(const struct input *input, const struct selection *selection, size_t index,
@@ -71,14 +112,17 @@ int replay_source_open(const struct input *input, const struct selection *select
                 .filters_tasks = selection_filters_tasks(selection),
                 .filters_cgroups = selection->cgroups.count + selection->units.count > 0,
                 .filters_cpus = cpuset_count(&selection->cpus) > 0,
+                .identity = input->identity,
         };
         source->filters_samples = source->filters_tasks || selection->events.count > 0;
-        int r = input_open_reader(input, &source->fd, &source->reader, error);
-        if (r <= 0)
-                return r;
+        if (!input->bookmark || !resume(source, input->bookmark)) {
+                int r = input_open_reader(input, &source->fd, &source->reader, error);
+                if (r <= 0)
+                        return r;
+                source->shown.tasks = task_table_new(NULL, 0);
+        }
 
         const struct reader_file *file = source->shown.file = reader_file(source->reader);
-        source->shown.tasks = task_table_new(NULL, 0);
         source->wanted_events = calloc(file->events.count, sizeof(bool));
         if (!source->shown.tasks || !source->wanted_events ||
             (!input->ours && path_ids_add_section(&source->path_ids, &file->features) < 0))
@@ -153,6 +197,8 @@ static inline int play_sample(struct source *source)
                     (wants_cgroup(source, view.cgroup) && selection_has_task(source->shown.selection, &view)))
                         return handler->sample(handler->context, &source->shown, record, &view);
         }
+        if (source->now_ns < source->resumed_ns)
+                atomic_store(&source->shown.input->bookmark->missed, true);
         if (sample->counters.count > 0 && handler->skipped)
                 handler->skipped(handler->context, &source->shown, record);
         return 0;
@@ -326,18 +372,32 @@ static int finish(struct source *source)
         return 0;
 }
 
+static inline int read_record(struct source *source)
+{
+        const struct input *input = source->shown.input;
+
+        int r = reader_next(source->reader, &source->record, &source->damage);
+        if (r != 0 || !input->bookmark || !input->ours)
+                return r;
+
+        r = reader_follow(source->reader, &source->damage);
+        return r <= 0 ? r : reader_next(source->reader, &source->record, &source->damage);
+}
+
 int replay_source_play(struct source *source, uint64_t limit_ns)
 {
         for (;;) {
                 if (!source->waiting) {
-                        int r = reader_next(source->reader, &source->record, &source->damage);
+                        int r = read_record(source);
                         if (r <= 0)
                                 return r == -ENOMEM ? r : finish(source);
                         source->now_ns = MAX(source->now_ns, source->record.time_ns);
                         source->first_ns = source->first_ns ?: source->now_ns;
                 }
-                if (source->now_ns >= source->window.until_ns && source->window.until_ns != TIME_NEVER)
+                if (source->now_ns >= source->window.until_ns && source->window.until_ns != TIME_NEVER) {
+                        source->waiting = true;
                         return finish(source);
+                }
                 source->waiting = source->now_ns > limit_ns;
                 if (source->waiting)
                         return 1;

@@ -10,6 +10,9 @@ int replay_source_open(const struct input *input, const struct selection *select
                        const struct replay_handler *handler, struct source **ret, struct error *error);
 void replay_source_free(struct source *source);
 DEFINE_CLEANUP(struct source *, replay_source_free)
+/* After the end: frees it, or leaves it to its input's bookmark. */
+void replay_source_close(struct source *source);
+DEFINE_CLEANUP(struct source *, replay_source_close)
 
 struct replay_source *replay_source_shown(struct source *source);
 /* The time of its next record. */

@@ -30,6 +30,7 @@ struct input {
         uint64_t flushed_ns;   /* an open file is complete up to here, however old its last record; or 0 */
         struct time_span part; /* a side that reaches the file's own is 0 */
         bool ours;
+        struct replay_bookmark *bookmark; /* borrowed, and NULL as a rule; see replay.h */
 };
 
 /* All zeroes is an empty list. It is kept in order: boot by boot, and by start within each. */

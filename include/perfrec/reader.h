@@ -65,6 +65,10 @@ const struct reader_file *reader_file(const struct reader *reader);
  * gives its offset and cause. Damage to the features alone is reported in this way after the last record. */
 int reader_next(struct reader *reader, struct reader_record *ret, struct error *error);
 
+/* For one of our own files, in file order, once reader_next() has returned 0. Returns 1 if there have been commits
+ * since, with which reader_next() then goes on, and else 0. Errors are as there. */
+int reader_follow(struct reader *reader, struct error *error);
+
 /* Once reader_next() has returned 0 or failed: the offset in the file up to which the data is sound. In a file
  * caught in the middle of a commit, that is the end of the grown pad, beyond the size that the header gives. */
 uint64_t reader_sound_end(const struct reader *reader);

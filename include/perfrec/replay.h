@@ -4,6 +4,7 @@
 #include <perfrec/accounts.h>
 #include <perfrec/inputs.h>
 #include <perfrec/tasks.h>
+#include <stdatomic.h>
 
 /* Of files that cover the same instant. */
 #define REPLAY_MAX_OVERLAP 256U
@@ -13,6 +14,15 @@ struct replay_part {
         size_t n_inputs;
         const struct selection *selection;
 };
+
+/* For inputs that are replayed again and again, each time with a later window. It keeps the file in which a window
+ * ended, so that the next replay goes on from there, also into what has been written since. All zeroes is empty. */
+struct replay_bookmark {
+        struct source *_Atomic source;
+        atomic_bool missed; /* set when samples of an earlier window were written after it had been replayed */
+};
+
+void replay_bookmark_done(struct replay_bookmark *bookmark);
 
 /* An input while it is read. */
 struct replay_source {

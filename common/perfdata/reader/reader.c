@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <perfrec/file.h>
 
 struct reader {
         struct reader_file file;
@@ -144,4 +145,29 @@ int reader_next(struct reader *reader, struct reader_record *ret, struct error *
         /* It was checked when it was queued, but the parsed form is larger than most records and was not kept. */
         int r = decoder_parse(&reader->decoder, ret->header, ret->event, ret, error);
         return r < 0 ? r : 1;
+}
+
+int reader_follow(struct reader *reader, struct error *error)
+{
+        const struct reader_file *file = &reader->file;
+        struct splitter *splitter = &reader->splitter;
+        uint64_t data_bytes;
+
+        if (file->pipe_format || file->unfinished || splitter->plain_offset == 0)
+                return 0;
+
+        int r = file_pread_all(splitter->fd, &data_bytes, sizeof(data_bytes),
+                               offsetof(struct disk_header, data.size));
+        if (r < 0)
+                return error_set(error, r, "cannot read the header again: %m");
+
+        uint64_t end = saturating_add(file->data_offset, load_u64(&data_bytes, file->swapped));
+        if (end <= splitter->end || end > INT64_MAX)
+                return 0;
+
+        reader->stopped = false;
+        r = splitter_extend(splitter, end, &reader->failure);
+        if (r < 0)
+                reader_stop(reader, r);
+        return r < 0 ? reader_result(reader, error) : r;
 }

@@ -249,11 +249,27 @@ int splitter_next(struct splitter *splitter, struct raw_record *ret, struct erro
                         r = splitter_take_tracing_data(splitter, &header, NULL, error);
                 else {
                         r = splitter_hand_out(splitter, &splitter->input, &header, ret, error);
+                        splitter->plain_offset = splitter->offset;
                         splitter_advance(splitter, header.size);
                 }
                 if (r != 0)
                         return r;
         }
+}
+
+/* The last record was a pad, which has grown since. What was read beyond it is out of date too. */
+int splitter_extend(struct splitter *splitter, uint64_t end, struct error *error)
+{
+        struct perf_event_header pad = { 0 };
+
+        splitter->input.start = splitter->input.end;
+        splitter->offset = splitter->plain_offset;
+        splitter->end = end;
+
+        int r = splitter_peek(splitter, &pad, error);
+        if (r > 0)
+                splitter_advance(splitter, pad.size);
+        return r;
 }
 
 void splitter_done(struct splitter *splitter)

@@ -28,6 +28,7 @@ struct splitter {
         bool decompressing, output_pending;
 
         uint64_t record_offset; /* of the record last taken, or of the one that could not be */
+        uint64_t plain_offset;  /* of the last record that was not compressed */
 };
 
 /* A whole, aligned record, of which only the header is in our byte order. */
@@ -41,6 +42,9 @@ struct raw_record {
 int splitter_next(struct splitter *splitter, struct raw_record *ret, struct error *error);
 /* The header of the next record in the file itself, which is then whole in the input window. */
 int splitter_peek(struct splitter *splitter, struct perf_event_header *ret, struct error *error);
+
+/* At the end of the data, moves that end. Returns 1. */
+int splitter_extend(struct splitter *splitter, uint64_t end, struct error *error);
 
 /* Takes bytes that are no record. They are appended to the buffer unless it is NULL. */
 int splitter_take_bytes(struct splitter *splitter, uint64_t n_bytes, struct buffer *buffer, struct error *error);
