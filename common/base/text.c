@@ -1,6 +1,7 @@
 #include <ctype.h>
 #include <perfrec/text.h>
 
+#define LONGEST 127U /* of a word, as far as it is compared */
 #define ESCAPE_BYTES (sizeof("\\xNN") - 1)
 
 /* The length of the printable UTF-8 character at the text's start, or 0. */
@@ -111,9 +112,6 @@ char *text_strip(char *text)
 /* Insertions, deletions, changes and swaps of neighbours, ignoring case. Long words count by their start. */
 static size_t edit_distance(const char *a, const char *b)
 {
-        enum {
-                LONGEST = 127
-        };
         size_t n_a = strnlen(a, LONGEST), n_b = strnlen(b, LONGEST), rows[3][LONGEST + 1] = { 0 };
 
         for (size_t j = 0; j <= n_b; j++)
@@ -138,7 +136,7 @@ static bool is_close(const char *word, const char *candidate, size_t distance)
 {
         size_t shorter = MIN(strlen(word), strlen(candidate)), longer = MAX(strlen(word), strlen(candidate));
 
-        return distance <= MAX((longer + 1) / 4, longer > 1) ||
+        return distance <= MAX((MIN(longer, LONGEST) + 1) / 4, longer > 1) ||
                (shorter >= 3 && strncasecmp(word, candidate, shorter) == 0);
 }
 
