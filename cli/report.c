@@ -1,8 +1,10 @@
 #include "report/report.h"
+#include "report/call-tree.h"
 #include "verbs.h"
 
 #include <perfrec/log.h>
 #include <perfrec/value.h>
+#include <sys/ioctl.h>
 
 #define DEFAULT_LIMIT 30U
 #define DEFAULT_LIMIT_IN_GROUPS 10U
@@ -10,22 +12,34 @@
 static void report_done(struct report *report)
 {
         profiling_done(&report->profiling);
+        strings_done(&report->callers_of);
 }
 
-static int take_grouping(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)
+static int take_switch(void *context, const struct flag *flag, const char *value, struct error *error)
 {
-        return grouping_parse(value, &((struct report *)context)->grouping, error);
+        struct report *report = context;
+
+        return flag_set_true(streq(flag->name, "json")    ? &report->json
+                             : streq(flag->name, "tree")  ? &report->tree
+                             : streq(flag->name, "lines") ? &report->lines
+                                                          : &report->no_functions,
+                             flag, value, error);
 }
 
 static int take_option(void *context, const struct flag *flag, const char *value, struct error *error)
 {
         struct report *report = context;
 
-        if (streq(flag->name, "json"))
-                return flag_set_true(&report->json, flag, value, error);
+        if (streq(flag->name, "group-by"))
+                return grouping_extend(&report->grouping, value, error);
+        if (streq(flag->name, "callers") && !*value)
+                return error_set(error, -EINVAL, "the name is empty");
+        if (streq(flag->name, "callers"))
+                return strings_add(&report->callers_of, value) < 0 ? error_no_memory(error) : 0;
         if (streq(flag->name, "limit")) {
                 report->limit = UINT64_MAX;
-                return value_is_none(value) ? 0 : value_parse_number(value, 1, UINT32_MAX, &report->limit, error);
+                report->unlimited = value_is_none(value);
+                return report->unlimited ? 0 : value_parse_number(value, 1, UINT32_MAX, &report->limit, error);
         }
         if (!streq(value, "self") && !streq(value, "total"))
                 return error_set(error, -EINVAL, "'%s' is neither self nor total", value);
@@ -35,10 +49,14 @@ static int take_option(void *context, const struct flag *flag, const char *value
 }
 
 static const struct flag report_flags[] = {
-        { "group-by", 0, "KEY", "process, thread, unit, container, pod, cgroup, host or binary", take_grouping },
+        { "group-by", 0, "KEY[,KEY]", GROUP_KEYS_HELP, take_option },
+        { "no-functions", 0, NULL, "list the groups alone", take_switch },
+        { "callers", 0, "FUNCTION", "who calls it, and who calls those; a name or a pattern", take_option },
+        { "tree", 0, NULL, "the call tree, from the outermost functions down", take_switch },
+        { "lines", 0, NULL, "divide functions by file and line", take_switch },
         { "sort", 0, "self|total", "by a function's own samples, or with its callees'", take_option },
-        { "limit", 'n', "N|none", "so many groups, and functions in each", take_option },
-        { "json", 0, NULL, "print JSON", take_option },
+        { "limit", 'n', "N|none", "so many groups, and functions or branches in each", take_option },
+        { "json", 0, NULL, "print JSON", take_switch },
         { 0 },
 };
 
@@ -56,12 +74,32 @@ static int rank_event(const struct report *report, uint32_t index, uint32_t base
         section->event = &profiling->profile.events.items[index];
         section->baseline = profiling->has_baseline ? &profiling->baseline.events.items[baseline] : NULL;
         section->comparison = profiling_compare(profiling, index, baseline);
-        ranking->grouping = report->grouping;
+        section->rates = comparison_make(&profiling->profile, index,
+                                         section->baseline ? &profiling->baseline : NULL, baseline, false);
+        *ranking = (struct ranking){ .grouping = report->grouping,
+                                     .ranked = report->no_functions ? RANKED_GROUPS : RANKED_FUNCTIONS,
+                                     .lines = report->lines,
+                                     .no_inline = report->no_inline };
+        section->by_total = report->sort_chosen
+                                    ? report->by_total
+                                    : report_has_tree(report) || profile_time_has_sleeps(section->event->time);
+        if (report_has_tree(report)) {
+                const struct call_tree_options options = {
+                        .profiles = { &profiling->profile, section->baseline ? &profiling->baseline : NULL },
+                        .events = { index, baseline },
+                        .comparison = &section->comparison,
+                        .callers_of = &report->callers_of,
+                        .limit = report->limit,
+                        .by_total = section->by_total,
+                        .keeps_small = report->unlimited,
+                };
+
+                return call_tree_build(ranking, &options, &section->n_hidden);
+        }
         if (ranking_add(ranking, SIDE_PROFILE, &profiling->profile, index) < 0 ||
             (section->baseline && ranking_add(ranking, SIDE_BASELINE, &profiling->baseline, baseline) < 0))
                 return -ENOMEM;
-        ranking_sort(ranking, &section->comparison,
-                     report->sort_chosen ? report->by_total : profile_time_has_sleeps(section->event->time));
+        ranking_sort(ranking, &section->comparison, section->by_total);
         section->n_hidden = ranking_limit(ranking, report->limit);
         return 0;
 }
@@ -83,10 +121,12 @@ static int show(const struct report *report, struct error *error)
                 }
                 if (rank_event(report, i, baseline, &section) < 0)
                         return error_no_memory(error);
-                if (report->json)
+                if (report->json) {
                         report_json_add_section(root, report, &section);
-                else
-                        report_print_section(report, &section);
+                } else {
+                        report_print_heading(report, &section);
+                        report_print_table(report, &section);
+                }
                 n_shown++;
         }
         if (report->json)
@@ -94,6 +134,48 @@ static int show(const struct report *report, struct error *error)
         else
                 report_print_notes(report);
         return profiling_exit_status(profiling);
+}
+
+static int check_flags(const struct report *report, struct error *error)
+{
+        const char *view = report->tree                   ? "--tree"
+                           : report->callers_of.count > 0 ? "--callers"
+                           : report->lines                ? "--lines"
+                                                          : NULL;
+
+        if (report->tree && report->callers_of.count > 0)
+                return error_set(
+                        error, -EINVAL,
+                        "--tree goes down and --callers up; for the tree through a function, give --tree --focus");
+        if (report->no_functions && view)
+                return error_set(error, -EINVAL, "%s shows functions, which --no-functions leaves out", view);
+        if (report_has_tree(report) && grouping_has(report->grouping, GROUP_BINARY))
+                return error_set(error, -EINVAL,
+                                 "%s follows stacks through all their binaries, so it cannot group by binary",
+                                 view);
+        return 0;
+}
+
+static void choose_defaults(struct report *report)
+{
+        struct profiling *profiling = &report->profiling;
+        struct winsize size = { 0 };
+
+        if (report->no_functions && grouping_count(report->grouping) == 0)
+                report->grouping.keys[0] = GROUP_PROCESS;
+        if (report->limit == 0)
+                report->limit = report->json ? UINT64_MAX
+                                : grouping_count(report->grouping) > 0 && !report->no_functions
+                                        ? DEFAULT_LIMIT_IN_GROUPS
+                                        : DEFAULT_LIMIT;
+        profiling->options.pids = grouping_has(report->grouping, GROUP_PID);
+
+        /* A line belongs to the function that it is written in, even if that was inlined. */
+        report->no_inline = profiling->symbols.no_inline && (profiling->inline_chosen || !report->lines);
+        if (report->lines)
+                profiling->symbols.no_inline = false;
+        report->n_columns =
+                ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) >= 0 && size.ws_col > 0 ? size.ws_col : SIZE_MAX;
 }
 
 int verb_report(struct cli *cli, struct error *error)
@@ -118,13 +200,11 @@ int verb_report(struct cli *cli, struct error *error)
         int r = cli_parse(cli, &usage, error);
         if (r <= 0)
                 return r;
-        if (report.limit == 0)
-                report.limit = report.json                             ? UINT64_MAX
-                               : report.grouping.keys[0] != GROUP_NONE ? DEFAULT_LIMIT_IN_GROUPS
-                                                                       : DEFAULT_LIMIT;
-
+        if ((r = check_flags(&report, error)) < 0)
+                return r;
+        choose_defaults(&report);
         r = profiling_run(profiling, cli, error);
-        if (r >= 0 && profiling->profile.folded_scale > 0 && report.grouping.keys[0] != GROUP_NONE)
-                return error_set(error, -EINVAL, "Folded stacks have no tasks or binaries to group by");
+        if (r >= 0)
+                r = report_check_profiles(&report, error);
         return r < 0 ? r : show(&report, error);
 }

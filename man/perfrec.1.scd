@@ -244,20 +244,39 @@ docs/symbols.md where names come from.
 ## report [_OPTION_]... [_FILE_|_FOLDER_]...
 
 Lists each event's functions. SELF is the share spent in the function itself, and
-TOTAL includes what it called. The report also counts samples in unknown code, and
-lost samples. With *--time*, RUNNING, BLOCKED and PREEMPTED divide the TOTAL into
-seconds.
+TOTAL includes what it called. Beside each is CPUS, the CPU time divided by the
+recorded time; or THREADS for time off the CPU, or PER_SEC for other events. The
+report also counts samples in unknown code, and lost samples. With *--time*,
+RUNNING, BLOCKED and PREEMPTED divide the TOTAL into seconds. In a terminal, long
+names are shortened, and columns that do not fit are left out.
 
-*--group-by* _KEY_
-	One list for each *process*, *thread*, *unit*, *container*, *pod*, *cgroup*,
-	*host* or *binary*. Processes and threads are grouped by name.
+*--group-by* _KEY_[,_KEY_]
+	One list for each *process*, *pid*, *thread*, *unit*, *container*, *pod*,
+	*cgroup*, *host* or *binary*, or for each pair of two keys. May be given
+	twice. *process* and *thread* group by name.
+
+*--no-functions*
+	List the groups alone; without *--group-by*, the processes.
+
+*--callers* _FUNCTION_
+	Show who calls this function, and who calls those, as a tree. It is a name or
+	a pattern, as for *--focus*. May be repeated.
+
+*--tree*
+	Show the call tree, from the outermost functions down.
+
+*--lines*
+	Divide functions by file and line. Native code needs DWARF. It implies
+	*--inline*, unless *--no-inline* is given.
 
 *--sort* *self*|*total*
-	The default is *self*, or *total* where time off the CPU is shown.
+	The default is *self*, or *total* in a tree and where time off the CPU is shown.
 
 *-n*, *--limit* _N_|*none*
-	Show at most _N_ groups, and _N_ functions in each. The default is 30, or 10 with
-	groups, or all with *--json*. Notes are limited to _N_ or 20, whichever is more.
+	Show at most _N_ groups, and _N_ functions in each, or _N_ branches at each fork
+	of a tree. The default is 30, or 10 with functions in groups, or all with
+	*--json*. Only *none* shows the branches below 0.5% of a tree. Notes are limited
+	to _N_ or 20, whichever is more.
 
 *--diff* _FILE_|_WHEN_.._WHEN_
 	Compare with this file or folder, or with this window of the same inputs,

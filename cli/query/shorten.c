@@ -7,6 +7,7 @@
 #define DOTS ".."
 #define DOTS_COLUMNS (sizeof(DOTS) - 1)
 #define CHARACTER_MAX_BYTES 4U
+#define COLUMNS_MAX (SHORT_NAME_BYTES / CHARACTER_MAX_BYTES - 1)
 #define FIRST_WIDE_CHARACTER 0x1100U
 
 /* Steps over one character of valid UTF-8. One without width counts as 1, so that columns bound the bytes. */
@@ -43,10 +44,10 @@ static size_t token_length(const char *text)
         return startswith(text, "->") ? 2 : 1;
 }
 
-/* The bracket that closes the one at the start, or else the text's end. */
+/* The bracket that closes one which is open before the text, or else the text's end. */
 static const char *closing_bracket(const char *text)
 {
-        for (size_t depth = 0; *text; text += token_length(text))
+        for (size_t depth = 1; *text; text += token_length(text))
                 if (*text == '<' || *text == '(')
                         depth++;
                 else if ((*text == '>' || *text == ')') && --depth == 0)
@@ -68,11 +69,14 @@ static void drop_arguments(char *name)
 
         for (const char *text = name; *text;) {
                 size_t length = token_length(text);
+                /* In Rust's <Cart as Sum>::sum, the type tells more than the trait. */
+                size_t n_opening =
+                        *name == '<' && startswith(text, " as ") ? strlen(" as ") : opens_arguments(name, text);
 
-                if (opens_arguments(name, text)) {
-                        length = (size_t)(closing_bracket(text) - text);
-                        if (text[length] && length > 1 + DOTS_COLUMNS) {
-                                *kept++ = *text;
+                if (n_opening > 0) {
+                        length = (size_t)(closing_bracket(text + n_opening) - text);
+                        if (text[length] && length > n_opening + DOTS_COLUMNS) {
+                                kept = (char *)memmove(kept, text, n_opening) + n_opening;
                                 kept = mempcpy(kept, DOTS, DOTS_COLUMNS);
                                 text += length;
                                 length = 1;
@@ -106,6 +110,26 @@ static const char *find_method(const char *name)
         return method;
 }
 
+/* Skips what is left of a namespace that was cut, but not of the method's class. */
+static const char *next_part(const char *text, const char *method)
+{
+        const char *end = strchr(".:", text[-1]) ? text : text + strcspn(text, ".:");
+        const char *next = end + strspn(end, ".:");
+
+        return end == text ? MIN(next, method) : next < method && end[-1] != '<' && end[-1] != '(' ? next : text;
+}
+
+/* Returns the end of the copy. */
+static char *copy_start(const char *text, size_t n_columns, char *target)
+{
+        const char *end = text;
+        size_t used = 0;
+
+        for (const char *next = text; *next && (used += take_character(&next)) <= n_columns;)
+                end = next;
+        return mempcpy(target, text, (size_t)(end - text));
+}
+
 static void cut(const char *name, size_t n_columns, char *target)
 {
         const char *start = name, *method = find_method(name);
@@ -116,18 +140,15 @@ static void cut(const char *name, size_t n_columns, char *target)
                 start = method;
                 rest = text_columns(method);
         } else if (rest > n_columns && method > name) {
-                while (rest + DOTS_COLUMNS > n_columns || (start < method && strchr(".:", *start)))
+                while (rest + DOTS_COLUMNS > n_columns)
                         rest -= take_character(&start);
+                start = next_part(start, method);
+                rest = text_columns(start);
                 target = mempcpy(target, DOTS, DOTS_COLUMNS);
         }
 
         bool has_dots = rest > n_columns && n_columns > DOTS_COLUMNS;
-        size_t room = n_columns - (has_dots ? DOTS_COLUMNS : 0), used = 0;
-        const char *end = start;
-
-        for (const char *next = start; *next && (used += take_character(&next)) <= room;)
-                end = next;
-        target = mempcpy(target, start, (size_t)(end - start));
+        target = copy_start(start, n_columns - (has_dots ? DOTS_COLUMNS : 0), target);
         memcpy(target, has_dots ? DOTS : "", has_dots ? sizeof(DOTS) : 1);
 }
 
@@ -135,9 +156,29 @@ char *name_shorten(const char *name, size_t n_columns, char target[static SHORT_
 {
         _cleanup_free_ char *printable = text_escape_whole(name);
 
-        n_columns = MIN(n_columns, SHORT_NAME_BYTES / CHARACTER_MAX_BYTES - 1);
+        n_columns = MIN(n_columns, COLUMNS_MAX);
         if (printable && text_columns(printable) > n_columns)
                 drop_arguments(printable);
         cut(printable ?: "?", n_columns, target);
+        return target;
+}
+
+char *text_shorten(const char *text, size_t n_columns, char target[static SHORT_NAME_BYTES])
+{
+        _cleanup_free_ char *printable = text_escape_whole(text);
+        const char *tail = printable ?: "?";
+        size_t rest = text_columns(tail);
+        char *end = target;
+
+        n_columns = MIN(n_columns, COLUMNS_MAX);
+        if (rest > n_columns && n_columns > DOTS_COLUMNS) {
+                size_t n_first = (n_columns - DOTS_COLUMNS + 1) / 2;
+
+                end = mempcpy(copy_start(tail, n_first, target), DOTS, DOTS_COLUMNS);
+                n_columns -= n_first + DOTS_COLUMNS;
+                while (rest > n_columns)
+                        rest -= take_character(&tail);
+        }
+        *copy_start(tail, n_columns, end) = '\0';
         return target;
 }

@@ -28,15 +28,33 @@ static void set_rate(json_object *object, const char *key, double value)
         json_set(object, key, json_object_new_double_s(value, PATH_FORMAT("%.6g", value)));
 }
 
-static void set_weight(json_object *parent, const char *key, const struct profile *profile, enum profile_time time,
-                       const struct weight *weight)
+/* The rank is NULL for the whole event. */
+static void set_rate_of(json_object *object, const struct report_section *section, const struct rank *rank,
+                        enum side side, uint64_t period)
 {
-        json_object *object = json_set(parent, key, json_object_new_object());
+        const char *key = !section->event->nanoseconds                    ? "per_second"
+                          : profile_time_has_sleeps(section->event->time) ? "threads"
+                                                                          : "cpus";
 
-        set_count(object, "samples", profile, weight->samples);
-        set_count(object, "period", profile, weight->period);
-        json_set_decimal(object, "percent", weight->percent);
-        set_states(object, time, weight->period_by_state);
+        if (section_has_rates(section))
+                set_rate(object, key, section_rate(section, rank, side, period));
+}
+
+static void set_weights(json_object *parent, const struct report *report, const struct report_section *section,
+                        const struct rank *rank, enum side side)
+{
+        static const char *const keys[] = { "self", "total" };
+        const struct weight *weights[] = { &rank->self[side], &rank->total[side] };
+
+        for (size_t i = 0; i < ELEMENTSOF(keys); i++) {
+                json_object *object = json_set(parent, keys[i], json_object_new_object());
+
+                set_count(object, "samples", &report->profiling.profile, weights[i]->samples);
+                set_count(object, "period", &report->profiling.profile, weights[i]->period);
+                json_set_decimal(object, "percent", weights[i]->percent);
+                set_rate_of(object, section, rank, side, weights[i]->period);
+                set_states(object, section->event->time, weights[i]->period_by_state);
+        }
 }
 
 static void set_change(json_object *parent, const char *key, struct change change)
@@ -63,29 +81,58 @@ static void set_name(json_object *object, const char *key, const char *name)
         json_set_text(object, key, *name && !text.failed ? (const char *)text.data : NULL);
 }
 
+static void name_group(json_object *object, struct grouping grouping, const struct rank *group)
+{
+        const enum group_key *keys = grouping.keys;
+
+        set_name(object, "name",
+                 grouping_count(grouping) == 1 ? RANK_GROUP(group, keys[0])
+                                               : PATH_FORMAT("%s, %s", group_or_none(RANK_GROUP(group, keys[0])),
+                                                             group_or_none(RANK_GROUP(group, keys[1]))));
+        for (size_t i = 0; i < grouping_count(grouping); i++)
+                if (keys[i] == GROUP_PID) {
+                        json_set_u64(object, "pid", group->task->pid);
+                        set_name(object, "process", group->task->process);
+                        set_name(object, "host", group->task->host);
+                } else {
+                        set_name(object, group_key_names[keys[i]], RANK_GROUP(group, keys[i]));
+                }
+}
+
+static void name_function(json_object *object, const struct report *report, const struct rank *rank)
+{
+        set_name(object, "name", rank->function);
+        set_name(object, "binary", rank->binary);
+        json_set_bool(object, "known", rank->known);
+        if (report->lines) {
+                set_name(object, "file", rank->file ?: "");
+                json_set(object, "line", rank->file ? json_object_new_int64(rank->line) : NULL);
+        }
+        if (report_has_tree(report))
+                json_set_u64(object, "depth", rank->depth);
+        if (rank->n_summed > 0)
+                json_set_u64(object, "branches", rank->n_summed);
+}
+
 static json_object *describe_rank(const struct report *report, const struct report_section *section,
                                   const struct rank *rank)
 {
-        const struct profile *profile = &report->profiling.profile;
-        enum profile_time time = section->event->time;
         json_object *object = json_object_new_object();
 
-        set_name(object, "name", rank->function ?: RANK_GROUP(rank, report->grouping.keys[0]));
-        if (rank->function) {
-                set_name(object, "binary", rank->binary);
-                json_set_bool(object, "known", rank->known);
-        }
-        set_weight(object, "self", profile, time, &rank->self[SIDE_PROFILE]);
-        set_weight(object, "total", profile, time, &rank->total[SIDE_PROFILE]);
+        if (rank->function)
+                name_function(object, report, rank);
+        else
+                name_group(object, report->grouping, rank);
+        set_weights(object, report, section, rank, SIDE_PROFILE);
         if (report->profiling.has_baseline) {
-                json_object *baseline = json_set(object, "baseline", json_object_new_object());
+                struct comparison comparison = rank_comparison(rank, &section->comparison);
 
-                set_weight(baseline, "self", profile, time, &rank->self[SIDE_BASELINE]);
-                set_weight(baseline, "total", profile, time, &rank->total[SIDE_BASELINE]);
+                set_weights(json_set(object, "baseline", json_object_new_object()), report, section, rank,
+                            SIDE_BASELINE);
 
                 json_object *change = json_set(object, "change", json_object_new_object());
-                set_change(change, "self", weights_change(&section->comparison, rank->self));
-                set_change(change, "total", weights_change(&section->comparison, rank->total));
+                set_change(change, "self", weights_change(&comparison, rank->self));
+                set_change(change, "total", weights_change(&comparison, rank->total));
         }
         return object;
 }
@@ -127,26 +174,32 @@ void report_json_add_section(json_object *root, const struct report *report, con
                 [MEASURE_PERCENT] = "percent", [MEASURE_CPUS] = "cpus", [MEASURE_PER_SECOND] = "per_second"
         };
         const struct profile_event *event = section->event;
-        bool grouped = report->grouping.keys[0] != GROUP_NONE;
+        const char *key = report->tree ? "tree" : report->callers_of.count > 0 ? "callers" : "functions";
+        bool grouped = grouping_count(report->grouping) > 0;
 
         json_object *object = json_append(json_object_object_get(root, "events"), json_object_new_object());
         json_set_text(object, "name", event->name);
         json_set_text(object, "unit", event->nanoseconds ? "nanoseconds" : "count");
         describe_event(object, &report->profiling.profile, event);
+        set_rate_of(object, section, NULL, SIDE_PROFILE, event->period);
         if (section->baseline) {
-                describe_event(json_set(object, "baseline", json_object_new_object()), &report->profiling.baseline,
-                               section->baseline);
+                json_object *baseline = json_set(object, "baseline", json_object_new_object());
+
+                describe_event(baseline, &report->profiling.baseline, section->baseline);
+                set_rate_of(baseline, section, NULL, SIDE_BASELINE, section->baseline->period);
                 json_set_text(object, "compared_by", measures[section->comparison.measure]);
                 set_change(object, "change",
                            comparison_judge(&section->comparison, event->period, section->baseline->period));
         }
 
-        json_object *list = json_set(object, grouped ? "groups" : "functions", json_object_new_array());
+        json_object *list = json_set(object, grouped ? "groups" : key, json_object_new_array());
         json_object *functions = list;
         ARRAY_FOREACH(rank, &section->ranking.ranks)
                 if (rank->function)
                         json_append(functions, describe_rank(report, section, rank));
+                else if (report->no_functions)
+                        json_append(list, describe_rank(report, section, rank));
                 else if (grouped)
-                        functions = json_set(json_append(list, describe_rank(report, section, rank)), "functions",
+                        functions = json_set(json_append(list, describe_rank(report, section, rank)), key,
                                              json_object_new_array());
 }

@@ -2,21 +2,16 @@
 
 #include <math.h>
 
-/* What one side's indices stand for, each as the number of a rank plus one. */
 struct tally {
         struct ranking *ranking;
         const struct profile *profile;
         enum side side;
-        struct u64map heads;     /* by task, and by binary if that is a key */
-        struct u64map functions; /* by head, and by function or, for lines, by frame */
-        struct buffer key;
+        struct u64map functions; /* by head, and by function or, for lines, by frame: a rank's number plus one */
 };
 
 static void tally_done(struct tally *tally)
 {
-        u64map_done(&tally->heads);
         u64map_done(&tally->functions);
-        buffer_done(&tally->key);
 }
 
 const char *rank_group(const struct rank *group, enum group_key key, char text[static PATH_MAX])
@@ -24,7 +19,7 @@ const char *rank_group(const struct rank *group, enum group_key key, char text[s
         return key == GROUP_BINARY ? group->binary : group_of_task(key, group->task, text);
 }
 
-static void make_key(struct buffer *key, struct grouping grouping, const struct rank *rank)
+void rank_make_key(const struct rank *rank, struct grouping grouping, struct buffer *key)
 {
         char text[PATH_MAX];
 
@@ -43,23 +38,23 @@ static void make_key(struct buffer *key, struct grouping grouping, const struct 
                 buffer_append_string(key, rank->task->host);
 }
 
-static int intern_rank(struct tally *tally, struct rank rank, uint32_t *ret)
+static int intern_rank(struct ranking *ranking, struct rank rank, uint32_t *ret)
 {
-        make_key(&tally->key, tally->ranking->grouping, &rank);
+        rank_make_key(&rank, ranking->grouping, &ranking->key);
 
-        int r = buffer_status(&tally->key)
-                        ?: interner_add(&tally->ranking->keys, tally->key.data, tally->key.size, ret);
+        int r = buffer_status(&ranking->key)
+                        ?: interner_add(&ranking->keys, ranking->key.data, ranking->key.size, ret);
         if (r <= 0)
                 return r;
         if (!rank.function)
                 rank.head = *ret;
-        return array_append(&tally->ranking->ranks, rank);
+        return array_append(&ranking->ranks, rank);
 }
 
 /* The binary is UINT32_MAX unless it is a key. */
 static int find_head(struct tally *tally, uint32_t task, uint32_t binary, uint32_t *ret)
 {
-        uint64_t key = (uint64_t)binary << 32 | task, found = u64map_get(&tally->heads, key);
+        uint64_t key = (uint64_t)binary << 32 | task, found = u64map_get(&tally->ranking->heads[tally->side], key);
 
         *ret = (uint32_t)(found - 1);
         if (found != 0)
@@ -67,10 +62,18 @@ static int find_head(struct tally *tally, uint32_t task, uint32_t binary, uint32
 
         struct rank rank = { .task = &tally->profile->tasks.items[task],
                              .binary = binary != UINT32_MAX ? tally->profile->binaries.items[binary].name : NULL };
-        return intern_rank(tally, rank, ret) ?: u64map_put(&tally->heads, key, *ret + UINT64_C(1));
+        return intern_rank(tally->ranking, rank, ret)
+                       ?: u64map_put(&tally->ranking->heads[tally->side], key, *ret + UINT64_C(1));
 }
 
-static struct rank rank_of_frame(const struct profile *profile, const struct profile_frame *frame, bool lines)
+int ranking_find_group(struct ranking *ranking, enum side side, const struct profile *profile, uint32_t task,
+                       uint32_t *ret)
+{
+        return find_head(&(struct tally){ .ranking = ranking, .profile = profile, .side = side }, task, UINT32_MAX,
+                         ret);
+}
+
+struct rank rank_of_frame(const struct profile *profile, const struct profile_frame *frame, bool lines)
 {
         const struct profile_function *function = &profile->functions.items[frame->function];
         bool has_line = lines && *frame->file && frame->line > 0;
@@ -95,7 +98,16 @@ static int find_rank(struct tally *tally, uint32_t head, const struct profile_fr
 
         struct rank rank = rank_of_frame(tally->profile, frame, lines);
         rank.head = head;
-        return intern_rank(tally, rank, ret) ?: u64map_put(&tally->functions, key, *ret + UINT64_C(1));
+        return intern_rank(tally->ranking, rank, ret) ?: u64map_put(&tally->functions, key, *ret + UINT64_C(1));
+}
+
+void weight_add(struct weight *sum, const struct weight *weight)
+{
+        sum->samples += weight->samples;
+        sum->period = saturating_add(sum->period, weight->period);
+        for (enum profile_state state = 0; state < STATE_COUNT; state++)
+                sum->period_by_state[state] =
+                        saturating_add(sum->period_by_state[state], weight->period_by_state[state]);
 }
 
 static void add_weight(struct weight *weight, const struct profile_entry *entry)
@@ -106,7 +118,7 @@ static void add_weight(struct weight *weight, const struct profile_entry *entry)
                 saturating_add(weight->period_by_state[entry->state], entry->period);
 }
 
-static void count(struct rank *rank, enum side side, const struct profile_entry *entry, bool innermost)
+void rank_count(struct rank *rank, enum side side, const struct profile_entry *entry, bool innermost)
 {
         if (innermost)
                 add_weight(&rank->self[side], entry);
@@ -150,7 +162,7 @@ static int add_frame(struct tally *tally, struct walk *walk, const struct profil
         }
         if (find_rank(tally, walk->head, counted, &rank) < 0)
                 return -ENOMEM;
-        count(&tally->ranking->ranks.items[rank], tally->side, walk->entry, innermost);
+        rank_count(&tally->ranking->ranks.items[rank], tally->side, walk->entry, innermost);
         return 0;
 }
 
@@ -169,7 +181,7 @@ static int add_entry(struct tally *tally, const struct profile_entry *entry)
                         if (find_head(tally, entry->task, by_binary ? location->binary : UINT32_MAX, &walk.head) <
                             0)
                                 return -ENOMEM;
-                        count(&ranking->ranks.items[walk.head], tally->side, entry, depth == 0);
+                        rank_count(&ranking->ranks.items[walk.head], tally->side, entry, depth == 0);
                 }
                 for (uint32_t i = ranking->no_inline ? location->n_frames - 1 : 0; !alone && i < location->n_frames;
                      i++)
@@ -179,9 +191,48 @@ static int add_entry(struct tally *tally, const struct profile_entry *entry)
         return 0;
 }
 
-static void set_percent(struct weight *weight, const struct profile_event *event)
+void rank_set_percents(struct rank *rank, enum side side, const struct profile_event *event)
 {
-        weight->percent = 100 * (double)weight->period / (double)event->period;
+        rank->self[side].percent = 100 * (double)rank->self[side].period / (double)event->period;
+        rank->total[side].percent = 100 * (double)rank->total[side].period / (double)event->period;
+}
+
+static uint64_t hash_host(const char *host)
+{
+        return hash_bytes(0, host, strlen(host));
+}
+
+/* A host that recorded for a part of the fleet's time was not idle for the rest. */
+static int set_recorded_parts(struct ranking *ranking, enum side side, const struct coverage *coverage)
+{
+        _cleanup_(u64map_done) struct u64map recorded_ns = { 0 };
+
+        ARRAY_FOREACH(machine, &coverage->machines) {
+                uint64_t key = hash_host(machine->host);
+
+                /* Machines of one name are one group, and a fleet of their own. */
+                if (machine->recorded_ns > 0 &&
+                    u64map_put(&recorded_ns, key,
+                               u64map_get(&recorded_ns, key) ? coverage->recorded_ns : machine->recorded_ns) < 0)
+                        return -ENOMEM;
+        }
+        ARRAY_FOREACH(rank, &ranking->ranks)
+                rank->recorded_part[side] =
+                        rank->function ? ranking->ranks.items[rank->head].recorded_part[side]
+                                       : (double)u64map_get(&recorded_ns, hash_host(rank->task->host)) /
+                                                 (double)coverage->recorded_ns;
+        return 0;
+}
+
+int ranking_end_side(struct ranking *ranking, enum side side, const struct profile *profile, uint32_t event)
+{
+        bool by_host = grouping_has(ranking->grouping, GROUP_HOST) || grouping_has(ranking->grouping, GROUP_PID);
+
+        ARRAY_FOREACH(rank, &ranking->ranks)
+                rank_set_percents(rank, side, &profile->events.items[event]);
+        return by_host && profile->coverage.machines.count > 1 && profile->coverage.recorded_ns > 0
+                       ? set_recorded_parts(ranking, side, &profile->coverage)
+                       : 0;
 }
 
 int ranking_add(struct ranking *ranking, enum side side, const struct profile *profile, uint32_t event)
@@ -193,11 +244,25 @@ int ranking_add(struct ranking *ranking, enum side side, const struct profile *p
                 if (entry->event == event && (!subset.has || subset.has(subset.context, profile, entry)) &&
                     add_entry(&tally, entry) < 0)
                         return -ENOMEM;
-        ARRAY_FOREACH(rank, &ranking->ranks) {
-                set_percent(&rank->self[side], &profile->events.items[event]);
-                set_percent(&rank->total[side], &profile->events.items[event]);
-        }
-        return 0;
+        return ranking_end_side(ranking, side, profile, event);
+}
+
+struct comparison rank_comparison(const struct rank *rank, const struct comparison *comparison)
+{
+        struct comparison own = *comparison;
+
+        for (enum side side = 0; side < SIDE_COUNT; side++)
+                if (own.measure != MEASURE_PERCENT && rank->recorded_part[side] > 0)
+                        own.divisor[side] *= rank->recorded_part[side];
+        return own;
+}
+
+void rank_set_score(struct rank *rank, const struct comparison *comparison, bool by_total)
+{
+        struct comparison own = rank_comparison(rank, comparison);
+        struct change change = weights_change(&own, by_total ? rank->total : rank->self);
+
+        rank->score = fabs(change.value[SIDE_PROFILE] - change.value[SIDE_BASELINE]);
 }
 
 static int compare_descending(double a, double b)
@@ -205,7 +270,7 @@ static int compare_descending(double a, double b)
         return (a < b) - (a > b);
 }
 
-static int compare_ranks(const void *left, const void *right)
+int ranks_compare(const void *left, const void *right)
 {
         const struct rank *a = left, *b = right;
 
@@ -213,19 +278,21 @@ static int compare_ranks(const void *left, const void *right)
                 return compare_descending(a->head_score, b->head_score) ?: compare_descending(b->head, a->head);
         if (!a->function || !b->function)
                 return !b->function - !a->function;
-        return compare_descending(a->score, b->score) ?: compare_descending(a->total[SIDE_PROFILE].percent, b->total[SIDE_PROFILE].percent) ?: strcmp(a->function, b->function) ?: strcmp(a->binary, b->binary);
+
+        int order = compare_descending(a->score, b->score)
+                            ?: compare_descending(a->total[SIDE_PROFILE].percent, b->total[SIDE_PROFILE].percent);
+        order = order ?: strcmp(a->function, b->function) ?: strcmp(a->binary, b->binary);
+        return order ?: strcmp(a->file ?: "", b->file ?: "") ?: compare_descending(b->line, a->line);
 }
 
 void ranking_sort(struct ranking *ranking, const struct comparison *comparison, bool by_total)
 {
         /* A group is older than its functions, so its score is there before they need it. */
         ARRAY_FOREACH(rank, &ranking->ranks) {
-                struct change change = weights_change(comparison, by_total ? rank->total : rank->self);
-
-                rank->score = fabs(change.value[SIDE_PROFILE] - change.value[SIDE_BASELINE]);
+                rank_set_score(rank, comparison, by_total);
                 rank->head_score = ranking->ranks.items[rank->head].score;
         }
-        array_sort(&ranking->ranks, compare_ranks);
+        array_sort(&ranking->ranks, ranks_compare);
 }
 
 uint64_t ranking_limit(struct ranking *ranking, uint64_t limit)
@@ -238,7 +305,7 @@ uint64_t ranking_limit(struct ranking *ranking, uint64_t limit)
                 n_functions = rank->function ? n_functions + 1 : 0;
                 if (n_groups <= limit && n_functions <= limit)
                         ranking->ranks.items[n_kept++] = *rank;
-                else if (rank->function)
+                else if (rank->function || ranking->ranked == RANKED_GROUPS)
                         n_dropped++;
         }
         ranking->ranks.count = n_kept;
@@ -249,4 +316,7 @@ void ranking_done(struct ranking *ranking)
 {
         array_done(&ranking->ranks);
         interner_done(&ranking->keys);
+        buffer_done(&ranking->key);
+        for (enum side side = 0; side < SIDE_COUNT; side++)
+                u64map_done(&ranking->heads[side]);
 }

@@ -69,7 +69,10 @@ def test_every_output_has_perfs_sums(both, kind, tmp_path):
     text = perfrec("report", "--time", kind, path).stdout
     parts = ", ".join(f"{ns / 1e9:.3f}s {state}" for state, ns in expected.items())
     assert text.startswith(f"{kind} time: {parts}, ")
-    assert text.splitlines()[2].split() == ["SELF", "TOTAL", *map(str.upper, expected), "FUNCTION"]
+    shares = ["SELF", "CPUS", "TOTAL", "CPUS"] if kind == "on-cpu" else ["SELF", "TOTAL", "THREADS"]
+    assert text.splitlines()[2].split() == [*shares, *map(str.upper, expected), "FUNCTION"]
+    assert event["cpus" if kind == "on-cpu" else "threads"] == pytest.approx(
+        event["period"] / perfrec_json("report", "--time", kind, path)["recorded_ns"], rel=1e-5)
 
     folded = Counter()
     for line in perfrec("export", "--format", "folded", "--time", kind, path).stdout.splitlines():
