@@ -1,13 +1,7 @@
 /* How the periods of one event are compared with those of a baseline. */
 #pragma once
 
-#include <perfrec/profile.h>
-
-enum side {
-        SIDE_PROFILE,
-        SIDE_BASELINE,
-        SIDE_COUNT,
-};
+#include <perfrec/builds.h>
 
 enum measure {
         MEASURE_PERCENT,
@@ -36,6 +30,3 @@ struct change comparison_judge(const struct comparison *comparison, uint64_t per
 
 /* What a weight in this event is, in each second of the window. */
 const char *event_rate_unit(const struct profile_event *event);
-
-/* Gives the builds of one program one name in both profiles, and adds a note for each that changed. */
-int builds_match(struct profile *profile, struct profile *baseline, struct strings *notes);

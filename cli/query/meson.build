@@ -1,6 +1,5 @@
 cli_sources += files(
   'advice.c',
-  'builds.c',
   'comparison.c',
   'explain.c',
   'flags.c',

@@ -1,7 +1,6 @@
 /* Finds the builds of one program on the two sides of a comparison. Their files may differ in name, as app-1.2 and
  * app-1.3 do, so the functions that were sampled in them decide. */
-#include "query/comparison.h"
-
+#include <perfrec/builds.h>
 #include <perfrec/file.h>
 #include <perfrec/symbol-name.h>
 #include <perfrec/symbol-store.h>
@@ -351,11 +350,14 @@ static int rename_builds(const struct matcher *matcher, struct profile *profile)
 int builds_match(struct profile *profile, struct profile *baseline, struct strings *notes)
 {
         _cleanup_(matcher_done) struct matcher matcher = { .profiles = { profile, baseline } };
+        size_t n_notes = notes->count;
 
         if (add_files(&matcher, SIDE_PROFILE) < 0 || add_files(&matcher, SIDE_BASELINE) < 0 ||
             add_uses(&matcher, SIDE_PROFILE) < 0 || add_uses(&matcher, SIDE_BASELINE) < 0 ||
             count_shared_functions(&matcher) < 0 || choose_successors(&matcher) < 0 ||
-            add_notes(&matcher, notes) < 0 || merge_all_bounds(&matcher, notes) < 0)
+            add_notes(&matcher, notes) < 0)
                 return -ENOMEM;
-        return rename_builds(&matcher, profile) ?: rename_builds(&matcher, baseline);
+
+        int n_changes = (int)(notes->count - n_notes);
+        return merge_all_bounds(&matcher, notes) ?: rename_builds(&matcher, profile) ?: rename_builds(&matcher, baseline) ?: n_changes;
 }

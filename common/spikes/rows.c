@@ -1,0 +1,169 @@
+#include "rows.h"
+#include "series.h"
+
+#include <perfrec/interner.h>
+
+/* A row costs as much as the timeline is long. So beyond this many seconds in all, the programs with the lowest
+ * peaks share one. */
+#define SEARCHED_SECONDS_MAX 8000000U
+#define ROWS_OF_HOST_MIN 12U
+#define LASTING_PERCENT 90U
+
+struct presence {
+        uint32_t host, n_seconds;
+};
+
+static int find_hosts(const struct timeline *timeline, struct rows *rows, struct presence *tasks)
+{
+        _cleanup_(interner_done) struct interner keys = { 0 };
+
+        for (size_t i = 0; i < timeline->tasks.count; i++) {
+                const char *name = timeline->tasks.items[i].host;
+
+                int r = interner_add(&keys, &name, sizeof(name), &tasks[i].host);
+                if (r < 0 || (r > 0 && array_append(&rows->hosts, (struct host){ .name = name }) < 0))
+                        return -ENOMEM;
+        }
+        ARRAY_FOREACH(cell, &timeline->cells) {
+                struct host *host = &rows->hosts.items[tasks[cell->task].host];
+
+                tasks[cell->task].n_seconds++;
+                rows->first_cells[cell->second + 1]++;
+                host->sampling.count += host->end_second != cell->second + 1;
+                host->end_second = cell->second + 1;
+                host->cpu_us += cell->cpu_us;
+                host->samples += cell->samples;
+        }
+        for (uint32_t second = 0; second < timeline->n_seconds; second++)
+                rows->first_cells[second + 1] += rows->first_cells[second];
+        return 0;
+}
+
+static int find_programs(const struct timeline *timeline, struct rows *rows, const struct presence *tasks)
+{
+        _cleanup_(interner_done) struct interner keys = { 0 };
+
+        for (size_t i = 0; i < timeline->tasks.count; i++) {
+                const struct host *host = &rows->hosts.items[tasks[i].host];
+                const uint64_t key[] = { tasks[i].host, (uintptr_t)timeline->tasks.items[i].process,
+                                         tasks[i].n_seconds * UINT64_C(100) >=
+                                                 host->sampling.count * LASTING_PERCENT };
+
+                int r = interner_add(&keys, key, sizeof(key), &rows->program_of_task[i]);
+                if (r < 0 ||
+                    (r > 0 && array_append(&rows->programs, (struct program){ .host = tasks[i].host }) < 0))
+                        return -ENOMEM;
+        }
+        ARRAY_FOREACH(cell, &timeline->cells) {
+                struct program *program = &rows->programs.items[rows->program_of_task[cell->task]];
+
+                program->second_us = (program->second == cell->second ? program->second_us : 0) + cell->cpu_us;
+                program->second = cell->second;
+                program->peak_us = MAX(program->peak_us, program->second_us);
+                program->n_cells++;
+        }
+        return 0;
+}
+
+static int compare_programs(const void *left, const void *right)
+{
+        const struct program *a = *(struct program *const *)left, *b = *(struct program *const *)right;
+
+        return (a->host > b->host) - (a->host < b->host) ?: (a->peak_us < b->peak_us) - (a->peak_us > b->peak_us) ?: (a > b) - (a < b);
+}
+
+/* Each row's count becomes the room that it needs. */
+static int assign_rows(const struct timeline *timeline, struct rows *rows)
+{
+        _cleanup_free_ struct program **sorted = calloc(rows->programs.count, sizeof(struct program *));
+        size_t rows_max = MAX(ROWS_OF_HOST_MIN, SEARCHED_SECONDS_MAX / timeline->n_seconds / rows->hosts.count);
+
+        if (!sorted)
+                return -ENOMEM;
+        for (size_t i = 0; i < rows->programs.count; i++)
+                sorted[i] = &rows->programs.items[i];
+        qsort(sorted, rows->programs.count, sizeof(struct program *), compare_programs);
+
+        for (size_t i = 0; i < rows->programs.count; i++) {
+                struct program *program = sorted[i];
+                struct host *host = &rows->hosts.items[program->host];
+
+                if (host->n_rows == 0) {
+                        host->first_row = (uint32_t)rows->rows.count;
+                        host->n_rows++;
+                }
+                program->row = host->first_row;
+                if (host->n_rows < rows_max && program->peak_us >= SPIKE_MIN_CPUS * US_PER_S)
+                        program->row += host->n_rows++;
+                while (rows->rows.count <= program->row)
+                        if (!array_push(&rows->rows))
+                                return -ENOMEM;
+                rows->rows.items[program->row].count += program->n_cells;
+        }
+        return 0;
+}
+
+static void place_row(struct row *row, size_t *n_points)
+{
+        row->first = *n_points;
+        *n_points += row->count;
+        row->count = 0;
+}
+
+static void add_point(struct rows *rows, struct row *row, uint32_t second, uint32_t amount)
+{
+        struct point *end = rows->points + row->first + row->count;
+
+        if (row->count > 0 && end[-1].second == second) {
+                end[-1].amount += amount;
+                return;
+        }
+        *end = (struct point){ second, amount };
+        row->count++;
+}
+
+static int fill_rows(const struct timeline *timeline, struct rows *rows)
+{
+        size_t n_points = 0;
+
+        ARRAY_FOREACH(row, &rows->rows)
+                place_row(row, &n_points);
+        ARRAY_FOREACH(host, &rows->hosts) {
+                host->total = host->sampling;
+                place_row(&host->total, &n_points);
+                place_row(&host->sampling, &n_points);
+        }
+        rows->points = calloc(n_points + 1, sizeof(*rows->points));
+        if (!rows->points)
+                return -ENOMEM;
+
+        ARRAY_FOREACH(cell, &timeline->cells) {
+                const struct program *program = &rows->programs.items[rows->program_of_task[cell->task]];
+
+                add_point(rows, &rows->rows.items[program->row], cell->second, cell->cpu_us);
+                add_point(rows, &rows->hosts.items[program->host].total, cell->second, cell->cpu_us);
+                add_point(rows, &rows->hosts.items[program->host].sampling, cell->second, cell->samples);
+        }
+        return 0;
+}
+
+int rows_build(const struct timeline *timeline, struct rows *rows)
+{
+        _cleanup_free_ struct presence *tasks = calloc(timeline->tasks.count, sizeof(*tasks));
+
+        rows->program_of_task = calloc(timeline->tasks.count, sizeof(*rows->program_of_task));
+        rows->first_cells = calloc(timeline->n_seconds + (size_t)1, sizeof(*rows->first_cells));
+        if (!tasks || !rows->program_of_task || !rows->first_cells)
+                return -ENOMEM;
+        return find_hosts(timeline, rows, tasks) ?: find_programs(timeline, rows, tasks) ?: assign_rows(timeline, rows) ?: fill_rows(timeline, rows);
+}
+
+void rows_done(struct rows *rows)
+{
+        free(rows->program_of_task);
+        array_done(&rows->programs);
+        array_done(&rows->hosts);
+        array_done(&rows->rows);
+        free(rows->points);
+        free(rows->first_cells);
+}
