@@ -25,7 +25,7 @@ static int verify_file(const char *path, struct error *error)
                 return r;
 
         while (r >= 0 && (r = census_next(&census, &record, error)) > 0)
-                r = audit_record(&audit, &record, error);
+                r = audit_record(&audit, &census, &record, error);
         if (audit_end(&audit, &census, r >= 0, &faults, &remarks) < 0 ||
             (r < 0 && strings_add(&faults, error->text) < 0))
                 return error_no_memory(error);

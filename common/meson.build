@@ -65,6 +65,7 @@ common_sources = files(
 subdir('perfdata/features')
 subdir('perfdata/reader')
 subdir('replay')
+subdir('summary')
 subdir('varlink')
 
 common_includes = include_directories('../include')

@@ -31,6 +31,7 @@ void audit_done(struct audit *audit)
         u64map_done(&audit->named_threads);
         u64map_done(&audit->listed_ids);
         accounts_done(&audit->samples);
+        summarizer_free(audit->summarizer);
 }
 
 static void note_flaw(struct audit *audit, enum flaw flaw, const struct reader_record *record)
@@ -76,11 +77,30 @@ static void check_mapping(struct audit *audit, const struct reader_record *recor
                 note_flaw(audit, FLAW_UNLISTED_BUILD_ID, record);
 }
 
-int audit_record(struct audit *audit, const struct reader_record *record, struct error *error)
+static void summarize(struct audit *audit, const struct census *census, const struct reader_record *record)
+{
+        if (!audit->past_facts && !own_record_cast(record->header, OWN_FACTS)) {
+                const struct reader_file *file = reader_file(census->reader);
+                struct clock_pair clock = { 0 }, start;
+                clockid_t clock_id;
+
+                audit->past_facts = true;
+                (void)feature_parse_clock_data(&file->features, &clock_id, &clock);
+                if (!census_time_fact(census, FACT_START_NS, &start.sample_ns))
+                        return;
+                start.wall_ns = clock.wall_ns > 0 ? clock_pair_to_wall(clock, start.sample_ns) : 0;
+                audit->summarizer = summarizer_new(&file->events, &census->facts, start);
+        }
+        summarizer_add(audit->summarizer, record->header, record->header->size);
+}
+
+int audit_record(struct audit *audit, const struct census *census, const struct reader_record *record,
+                 struct error *error)
 {
         const struct record_task *task = (const void *)record->header;
 
         check_time(audit, record);
+        summarize(audit, census, record);
         switch (record->header->type) {
         case PERF_RECORD_SAMPLE:
                 return check_sample(audit, record, error);
@@ -170,6 +190,29 @@ static int tell_formats(const struct reader_file *file, struct strings *faults)
         return 0;
 }
 
+/* Nothing reads the summary of a file in the other byte order. */
+static int tell_summary(const struct audit *audit, const struct census *census, struct strings *faults)
+{
+        const struct reader_file *file = reader_file(census->reader);
+        struct summary_place place = summary_find(&census->facts, file->data_offset + file->data_bytes);
+        _cleanup_(summary_done) struct summary stored = { 0 };
+        uint64_t end_ns;
+
+        if (place.n_bytes == 0 || file->swapped || !census_time_fact(census, FACT_END_NS, &end_ns))
+                return 0;
+
+        int r = summary_read(&stored, census->fd, place);
+        if (r == -ENOMEM || r == -EOPNOTSUPP)
+                return r == -ENOMEM ? r : 0;
+        if (r < 0)
+                return strings_addf(faults, "at offset %" PRIu64 ": the summary is damaged", place.offset);
+
+        const struct summary *found = summarizer_finish(audit->summarizer, end_ns);
+        return found && summary_equal(found, &stored)
+                       ? 0
+                       : strings_add(faults, "the summary does not match the samples");
+}
+
 int audit_end(const struct audit *audit, const struct census *census, bool whole, struct strings *faults,
               struct strings *remarks)
 {
@@ -187,6 +230,8 @@ int audit_end(const struct audit *audit, const struct census *census, bool whole
                 return r;
         /* An open file lists only the kernel's. */
         if (strings_value(&census->facts, FACT_END_NS) && tell_flaw(audit, FLAW_UNLISTED_BUILD_ID, faults) < 0)
+                return -ENOMEM;
+        if (tell_summary(audit, census, faults) < 0)
                 return -ENOMEM;
         return tell_samples(audit, census, faults) ?: tell_loss(census, faults) ?: tell_span(census, faults) ?: tell_formats(file, faults);
 }

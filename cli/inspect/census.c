@@ -9,10 +9,15 @@ int census_open(struct census *census, const char *path, struct error *error)
         if (streq(path, "-") && isatty(STDIN_FILENO))
                 return error_set(error, -ENOTTY, "standard input is a terminal");
 
-        int r = streq(path, "-") ? reader_open_fd(STDIN_FILENO, READER_FILE_ORDER, &census->reader, error)
-                                 : reader_open(AT_FDCWD, path, READER_FILE_ORDER, &census->reader, error);
+        _cleanup_close_ int fd = streq(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3)
+                                                  : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+        if (fd < 0)
+                return error_set(error, -errno, "cannot open: %m");
+
+        int r = reader_open_fd(fd, READER_FILE_ORDER, &census->reader, error);
         if (r < 0)
                 return r;
+        census->fd = TAKE_FD(fd);
 
         census->samples_by_event = calloc(reader_file(census->reader)->events.count, sizeof(uint64_t));
         return census->samples_by_event ? 0 : error_no_memory(error);
@@ -20,6 +25,8 @@ int census_open(struct census *census, const char *path, struct error *error)
 
 void census_done(struct census *census)
 {
+        if (census->reader)
+                close(census->fd);
         reader_free(census->reader);
         free(census->samples_by_event);
         strings_done(&census->facts);

@@ -9,6 +9,7 @@
 /* All zeroes is empty. */
 struct census {
         struct reader *reader;
+        int fd; /* valid with the reader */
         uint64_t n_samples, n_throttles;
         uint64_t *samples_by_event;
         uint64_t first_sample_ns, last_sample_ns; /* 0 without timed samples */

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <perfrec/own-record.h>
+#include <perfrec/summary.h>
 #include <perfrec/writer.h>
 
 #define OWN_STAGES (FEATURES_OF_EVENTS | FEATURES_OF_FILE)
@@ -13,6 +14,7 @@ struct writer {
         struct compressor compressor;
         struct feature_set features;     /* of OWN_STAGES */
         struct description *description; /* NULL unless a file takes records */
+        struct summarizer *summarizer;   /* NULL if the file gets no summary */
         struct clock_pair start;
         uint64_t content_bytes, packed_bytes;
 };
@@ -20,6 +22,12 @@ struct writer {
 struct writer *writer_new(void)
 {
         return calloc(1, sizeof(struct writer));
+}
+
+static void writer_drop_file(struct writer *writer)
+{
+        summarizer_free(TAKE_PTR(writer->summarizer));
+        description_unref(TAKE_PTR(writer->description));
 }
 
 void writer_free(struct writer *writer)
@@ -30,7 +38,7 @@ void writer_free(struct writer *writer)
         layout_done(&writer->layout);
         compressor_done(&writer->compressor);
         feature_set_done(&writer->features);
-        description_unref(writer->description);
+        writer_drop_file(writer);
         free(writer);
 }
 
@@ -39,15 +47,15 @@ static int writer_check(struct writer *writer, int result)
 {
         if (result < 0) {
                 (void)layout_roll_back(&writer->layout);
-                description_unref(TAKE_PTR(writer->description));
+                writer_drop_file(writer);
         }
         return result;
 }
 
-static void append_time_fact(struct buffer *records, const char *key, uint64_t time_ns)
+static void append_start_fact(struct buffer *records, uint64_t time_ns)
 {
         char fact[64];
-        int length = snprintf(fact, sizeof(fact), "%s=%" PRIu64, key, time_ns);
+        int length = snprintf(fact, sizeof(fact), FACT_START_NS "=%" PRIu64, time_ns);
 
         own_record_append(records, OWN_FACTS, fact, (size_t)length + 1);
 }
@@ -115,7 +123,7 @@ static int writer_create(struct writer *writer, int fd, struct error *error)
                 return r;
 
         own_record_append_facts(&facts, &description->facts);
-        append_time_fact(&facts, FACT_START_NS, writer->start.sample_ns);
+        append_start_fact(&facts, writer->start.sample_ns);
         r = layout_create(&writer->layout, fd, &description->events, &sections, &facts);
         return r < 0 ? error_set(error, r, "%m") : 0;
 }
@@ -124,14 +132,15 @@ int writer_begin(struct writer *writer, int fd, struct description *description,
                  struct error *error)
 {
         description_ref(description);
-        description_unref(writer->description);
+        writer_drop_file(writer);
         writer->description = description;
+        writer->summarizer = summarizer_new(&description->events, &description->facts, start);
         writer->start = start;
         writer->content_bytes = writer->packed_bytes = 0;
 
         int r = writer_create(writer, fd, error);
         if (r < 0)
-                description_unref(TAKE_PTR(writer->description));
+                writer_drop_file(writer);
         return r;
 }
 
@@ -167,6 +176,8 @@ int writer_commit(struct writer *writer, const void *records, size_t n_bytes)
         if (n_bytes == 0)
                 return 0;
 
+        summarizer_add(writer->summarizer, records, n_bytes);
+
         int r = writer->description->compression_level == COMPRESSION_NONE
                         ? layout_append(&writer->layout, records, n_bytes)
                         : writer_append_compressed(writer, records, n_bytes);
@@ -176,6 +187,23 @@ int writer_commit(struct writer *writer, const void *records, size_t n_bytes)
                 r = layout_commit(&writer->layout);
         }
         return writer_check(writer, r);
+}
+
+/* A file can do without its summary. The last facts fit into a record of the least size, where readers look. */
+static void writer_stage_end(struct writer *writer, uint64_t end_ns)
+{
+        const struct summary *summary = summarizer_finish(writer->summarizer, end_ns);
+        _cleanup_(buffer_done) struct buffer records = { 0 };
+        char facts[OWN_RECORD_MIN_BYTES - sizeof(struct own_record)];
+
+        size_t n_bytes = (size_t)snprintf(facts, sizeof(facts), FACT_END_NS "=%" PRIu64, end_ns) + 1;
+        if (summary && summary_append_records(summary, &records) >= 0) {
+                buffer_append(&writer->layout.staged, records.data, records.size);
+                n_bytes += (size_t)snprintf(facts + n_bytes, sizeof(facts) - n_bytes,
+                                            FACT_SUMMARY_BYTES "=%" PRIu32, (uint32_t)records.size) +
+                           1;
+        }
+        own_record_append(&writer->layout.staged, OWN_FACTS, facts, n_bytes);
 }
 
 static int writer_close(struct writer *writer, const struct file_summary *summary, struct error *error)
@@ -193,7 +221,7 @@ static int writer_close(struct writer *writer, const struct file_summary *summar
         if (r < 0)
                 return r;
 
-        append_time_fact(&writer->layout.staged, FACT_END_NS, summary->end_ns);
+        writer_stage_end(writer, summary->end_ns);
         r = layout_close(&writer->layout, &sections);
         return r < 0 ? error_set(error, r, "%m") : 0;
 }
@@ -204,7 +232,7 @@ int writer_end(struct writer *writer, const struct file_summary *summary, struct
                 return error_set(error, -EBADFD, "%m");
 
         int r = writer_check(writer, writer_close(writer, summary, error));
-        description_unref(TAKE_PTR(writer->description));
+        writer_drop_file(writer);
         return r;
 }
 

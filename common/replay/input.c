@@ -59,11 +59,19 @@ static void read_end(struct input *input, int fd, const struct reader_file *file
                 struct perf_event_header header;
                 uint64_t words[OWN_RECORD_MIN_BYTES / sizeof(uint64_t)];
         } last;
+        _cleanup_(strings_done) struct strings facts = { 0 };
+        uint64_t data_end = file->data_offset + file->data_bytes;
 
-        if (file->data_bytes >= sizeof(last) &&
-            file_pread_all(fd, &last, sizeof(last), file->data_offset + file->data_bytes - sizeof(last)) >= 0 &&
-            last.header.size == sizeof(last))
-                record_read_end_fact(&last.header, &input->end_ns);
+        if (file->data_bytes < sizeof(last) ||
+            file_pread_all(fd, &last, sizeof(last), data_end - sizeof(last)) < 0 ||
+            last.header.size != sizeof(last))
+                return;
+
+        const struct own_record *own = own_record_cast(&last.header, OWN_FACTS);
+        if (own && own_record_read_facts(own, &facts) >= 0) {
+                read_time_fact(&facts, FACT_END_NS, &input->end_ns);
+                input->summary = summary_find(&facts, data_end);
+        }
 }
 
 static uint64_t hash_feature(uint64_t seed, const struct feature_set *features, enum feature feature)

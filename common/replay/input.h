@@ -10,8 +10,6 @@
 int input_read_head(struct input *input, int fd, struct error *error);
 void input_done(struct input *input);
 
-/* The part of the selection's window that the input covers, which may be empty. */
-struct time_span input_overlap(const struct input *input, const struct selection *selection);
 /* Returns 0 if the input has been deleted, and else 1. The error names the file. */
 int input_open_reader(const struct input *input, int *ret_fd, struct reader **ret, struct error *error);
 /* Leaves the time alone unless the record has the fact. */

@@ -1,90 +1,86 @@
-#include "../profile/events.h"
-#include "../replay/input.h"
-#include "sums.h"
+#include "sources.h"
 
+#include <perfrec/parallel.h>
 #include <perfrec/quantity.h>
 
-struct player {
+/* Summaries that are read in the time that it takes to start a thread, many times over. */
+#define SUMMARIES_PER_WORKER 64U
+#define REPLAYS_PER_WORKER 2U
+
+struct builder {
+        const struct replay_part *part;
         const struct timeline_options *options;
-        struct timeline_sums *sums;
-        struct coverage *coverage;
-        struct error *error;
-        struct event_use *uses;
-        struct account_row accounts;
+        struct time_span *covered; /* by input */
+        struct timeline_worker *workers;
+        unsigned n_workers;
 };
 
-static int begin_source(void *context, const struct replay_source *source)
+static void builder_done(struct builder *builder)
 {
-        struct player *player = context;
-
-        player->uses = calloc(source->file->events.count, sizeof(*player->uses));
-        return player->uses ? profile_plan_events(source, PROFILE_ON_CPU, player->uses, player->error) : -ENOMEM;
-}
-
-static int take_sample(void *context, const struct replay_source *source, struct reader_record *record,
-                       const struct view *view)
-{
-        struct player *player = context;
-        const struct event_use *use = &player->uses[record->event];
-        const struct input *input = source->input;
-        const char *thread = view_name(view), *process = view_leader_name(view);
-        uint32_t index;
-
-        if (player->options->cancel && atomic_load_explicit(player->options->cancel, memory_order_relaxed))
-                return error_set(player->error, -ECANCELED, "Interrupted");
-        if (!use->counted)
-                return 0;
-
-        thread = *thread ? thread : view->pid == 0 ? "swapper" : PROFILE_UNKNOWN;
-        process = *process ? process : thread;
-
-        const struct profile_task task = {
-                .process = process,
-                .thread = player->options->thread_names ? thread : process,
-                .cgroup = view->cgroup && view->cgroup->path ? view->cgroup->path : "",
-                .host = input->host,
-                .pid = view->pid,
-        };
-        uint64_t time_ns =
-                input->clock.wall_ns > 0 ? clock_pair_to_wall(input->clock, record->time_ns) : record->time_ns;
-        return timeline_sums_find_task(player->sums, &task, &index)
-                       ?: timeline_sums_add(player->sums, time_ns / NS_PER_S, index,
-                                            use->ns_each ?: record->sample.period ?: 1, 1);
-}
-
-static void take_count(void *context, _unused_ uint32_t cpu, enum account account, uint64_t count,
-                       _unused_ uint64_t time_ns)
-{
-        uint64_t *sum = &((struct player *)context)->accounts.of[account];
-
-        *sum = saturating_add(*sum, count);
-}
-
-static int end_source(void *context, const struct replay_source *source)
-{
-        return coverage_add(((struct player *)context)->coverage, source->input, source->covered);
-}
-
-static int add_samples(const struct replay_part *part, const struct timeline_options *options,
-                       struct timeline_sums *sums, struct coverage *coverage, struct error *error)
-{
-        int r = 0;
-
-        for (size_t i = 0; r >= 0 && i < part->n_inputs; i++) {
-                struct player player = { .options = options, .sums = sums, .coverage = coverage, .error = error };
-                const struct replay_handler handler = { .context = &player,
-                                                        .begin = begin_source,
-                                                        .sample = take_sample,
-                                                        .count = take_count,
-                                                        .end = end_source };
-
-                r = replay_run(&(struct replay_part){ &part->inputs[i], 1, part->selection }, 1, &handler,
-                               &sums->problems, error);
-                free(player.uses);
-                sums->lost_samples = saturating_add(sums->lost_samples, account_row_lost(&player.accounts));
-                timeline_sums_close_cells(sums);
+        for (unsigned i = 0; builder->workers && i < builder->n_workers; i++) {
+                timeline_sums_done(&builder->workers[i].sums);
+                summary_done(&builder->workers[i].summary);
+                array_done(&builder->workers[i].tasks);
         }
+        free(builder->workers);
+        free(builder->covered);
+}
+
+static unsigned count_workers(const struct replay_part *part)
+{
+        size_t n_replays = 0;
+
+        for (size_t i = 0; i < part->n_inputs; i++)
+                n_replays += !timeline_may_use_summary(&part->inputs[i], part->selection);
+        /* Only a summary itself shows whether it can tell the selected threads apart. */
+        if (part->selection->pids.count + part->selection->names.count > 0)
+                n_replays = part->n_inputs;
+        return parallel_workers(n_replays / REPLAYS_PER_WORKER + part->n_inputs / SUMMARIES_PER_WORKER);
+}
+
+static int add_input(void *context, size_t index, unsigned number, struct error *error)
+{
+        struct builder *builder = context;
+        struct timeline_worker *worker = &builder->workers[number];
+        const struct input *input = &builder->part->inputs[index];
+        const struct selection *selection = builder->part->selection;
+
+        int r = timeline_check_cancel(builder->options, error);
+        if (r == 0 && timeline_may_use_summary(input, selection))
+                r = timeline_add_summary(worker, input, selection, error);
+        if (r == 0)
+                r = timeline_add_samples(worker, input, selection, &builder->covered[index], error);
+        else
+                builder->covered[index] = input_overlap(input, selection);
+
+        timeline_sums_close_cells(&worker->sums);
+        progress_add(builder->options->progress, 1);
+        return MIN(r, 0);
+}
+
+static int add_inputs(struct builder *builder, struct coverage *coverage, struct error *error)
+{
+        const struct replay_part *part = builder->part;
+
+        builder->covered = calloc(part->n_inputs + 1, sizeof(*builder->covered));
+        if (!builder->covered)
+                return -ENOMEM;
+
+        progress_begin(builder->options->progress, part->n_inputs);
+        int r = parallel_run(part->n_inputs, builder->n_workers, add_input, builder, error);
+        progress_end(builder->options->progress);
+
+        for (size_t i = 0; r >= 0 && i < part->n_inputs; i++)
+                r = coverage_add(coverage, &part->inputs[i], builder->covered[i]);
+        coverage_finish(coverage);
         return r;
+}
+
+static int compare_times(const void *left, const void *right)
+{
+        const struct profile_entry *a = left, *b = right;
+
+        return (a->wall_ns > b->wall_ns) - (a->wall_ns < b->wall_ns);
 }
 
 /* Only a profile knows the functions of a stack. */
@@ -93,16 +89,20 @@ static int add_profile(const struct replay_part *part, const struct timeline_opt
                        struct error *error)
 {
         const struct profile_options wanted = { .bucket_ns = NS_PER_S,
-                                                .threads = true,
+                                                .pids = true,
                                                 .runtime_frames = options->runtime_frames,
                                                 .time = PROFILE_ON_CPU,
-                                                .cancel = options->cancel };
+                                                .cancel = options->cancel,
+                                                .parallel = true,
+                                                .progress = options->progress };
         _cleanup_(profile_done) struct profile profile = { 0 };
 
         int r = profile_build(part, 1, &wanted, symbolizer, &profile, error);
         if (r < 0)
                 return r;
 
+        /* In this order a cell gets all of its time before that is rounded. */
+        array_sort(&profile.entries, compare_times);
         for (size_t i = 0; r >= 0 && i < profile.entries.count; i++) {
                 const struct profile_entry *entry = &profile.entries.items[i];
                 struct profile_task task = profile.tasks.items[entry->task];
@@ -128,16 +128,16 @@ static int check_extent(const struct replay_part *part, struct error *error)
 
         for (const struct input *input = part->inputs; input < part->inputs + part->n_inputs; input++) {
                 struct time_span span = input_overlap(input, part->selection);
-                struct clock_pair clock = input->clock.wall_ns > 0 ? input->clock : (struct clock_pair){ 0 };
 
                 if (span.since_ns >= span.until_ns)
                         continue;
-                *(clock.wall_ns > 0 ? &with_clock : &without_clock) = input;
+                *(input->clock.wall_ns > 0 ? &with_clock : &without_clock) = input;
                 if (input->start_ns == 0)
                         continue;
-                first_ns = MIN(first_ns, clock_pair_to_wall(clock, span.since_ns));
-                last_ns = MAX(last_ns, clock_pair_to_wall(clock, input->end_ns == TIME_NEVER ? span.since_ns
-                                                                                             : span.until_ns - 1));
+                first_ns = MIN(first_ns, summary_clock_ns(input->clock, span.since_ns));
+                last_ns = MAX(last_ns,
+                              summary_clock_ns(input->clock,
+                                               input->end_ns == TIME_NEVER ? span.since_ns : span.until_ns - 1));
         }
         if (with_clock && without_clock)
                 return error_set(error, -ENODATA,
@@ -151,23 +151,34 @@ int timeline_build(const struct replay_part *part, const struct timeline_options
                    struct symbolizer *symbolizer, struct timeline *ret, struct error *error)
 {
         _cleanup_(timeline_done) struct timeline timeline = { 0 };
-        _cleanup_(timeline_sums_done) struct timeline_sums sums = { 0 };
+        _cleanup_(builder_done) struct builder builder = { .part = part, .options = options };
         bool names_functions = part->selection->focus.count + part->selection->ignore.count > 0;
+        struct timeline_sums *sums[PARALLEL_WORKERS_MAX];
+        atomic_size_t n_bytes = 0;
 
         int r = check_extent(part, error);
         if (r < 0)
                 return r;
 
-        r = names_functions ? add_profile(part, options, symbolizer, &sums, &timeline.coverage, error)
-                            : add_samples(part, options, &sums, &timeline.coverage, error);
+        builder.n_workers = names_functions ? 1 : count_workers(part);
+        builder.workers = calloc(builder.n_workers, sizeof(*builder.workers));
+        if (!builder.workers)
+                return error_no_memory(error);
+        for (unsigned i = 0; i < builder.n_workers; i++) {
+                builder.workers[i] = (struct timeline_worker){ .options = options, .sums.shared_bytes = &n_bytes };
+                sums[i] = &builder.workers[i].sums;
+        }
+
+        r = names_functions
+                    ? add_profile(part, options, symbolizer, &builder.workers[0].sums, &timeline.coverage, error)
+                    : add_inputs(&builder, &timeline.coverage, error);
         if (r == -E2BIG)
                 return error_set(error, r, "The timeline outgrows %s of memory; select fewer samples",
                                  FORMAT_SIZE(PROFILE_MAX_BYTES));
         if (r < 0)
                 return r == -ENOMEM ? error_no_memory(error) : r;
 
-        coverage_finish(&timeline.coverage);
-        r = timeline_join(&timeline, &sums, 1, error);
+        r = timeline_join(&timeline, sums, builder.n_workers, error);
         if (r >= 0)
                 *ret = TAKE_STRUCT(timeline);
         return r;

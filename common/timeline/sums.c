@@ -1,6 +1,6 @@
 #include "sums.h"
 
-#include <perfrec/quantity.h>
+#define CELLS_PER_CHECK 4096U
 
 static uint32_t clamp_u32(uint64_t value)
 {
@@ -36,6 +36,16 @@ static struct profile_task task_at(const struct timeline_sums *sums, uint32_t in
         return task;
 }
 
+/* Roughly. Joining them takes a copy of each cell and task. */
+static bool is_too_large(struct timeline_sums *sums)
+{
+        size_t n_bytes = 2 * (sums->cells.count * sizeof(struct timeline_cell) + interner_bytes(&sums->tasks));
+        size_t more_bytes = n_bytes - sums->n_bytes;
+
+        sums->n_bytes = n_bytes;
+        return atomic_fetch_add(sums->shared_bytes, more_bytes) + more_bytes > PROFILE_MAX_BYTES;
+}
+
 int timeline_sums_add(struct timeline_sums *sums, uint64_t second, uint32_t task, uint64_t cpu_ns, uint64_t samples)
 {
         struct open_cell *open = &sums->open.items[task];
@@ -46,9 +56,7 @@ int timeline_sums_add(struct timeline_sums *sums, uint64_t second, uint32_t task
                 *open = (struct open_cell){ .second = second, .number = sums->cells.count };
                 sums->first_second = sums->end_second > 0 ? MIN(sums->first_second, second) : second;
                 sums->end_second = MAX(sums->end_second, second + 1);
-                /* Joining them takes a copy of each. */
-                if (2 * (sums->cells.count * sizeof(struct timeline_cell) + sums->tasks.keys.size) >
-                    PROFILE_MAX_BYTES)
+                if (sums->cells.count % CELLS_PER_CHECK == 0 && is_too_large(sums))
                         return -E2BIG;
         }
 
@@ -85,7 +93,7 @@ int timeline_check_length(uint64_t first_second, uint64_t end_second, struct err
         return 0;
 }
 
-static int set_seconds(struct timeline *timeline, const struct timeline_sums *sums, size_t n_sums,
+static int set_seconds(struct timeline *timeline, struct timeline_sums *const *sums, size_t n_sums,
                        struct error *error)
 {
         struct time_span extent = timeline->coverage.extent;
@@ -93,9 +101,9 @@ static int set_seconds(struct timeline *timeline, const struct timeline_sums *su
         uint64_t end = extent.until_ns > 0 ? (extent.until_ns - 1) / NS_PER_S + 1 : 0;
 
         for (size_t i = 0; i < n_sums; i++)
-                if (sums[i].cells.count > 0) {
-                        first = MIN(first, sums[i].first_second);
-                        end = MAX(end, sums[i].end_second);
+                if (sums[i]->cells.count > 0) {
+                        first = MIN(first, sums[i]->first_second);
+                        end = MAX(end, sums[i]->end_second);
                 }
         if (first < end) {
                 timeline->start_ns = first * NS_PER_S;
@@ -132,16 +140,18 @@ static int append_task(struct timeline *timeline, struct profile_task task)
 }
 
 /* Leaves each task's index in the timeline as the number of its open cell. */
-static int join_tasks(struct timeline *timeline, struct timeline_sums *sums, size_t n_sums)
+static int join_tasks(struct timeline *timeline, struct timeline_sums *const *sums, size_t n_sums)
 {
         ARRAY(struct listed_task) list = { 0 };
         int r = 0;
 
-        for (struct timeline_sums *part = sums; part < sums + n_sums; part++)
-                for (uint32_t i = 0; r >= 0 && i < part->open.count; i++)
-                        if (part->open.items[i].number > 0)
-                                r = array_append(&list, (struct listed_task){ task_at(part, i),
-                                                                              &part->open.items[i].number });
+        for (size_t i = 0; i < n_sums; i++)
+                for (uint32_t task = 0; r >= 0 && task < sums[i]->open.count; task++) {
+                        size_t *number = &sums[i]->open.items[task].number;
+
+                        if (*number > 0)
+                                r = array_append(&list, (struct listed_task){ task_at(sums[i], task), number });
+                }
         array_sort(&list, compare_tasks);
         for (size_t i = 0; r >= 0 && i < list.count; i++) {
                 if (i == 0 || compare_tasks(&list.items[i - 1], &list.items[i]) != 0)
@@ -180,13 +190,13 @@ static void append_second(struct timeline *timeline, struct timeline_cell *cells
 }
 
 /* A counting sort by second. */
-static int join_cells(struct timeline *timeline, struct timeline_sums *sums, size_t n_sums)
+static int join_cells(struct timeline *timeline, struct timeline_sums *const *sums, size_t n_sums)
 {
         uint32_t first = (uint32_t)(timeline->start_ns / NS_PER_S);
         size_t count = 0;
 
         for (size_t i = 0; i < n_sums; i++)
-                count += sums[i].cells.count;
+                count += sums[i]->cells.count;
         if (count == 0)
                 return 0;
 
@@ -197,33 +207,34 @@ static int join_cells(struct timeline *timeline, struct timeline_sums *sums, siz
         timeline->cells.capacity = count;
 
         for (size_t i = 0; i < n_sums; i++)
-                ARRAY_FOREACH(cell, &sums[i].cells)
+                ARRAY_FOREACH(cell, &sums[i]->cells)
                         places[cell->second - first + 1]++;
         for (uint32_t second = 0; second < timeline->n_seconds; second++)
                 places[second + 1] += places[second];
         for (size_t i = 0; i < n_sums; i++) {
-                ARRAY_FOREACH(cell, &sums[i].cells) {
+                ARRAY_FOREACH(cell, &sums[i]->cells) {
                         cell->second -= first;
-                        cell->task = (uint32_t)sums[i].open.items[cell->task].number;
+                        cell->task = (uint32_t)sums[i]->open.items[cell->task].number;
                         cells[places[cell->second]++] = *cell;
                 }
-                array_done(&sums[i].cells);
+                array_done(&sums[i]->cells);
         }
         for (uint32_t second = 0, start = 0; second < timeline->n_seconds; start = places[second++])
                 append_second(timeline, cells + start, places[second] - start);
         return 0;
 }
 
-int timeline_join(struct timeline *timeline, struct timeline_sums *sums, size_t n_sums, struct error *error)
+int timeline_join(struct timeline *timeline, struct timeline_sums *const *sums, size_t n_sums, struct error *error)
 {
         int r = set_seconds(timeline, sums, n_sums, error);
         if (r < 0)
                 return r;
 
         for (size_t i = 0; r >= 0 && i < n_sums; i++) {
-                timeline->lost_samples = saturating_add(timeline->lost_samples, sums[i].lost_samples);
-                r = strings_extend(&timeline->problems, &sums[i].problems);
+                timeline->lost_samples = saturating_add(timeline->lost_samples, sums[i]->lost_samples);
+                r = strings_extend(&timeline->problems, &sums[i]->problems);
         }
+        strings_sort(&timeline->problems);
         if (r < 0 || join_tasks(timeline, sums, n_sums) < 0 || join_cells(timeline, sums, n_sums) < 0)
                 return error_no_memory(error);
         return 0;

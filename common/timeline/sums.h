@@ -10,9 +10,11 @@ struct open_cell {
         size_t number; /* the index plus one */
 };
 
-/* All zeroes is empty. */
+/* All zeroes but for the first field is empty. */
 struct timeline_sums {
-        struct interner tasks; /* the pid, and then the host, process, cgroup and thread, each with a NUL */
+        atomic_size_t *shared_bytes; /* what all sums of a timeline take */
+        size_t n_bytes;              /* their part in that */
+        struct interner tasks;       /* the pid, and then the host, process, cgroup and thread, each with a NUL */
         struct buffer key;
         ARRAY(struct open_cell) open;      /* by task */
         ARRAY(struct timeline_cell) cells; /* with the low bits of seconds since the clock's start */
@@ -31,4 +33,4 @@ void timeline_sums_done(struct timeline_sums *sums);
 
 int timeline_check_length(uint64_t first_second, uint64_t end_second, struct error *error);
 /* Fills in a timeline that has only its coverage, and empties the sums. */
-int timeline_join(struct timeline *timeline, struct timeline_sums *sums, size_t n_sums, struct error *error);
+int timeline_join(struct timeline *timeline, struct timeline_sums *const *sums, size_t n_sums, struct error *error);

@@ -3,6 +3,7 @@
 
 #include <perfrec/reader.h>
 #include <perfrec/selection.h>
+#include <perfrec/summary.h>
 #include <sys/stat.h>
 
 #define DEFAULT_RECORDING "default"
@@ -29,6 +30,7 @@ struct input {
                 end_ns;        /* the time covered; 0 and TIME_NEVER if unknown, as the end of an open file is */
         uint64_t flushed_ns;   /* an open file is complete up to here, however old its last record; or 0 */
         struct time_span part; /* a side that reaches the file's own is 0 */
+        struct summary_place summary;
         bool ours;
         struct replay_bookmark *bookmark; /* borrowed, and NULL as a rule; see replay.h */
 };
@@ -61,5 +63,7 @@ size_t inputs_count_boot(const struct inputs *inputs, size_t first);
 
 /* The selection's window on this input's sample clock. An open side is 0 or TIME_NEVER. */
 struct time_span input_window(const struct input *input, const struct selection *selection);
+/* The part of that window that the input covers, which may be empty. */
+struct time_span input_overlap(const struct input *input, const struct selection *selection);
 /* Returns a new descriptor, also if the file has been closed and renamed since. -ENOENT if it was deleted. */
 int input_open(const struct input *input);

@@ -17,6 +17,7 @@ enum own_kind {
         OWN_ACCOUNTS = 2,      /* struct own_account entries; those of a file add up */
         OWN_THREAD_CGROUP = 3, /* a struct own_thread_cgroup */
         OWN_CGROUP_PATH = 4,   /* a struct own_cgroup_path, up to its NUL */
+        OWN_SUMMARY = 5,       /* a part of the summary; see summary.h */
 };
 
 struct own_record {
@@ -67,9 +68,10 @@ struct own_cgroup_path {
 #define FACT_TRIGGER_MERGED "trigger_merged" /* how often it was asked to fire again meanwhile */
 #define FACT_START_NS "start_ns"             /* the time covered, on the sample clock, in decimal */
 #define FACT_END_NS "end_ns"
-#define FACT_MIXED_RATES "mixed_rates" /* 1 if an event's frequency holds for only some of its samples */
-#define FACT_RECOVERED "recovered"     /* 1 if the writer left the file open: it then ends with its last record */
-#define FACT_PAUSED "paused"           /* 1 if the recording was paused for all of the file's time */
+#define FACT_SUMMARY_BYTES "summary_bytes" /* of the OWN_SUMMARY records right before the last facts */
+#define FACT_MIXED_RATES "mixed_rates"     /* 1 if an event's frequency holds for only some of its samples */
+#define FACT_RECOVERED "recovered" /* 1 if the writer left the file open: it then ends with its last record */
+#define FACT_PAUSED "paused"       /* 1 if the recording was paused for all of the file's time */
 /* These two may repeat, in the order of time. Each is two numbers, with a space between. */
 #define FACT_GAP "gap"               /* the start and the end of a time in which nothing was recorded */
 #define FACT_CLOCK_STEP "clock_step" /* from this time on the sample clock, the wall clock counts from that one */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <perfrec/profile.h>
+#include <perfrec/progress.h>
 
 /* A longer timeline, or one whose tables outgrow PROFILE_MAX_BYTES, fails with -E2BIG. */
 #define TIMELINE_MAX_DAYS 400U
@@ -34,6 +35,7 @@ struct timeline_options {
         bool thread_names;         /* a task for each thread's name too; otherwise that is the process's */
         bool runtime_frames;       /* as for a profile; it bears only on the selection's functions */
         const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */
+        struct progress *progress; /* may be NULL */
 };
 
 /* Counts what PROFILE_ON_CPU counts. It reads a file's summary where that answers the selection, and otherwise its

@@ -22,7 +22,8 @@ int writer_begin(struct writer *writer, int fd, struct description *description,
  * stays valid, but takes nothing more, not even its end. */
 int writer_commit(struct writer *writer, const void *records, size_t n_bytes);
 
-/* Adds the end fact and every feature section. On failure the file stays valid, as an open one. */
+/* Adds the summary of the records, the end fact and every feature section. On failure the file stays valid, as an
+ * open one. */
 int writer_end(struct writer *writer, const struct file_summary *summary, struct error *error);
 
 /* The length of the file so far. */

@@ -40,6 +40,8 @@ def recordings(folder: Path) -> Iterator[bytes]:
     for output in (str(folder / "perf.data"), "-"):
         run("sh", "-c", 'perf record -q -g -e cpu-clock -N -o "$0" "$1" 10 >"$2"', output, SPIN, folder / "piped")
     yield from ((folder / name).read_bytes() for name in ("perf.data", "piped"))
+    summary = (b"\x05", b"\x07\x01\x00", b"/a\0sh\0sh\0", b"\x00\x02", b"\x03\x01", b"\x09\x00", b"\x01\x04")
+    yield b"".join(bytes([number, len(section)]) + section for number, section in enumerate(summary))
 
 
 def bundles(folder: Path) -> Iterator[bytes]:

@@ -1,6 +1,9 @@
-/* Reads any bytes in both orders, uses all that the reader promises, and demands that the two readings agree. */
+/* Reads any bytes in both orders, uses all that the reader promises, and demands that the two readings agree.
+ * The bytes also go into a timeline, and stand for the content of a summary. */
 #include "fuzz.h"
 #include <perfrec/reader.h>
+#include <perfrec/timeline.h>
+#include <zstd.h>
 
 /* A few compressed bytes can stand for any number of records. */
 #define MAX_RECORDS 20000U
@@ -72,9 +75,50 @@ static struct outcome read_all(int fd, enum reader_order order)
         return outcome;
 }
 
+static void check_timeline(int fd)
+{
+        const struct selection everything = { 0 };
+        _cleanup_(inputs_done) struct inputs inputs = { 0 };
+        _cleanup_(timeline_done) struct timeline timeline = { 0 };
+        struct error error;
+
+        if (inputs_add_fd(&inputs, fd, "input", &everything, &error) < 0 ||
+            timeline_build(&(struct replay_part){ inputs.items, inputs.count, &everything },
+                           &(struct timeline_options){ 0 }, NULL, &timeline, &error) < 0)
+                return;
+        ARRAY_FOREACH(cell, &timeline.cells)
+                require(cell->second < timeline.n_seconds && cell->task < timeline.tasks.count);
+}
+
+/* Few changes to a file get past the summary's compression and checksum. */
+static void check_as_summary(const uint8_t *data, size_t n_bytes)
+{
+        _cleanup_(buffer_done) struct buffer record = { 0 };
+        _cleanup_(summary_done) struct summary summary = { 0 };
+        uint8_t frame[OWN_PAYLOAD_MAX_BYTES];
+
+        size_t frame_bytes = ZSTD_compress(frame, sizeof(frame), data, n_bytes, 1);
+        if (ZSTD_isError(frame_bytes))
+                return;
+        own_record_append(&record, OWN_SUMMARY, frame, frame_bytes);
+
+        _cleanup_close_ int fd = file_of(record.data, record.size);
+        if (summary_read(&summary, fd, (struct summary_place){ 0, record.size }) < 0)
+                return;
+        ARRAY_FOREACH(task, &summary.tasks)
+                require(task->n_threads > 0 && task->first_thread + task->n_threads <= summary.threads.count &&
+                        strlen(task->process) < COMM_BYTES && strlen(task->cgroup) < PATH_MAX);
+        ARRAY_FOREACH(thread, &summary.threads)
+                require(strlen(thread->name) < COMM_BYTES);
+        ARRAY_FOREACH(cell, &summary.cells)
+                require(cell->task < summary.tasks.count);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
 {
         _cleanup_close_ int fd = file_of(data, n_bytes);
+
+        check_as_summary(data, n_bytes);
 
         struct outcome by_file = read_all(fd, READER_FILE_ORDER);
         if (by_file.n_records == MAX_RECORDS)
@@ -83,5 +127,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
         struct outcome by_time = read_all(fd, READER_TIME_ORDER);
         require(by_file.result == by_time.result && by_file.n_records == by_time.n_records);
         require(by_file.digest == by_time.digest && by_file.sound_end == by_time.sound_end);
+        check_timeline(fd);
         return 0;
 }

@@ -20,7 +20,7 @@ fuzzers = {
   'jit': symbolizer,
   'names': symbols,
   'python': transcript,
-  'reader': common,
+  'reader': profile,
   'unwind': common,
   'unwind-table': unwind_compiler,
   'v8': transcript,

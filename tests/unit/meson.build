@@ -43,6 +43,7 @@ unit_tests = {
   'tasks': {'sources': files('tasks-rig.c')},
   'sink': {'sources': ['perf-model.c', 'sink-rig.c']},
   'sink-random': {'sources': ['perf-model.c', 'sink-rig.c']},
+  'timeline': {'sources': ['timeline-rig.c'], 'needs': [profile], 'suite': 'threads'},
   'reader': {'sources': ['forge.c']},
   'output': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64'], 'suite': 'threads'},
   'store': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},

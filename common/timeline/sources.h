@@ -1,0 +1,47 @@
+/* The two ways to add an input to the sums. */
+#pragma once
+
+#include "sums.h"
+
+#include <perfrec/summary.h>
+
+/* What one thread works with. */
+struct timeline_worker {
+        const struct timeline_options *options;
+        struct timeline_sums sums;
+        struct summary summary;
+        ARRAY(uint32_t) tasks; /* in the sums, for each of the summary's */
+};
+
+/* As a profile names it. */
+static inline struct profile_task timeline_task_of(const struct timeline_options *options,
+                                                   const struct input *input, const struct view *view,
+                                                   const char *cgroup)
+{
+        const char *thread = view_name(view), *process = view_leader_name(view);
+
+        thread = *thread ? thread : view->pid == 0 ? "swapper" : PROFILE_UNKNOWN;
+        process = *process ? process : thread;
+        return (struct profile_task){ .process = process,
+                                      .thread = options->thread_names ? thread : process,
+                                      .cgroup = cgroup,
+                                      .host = input->host,
+                                      .pid = view->pid };
+}
+
+static inline int timeline_check_cancel(const struct timeline_options *options, struct error *error)
+{
+        if (options->cancel && atomic_load_explicit(options->cancel, memory_order_relaxed))
+                return error_set(error, -ECANCELED, "Interrupted");
+        return 0;
+}
+
+/* Leaves the span alone if the input has been deleted. */
+int timeline_add_samples(struct timeline_worker *worker, const struct input *input,
+                         const struct selection *selection, struct time_span *ret_covered, struct error *error);
+
+/* Whether the summary can answer, as far as the head tells. */
+bool timeline_may_use_summary(const struct input *input, const struct selection *selection);
+/* Returns 1, or 0 if the summary cannot answer, and then adds nothing. */
+int timeline_add_summary(struct timeline_worker *worker, const struct input *input,
+                         const struct selection *selection, struct error *error);
