@@ -50,7 +50,8 @@ unit_tests = {
   'writer': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},
   'feature-parse': {'sources': ['section-fixture.c']},
   'features': {'sources': ['section-fixture.c']},
-  'events': {'sources': ['fake-perf.c'], 'link_args': ['-Wl,--wrap=syscall']},
+  'events': {'sources': ['events-rig.c', 'fake-perf.c'], 'link_args': ['-Wl,--wrap=syscall']},
+  'event-opening': {'sources': ['events-rig.c', 'fake-perf.c'], 'link_args': ['-Wl,--wrap=syscall']},
 }
 
 foreach name, settings : unit_tests
