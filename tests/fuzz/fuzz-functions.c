@@ -2,7 +2,7 @@
  * and the ELF file for perf must have no name but the one that perfrec gives. */
 #include "function-names.h"
 #include "fuzz.h"
-#include <elf.h>
+#include "written-elf.h"
 #include <perfrec/runtime.h>
 
 static void require_same_place(const struct function_names *whole, const struct function_names *part,
@@ -38,28 +38,23 @@ static bool is_same_but_for_controls(const char *masked, const char *name)
         return !*masked;
 }
 
-static void require_same_names_in_elf(const struct function_names *table, int stored_fd)
+static void require_name_of_symbol(const void *table, const Elf64_Sym *symbol, const char *name)
 {
-        _cleanup_(buffer_done) struct buffer elf = { 0 };
-        _cleanup_close_ int fd = file_of("", 0);
-        const struct build_id id = function_table_id(1);
         struct source_place first, last;
 
-        require(function_names_write_elf(stored_fd, &id, fd) >= 0 && file_read_fd(fd, INT32_MAX, &elf) >= 0);
+        require(function_names_find(table, symbol->st_value, &first) >= 0 &&
+                is_same_but_for_controls(name, first.name));
+        require(function_names_find(table, symbol->st_value + symbol->st_size - 1, &last) >= 0 &&
+                last.name == first.name);
+}
 
-        const Elf64_Shdr *sections = (const void *)(elf.data + ((const Elf64_Ehdr *)elf.data)->e_shoff),
-                         *symbols = sections;
-        while (symbols->sh_type != SHT_SYMTAB)
-                symbols++;
-        for (size_t i = 1; i < symbols->sh_size / sizeof(Elf64_Sym); i++) {
-                const Elf64_Sym *symbol = (const Elf64_Sym *)(elf.data + symbols->sh_offset) + i;
-                const char *name = (const char *)elf.data + sections[symbols->sh_link].sh_offset + symbol->st_name;
+static void require_same_names_in_elf(const struct function_names *table, int stored_fd)
+{
+        _cleanup_close_ int fd = file_of("", 0);
+        const struct build_id id = function_table_id(1);
 
-                require(function_names_find(table, symbol->st_value, &first) >= 0 &&
-                        is_same_but_for_controls(name, first.name));
-                require(function_names_find(table, symbol->st_value + symbol->st_size - 1, &last) >= 0 &&
-                        last.name == first.name);
-        }
+        require(function_names_write_elf(stored_fd, &id, fd) >= 0);
+        visit_written_symbols(fd, require_name_of_symbol, table);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)

@@ -3,7 +3,7 @@
  * the one that perfrec gives. */
 #include "fuzz.h"
 #include "jit-table.h"
-#include <elf.h>
+#include "written-elf.h"
 #include <perfrec/buffer.h>
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
@@ -66,28 +66,28 @@ static void require_same_names(const struct jit_table *a, const struct jit_table
         }
 }
 
+struct instant {
+        const struct jit_table *table;
+        uint64_t time_ns;
+};
+
+static void require_name_of_symbol(const void *context, const Elf64_Sym *symbol, const char *name)
+{
+        const struct instant *at = context;
+        uint64_t start = symbol->st_value % JIT_EPOCH_BASE(1);
+
+        require(streq(name, jit_table_find(at->table, start, at->time_ns) ?: ""));
+        require(streq(name, jit_table_find(at->table, start + symbol->st_size - 1, at->time_ns) ?: ""));
+}
+
 /* An ELF file for one instant is as exact as a look-up. */
 static void require_same_names_in_elf(const struct jit_table *table, uint64_t time_ns)
 {
-        _cleanup_(buffer_done) struct buffer elf = { 0 };
         _cleanup_close_ int fd = file_of("", 0);
         const struct build_id id = jit_id_from_key(1);
 
         require(jit_table_write_elf(table, time_ns, time_ns + 1, &id, fd) >= 0);
-        require(file_read_fd(fd, INT32_MAX, &elf) >= 0);
-
-        const Elf64_Shdr *sections = (const void *)(elf.data + ((const Elf64_Ehdr *)elf.data)->e_shoff),
-                         *symbols = sections;
-        while (symbols->sh_type != SHT_SYMTAB)
-                symbols++;
-        for (size_t i = 1; i < symbols->sh_size / sizeof(Elf64_Sym); i++) {
-                const Elf64_Sym *symbol = (const Elf64_Sym *)(elf.data + symbols->sh_offset) + i;
-                const char *name = (const char *)elf.data + sections[symbols->sh_link].sh_offset + symbol->st_name;
-                uint64_t start = symbol->st_value % JIT_EPOCH_BASE(1);
-
-                require(streq(name, jit_table_find(table, start, time_ns) ?: ""));
-                require(streq(name, jit_table_find(table, start + symbol->st_size - 1, time_ns) ?: ""));
-        }
+        visit_written_symbols(fd, require_name_of_symbol, &(struct instant){ table, time_ns });
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
