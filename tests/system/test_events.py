@@ -87,7 +87,8 @@ def test_softirqs_on_an_idle_cpu_are_kept_and_idling_is_not(daemon, perf_record,
         pytest.skip("needs two CPUs")
     sender, receiver = sorted(os.sched_getaffinity(0))[:2]
     recorder = daemon(*TIMER, "--call-graph", call_graph, "-C", receiver)
-    reference = perf_record(*TIMER, "--call-graph", "fp")
+    # A timer on the sender's CPU makes a pause in the packets, and one of the same rate could hit that every time.
+    reference = perf_record("-e", "cpu-clock", "-F", 983, "--call-graph", "fp", "-C", receiver)
     run("taskset", "-c", sender, WORKLOADS / "packets", 1000, receiver)
     ours, all_of_perfs = ([sample for sample in samples_in(one.stop(), "stack")
                            if sample.pid == 0 and sample.cpu == receiver] for one in (recorder, reference))
