@@ -27,9 +27,10 @@ def words(command: Sequence[Argument]) -> list[str]:
     return [str(word) for word in command]
 
 
-def run(*command: Argument, check: bool = True) -> subprocess.CompletedProcess[str]:
+def run(*command: Argument, check: bool = True,
+        timeout_s: int = 4 * PATIENCE_S) -> subprocess.CompletedProcess[str]:
     result = subprocess.run(words(command), stdin=subprocess.DEVNULL, capture_output=True, text=True,
-                            errors="replace", timeout=4 * PATIENCE_S)
+                            errors="replace", timeout=timeout_s)
     if check and result.returncode != 0:
         raise RuntimeError(f"{' '.join(words(command))} exited {result.returncode}:\n{result.stderr[-4000:]}")
     return result
