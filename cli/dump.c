@@ -2,6 +2,7 @@
 #include "files/cut-file.h"
 #include "files/draft.h"
 #include "files/scratch.h"
+#include "query/filtered.h"
 #include "query/notes.h"
 #include "query/when.h"
 #include "verbs.h"
@@ -27,8 +28,9 @@ struct piece {
 struct dump {
         struct query query;
         struct cut cut;
-        struct symbolizer_options symbols;
-        struct symbolizer *symbolizer;
+        struct symbolizer_options symbols, filter_symbols;
+        struct symbolizer *symbolizer, *filter_symbolizer;
+        struct progress progress;
         const char *output;
         bool bundle;
         size_t n_problems;
@@ -51,6 +53,7 @@ static void dump_done(struct dump *dump)
                 piece_done(piece);
         array_done(&dump->pieces);
         symbolizer_free(dump->symbolizer);
+        symbolizer_free(dump->filter_symbolizer);
         query_done(&dump->query);
 }
 
@@ -88,7 +91,12 @@ static void catch_signals(void)
 
 static int add_notes(const struct dump *dump, int fd, struct piece *piece)
 {
-        if (piece->result.n_clock_steps > 0 &&
+        const struct cut_result *result = &piece->result;
+
+        if (filtered_add_count(&piece->notes, &dump->query.selection, result->n_samples,
+                               result->n_samples + result->n_refused) < 0)
+                return -ENOMEM;
+        if (result->n_clock_steps > 0 &&
             strings_add(&piece->notes, "The wall clock stepped in this time; perfrec follows that, but other "
                                        "readers misdate what comes after") < 0)
                 return -ENOMEM;
@@ -101,13 +109,15 @@ static int write_piece(const struct dump *dump, const struct cut *cut, const cha
 {
         _cleanup_close_ int scratch_fd = dump->bundle ? scratch_file_open(error) : -1;
         int fd = dump->bundle ? scratch_fd : piece->draft.fd;
+        const struct selection *selection = &dump->query.selection;
         const struct cut_result *result = &piece->result;
 
-        int r = fd < 0 ? fd : cut_write(cut, fd, &piece->result, error);
+        int r = fd < 0 ? fd : profile_cut_write(cut, dump->filter_symbolizer, fd, &piece->result, error);
         if (r < 0)
                 return r == -ENODATA ? 0 : r;
         /* Nobody knows whose a lost sample was, so losses alone do not show that a filter matches. */
-        if (result->n_samples == 0 && (result->n_lost == 0 || selection_filters_tasks(&dump->query.selection)))
+        if (result->n_samples == 0 &&
+            (result->n_lost == 0 || selection_filters_tasks(selection) || selection_filters_functions(selection)))
                 return 0;
         if (add_notes(dump, fd, piece) < 0)
                 return error_no_memory(error);
@@ -232,6 +242,11 @@ static int run(struct dump *dump, struct error *error)
                                              .no_demangle = true };
         if (symbolizer_new(&dump->symbols, &dump->symbolizer) < 0)
                 return error_no_memory(error);
+        /* The same samples are to be kept as by a report. */
+        dump->filter_symbols.folders = dump->query.symbol_folders;
+        if (selection_filters_functions(&dump->query.selection) &&
+            symbolizer_new(&dump->filter_symbols, &dump->filter_symbolizer) < 0)
+                return error_no_memory(error);
 
         catch_signals();
         int r = query_check_target(&dump->query, target, error);
@@ -260,7 +275,8 @@ static int add_own_symbols(struct dump *dump, const struct cli *cli, struct erro
 
 int verb_dump(struct cli *cli, struct error *error)
 {
-        _cleanup_(dump_done) struct dump dump = { .cut.cancel = &interrupted };
+        _cleanup_(dump_done) struct dump dump = { .cut = { .cancel = &interrupted, .progress = &dump.progress },
+                                                  .progress.label = "Reading samples" };
         const struct verb_usage usage = {
                 .synopsis = "perfrec dump [OPTION]... [FILE|FOLDER]...",
                 .summary = "Saves the selected samples of the store, or of these files, as one perf.data file.",

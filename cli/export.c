@@ -2,6 +2,7 @@
 #include "export/rows.h"
 
 #include "files/draft.h"
+#include "query/filtered.h"
 #include "query/notes.h"
 #include "verbs.h"
 
@@ -28,15 +29,25 @@ static int export_rows(struct profiling *profiling, FILE *stream, struct error *
                 .stream = stream,
                 .problems = &profiling->profile.problems,
         };
-        ARRAY_FOREACH(input, &profiling->query.inputs) {
-                int r = ferror(stream) ? 0 : rows_write(&rows, input, error);
-                if (r < 0)
-                        return r;
+        struct progress *progress = isatty(fileno(stream)) ? NULL : profiling->options.progress;
+        int r = 0;
+
+        progress_begin(progress, profiling->query.inputs.count);
+        for (size_t i = 0; r >= 0 && !ferror(stream) && i < profiling->query.inputs.count; i++) {
+                r = rows_write(&rows, &profiling->query.inputs.items[i], error);
+                progress_add(progress, 1);
         }
+        progress_end(progress);
+        if (r < 0)
+                return r;
 
         ARRAY_FOREACH(problem, rows.problems)
                 log_warning(0, "Read only a part of %s", *problem);
         profiling->profile.lost_samples = rows.lost_samples;
+        /* The explanation is to have the same names. */
+        if (strings_extend(&profiling->query.symbol_folders, &profiling->symbols.folders) < 0 ||
+            filtered_add_count(&profiling->notes, rows.selection, rows.kept_samples, rows.selected_samples) < 0)
+                return error_no_memory(error);
         return rows.n_rows > 0 ? 0 : query_explain_nothing(&profiling->query, error);
 }
 

@@ -237,6 +237,9 @@ static int write_pass(struct rows *rows, const struct input *input, const char *
                 rows->lost_samples += table.profile.lost_samples;
                 r = strings_extend(rows->problems, &table.profile.problems);
         }
+        rows->selected_samples += table.profile.filtered.samples;
+        ARRAY_FOREACH(event, &table.profile.events)
+                rows->kept_samples += event->samples;
         ARRAY_FOREACH(entry, &table.profile.entries)
                 if (r >= 0)
                         r = sum_entry(&table, entry);

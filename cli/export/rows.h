@@ -15,7 +15,8 @@ struct rows {
 
         /* These add up over the files. */
         uint64_t n_rows, lost_samples;
-        struct strings *problems; /* a message for each damaged input */
+        uint64_t kept_samples, selected_samples; /* by the focus and ignore, and before them */
+        struct strings *problems;                /* a message for each damaged input */
 };
 
 /* The same file and symbols give the same bytes. -ENODATA if the file does not tell the time of day. */

@@ -1,5 +1,5 @@
 /* Why a query found nothing: which filter emptied it, and what could have been meant. */
-#include "query/query.h"
+#include "query/filtered.h"
 #include "query/when.h"
 
 #include <perfrec/file.h>
@@ -214,7 +214,8 @@ int query_explain_nothing(const struct query *query, struct error *error)
         const struct inputs *inputs = &query->inputs;
         uint64_t since_ns = query->selection.since_wall_ns, until_ns = query->selection.until_wall_ns;
 
-        int r = inputs->count > 0 ? survey_window(query, &survey, error) : blame_file_filter(query, error);
+        int r = inputs->count > 0 ? filtered_explain_query(query, error) ?: survey_window(query, &survey, error)
+                                  : blame_file_filter(query, error);
         if (r >= 0 && some_sample_passes(&survey, 0))
                 r = blame_sample_filter(&survey, error);
         if (r < 0)

@@ -2,6 +2,7 @@ cli_sources += files(
   'advice.c',
   'comparison.c',
   'explain.c',
+  'filtered.c',
   'flags.c',
   'grouping.c',
   'notes.c',

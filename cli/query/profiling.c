@@ -1,6 +1,7 @@
 #include "query/profiling.h"
 
 #include "client/store.h"
+#include "query/filtered.h"
 #include "query/notes.h"
 #include "query/when.h"
 
@@ -154,6 +155,8 @@ static int build(struct query *query, const struct profile_options *options, str
         ARRAY_FOREACH(problem, &profile->problems)
                 log_warning(0, "Read only a part of %s", *problem);
         inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, coverage_extent(&profile->coverage).until_ns);
+        if (profile->entries.count == 0 && profile->filtered.samples > 0)
+                return filtered_explain(&query->selection, profile, error);
         if (profile->entries.count == 0 && profile->hidden_sleeps > 0)
                 return error_set(error, -ENODATA,
                                  "All samples that match are off the CPU; see them with --time off-cpu");
@@ -163,8 +166,39 @@ static int build(struct query *query, const struct profile_options *options, str
 static bool selects(const struct query *query)
 {
         static const uint8_t nothing[sizeof(query->selection)];
+        struct selection rest;
 
-        return memcmp((const uint8_t *)&query->selection, nothing, sizeof(nothing)) != 0;
+        memcpy(&rest, &query->selection, sizeof(rest));
+        rest.focus = rest.ignore = (struct strings){ 0 };
+        return memcmp((const uint8_t *)&rest, nothing, sizeof(nothing)) != 0;
+}
+
+static int filter_folded(const struct selection *selection, struct profile *profile, struct error *error)
+{
+        if (!selection_filters_functions(selection) || profile->entries.count == 0)
+                return 0;
+        if (profile_filter_folded(profile, selection) < 0)
+                return error_no_memory(error);
+        return profile->entries.count > 0 ? 0 : filtered_explain(selection, profile, error);
+}
+
+static int add_baseline_notes(struct strings *notes, const struct strings *more)
+{
+        int r = 0;
+
+        ARRAY_FOREACH(note, more)
+                r = r ?: strings_addf(notes, "Baseline: %s", *note);
+        return r;
+}
+
+static int add_filter_notes(struct profiling *profiling)
+{
+        const struct selection *selection = &profiling->query.selection;
+        _cleanup_(strings_done) struct strings more = { 0 };
+
+        return filtered_add_notes(&profiling->notes, selection, &profiling->profile)
+                       ?: filtered_add_notes(&more, selection, &profiling->baseline)
+                       ?: add_baseline_notes(&profiling->notes, &more);
 }
 
 static int read_folded(struct profiling *profiling, struct error *error)
@@ -183,6 +217,12 @@ static int read_folded(struct profiling *profiling, struct error *error)
 
         int r = profile_read_folded(&query->folded, &baseline->folded, !profiling->single_counts,
                                     &profiling->profile, &profiling->baseline, error);
+        if (r >= 0)
+                r = filter_folded(&query->selection, &profiling->profile, error);
+        if (r >= 0 && (r = filter_folded(&query->selection, &profiling->baseline, error)) < 0)
+                return error_prefix(error, r, "--diff");
+        if (r >= 0 && add_filter_notes(profiling) < 0)
+                return error_no_memory(error);
         if (r < 0 || profiling->has_baseline || profiling->baseline.entries.count == 0)
                 return r;
         profiling->has_baseline = true;
@@ -192,15 +232,6 @@ static int read_folded(struct profiling *profiling, struct error *error)
                        : 0;
 }
 
-static int add_baseline_notes(struct strings *notes, const struct strings *more)
-{
-        int r = 0;
-
-        ARRAY_FOREACH(note, more)
-                r = r ?: strings_addf(notes, "Baseline: %s", *note);
-        return r;
-}
-
 /* The most telling come first. */
 static int add_notes(struct profiling *profiling)
 {
@@ -208,7 +239,7 @@ static int add_notes(struct profiling *profiling)
         struct profile *profile = &profiling->profile, *baseline = &profiling->baseline;
         struct strings *notes = &profiling->notes;
 
-        if (notes_add_coverage(notes, &profiling->query, &profile->coverage) < 0)
+        if (add_filter_notes(profiling) < 0 || notes_add_coverage(notes, &profiling->query, &profile->coverage) < 0)
                 return -ENOMEM;
         if (profiling->has_baseline &&
             (notes_add_coverage(&on_time, &profiling->baseline_query, &baseline->coverage) < 0 ||

@@ -3,8 +3,6 @@
 #include <perfrec/file.h>
 #include <perfrec/symbol-name.h>
 
-#define HELD_MAX 65536U
-
 static enum runtime_kind runtime_of(const struct profile_binary *binary)
 {
         for (enum runtime_kind kind = RUNTIME_NONE + 1; kind < RUNTIME_KINDS; kind++)
@@ -14,8 +12,8 @@ static enum runtime_kind runtime_of(const struct profile_binary *binary)
         return RUNTIME_NONE;
 }
 
-static int add_binary(struct profile_code *code, const struct input *input, const struct mapping *mapping,
-                      uint32_t *ret)
+int profile_code_binary(struct profile_code *code, const struct input *input, const struct mapping *mapping,
+                        uint32_t *ret)
 {
         struct binary *binary = mapping ? mapping->binary : NULL;
         struct profile_binary shown = {
@@ -52,37 +50,11 @@ static int add_binary(struct profile_code *code, const struct input *input, cons
         return array_append(&code->profile->binaries, shown);
 }
 
-static void release_binaries(struct profile_code *code)
-{
-        U64MAP_FOREACH(slot, &code->held)
-                binary_unref(u64map_pointer(slot->key));
-        u64map_done(&code->held);
-}
-
-int profile_code_binary(struct profile_code *code, const struct input *input, const struct mapping *mapping,
-                        uint32_t *ret)
-{
-        struct binary *binary = mapping ? mapping->binary : NULL;
-        uint64_t found = u64map_get(&code->held, (uintptr_t)binary);
-
-        if (found != 0) {
-                *ret = (uint32_t)(found - 1);
-                return 0;
-        }
-        if (code->held.count >= HELD_MAX)
-                release_binaries(code);
-        if (add_binary(code, input, mapping, ret) < 0 ||
-            u64map_put(&code->held, (uintptr_t)binary, *ret + UINT64_C(1)) < 0)
-                return -ENOMEM;
-        if (binary)
-                binary_ref(binary);
-        return 0;
-}
-
 /* The symbol is NULL for unknown code. */
-static int add_frame(struct profile_code *code, uint32_t binary, const struct symbol_frame *symbol)
+static int add_frame(struct profile_code *code, uint32_t location, const struct symbol_frame *symbol)
 {
         struct profile *profile = code->profile;
+        uint32_t binary = profile->locations.items[location].binary;
         const char *home = profile->binaries.items[binary].name;
         const char *name = symbol ? symbol->name : *home == '[' ? home : PATH_FORMAT("[%s]", home);
         struct profile_function function = { .name = profile_text(profile, name),
@@ -101,7 +73,22 @@ static int add_frame(struct profile_code *code, uint32_t binary, const struct sy
                 function.system_name = symbol ? profile_text(profile, symbol->system_name) : function.name;
                 r = function.system_name ? array_append(&profile->functions, function) : -ENOMEM;
         }
+        if (r >= 0 && code->filter)
+                r = function_filter_mark(code->filter, location, name, symbol ? symbol->system_name : name, true);
         return r < 0 ? r : array_append(&profile->frames, frame);
+}
+
+/* The symbolizer's options may have left out inlined functions, or the demangled names. */
+static int mark_all_frames(struct profile_code *code, uint32_t location, const struct symbol_site *site)
+{
+        struct symbol_frame frames[SYMBOL_FRAMES_MAX];
+
+        int count = symbolizer_resolve_fully(code->symbolizer, site, frames);
+        for (int i = 0; i < count; i++)
+                if (function_filter_mark(code->filter, location, frames[i].name, frames[i].system_name,
+                                         i == count - 1) < 0)
+                        return -ENOMEM;
+        return MIN(count, 0);
 }
 
 static int name_location(struct profile_code *code, uint32_t index, const struct symbol_site *site)
@@ -123,35 +110,30 @@ static int name_location(struct profile_code *code, uint32_t index, const struct
         location->first_frame = (uint32_t)code->profile->frames.count;
         location->n_frames = (uint32_t)MAX(count, 1);
         for (uint32_t i = 0; i < location->n_frames; i++)
-                if (add_frame(code, location->binary, count > 0 ? &frames[i] : NULL) < 0)
+                if (add_frame(code, index, count > 0 ? &frames[i] : NULL) < 0)
                         return -ENOMEM;
-        return 0;
+        return code->filter && count > 0 ? mark_all_frames(code, index, site) : 0;
 }
 
-/* One address of generated code is a location for each name that it has had. */
-static int add_name_to_key(struct profile_code *code, const struct symbol_site *site, uint64_t *key)
+/* Any mapping of the file will do. */
+static int name_in_file(struct profile_code *code, uint32_t index)
 {
-        struct symbol_frame frames[SYMBOL_FRAMES_MAX];
+        const struct profile_location *location = &code->profile->locations.items[index];
+        const struct code_binary *entry = &code->binaries.items[location->binary];
+        const struct symbol_site site = { .input = entry->input,
+                                          .mapping = &entry->first,
+                                          .address = location->address - entry->first.file_offset +
+                                                     entry->first.start };
 
-        int count = symbolizer_resolve(code->symbolizer, site, frames);
-        if (count > 0)
-                *key = hash_bytes(hash_bytes(0, key, sizeof(*key)), frames[0].name, strlen(frames[0].name));
-        return count;
+        return name_location(code, index, &site);
 }
 
-int profile_code_location(struct profile_code *code, uint32_t binary, const struct symbol_site *site, uint32_t *ret)
+int profile_code_location(struct profile_code *code, uint32_t binary, uint64_t key, const struct symbol_site *site,
+                          uint32_t *ret)
 {
         struct profile *profile = code->profile;
         struct profile_binary *shown = &profile->binaries.items[binary];
         struct u64map *locations = &code->binaries.items[binary].locations;
-        bool in_file = shown->kind == BINARY_FILE;
-        uint64_t address =
-                in_file ? site->address - site->mapping->start + site->mapping->file_offset : site->address;
-        uint64_t key = address;
-
-        if (profile_binary_is_jit(shown) && add_name_to_key(code, site, &key) < 0)
-                return -ENOMEM;
-
         uint64_t found = u64map_get(locations, key);
 
         if (found != 0) {
@@ -160,27 +142,29 @@ int profile_code_location(struct profile_code *code, uint32_t binary, const stru
         }
 
         *ret = (uint32_t)profile->locations.count;
-        shown->start = MIN(shown->start, address);
-        shown->end = MAX(shown->end, saturating_add(address, 1));
-        if (array_append(&profile->locations, (struct profile_location){ .address = address, .binary = binary }) <
-                    0 ||
+        shown->start = MIN(shown->start, site->address);
+        shown->end = MAX(shown->end, saturating_add(site->address, 1));
+        if (array_append(&profile->locations,
+                         (struct profile_location){ .address = site->address, .binary = binary }) < 0 ||
             u64map_put(locations, key, profile->locations.count) < 0)
                 return -ENOMEM;
-        return in_file ? 0 : name_location(code, *ret, site);
+        if (shown->kind == BINARY_FILE)
+                return code->is_finished ? name_in_file(code, *ret) : 0;
+
+        symbolizer_lock(code->symbolizer);
+        int r = name_location(code, *ret, site);
+        symbolizer_unlock(code->symbolizer);
+        return r;
 }
 
 int profile_code_finish(struct profile_code *code)
 {
+        code->is_finished = true;
         ARRAY_FOREACH(entry, &code->binaries) {
                 if (!entry->binary || entry->binary->kind != BINARY_FILE)
                         continue;
                 U64MAP_FOREACH(slot, &entry->locations) {
-                        const struct symbol_site site = { .input = entry->input,
-                                                          .mapping = &entry->first,
-                                                          .address = slot->key - entry->first.file_offset +
-                                                                     entry->first.start };
-
-                        int r = name_location(code, (uint32_t)(slot->value - 1), &site);
+                        int r = name_in_file(code, (uint32_t)(slot->value - 1));
                         if (r < 0)
                                 return r;
                 }
@@ -190,7 +174,6 @@ int profile_code_finish(struct profile_code *code)
 
 void profile_code_done(struct profile_code *code)
 {
-        release_binaries(code);
         ARRAY_FOREACH(entry, &code->binaries) {
                 binary_unref(entry->binary);
                 u64map_done(&entry->locations);

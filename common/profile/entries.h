@@ -5,24 +5,42 @@
 #include <perfrec/interner.h>
 #include <perfrec/profile.h>
 
-/* Entries are summed so many at a time, which lets their cache misses overlap. */
-#define ENTRIES_BATCH_MAX 64U
-
 struct profile_entries {
         struct profile *profile;
         const struct profile_options *options;
         uint64_t first_ns, last_ns; /* TIME_NEVER and 0 at first */
         struct interner keys;
         ARRAY(uint32_t) guesses; /* by stack: the entry of its last sample */
-        struct profile_entry batch[ENTRIES_BATCH_MAX];
-        uint32_t n_batched;
 };
 
-/* Gives the time for a sample's entry, and widens the buckets to reach it. */
-int profile_entries_note_time(struct profile_entries *entries, const struct input *input, uint64_t sample_ns,
-                              uint64_t *ret_ns);
-/* Sums the batch, and empties it. */
-int profile_entries_flush(struct profile_entries *entries);
+/* Widens the buckets to reach these times of samples of the input. */
+int profile_entries_note_times(struct profile_entries *entries, const struct input *input, uint64_t first_ns,
+                               uint64_t last_ns);
+/* The time of a sleep is that of its end. */
+int profile_entries_add(struct profile_entries *entries, const struct profile_entry *more, size_t count);
 /* Joins the entries that a change has made alike. */
 int profile_entries_sum_anew(struct profile_entries *entries);
 void profile_entries_done(struct profile_entries *entries);
+
+/* Sums each event up, and drops those without samples. It is for once before a filter, and once after. */
+int profile_total_events(struct profile *profile);
+
+/* The bucket that holds the time, or its part between two cuts. */
+struct time_span profile_bucket_of(const struct profile_options *options, uint64_t width_ns, uint64_t time_ns);
+
+static inline uint64_t profile_time_of(const struct input *input, uint64_t sample_ns)
+{
+        return input->clock.wall_ns > 0 ? clock_pair_to_wall(input->clock, sample_ns) : sample_ns;
+}
+
+static inline bool profile_entries_are_alike(const struct profile_entry *a, const struct profile_entry *b)
+{
+        return a->stack == b->stack && a->task == b->task && a->event == b->event && a->state == b->state &&
+               a->wall_ns == b->wall_ns;
+}
+
+static inline void profile_entry_add(struct profile_entry *sum, const struct profile_entry *more)
+{
+        sum->samples += more->samples;
+        sum->period = saturating_add(sum->period, more->period);
+}

@@ -8,11 +8,11 @@ struct event_use {
         bool counted;
         enum profile_state state;
         uint64_t ns_each;         /* the weight of a sample; 0 for its period */
-        uint32_t max_frames;      /* at which its call chains were cut; 0 if it has none to speak of */
         struct profile_event sum; /* what it is added to. The name is borrowed, or the one below */
         char name_on_any_core[EVENT_NAME_BYTES];
 };
 
+enum profile_state profile_event_state(const struct file_event *event);
 /* Fills one use for each of the file's events. -ENODATA if the file cannot give the time that is asked for. */
 int profile_plan_events(const struct replay_source *source, enum profile_time time, struct event_use *uses,
                         struct error *error);

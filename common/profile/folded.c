@@ -279,7 +279,7 @@ static int take_line(void *context, const struct line *line, struct error *error
         struct profile_entry *entry = &profile->entries.items[stack];
         struct profile_event *event = profile->events.items;
         entry->samples = entry->period += weight;
-        event->samples = event->period += weight;
+        event->selected_samples = event->selected_period = event->samples = event->period += weight;
         /* A whole count is taken for samples. One with a fraction does not tell how many there were. */
         event->sum_of_squares += profile->folded_scale == 1 ? (double)weight : 0;
         if (!profile->functions.items[builder->stack.items[builder->stack.count - 1]].known)

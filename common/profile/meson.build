@@ -1,9 +1,11 @@
 profile_sources = files(
   'build.c',
-  'chain-cache.c',
+  'chains.c',
   'code.c',
   'entries.c',
   'events.c',
+  'filter.c',
+  'filtered-cut.c',
   'folded.c',
   'pprof.c',
   'profile.c',
@@ -11,6 +13,8 @@ profile_sources = files(
   'runtime-frames.c',
   'stack-copies.c',
   'stacks.c',
+  'tally.c',
+  'tally-queue.c',
   'tasks.c',
 )
 profile_needs = [symbolizer, unwind_compiler, libxxhash, threads, zlib, cc.find_library('m')]

@@ -254,6 +254,27 @@ static void write_location(struct encoder *encoder, size_t index)
         finish_item(encoder, TOP_LOCATION);
 }
 
+/* A filter leaves some without a sample. */
+static void write_locations(struct encoder *encoder)
+{
+        const struct profile *profile = encoder->profile;
+        _cleanup_free_ bool *is_used = calloc(profile->locations.count + 1, sizeof(bool));
+
+        if (!is_used) {
+                note_status(encoder, -ENOMEM);
+                return;
+        }
+        ARRAY_FOREACH(entry, &profile->entries) {
+                const struct profile_stack *stack = &profile->stacks.items[entry->stack];
+
+                for (uint32_t depth = 0; depth < stack->depth; depth++)
+                        is_used[profile->stack_locations.items[stack->first + depth]] = true;
+        }
+        for (size_t i = 0; i < profile->locations.count && encoder->status == 0; i++)
+                if (is_used[i])
+                        write_location(encoder, i);
+}
+
 static void put_label(struct encoder *encoder, struct buffer *labels, const char *key, const char *value)
 {
         if (!value || !*value)
@@ -361,8 +382,7 @@ int pprof_write(const struct profile *profile, int fd)
 
         write_header(&encoder);
         write_mappings(&encoder);
-        for (size_t i = 0; i < profile->locations.count && encoder.status == 0; i++)
-                write_location(&encoder, i);
+        write_locations(&encoder);
         for (size_t i = 0; i < profile->entries.count && encoder.status == 0; i++)
                 write_sample(&encoder, &profile->entries.items[i]);
         flush(&encoder);

@@ -12,16 +12,40 @@
 #define AARCH64_VG_BIT (UINT64_C(1) << 46)
 
 struct stored_table {
+        unsigned references;
         struct buffer bytes; /* empty if the binary has none */
         struct unwind_table table;
 };
 
+static void release_tables(struct u64map *tables)
+{
+        U64MAP_FOREACH(slot, tables) {
+                struct stored_table *stored = u64map_pointer(slot->value);
+
+                if (--stored->references == 0) {
+                        buffer_done(&stored->bytes);
+                        free(stored);
+                }
+        }
+        u64map_done(tables);
+}
+
+void unwind_tables_done(struct unwind_tables *tables)
+{
+        release_tables(&tables->tables);
+        tables->n_bytes = 0;
+        tables->n_drops++;
+}
+
 void stack_copies_done(struct stack_copies *copies)
 {
-        U64MAP_FOREACH(slot, &copies->tables)
-                buffer_done(&((struct stored_table *)u64map_pointer(slot->value))->bytes);
-        u64map_done_free(&copies->tables);
-        copies->n_bytes = 0;
+        if (!copies->chain)
+                return;
+
+        symbolizer_lock(copies->shared->symbolizer);
+        release_tables(&copies->tables);
+        symbolizer_unlock(copies->shared->symbolizer);
+        free(TAKE_PTR(copies->chain));
 }
 
 static int make_table(struct symbolizer *symbolizer, const struct binary *binary, struct stored_table *stored)
@@ -48,6 +72,26 @@ struct search {
         const struct stored_table *stored;
 };
 
+/* NULL without memory. */
+static struct stored_table *find_shared(struct unwind_tables *shared, const struct binary *binary, uint64_t key)
+{
+        struct stored_table *stored = u64map_get_pointer(&shared->tables, key);
+        if (stored)
+                return stored;
+
+        if (shared->n_bytes > TABLES_MAX_BYTES)
+                unwind_tables_done(shared);
+        if (!(stored = u64map_ensure(&shared->tables, key, sizeof(*stored))))
+                return NULL;
+
+        stored->references = 1;
+        int r = make_table(shared->symbolizer, binary, stored);
+        if (r < 0)
+                buffer_done(&stored->bytes);
+        shared->n_bytes += sizeof(*stored) + stored->bytes.capacity;
+        return r == -ENOMEM ? NULL : stored;
+}
+
 static const struct stored_table *find_table(struct search *search, const struct binary *binary)
 {
         struct stack_copies *copies = search->copies;
@@ -58,12 +102,14 @@ static const struct stored_table *find_table(struct search *search, const struct
         if (stored)
                 return stored;
 
-        stored = u64map_ensure(&copies->tables, key, sizeof(*stored));
-        int r = stored ? make_table(copies->symbolizer, binary, stored) : -ENOMEM;
-        search->lacks_memory |= r == -ENOMEM;
-        if (stored && r < 0)
-                buffer_done(&stored->bytes);
-        copies->n_bytes += stored ? sizeof(*stored) + stored->bytes.capacity : 0;
+        symbolizer_lock(copies->shared->symbolizer);
+        stored = find_shared(copies->shared, binary, key);
+        if (stored && u64map_put_pointer(&copies->tables, key, stored) >= 0)
+                stored->references++;
+        else
+                stored = NULL;
+        symbolizer_unlock(copies->shared->symbolizer);
+        search->lacks_memory |= !stored;
         return stored;
 }
 
@@ -109,6 +155,18 @@ static const uint64_t *take_registers(const uint64_t *words, uint64_t mask, enum
         return words;
 }
 
+/* Between samples, it lets go of tables that are no longer shared. */
+static int prepare(struct stack_copies *copies)
+{
+        unsigned n_drops = copies->shared->n_drops;
+
+        if (copies->n_drops != n_drops)
+                stack_copies_done(copies);
+        copies->n_drops = n_drops;
+        copies->chain = copies->chain ?: malloc(UNWOUND_CHAIN_MAX * sizeof(uint64_t));
+        return copies->chain ? 0 : -ENOMEM;
+}
+
 int stack_copies_unwind(struct stack_copies *copies, const struct perf_event_attr *attr, const struct view *view,
                         struct sample *sample)
 {
@@ -123,6 +181,8 @@ int stack_copies_unwind(struct stack_copies *copies, const struct perf_event_att
 
         if (*abi != PERF_SAMPLE_REGS_ABI_64 || input.arch == UNWIND_ARCH_NONE)
                 return 0;
+        if (prepare(copies) < 0)
+                return -ENOMEM;
         input.registers = registers;
         input.stack = take_registers(abi + 1, attr->sample_regs_user, input.arch, registers) + 1;
 
@@ -133,8 +193,6 @@ int stack_copies_unwind(struct stack_copies *copies, const struct perf_event_att
                 input.chain = sample->frames + n_kernel + 1;
                 input.n_chain = sample->n_frames - n_kernel - 1;
         }
-        if (copies->n_bytes > TABLES_MAX_BYTES)
-                stack_copies_done(copies);
 
         struct search search = { .copies = copies, .view = view };
         copies->chain[n_kernel] = PERF_CONTEXT_USER;

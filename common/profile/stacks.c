@@ -2,99 +2,49 @@
 
 #include "runtime-frames.h"
 
-#include <perfrec/unwind.h>
+/* Past this, the chains are forgotten, and walked again when they recur. */
+#define CHAINS_MAX (1U << 22)
+#define PREFETCH_AHEAD 8U
 
-/* The mapping of the frame before, which is most often that of the next. */
-struct walk {
-        const struct input *input;
-        const struct space *space; /* NULL for a guest's code */
-        struct mapping mapping;
-        uint32_t binary;
-        uint64_t time_ns;
-};
-
-static int push_frame(struct profile_stacks *stacks, struct walk *walk, uint64_t address)
+static int push_nowhere(struct profile_stacks *stacks, bool is_truncation)
 {
-        struct symbol_site site = {
-                .input = walk->input, .mapping = &walk->mapping, .address = address, .time_ns = walk->time_ns
-        };
-
-        if (address < walk->mapping.start || address >= walk->mapping.end) {
-                if (!walk->space || !space_find(walk->space, address, &walk->mapping) ||
-                    mapping_is_data(&walk->mapping)) {
-                        /* Such addresses are mostly what code without frame pointers left on its stack. */
-                        walk->mapping.end = site.address = 0;
-                        site.mapping = NULL;
-                }
-                if (profile_code_binary(stacks->code, walk->input, site.mapping, &walk->binary) < 0)
-                        return -ENOMEM;
-                stacks->has_jit_frame |=
-                        profile_binary_is_jit(&stacks->code->profile->binaries.items[walk->binary]);
-        }
-        return profile_code_location(stacks->code, walk->binary, &site, &stacks->locations[stacks->depth++]);
-}
-
-static void enter_space(struct walk *walk, const struct view *view, bool kernel, bool user)
-{
-        walk->space = kernel ? &view->kernel : user ? &view->user : NULL;
-        walk->mapping.end = 0;
-}
-
-static int push_truncation(struct profile_stacks *stacks, const struct input *input)
-{
-        stacks->truncated = stacks->truncated ?: binary_new(BINARY_ANONYMOUS, PROFILE_TRUNCATED, 0);
+        if (is_truncation && !stacks->truncated &&
+            !(stacks->truncated = binary_new(BINARY_ANONYMOUS, PROFILE_TRUNCATED, 0)))
+                return -ENOMEM;
 
         const struct mapping mapping = { .binary = stacks->truncated };
         uint32_t binary;
 
-        if (!stacks->truncated || profile_code_binary(stacks->code, input, &mapping, &binary) < 0)
+        if (profile_code_binary(stacks->code, NULL, is_truncation ? &mapping : NULL, &binary) < 0)
                 return -ENOMEM;
-        return profile_code_location(stacks->code, binary, &(struct symbol_site){ .input = input },
+        return profile_code_location(stacks->code, binary, 0, &(struct symbol_site){ 0 },
                                      &stacks->locations[stacks->depth++]);
 }
 
-/* The kernel's own chain ends in that marker too, if it has kernel frames alone. */
-static bool ends_truncated(const struct sample *sample)
+static int push_run(struct profile_stacks *stacks, const struct chains *chains, const struct chain_run *run)
 {
-        if (sample->n_frames == 0 || sample->frames[sample->n_frames - 1] != CHAIN_TRUNCATED)
-                return false;
-        for (uint32_t i = 0; i < sample->n_frames - 1; i++)
-                if (sample->frames[i] == PERF_CONTEXT_USER)
-                        return true;
-        return false;
-}
+        struct chain_code *code = chains_code(chains, run->key);
+        if (!code)
+                return push_nowhere(stacks, run->key == CODE_TRUNCATED);
 
-static int walk_stack(struct profile_stacks *stacks, const struct input *input, const struct sample *sample,
-                      uint32_t max_frames, const struct view *view)
-{
-        unsigned mode = sample->record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
-        struct walk walk = { .input = input, .time_ns = sample->time_ns };
-        bool returns = false; /* the first address in each space is where it was interrupted */
+        uint32_t binary = code->binary - 1;
+        if (code->binary == 0 && profile_code_binary(stacks->code, code->input, &code->mapping, &binary) < 0)
+                return -ENOMEM;
+        code->binary = binary + 1;
 
-        stacks->depth = 0;
-        stacks->has_jit_frame = false;
-        enter_space(&walk, view, mode == PERF_RECORD_MISC_KERNEL, mode == PERF_RECORD_MISC_USER);
-        const struct space *sampled_space = walk.space;
-        int r = push_frame(stacks, &walk, sample->ip);
-        uint32_t n_addresses = 0;
+        struct symbol_site site = { .input = code->input,
+                                    .mapping = &code->mapping,
+                                    .time_ns = code->valid.since_ns };
+        bool in_jit = binary_is_jit(code->mapping.binary);
+        int r = 0;
 
-        for (uint32_t i = 0; r >= 0 && i < sample->n_frames; i++) {
-                uint64_t frame = sample->frames[i];
-
-                if (frame >= PERF_CONTEXT_MAX) {
-                        enter_space(&walk, view, frame == PERF_CONTEXT_KERNEL, frame == PERF_CONTEXT_USER);
-                        returns = false;
-                        continue;
-                }
-                /* A chain starts with the sampled instruction again or, for a precise event, one soon after. */
-                if (frame != 0 && !(n_addresses == 0 && walk.space == sampled_space))
-                        r = push_frame(stacks, &walk, frame - returns);
-                returns = true;
-                n_addresses++;
+        /* One address of generated code is a location for each name that it has had. */
+        for (uint64_t i = 0; r >= 0 && i < run->count; i++) {
+                site.address = run->addresses[i];
+                r = profile_code_location(stacks->code, binary, in_jit ? run->key : site.address, &site,
+                                          &stacks->locations[stacks->depth++]);
         }
-
-        bool is_truncated = (max_frames > 0 && n_addresses == max_frames) || ends_truncated(sample);
-        return r >= 0 && is_truncated ? push_truncation(stacks, input) : r;
+        return r;
 }
 
 static int intern_stack(struct profile_stacks *stacks, uint32_t *ret)
@@ -112,16 +62,42 @@ static int intern_stack(struct profile_stacks *stacks, uint32_t *ret)
         return r;
 }
 
-int profile_stacks_find(struct profile_stacks *stacks, const struct input *input, const struct sample *sample,
-                        uint32_t max_frames, const struct view *view, struct chain_key key, uint32_t *ret)
+static int find_stack(struct profile_stacks *stacks, const struct chains *chains, const struct chain *chain,
+                      uint32_t *ret)
 {
-        if (chain_cache_find(&stacks->chains, key, ret))
-                return 0;
+        uint64_t found = u64map_get(&stacks->by_chain, chain->hash), check = chain->check << 32;
 
-        int r = walk_stack(stacks, input, sample, max_frames, view);
+        if (found != 0 && found >> 32 << 32 == check) {
+                *ret = (uint32_t)found - 1;
+                return 0;
+        }
+
+        const uint8_t *start = chains->runs.data + chain->offset;
+        int r = 0;
+
+        stacks->depth = 0;
+        for (const struct chain_run *run = (const void *)start;
+             r >= 0 && (const uint8_t *)run < start + chain->n_bytes; run = chain_run_next(run))
+                r = push_run(stacks, chains, run);
         if (r >= 0)
                 r = intern_stack(stacks, ret);
-        return r < 0 || stacks->has_jit_frame ? r : chain_cache_add(&stacks->chains, key, view, *ret);
+        if (stacks->by_chain.count >= CHAINS_MAX)
+                u64map_done(&stacks->by_chain);
+        return r < 0 ? r : u64map_put(&stacks->by_chain, chain->hash, check | (*ret + 1));
+}
+
+int profile_stacks_find(struct profile_stacks *stacks, struct chains *chains, size_t first, uint32_t *ret_indexes)
+{
+        const struct u64map *known = &stacks->by_chain;
+        int r = 0;
+
+        for (size_t i = first; r >= 0 && i < chains->all.count; i++) {
+                if (known->count > 0 && i + PREFETCH_AHEAD < chains->all.count)
+                        __builtin_prefetch(
+                                &known->slots[u64map_home(known, chains->all.items[i + PREFETCH_AHEAD].hash)]);
+                r = find_stack(stacks, chains, &chains->all.items[i], &ret_indexes[i - first]);
+        }
+        return r;
 }
 
 int profile_stacks_hide_runtimes(struct profile_stacks *stacks, uint32_t *ret_indexes)
@@ -148,7 +124,7 @@ int profile_stacks_hide_runtimes(struct profile_stacks *stacks, uint32_t *ret_in
 
 void profile_stacks_done(struct profile_stacks *stacks)
 {
-        chain_cache_done(&stacks->chains);
+        u64map_done(&stacks->by_chain);
         interner_done(&stacks->keys);
         binary_unref(stacks->truncated);
 }

@@ -2,17 +2,68 @@
 
 #include <perfrec/own-record.h>
 
+/* A key is this, and then the path of the cgroup. */
+struct task_head {
+        uint32_t pid, tid;
+        char process[COMM_BYTES], thread[COMM_BYTES];
+};
+
+static const char *cgroup_of(const struct view *view)
+{
+        return view->cgroup && view->cgroup->path ? view->cgroup->path : "";
+}
+
+static struct task_head head_of(const struct profile_options *options, const struct view *view)
+{
+        const char *thread = view_name(view), *process = view_leader_name(view);
+        struct task_head head = { .pid = options->pids || options->threads ? view->pid : 0,
+                                  .tid = options->threads ? view->tid : 0 };
+
+        if (!*thread)
+                thread = view->pid == 0 ? "swapper" : PROFILE_UNKNOWN;
+        if (!*process)
+                process = thread;
+        memcpy(head.process, process, strnlen(process, COMM_BYTES - 1));
+        memcpy(head.thread, thread, strnlen(thread, COMM_BYTES - 1));
+        return head;
+}
+
+int task_keys_find(struct task_keys *tasks, const struct view *view, uint32_t *ret)
+{
+        const struct task_head head = head_of(tasks->options, view);
+        uint64_t last = u64map_get(&tasks->by_thread, view->tid);
+        const char *key = last > 0 ? interner_key(&tasks->keys, (uint32_t)(last - 1), &(size_t){ 0 }) : NULL;
+
+        if (key && memcmp(key, &head, sizeof(head)) == 0 && streq(key + sizeof(head), cgroup_of(view))) {
+                *ret = (uint32_t)(last - 1);
+                return 0;
+        }
+
+        buffer_clear(&tasks->scratch);
+        buffer_append(&tasks->scratch, &head, sizeof(head));
+        buffer_append_string(&tasks->scratch, cgroup_of(view));
+        int r = buffer_status(&tasks->scratch)
+                        ?: interner_add(&tasks->keys, tasks->scratch.data, tasks->scratch.size, ret);
+        return r < 0 ? r : u64map_put(&tasks->by_thread, view->tid, *ret + UINT64_C(1));
+}
+
+void task_keys_done(struct task_keys *tasks)
+{
+        interner_done(&tasks->keys);
+        u64map_done(&tasks->by_thread);
+        buffer_done(&tasks->scratch);
+}
+
 static bool tells_origin(const char *fact)
 {
         return startswith(fact, FACT_MACHINE_ID "=") || startswith(fact, FACT_BOOT_ID "=") ||
                startswith(fact, FACT_LABEL);
 }
 
-int profile_tasks_add_input(struct profile_tasks *tasks, const struct input *input)
+static int intern_origin(struct profile_tasks *tasks, const struct input *input, uint32_t *ret)
 {
         _cleanup_(strings_done) struct strings origin = { 0 };
         _cleanup_(buffer_done) struct buffer key = { 0 };
-        uint32_t index;
 
         buffer_append_string(&key, "");
         ARRAY_FOREACH(fact, &input->facts)
@@ -22,93 +73,49 @@ int profile_tasks_add_input(struct profile_tasks *tasks, const struct input *inp
                         buffer_append_string(&key, *fact);
                 }
 
-        int r = buffer_status(&key) ?: interner_add(&tasks->origin_keys, key.data, key.size, &index);
+        int r = buffer_status(&key) ?: interner_add(&tasks->origin_keys, key.data, key.size, ret);
         if (r > 0 && (r = array_append(&tasks->profile->origins, origin)) >= 0)
                 origin = (struct strings){ 0 };
-        return r < 0 ? r : u64map_put(&tasks->input_origins, (uintptr_t)input, index + UINT64_C(1));
+        return r;
 }
 
-static const char *cgroup_of(const struct view *view)
-{
-        return view->cgroup && view->cgroup->path ? view->cgroup->path : "";
-}
-
-static struct profile_task describe_task(const struct profile_tasks *tasks, const struct input *input,
-                                         const struct view *view)
-{
-        const char *thread = view_name(view), *process = view_leader_name(view);
-
-        if (!*thread)
-                thread = view->pid == 0 ? "swapper" : PROFILE_UNKNOWN;
-        return (struct profile_task){
-                .process = *process ? process : thread,
-                .thread = thread,
-                .cgroup = cgroup_of(view),
-                .host = input->host,
-                .origin = u64map_get(&tasks->input_origins, (uintptr_t)input) - 1,
-                .pid = tasks->options->pids || tasks->options->threads ? view->pid : 0,
-                .tid = tasks->options->threads ? view->tid : 0,
-        };
-}
-
-static bool task_equal(const struct profile_task *a, const struct profile_task *b)
-{
-        return a->pid == b->pid && a->origin == b->origin && streq(a->thread, b->thread) &&
-               streq(a->process, b->process) && streq(a->cgroup, b->cgroup) && streq(a->host, b->host);
-}
-
-static int intern_task(struct profile_tasks *tasks, const struct input *input, const struct view *view,
+static int intern_task(struct profile_tasks *tasks, const char *key, const char *host, uint32_t origin,
                        uint32_t *ret)
 {
         struct profile *profile = tasks->profile;
-        struct profile_task task = describe_task(tasks, input, view);
-        uint64_t last = u64map_get(&tasks->by_thread, view->tid);
+        struct task_head head;
 
-        if (last != 0 && task_equal(&task, &profile->tasks.items[last - 1])) {
-                *ret = (uint32_t)(last - 1);
-                return 0;
-        }
-
-        task.process = profile_text(profile, task.process);
-        task.thread = profile_text(profile, task.thread);
-        task.cgroup = profile_text(profile, task.cgroup);
-        task.host = profile_text(profile, task.host);
-        if (!task.process || !task.thread || !task.cgroup || !task.host)
+        memcpy(&head, key, sizeof(head));
+        const struct profile_task task = {
+                .process = profile_text(profile, head.process),
+                .thread = profile_text(profile, head.thread),
+                .cgroup = profile_text(profile, key + sizeof(head)),
+                .host = host,
+                .origin = origin,
+                .pid = head.pid,
+                .tid = head.tid,
+        };
+        if (!task.process || !task.thread || !task.cgroup)
                 return -ENOMEM;
 
         int r = interner_add(&tasks->keys, &task, sizeof(task), ret);
-        if (r > 0)
-                r = array_append(&profile->tasks, task);
-        return r < 0 ? r : u64map_put(&tasks->by_thread, view->tid, *ret + UINT64_C(1));
+        return r > 0 ? array_append(&profile->tasks, task) : r;
 }
 
-/* Samples of one thread come in runs. */
-int profile_tasks_find(struct profile_tasks *tasks, const struct input *input, const struct view *view,
-                       uint32_t *ret)
+int profile_tasks_add(struct profile_tasks *tasks, const struct input *input, const struct task_keys *more,
+                      uint32_t *ret_indexes)
 {
-        struct view *last = &tasks->last_view;
+        const char *host = profile_text(tasks->profile, input->host);
+        uint32_t origin = 0;
 
-        if (input == tasks->last_input && view->pid == last->pid && view->tid == last->tid && view->name[0] &&
-            view->leader_name[0] && memcmp(view->name, last->name, COMM_BYTES) == 0 &&
-            memcmp(view->leader_name, last->leader_name, COMM_BYTES) == 0 &&
-            streq(cgroup_of(view), tasks->profile->tasks.items[tasks->last_task].cgroup)) {
-                *ret = tasks->last_task;
-                return 0;
-        }
-
-        int r = intern_task(tasks, input, view, ret);
-        if (r < 0)
-                return r;
-        *last = *view;
-        tasks->last_input = input;
-        tasks->last_task = *ret;
-        return 0;
+        int r = host ? intern_origin(tasks, input, &origin) : -ENOMEM;
+        for (uint32_t i = 0; r >= 0 && i < task_keys_count(more); i++)
+                r = intern_task(tasks, interner_key(&more->keys, i, &(size_t){ 0 }), host, origin, &ret_indexes[i]);
+        return r;
 }
 
 void profile_tasks_done(struct profile_tasks *tasks)
 {
         interner_done(&tasks->keys);
         interner_done(&tasks->origin_keys);
-        u64map_done(&tasks->input_origins);
-        u64map_done(&tasks->by_thread);
 }

@@ -19,7 +19,7 @@ struct cutter {
         bool all_side_band;
         struct u64map event_maps; /* by the index of each source that is being read */
         uint64_t *scratch;        /* room for one record */
-        uint64_t covered_ns;
+        uint64_t covered_ns, n_refused;
 };
 
 static void cutter_done(struct cutter *cutter)
@@ -114,6 +114,24 @@ static int reshape_sample(uint64_t *words, uint64_t from_type, uint64_t to_type,
         return 0;
 }
 
+static void on_skipped(void *context, const struct replay_source *source, struct reader_record *record)
+{
+        struct cutter *cutter = context;
+        uint32_t event = united_event(cutter, source, record->event);
+
+        make_counter_ids_unique(source, &record->sample.counters);
+        if (event != READER_NO_EVENT)
+                sink_skip_sample(cutter->sink, event, &record->sample);
+}
+
+static int refuse_sample(struct cutter *cutter, const struct replay_source *source, struct reader_record *record)
+{
+        cutter->n_refused++;
+        if (record->sample.counters.count > 0)
+                on_skipped(cutter, source, record);
+        return 0;
+}
+
 static int on_sample(void *context, const struct replay_source *source, struct reader_record *record,
                      const struct view *view)
 {
@@ -121,6 +139,11 @@ static int on_sample(void *context, const struct replay_source *source, struct r
         uint32_t event = united_event(cutter, source, record->event);
         if (event == READER_NO_EVENT)
                 return error_set(cutter->error, -ESTALE, "%s: was replaced while it was read", source->input->path);
+
+        const struct cut_filter *filter = &cutter->cut->filter;
+        int r = filter->keeps ? filter->keeps(filter->context, source, record, view) : 1;
+        if (r <= 0)
+                return r < 0 ? r : refuse_sample(cutter, source, record);
 
         uint64_t from_type = source->file->events.items[record->event].attr.sample_type;
         uint64_t to_type = cutter->united.description->events.items[event].attr.sample_type;
@@ -133,16 +156,6 @@ static int on_sample(void *context, const struct replay_source *source, struct r
         else
                 (void)sink_sample(cutter->sink, event, sample, view); /* counts what it cannot take */
         return commit_if_due(cutter);
-}
-
-static void on_skipped(void *context, const struct replay_source *source, struct reader_record *record)
-{
-        struct cutter *cutter = context;
-        uint32_t event = united_event(cutter, source, record->event);
-
-        make_counter_ids_unique(source, &record->sample.counters);
-        if (event != READER_NO_EVENT)
-                sink_skip_sample(cutter->sink, event, &record->sample);
 }
 
 static void on_alive(void *context, const struct view *view, uint64_t time_ns)
@@ -202,7 +215,11 @@ static int on_other(void *context, const struct replay_source *source, struct re
 
 static void on_count(void *context, uint32_t cpu, enum account account, uint64_t count, uint64_t time_ns)
 {
-        sink_count(((struct cutter *)context)->sink, cpu, account, count, time_ns);
+        struct cutter *cutter = context;
+
+        /* These two count written samples, and do not say which. */
+        if (!cutter->cut->filter.keeps || (account != ACCOUNT_LATE && account != ACCOUNT_UNRESOLVED))
+                sink_count(cutter->sink, cpu, account, count, time_ns);
 }
 
 static bool wants_all_side_band(const struct cut *cut, const struct united *united)
@@ -249,6 +266,7 @@ static int cutter_end(struct cutter *cutter, struct cut_result *result)
 
         result->n_samples = totals.of[ACCOUNT_WRITTEN];
         result->n_lost = account_row_lost(&totals);
+        result->n_refused = cutter->n_refused;
         result->file_bytes = writer_file_bytes(cutter->writer);
         result->start = cutter->united.start;
         result->end_ns = summary.end_ns;

@@ -24,6 +24,7 @@
 /* One file system, wherever it is mounted. */
 struct remote {
         pid_t pid; /* of its child; 0 if it has none */
+        pid_t parent_tid;
         int fd;
         bool stalled;
         char path[];
@@ -113,6 +114,7 @@ static int start_child(struct remote *remote)
         if (pid < 0)
                 return -errno;
         remote->pid = pid;
+        remote->parent_tid = gettid();
         remote->fd = TAKE_FD(ours);
         return 0;
 }
@@ -150,6 +152,10 @@ static int copy_file(struct remote *remote, const struct request *request)
         _cleanup_close_ int fd = -1;
         struct block block;
         int failure = 0;
+
+        /* A child dies with the thread that made it. */
+        if (remote->parent_tid != gettid())
+                reap_child(remote);
 
         int r = remote->pid == 0 ? start_child(remote) : 0;
         if (r >= 0 && send(remote->fd, request, sizeof(*request), MSG_NOSIGNAL) < 0)

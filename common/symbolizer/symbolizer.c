@@ -7,6 +7,7 @@
 #include <perfrec/jit.h>
 #include <perfrec/quantity.h>
 #include <perfrec/runtime.h>
+#include <pthread.h>
 
 /* Beside the tables that are in use. */
 #define CACHE_MAX_BYTES (512 * MIB)
@@ -22,6 +23,7 @@ struct cached {
 
 struct symbolizer {
         const struct symbolizer_options *options;
+        pthread_mutex_t lock;
         struct finder finder;
         struct u64map cache;
         struct cached ring; /* `newer` is the oldest, and `older` the newest */
@@ -37,11 +39,22 @@ int symbolizer_new(const struct symbolizer_options *options, struct symbolizer *
                 return -ENOMEM;
 
         symbolizer->options = options;
+        pthread_mutex_init(&symbolizer->lock, NULL);
         symbolizer->ring.older = symbolizer->ring.newer = &symbolizer->ring;
         int r = finder_init(&symbolizer->finder, options);
         if (r >= 0)
                 *ret = TAKE_PTR(symbolizer);
         return r;
+}
+
+void symbolizer_lock(struct symbolizer *symbolizer)
+{
+        pthread_mutex_lock(&symbolizer->lock);
+}
+
+void symbolizer_unlock(struct symbolizer *symbolizer)
+{
+        pthread_mutex_unlock(&symbolizer->lock);
 }
 
 static void leave_ring(struct cached *entry)
@@ -94,16 +107,16 @@ static bool binary_has_language_frames(const struct binary *binary)
         return binary->kind == BINARY_ANONYMOUS && build_id_is_function_table(&binary->id);
 }
 
-static uint64_t key_of(const struct symbol_site *site)
+static uint64_t key_of(const struct symbol_site *site, bool with_source)
 {
         const struct binary *binary = site->mapping->binary;
         const uint64_t place[] = { site->input->boot, site->mapping->start };
         uint64_t key =
                 hash_bytes(hash_bytes(0, &binary->id, sizeof(binary->id)), binary->path, strlen(binary->path));
 
-        return binary->kind == BINARY_FILE || binary->kind == BINARY_ANONYMOUS
-                       ? key
-                       : hash_bytes(key, place, sizeof(place));
+        if (binary->kind == BINARY_FILE)
+                return key + with_source;
+        return binary->kind == BINARY_ANONYMOUS ? key : hash_bytes(key, place, sizeof(place));
 }
 
 static int load_jit(const struct finder *finder, const struct build_id *id, struct object *object)
@@ -142,7 +155,8 @@ static struct build_id id_of(const struct symbolizer *symbolizer, const struct b
         return id;
 }
 
-static int load(struct symbolizer *symbolizer, const struct symbol_site *site, struct object *object)
+static int load(struct symbolizer *symbolizer, const struct symbol_site *site, bool with_source,
+                struct object *object)
 {
         const struct binary *binary = site->mapping->binary;
         struct build_id id = id_of(symbolizer, binary);
@@ -157,7 +171,7 @@ static int load(struct symbolizer *symbolizer, const struct symbol_site *site, s
                 object->n_bytes = symbol_table_bytes(&object->table);
                 return r;
         }
-        return object_load(object, &symbolizer->finder, &id, site->mapping, !symbolizer->options->no_inline);
+        return object_load(object, &symbolizer->finder, &id, site->mapping, with_source);
 }
 
 /* Generated code gets more names as it runs, and a file's may be stored after its first samples. */
@@ -172,10 +186,10 @@ static bool is_outdated(const struct symbolizer *symbolizer, struct cached *entr
 }
 
 /* NULL without memory. */
-static struct cached *entry_of(struct symbolizer *symbolizer, const struct symbol_site *site)
+static struct cached *entry_of(struct symbolizer *symbolizer, const struct symbol_site *site, bool with_source)
 {
         struct cached *ring = &symbolizer->ring;
-        uint64_t key = key_of(site);
+        uint64_t key = key_of(site, with_source);
         struct cached *entry = u64map_get_pointer(&symbolizer->cache, key);
         int r = 0;
 
@@ -193,7 +207,7 @@ static struct cached *entry_of(struct symbolizer *symbolizer, const struct symbo
                 entry->n_refreshes = symbolizer->n_refreshes;
                 entry->stored_bytes = finder_stored_bytes(&symbolizer->finder, &site->mapping->binary->id);
                 uint64_t n_timeouts = remote_mounts_count_timeouts(symbolizer->finder.mounts);
-                r = load(symbolizer, site, &entry->object);
+                r = load(symbolizer, site, with_source, &entry->object);
                 entry->timed_out = remote_mounts_count_timeouts(symbolizer->finder.mounts) > n_timeouts;
                 symbolizer->cached_bytes += sizeof(*entry) + entry->object.n_bytes;
         }
@@ -238,7 +252,8 @@ int symbolizer_open_debug_frame(struct symbolizer *symbolizer, const struct bina
         return finder_open_debug_frame(&symbolizer->finder, &id, binary->path);
 }
 
-static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site, struct symbol_frame *ret)
+static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site, bool with_source,
+                   struct symbol_frame *ret)
 {
         const struct mapping *mapping = site->mapping;
         const struct binary *binary = mapping->binary;
@@ -248,7 +263,7 @@ static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site
         if ((binary->kind == BINARY_ANONYMOUS && !build_id_is_jit(&binary->id)) || is_unidentified_file(binary))
                 return 0;
 
-        struct cached *entry = entry_of(symbolizer, site);
+        struct cached *entry = entry_of(symbolizer, site, with_source);
         if (!entry)
                 return -ENOMEM;
 
@@ -272,7 +287,7 @@ static int resolve(struct symbolizer *symbolizer, const struct symbol_site *site
 static int find_language_frame(struct symbolizer *symbolizer, const struct symbol_site *site,
                                struct source_place *ret)
 {
-        const struct cached *entry = entry_of(symbolizer, site);
+        const struct cached *entry = entry_of(symbolizer, site, false);
         uint64_t file_offset = site->address - site->mapping->start + site->mapping->file_offset;
 
         return entry ? function_names_find(&entry->object.functions, file_offset, ret) : -ENOMEM;
@@ -292,17 +307,45 @@ static int resolve_language_frame(struct symbolizer *symbolizer, const struct sy
         return 1;
 }
 
-int symbolizer_resolve(struct symbolizer *symbolizer, const struct symbol_site *site,
-                       struct symbol_frame ret[static SYMBOL_FRAMES_MAX])
+static int resolve_as(struct symbolizer *symbolizer, const struct symbolizer_options *options,
+                      const struct symbol_site *site, struct symbol_frame *ret)
 {
         if (binary_has_language_frames(site->mapping->binary))
                 return resolve_language_frame(symbolizer, site, ret);
 
-        int count = resolve(symbolizer, site, ret);
+        int count = resolve(symbolizer, site, !options->no_inline, ret);
         for (int i = 0; i < count; i++)
-                ret[i].name = symbolizer->options->no_demangle ? ret[i].system_name
-                                                               : demangle(ret[i].system_name, symbolizer->names[i]);
+                ret[i].name = options->no_demangle ? ret[i].system_name
+                                                   : demangle(ret[i].system_name, symbolizer->names[i]);
         return count;
+}
+
+int symbolizer_resolve(struct symbolizer *symbolizer, const struct symbol_site *site,
+                       struct symbol_frame ret[static SYMBOL_FRAMES_MAX])
+{
+        return resolve_as(symbolizer, symbolizer->options, site, ret);
+}
+
+int symbolizer_resolve_fully(struct symbolizer *symbolizer, const struct symbol_site *site,
+                             struct symbol_frame ret[static SYMBOL_FRAMES_MAX])
+{
+        return resolve_as(symbolizer, &(struct symbolizer_options){ 0 }, site, ret);
+}
+
+int symbolizer_find_jit_name(struct symbolizer *symbolizer, const struct symbol_site *site, const char **ret,
+                             uint64_t *ret_until_ns)
+{
+        const struct jit_table *table = NULL;
+
+        if (build_id_is_jit(&site->mapping->binary->id)) {
+                const struct cached *entry = entry_of(symbolizer, site, false);
+                if (!entry)
+                        return -ENOMEM;
+                table = entry->object.jit;
+        }
+        *ret = (table ? jit_table_find(table, site->address, site->time_ns) : NULL) ?: "";
+        *ret_until_ns = table ? jit_table_next_change_ns(table, site->address, site->time_ns) : TIME_NEVER;
+        return 0;
 }
 
 int symbolizer_explain(struct symbolizer *symbolizer, const struct symbol_site *site)
@@ -321,7 +364,7 @@ int symbolizer_explain(struct symbolizer *symbolizer, const struct symbol_site *
         if (is_unidentified_file(binary))
                 return NAMES_NO_BUILD_ID;
 
-        const struct cached *entry = entry_of(symbolizer, site);
+        const struct cached *entry = entry_of(symbolizer, site, !symbolizer->options->no_inline);
         if (!entry)
                 return -ENOMEM;
 

@@ -136,6 +136,36 @@ const char *jit_table_find(const struct jit_table *table, uint64_t address, uint
         return code ? (const char *)table->names.data + code->name : NULL;
 }
 
+static uint64_t if_later(uint64_t change_ns, uint64_t time_ns)
+{
+        return change_ns > time_ns ? change_ns : TIME_NEVER;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): it halves the range */
+static uint64_t find_change(const struct jit_code *codes, size_t count, uint64_t address, uint64_t time_ns)
+{
+        if (count == 0 || codes[count / 2].subtree_end <= address)
+                return TIME_NEVER;
+
+        const struct jit_code *root = &codes[count / 2];
+        uint64_t first_ns = find_change(codes, count / 2, address, time_ns);
+        if (root->start > address)
+                return first_ns;
+
+        const uint64_t changes_ns[] = { find_change(root + 1, (count - 1) / 2, address, time_ns), root->since_ns,
+                                        root->until_ns, root->stale_ns };
+        for (size_t i = 0; i < (address < root->end ? ELEMENTSOF(changes_ns) : 1); i++)
+                first_ns = MIN(first_ns, if_later(changes_ns[i], time_ns));
+        return first_ns;
+}
+
+uint64_t jit_table_next_change_ns(const struct jit_table *table, uint64_t address, uint64_t time_ns)
+{
+        uint64_t change_ns = find_change(table->codes.items, table->codes.count, address, time_ns);
+
+        return MIN(change_ns, if_later(table->known_until_ns, time_ns));
+}
+
 int jit_table_note_sample(struct jit_table *table, uint64_t file_offset, uint64_t time_ns)
 {
         uint64_t address = file_offset % JIT_EPOCH_BASE(1), base = file_offset - address;

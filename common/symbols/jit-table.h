@@ -14,6 +14,8 @@ DEFINE_CLEANUP(struct jit_table *, jit_table_free)
 size_t jit_table_bytes(const struct jit_table *table);
 /* NULL if unknown. The name lasts as long as the table. */
 const char *jit_table_find(const struct jit_table *table, uint64_t address, uint64_t time_ns);
+/* The first later time at which the address may have another name, or TIME_NEVER. */
+uint64_t jit_table_next_change_ns(const struct jit_table *table, uint64_t address, uint64_t time_ns);
 
 /* Fills an empty file with the ELF file that gives perf the names, for samples from the first time until before the
  * second. In each epoch, an address is named if it had only one name. Returns 1 if the last epoch has addresses

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <perfrec/description.h>
+#include <perfrec/progress.h>
 #include <perfrec/replay.h>
 #include <stdatomic.h>
 
@@ -9,6 +10,13 @@ enum cut_side_band {
         CUT_SIDE_BAND_AUTO, /* all, if there is a sched: tracepoint */
         CUT_SIDE_BAND_NEEDED,
         CUT_SIDE_BAND_ALL,
+};
+
+/* Has the last word on each selected sample: 1 or 0, or -ENOMEM. */
+struct cut_filter {
+        int (*keeps)(void *context, const struct replay_source *source, const struct reader_record *record,
+                     const struct view *view);
+        void *context;
 };
 
 struct cut {
@@ -23,10 +31,13 @@ struct cut {
         /* After each write. A negative errno, which leaves the error alone, ends the cut. May be NULL. */
         int (*grown)(void *context, uint64_t file_bytes);
         void *context;
+        struct cut_filter filter;  /* may be empty */
+        struct progress *progress; /* for profile_cut_write(); may be NULL */
 };
 
 struct cut_result {
         uint64_t n_samples, n_lost, file_bytes;
+        uint64_t n_refused;      /* by the filter */
         struct clock_pair start; /* wall_ns is 0 if unknown */
         uint64_t end_ns, end_wall_ns;
         uint32_t n_clock_steps;  /* of the wall clock, which only our own readers follow */

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <perfrec/coverage.h>
+#include <perfrec/cut.h>
 #include <perfrec/progress.h>
 #include <perfrec/replay.h>
 #include <perfrec/runtime.h>
@@ -88,8 +89,9 @@ struct profile_event {
         bool nanoseconds; /* the unit of its period; otherwise that counts events */
         enum profile_time time;
         uint64_t samples, period;
-        uint64_t min_period, max_period; /* of one sample */
-        double sum_of_squares;           /* of the periods that were sampled; sleeps are measured instead */
+        uint64_t selected_samples, selected_period; /* the same before the selection's focus and ignore */
+        uint64_t min_period, max_period;            /* of one sample */
+        double sum_of_squares; /* of the periods that were sampled; sleeps are measured instead */
         uint64_t period_by_state[STATE_COUNT];
         uint64_t unknown_samples; /* whose sampled instruction has no name */
 };
@@ -124,6 +126,13 @@ struct profile {
         struct strings problems;              /* a message for each damaged input */
         struct u64map texts;
 
+        /* Samples before the selection's focus and ignore, if it has any. Those drop only entries and events. */
+        struct {
+                uint64_t samples, unknown, focused, ignored;
+                uint64_t by_hidden_frames; /* which the frames of the profile alone would not have kept, or dropped
+                                            */
+        } filtered;
+
         /* Folded stacks have one event and one nameless task. Their counts may have fractions, so both samples and
          * periods are multiplied by this. 0 for a profile of recordings. */
         uint64_t folded_scale;
@@ -145,8 +154,23 @@ struct profile_options {
         struct progress *progress; /* may be NULL */
 };
 
+/* The focus and ignore of the first part hold for all. They see inlined functions and a runtime's frames, whatever
+ * the options and the symbolizer leave out. */
 int profile_build(const struct replay_part *parts, size_t n_parts, const struct profile_options *options,
                   struct symbolizer *symbolizer, struct profile *ret, struct error *error);
+
+/* As cut_write(), but it obeys the focus and ignore as that does, for which it uses all CPUs. */
+int profile_cut_write(const struct cut *cut, struct symbolizer *symbolizer, int fd, struct cut_result *ret,
+                      struct error *error);
+
+/* As patterns_match(), but a word is only a name if it is in brackets, or if all its stars are as in operator*,
+ * vector<char*> or (*Server).Serve. */
+bool function_patterns_match(const struct strings *patterns, const char *name);
+
+static inline bool selection_filters_functions(const struct selection *selection)
+{
+        return selection->focus.count + selection->ignore.count > 0;
+}
 
 struct folded_file {
         char *name; /* for messages */
@@ -162,6 +186,9 @@ struct folded_files {
  * those. Otherwise it stays empty. Both profiles start out empty, and are to be released after a failure too. */
 int profile_read_folded(const struct folded_files *files, const struct folded_files *baseline_files,
                         bool allows_pairs, struct profile *profile, struct profile *baseline, struct error *error);
+
+/* Obeys the focus and ignore. Fails only without memory. */
+int profile_filter_folded(struct profile *profile, const struct selection *selection);
 
 /* All zeroes is an empty profile. */
 void profile_done(struct profile *profile);

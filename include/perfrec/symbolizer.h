@@ -47,6 +47,9 @@ struct symbolizer;
 int symbolizer_new(const struct symbolizer_options *options, struct symbolizer **ret);
 void symbolizer_free(struct symbolizer *symbolizer);
 DEFINE_CLEANUP(struct symbolizer *, symbolizer_free)
+/* Threads that share it hold the lock for each call, and while they use its texts. */
+void symbolizer_lock(struct symbolizer *symbolizer);
+void symbolizer_unlock(struct symbolizer *symbolizer);
 /* Drops all tables. A mount that did not answer is tried again if it has answered since. */
 void symbolizer_reset(struct symbolizer *symbolizer);
 /* For a recording that goes on. A table is read again at its next use, if the folders have more for it by then. */
@@ -68,6 +71,13 @@ int symbolizer_open_debug_frame(struct symbolizer *symbolizer, const struct bina
 /* Returns the number of frames, innermost first, which is 0 if the code is unknown; or -ENOMEM. */
 int symbolizer_resolve(struct symbolizer *symbolizer, const struct symbol_site *site,
                        struct symbol_frame ret[static SYMBOL_FRAMES_MAX]);
+
+/* The same with inlined functions and demangled names, whatever the options say. */
+int symbolizer_resolve_fully(struct symbolizer *symbolizer, const struct symbol_site *site,
+                             struct symbol_frame ret[static SYMBOL_FRAMES_MAX]);
+/* For a site in a JIT's code: its name, which is empty if unknown, and the time until which that holds. */
+int symbolizer_find_jit_name(struct symbolizer *symbolizer, const struct symbol_site *site, const char **ret,
+                             uint64_t *ret_until_ns);
 
 enum missing_names {
         NAMES_NOT_MISSING, /* the binary has its symbols, and the address is in none */
