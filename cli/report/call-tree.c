@@ -22,7 +22,7 @@ struct builder {
         const struct call_tree_options *options;
         bool upwards;
         ARRAY(struct cursor) cursors;
-        ARRAY(uint32_t) firsts;      /* by group, as in a branch */
+        struct u64map firsts;        /* by group, as in a branch */
         bool *matches[SIDE_COUNT];   /* by function */
         uint32_t *names[SIDE_COUNT]; /* by frame: a number that both sides share, plus one */
         struct interner name_keys;
@@ -39,7 +39,7 @@ static void builder_done(struct builder *builder)
                 free(builder->names[side]);
         }
         array_done(&builder->cursors);
-        array_done(&builder->firsts);
+        u64map_done(&builder->firsts);
         interner_done(&builder->name_keys);
         buffer_done(&builder->key);
         array_done(&builder->places);
@@ -111,13 +111,12 @@ static int add_entry(struct builder *builder, enum side side, const struct profi
 
         if (!seek_start(builder, &cursor))
                 return 0;
-        if (ranking_find_group(builder->ranking, side, builder->options->profiles[side], entry->task, &head) < 0 ||
-            (head == builder->firsts.count && array_append(&builder->firsts, 0) < 0))
+        if (ranking_find_group(builder->ranking, side, builder->options->profiles[side], entry->task, &head) < 0)
                 return -ENOMEM;
         rank_count(&builder->ranking->ranks.items[head], side, entry, cursor.ran);
-        cursor.next = builder->firsts.items[head];
-        builder->firsts.items[head] = (uint32_t)builder->cursors.count + 1;
-        return array_append(&builder->cursors, cursor);
+        cursor.next = (uint32_t)u64map_get(&builder->firsts, head);
+        return array_append(&builder->cursors, cursor)
+                       ?: u64map_put(&builder->firsts, head, builder->cursors.count);
 }
 
 static int add_side(struct builder *builder, enum side side)
@@ -283,8 +282,9 @@ static int push_children(struct builder *builder, const struct rank *parent, con
 
 static int add_tree(struct builder *builder, const struct rank *group)
 {
-        int r = array_append(&builder->pending,
-                             (struct branch){ .rank = *group, .first = builder->firsts.items[group->head] });
+        int r = array_append(
+                &builder->pending,
+                (struct branch){ .rank = *group, .first = (uint32_t)u64map_get(&builder->firsts, group->head) });
 
         while (r >= 0 && builder->pending.count > 0) {
                 struct branch branch = builder->pending.items[--builder->pending.count];

@@ -374,6 +374,9 @@ def test_each_runtime_is_shown_without_its_own_frames(scene, language):
     assert frames_in(plain)[function, file, 2] >= 25 and frames_in(captured)[function, file, 2] >= 10
     assert [name for stack in plain for name in stack.names if HIDDEN.search(name) or name == "[anon]"] == []
     assert matching(whole, lambda stack: any(map(HIDDEN.search, stack.names))).total() >= 25
+    [event] = perfrec_json("report", "--lines", *scene.files)["events"]
+    assert sum(row["total"]["samples"] for row in event["functions"]
+               if (row["name"], row["line"]) == (function, 2) and row["file"].endswith(file)) >= 25
 
 
 def test_every_copy_has_the_same_frames(scene):
