@@ -80,6 +80,15 @@ perfrecd_frames = executable(
   install_dir: elf_helper_folder,
 )
 
+perfrecd_spikes = executable(
+  'perfrecd-spikes',
+  ['daemon/trigger/spikes/main.c', elf_sandbox_sources],
+  include_directories: daemon_includes,
+  dependencies: [profile, common, libcap, libseccomp],
+  install: true,
+  install_dir: elf_helper_folder,
+)
+
 subdir('completion')
 subdir('conf')
 subdir('man')

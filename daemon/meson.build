@@ -109,6 +109,7 @@ daemon_sources = files(
   'stream/stream.c',
   'stream/unwinder.c',
   'stream/wait-queue.c',
+  'trigger/growth.c',
   'trigger/incident.c',
   'trigger/policy.c',
   'trigger/save.c',

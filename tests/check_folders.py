@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# The helper, elf, is a program of its own. The daemon may know only its protocol, and the other helper its sandbox.
+# The helper, elf, is a program of its own. The daemon may know only its protocol, and the other helpers its sandbox.
 ORDER = ("elf work proc store binaries runtimes events config rings stream "
          "recording trigger control manager").split()
 
@@ -22,7 +22,7 @@ def find_faults(daemon: Path) -> Iterator[str]:
             match = re.match(r'\s*#\s*include\s*["<](([^/">]+)/[^">]*)', line)
             if not match or match[2] == folder or match[1] == "elf/protocol.h":
                 continue
-            if path.parent.name == "reader" and match[1] == "elf/sandbox.h":
+            if path.parent.name in ("reader", "spikes") and match[1] == "elf/sandbox.h":
                 continue
             if (daemon / match[2]).is_dir() and (match[2] not in ORDER[1:ORDER.index(folder)] or ".." in match[1]):
                 yield f"{path}:{number}: {folder} must not include {match[1]}"

@@ -10,7 +10,6 @@
 #include <perfrec/exports.h>
 #include <perfrec/fd-message.h>
 #include <perfrec/unwind.h>
-#include <sys/stat.h>
 
 #define MMAP_THRESHOLD_BYTES (128 * 1024)
 
@@ -141,13 +140,5 @@ static int serve(void)
 
 int main(int argc, _unused_ char **argv)
 {
-        struct stat input;
-
-        if (argc > 1 || fstat(STDIN_FILENO, &input) < 0 || !S_ISSOCK(input.st_mode)) {
-                fputs("perfrecd-elf is a part of perfrecd, which starts it when needed.\n", stderr);
-                return EXIT_USAGE;
-        }
-
-        /* Exit handlers, such as a leak checker's, cannot run in the sandbox. */
-        _exit(serve());
+        return helper_main(argc, serve);
 }

@@ -1,6 +1,7 @@
 #include "sandbox.h"
 
 #include <linux/fs.h>
+#include <perfrec/error.h>
 #include <perfrec/file.h>
 #include <seccomp.h>
 #include <signal.h>
@@ -8,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 /* The names of the largest programs take a few hundred MiB. */
 #define GROWTH_MAX_BYTES ((rlim_t)2047 * 1024 * 1024)
@@ -60,6 +62,8 @@ static int allow_calls(scmp_filter_ctx filter)
                 { SCMP_SYS(madvise), 2, UINT32_MAX, MADV_DONTNEED },
                 { SCMP_SYS(fcntl), 1, UINT32_MAX, F_GETFD },
                 { SCMP_SYS(fcntl64), 1, UINT32_MAX, F_GETFD },
+                { SCMP_SYS(fcntl), 1, UINT32_MAX, F_DUPFD_CLOEXEC },
+                { SCMP_SYS(fcntl64), 1, UINT32_MAX, F_DUPFD_CLOEXEC },
                 { SCMP_SYS(ioctl), 1, UINT32_MAX, FICLONE },
                 /* What glibc makes of fstat(). */
                 { SCMP_SYS(newfstatat), 3, AT_EMPTY_PATH, AT_EMPTY_PATH },
@@ -97,4 +101,18 @@ int sandbox_enter(void)
         if (r >= 0)
                 r = limit_memory();
         return r < 0 ? r : install_filter();
+}
+
+int helper_main(int argc, int (*serve)(void))
+{
+        struct stat input;
+
+        if (argc > 1 || fstat(STDIN_FILENO, &input) < 0 || !S_ISSOCK(input.st_mode)) {
+                fprintf(stderr, "%s is a part of perfrecd, which starts it when needed.\n",
+                        program_invocation_short_name);
+                return EXIT_USAGE;
+        }
+
+        /* Exit handlers, such as a leak checker's, cannot run in the sandbox. */
+        _exit(serve());
 }

@@ -2,3 +2,6 @@
 #pragma once
 
 int sandbox_enter(void);
+
+/* A helper's main(). It refuses to be run by hand. */
+int helper_main(int argc, int (*serve)(void));

@@ -76,7 +76,7 @@ static int check_mode(const char *path, mode_t access_bits, struct error *obstac
 
 int file_identity_prepare(const struct config *config, struct error *obstacle)
 {
-        static const char *const helpers[] = { "perfrecd-elf", "perfrecd-frames" };
+        static const char *const helpers[] = { "perfrecd-elf", "perfrecd-frames", "perfrecd-spikes" };
         char helper_path[PATH_MAX];
         struct stat folder;
 

@@ -1,4 +1,5 @@
 #include "trigger/incident.h"
+#include "events/cgroup.h"
 #include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/log.h>
@@ -99,19 +100,24 @@ bool incident_ripen(const struct incident *incident, uint64_t now_ns)
         return on_disk && !(incident->raised && incident->raised->recording);
 }
 
-struct save *incident_make_save(const struct incident *incident, struct store *store)
+struct save *incident_make_save(const struct incident *incident, struct store *store, const char *cgroup_mount)
 {
         const struct trigger_config *config = &incident->config;
         const struct capture *raised = incident->raised;
 
+        _cleanup_free_ char *watched = cgroup_path_in(cgroup_mount, config->base.cgroup ?: "");
         _cleanup_(save_freep) struct save *save = calloc(1, sizeof(*save));
-        if (!save || strings_extend(&save->facts, &incident->facts) < 0 ||
+        if (!watched || !save || strings_extend(&save->facts, &incident->facts) < 0 ||
             strings_addf(&save->facts, FACT_TRIGGER_MERGED "=%" PRIu64, incident->n_merged) < 0)
                 return NULL;
 
         save->store = store;
         text_copy(save->folder, sizeof(save->folder), TRIGGER_FOLDER(config->base.name));
         path_format(save->recording_path, "%s/%s", incident->captures->store_path, config->recording);
+        path_format(save->symbols_path, "%s/" SYMBOL_STORE_NAME, incident->captures->store_path);
+        path_format(save->cgroup, "%s", watched + strlen(cgroup_mount));
+        for (size_t n = strlen(save->cgroup); n > 0 && save->cgroup[n - 1] == '/'; n--)
+                save->cgroup[n - 1] = '\0';
         /* To a selection, 0 is no bound. */
         save->window = (struct time_span){ MAX(saturating_sub(incident->fired.sample_ns, config->before_ns), 1),
                                            incident->end_ns };

@@ -37,4 +37,4 @@ void incident_merge(struct incident *incident, const char *reason);
 /* Hurries its window to the disk. True once all of it is in files, or a stalled disk has used up the patience. */
 bool incident_ripen(const struct incident *incident, uint64_t now_ns);
 /* NULL without memory. */
-struct save *incident_make_save(const struct incident *incident, struct store *store);
+struct save *incident_make_save(const struct incident *incident, struct store *store, const char *cgroup_mount);

@@ -4,12 +4,15 @@
 #include <perfrec/log.h>
 #include <perfrec/own-record.h>
 #include <perfrec/quantity.h>
+#include <perfrec/text.h>
 #include <sys/eventfd.h>
 #include <systemd/sd-id128.h>
 
 #define NARROWINGS_MAX 16U
 /* So that one capture does not push out all the others. */
 #define FILES_PER_BUDGET 2U
+/* So much of the recording before an incident shows its usual level. */
+#define USUAL_NS (10 * NS_PER_MINUTE)
 
 struct stretch {
         struct selection selection;
@@ -231,16 +234,36 @@ static int save_file(struct save *save)
         return r;
 }
 
+/* The window is the one that was asked for, however much of it was saved. */
+static void describe_growth(struct save *save, struct time_span window)
+{
+        _cleanup_(stretches_done) struct stretches stretches = { 0 };
+        struct spikes_request request = {
+                .window = { MAX(saturating_sub(window.since_ns, USUAL_NS), 1), window.until_ns },
+                .incident_since_wall_ns = clock_pair_to_wall(save->fired, window.since_ns),
+                .fired_wall_ns = save->fired.wall_ns,
+        };
+        struct error ignored;
+
+        text_copy(request.cgroup, sizeof(request.cgroup), save->cgroup);
+        if (add_stretch(&stretches, save->recording_path, request.window.since_ns, window.until_ns, &ignored) > 0)
+                save->helper_cpu_ns =
+                        growth_describe(&request, stretches.parts[0], save->symbols_path, save->growth);
+}
+
 static void save_run(struct job *job)
 {
         struct save *save = JOB_OWNER(job, struct save, job);
+        struct time_span window = save->window;
         int notify_fd = save->notify_fd;
 
         save->worker = pthread_self();
         save->first_cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
         save->result = save_file(save);
-        if (save->result >= 0)
+        if (save->result >= 0) {
                 store_hand_over(save->store, save->folder, save->file);
+                describe_growth(save, window);
+        }
         if (is_disk_full(save->result))
                 store_report_full(save->store, save->folder);
         store_leave(save->store, save->folder);
@@ -269,7 +292,7 @@ uint64_t save_cpu_ns(const struct save *save)
 
         /* Read first, since the worker goes on to other jobs. */
         uint64_t now_ns = thread_cpu_ns(save->worker);
-        return saturating_sub(save->last_cpu_ns ?: now_ns, first_ns);
+        return saturating_sub(save->last_cpu_ns ?: now_ns, first_ns) + save->helper_cpu_ns;
 }
 
 void save_free(struct save *save)

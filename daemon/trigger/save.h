@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/store.h"
+#include "trigger/growth.h"
 #include "work/pool.h"
 #include "work/thread.h"
 #include <perfrec/inputs.h>
@@ -11,7 +12,8 @@ struct save {
         struct job job;
         struct store *store;
         char folder[NAME_MAX + 1]; /* in the store */
-        char recording_path[PATH_MAX];
+        char recording_path[PATH_MAX], symbols_path[PATH_MAX];
+        char cgroup[PATH_MAX]; /* that the trigger watches, as a selection has it */
         struct time_span window;
         struct clock_pair fired;
         char raised_path[PATH_MAX]; /* of a capture that stands in for the recording during its span, or empty */
@@ -25,9 +27,11 @@ struct save {
         struct error error;
         struct store_file file;
         uint64_t start_wall_ns, n_samples, n_bytes;
+        char growth[SPIKES_TEXT_BYTES]; /* a sentence on what grew; may be empty */
 
         pthread_t worker;
         _Atomic(uint64_t) first_cpu_ns, last_cpu_ns; /* readings of the worker's clock, 0 until they are taken */
+        _Atomic(uint64_t) helper_cpu_ns;
         atomic_bool is_done;
         int notify_fd;
 };

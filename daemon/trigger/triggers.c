@@ -188,8 +188,9 @@ static void finish_saving(struct triggers *triggers, int result, const struct er
         if (result < 0)
                 log_event(LOG_ERR, "capture-failed", "Trigger %s saved nothing: %s", name, error->text);
         else
-                log_event(LOG_NOTICE, "capture-saved", "Trigger %s saved %s: %" PRIu64 " samples, %s.", name, path,
-                          save->n_samples, FORMAT_SIZE(save->n_bytes));
+                log_event(LOG_NOTICE, "capture-saved", "Trigger %s saved %s: %" PRIu64 " samples, %s.%s%s", name,
+                          path, save->n_samples, FORMAT_SIZE(save->n_bytes), *save->growth ? " " : "",
+                          save->growth);
         for (struct incident_waiter *waiter; (waiter = LIST_FIRST(&incident->waiters));)
                 waiter->tell(waiter, path, error);
 
@@ -208,7 +209,7 @@ static void start_saving(struct triggers *triggers, struct incident *incident)
         struct error error;
 
         triggers->saving = incident;
-        triggers->save = incident_make_save(incident, host->store);
+        triggers->save = incident_make_save(incident, host->store, triggers->cgroup_mount);
         int r = triggers->save ? save_start(triggers->save, host->pool, host->notify_fd) : -ENOMEM;
         if (r < 0) {
                 error_set(&error, r, "cannot start saving: %m");

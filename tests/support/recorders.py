@@ -14,7 +14,7 @@ from .machine import BUILD, PATIENCE_S, Argument, run, task_status, wait_until, 
 
 # The variable selects another build of the daemon, such as a sanitized one.
 PERFRECD = Path(os.environ.get("PERFRECD") or BUILD / "perfrecd")
-HELPERS = ("perfrecd-elf", "perfrecd-frames")
+HELPERS = ("perfrecd-elf", "perfrecd-frames", "perfrecd-spikes")
 FRAME_POINTERS = ("--call-graph", "fp")
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.cli import PERFREC, perfrec, perfrec_json
-from support.machine import run, wait_until
+from support.machine import Cgroup, run, wait_until
 from support.perf import PerfFile
 from support.recorders import PERFRECD
 from support.workloads import ALPHA, EMIT, SPIN
@@ -62,6 +62,23 @@ def test_a_burst_that_ended_before_the_request_is_saved_with_symbols(start, sock
     assert re.fullmatch(r"requested by uid 0: p99\\+x0ais high", facts(file)["trigger_reason"])
     assert perfrec_json("info", file)["labels"] == {"team": "a"}
     assert file.name in perfrec("--store", recorder.store, "list").stdout
+
+
+@pytest.mark.extended
+def test_the_log_names_what_grew(start, socket, own, background):
+    cgroup = own(Cgroup(".service"))
+    recorder = start(f"[recording default]\ncgroup = {cgroup.path}\n[trigger alert]\nafter = 0\ncooldown = 0")
+    wait_until(lambda: perfrec_json(*socket, "status")["uptime_ns"] > 5 * 10**9, "some quiet seconds")
+    perfrec(*socket, "trigger", "alert", "--wait")
+    recorder.wait_for_log(". CPU use has no spike.")
+
+    burst = background(*cgroup.wrap(SPIN, 2000))
+    burst.finish()
+    perfrec(*socket, "trigger", "alert", "--wait")
+    recorder.wait_for_log(" before the firing, ")
+
+    assert re.search(rf"From [\w ]+ before the firing, spin \(pid {burst.pid}, {cgroup.folder.name}\) grew by "
+                     r"[\d.]+ CPUs in shuffle\.$", recorder.log(), re.M)
 
 
 def test_a_stop_saves_what_was_awaited_even_after_a_reload(start, socket, config, actor):

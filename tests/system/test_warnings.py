@@ -97,7 +97,7 @@ def test_hidden_kernel_addresses(secluded):
     assert "CAP_SYSLOG" in await_warning(secluded(wrapper=wrapper), "kernel_symbols")["message"]
 
 
-@pytest.mark.parametrize("name", HELPERS)
+@pytest.mark.parametrize("name", ["perfrecd-elf", "perfrecd-frames"])
 def test_a_helper_that_has_gone(secluded, tmp_path, name):
     for one in HELPERS:
         shutil.copy(PERFRECD.with_name(one), tmp_path)

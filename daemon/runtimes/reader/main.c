@@ -9,7 +9,6 @@
 #include <perfrec/quantity.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 
 /* Of all processes together. */
 #define CACHES_MAX_BYTES (6 * MIB)
@@ -149,13 +148,5 @@ static int serve(void)
 
 int main(int argc, _unused_ char **argv)
 {
-        struct stat input;
-
-        if (argc > 1 || fstat(STDIN_FILENO, &input) < 0 || !S_ISSOCK(input.st_mode)) {
-                fputs("perfrecd-frames is a part of perfrecd, which starts it when needed.\n", stderr);
-                return EXIT_USAGE;
-        }
-
-        /* Exit handlers, such as a leak checker's, cannot run in the sandbox. */
-        _exit(serve());
+        return helper_main(argc, serve);
 }

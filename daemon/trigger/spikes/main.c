@@ -1,0 +1,129 @@
+/* perfrecd-spikes: finds the spike of one incident and names what grew in it, as perfrec timeline would. */
+#include "elf/sandbox.h"
+#include "trigger/protocol.h"
+
+#include <perfrec/fd-message.h>
+#include <perfrec/file.h>
+#include <perfrec/quantity.h>
+#include <perfrec/spikes.h>
+#include <perfrec/text.h>
+
+static bool reply_send(struct spikes_reply reply)
+{
+        reply.version = SPIKES_PROTOCOL_VERSION;
+        return TEMP_FAILURE_RETRY(write(STDIN_FILENO, &reply, sizeof(reply))) == sizeof(reply);
+}
+
+static int ask_for_file(struct spikes_reply reply)
+{
+        int fds[MESSAGE_FDS_MAX];
+        char byte;
+
+        return reply_send(reply) && fd_message_receive(STDIN_FILENO, &byte, 1, fds) == 1 ? fds[0] : -ENOENT;
+}
+
+static int open_stored(const struct build_id *id, enum symbol_file file)
+{
+        return ask_for_file((struct spikes_reply){ .kind = SPIKES_WANTS_SYMBOLS, .file = file, .id = *id });
+}
+
+static int receive_inputs(struct inputs *inputs, const struct selection *selection, struct error *error)
+{
+        for (;;) {
+                _cleanup_close_ int fd = ask_for_file((struct spikes_reply){ .kind = SPIKES_WANTS_INPUT });
+                if (fd < 0)
+                        return 0;
+
+                int r = inputs_add_fd(inputs, fd, "the recording", selection, error);
+                if (r < 0)
+                        return r;
+        }
+}
+
+/* One in the trigger's cgroup goes first, then one that begins during the incident, and then the larger. */
+static struct spike *choose_spike(const struct spikes *spikes, const struct timeline *timeline,
+                                  struct spikes_request *request)
+{
+        const struct selection watched = { .cgroups = { (char *[]){ request->cgroup }, .count = 1 } };
+        struct spike *best = NULL;
+        int best_rank = -1;
+
+        ARRAY_FOREACH(spike, spikes) {
+                int rank = 2 * selection_has_cgroup(&watched, timeline->tasks.items[spike->task].cgroup) +
+                           (spike->span.since_ns >= request->incident_since_wall_ns);
+
+                if (spike->span.until_ns > request->incident_since_wall_ns && rank > best_rank) {
+                        best = spike;
+                        best_rank = rank;
+                }
+        }
+        return best;
+}
+
+static void describe(const struct spike *spike, const struct timeline *timeline, uint64_t fired_ns,
+                     char text[static SPIKES_TEXT_BYTES])
+{
+        uint64_t since_ns = spike->span.since_ns, distance_ns = MAX(since_ns, fired_ns) - MIN(since_ns, fired_ns);
+
+        text_copy(text, SPIKES_TEXT_BYTES,
+                  PATH_FORMAT("From %s %s the firing, %s.%s%s",
+                              FORMAT_DURATION(ALIGN_TO(distance_ns ?: 1, NS_PER_S)),
+                              since_ns > fired_ns ? "after" : "before", SPIKE_TEXT(spike, timeline),
+                              spike->build_change ? " " : "", spike->build_change ?: ""));
+}
+
+static int answer(struct spikes_request *request, char text[static SPIKES_TEXT_BYTES], struct error *error)
+{
+        const struct selection selection = { .since_ns = request->window.since_ns,
+                                             .until_ns = request->window.until_ns };
+        const struct symbolizer_options options = { .no_inline = true, .open_stored = open_stored };
+        _cleanup_(inputs_done) struct inputs inputs = { 0 };
+        _cleanup_(symbolizer_freep) struct symbolizer *symbolizer = NULL;
+        _cleanup_(timeline_done) struct timeline timeline = { 0 };
+        _cleanup_(spikes_done) struct spikes spikes = { 0 };
+
+        int r = receive_inputs(&inputs, &selection, error);
+        if (r < 0)
+                return r;
+        if (symbolizer_new(&options, &symbolizer) < 0)
+                return error_no_memory(error);
+
+        const struct replay_part part = { inputs.items, inputs.count, &selection };
+        r = timeline_build(&part, &(struct timeline_options){ 0 }, symbolizer, &timeline, error);
+        if (r < 0)
+                return r;
+        if (spikes_find(&timeline, &spikes) < 0)
+                return error_no_memory(error);
+
+        struct spike *spike = choose_spike(&spikes, &timeline, request);
+        if (!spike) {
+                text_copy(text, SPIKES_TEXT_BYTES, "CPU use has no spike.");
+                return 0;
+        }
+        r = spikes_explain(spike, 1, &timeline, &part, &(struct profile_options){ 0 }, symbolizer, error);
+        if (r >= 0)
+                describe(spike, &timeline, request->fired_wall_ns, text);
+        return r;
+}
+
+static int serve(void)
+{
+        struct spikes_reply reply = { .status = sandbox_enter(), .kind = SPIKES_DONE };
+        struct spikes_request request = { 0 };
+        int fds[MESSAGE_FDS_MAX];
+        struct error error;
+
+        if (!reply_send(reply) || reply.status < 0 ||
+            fd_message_receive(STDIN_FILENO, &request, sizeof(request), fds) < 0)
+                return EXIT_FAILURE;
+
+        reply.status = answer(&request, reply.text, &error);
+        if (reply.status < 0)
+                text_copy(reply.text, sizeof(reply.text), error.text);
+        return reply_send(reply) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int main(int argc, _unused_ char **argv)
+{
+        return helper_main(argc, serve);
+}
