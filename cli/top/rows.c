@@ -1,0 +1,241 @@
+#include "top/rows.h"
+
+#include "report/ranking.h"
+
+#include <perfrec/symbol-name.h>
+
+struct row row_make(struct row row)
+{
+        const char **texts[] = { &row.name, &row.unit, &row.host, &row.binary };
+
+        row.key = (uint64_t)row.kind << 32 | row.pid;
+        for (size_t i = 0; i < ELEMENTSOF(texts); i++) {
+                *texts[i] = *texts[i] ?: "";
+                row.key = hash_bytes(row.key, *texts[i], strlen(*texts[i]) + 1);
+        }
+        return row;
+}
+
+int row_keep(struct kept_row *target, const struct row *row)
+{
+        _cleanup_(strings_done) struct strings owned = { 0 };
+        struct row copy = *row;
+        const char **texts[] = { &copy.name, &copy.unit, &copy.host, &copy.binary };
+
+        for (size_t i = 0; i < ELEMENTSOF(texts); i++) {
+                if (strings_add(&owned, *texts[i]) < 0)
+                        return -ENOMEM;
+                *texts[i] = owned.items[i];
+        }
+        strings_done(&target->texts);
+        *target = (struct kept_row){ copy, TAKE_STRUCT(owned) };
+        return 0;
+}
+
+bool scope_has_task(const struct row *scope, const struct profile_task *task)
+{
+        char unit[PATH_MAX];
+
+        if (scope->kind == ROW_PROCESS &&
+            (task->pid != scope->pid || !streq(task->process, scope->name) || !streq(task->host, scope->host)))
+                return false;
+        return scope->kind == ROW_ALL || streq(group_of_task(GROUP_UNIT, task, unit), scope->unit);
+}
+
+/* Whether the scope has each task. NULL without memory. */
+static bool *mark_tasks(const struct row *scope, const struct profile_task *tasks, size_t count)
+{
+        bool *marks = calloc(count + 1, sizeof(*marks));
+
+        for (size_t i = 0; marks && i < count; i++)
+                marks[i] = scope_has_task(scope, &tasks[i]);
+        return marks;
+}
+
+int scope_filter_timeline(const struct row *scope, struct timeline *timeline)
+{
+        _cleanup_free_ bool *marks = mark_tasks(scope, timeline->tasks.items, timeline->tasks.count);
+        size_t n_kept = 0;
+
+        if (!marks)
+                return -ENOMEM;
+        ARRAY_FOREACH(cell, &timeline->cells)
+                if (marks[cell->task])
+                        timeline->cells.items[n_kept++] = *cell;
+        timeline->cells.count = n_kept;
+        return 0;
+}
+
+static int add_once(struct strings *list, const char *text)
+{
+        return !*text || strings_contain(list, text) ? 0 : strings_add(list, text);
+}
+
+/* A unit's name would also select the units within it, and no flag selects what is in no unit. */
+static int narrow_to_task(struct narrowed *narrowed, const struct row *scope, const struct profile_task *task)
+{
+        struct selection *own = &narrowed->own;
+
+        if (*scope->unit && add_once(&own->cgroups, task->cgroup) < 0)
+                return -ENOMEM;
+        if (scope->kind == ROW_PROCESS && task->pid != 0 && !streq(task->process, PROFILE_UNKNOWN) &&
+            add_once(&own->names, task->process) < 0)
+                return -ENOMEM;
+        if ((scope->kind == ROW_UNIT && *scope->unit) || u64map_get(&narrowed->seen, task->pid))
+                return 0;
+        return u64map_put(&narrowed->seen, task->pid, 1) ?: array_append(&own->pids, task->pid);
+}
+
+int narrowed_add(struct narrowed *narrowed, const struct row *scope, const struct timeline *timeline)
+{
+        ARRAY_FOREACH(task, &timeline->tasks)
+                if (scope_has_task(scope, task)) {
+                        narrowed->n_tasks++;
+                        if (scope->kind != ROW_ALL && narrow_to_task(narrowed, scope, task) < 0)
+                                return -ENOMEM;
+                }
+        return 0;
+}
+
+void narrowed_finish(struct narrowed *narrowed, const struct selection *selection)
+{
+        const struct selection *own = &narrowed->own;
+        size_t n_named = 0;
+
+        /* The flags may name threads, and then their processes would be more. */
+        ARRAY_FOREACH(pid, &selection->pids)
+                n_named += u64map_get(&narrowed->seen, *pid);
+
+        narrowed->selection = *selection;
+        if (own->pids.count > 0 && (selection->pids.count == 0 || n_named >= own->pids.count))
+                narrowed->selection.pids = own->pids;
+        if (own->cgroups.count > 0)
+                narrowed->selection.cgroups = own->cgroups;
+        if (selection->names.count == 0)
+                narrowed->selection.names = own->names;
+}
+
+void narrowed_done(struct narrowed *narrowed)
+{
+        selection_done(&narrowed->own);
+        u64map_done(&narrowed->seen);
+}
+
+int top_rows_add(struct top_rows *rows, struct row row)
+{
+        uint64_t number = u64map_get(&rows->numbers, row.key);
+
+        if (number == 0)
+                return array_append(rows, row) ?: u64map_put(&rows->numbers, row.key, rows->count);
+
+        struct row *sum = &rows->items[number - 1];
+        sum->self_ns = saturating_add(sum->self_ns, row.self_ns);
+        sum->total_ns = saturating_add(sum->total_ns, row.total_ns);
+        sum->lacks_name |= row.lacks_name;
+        return 0;
+}
+
+static int add_task(struct top_rows *rows, const struct profile_task *task, uint64_t cpu_ns)
+{
+        char text[PATH_MAX];
+        struct row unit = row_make((struct row){
+                .kind = ROW_UNIT, .unit = group_of_task(GROUP_UNIT, task, text), .total_ns = cpu_ns });
+        uint64_t number = u64map_get(&rows->numbers, unit.key);
+
+        if (number == 0 && strings_add(&rows->units, unit.unit) < 0)
+                return -ENOMEM;
+        unit.unit = number > 0 ? rows->items[number - 1].unit : rows->units.items[rows->units.count - 1];
+
+        const struct row process = { .kind = ROW_PROCESS,
+                                     .pid = task->pid,
+                                     .name = task->process,
+                                     .unit = unit.unit,
+                                     .host = task->host,
+                                     .total_ns = cpu_ns };
+        return top_rows_add(rows, unit) ?: top_rows_add(rows, row_make(process));
+}
+
+int top_rows_add_tasks(struct top_rows *rows, const struct row *scope, const struct timeline *timeline)
+{
+        _cleanup_free_ uint64_t *cpu_us = calloc(timeline->tasks.count + 1, sizeof(*cpu_us));
+        struct row all = row_make((struct row){ .kind = ROW_ALL });
+
+        if (!cpu_us)
+                return -ENOMEM;
+        ARRAY_FOREACH(cell, &timeline->cells)
+                cpu_us[cell->task] += cell->cpu_us;
+        for (size_t i = 0; i < timeline->tasks.count; i++) {
+                if (cpu_us[i] == 0 || !scope_has_task(scope, &timeline->tasks.items[i]))
+                        continue;
+                all.total_ns += cpu_us[i] * NS_PER_US;
+                if (add_task(rows, &timeline->tasks.items[i], cpu_us[i] * NS_PER_US) < 0)
+                        return -ENOMEM;
+        }
+        return all.total_ns > 0 ? top_rows_add(rows, all) : 0;
+}
+
+static bool is_marked(const void *marks, _unused_ const struct profile *profile, const struct profile_entry *entry)
+{
+        return ((const bool *)marks)[entry->task];
+}
+
+static bool lacks_name(const struct profile *profile, const struct rank *rank)
+{
+        if (rank->function && (!rank->known || symbol_name_is_bounds(rank->function)))
+                ARRAY_FOREACH(binary, &profile->binaries)
+                        if (binary->name == rank->binary && binary->missing != NAMES_NOT_MISSING)
+                                return true;
+        return false;
+}
+
+static int add_ranks(struct top_rows *rows, enum row_kind kind, const struct row *function, const bool *marks,
+                     const struct profile *profile)
+{
+        _cleanup_(ranking_done) struct ranking ranking = {
+                .subset = { is_marked, marks },
+                .ranked = kind == ROW_CALLER   ? RANKED_CALLERS
+                          : kind == ROW_CALLEE ? RANKED_CALLEES
+                                               : RANKED_FUNCTIONS,
+                .function = function ? function->name : NULL,
+                .binary = function ? function->binary : NULL,
+        };
+
+        int r = ranking_add(&ranking, SIDE_PROFILE, profile, 0);
+        ARRAY_FOREACH(rank, &ranking.ranks) {
+                if (r < 0 || (!rank->function && kind != ROW_FUNCTION))
+                        continue;
+
+                struct row row = row_make((struct row){ .kind = rank->function ? kind : ROW_ALL,
+                                                        .name = rank->function,
+                                                        .binary = rank->binary,
+                                                        .self_ns = rank->self[SIDE_PROFILE].period,
+                                                        .total_ns = rank->total[SIDE_PROFILE].period,
+                                                        .lacks_name = lacks_name(profile, rank) });
+                if (!function || row.kind != ROW_FUNCTION || row.key == function->key)
+                        r = top_rows_add(rows, row);
+        }
+        return r;
+}
+
+int top_rows_add_functions(struct top_rows *rows, const struct row *scope, const struct row *function,
+                           const struct profile *profile)
+{
+        _cleanup_free_ bool *marks = mark_tasks(scope, profile->tasks.items, profile->tasks.count);
+
+        if (!marks)
+                return -ENOMEM;
+        if (profile->events.count == 0)
+                return 0;
+
+        int r = add_ranks(rows, ROW_FUNCTION, function, marks, profile);
+        if (r >= 0 && function)
+                r = add_ranks(rows, ROW_CALLER, function, marks, profile);
+        return r >= 0 && function ? add_ranks(rows, ROW_CALLEE, function, marks, profile) : r;
+}
+
+void top_rows_done(struct top_rows *rows)
+{
+        u64map_done(&rows->numbers);
+        strings_done(&rows->units);
+        array_done(rows);
+}

@@ -1,0 +1,331 @@
+/* What a screen says, as lines for the terminal and for a pipe alike. */
+#include "top/top.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <perfrec/quantity.h>
+
+#define NO_UNIT "[no unit]"
+#define BAR_ROWS 3U
+#define SCALE_COLUMNS 8U
+#define STRIP_MIN_HEIGHT 16U
+#define STRIP_MIN_WIDTH 30U
+#define NOTES_SHOWN 2U
+#define MESSAGE_LINES 3U
+#define TIME_TEXT_BYTES 48
+
+static const char *const keys[] = {
+        "Up Down PgUp PgDn Home End   select a row; also k and j",
+        "Tab          the next unit; from callers to callees",
+        "Enter        a unit's or process's functions; a function's callers and callees",
+        "Esc          drop the filter, or else go back; also Backspace",
+        "< >          one window earlier or later; also Left and Right",
+        "[ ]          ten windows earlier or later",
+        "+ -          a wider or narrower window, from 1s to 1h",
+        "l            back to live",
+        "n p          the next or previous spike",
+        "/            show only the rows that have some text",
+        "t            sort functions by total, or by self again",
+        "s            save this time, of this unit or process, as a file for perf",
+        "i            all notes on what the figures lack",
+        "q            quit",
+        "",
+        "Figures are in CPUs: 1.00 is one CPU that is busy for all of the window.",
+        "SELF is spent in the function itself, and TOTAL also in all that it calls.",
+        "Under the bars, = is the window, ^ a spike, and * both. / was not recorded.",
+};
+
+static char *format_time(const struct top *top, uint64_t time_ns, bool with_date, char text[static TIME_TEXT_BYTES])
+{
+        time_t seconds = (time_t)(time_ns / NS_PER_S);
+        struct tm local;
+
+        if (top->files.lacks_wall_clock || !localtime_r(&seconds, &local))
+                snprintf(text, TIME_TEXT_BYTES, "%.3f", (double)time_ns / NS_PER_S);
+        else if (with_date)
+                strftime(text, TIME_TEXT_BYTES, "%Y-%m-%d %H:%M:%S", &local);
+        else
+                strftime(text, TIME_TEXT_BYTES, "%H:%M:%S", &local);
+        return text;
+}
+#define FORMAT_TIME(top, time_ns, with_date) format_time(top, time_ns, with_date, (char[TIME_TEXT_BYTES]){ 0 })
+
+static void add_title(const struct top *top, struct lines *lines, bool interactive)
+{
+        uint64_t width_ns = top->window.until_ns - top->window.since_ns;
+
+        if (top->live && !top->files.recording)
+                lines_put(lines, "Nothing is being recorded  ");
+        else if (top->live && top->files.paused)
+                lines_put(lines, "The recording is paused  ");
+        else if (top->live && interactive)
+                lines_put(lines, "Live, every %s  ", FORMAT_DURATION(top_interval_ns(top)));
+        else if (top->files.in_folders && interactive)
+                lines_put(lines, "Past  ");
+        lines_put(lines, "%s to %s (%s)", FORMAT_TIME(top, top->window.since_ns, lines->width >= 72),
+                  FORMAT_TIME(top, top->window.until_ns, width_ns >= NS_PER_DAY),
+                  FORMAT_DURATION(ALIGN_TO(width_ns, NS_PER_MS)));
+        lines_end(lines, STYLE_TITLE);
+}
+
+/* How much of this row the bar fills, in eighths. */
+static const char *bar_cell(double height, size_t row)
+{
+        static const char *const blocks[] = { " ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" };
+        static const char *const plain[] = { " ", "_", "_", ".", ".", ":", ":", "#", "#" };
+
+        if (height < 0)
+                return row == 0 ? "/" : " ";
+
+        long eighths = lround(fmin(fmax(height - (double)row, 0), 1) * 8);
+        return (locale_has_utf8() ? blocks : plain)[eighths == 0 && row == 0 && height > 0 ? 1 : eighths];
+}
+
+static const char *axis_cell(const struct top *top, struct time_span span)
+{
+        bool shown = time_spans_meet(span, top->window);
+
+        ARRAY_FOREACH(spike, &top->strip.spikes) {
+                struct time_span marked = spike->span;
+
+                if (spike->is_step)
+                        marked.until_ns = marked.since_ns + 1;
+                if (time_spans_meet(span, marked))
+                        return shown ? "*" : "^";
+        }
+        return shown ? "=" : "-";
+}
+
+static void add_strip(const struct top *top, struct lines *lines)
+{
+        static const char legend[] = "= shown  ^ spike  / not recorded";
+        const struct strip *strip = &top->strip;
+        size_t n_columns = strip->seconds ? lines->width - SCALE_COLUMNS : 0;
+        double cpus[LINE_COLUMNS_MAX], most = 0.1;
+        char cells[4 * LINE_COLUMNS_MAX], *end;
+
+        for (size_t i = 0; i < n_columns; i++) {
+                cpus[i] = strip_cpus(strip, strip_column_span(strip, i, n_columns));
+                most = fmax(most, cpus[i]);
+        }
+        for (size_t row = BAR_ROWS; row-- > 0;) {
+                if (row == BAR_ROWS - 1 && n_columns > 0)
+                        lines_put(lines, "%7.*f", most < 1000 ? 2 : 0, most);
+                else if (row == BAR_ROWS - 2)
+                        lines_put(lines, "%7s", "CPUs");
+                lines_pad(lines, SCALE_COLUMNS);
+                *(end = cells) = '\0';
+                for (size_t i = 0; i < n_columns; i++)
+                        end = stpcpy(end, bar_cell(cpus[i] / most * BAR_ROWS, row));
+                lines_put(lines, "%s", cells);
+                lines_end(lines, STYLE_BARS);
+        }
+
+        *(end = cells) = '\0';
+        for (size_t i = 0; i < n_columns; i++)
+                end = stpcpy(end, axis_cell(top, strip_column_span(strip, i, n_columns)));
+        lines_put(lines, "%*s%s", SCALE_COLUMNS, "", cells);
+        lines_end(lines, STYLE_PLAIN);
+
+        if (n_columns > 0) {
+                bool with_date = strip->span.until_ns - strip->span.since_ns >= NS_PER_DAY;
+                const char *last = FORMAT_TIME(top, strip->span.until_ns, with_date);
+
+                lines_put(lines, "%*s%s", SCALE_COLUMNS, "", FORMAT_TIME(top, strip->span.since_ns, with_date));
+                if (n_columns >= sizeof(legend) + 2 * strlen(last) + 4) {
+                        lines_pad(lines, SCALE_COLUMNS + (n_columns - strlen(legend)) / 2);
+                        lines_put(lines, "%s", legend);
+                }
+                lines_pad(lines, saturating_sub(lines->width, strlen(last)));
+                lines_put(lines, "%s", last);
+        }
+        lines_end(lines, STYLE_PLAIN);
+}
+
+static void add_subject(struct top *top, struct lines *lines)
+{
+        static const char *const titles[] = { [SCREEN_UNITS] = "Processes",
+                                              [SCREEN_FUNCTIONS] = "Functions",
+                                              [SCREEN_CALLS] = "Callers and callees" };
+        const struct top_view *view = top_view(top);
+        const struct row *scope = &view->scope.row;
+
+        lines_put(lines, "%s", top->depth == 0 ? "Units and processes" : titles[view->screen]);
+        if (scope->kind == ROW_PROCESS) {
+                lines_put(lines, " in %" PRIu32 " ", scope->pid);
+                lines_put_cut(lines, scope->name, lines->width / 3);
+        } else if (scope->kind == ROW_UNIT) {
+                lines_put(lines, " in ");
+                lines_put_cut(lines, *scope->unit ? scope->unit : NO_UNIT, lines->width / 2);
+        }
+        if (top->recorded_ns > 0)
+                lines_put(lines, ": %.2f CPUs", top_cpus(top, top->scope_ns));
+        if (*view->filter)
+                lines_put(lines, ", filter: %s", view->filter);
+        lines_end(lines, STYLE_TITLE);
+}
+
+static size_t binary_column(const struct lines *lines)
+{
+        return lines->width < 60 ? lines->width + 1 : lines->width - MIN(lines->width / 5, 30);
+}
+
+static void add_heading(struct top *top, struct lines *lines)
+{
+        enum top_screen screen = top_view(top)->screen;
+
+        if (screen == SCREEN_UNITS) {
+                lines_put(lines, " %7s %8s  %s", "CPUS", "PID", "UNIT OR PROCESS");
+        } else {
+                bool by_total = top->by_total || screen == SCREEN_CALLS;
+
+                lines_put(lines, " %7s %7s  FUNCTION", by_total ? "SELF" : "*SELF", by_total ? "*TOTAL" : "TOTAL");
+                lines_pad(lines, binary_column(lines));
+                lines_put(lines, "BINARY");
+        }
+        lines_end(lines, STYLE_HEADING);
+}
+
+/* A little is not shown as nothing. */
+static void put_cpus(const struct top *top, struct lines *lines, uint64_t cpu_ns)
+{
+        double cpus = top_cpus(top, cpu_ns);
+
+        if (cpu_ns > 0 && cpus < 0.005)
+                lines_put(lines, "%7s ", "<0.01");
+        else
+                lines_put(lines, "%7.2f ", cpus);
+}
+
+static void put_row(const struct top *top, struct lines *lines, const struct row *row)
+{
+        if (row->kind >= ROW_FUNCTION)
+                put_cpus(top, lines, row->self_ns);
+        put_cpus(top, lines, row->total_ns);
+
+        switch (row->kind) {
+        case ROW_ALL:
+                return lines_put(lines, "%8s  [all]", "");
+        case ROW_UNIT:
+                return lines_put(lines, "%8s  %s", "", *row->unit ? row->unit : NO_UNIT);
+        case ROW_PROCESS:
+                return lines_put(lines, "%8" PRIu32 "    %s%s%s", row->pid, row->name,
+                                 top->several_hosts ? " on " : "", top->several_hosts ? row->host : "");
+        case ROW_MORE:
+                return lines_put(lines, "%8s    [%" PRIu32 " more]", "", row->n_processes);
+        default:
+                lines_put(lines, " %s",
+                          row->kind == ROW_CALLER   ? "  caller "
+                          : row->kind == ROW_CALLEE ? "  callee "
+                                                    : "");
+                lines_put_function(lines, row->name, saturating_sub(binary_column(lines), lines->column + 1));
+                lines_pad(lines, binary_column(lines));
+                lines_put(lines, "%s", row->binary);
+        }
+}
+
+static const char *why_empty(struct top *top)
+{
+        const struct top_view *view = top_view(top);
+
+        if (*top->failure.text)
+                return top->failure.text;
+        if (top->recorded_ns == 0)
+                return "Nothing was recorded in this time";
+        if (top->scope_ns == 0)
+                return "Nothing that is selected was sampled in this time";
+        return view->screen == SCREEN_CALLS ? "The function was not sampled in this time" : "No row has this text";
+}
+
+static void add_rows(struct top *top, struct lines *lines, size_t room, bool interactive)
+{
+        size_t *first = &top_view(top)->first_shown, count = top->rows.count;
+        bool tells_rest = !interactive && count > room && room > 1;
+
+        room -= tells_rest;
+        *first = MIN(MIN(*first, top->selected), saturating_sub(count, room));
+        *first = MAX(*first, saturating_sub(top->selected + 1, room));
+        top->n_rows_shown = room;
+
+        if (count == 0)
+                lines_add_wrapped(lines, why_empty(top), room, STYLE_NOTE);
+        for (size_t i = *first; i < MIN(count, *first + room); i++) {
+                bool selected = interactive && i == top->selected;
+
+                lines_put(lines, selected ? ">" : " ");
+                put_row(top, lines, &top->rows.items[i]);
+                lines_end(lines, selected ? STYLE_SELECTED : STYLE_PLAIN);
+        }
+        if (tells_rest) {
+                lines_put(lines, "%zu more rows; see --json", count - room);
+                lines_end(lines, STYLE_PLAIN);
+        }
+}
+
+static void add_footer(struct top *top, struct lines *lines, bool interactive)
+{
+        size_t n_notes = top->notes.count;
+
+        for (size_t i = 0; i < MIN(n_notes, NOTES_SHOWN) && lines->height >= STRIP_MIN_HEIGHT / 2; i++) {
+                if (interactive && i + 1 == NOTES_SHOWN && n_notes > NOTES_SHOWN)
+                        lines_put(lines, "%zu more notes; i shows them", n_notes - i);
+                else
+                        lines_put(lines, "%s", top->notes.items[i]);
+                lines_end(lines, STYLE_NOTE);
+        }
+        if (!interactive || lines->height < 3)
+                return;
+
+        lines_add_wrapped(lines, top->message.text, MIN(MESSAGE_LINES, lines->height / 4), STYLE_TITLE);
+        if (top->typing)
+                lines_put(lines, "Filter: %s_", top_view(top)->filter);
+        else if (lines->width >= 80)
+                lines_put(lines,
+                          "Enter/Esc  <> time  +- span  l live  n/p spike  / filter  s save  ? keys  q quit");
+        else
+                lines_put(lines, "? keys  q quit");
+        lines_end(lines, STYLE_HEADING);
+}
+
+static void add_overlay(const struct top *top, struct lines *lines)
+{
+        lines_put(lines, "%s; any key goes back", top->overlay == OVERLAY_KEYS ? "Keys" : "Notes");
+        lines_end(lines, STYLE_HEADING);
+        for (size_t i = 0; top->overlay == OVERLAY_KEYS && i < ELEMENTSOF(keys); i++)
+                lines_add_wrapped(lines, *keys[i] ? keys[i] : " ", 2, STYLE_PLAIN);
+        if (top->overlay == OVERLAY_NOTES)
+                ARRAY_FOREACH(note, &top->notes)
+                        lines_add_wrapped(lines, *note, lines->height, STYLE_PLAIN);
+        if (top->overlay == OVERLAY_NOTES && top->notes.count == 0)
+                lines_add_wrapped(lines, "There are none", 1, STYLE_PLAIN);
+}
+
+int top_draw(struct top *top, struct lines *lines, bool interactive)
+{
+        _cleanup_(lines_done) struct lines footer = { .width = lines->width, .height = lines->height };
+
+        if (top->overlay != OVERLAY_NONE) {
+                add_overlay(top, lines);
+                return lines->failed ? -ENOMEM : 0;
+        }
+
+        add_footer(top, &footer, interactive);
+        if (lines->height > 1)
+                add_title(top, lines, interactive);
+        if (lines->height >= STRIP_MIN_HEIGHT && lines->width >= STRIP_MIN_WIDTH)
+                add_strip(top, lines);
+        if (lines->height >= 6) {
+                add_subject(top, lines);
+                add_heading(top, lines);
+        }
+
+        size_t end = saturating_sub(lines->height, footer.all.count);
+        add_rows(top, lines, MAX(saturating_sub(end, lines->all.count), 1), interactive);
+        while (interactive && lines->all.count < end && !lines->failed)
+                lines_end(lines, STYLE_PLAIN);
+        ARRAY_FOREACH(line, &footer.all) {
+                lines_put(lines, "%s", line->text);
+                lines_end(lines, line->style);
+        }
+        return lines->failed || footer.failed ? -ENOMEM : 0;
+}

@@ -1,0 +1,192 @@
+#include "top/strip.h"
+
+#define STRIP_MIN_NS (5 * NS_PER_MINUTE)
+#define STRIP_WINDOWS 30U
+/* Seeking spikes reads the open file anew. It gets one part in so many of a CPU. */
+#define SEARCH_PARTS 1000U
+#define SEARCH_INTERVAL_MIN_NS (10 * NS_PER_S)
+
+static size_t count_seconds(struct time_span span)
+{
+        return (span.until_ns - span.since_ns) / NS_PER_S;
+}
+
+struct time_span strip_span_for(struct time_span old, struct time_span window, const struct top_files *files,
+                                bool live)
+{
+        uint64_t width_ns = window.until_ns - window.since_ns;
+        uint64_t length_ns =
+                MAX(MAX(STRIP_MIN_NS, width_ns), MIN(width_ns, NS_PER_DAY / STRIP_WINDOWS) * STRIP_WINDOWS);
+        uint64_t first_ns = files->in_folders ? 0 : MIN(files->extent.since_ns, window.since_ns);
+        uint64_t last_ns = live ? window.until_ns : MAX(files->extent.until_ns, window.until_ns);
+
+        first_ns -= first_ns % NS_PER_S;
+        last_ns = ALIGN_TO(last_ns, NS_PER_S);
+        length_ns = MIN(ALIGN_TO(length_ns, NS_PER_S) + (window.since_ns % NS_PER_S ? NS_PER_S : 0),
+                        last_ns - first_ns);
+        if (!live && old.until_ns - old.since_ns == length_ns && old.since_ns <= window.since_ns &&
+            old.until_ns >= window.until_ns)
+                return old;
+
+        uint64_t until_ns = ALIGN_TO(window.until_ns + (length_ns - width_ns) / 2 / NS_PER_S * NS_PER_S, NS_PER_S);
+        until_ns = MAX(MIN(until_ns, last_ns), first_ns + length_ns);
+        return (struct time_span){ until_ns - length_ns, until_ns };
+}
+
+/* NULL if the strip lacks it. */
+static struct strip_second *second_at(const struct strip *strip, uint64_t time_ns)
+{
+        if (time_ns < strip->span.since_ns || time_ns >= strip->span.until_ns)
+                return NULL;
+        return &strip->seconds[(time_ns - strip->span.since_ns) / NS_PER_S];
+}
+
+static void add_timeline(struct strip *strip, const struct timeline *timeline)
+{
+        struct strip_second *second;
+
+        ARRAY_FOREACH(cell, &timeline->cells)
+                if ((second = second_at(strip, timeline->start_ns + cell->second * NS_PER_S)))
+                        second->cpu_us += cell->cpu_us;
+        ARRAY_FOREACH(span, &timeline->coverage.spans)
+                for (uint64_t time_ns = MAX(span->since_ns, strip->span.since_ns), end_ns;
+                     time_ns < span->until_ns && (second = second_at(strip, time_ns)); time_ns = end_ns) {
+                        end_ns = MIN(span->until_ns, (time_ns / NS_PER_S + 1) * NS_PER_S);
+                        second->recorded_us += (end_ns - time_ns) / NS_PER_US;
+                }
+}
+
+static int read_spikes(struct top_files *files, const struct row *scope, struct time_span span,
+                       struct timeline *timeline, struct spikes *spikes, struct error *error)
+{
+        int r = top_files_read_timeline(files, span, NULL, timeline, error);
+        if (r < 0)
+                return r;
+        return scope_filter_timeline(scope, timeline) < 0 || spikes_find(timeline, spikes) < 0
+                       ? error_no_memory(error)
+                       : 0;
+}
+
+int strip_read(struct strip *strip, struct top_files *files, const struct row *scope, struct time_span span,
+               struct error *error)
+{
+        _cleanup_(strip_done) struct strip new = { .span = span, .scope_key = scope->key };
+        _cleanup_(timeline_done) struct timeline timeline = { 0 };
+        uint64_t began_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
+
+        strip_done(strip);
+        if (count_seconds(span) > (TIMELINE_MAX_DAYS + 1) * NS_PER_DAY / NS_PER_S)
+                return 0;
+        int r = read_spikes(files, scope, span, &timeline, &new.spikes, error);
+        if (r < 0)
+                return r;
+        new.seconds = calloc(count_seconds(span) + 1, sizeof(*new.seconds));
+        if (!new.seconds)
+                return error_no_memory(error);
+        add_timeline(&new, &timeline);
+
+        uint64_t cost_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - began_ns;
+        new.due_ns = clock_now_ns() + MAX(SEARCH_INTERVAL_MIN_NS, cost_ns * SEARCH_PARTS);
+        *strip = TAKE_STRUCT(new);
+        return 0;
+}
+
+int strip_append(struct strip *strip, const struct row *scope, const struct timeline *timeline,
+                 struct time_span span)
+{
+        size_t count = count_seconds(strip->span), n_new = MIN(count_seconds(span), count);
+        _cleanup_free_ struct timeline_cell *cells = calloc(timeline->cells.count + 1, sizeof(*cells));
+        struct timeline scoped = *timeline;
+
+        if (!cells)
+                return -ENOMEM;
+        if (timeline->cells.count > 0)
+                scoped.cells.items = memcpy(cells, timeline->cells.items, timeline->cells.count * sizeof(*cells));
+        if (scope_filter_timeline(scope, &scoped) < 0)
+                return -ENOMEM;
+
+        memmove(strip->seconds, strip->seconds + n_new, (count - n_new) * sizeof(*strip->seconds));
+        memset(strip->seconds + count - n_new, 0, n_new * sizeof(*strip->seconds));
+        strip->span = (struct time_span){ span.until_ns - count * NS_PER_S, span.until_ns };
+        add_timeline(strip, &scoped);
+        return 0;
+}
+
+void strip_done(struct strip *strip)
+{
+        free(strip->seconds);
+        spikes_done(&strip->spikes);
+        *strip = (struct strip){ 0 };
+}
+
+struct time_span strip_column_span(const struct strip *strip, size_t column, size_t n_columns)
+{
+        size_t count = count_seconds(strip->span), first = column * count / n_columns;
+        size_t end = MAX((column + 1) * count / n_columns, first + 1);
+
+        return (struct time_span){ strip->span.since_ns + first * NS_PER_S, strip->span.since_ns + end * NS_PER_S };
+}
+
+double strip_cpus(const struct strip *strip, struct time_span span)
+{
+        const struct strip_second *second;
+        struct strip_second sum = { 0 };
+
+        for (; span.since_ns < span.until_ns && (second = second_at(strip, span.since_ns));
+             span.since_ns += NS_PER_S) {
+                sum.cpu_us += second->cpu_us;
+                sum.recorded_us += second->recorded_us;
+        }
+        return sum.recorded_us > 0 ? (double)sum.cpu_us / (double)sum.recorded_us : -1;
+}
+
+static bool pick_spike(const struct spikes *spikes, struct spike_search search, struct spike *ret)
+{
+        const struct spike *best = NULL;
+
+        ARRAY_FOREACH(spike, spikes) {
+                struct time_span span = spike->span;
+                bool fits = search.backward ? (search.apart ? span.until_ns - 1 : span.since_ns) < search.time_ns
+                                            : (search.apart ? span.since_ns : span.until_ns - 1) >= search.time_ns;
+
+                /* A step lasts to the end, so its start is what counts. */
+                if (spike->is_step && search.backward && search.apart)
+                        fits = span.since_ns + 2 * NS_PER_S < search.time_ns;
+                else if (spike->is_step && !search.backward)
+                        fits = span.since_ns >= search.time_ns;
+                if (fits && (!best || (span.since_ns > best->span.since_ns) == search.backward))
+                        best = spike;
+        }
+        if (best)
+                *ret = (struct spike){ .span = best->span, .is_step = best->is_step, .cpus = best->cpus };
+        return best;
+}
+
+int strip_find_spike(const struct strip *strip, struct top_files *files, const struct row *scope,
+                     struct spike_search search, struct spike *ret, struct error *error)
+{
+        static const uint64_t reaches_ns[] = { 0, NS_PER_HOUR, SPIKE_SEARCH_MAX_NS };
+
+        for (size_t i = 0; i < ELEMENTSOF(reaches_ns); i++) {
+                _cleanup_(timeline_done) struct timeline timeline = { 0 };
+                _cleanup_(spikes_done) struct spikes spikes = { 0 };
+                struct time_span span = strip->span;
+
+                if (span.until_ns == 0)
+                        span = (struct time_span){ search.time_ns, search.time_ns + NS_PER_S };
+                if (search.backward)
+                        span.since_ns = MAX(saturating_sub(span.since_ns, reaches_ns[i]), 1);
+                else
+                        span.until_ns += reaches_ns[i];
+
+                int r = top_files_search(files, span, error);
+                if (r >= 0)
+                        r = read_spikes(files, scope, span, &timeline, &spikes, error);
+                if (r < 0 || pick_spike(&spikes, search, ret))
+                        return r < 0 ? r : 1;
+                if (search.backward ? span.since_ns <= files->extent.since_ns
+                                    : span.until_ns >= files->extent.until_ns)
+                        break;
+        }
+        return 0;
+}

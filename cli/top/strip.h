@@ -1,0 +1,50 @@
+/* The CPU use around top's window, by second, and its spikes. */
+#pragma once
+
+#include "top/files.h"
+#include "top/rows.h"
+
+#include <perfrec/spikes.h>
+
+struct strip_second {
+        uint64_t cpu_us, recorded_us;
+};
+
+/* All zeroes is empty. */
+struct strip {
+        struct time_span span; /* whole seconds */
+        struct strip_second *seconds;
+        struct spikes spikes;
+        uint64_t scope_key;
+        uint64_t due_ns; /* when its spikes may next be sought, on the sample clock */
+};
+
+/* The time that the strip should have for this window, given the time that it has. */
+struct time_span strip_span_for(struct time_span old, struct time_span window, const struct top_files *files,
+                                bool live);
+int strip_read(struct strip *strip, struct top_files *files, const struct row *scope, struct time_span span,
+               struct error *error);
+/* Moves on by the time of this timeline, which follows the strip's. */
+int strip_append(struct strip *strip, const struct row *scope, const struct timeline *timeline,
+                 struct time_span span);
+void strip_done(struct strip *strip);
+
+/* What one of so many columns stands for. */
+struct time_span strip_column_span(const struct strip *strip, size_t column, size_t n_columns);
+/* Negative if none of that time was recorded. */
+double strip_cpus(const struct strip *strip, struct time_span span);
+
+/* The nearest spike that ends after the time or, going back, that starts before it. If apart, all of it lies on
+ * that side. Returns 0 if there is none within SPIKE_SEARCH_MAX_NS, and else 1. */
+#define SPIKE_SEARCH_MAX_NS NS_PER_DAY
+struct spike_search {
+        uint64_t time_ns;
+        bool backward, apart;
+};
+int strip_find_spike(const struct strip *strip, struct top_files *files, const struct row *scope,
+                     struct spike_search search, struct spike *ret, struct error *error);
+
+static inline bool time_spans_meet(struct time_span a, struct time_span b)
+{
+        return a.since_ns < b.until_ns && b.since_ns < a.until_ns;
+}

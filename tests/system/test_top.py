@@ -1,0 +1,314 @@
+"""perfrec top, through tmux and into a pipe."""
+
+import calendar
+import os
+import re
+import signal
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from support.cli import PERFREC, folded, perfrec, perfrec_json
+from support.machine import run, wait_until
+from support.made_store import Load, MadeStore
+from support.terminal import Terminal
+from support.workloads import SPIN
+
+START = 1_700_000_000  # 2023-11-14 22:13:20 UTC
+LONG = "shop::storage::Index<std::basic_string<char, std::char_traits<char> >, std::vector<int> >::Cursor::advance"
+LOADS = [
+    Load("nginx", 100, cpus=1, stacks={"main;serve;parse;lex": 2, "main;serve;parse": 1, "main;reload;parse": 1}),
+    Load("nginx", 101, cpus=0.5, stacks={"main;cache": 1}),
+    Load("shop", 200, cpus=0.25, stacks={("main", LONG): 1}),
+    Load("kswapd0", 300, cpus=0.125, cgroup="/", stacks={"balance_pgdat_[k]": 1}),
+    Load("backup", 400, cpus=3, start_s=200, end_s=204, stacks={"main;deflate": 1}),
+    Load("cron", 500, cpus=2, start_s=1000, end_s=1003, stacks={"main;rotate": 1}),
+]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    made = MadeStore(tmp_path_factory.mktemp("top") / "store", START)
+    made.write(1200, LOADS, rate_hz=32, gaps=[(1100, 1125)])
+    return made
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    with closing(Terminal(tmp_path)) as opened:
+        yield opened
+
+
+def rows(screen):
+    """The figures of each row, by the rest of its text."""
+    found = re.findall(r"^[ >] +((?:\d+\.\d\d +){1,2})([\w\[].*)$", screen, re.M)
+    return {" ".join(text.split()): [float(figure) for figure in figures.split()] for figures, text in found}
+
+
+def selected(screen):
+    return next(iter(rows("\n".join(line for line in screen.splitlines() if line.startswith(">")))), None)
+
+
+def choose(terminal, text, row):
+    terminal.press("/")
+    terminal.type(text)
+    terminal.press("Enter", "End")
+    terminal.wait_until(lambda screen: selected(screen) == row, f"{row} to be selected")
+
+
+def test_from_units_to_callers_with_the_figures_of_report(store, terminal):
+    window = ("--since", store.at(600), "--until", store.at(640))
+    terminal.start(PERFREC, "top", "--store", store.path, *window)
+    screen = terminal.wait_for("22:23:20 to 22:24:00", "= shown")
+    assert len(screen.splitlines()) == 24 and screen.splitlines()[-1].endswith("? keys  q quit")
+    assert list(rows(screen).items()) == [
+        ("[all]", [1.88]), ("nginx.service", [1.5]), ("100 nginx", [1]), ("101 nginx", [0.5]),
+        ("shop.service", [0.25]), ("200 shop", [0.25]), ("[no unit]", [0.12]), ("300 kswapd0", [0.12])]
+
+    terminal.press("Down", "Enter")
+    screen = terminal.wait_for("Functions in nginx.service: 1.50 CPUs")
+    report = perfrec_json("report", store.folder, *window, "--unit", "nginx")
+    assert rows(screen) == {
+        f"{function['name']} nginx": [function[part]["period"] / report["recorded_ns"] for part in ("self", "total")]
+        for function in report["events"][0]["functions"]}
+    terminal.press("t")
+    terminal.wait_until(lambda screen: selected(screen) == "main nginx", "the sorting by total")
+
+    choose(terminal, "PARS", "parse nginx")
+    terminal.press("Enter")
+    assert list(rows(terminal.wait_for("Callers and callees")).items()) == [
+        ("parse nginx", [0.5, 1]), ("caller serve nginx", [0.25, 0.75]), ("caller reload nginx", [0.25, 0.25]),
+        ("callee lex nginx", [0.5, 0.5])]
+    terminal.press("Tab", "Enter")
+    assert list(rows(terminal.wait_for("caller main"))) == ["serve nginx", "caller main nginx", "callee parse nginx"]
+
+    terminal.press("BSpace", "Escape")
+    terminal.wait_for("Functions in .*filter: PARS")
+    terminal.press("BSpace", "BSpace")
+    assert selected(terminal.wait_for("Units and processes")) == "nginx.service"
+    terminal.press("Down", "Down", "Enter")
+    assert rows(terminal.wait_for("Functions in 101 nginx")) == {"main nginx": [0, 0.5], "cache nginx": [0.5, 0.5]}
+    terminal.press("BSpace", "Tab", "Enter")
+    assert "::Cursor::advance " in terminal.wait_for("Functions in shop.service")
+    terminal.press("BSpace", "Tab", "Enter")
+    assert "balance_pgdat" in terminal.wait_for(r"Functions in \[no unit\]: 0.12")
+    terminal.press("?")
+    terminal.wait_for("next or previous spike", "was not recorded")
+
+
+def test_moves_in_time_and_saves_what_is_shown(store, terminal, tmp_path):
+    terminal.start(PERFREC, "top", "--store", store.path)
+    screen = terminal.wait_for("^Nothing is being recorded .*22:33:10 to 22:33:20", r"-\^+-+=+$")
+    assert re.search(r"[▁-█]/+[▁-█]", screen)
+    terminal.press("Left", "<")
+    terminal.wait_for("^Past .*22:32:50 to 22:33:00")
+    terminal.press(*["Left"] * 5)
+    terminal.wait_for("22:32:00 to 22:32:10", "Only 5 s of this time was recorded", r"1\.88 +\[all\]")
+    terminal.press("Left")
+    screen = terminal.wait_for("22:31:50 to", "Nothing was recorded in this time")
+    assert not rows(screen) and "0.00" not in screen
+    terminal.press("s")
+    terminal.wait_for("nothing is saved")
+    terminal.press("Right", "+")
+    terminal.wait_for(r"22:31:50 to 22:32:20 \(30 s\)")
+    terminal.press("-", "-", "]")
+    terminal.wait_for(r"22:32:52 to 22:32:57 \(5 s\)")
+
+    terminal.press("p")
+    assert rows(terminal.wait_for("22:30:00 to 22:30:03", r"-\*+-"))["500 cron"] == [2]
+    terminal.press("p")
+    assert rows(terminal.wait_for("22:16:40 to 22:16:44", "A spike: 3.00 CPUs"))["400 backup"] == [3]
+    terminal.press("p")
+    terminal.wait_for("No earlier spike")
+
+    older = tmp_path / "perf-20231114-221640.data"
+    older.write_text("precious")
+    choose(terminal, "101", "101 nginx")
+    terminal.press("Enter", "s")
+    terminal.wait_for(r"Saved 64 samples as \./perf-20231114-221640-2\.data")
+    saved = tmp_path / "perf-20231114-221640-2.data"
+    script = run("perf", "--buildid-dir", store.symbols, "script", "-i", saved, "-G", "-F", "pid,ip,sym").stdout
+    assert [line.split()[::2] for line in script.splitlines()] == [["101", "cache"]] * 64
+    assert older.read_text() == "precious" and saved.stat().st_mode & 0o077 == 0
+    terminal.press("BSpace", "BSpace", "Tab", "Enter", "s")
+    terminal.wait_for(r"Functions in", r"Saved 32 samples as .*-3\.data")
+    assert folded(tmp_path / "perf-20231114-221640-3.data", "--symbols", store.symbols) == {f"shop;main;{LONG}": 32}
+
+    terminal.press("BSpace", "n")
+    terminal.wait_for("22:30:00 to 22:30:03")
+    terminal.press("l")
+    terminal.wait_for("^Nothing is being recorded .*22:33:10 to 22:33:20")
+    terminal.press("q")
+    terminal.wait_for_prompt()
+
+    # A file is shown whole. The folder of /proc takes no file.
+    terminal.start("env", "-C", "/proc", PERFREC, "top", saved)
+    assert rows(terminal.wait_for("^2023-11-14 22:16:40 to 22:16:44", "nginx"))["101 nginx"] == [0.5]
+    terminal.press("s")
+    terminal.wait_for("Cannot save in /proc: ")
+
+
+def test_into_a_pipe(store, monkeypatch, tmp_path):
+    for name in "LINES", "COLUMNS":
+        monkeypatch.delenv(name, raising=False)
+    screen = perfrec("top", "--store", store.path).stdout
+    assert screen.isascii() and "\x1b" not in screen and max(map(len, screen.splitlines())) <= 80
+    assert screen.startswith("Nothing is being recorded") and rows(screen)["100 nginx"] == [1]
+
+    window = ("--since", store.at(198.5), "--until", store.at(230))
+    top = perfrec_json("top", store.path, *window)
+    report = perfrec_json("report", store.path, *window, "--group-by", "pid")
+    assert top["recorded_ns"] == report["recorded_ns"] == 31_500_000_000
+    assert sorted(process["cpus"] for unit in top["units"] for process in unit["processes"]) == pytest.approx(
+        sorted(group["total"]["period"] / report["recorded_ns"] for group in report["events"][0]["groups"]), abs=6e-4)
+    assert [unit["name"] for unit in top["units"]] == ["nginx.service", "backup.service", "shop.service", None]
+    assert perfrec_json("top", store.path, "--around", store.at(1112), "--last", "10s")["cpus"] is None
+    assert perfrec_json("top", store.path, "--last", "40s", "--until", store.at(640), "--focus", "lex")["cpus"] == 0.5
+
+    perfrec("dump", store.path, *window, "--unit", "backup", "--bundle", "-o", tmp_path / "a.tar.zst")
+    assert list(rows(perfrec("top", tmp_path / "a.tar.zst").stdout)) == ["[all]", "backup.service", "400 backup"]
+    assert "No such file" in perfrec("top", tmp_path / "absent", status=1).stderr
+    assert "is not after" in perfrec("top", store.path, "--since", "-1s", "--until", "-2s", status=2).stderr
+
+
+def test_any_terminal_and_any_name(terminal, tmp_path):
+    made = MadeStore(tmp_path / "store", START)
+    made.write(20, [Load("\x1b[2J\n%s%n\udcff", 7, cgroup="/\x1b]0;x\a.service", stacks={"main;f\x1b[31m": 1}),
+                    Load("漢字", 8, cpus=0.5, stacks={"main;" + "関数" * 50: 1}),
+                    *(Load("worker", pid, cpus=0.125) for pid in range(20, 40))], rate_hz=32)
+    (made.folder / "20231114T221339.000000Z.perf.data").write_text("damaged")
+    command = (PERFREC, "top", "--store", made.path)
+
+    terminal.start(*command)
+    screen = terminal.wait_for(r"1\.88 +\[15 more\]", "= shown", "^Left out 2023.*: not a perf.data file")
+    assert r"7    \x1b[2J\x0a%s%n\xff" in screen and r"\x1b]0;x\x07.service" in screen and "8    漢字" in screen
+    assert "perfrec:" not in screen and re.search(r"\x1b\[3\dm", terminal.screen("-e"))
+    terminal.press(*["Down"] * 7, "Enter", "End")
+    terminal.wait_for("Processes in worker.service: 2.50", "^> .* 39 +worker")
+    terminal.press("BSpace", "Home", "Enter")
+    screen = terminal.wait_for(r"f\\x1b\[31m", r"(関数)+関?\.\. +漢字$")
+    for width, height in (1, 1), (3, 7), (200, 2), (31, 16), (600, 50):
+        terminal.resize(width, height)
+        terminal.press("?", "x", "j", "k")
+    terminal.wait_until(lambda screen: len(screen.splitlines()) == 50 and "関数" * 50 in screen, "a large screen")
+    terminal.resize(40, 8)
+    terminal.wait_until(lambda screen: screen.splitlines()[7:] == ["? keys  q quit"], "a small screen")
+    terminal.resize(80, 24)
+    terminal.press("q")
+    terminal.wait_for_prompt()
+
+    terminal.start("env", "NO_COLOR=1", "LC_ALL=C", *command)
+    assert terminal.wait_for(r"8    \\xe6\\xbc\\xa2", "###").isascii()
+    assert not re.search(r"\x1b\[(\d+;)*[349][0-8]", terminal.screen("-e"))
+    terminal.press("q")
+    for kind in "dumb", "no-such-terminal":
+        terminal.wait_for_prompt()
+        terminal.start("env", f"TERM={kind}", *command)
+        terminal.wait_for("worker.service", rf"'{kind}' cannot show a live screen")
+
+
+def test_leaves_the_terminal_as_it_was(store, terminal):
+    def state():
+        return (run("stty", "-g", "-F", terminal.variable("pane_tty")).stdout, terminal.variable("alternate_on"),
+                terminal.variable("cursor_flag"))
+
+    def is_gone(pid):
+        return not Path("/proc", str(pid), "fd/0").is_symlink()
+
+    # A shell's own line editing would set the modes anew.
+    terminal.start("exec", "env", "PS1=ready$ ", "dash")
+    terminal.wait_until(lambda screen: screen.strip() == "ready$", "the other shell")
+    before = state()
+    for end in "q", "C-c", "C-z", signal.SIGTERM:
+        terminal.start(PERFREC, "top", "--store", store.path)
+        terminal.wait_for("q quit")
+        pid = terminal.job_pid()
+        assert state() != before
+        if end == "C-z":
+            terminal.press(end)
+            terminal.wait_for("Stopped")
+            assert state() == before
+            terminal.start("fg")
+            terminal.wait_for("q quit")
+            terminal.press("Down")
+            terminal.wait_for("^> .*nginx.service")
+        if end == signal.SIGTERM:
+            os.kill(pid, end)
+        else:
+            terminal.press("C-c" if end == "C-c" else "q")
+        terminal.wait_for_prompt()
+        assert state() == before
+
+    # In a session of its own it gets no SIGHUP.
+    terminal.start("setsid", "--fork", "--wait", PERFREC, "top", "--store", store.path, "--until", store.at(50))
+    terminal.wait_for("q quit")
+    pid = int(run("pgrep", "--parent", terminal.job_pid()).stdout)
+    terminal.tmux("kill-server")
+    wait_until(lambda: is_gone(pid), "top to notice")
+
+
+def read_bytes(pid):
+    return int(re.search(r"rchar: (\d+)", Path(f"/proc/{pid}/io").read_text())[1])
+
+
+def test_follows_an_open_file_without_reading_it_again(terminal, tmp_path):
+    made = MadeStore(tmp_path / "store", time.time() - 200)
+    stacks = {f"main;f{number % 40};g{number}": 1 for number in range(400)}
+    loads = [Load("busy", 1, cpus=8, noisy=True, stacks=stacks), Load("even", 2, stacks={"main;a": 1, "main;b": 2})]
+    with made.live(loads, file_s=3600):
+        terminal.start(PERFREC, "top", "--store", made.path, "--last", "3s")
+        terminal.wait_for("^Live", r"1\.00 +2 +even")
+        terminal.press("End", "Enter")
+        titles = {terminal.wait_for("Functions in 2 even", "= shown").splitlines()[0]}
+        pid = terminal.job_pid()
+        before = read_bytes(pid)
+        while len(titles) < 3:
+            screen = terminal.wait_until(lambda screen: screen.splitlines()[0] not in titles, "the next refresh")
+            titles.add(screen.splitlines()[0])
+            assert rows(screen) == {"b even": [0.67, 0.67], "a even": [0.33, 0.33], "main even": [0, 1]}
+        assert read_bytes(pid) - before < made.files()[0].stat().st_size
+    terminal.wait_for("^Nothing is being recorded")
+
+
+def test_follows_a_daemon(secluded, background, terminal):
+    recorder = secluded()
+    first = background(SPIN, 120_000).pid
+    terminal.start(PERFREC, "top", "--store", recorder.store, "--last", "2s", "--comm", "spin")
+    terminal.wait_for("^Live", rf" {first} +spin")
+    choose(terminal, str(first), f"{first} spin")
+    terminal.press("Enter")
+    terminal.wait_for(rf"Functions in {first} spin", r" main +spin")
+    terminal.press("BSpace", "BSpace")
+
+    # The selection stays on its row when another passes it, and when its own samples have gone.
+    recorder.rotate()
+    os.kill(first, signal.SIGSTOP)
+    second = background(SPIN, 120_000).pid
+    terminal.wait_for(rf" {second} +spin\n(.*\n)*> +0\.00 +{first} +spin")
+
+    # What is written late turns up in the time that was shown without it.
+    terminal.press("+", "+")
+    with recorder.frozen():
+        terminal.wait_for(r"\(10 s\)", "^Nothing has been written for")
+        frozen = terminal.screen().splitlines()[0]
+        terminal.wait_until(lambda screen: not screen.startswith(frozen), "the next refresh")
+
+    def agrees_with_report(screen):
+        since = calendar.timegm(time.strptime(re.search(r"(\S+ \S+) to ", screen)[1], "%Y-%m-%d %H:%M:%S"))
+        report = perfrec_json("report", recorder.store, "--since", f"@{since}", "--until", f"@{since + 10}", "-p", second)
+        return abs(rows(screen)[f"{second} spin"][0] - report["events"][0]["period"] / report["recorded_ns"]) < 0.006
+
+    assert agrees_with_report(terminal.wait_until(lambda screen: "written for" not in screen, "the daemon"))
+
+    os.kill(second, signal.SIGKILL)
+    os.kill(first, signal.SIGCONT)
+    recorder.stop()
+    terminal.wait_for("^Nothing is being recorded")
+    for file in recorder.files():
+        file.unlink()
+    secluded(store=recorder.store)
+    terminal.wait_for("^Live", rf"^> +(?!0\.00)\S+ +{first} +spin")
+    pid = terminal.job_pid()
+    assert not [fd for fd in Path(f"/proc/{pid}/fd").iterdir() if "perf.data (deleted)" in os.path.realpath(fd)]
