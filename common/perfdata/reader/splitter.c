@@ -4,6 +4,8 @@
 #include <perfrec/reader.h>
 
 #define HEADER_BYTES sizeof(struct perf_event_header)
+/* Of most files only the first facts are wanted. */
+#define FIRST_READ_BYTES 2048U
 
 static struct perf_event_header load_header(const struct window *window, bool swapped)
 {
@@ -30,11 +32,13 @@ static int splitter_fill(struct splitter *splitter, size_t n_bytes, struct error
         struct window *input = &splitter->input;
 
         while (window_size(input) < n_bytes) {
+                bool is_first = !input->block;
+
                 if (window_make_room(input, &splitter->pool) < 0)
                         return error_no_memory(error);
 
                 uint8_t *room = input->block->bytes + input->end;
-                size_t room_bytes = BLOCK_BYTES - input->end;
+                size_t room_bytes = is_first ? FIRST_READ_BYTES : BLOCK_BYTES - input->end;
                 off_t position = (off_t)(splitter->offset + window_size(input));
                 ssize_t n = TEMP_FAILURE_RETRY(splitter->seekable ? pread(splitter->fd, room, room_bytes, position)
                                                                   : read(splitter->fd, room, room_bytes));
