@@ -37,7 +37,7 @@ static int save_boot(struct top *top, const struct replay_part *part, struct err
         if (fd < 0)
                 return error_set(answer, fd, "Cannot save in %s: %m", getcwd(folder, sizeof(folder)) ?: ".");
 
-        int r = cut_write(&cut, fd, &result, &error);
+        int r = profile_cut_write(&cut, top->files.profiling.symbolizer, fd, &result, &error);
         if (close(fd) < 0 && r >= 0)
                 r = error_set(&error, -errno, "%m");
         if (r < 0 || result.n_samples == 0) {
