@@ -129,7 +129,7 @@ static int add_side(struct builder *builder, enum side side)
         if (!builder->names[side] || !builder->matches[side])
                 return -ENOMEM;
         for (size_t i = 0; i < profile->functions.count; i++)
-                builder->matches[side][i] = patterns_match(options->callers_of, profile->functions.items[i].name);
+                builder->matches[side][i] = function_matches(options->callers_of, &profile->functions.items[i]);
         ARRAY_FOREACH(entry, &profile->entries)
                 if (entry->event == options->events[side] && add_entry(builder, side, entry) < 0)
                         return -ENOMEM;

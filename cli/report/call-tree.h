@@ -17,6 +17,12 @@ struct call_tree_options {
         bool by_total, keeps_small;
 };
 
+static inline bool function_matches(const struct strings *patterns, const struct profile_function *function)
+{
+        return function_patterns_match(patterns, function->name) ||
+               function_patterns_match(patterns, function->system_name);
+}
+
 /* Fills an empty ranking, whose keys do not include the binary. Each group comes before its tree, and each rank
  * before its branches. A function that calls itself is one rank. Adds up how many groups were past the limit. */
 int call_tree_build(struct ranking *ranking, const struct call_tree_options *options, uint64_t *n_hidden);

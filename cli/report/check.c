@@ -1,4 +1,5 @@
 /* Whether the profiles can answer what a report asks of them. */
+#include "report/call-tree.h"
 #include "report/report.h"
 
 #include <perfrec/file.h>
@@ -90,7 +91,7 @@ static int search_profile(struct search *search, const struct profile *profile, 
                                 uint32_t function = profile_location_frame(profile, location, i)->function;
 
                                 if (!seen[function] &&
-                                    patterns_match(search->pattern, profile->functions.items[function].name))
+                                    function_matches(search->pattern, &profile->functions.items[function]))
                                         return 1;
                                 seen[function] = true;
                         }

@@ -143,6 +143,10 @@ static void describe_event(json_object *object, const struct profile *profile, c
         set_count(object, "period", profile, event->period);
         set_count(object, "unknown_samples", profile, event->unknown_samples);
         set_states(object, event->time, event->period_by_state);
+        if (profile->filtered.samples > 0) {
+                set_count(object, "selected_samples", profile, event->selected_samples);
+                set_count(object, "selected_period", profile, event->selected_period);
+        }
 }
 
 static void describe_window(json_object *object, const struct profile *profile)

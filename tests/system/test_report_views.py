@@ -198,6 +198,17 @@ def test_callers(store):
         assert f"did you mean '{meant}'?" in perfrec("report", store.folder, "--callers", word, status=1).stderr
 
 
+def test_callers_takes_names_as_focus_does(store, tmp_path):
+    path = stacks_file(tmp_path, {"a;V::operator*": 1, "b;V::operator+": 2, "c;[ab]": 4})
+    assert paths(event_of(path, "--callers", "V::operator*", "--callers", "[ab]")["callers"]) == {
+        "[ab]": 4, "[ab];c": 4, "V::operator*": 1, "V::operator*;a": 1}
+
+    event = event_of(store.folder, "--focus", "walk", "--ignore", "visit", "--callers", "alloc")
+    assert (event["samples"], event["selected_samples"]) == (3200, 23000)
+    assert [(row["name"], row["total"]["percent"], cpus(row)) for row in event["callers"]] == [
+        (name, 100, 0.4) for name in ("alloc", "walk", "serve", "main")]
+
+
 def test_a_long_name_is_not_near_a_short_one(tmp_path):
     assert "did you mean" not in perfrec("report", stacks_file(tmp_path, {"x" * 600: 1}), "--callers", "parse",
                                          status=1).stderr
