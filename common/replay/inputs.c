@@ -4,8 +4,6 @@
 #include <perfrec/file.h>
 #include <perfrec/store.h>
 
-/* Retention deletes the oldest files first, and these are found first. */
-#define HELD_MAX 128U
 #define OTHERS_MAX 1024U
 
 void inputs_note_covered(struct inputs *inputs, uint64_t wall_ns)
@@ -45,16 +43,14 @@ static bool check_origin(struct inputs *inputs, const struct selection *selectio
         return has_labels;
 }
 
-/* Returns 1 if another part follows. */
-static int append_part(struct inputs *inputs, int fd, const char *path, const struct selection *selection,
+int inputs_append_part(struct inputs *inputs, struct input *head, int fd, const struct selection *selection,
                        bool must_hold, uint32_t n_steps, struct error *error)
 {
-        _cleanup_(input_done) struct input input = { .path = strdup(path), .fd = -1 };
+        _cleanup_(input_done) struct input input = *head;
+        const char *path = input.path;
         struct stat status;
 
-        int r = input.path ? input_read_head(&input, fd, error) : error_no_memory(error);
-        if (r < 0)
-                return error_prefix(error, r, "%s", path);
+        *head = (struct input){ .fd = -1 };
         if (!check_origin(inputs, selection, &input))
                 return 0;
 
@@ -74,7 +70,7 @@ static int append_part(struct inputs *inputs, int fd, const char *path, const st
         struct time_span overlap = input_overlap(&input, selection);
         if (overlap.since_ns > overlap.until_ns)
                 return has_more;
-        if ((must_hold || inputs->count < HELD_MAX) && (input.fd = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0)
+        if (fd >= 0 && (must_hold || inputs->count < HELD_MAX) && (input.fd = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0)
                 return error_set(error, -errno, "%s: %m", path);
         if (array_append(inputs, input) < 0)
                 return error_no_memory(error);
@@ -87,8 +83,14 @@ int inputs_append(struct inputs *inputs, int fd, const char *path, const struct 
 {
         int r = 1;
 
-        for (uint32_t n_steps = 0; r > 0; n_steps++)
-                r = append_part(inputs, fd, path, selection, must_hold, n_steps, error);
+        for (uint32_t n_steps = 0; r > 0; n_steps++) {
+                _cleanup_(input_done) struct input head = { .path = strdup(path), .fd = -1 };
+
+                r = head.path ? input_read_head(&head, fd, error) : error_no_memory(error);
+                if (r < 0)
+                        return error_prefix(error, r, "%s", path);
+                r = inputs_append_part(inputs, &head, fd, selection, must_hold, n_steps, error);
+        }
         return r;
 }
 

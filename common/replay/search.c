@@ -1,13 +1,17 @@
 /* Walks a store, a bucket or any other folder, and opens as few files as it can. */
 #include "search.h"
 
+#include "input.h"
+
 #include <perfrec/bucket.h>
 #include <perfrec/file.h>
+#include <perfrec/parallel.h>
 #include <perfrec/store.h>
 #include <perfrec/symbol-store.h>
 
 #define DEPTH_MAX 16U
 #define LISTINGS_MAX 4U
+#define HEADS_PER_WORKER 128U
 /* Some stores keep a file's time to the second, or take it from a clock of their own. */
 #define MTIME_SLACK_NS (600 * NS_PER_S)
 
@@ -37,6 +41,60 @@ static int add_member(const struct search *search, const char *folder, const cha
         return strings_add(&search->inputs->problems, search->error->text) < 0 ? error_no_memory(search->error) : 0;
 }
 
+struct member {
+        struct store_file file;
+        struct input head; /* without a path unless it was read ahead */
+};
+
+struct members {
+        const char *folder;
+        ARRAY(struct member) list;
+};
+
+static void members_done(struct members *members)
+{
+        ARRAY_FOREACH(member, &members->list)
+                input_done(&member->head);
+        array_done(&members->list);
+}
+
+/* It leaves all that is unusual to add_member(), failures too. */
+static int read_ahead(void *context, size_t index, _unused_ unsigned worker, struct error *error)
+{
+        struct members *members = context;
+        struct member *member = &members->list.items[HELD_MAX + index];
+        struct input *head = &member->head;
+
+        if (member->file.state != STORE_CLOSED ||
+            !(head->path = strdup(PATH_FORMAT("%s/%s", members->folder, STORE_NAME(member->file)))))
+                return 0;
+
+        _cleanup_close_ int fd = input_open(head);
+        if (fd < 0 || input_read_head(head, fd, error) < 0 || head->clock.wall_ns == 0 ||
+            strings_value(&head->facts, FACT_CLOCK_STEP))
+                free(TAKE_PTR(head->path));
+        return 0;
+}
+
+/* Returns 1 if the first was selected. */
+static int add_members(const struct search *search, struct members *members)
+{
+        size_t n_ahead = (size_t)saturating_sub(members->list.count, HELD_MAX), n_before = search->inputs->count;
+        bool has_first = false;
+
+        int r = parallel_run(n_ahead, parallel_workers(n_ahead / HEADS_PER_WORKER), read_ahead, members,
+                             search->error);
+        for (size_t i = 0; r >= 0 && i < members->list.count; i++) {
+                struct member *member = &members->list.items[i];
+
+                r = member->head.path ? inputs_append_part(search->inputs, &member->head, -1, search->selection,
+                                                           false, 0, search->error)
+                                      : add_member(search, members->folder, STORE_NAME(member->file));
+                has_first |= i == 0 && search->inputs->count > n_before;
+        }
+        return r < 0 ? r : has_first;
+}
+
 /* Names increase even when the wall clock is set back: they then follow each other by a microsecond, and tell
  * nothing of the time of those files, nor of the end of the one before them. */
 static bool name_is_in_doubt(const struct store_files *files, size_t i)
@@ -64,24 +122,26 @@ static int add_recording(const struct search *search, const char *folder, const 
                files->items[first + 1].start_wall_ns + NS_PER_MINUTE <= since_ns)
                 first++;
 
-        size_t n_before = search->inputs->count;
-        bool reaches_back = false;
+        _cleanup_(members_done) struct members members = { .folder = folder };
         for (size_t i = first; i < files->count; i++) {
                 bool late = i > 0 && until_ns > 0 && files->items[i - 1].start_wall_ns >= until_ns;
                 if (late && i + 1 < files->count && !name_is_in_doubt(files, i))
                         continue;
-
-                int r = add_member(search, folder, STORE_NAME(files->items[i]));
-                if (r < 0)
-                        return r;
-                reaches_back |= i == first && search->inputs->count > n_before;
+                if (array_append(&members.list, (struct member){ files->items[i], { .fd = -1 } }) < 0)
+                        return error_no_memory(search->error);
         }
+
+        int r = add_members(search, &members);
+        if (r < 0)
+                return r;
+
+        bool reaches_back = r > 0;
         for (size_t i = first; i-- > 0;) {
                 if (!reaches_back && !name_is_in_doubt(files, i))
                         continue;
 
-                n_before = search->inputs->count;
-                int r = add_member(search, folder, STORE_NAME(files->items[i]));
+                size_t n_before = search->inputs->count;
+                r = add_member(search, folder, STORE_NAME(files->items[i]));
                 if (r < 0)
                         return r;
                 reaches_back = search->inputs->count > n_before;

@@ -1,8 +1,15 @@
-/* Between the list of inputs and the search of a folder. Neither of these puts the list in order. */
+/* Between the list of inputs and the search of a folder. None of these puts the list in order. */
 #pragma once
 
 #include <perfrec/inputs.h>
 
+/* Retention deletes the oldest files first, and these are found first. */
+#define HELD_MAX 128U
+
+/* Takes an input that has its path and head, as the part after so many steps of the wall clock. The descriptor may
+ * be -1 for a closed file. Returns 1 if another part follows. */
+int inputs_append_part(struct inputs *inputs, struct input *head, int fd, const struct selection *selection,
+                       bool must_hold, uint32_t n_steps, struct error *error);
 int inputs_search_folder(struct inputs *inputs, const char *folder, const struct selection *selection,
                          struct error *error);
 

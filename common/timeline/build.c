@@ -3,7 +3,7 @@
 #include <perfrec/parallel.h>
 #include <perfrec/quantity.h>
 
-/* Summaries that are read in the time that it takes to start a thread, many times over. */
+/* Less work than this is not worth a thread. */
 #define SUMMARIES_PER_WORKER 64U
 #define REPLAYS_PER_WORKER 2U
 
@@ -93,7 +93,7 @@ static int add_profile(const struct replay_part *part, const struct timeline_opt
                                                 .runtime_frames = options->runtime_frames,
                                                 .time = PROFILE_ON_CPU,
                                                 .cancel = options->cancel,
-                                                .parallel = true,
+                                                .parallel = !options->one_thread,
                                                 .progress = options->progress };
         _cleanup_(profile_done) struct profile profile = { 0 };
 
@@ -160,7 +160,7 @@ int timeline_build(const struct replay_part *part, const struct timeline_options
         if (r < 0)
                 return r;
 
-        builder.n_workers = names_functions ? 1 : count_workers(part);
+        builder.n_workers = names_functions || options->one_thread ? 1 : count_workers(part);
         builder.workers = calloc(builder.n_workers, sizeof(*builder.workers));
         if (!builder.workers)
                 return error_no_memory(error);

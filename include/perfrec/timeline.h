@@ -35,6 +35,7 @@ struct timeline_options {
         bool thread_names;         /* a task for each thread's name too; otherwise that is the process's */
         bool runtime_frames;       /* as for a profile; it bears only on the selection's functions */
         const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */
+        bool one_thread;           /* otherwise many inputs are read on all CPUs */
         struct progress *progress; /* may be NULL */
 };
 

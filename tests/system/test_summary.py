@@ -8,7 +8,7 @@ import time
 import pytest
 
 from judge import FORMATS, samples_in
-from support.cli import PERFREC, perfrec, perfrec_json
+from support.cli import perfrec, perfrec_json
 from support.machine import run
 from support.made_store import Load, MadeStore
 from support.workloads import SPIN
@@ -29,7 +29,7 @@ def take_number(data):
 
 
 def zstd(data, *flags):
-    return subprocess.run(["zstd", "--quiet", "--stdout", *flags], input=data, capture_output=True, check=True).stdout
+    return subprocess.check_output(["zstd", "--quiet", "--stdout", *flags], input=data)
 
 
 def content_of(path):
@@ -89,5 +89,15 @@ def test_verify_holds_it_against_the_samples(tmp_path):
                             (summary.replace(b"shop", b"ship"), "the summary does not match the samples"),
                             (summary[:-1], "the summary is damaged")):
         forge(path, forged)
-        result = run(PERFREC, "verify", path, check=False)
-        assert verdict in result.stdout and result.returncode == (verdict != "OK")
+        assert verdict in perfrec("verify", path, status=int(verdict != "OK")).stdout
+
+
+def test_many_files_are_all_found(tmp_path):
+    """Their heads are read on several threads."""
+    store = MadeStore(tmp_path / "store", start=time.time() - 6000)
+    store.write(500, [Load("shop", 100)], rate_hz=2, file_s=1, leave_open=True)
+    store.files()[300].write_bytes(b"no recording, but long enough for a header" * 3)
+
+    result = perfrec("export", "--format", "folded", store.folder, status=1)
+    assert result.stdout == "shop;main;work 998\n"
+    assert f"{store.files()[300]}: not a perf.data file" in result.stderr
