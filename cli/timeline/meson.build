@@ -1,1 +1,1 @@
-cli_sources += files()
+cli_sources += files('chart.c', 'command.c', 'drawing.c', 'json.c', 'text.c')

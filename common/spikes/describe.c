@@ -14,11 +14,15 @@ char *spike_describe(const struct spike *spike, const struct timeline *timeline,
         struct workload workload = workload_from_cgroup(task->cgroup);
         const char *others =
                 spike->n_processes > 1 ? PATH_FORMAT(" and %" PRIu32 " more", spike->n_processes - 1) : "";
+        const char *rest = spike->process_cpus < spike->cpus
+                                   ? PATH_FORMAT(", and others by %.2f", spike->cpus - spike->process_cpus)
+                                   : "";
 
-        snprintf(text, SPIKE_TEXT_BYTES, "%s (pid %" PRIu32 "%.20s%s%s) grew by %.2f CPUs%s%s%s%s%s%s",
+        snprintf(text, SPIKE_TEXT_BYTES, "%s (pid %" PRIu32 "%.20s%s%s) grew by %.2f CPUs%s%s%s%s%.40s%s%s",
                  ESCAPED(task->process), task->pid, others, *workload.unit ? ", " : "", ESCAPED(workload.unit),
-                 spike->cpus, spike->stack.count > 0 ? " in " : "",
+                 spike->process_cpus, spike->stack.count > 0 ? " in " : "",
                  spike->stack.count > 0 ? ESCAPED(spike->stack.items[0]) : "", spike->caller ? ", under " : "",
-                 ESCAPED(spike->caller ?: ""), spike->build_change ? ". " : "", ESCAPED(spike->build_change ?: ""));
+                 ESCAPED(spike->caller ?: ""), rest, spike->build_change ? ". " : "",
+                 ESCAPED(spike->build_change ?: ""));
         return text;
 }

@@ -91,7 +91,7 @@ static double total_cpus(const struct reading *reading)
 }
 
 /* Finds the slices that are above half of its height. With few samples or a busy task, they are too noisy. */
-static void place_exactly(struct spike *spike, struct reading *reading, uint64_t first_ns, double usual_cpus)
+static void place_exactly(struct spike *spike, struct reading *reading, uint64_t first_ns)
 {
         double cpus[SLICES_MAX] = { 0 }, sum = 0, best = 0, excess = 0;
         size_t first = 0, best_first = 0, best_end = 0;
@@ -103,7 +103,7 @@ static void place_exactly(struct spike *spike, struct reading *reading, uint64_t
                         n_samples += entry->samples;
                 }
         for (size_t i = 0; i < SLICES_MAX; i++) {
-                if ((sum += cpus[i] - usual_cpus - spike->cpus / 2) <= 0) {
+                if ((sum += cpus[i] - spike->usual_cpus - spike->cpus / 2) <= 0) {
                         sum = 0;
                         first = i + 1;
                 } else if (sum > best) {
@@ -113,13 +113,13 @@ static void place_exactly(struct spike *spike, struct reading *reading, uint64_t
                 }
         }
         for (size_t i = best_first; i < best_end; i++)
-                excess += cpus[i] - usual_cpus;
-        if (n_samples < 40 || usual_cpus > spike->cpus ||
+                excess += cpus[i] - spike->usual_cpus;
+        if (n_samples < 40 || spike->usual_cpus > spike->cpus ||
             excess * (double)SLICE_NS < 0.85 * (double)spike->excess_ns)
                 return;
 
         spike->span = (struct time_span){ first_ns + best_first * SLICE_NS, first_ns + best_end * SLICE_NS };
-        spike->cpus = excess / (double)(best_end - best_first);
+        spike->cpus = spike->process_cpus = excess / (double)(best_end - best_first);
         spike->typical = reading->span = spike->span;
 }
 
@@ -259,8 +259,9 @@ static int explain(const struct explainer *explainer, struct spike *spike)
 
         keep_task(&now);
         keep_task(&before);
-        if (is_short)
-                place_exactly(spike, &now, read.since_ns, total_cpus(&before));
+        spike->usual_cpus = total_cpus(&before);
+        if (is_short && spike->runner_up == spike->task)
+                place_exactly(spike, &now, read.since_ns);
         return compare_readings(spike, (struct reading *[]){ &now, &before }) < 0
                        ? error_no_memory(explainer->error)
                        : 0;

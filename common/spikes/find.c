@@ -137,22 +137,39 @@ static void deduct_handover(struct candidate *candidate)
 /* A program's row has less noise, so the total counts only where it has clearly more. */
 static double weight_of(const struct candidate *candidate)
 {
-        return candidate->stretch.cpus * length_of(candidate) * (candidate->row == ROW_TOTAL ? 0.7 : 1);
+        const struct stretch *stretch = &candidate->stretch;
+        double margin = candidate->row == ROW_TOTAL ? fmax(stretch->cpus / 5, 3 * stretch->noise_cpus) : 0;
+
+        return (stretch->cpus - margin) * length_of(candidate);
 }
 
-static bool are_alike(const struct candidate *a, const struct candidate *b)
+static const struct profile_task *task_of(const struct finder *finder, const struct candidate *candidate)
+{
+        return &finder->timeline->tasks.items[candidate->growth.task];
+}
+
+/* Whether the total and a program show the same. */
+static bool are_alike(const struct finder *finder, const struct candidate *a, const struct candidate *b)
 {
         const struct stretch *x = &a->stretch, *y = &b->stretch;
         double overlap = fmin(x->until, y->until) - fmax(x->since, y->since);
         double longer = fmax(length_of(a), length_of(b)), shorter = fmin(length_of(a), length_of(b));
 
-        if (a->row == b->row || overlap < shorter / 2)
+        if ((a->row == ROW_TOTAL) == (b->row == ROW_TOTAL) || overlap < shorter / 2)
                 return false;
         /* The total is noisier, and may have the same growth with other edges. */
-        if ((a->row == ROW_TOTAL || b->row == ROW_TOTAL) && a->growth.task == b->growth.task &&
-            overlap > longer / 3)
+        if (task_of(finder, a)->process == task_of(finder, b)->process && overlap > longer / 3)
                 return true;
         return fmax(fabs(x->since - y->since), fabs(x->until - y->until)) < 2 + fmin(shorter / 8, 10);
+}
+
+/* As the linker is of a build. */
+static bool is_part_of(const struct finder *finder, const struct candidate *part, const struct candidate *whole)
+{
+        return whole->row == ROW_TOTAL && whole->growth.n_processes > 1 &&
+               part->stretch.since > whole->stretch.since - 1 && part->stretch.until < whole->stretch.until + 1 &&
+               part->stretch.cpus < whole->stretch.cpus &&
+               task_of(finder, part)->cgroup == task_of(finder, whole)->cgroup;
 }
 
 static int compare_starts(const void *left, const void *right)
@@ -163,8 +180,6 @@ static int compare_starts(const void *left, const void *right)
                        ?: (a->row > b->row) - (a->row < b->row);
 }
 
-/* Of candidates that are one matter, the largest stays. One within another may be a part of that which took over
- * from an earlier part, as a linker does from the compilers. */
 static void drop_repeats(struct finder *finder)
 {
         struct candidate *end = finder->candidates.items + finder->candidates.count;
@@ -175,10 +190,12 @@ static void drop_repeats(struct finder *finder)
                      b++) {
                         if (b->is_dropped)
                                 continue;
-                        if (are_alike(a, b))
+                        if (are_alike(finder, a, b))
                                 (weight_of(a) < weight_of(b) ? a : b)->is_dropped = true;
-                        else if (a->row == ROW_TOTAL && b->growth.handed_over_cpus > b->stretch.cpus / 2)
-                                b->is_dropped |= range_length(b->stretch.range) < LONG_S;
+                        else if (is_part_of(finder, b, a))
+                                b->is_dropped = true;
+                        else
+                                a->is_dropped = is_part_of(finder, a, b);
                 }
 }
 
@@ -205,6 +222,8 @@ static int add_spike(struct finder *finder, const struct candidate *candidate)
         uint64_t typical_ns = MAX(span.since_ns, MIN(saturating_sub(busiest_ns, TYPICAL_S / 2 * NS_PER_S),
                                                      saturating_sub(span.until_ns, TYPICAL_S * NS_PER_S)));
 
+        bool is_shared = candidate->row == ROW_TOTAL && growth->cpus < 0.85 * stretch->cpus;
+
         return array_append(
                 &finder->spikes,
                 (struct spike){
@@ -217,6 +236,8 @@ static int add_spike(struct finder *finder, const struct candidate *candidate)
                         .task = growth->task,
                         .predecessor = growth->predecessor,
                         .n_processes = growth->n_processes,
+                        .process_cpus = is_shared ? growth->cpus : stretch->cpus,
+                        .runner_up = is_shared ? growth->runner_up : growth->task,
                 });
 }
 

@@ -53,6 +53,7 @@ static void add_range(struct growth_meter *meter, uint32_t host, const struct se
                         if (use->usual + use->now == 0)
                                 meter->seen[meter->n_seen++] = cell->task;
                         *(is_usual ? &use->usual : &use->now) += cell->cpu_us / US_PER_S / count;
+                        use->presence += is_usual ? 1.0 / count : 0;
                         if (!is_usual && cell->cpu_us > use->peak_us) {
                                 use->peak_us = cell->cpu_us;
                                 use->busiest = second;
@@ -61,10 +62,10 @@ static void add_range(struct growth_meter *meter, uint32_t host, const struct se
         }
 }
 
-/* A process that a burst only crowds out still runs. */
+/* A process that a burst only crowds out still runs, and short ones end all the time. */
 static bool has_ended(const struct use *use)
 {
-        return use->now < use->usual / 8;
+        return use->now < use->usual / 8 && use->presence > 0.6;
 }
 
 static void sum_programs(struct growth_meter *meter)
@@ -98,11 +99,15 @@ static void compare_others(struct growth_meter *meter, uint32_t row, struct grow
                                    meter->timeline->tasks.items[growth->task].process;
 
                 growth->n_processes += is_namesake && grown(use) > 0;
+                if (!is_namesake && grown(use) > 0 && grown(sum) > growth->runner_up_cpus) {
+                        growth->runner_up = *task;
+                        growth->runner_up_cpus = grown(sum);
+                }
                 if (!has_ended(use))
                         continue;
                 if (row != ROW_TOTAL && program_of(meter, *task)->row != row)
                         growth->handed_over_cpus += lost * use->usual / sum->ended;
-                if (use->usual > replaced_cpus && (is_namesake || lost > own.now / 50)) {
+                if (use->usual > replaced_cpus && (is_namesake || lost > own.now / 10)) {
                         replaced_cpus = use->usual;
                         growth->predecessor = *task;
                 }
@@ -131,7 +136,8 @@ struct growth growth_measure(struct growth_meter *meter, uint32_t host, uint32_t
                     (!best || grew_more(meter, *task, *best)))
                         best = task;
         if (best && grown(&meter->tasks[*best]) > 0) {
-                growth = (struct growth){ *best, *best, .busiest_second = meter->tasks[*best].busiest };
+                growth = (struct growth){ *best, *best, *best, .cpus = grown(program_use(meter, *best)),
+                                          .busiest_second = meter->tasks[*best].busiest };
                 compare_others(meter, row, &growth);
         }
 

@@ -9,7 +9,8 @@
 /* In CPUs. */
 struct use {
         double usual, now;
-        double ended;     /* of a program: the usual use of those of its tasks that are gone */
+        double ended;     /* of a program: the usual use of its tasks that ran all the time, and are gone */
+        double presence;  /* of a task: its share of the usual seconds */
         uint32_t busiest; /* of a task: the second in which it used most */
         uint32_t peak_us;
 };
@@ -23,7 +24,9 @@ struct growth_meter {
 };
 
 struct growth {
-        uint32_t task, predecessor, n_processes; /* as in a spike; no processes if nothing grew */
+        /* As in a spike. There are no processes if nothing grew. */
+        uint32_t task, predecessor, runner_up, n_processes;
+        double cpus, runner_up_cpus; /* of their programs */
         uint32_t busiest_second;
         double handed_over_cpus; /* what other rows lost since their processes ended */
 };

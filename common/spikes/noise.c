@@ -7,7 +7,7 @@
 #define PROBES_MAX 2048U
 #define QUANTILE_PROBES_MAX 128U
 /* As multiples of a typical rise and of a typical change. Normal noise passes either once in ten million tries. */
-#define LIMIT_IN_RISES 3.9
+#define LIMIT_IN_RISES 4.2
 #define LIMIT_IN_DEVIATIONS 4.2
 /* Three bursts make so many changes from one second to the next. */
 #define SPIKE_CHANGES 12U
@@ -128,9 +128,12 @@ struct noise noise_measure(const struct series *series, struct range range)
          * takes a long range to show that. */
         double limit = LIMIT_IN_DEVIATIONS * sqrt(series->period_s / 2) * fmin(1, 0.3 + 10.0 / length);
 
+        /* Where a burst is much of the range, even the quantile is too high. */
+        double allowance = limit * fmin(1, 10.0 / length) * 0.7;
+
         for (uint32_t width = 1; noise.n_widths < N_WIDTHS && (width <= 2 ? 2 : 8) * width <= length; width *= 2) {
                 if (width == 1 || 16 * width <= length)
-                        limit = fmax(limit, limit_from_changes(series, range, width));
+                        limit = fmax(limit, limit_from_changes(series, range, width) - allowance / width);
                 limit = noise.limits[noise.n_widths++] = raise_limit(series, range, width, limit);
                 /* No noise averages out faster than that of independent seconds. */
                 limit *= M_SQRT1_2;

@@ -29,7 +29,7 @@ struct shift {
         struct range range;
         uint32_t width;
         double base, height; /* in CPUs; the height of a fall is negative */
-        double slack;        /* the CPU seconds by which noise can pull it back */
+        double variance;     /* of the CPU time in a second, as if seconds were independent */
 };
 
 static int search_range(const struct series *series, struct range range, unsigned depth,
@@ -69,9 +69,7 @@ static bool find_shift(const struct search *search, uint32_t end, struct shift *
 
                 /* The limit is about five deviations, and a root changes by half as much as its square. */
                 double variance = pow(limit / 5, 2) * 4 * MAX(now, base) * width;
-                *ret = (struct shift){
-                        { end - width, end }, width, base, now - base, 4 * variance / fabs(now - base)
-                };
+                *ret = (struct shift){ { end - width, end }, width, base, now - base, variance };
                 return true;
         }
         return false;
@@ -108,7 +106,8 @@ static void find_end(const struct search *search, struct shift *shift)
         uint32_t first = shift->range.first, at = first;
         uint32_t end = shift->height > 0 ? search->range.end : MIN(search->range.end, first + DIP_MAX_S);
         struct shift drifting = *shift;
-        double sum = 0, best = -INFINITY;
+        /* By so many CPU seconds, noise can pull the sum back. */
+        double slack = 4 * shift->variance / fabs(shift->height), sum = 0, best = -INFINITY;
 
         for (; at < end; at++) {
                 uint32_t length = at - first;
@@ -126,10 +125,10 @@ static void find_end(const struct search *search, struct shift *shift)
                         best = sum;
                         shift->range.end = at + 1;
                 }
-                if (best - sum > shift->slack + fabs(shift->height) / 2 * (0.5 + MIN(length, 600) / 10.0))
+                if (best - sum > slack + fabs(shift->height) / 2 * (0.5 + MIN(length, 600) / 10.0))
                         return;
         }
-        if (best - sum < shift->slack / 2 && at - first >= 2 * shift->width)
+        if (best - sum < slack / 2 && at - first >= 2 * shift->width)
                 shift->range.end = end;
 }
 
@@ -181,11 +180,15 @@ static double height_of(const struct search *search, struct range range, double 
         return cpus;
 }
 
-static int add_stretch(struct search *search, struct range range, double base, size_t first_within)
+static int add_stretch(struct search *search, const struct shift *shift, struct range range, double base,
+                       size_t first_within)
 {
         const struct series *series = search->series;
         double cpus = height_of(search, range, base, first_within);
-        struct stretch stretch = { range, search->calm, range.first, range.end, cpus };
+        struct stretch stretch = {
+                range,     search->calm, range.first,
+                range.end, cpus,         sqrt(shift->variance / MIN(range_length(range), 2 * shift->width))
+        };
 
         if (!is_high_enough(cpus, base))
                 return 0;
@@ -228,10 +231,11 @@ static int take_rise(struct search *search, const struct shift *shift) // NOLINT
         else if (search->calm.end == 0)
                 base = fmin(base, take_calm_after(search, shift->range.end));
 
-        search->resumed = shift->range.end;
+        /* The first second after it may hold its end. */
+        search->resumed = MIN(shift->range.end + 1, search->range.end);
         return search_range(series, past_slope(series, inside_of(series, shift->range), shift), search->depth + 1,
                             search->stretches)
-                       ?: add_stretch(search, shift->range, base, first_within);
+                       ?: add_stretch(search, shift, shift->range, base, first_within);
 }
 
 /* The end of a dip, as in a restart, is no rise. Any other fall sets a new usual level. */
@@ -252,7 +256,7 @@ static int take_fall(struct search *search, const struct shift *shift) // NOLINT
         if (search->depth > 0 || before.first > 0 || was_usual ||
             before.end > MIN(OPENING_BURST_MAX_S, (series->count + 3) / 4))
                 return 0;
-        return add_stretch(search, before, take_calm_after(search, before.end), search->stretches->count);
+        return add_stretch(search, shift, before, take_calm_after(search, before.end), search->stretches->count);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */

@@ -26,8 +26,8 @@ struct range {
 struct stretch {
         struct range range; /* the seconds that are mostly in it */
         struct range usual;
-        double since, until; /* with the fractions of the seconds at its edges */
-        double cpus;
+        double since, until;     /* with the fractions of the seconds at its edges */
+        double cpus, noise_cpus; /* the latter is a deviation of the former */
 };
 
 struct stretches {

@@ -18,7 +18,13 @@ struct spike {
         uint32_t predecessor; /* the one that it replaced, as in a restart; else the task itself */
         uint32_t n_processes; /* 1 if the task has most of the growth; else how many of its name grew */
 
+        /* If other programs grew with it: its program's part of the CPUs, and a task of the one that grew next
+         * most. Otherwise all the CPUs, and the task itself. */
+        double process_cpus;
+        uint32_t runner_up;
+
         /* From spikes_explain(). The texts are untrusted. */
+        double usual_cpus;    /* of the same processes */
         struct strings stack; /* the one that grew most, innermost first; empty if unknown */
         double function_cpus; /* by which the self time of the stack's first function grew */
         const char *caller;   /* if that is the kernel's or has no name, the nearest in the stack that is neither */

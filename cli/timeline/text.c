@@ -1,0 +1,177 @@
+#include "query/notes.h"
+#include "query/shorten.h"
+#include "timeline/timeline.h"
+
+#include <inttypes.h>
+#include <perfrec/file.h>
+#include <perfrec/quantity.h>
+#include <perfrec/text.h>
+#include <perfrec/workload.h>
+
+#define INDENT 4U
+#define FRAMES_SHOWN 8U
+
+/* Pieces of text that flow into the terminal's lines. */
+struct paragraph {
+        size_t n_columns, indent, used;
+};
+
+static void flow(struct paragraph *paragraph, const char *printable)
+{
+        size_t width = text_columns(printable);
+
+        if (paragraph->used > paragraph->indent && paragraph->used + 1 + width > paragraph->n_columns) {
+                putchar('\n');
+                paragraph->used = 0;
+        }
+
+        size_t n_blanks = paragraph->used == 0 ? paragraph->indent : 1;
+        printf("%*s%s", (int)n_blanks, "", printable);
+        paragraph->used += n_blanks + width;
+}
+
+static void print_wrapped(struct terminal terminal, size_t indent, const char *text)
+{
+        struct paragraph paragraph = { terminal.n_columns, indent, 0 };
+        char *rest = TEXT_ESCAPED(text);
+
+        for (const char *word; (word = strtok_r(NULL, " ", &rest));)
+                flow(&paragraph, word);
+        putchar('\n');
+}
+
+/* To a tenth of a second. The day is left out if it is that of the other time. */
+static char *format_moment(const struct timeline *timeline, uint64_t time_ns, uint64_t other_ns,
+                           char text[static WHEN_TEXT_BYTES])
+{
+        time_t local_s = local_seconds(timeline, time_ns += 50 * NS_PER_MS);
+        struct tm fields = { 0 };
+        size_t n;
+
+        gmtime_r(&local_s, &fields);
+        if (timeline->coverage.lacks_wall_clock)
+                n = (size_t)snprintf(text, WHEN_TEXT_BYTES, "second %lld", (long long)local_s);
+        else if (other_ns > 0 && local_s / 86400 == local_seconds(timeline, other_ns) / 86400)
+                n = strftime(text, WHEN_TEXT_BYTES, "%T", &fields);
+        else
+                n = strftime(text, WHEN_TEXT_BYTES, "%F %T", &fields);
+        snprintf(text + n, WHEN_TEXT_BYTES - n, ".%" PRIu64, time_ns % NS_PER_S / (100 * NS_PER_MS));
+        return text;
+}
+#define FORMAT_MOMENT(timeline, ns, other_ns) format_moment(timeline, ns, other_ns, (char[WHEN_TEXT_BYTES]){ 0 })
+
+static void print_heading(const struct overview *overview, const struct chart *chart, struct terminal terminal)
+{
+        const struct timeline *timeline = &overview->timeline;
+        struct time_span extent = timeline->coverage.extent;
+        const enum group_key *keys = overview->grouping.keys;
+        struct tm fields = { .tm_zone = "" };
+
+        if (!timeline->coverage.lacks_wall_clock)
+                localtime_r(&(time_t){ (time_t)(extent.until_ns / NS_PER_S) }, &fields);
+        print_wrapped(terminal, 0,
+                      PATH_FORMAT("From %s to %s %s", FORMAT_MOMENT(timeline, extent.since_ns, 0),
+                                  FORMAT_MOMENT(timeline, extent.until_ns, extent.since_ns), fields.tm_zone));
+        print_wrapped(terminal, 0,
+                      PATH_FORMAT("%.3f CPUs on average, by %s%s%s, in columns of %s", chart->cpus,
+                                  group_key_names[keys[0]], keys[1] ? " and " : "",
+                                  keys[1] ? group_key_names[keys[1]] : "",
+                                  FORMAT_DURATION(chart->step_s * NS_PER_S)));
+        putchar('\n');
+}
+
+static void print_process(const struct overview *overview, const struct spike *spike, struct terminal terminal)
+{
+        const struct profile_task *tasks = overview->timeline.tasks.items, *task = &tasks[spike->task];
+        struct workload workload = workload_from_cgroup(task->cgroup);
+        bool has_host = overview->timeline.coverage.machines.count > 1;
+
+        print_wrapped(terminal, INDENT,
+                      PATH_FORMAT("%s, pid %" PRIu32 "%s%s%s%s%.256s", task->process, task->pid,
+                                  spike->n_processes > 1
+                                          ? PATH_FORMAT(" and %" PRIu32 " more", spike->n_processes - 1)
+                                          : "",
+                                  *workload.unit ? ", " : "", workload.unit, has_host ? ", on " : "",
+                                  has_host ? task->host : ""));
+        if (spike->runner_up != spike->task)
+                print_wrapped(terminal, INDENT,
+                              PATH_FORMAT("That is %.2f of the CPUs; %s grew too", spike->process_cpus,
+                                          tasks[spike->runner_up].process));
+        if (spike->build_change)
+                print_wrapped(terminal, INDENT, spike->build_change);
+}
+
+/* A deep stack keeps its innermost frames, and the first of the program's own. */
+static void print_stack(const struct spike *spike, struct terminal terminal)
+{
+        struct paragraph paragraph = { terminal.n_columns, INDENT, 0 };
+        size_t room = terminal.n_columns - INDENT - 2, own = 0;
+
+        if (spike->stack.count == 0)
+                return;
+        for (size_t i = 0; i < spike->stack.count; i++)
+                own = spike->stack.items[i] == spike->caller ? i : own;
+        flow(&paragraph, PATH_FORMAT("+%.2f in", spike->function_cpus));
+
+        size_t n_inner = own > FRAMES_SHOWN / 2 ? FRAMES_SHOWN / 2 - 1 : own;
+        for (size_t i = 0; i < MIN(spike->stack.count, own + FRAMES_SHOWN - n_inner + 1); i++) {
+                bool is_left_out = (i >= n_inner && i < own) || i == own + FRAMES_SHOWN - n_inner;
+
+                if (!is_left_out)
+                        flow(&paragraph,
+                             PATH_FORMAT("%s%s", i > 0 ? "< " : "", NAME_SHORTENED(spike->stack.items[i], room)));
+                else if (i == n_inner || i > own)
+                        flow(&paragraph, "< ...");
+        }
+        putchar('\n');
+}
+
+static int print_spike(const struct overview *overview, size_t index, struct terminal terminal)
+{
+        const struct spike *spike = &overview->spikes.items[index];
+        const struct timeline *timeline = &overview->timeline;
+        struct paragraph paragraph = { terminal.n_columns, INDENT, INDENT - 1 };
+        uint64_t tenths = (spike->span.until_ns - spike->span.since_ns + 50 * NS_PER_MS) / (100 * NS_PER_MS);
+        _cleanup_free_ char *command = spike_command(overview, spike);
+
+        if (!command)
+                return -ENOMEM;
+        printf("\n%2zu.", index + 1);
+        flow(&paragraph, FORMAT_MOMENT(timeline, spike->span.since_ns, 0));
+        flow(&paragraph, PATH_FORMAT("+%.2f CPUs", spike->cpus));
+        flow(&paragraph,
+             PATH_FORMAT("for %s%s", FORMAT_DURATION(tenths * 100 * NS_PER_MS), spike->is_step ? "," : ""));
+        if (spike->is_step)
+                flow(&paragraph, "a step that lasts to the end");
+        putchar('\n');
+        print_process(overview, spike, terminal);
+        print_stack(spike, terminal);
+        /* A break in it would be pasted too. */
+        printf("%*s%s\n", (int)INDENT, "", command);
+        return 0;
+}
+
+int overview_print(const struct overview *overview, const struct chart *chart, struct terminal terminal)
+{
+        const struct strings *notes = &overview->profiling.notes;
+
+        print_heading(overview, chart, terminal);
+        chart_print(overview, chart, terminal);
+        puts(overview->spikes.count == 0 ? "\nNo spikes." : "\nSpikes, the largest first:");
+        for (size_t i = 0; i < overview->n_shown; i++)
+                if (print_spike(overview, i, terminal) < 0)
+                        return -ENOMEM;
+        if (overview->spikes.count > overview->n_shown || notes->count > 0)
+                putchar('\n');
+        if (overview->spikes.count > overview->n_shown)
+                print_wrapped(terminal, 0,
+                              PATH_FORMAT("Smaller spikes: %zu more, which --limit none shows",
+                                          overview->spikes.count - overview->n_shown));
+
+        size_t n_notes = overview->limit == UINT64_MAX ? notes->count : MIN(notes->count, NOTES_SHOWN);
+        for (size_t i = 0; i < n_notes; i++)
+                print_wrapped(terminal, 0, PATH_FORMAT("Note: %.1000s", notes->items[i]));
+        if (notes->count > n_notes)
+                printf("Notes: %zu more, which --limit none shows\n", notes->count - n_notes);
+        return 0;
+}
