@@ -55,11 +55,11 @@ static const struct format {
         const char *name;
         /* NULL for rows, which are not made from one profile. */
         int (*write)(const struct profiling *profiling, FILE *stream, struct error *error);
-        bool threads; /* keeps them apart */
-        bool binary;  /* not for a terminal */
+        bool is_detailed; /* keeps threads and addresses apart */
+        bool binary;      /* not for a terminal */
 } formats[] = {
         { .name = "folded", .write = export_folded },
-        { .name = "pprof", .write = export_pprof, .threads = true, .binary = true },
+        { .name = "pprof", .write = export_pprof, .is_detailed = true, .binary = true },
         { .name = "rows" },
 };
 
@@ -154,7 +154,8 @@ int verb_export(struct cli *cli, struct error *error)
         /* As the shipper makes them by default, so that a file that is also loaded by hand counts once. */
         if (!export.format->write && !profiling->inline_chosen)
                 profiling->symbols.no_inline = true;
-        profiling->options.threads = export.format->threads;
+        profiling->options.threads = export.format->is_detailed;
+        profiling->options.ignores_addresses = !export.format->is_detailed;
 
         r = export.format->write ? profiling_run(profiling, cli, error) : profiling_find(profiling, cli, error);
         if (r >= 0)

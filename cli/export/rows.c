@@ -227,6 +227,7 @@ static int write_pass(struct rows *rows, const struct input *input, const char *
         _cleanup_(table_done) struct table table = { 0 };
         const struct profile_options options = { .bucket_ns = rows->interval_ns,
                                                  .runtime_frames = rows->runtime_frames,
+                                                 .ignores_addresses = true,
                                                  .time = time };
 
         int r = profile_build(&(struct replay_part){ input, 1, rows->selection }, 1, &options, rows->symbolizer,

@@ -299,6 +299,12 @@ static int add_unknown_frames(struct strings *notes, const struct profile *profi
 {
         uint64_t n_samples = 0, n_unknown = 0;
         const char *path = NULL;
+        bool has_runtime = false;
+
+        ARRAY_FOREACH(binary, &profile->binaries)
+                has_runtime |= binary->runtime == runtime;
+        if (!has_runtime)
+                return 0;
 
         ARRAY_FOREACH(entry, &profile->entries) {
                 bool has_frames = false, has_unknown = false;
@@ -330,11 +336,14 @@ int notes_add_names(struct strings *notes, const struct profile *profile)
 {
         _cleanup_(tally_done) struct tally tally = { 0 };
         int r = add_python(notes, profile);
+        bool lacks_names = false;
 
+        ARRAY_FOREACH(binary, &profile->binaries)
+                lacks_names |= binary->missing != NAMES_NOT_MISSING;
         for (enum runtime_kind runtime = RUNTIME_NONE + 1; runtime < RUNTIME_KINDS; runtime++)
                 r = r ?: add_unknown_frames(notes, profile, runtime);
-        ARRAY_FOREACH(entry, &profile->entries)
-                r = r ?: tally_entry(&tally, profile, entry);
+        for (size_t i = 0; r >= 0 && lacks_names && i < profile->entries.count; i++)
+                r = tally_entry(&tally, profile, &profile->entries.items[i]);
         if (r >= 0 && tally.binaries.count > 0)
                 r = advice_find(profile, &tally.advice);
         array_sort(&tally.binaries, compare_unnamed);

@@ -158,7 +158,13 @@ static int hide_runtimes(struct profile_builder *builder, struct matches *matche
         return r;
 }
 
-/* Leaves out samples by their whole stacks, and then a runtime's frames. */
+static void move_entries(struct profile *profile, const uint32_t *new_index)
+{
+        ARRAY_FOREACH(entry, &profile->entries)
+                entry->stack = new_index[entry->stack];
+}
+
+/* Leaves out samples by their whole stacks, and then what the options do not want of the stacks. */
 static int narrow(struct profile_builder *builder)
 {
         struct profile *profile = &builder->profile;
@@ -175,11 +181,14 @@ static int narrow(struct profile_builder *builder)
                 return -ENOMEM;
         if (filter)
                 function_filter_apply(filter, matches, profile);
-        if (!hides)
-                return 0;
+        if (hides)
+                move_entries(profile, new_index);
+        if (!builder->options->ignores_addresses)
+                return hides ? profile_entries_sum_anew(&builder->entries) : 0;
 
-        ARRAY_FOREACH(entry, &profile->entries)
-                entry->stack = new_index[entry->stack];
+        if (profile_stacks_ignore_addresses(&builder->stacks, new_index) < 0)
+                return -ENOMEM;
+        move_entries(profile, new_index);
         return profile_entries_sum_anew(&builder->entries);
 }
 

@@ -3,16 +3,19 @@
 #include "tally-queue.h"
 
 #define PREFETCH_AHEAD ((size_t)8)
+#define SLOTS_MIN 64U
 
 /* Roughly. A stack is there twice, once as a key, and each stack and location has slots and a row besides. */
 static bool is_too_large(const struct profile_entries *entries)
 {
         const struct profile *profile = entries->profile;
-        size_t row_bytes = profile->stack_locations.capacity * sizeof(uint32_t) +
-                           profile->tasks.capacity * sizeof(struct profile_task) + interner_bytes(&entries->keys);
+        size_t twice_bytes = profile->stack_locations.capacity * sizeof(uint32_t) +
+                             profile->tasks.capacity * sizeof(struct profile_task);
+        size_t entry_bytes =
+                profile->entries.capacity * sizeof(struct profile_entry) + entries->n_slots * sizeof(uint64_t);
 
-        return 2 * row_bytes +
-                       4 * (profile->stacks.count + profile->locations.count) * sizeof(struct profile_location) >
+        return 2 * twice_bytes + entry_bytes +
+                       5 * (profile->stacks.count + profile->locations.count) * sizeof(struct profile_location) >
                PROFILE_MAX_BYTES - TALLIES_MAX_BYTES;
 }
 
@@ -40,24 +43,84 @@ static struct time_span bucket_of(const struct profile_entries *entries, uint64_
         return profile_bucket_of(entries->options, entries->profile->bucket_ns, time_ns);
 }
 
+static inline uint32_t hash_of(const struct profile_entry *entry)
+{
+        const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+        uint64_t hash = ((uint64_t)entry->task << 32 | entry->stack) * odd;
+
+        hash = ((hash ^ hash >> 29) + (uint64_t)entry->event * STATE_COUNT + entry->state) * odd;
+        return (uint32_t)(((hash ^ hash >> 29) + entry->wall_ns) * odd >> 32);
+}
+
+static inline uint64_t start_of(const struct profile_entries *entries, const struct profile_entry *entry)
+{
+        return entries->profile->bucket_ns > 0 ? bucket_of(entries, entry->wall_ns).since_ns : 0;
+}
+
+static int grow(struct profile_entries *entries)
+{
+        size_t n_slots = MAX(2 * entries->n_slots, SLOTS_MIN);
+        uint64_t *slots = calloc(n_slots, sizeof(*slots));
+        if (!slots)
+                return -ENOMEM;
+
+        for (size_t i = 0; i < entries->n_slots; i++) {
+                size_t place = entries->slots[i] >> 32 & (n_slots - 1);
+
+                if (entries->slots[i] == 0)
+                        continue;
+                while (slots[place] != 0)
+                        place = (place + 1) & (n_slots - 1);
+                slots[place] = entries->slots[i];
+        }
+        free(entries->slots);
+        entries->slots = slots;
+        entries->n_slots = n_slots;
+        return 0;
+}
+
 static int add_entry(struct profile_entries *entries, struct profile_entry entry)
 {
         struct profile *profile = entries->profile;
-        uint32_t *index = &entries->guesses.items[entry.stack];
 
-        entry.wall_ns = profile->bucket_ns > 0 ? bucket_of(entries, entry.wall_ns).since_ns : 0;
-        if (*index >= profile->entries.count ||
-            !profile_entries_are_alike(&profile->entries.items[*index], &entry)) {
-                const uint64_t key[] = { (uint64_t)entry.stack << 32 | entry.task,
-                                         (uint64_t)entry.event << 32 | entry.state, entry.wall_ns };
+        if (2 * profile->entries.count >= entries->n_slots && grow(entries) < 0)
+                return -ENOMEM;
 
-                int r = interner_add(&entries->keys, key, sizeof(key), index);
-                if (r != 0)
-                        return r < 0 ? r : is_too_large(entries) ? -E2BIG : array_append(&profile->entries, entry);
+        entry.wall_ns = start_of(entries, &entry);
+        uint64_t hash = hash_of(&entry), mask = entries->n_slots - 1, place = hash & mask;
+        for (uint64_t slot; (slot = entries->slots[place]) != 0; place = (place + 1) & mask) {
+                struct profile_entry *sum = &profile->entries.items[(uint32_t)slot - 1];
+
+                if (slot >> 32 == hash && profile_entries_are_alike(sum, &entry)) {
+                        profile_entry_add(sum, &entry);
+                        return 0;
+                }
         }
 
-        profile_entry_add(&profile->entries.items[*index], &entry);
-        return 0;
+        int r = is_too_large(entries) ? -E2BIG : array_append(&profile->entries, entry);
+        if (r >= 0)
+                entries->slots[place] = hash << 32 | profile->entries.count;
+        return r;
+}
+
+static const uint64_t *home_of(const struct profile_entries *entries, struct profile_entry entry)
+{
+        entry.wall_ns = start_of(entries, &entry);
+        return &entries->slots[hash_of(&entry) & (entries->n_slots - 1)];
+}
+
+/* Finding an entry misses the CPU's cache twice. That is begun for later ones, so that the misses overlap. */
+static void prefetch(const struct profile_entries *entries, const struct profile_entry *next, size_t n_left)
+{
+        if (n_left <= 2 * PREFETCH_AHEAD || entries->n_slots == 0)
+                return;
+
+        uint32_t number = (uint32_t)*home_of(entries, next[PREFETCH_AHEAD]);
+        __builtin_prefetch(home_of(entries, next[2 * PREFETCH_AHEAD]));
+        if (number > 0) {
+                __builtin_prefetch(&entries->profile->entries.items[number - 1]);
+                __builtin_prefetch(&entries->profile->entries.items[number - 1].period);
+        }
 }
 
 int profile_entries_sum_anew(struct profile_entries *entries)
@@ -68,9 +131,11 @@ int profile_entries_sum_anew(struct profile_entries *entries)
 
         /* In place, since sums are never written ahead of the entry that is read. */
         profile->entries.count = 0;
-        interner_done(&entries->keys);
-        for (size_t i = 0; r >= 0 && i < count; i++)
+        profile_entries_done(entries);
+        for (size_t i = 0; r >= 0 && i < count; i++) {
+                prefetch(entries, &profile->entries.items[i], count - i);
                 r = add_entry(entries, profile->entries.items[i]);
+        }
         return r;
 }
 
@@ -127,27 +192,10 @@ static int add_sleep(struct profile_entries *entries, struct profile_entry entry
         return r < 0 ? r : add_entry(entries, entry);
 }
 
-/* Each step of finding an entry misses the CPU's cache, so those of later entries are begun meanwhile. */
-static void prefetch(const struct profile_entries *entries, const struct profile_entry *next, size_t n_left)
-{
-        if (n_left <= 2 * PREFETCH_AHEAD)
-                return;
-
-        uint32_t guess = entries->guesses.items[next[PREFETCH_AHEAD].stack];
-        __builtin_prefetch(&entries->guesses.items[next[2 * PREFETCH_AHEAD].stack]);
-        if (guess < entries->profile->entries.count) {
-                __builtin_prefetch(&entries->profile->entries.items[guess]);
-                __builtin_prefetch(&entries->profile->entries.items[guess].period);
-        }
-}
-
 int profile_entries_add(struct profile_entries *entries, const struct profile_entry *more, size_t count)
 {
         int r = 0;
 
-        while (entries->guesses.count < entries->profile->stacks.count)
-                if (array_append(&entries->guesses, UINT32_MAX) < 0)
-                        return -ENOMEM;
         for (size_t i = 0; r >= 0 && i < count; i++) {
                 prefetch(entries, &more[i], count - i);
                 r = more[i].state == STATE_RUNNING ? add_entry(entries, more[i]) : add_sleep(entries, more[i]);
@@ -157,8 +205,8 @@ int profile_entries_add(struct profile_entries *entries, const struct profile_en
 
 void profile_entries_done(struct profile_entries *entries)
 {
-        interner_done(&entries->keys);
-        array_done(&entries->guesses);
+        free(TAKE_PTR(entries->slots));
+        entries->n_slots = 0;
 }
 
 static void sum_entries(struct profile *profile)

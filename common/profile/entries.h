@@ -2,15 +2,15 @@
  * fail with -E2BIG. */
 #pragma once
 
-#include <perfrec/interner.h>
 #include <perfrec/profile.h>
 
 struct profile_entries {
         struct profile *profile;
         const struct profile_options *options;
         uint64_t first_ns, last_ns; /* TIME_NEVER and 0 at first */
-        struct interner keys;
-        ARRAY(uint32_t) guesses; /* by stack: the entry of its last sample */
+        /* A hash table. Each slot has the top of an entry's hash, and its index plus one. */
+        uint64_t *slots;
+        size_t n_slots;
 };
 
 /* Widens the buckets to reach these times of samples of the input. */

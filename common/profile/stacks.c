@@ -6,6 +6,12 @@
 #define CHAINS_MAX (1U << 22)
 #define PREFETCH_AHEAD 8U
 
+static void prefetch(const struct u64map *map, uint64_t key)
+{
+        if (map->count > 0)
+                __builtin_prefetch(&map->slots[u64map_home(map, key)]);
+}
+
 static int push_nowhere(struct profile_stacks *stacks, bool is_truncation)
 {
         if (is_truncation && !stacks->truncated &&
@@ -38,6 +44,8 @@ static int push_run(struct profile_stacks *stacks, const struct chains *chains, 
         bool in_jit = binary_is_jit(code->mapping.binary);
         int r = 0;
 
+        for (uint64_t i = 0; i < run->count; i++)
+                prefetch(&stacks->code->binaries.items[binary].locations, run->addresses[i]);
         /* One address of generated code is a location for each name that it has had. */
         for (uint64_t i = 0; r >= 0 && i < run->count; i++) {
                 site.address = run->addresses[i];
@@ -88,38 +96,93 @@ static int find_stack(struct profile_stacks *stacks, const struct chains *chains
 
 int profile_stacks_find(struct profile_stacks *stacks, struct chains *chains, size_t first, uint32_t *ret_indexes)
 {
-        const struct u64map *known = &stacks->by_chain;
         int r = 0;
 
         for (size_t i = first; r >= 0 && i < chains->all.count; i++) {
-                if (known->count > 0 && i + PREFETCH_AHEAD < chains->all.count)
-                        __builtin_prefetch(
-                                &known->slots[u64map_home(known, chains->all.items[i + PREFETCH_AHEAD].hash)]);
+                if (i + PREFETCH_AHEAD < chains->all.count)
+                        prefetch(&stacks->by_chain, chains->all.items[i + PREFETCH_AHEAD].hash);
                 r = find_stack(stacks, chains, &chains->all.items[i], &ret_indexes[i - first]);
         }
         return r;
 }
 
-int profile_stacks_hide_runtimes(struct profile_stacks *stacks, uint32_t *ret_indexes)
+/* Changes the stack in hand, and does not lengthen it. */
+typedef int stack_editor(void *context, uint32_t *locations, uint32_t *depth);
+
+static int remake_stacks(struct profile_stacks *stacks, stack_editor *edit, void *context, uint32_t *ret_indexes)
 {
         struct profile *profile = stacks->code->profile;
-        _cleanup_(runtime_frames_done) struct runtime_frames hider = { .profile = profile };
         size_t count = profile->stacks.count;
         int r = 0;
 
         /* In place, since stacks get no more and no longer. */
         profile->stacks.count = profile->stack_locations.count = 0;
         interner_done(&stacks->keys);
+        u64map_done(&stacks->by_chain);
         for (size_t i = 0; r >= 0 && i < count; i++) {
                 const struct profile_stack *stack = &profile->stacks.items[i];
 
                 stacks->depth = stack->depth;
                 memcpy(stacks->locations, &profile->stack_locations.items[stack->first],
                        stack->depth * sizeof(uint32_t));
-                r = runtime_frames_hide(&hider, stacks->locations, &stacks->depth)
-                            ?: intern_stack(stacks, &ret_indexes[i]);
+                r = edit(context, stacks->locations, &stacks->depth) ?: intern_stack(stacks, &ret_indexes[i]);
         }
         return r;
+}
+
+static int hide_runtime(void *context, uint32_t *locations, uint32_t *depth)
+{
+        return runtime_frames_hide(context, locations, depth);
+}
+
+int profile_stacks_hide_runtimes(struct profile_stacks *stacks, uint32_t *ret_indexes)
+{
+        _cleanup_(runtime_frames_done) struct runtime_frames hider = { .profile = stacks->code->profile };
+
+        return remake_stacks(stacks, hide_runtime, &hider, ret_indexes);
+}
+
+/* Gives the first location with the same functions as each. */
+static int find_stand_ins(const struct profile *profile, uint32_t *ret)
+{
+        _cleanup_(interner_done) struct interner keys = { 0 };
+        _cleanup_free_ uint32_t *firsts = calloc(profile->locations.count + 1, sizeof(*firsts));
+        uint32_t functions[SYMBOL_FRAMES_MAX], number;
+
+        if (!firsts)
+                return -ENOMEM;
+        for (uint32_t index = 0; index < profile->locations.count; index++) {
+                const struct profile_location *location = &profile->locations.items[index];
+
+                for (uint32_t i = 0; i < location->n_frames; i++)
+                        functions[i] = profile_location_frame(profile, location, i)->function;
+
+                int r = interner_add(&keys, functions, location->n_frames * sizeof(*functions), &number);
+                if (r < 0)
+                        return r;
+                if (r > 0)
+                        firsts[number] = index;
+                ret[index] = firsts[number];
+        }
+        return 0;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): it is a stack_editor */
+static int use_stand_ins(void *context, uint32_t *locations, uint32_t *depth)
+{
+        for (uint32_t i = 0; i < *depth; i++)
+                locations[i] = ((const uint32_t *)context)[locations[i]];
+        return 0;
+}
+
+int profile_stacks_ignore_addresses(struct profile_stacks *stacks, uint32_t *ret_indexes)
+{
+        const struct profile *profile = stacks->code->profile;
+        _cleanup_free_ uint32_t *stand_ins = calloc(profile->locations.count + 1, sizeof(*stand_ins));
+
+        if (!stand_ins || find_stand_ins(profile, stand_ins) < 0)
+                return -ENOMEM;
+        return remake_stacks(stacks, use_stand_ins, stand_ins, ret_indexes);
 }
 
 void profile_stacks_done(struct profile_stacks *stacks)

@@ -20,7 +20,7 @@ struct profile_stacks {
 
 /* The index of the stack of each chain, from the first on. */
 int profile_stacks_find(struct profile_stacks *stacks, struct chains *chains, size_t first, uint32_t *ret_indexes);
-/* Once all locations have names, makes the stacks anew without a runtime's own frames. Gives the new index of each.
- */
+/* Once all locations have names, these make the stacks anew, and give the new index of each. */
 int profile_stacks_hide_runtimes(struct profile_stacks *stacks, uint32_t *ret_indexes);
+int profile_stacks_ignore_addresses(struct profile_stacks *stacks, uint32_t *ret_indexes);
 void profile_stacks_done(struct profile_stacks *stacks);

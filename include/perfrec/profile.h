@@ -148,6 +148,9 @@ struct profile_options {
         bool pids;           /* keep pids apart */
         bool threads;        /* keep pids and tids apart */
         bool runtime_frames; /* keep the frames with which a runtime runs and calls its language's functions */
+        /* For a user of functions alone, who gets far fewer stacks: a location stands for all with its functions.
+         */
+        bool ignores_addresses;
         enum profile_time time;
         const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */
         bool parallel;             /* read several inputs at once, on all CPUs; the result is the same */
