@@ -186,6 +186,20 @@ static int walk_chain(struct walk *walk, const struct perf_event_attr *attr, con
         return r;
 }
 
+static struct chain describe_chain(struct chain_run *first, size_t offset, size_t n_bytes)
+{
+        uint64_t address = first->addresses[0];
+
+        first->addresses[0] = 0;
+        XXH128_hash_t callers = XXH3_128bits(first, n_bytes);
+        first->addresses[0] = address;
+        return (struct chain){ .callers = callers.low64,
+                               .check = callers.high64,
+                               .hash = callers.low64 + address,
+                               .offset = (uint32_t)offset,
+                               .n_bytes = (uint32_t)n_bytes };
+}
+
 int chains_add(struct chains *chains, const struct input *input, const struct perf_event_attr *attr,
                const struct sample *sample, const struct view *view, uint32_t *ret)
 {
@@ -201,15 +215,12 @@ int chains_add(struct chains *chains, const struct input *input, const struct pe
                 return -ENOMEM;
 
         size_t n_bytes = (size_t)((char *)chain_run_next(walk.run) - (char *)first);
-        XXH128_hash_t hash = XXH3_128bits(first, n_bytes);
-        uint64_t number = u64map_get(&chains->by_hash, hash.low64);
+        struct chain chain = describe_chain(first, chains->runs.size, n_bytes);
+        uint64_t number = u64map_get(&chains->by_hash, chain.hash);
 
-        if (number == 0 || chains->all.items[number - 1].check != hash.high64) {
-                if (array_append(&chains->all, (struct chain){ .hash = hash.low64,
-                                                               .check = hash.high64,
-                                                               .offset = (uint32_t)chains->runs.size,
-                                                               .n_bytes = (uint32_t)n_bytes }) < 0 ||
-                    u64map_put(&chains->by_hash, hash.low64, chains->all.count) < 0)
+        if (number == 0 || chains->all.items[number - 1].check != chain.check) {
+                if (array_append(&chains->all, chain) < 0 ||
+                    u64map_put(&chains->by_hash, chain.hash, chains->all.count) < 0)
                         return -ENOMEM;
                 chains->runs.size += n_bytes;
                 number = chains->all.count;

@@ -27,7 +27,9 @@ struct chain_run {
 };
 
 struct chain {
-        uint64_t hash, check;
+        /* Two halves of a hash of all but the sampled address, in which alone most chains differ. */
+        uint64_t callers, check;
+        uint64_t hash;            /* the first half plus that address */
         uint32_t offset, n_bytes; /* in the runs */
         uint32_t mark;            /* for the user; 0 at first */
 };

@@ -27,7 +27,8 @@ static int push_nowhere(struct profile_stacks *stacks, bool is_truncation)
                                      &stacks->locations[stacks->depth++]);
 }
 
-static int push_run(struct profile_stacks *stacks, const struct chains *chains, const struct chain_run *run)
+static int push_run(struct profile_stacks *stacks, const struct chains *chains, const struct chain_run *run,
+                    uint64_t count)
 {
         struct chain_code *code = chains_code(chains, run->key);
         if (!code)
@@ -44,10 +45,8 @@ static int push_run(struct profile_stacks *stacks, const struct chains *chains, 
         bool in_jit = binary_is_jit(code->mapping.binary);
         int r = 0;
 
-        for (uint64_t i = 0; i < run->count; i++)
-                prefetch(&stacks->code->binaries.items[binary].locations, run->addresses[i]);
         /* One address of generated code is a location for each name that it has had. */
-        for (uint64_t i = 0; r >= 0 && i < run->count; i++) {
+        for (uint64_t i = 0; r >= 0 && i < count; i++) {
                 site.address = run->addresses[i];
                 r = profile_code_location(stacks->code, binary, in_jit ? run->key : site.address, &site,
                                           &stacks->locations[stacks->depth++]);
@@ -70,28 +69,62 @@ static int intern_stack(struct profile_stacks *stacks, uint32_t *ret)
         return r;
 }
 
-static int find_stack(struct profile_stacks *stacks, const struct chains *chains, const struct chain *chain,
-                      uint32_t *ret)
+static bool recall(const struct u64map *map, uint64_t key, const struct chain *chain, uint32_t *ret)
 {
-        uint64_t found = u64map_get(&stacks->by_chain, chain->hash), check = chain->check << 32;
+        uint64_t found = u64map_get(map, key);
 
-        if (found != 0 && found >> 32 << 32 == check) {
-                *ret = (uint32_t)found - 1;
-                return 0;
-        }
+        *ret = (uint32_t)found - 1;
+        return found != 0 && found >> 32 == (uint32_t)chain->check;
+}
 
+static int remember(struct u64map *map, uint64_t key, const struct chain *chain, uint32_t stack)
+{
+        return u64map_put(map, key, chain->check << 32 | (stack + 1));
+}
+
+static void forget_chains(struct profile_stacks *stacks)
+{
+        u64map_done(&stacks->by_chain);
+        u64map_done(&stacks->by_callers);
+}
+
+static int add_stack(struct profile_stacks *stacks, const struct chains *chains, const struct chain *chain,
+                     uint32_t *ret)
+{
+        const struct profile *profile = stacks->code->profile;
         const uint8_t *start = chains->runs.data + chain->offset;
+        const struct chain_run *run = (const void *)start;
+        uint32_t sibling;
         int r = 0;
 
         stacks->depth = 0;
-        for (const struct chain_run *run = (const void *)start;
-             r >= 0 && (const uint8_t *)run < start + chain->n_bytes; run = chain_run_next(run))
-                r = push_run(stacks, chains, run);
+        if (recall(&stacks->by_callers, chain->callers, chain, &sibling)) {
+                struct profile_stack stack = profile->stacks.items[sibling];
+
+                memcpy(stacks->locations, &profile->stack_locations.items[stack.first],
+                       stack.depth * sizeof(uint32_t));
+                r = push_run(stacks, chains, run, 1);
+                stacks->depth = stack.depth;
+                return r < 0 ? r : intern_stack(stacks, ret);
+        }
+
+        for (; r >= 0 && (const uint8_t *)run < start + chain->n_bytes; run = chain_run_next(run))
+                r = push_run(stacks, chains, run, run->count);
         if (r >= 0)
                 r = intern_stack(stacks, ret);
+        return r < 0 ? r : remember(&stacks->by_callers, chain->callers, chain, *ret);
+}
+
+static int find_stack(struct profile_stacks *stacks, const struct chains *chains, const struct chain *chain,
+                      uint32_t *ret)
+{
+        if (recall(&stacks->by_chain, chain->hash, chain, ret))
+                return 0;
         if (stacks->by_chain.count >= CHAINS_MAX)
-                u64map_done(&stacks->by_chain);
-        return r < 0 ? r : u64map_put(&stacks->by_chain, chain->hash, check | (*ret + 1));
+                forget_chains(stacks);
+
+        int r = add_stack(stacks, chains, chain, ret);
+        return r < 0 ? r : remember(&stacks->by_chain, chain->hash, chain, *ret);
 }
 
 int profile_stacks_find(struct profile_stacks *stacks, struct chains *chains, size_t first, uint32_t *ret_indexes)
@@ -99,8 +132,10 @@ int profile_stacks_find(struct profile_stacks *stacks, struct chains *chains, si
         int r = 0;
 
         for (size_t i = first; r >= 0 && i < chains->all.count; i++) {
-                if (i + PREFETCH_AHEAD < chains->all.count)
+                if (i + PREFETCH_AHEAD < chains->all.count) {
                         prefetch(&stacks->by_chain, chains->all.items[i + PREFETCH_AHEAD].hash);
+                        prefetch(&stacks->by_callers, chains->all.items[i + PREFETCH_AHEAD].callers);
+                }
                 r = find_stack(stacks, chains, &chains->all.items[i], &ret_indexes[i - first]);
         }
         return r;
@@ -118,7 +153,7 @@ static int remake_stacks(struct profile_stacks *stacks, stack_editor *edit, void
         /* In place, since stacks get no more and no longer. */
         profile->stacks.count = profile->stack_locations.count = 0;
         interner_done(&stacks->keys);
-        u64map_done(&stacks->by_chain);
+        forget_chains(stacks);
         for (size_t i = 0; r >= 0 && i < count; i++) {
                 const struct profile_stack *stack = &profile->stacks.items[i];
 
@@ -187,7 +222,7 @@ int profile_stacks_ignore_addresses(struct profile_stacks *stacks, uint32_t *ret
 
 void profile_stacks_done(struct profile_stacks *stacks)
 {
-        u64map_done(&stacks->by_chain);
+        forget_chains(stacks);
         interner_done(&stacks->keys);
         binary_unref(stacks->truncated);
 }

@@ -10,7 +10,8 @@
 /* All zeroes but for the first field is empty. */
 struct profile_stacks {
         struct profile_code *code;
-        struct u64map by_chain; /* by its hash: half of its check, and the index plus one */
+        struct u64map by_chain,
+                by_callers; /* by a chain's hashes: half of its check, and a stack's index plus one */
         struct interner keys;
         struct binary *truncated; /* stands for the frames that were cut off; NULL until it is needed */
 
