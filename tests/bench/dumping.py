@@ -21,7 +21,7 @@ FILES, MINUTE_NS, EVENTS = 10_000, 60 * 10**9, 1_000_000
 
 def cost(scratch: Path, *command: Argument) -> dict[str, float]:
     start = time.monotonic()
-    run("time", "--format", "%U %S %M", "--output", scratch / "cost", *command)
+    run("time", "--format", "%U %S %M", "--output", scratch / "cost", *command, timeout_s=3600)
     elapsed_s = time.monotonic() - start
     user_s, system_s, peak_kib = map(float, (scratch / "cost").read_text().split())
     return {ELAPSED: elapsed_s, CPU: user_s + system_s, MEMORY: peak_kib / 1024}
