@@ -35,8 +35,8 @@ DEFINE_CLEANUP(struct binaries *, binaries_free)
 
 void binaries_configure(struct binaries *binaries, struct symbol_settings settings);
 /* Whose files may be opened before a sample needs them: those of all processes, or of those in these cgroups, whose
- * paths are relative to /. It takes the list. */
-void binaries_select(struct binaries *binaries, bool all, struct strings *cgroup_paths);
+ * paths are relative to /. It takes the list. The last argument says whether their stacks are unwound. */
+void binaries_select(struct binaries *binaries, bool all, struct strings *cgroup_paths, bool unwinds);
 /* To be called at each tick. It has held files closed, and logs a file system that does not answer. */
 void binaries_watch(struct binaries *binaries, uint64_t now_ns);
 /* To be called when the kernel's modules may have changed. */

@@ -14,7 +14,7 @@ struct build_id_cache {
         uint64_t n_files_added, n_bytes_added;
 };
 
-/* The names of one binary, in memory. */
+/* The names of one binary, or its unwind table, in memory. */
 struct names {
         int fd;
         uint64_t n_bytes;

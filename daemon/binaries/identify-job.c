@@ -14,8 +14,7 @@
 #define EARLY_TRIES_MAX 8U
 /* A hold that has less than this left does not outlast a sample's way to the merge. */
 #define HOLD_LEFT_MIN_NS (3 * NS_PER_S / 2)
-#define EARLY_NAMES_NS (10 * NS_PER_S)
-#define EARLY_NAMES_MAX_BYTES (256 * MIB)
+#define EARLY_MAX_BYTES (256 * MIB)
 /* Where one new file has come, more will, and each may be gone with its process. */
 #define HASTE_NS (2 * NS_PER_S)
 /* A flood is so many processes with new files in one second. Few of the files are sampled, so those on our root are
@@ -246,6 +245,31 @@ static int read_id(struct binaries *binaries, struct file_facts *facts, struct m
         return r;
 }
 
+void file_entry_keep_early(struct file_entry *entry, struct names *place, struct names *made)
+{
+        struct binaries *binaries = entry->binaries;
+        struct names replaced = *place;
+
+        if (binaries->early_bytes > EARLY_MAX_BYTES || binaries->n_holding >= binaries->held_max / 2 ||
+            !file_entry_hold_until(entry, clock_now_ns() + EARLY_KEPT_NS))
+                return;
+
+        binaries->early_bytes += made->n_bytes - replaced.n_bytes;
+        *place = *made;
+        *made = replaced;
+}
+
+struct names file_entry_take_early(struct file_entry *entry, struct names *place, const struct binary *binary)
+{
+        struct names taken = *place;
+
+        if (taken.fd < 0 || !build_id_equal(&taken.id, &binary->id) || taken.source.owner != binary->owner)
+                return NAMES_NONE;
+        entry->binaries->early_bytes -= taken.n_bytes;
+        *place = NAMES_NONE;
+        return taken;
+}
+
 /* While the process runs, since the file may be out of reach by its first sample. */
 static void make_early_names(struct file_entry *entry, struct mapped_file *file, const struct file_facts *facts)
 {
@@ -267,14 +291,7 @@ static void make_early_names(struct file_entry *entry, struct mapped_file *file,
         }
 
         LOCK_SCOPE(&binaries->lock);
-        if (binaries->early_names_bytes > EARLY_NAMES_MAX_BYTES || binaries->n_holding >= binaries->held_max / 2 ||
-            !file_entry_hold_until(entry, clock_now_ns() + EARLY_NAMES_NS))
-                return;
-
-        struct names replaced = entry->early_names;
-        binaries->early_names_bytes += names.n_bytes - replaced.n_bytes;
-        entry->early_names = names;
-        names = replaced;
+        file_entry_keep_early(entry, &entry->early_names, &names);
 }
 
 /* Returns false if too much is held. The entry's old descriptors go to the caller, to be closed. */
@@ -305,9 +322,9 @@ static bool publish(struct file_entry *entry, const struct file_facts *facts, co
                 settle(proven->binary, facts);
 
         bool is_due = (is_at_risk || entry->is_ambiguous) && binaries->stores_symbols && facts->id.size > 0 &&
-                      (is_other || facts->checked_ns >= entry->names_checked_ns + EARLY_NAMES_NS / 2);
+                      (is_other || facts->checked_ns >= entry->names_checked_ns + EARLY_KEPT_NS / 2);
         if (is_due && !is_other && entry->early_names.fd >= 0)
-                return !file_entry_hold_until(entry, facts->checked_ns + EARLY_NAMES_NS);
+                return !file_entry_hold_until(entry, facts->checked_ns + EARLY_KEPT_NS);
         if (is_due)
                 entry->names_checked_ns = facts->checked_ns;
         return is_due;
@@ -347,8 +364,10 @@ static int inspect(struct file_entry *entry, const struct sighting *sighting, st
 
         r = read_id(binaries, facts, &file);
         pool_set_timeout(binaries->setup.pool, JOB_TIMEOUT_NS);
-        if (publish(entry, facts, is_proven ? sighting : NULL, is_at_risk && !sighting->is_sampled))
+        if (publish(entry, facts, is_proven ? sighting : NULL, is_at_risk && !sighting->is_sampled)) {
+                file_entry_compile_early(entry, &file, facts);
                 make_early_names(entry, &file, facts);
+        }
         if (r == -ESTALE)
                 return -EAGAIN;
         /* What a process maps from an overlay stays as it is, so a later sample would fare no better. */

@@ -60,12 +60,7 @@ static int make_names(struct file_entry *entry, struct build_id_cache *cache, co
         struct file_facts facts;
 
         pthread_mutex_lock(&entry->binaries->lock);
-        if (entry->early_names.fd >= 0 && build_id_equal(&entry->early_names.id, &binary->id) &&
-            entry->early_names.source.owner == binary->owner) {
-                *ret = entry->early_names;
-                entry->early_names = NAMES_NONE;
-                entry->binaries->early_names_bytes -= ret->n_bytes;
-        }
+        *ret = file_entry_take_early(entry, &entry->early_names, binary);
         entry->has_sought_debug_file = true;
         pthread_mutex_unlock(&entry->binaries->lock);
         if (ret->fd >= 0)

@@ -42,6 +42,7 @@ static void entry_free(struct file_entry *entry)
 {
         mapped_file_done(&entry->held);
         names_done(&entry->early_names);
+        names_done(&entry->early_table);
         sightings_done(&entry->unidentified);
         sightings_done(&entry->touches);
         binary_unref(entry->whole_sighting.binary);
@@ -85,6 +86,7 @@ static struct file_entry *add_entry(struct binaries *binaries, struct binary *bi
                                       .identify_job = job,
                                       .held = MAPPED_FILE_NONE,
                                       .early_names = NAMES_NONE,
+                                      .early_table = NAMES_NONE,
                                       .names_job = job,
                                       .whole_job = job };
         entry->identify_job.run = identify_job_run;
@@ -148,7 +150,7 @@ static void release_job_run(struct job *job)
 {
         struct binaries *binaries = JOB_OWNER(job, struct binaries, release_job);
         uint64_t now_ns = clock_now_ns();
-        int fds[3 * HELD_MAX];
+        int fds[4 * HELD_MAX];
         size_t n_fds = 0;
 
         pthread_mutex_lock(&binaries->lock);
@@ -159,11 +161,13 @@ static void release_job_run(struct job *job)
 
                 TAILQ_REMOVE(&binaries->holding, entry, hold_link);
                 binaries->n_holding--;
-                binaries->early_names_bytes -= TAKE_STRUCT(entry->early_names.n_bytes);
+                binaries->early_bytes -= TAKE_STRUCT(entry->early_names.n_bytes);
+                binaries->early_bytes -= TAKE_STRUCT(entry->early_table.n_bytes);
                 entry->held_until_ns = 0;
                 fds[n_fds++] = TAKE_FD(entry->held.path_fd);
                 fds[n_fds++] = TAKE_FD(entry->held.root_fd);
                 fds[n_fds++] = TAKE_FD(entry->early_names.fd);
+                fds[n_fds++] = TAKE_FD(entry->early_table.fd);
         }
         pthread_mutex_unlock(&binaries->lock);
 
@@ -361,11 +365,12 @@ void binaries_configure(struct binaries *binaries, struct symbol_settings settin
         kernel_symbols_check(binaries->kernel);
 }
 
-void binaries_select(struct binaries *binaries, bool all, struct strings *cgroup_paths)
+void binaries_select(struct binaries *binaries, bool all, struct strings *cgroup_paths, bool unwinds)
 {
         LOCK_SCOPE(&binaries->lock);
 
         binaries->selects_all = all;
+        binaries->unwinds = unwinds;
         strings_done(&binaries->selected_cgroups);
         binaries->selected_cgroups = TAKE_STRUCT(*cgroup_paths);
 }

@@ -9,6 +9,8 @@
 
 /* The merge sees a sample up to a second after it was taken, and a whole binary is copied a second later. */
 #define HOLD_NS (3 * NS_PER_S)
+/* What is read of a file before its first sample is kept for so long. */
+#define EARLY_KEPT_NS (10 * NS_PER_S)
 /* How long a job may take before its file system counts as not answering. A large file takes its time. */
 #define JOB_TIMEOUT_NS (20 * NS_PER_S)
 /* Memory is compared in jobs whose keys go by the pid, so that one process that stalls holds up few others. */
@@ -34,11 +36,12 @@ struct file_entry {
         bool is_ambiguous;     /* files of different content have its device, inode and path */
 
         /* In case a sample needs the file when it is gone: its descriptor or, where that could keep a file system
-         * from being unmounted, its names. */
+         * from being unmounted, its names and its unwind table. */
         struct mapped_file held;
-        struct names early_names;
-        uint64_t held_until_ns; /* 0 if it has neither */
+        struct names early_names, early_table;
+        uint64_t held_until_ns; /* 0 if it has none of them */
         uint64_t names_checked_ns;
+        struct build_id unwound_id; /* whose table a sample has asked for */
 
         struct job names_job, whole_job;
         struct sightings touches; /* by samples, since the last look at the store */
@@ -67,7 +70,7 @@ struct binaries {
         struct jit *jit;
         struct kernel_symbols *kernel;
         struct unwind_tables *unwind_tables;
-        atomic_bool stopping, stores_symbols, selects_all;
+        atomic_bool stopping, stores_symbols, selects_all, unwinds;
         _Atomic(uint64_t) next_failure_warning_ns[2], next_whole_notice_ns, next_runtime_ns;
         uint64_t logged_stuck_ns; /* the manager's, as is the next */
         struct rate_limit stuck_warning;
@@ -84,7 +87,7 @@ struct binaries {
         struct file_entries by_use, holding; /* the first has the least recently used in front */
         size_t n_holding, n_identify_jobs, n_whole_jobs;
         uint8_t n_comparisons[COMPARISON_KEYS];
-        uint64_t early_names_bytes;
+        uint64_t early_bytes;
         struct u64map id_owners[2]; /* who has each id that may not be stored yet: a young generation, and an old */
         struct binaries_counts counts;
 };
@@ -101,6 +104,10 @@ static inline void file_entry_end_job(struct file_entry *entry)
 }
 /* False if too much is held. */
 bool file_entry_hold_until(struct file_entry *entry, uint64_t until_ns);
+/* Swaps what was made with what the entry has in this place, unless too much is held. */
+void file_entry_keep_early(struct file_entry *entry, struct names *place, struct names *made);
+/* Gives up what the entry has in this place, if it is this binary's. */
+struct names file_entry_take_early(struct file_entry *entry, struct names *place, const struct binary *binary);
 struct build_id_cache table_begin_caching(struct binaries *binaries);
 void table_end_caching(struct binaries *binaries, const struct build_id_cache *cache);
 /* Counts it, and keeps it for the status. Returns true if it is news, which is then to be logged. */
@@ -120,6 +127,9 @@ int file_entry_open_identified(struct file_entry *entry, const struct sighting *
 
 /* Has the request for a sighting's copy answered, given the result of identifying the file. */
 void moved_text_check(struct file_entry *entry, const struct sighting *sighting, int identified);
+
+/* Compiles and keeps the unwind table of an open file, if it is small and no sample has asked for that yet. */
+void file_entry_compile_early(struct file_entry *entry, struct mapped_file *file, const struct file_facts *facts);
 
 void identify_job_run(struct job *job);
 void names_job_run(struct job *job);

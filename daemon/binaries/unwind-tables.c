@@ -1,5 +1,6 @@
 #include "binaries/unwind-tables.h"
 #include "binaries/debug-search.h"
+#include "binaries/look-up.h"
 #include "binaries/table.h"
 #include <perfrec/quantity.h>
 #include <perfrec/unwind.h>
@@ -9,6 +10,8 @@
 #define CACHE_MAX_BYTES (64 * MIB)
 #define IDLE_NS NS_PER_MINUTE
 #define TABLE_MAX_BYTES (32 * MIB)
+/* Most files are never sampled, so only small ones get a table before that. */
+#define EARLY_FILE_MAX_BYTES (8 * MIB)
 #define ENTRIES_MAX 4096U
 #define ORDERS_MAX 256U
 /* A file that was gone may be found through another process. */
@@ -72,55 +75,106 @@ void unwind_tables_free(struct unwind_tables *tables)
         free(tables);
 }
 
-static int open_input(struct file_entry *entry, const struct sighting *sighting, struct mapped_file *ret,
-                      struct build_id *ret_id, struct debug_file *ret_debug)
+/* The input is NULL for the vdso. Without facts it is the store's copy, whose id is the one that is given. */
+static int compile(struct file_entry *entry, struct mapped_file *input, const struct file_facts *facts,
+                   const struct build_id *id, struct names *ret)
 {
-        struct file_facts facts;
-
-        int r = file_entry_open_identified(entry, sighting, false, ret, &facts);
-        *ret_id = r >= 0 ? facts.file_id : sighting->binary->id;
-        /* Stripping takes .debug_frame along, and some distributions build without .eh_frame. */
-        if (r >= 0 && facts.quality == QUALITY_STRIPPED)
-                *ret_debug = debug_file_find_by_id(&entry->binaries->helpers, ret, &facts, sighting->binary->path);
-        if (r != -ENOENT)
-                return r;
-
-        _cleanup_close_ int symbols_fd = store_open_symbols(entry->binaries->setup.store);
-        mapped_file_done(ret);
-        return mapped_file_from_fd(
-                openat(symbols_fd, SYMBOL_PATH(ret_id, SYMBOL_FILE_ELF), O_PATH | O_NOFOLLOW | O_CLOEXEC), ret);
-}
-
-static int compile(struct file_entry *file, struct entry *entry)
-{
-        _cleanup_(mapped_file_done) struct mapped_file input = MAPPED_FILE_NONE;
+        struct helpers *helpers = &entry->binaries->helpers;
         _cleanup_(debug_file_done) struct debug_file debug = { .file = MAPPED_FILE_NONE };
         _cleanup_close_ int fd = memfd_create("unwind-table", MFD_CLOEXEC);
-        struct helper_call call = { { .kind = ELF_REQUEST_VDSO_UNWIND_TABLE }, .output_fd = fd };
         struct stat status;
 
-        int r = fd < 0 ? -errno : 0;
-        if (r >= 0 && !streq(entry->sighting.binary->path, VDSO_NAME)) {
-                call.request.kind = ELF_REQUEST_UNWIND_TABLE;
-                call.input = &input;
-                r = open_input(file, &entry->sighting, &input, &call.request.id, &debug);
-                call.debug = debug.file.path_fd >= 0 ? &debug.file : NULL;
-        }
-        if (r >= 0)
-                r = helpers_ask(&file->binaries->helpers, call, NULL);
+        if (fd < 0)
+                return -errno;
+        /* Stripping takes .debug_frame along, and some distributions build without .eh_frame. */
+        if (facts && facts->quality == QUALITY_STRIPPED)
+                debug = debug_file_find_by_id(helpers, input, facts, entry->first->path);
+
+        const struct helper_call call = {
+                { .kind = input ? ELF_REQUEST_UNWIND_TABLE : ELF_REQUEST_VDSO_UNWIND_TABLE,
+                  .id = facts ? facts->file_id : *id },
+                .input = input,
+                .debug = debug.file.path_fd >= 0 ? &debug.file : NULL,
+                .output_fd = fd,
+        };
+        int r = helpers_ask(helpers, call, NULL);
         if (r < 0)
                 return r == -ESTALE ? -ENOENT : r;
         if (fstat(fd, &status) < 0 || (uint64_t)status.st_size > TABLE_MAX_BYTES)
                 return -EFBIG;
 
+        *ret = (struct names){ TAKE_FD(fd), (uint64_t)status.st_size, *id, { .owner = facts ? facts->owner : 0 } };
+        return 0;
+}
+
+/* The first sample of a short job comes about when the job ends, and to open its file then could make an unmount
+ * fail. */
+void file_entry_compile_early(struct file_entry *entry, struct mapped_file *file, const struct file_facts *facts)
+{
+        struct binaries *binaries = entry->binaries;
+        _cleanup_(names_done) struct names table = NAMES_NONE;
+        uint64_t now_ns = clock_now_ns();
+
+        if (!binaries->unwinds || file->version.size_bytes > EARLY_FILE_MAX_BYTES ||
+            now_ns < binaries->new_files.flood_until_ns || device_kind_of(entry->first->device) != DEVICE_LOCAL)
+                return;
+
+        pthread_mutex_lock(&binaries->lock);
+        bool is_done = build_id_equal(&entry->unwound_id, &facts->id) ||
+                       (entry->early_table.fd >= 0 && build_id_equal(&entry->early_table.id, &facts->id) &&
+                        file_entry_hold_until(entry, now_ns + EARLY_KEPT_NS));
+        pthread_mutex_unlock(&binaries->lock);
+        if (is_done || compile(entry, file, facts, &facts->id, &table) < 0)
+                return;
+
+        LOCK_SCOPE(&binaries->lock);
+        file_entry_keep_early(entry, &entry->early_table, &table);
+}
+
+static int obtain(struct file_entry *entry, const struct sighting *sighting, struct names *ret)
+{
+        _cleanup_(mapped_file_done) struct mapped_file input = MAPPED_FILE_NONE;
+        const struct binary *binary = sighting->binary;
+        struct file_facts facts;
+
+        if (streq(binary->path, VDSO_NAME))
+                return compile(entry, NULL, NULL, &binary->id, ret);
+
+        pthread_mutex_lock(&entry->binaries->lock);
+        *ret = file_entry_take_early(entry, &entry->early_table, binary);
+        entry->unwound_id = binary->id;
+        pthread_mutex_unlock(&entry->binaries->lock);
+        if (ret->fd >= 0)
+                return 0;
+
+        int r = file_entry_open_identified(entry, sighting, false, &input, &facts);
+        if (r != -ENOENT)
+                return r < 0 ? r : compile(entry, &input, &facts, &binary->id, ret);
+
+        _cleanup_close_ int symbols_fd = store_open_symbols(entry->binaries->setup.store);
+        mapped_file_done(&input);
+        r = mapped_file_from_fd(
+                openat(symbols_fd, SYMBOL_PATH(&binary->id, SYMBOL_FILE_ELF), O_PATH | O_NOFOLLOW | O_CLOEXEC),
+                &input);
+        return r < 0 ? r : compile(entry, &input, NULL, &binary->id, ret);
+}
+
+static int load(struct file_entry *file, struct entry *entry)
+{
+        _cleanup_(names_done) struct names table = NAMES_NONE;
+
+        int r = obtain(file, &entry->sighting, &table);
+        if (r < 0)
+                return r;
+
         /* A copy, since the helper could go on writing to the file after the check. */
-        _cleanup_free_ void *bytes = malloc(MAX((size_t)status.st_size, 1));
-        r = bytes ? file_pread_all(fd, bytes, (size_t)status.st_size, 0) : -ENOMEM;
+        _cleanup_free_ void *bytes = malloc(MAX((size_t)table.n_bytes, 1));
+        r = bytes ? file_pread_all(table.fd, bytes, (size_t)table.n_bytes, 0) : -ENOMEM;
         if (r >= 0)
-                r = unwind_table_parse(bytes, (size_t)status.st_size, &entry->table);
+                r = unwind_table_parse(bytes, (size_t)table.n_bytes, &entry->table);
         if (r >= 0) {
                 entry->bytes = TAKE_PTR(bytes);
-                entry->n_bytes = (size_t)status.st_size;
+                entry->n_bytes = (size_t)table.n_bytes;
         }
         return r;
 }
@@ -131,7 +185,7 @@ static void run(struct job *job)
         struct file_entry *file = entry->file;
         struct binaries *binaries = file->binaries;
 
-        entry->status = binaries->stopping ? -ECANCELED : compile(file, entry);
+        entry->status = binaries->stopping ? -ECANCELED : load(file, entry);
         entry->is_compiled = true;
         binaries->setup.wake(binaries->setup.context);
 

@@ -37,7 +37,7 @@ static void share_queue_limit(struct recordings *recordings)
 void recordings_select_processes(struct recordings *recordings)
 {
         _cleanup_(strings_done) struct strings cgroup_paths = { 0 };
-        bool all = false;
+        bool all = false, unwinds = false;
 
         /* The descendants of a capture's pids are known only to the merge, so their files wait for a sample. */
         ARRAY_FOREACH(recording, &recordings->all) {
@@ -49,8 +49,10 @@ void recordings_select_processes(struct recordings *recordings)
                         (void)strings_add(&cgroup_paths, setup->cgroup_path);
                 else
                         all = true;
+                ARRAY_FOREACH(event, &setup->events)
+                        unwinds |= attr_is_unwound(&event->attr);
         }
-        binaries_select(recordings->host->binaries, all, &cgroup_paths);
+        binaries_select(recordings->host->binaries, all, &cgroup_paths, unwinds);
 }
 
 static void weigh(struct load *load, struct recording *recording)

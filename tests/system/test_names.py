@@ -368,6 +368,29 @@ def test_a_job_can_be_unmounted_at_once_and_keeps_its_names(secluded, tmp_path, 
     assert "burn" in leaves and "[job]" not in leaves
 
 
+def test_a_job_whose_samples_come_after_its_unmount_has_whole_stacks(secluded, actor, small_disk):
+    """So its file is not opened again when they come, which is often just as it is being unmounted."""
+    def has_read_it():
+        with contextlib.suppress(FileNotFoundError):
+            links = [os.readlink(fd) for fd in Path(f"/proc/{recorder.process.pid}/fd").iterdir()]
+            return "/memfd:names (deleted)" in links and str(mount / "job") not in links
+
+    recorder, mount = secluded(*MARKS, "--call-graph", "unwind"), small_disk / "mount"
+    mount.mkdir()
+    run("mount", "-t", "tmpfs", "none", mount)
+    variant(mount / "job", BETA)
+    job = actor(mount / "job")
+    wait_until(has_read_it, "the job's names")
+    with recorder.frozen_with_helpers():
+        job.do("mark")
+        job.finish()
+        run("umount", mount)
+    recorder.stop()
+
+    [stack] = folded("--comm", "job", recorder.store)
+    assert stack.startswith("job;_start;") and "work_beta" in stack
+
+
 @pytest.mark.extended
 def test_a_whole_copy_is_given_up_when_its_job_ends(secluded, background, tmp_path):
     recorder = secluded()

@@ -47,7 +47,7 @@ static int set_up(_unused_ void **state)
         assert_ok(pool_start(wake_fd, &pool, &error));
         assert_ok(binaries_new(&(struct binaries_setup){ pool, store, getenv("PERFRECD_ELF"), wake, NULL },
                                &binaries, &error));
-        binaries_select(binaries, true, &(struct strings){ 0 });
+        binaries_select(binaries, true, &(struct strings){ 0 }, false);
         return 0;
 }
 
@@ -262,7 +262,7 @@ TEST(nothing_is_opened_for_a_process_that_is_not_selected)
         struct strings cgroups = { 0 };
 
         assert_ok(strings_add(&cgroups, "no-such.slice"));
-        binaries_select(binaries, false, &cgroups);
+        binaries_select(binaries, false, &cgroups, false);
         assert_true(binaries_note_mapping(binaries, (uint32_t)getpid(), (uint32_t)getpid(), &ignored));
         expect(getpid(), sampled, true, 2);
         assert_int_equal(count_descriptors_of(IN_TREE("ignored")), 0);
