@@ -10,11 +10,13 @@
 /* Doubled as needed, it reaches whole seconds. */
 #define SLICE_NS (125 * NS_PER_MS)
 #define SLICES_MAX 400
+#define SPIKES_MAX 20U
 
 struct flamegraph {
         struct profiling profiling;
         struct flame flame;
         const char *output;
+        uint64_t cuts_ns[2 * SPIKES_MAX];
 };
 
 static void flamegraph_done(struct flamegraph *graph)
@@ -30,20 +32,89 @@ static int take_option(void *context, const struct flag *flag, const char *value
         return flag_set_text(streq(flag->name, "title") ? &graph->flame.title : &graph->output, flag, value, error);
 }
 
+static int take_count_name(void *context, const struct flag *flag, const char *value, struct error *error)
+{
+        return flag_set_text(&((struct flamegraph *)context)->flame.unit, flag, streq(value, "us") ? "µs" : value,
+                             error);
+}
+
 static const struct flag flamegraph_flags[] = {
         { "output", 'o', "FILE", "where to write, or - for standard output (" DEFAULT_OUTPUT ")", take_option },
         { "title", 0, "TEXT", "the page's heading", take_option },
+        { "countname", 0, "TEXT", "what folded stacks count, such as samples, bytes or us", take_count_name },
         { 0 },
 };
+
+/* Buckets are cut at the spikes' ends, so that the page can pick a spike that is shorter than a slice. */
+static int find_spikes(struct flamegraph *graph, struct error *error)
+{
+        struct profiling *profiling = &graph->profiling;
+        struct profile_options *options = &profiling->options;
+        struct flame *flame = &graph->flame;
+        const struct replay_part part = { profiling->query.inputs.items, profiling->query.inputs.count,
+                                          &profiling->query.selection };
+        const struct timeline_options wanted = { .runtime_frames = options->runtime_frames,
+                                                 .progress = options->progress };
+
+        int r = timeline_build(&part, &wanted, profiling->symbolizer, &flame->timeline, error);
+        if (r < 0)
+                return r;
+        if (spikes_find(&flame->timeline, &flame->spikes) < 0)
+                return error_no_memory(error);
+
+        size_t n_found = flame->spikes.count;
+        flame->spikes.count = MIN(n_found, SPIKES_MAX);
+        r = spikes_explain(flame->spikes.items, flame->spikes.count, &flame->timeline, &part, options,
+                           profiling->symbolizer, error);
+        ARRAY_FOREACH(spike, &flame->spikes) {
+                graph->cuts_ns[options->n_cuts++] = spike->span.since_ns;
+                graph->cuts_ns[options->n_cuts++] = spike->span.until_ns;
+        }
+        qsort(graph->cuts_ns, options->n_cuts, sizeof(*graph->cuts_ns), flame_compare_times);
+        options->cuts_ns = graph->cuts_ns;
+        array_done(&flame->timeline.cells);
+        if (n_found > SPIKES_MAX &&
+            strings_addf(&flame->summary, "the %u largest of %zu spikes are marked", SPIKES_MAX, n_found) < 0)
+                return error_no_memory(error);
+        return r;
+}
+
+static int build_profile(struct flamegraph *graph, const struct cli *cli, struct error *error)
+{
+        struct profiling *profiling = &graph->profiling;
+        struct error spikes_error = { 0 };
+
+        profiling->options.bucket_ns = SLICE_NS;
+        profiling->options.max_buckets = SLICES_MAX;
+        profiling->options.ignores_addresses = true;
+        int r = profiling_find(profiling, cli, error);
+        if (r < 0)
+                return r;
+
+        bool is_folded = profiling->query.folded.count > 0;
+        if (graph->flame.unit && !is_folded)
+                return error_set(error, -EINVAL, "--countname is for folded stacks; a recording has its own unit");
+
+        bool lacks_spikes =
+                !is_folded && profiling->options.time != PROFILE_OFF_CPU && find_spikes(graph, &spikes_error) < 0;
+        r = profiling_build(profiling, error);
+        if (r < 0 || !lacks_spikes)
+                return r;
+
+        /* Nobody expects spikes of CPU use on a page of other events. */
+        const struct profile_event *event = profiling->profile.events.items;
+        if (event->nanoseconds && !profile_time_has_sleeps(event->time) &&
+            strings_addf(&profiling->notes, "Spikes may be missing: %s", spikes_error.text) < 0)
+                return error_no_memory(error);
+        return 0;
+}
 
 static int read_profile(struct flamegraph *graph, const struct cli *cli, struct error *error)
 {
         struct profiling *profiling = &graph->profiling;
         uint32_t event = 0, baseline_event = 0;
 
-        profiling->options.bucket_ns = SLICE_NS;
-        profiling->options.max_buckets = SLICES_MAX;
-        int r = profiling_run(profiling, cli, error);
+        int r = build_profile(graph, cli, error);
         if (r >= 0)
                 r = profiling_choose_event(profiling, &event, profiling->has_baseline ? &baseline_event : NULL,
                                            error);
@@ -72,7 +143,8 @@ static int write_page(struct flamegraph *graph, struct error *error)
         r = draft_publish(&draft, graph->output, error);
         if (r >= 0 && !streq(graph->output, "-"))
                 log_info("Wrote %s: %s %s", graph->output,
-                         FORMAT_COUNT(&graph->flame, graph->flame.total[SIDE_PROFILE]), graph->flame.unit);
+                         FORMAT_COUNT(&graph->flame, graph->flame.total[SIDE_PROFILE]),
+                         *graph->flame.unit ? graph->flame.unit : "in all");
         if (r >= 0)
                 notes_log(&graph->profiling.notes);
         return r;

@@ -295,14 +295,19 @@ names are shortened, and columns that do not fit are left out.
 
 ## flamegraph [_OPTION_]... [_FILE_|_FOLDER_]...
 
-Writes a flame graph as one HTML page that needs no network, with zoom, search
-and a timeline. It takes *--diff*, *--normalize* and *--folded* as *report* does.
+Writes one HTML page that needs no network, with a timeline and its spikes,
+flame graphs, a table of functions, and a search.
+It takes *--diff*, *--normalize* and *--folded* as *report* does.
 
 *-o*, *--output* _FILE_
 	Where to write, or *-* for standard output. The default is flamegraph.html.
 
 *--title* _TEXT_
 	The page's heading.
+
+*--countname* _TEXT_
+	What folded stacks count, such as *samples* or *bytes*. With *us*, the counts
+	are shown as time.
 
 ## export --format _FORMAT_ [-o _FILE_] [_OPTION_]... [_FILE_|_FOLDER_]...
 

@@ -1,23 +1,28 @@
-// What the graph and the timeline share. Names reach the page only as textContent or as text on a canvas.
-const byId = id => document.getElementById(id);
-const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
-const number = value => value.toLocaleString("en-US", { maximumFractionDigits: 2 });
-const percent = (part, whole) => `${(100 * part / (whole || 1)).toFixed(2)}%`;
-const rate = value => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
-const ratio = (before, after) => before === 0 ? "new" : after === 0 ? "gone" : `${(after / before).toFixed(2)}×`;
+// What the parts of the page share. Names reach the page only as textContent or as text on a canvas.
+export const byId = id => document.getElementById(id);
+export const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+// One step on or back in a ring. From -1, that is the first or the last.
+export const cycle = (index, by, count) => index < 0 && by < 0 ? count - 1 : (index + by + count) % count;
+// Whether a result that was computed from the first values still holds.
+export const isSame = (old, values) => old?.every((value, i) => value === values[i]) ?? false;
 
-function quantity(weight, unit) {
-  if (unit !== "µs" || weight < 1e3)
-    return `${number(weight)} ${unit}`;
-  return weight < 1e6 ? `${number(weight / 1e3)} ms` : `${number(weight / 1e6)} s`;
+export const MONOSPACE = "12px ui-monospace, monospace";
+
+export function textElement(tag, text, className = "") {
+  return Object.assign(document.createElement(tag), { textContent: text, className });
 }
 
-function textElement(tag, text) {
-  return Object.assign(document.createElement(tag), { textContent: text });
+export function legendEntry(tag, text, colour) {
+  const entry = textElement(tag, text, "swatch");
+  entry.style.setProperty("--swatch", `var(--${colour})`);
+  return entry;
 }
+
+export const LETTER_PX = Object.assign(document.createElement("canvas").getContext("2d"), { font: MONOSPACE })
+  .measureText("m").width;
 
 // Clears the canvas. Returns a pen that draws in CSS pixels, and a function that gives the theme's colours.
-function beginDrawing(canvas) {
+export function beginDrawing(canvas) {
   const style = getComputedStyle(canvas);
   const colours = {};
 
@@ -28,7 +33,7 @@ function beginDrawing(canvas) {
   return [pen, name => colours[name] ??= style.getPropertyValue(`--${name}`)];
 }
 
-function showTooltip(event, lines) {
+export function showTooltip(event, lines) {
   const tooltip = byId("tooltip");
 
   tooltip.hidden = !lines;
@@ -41,9 +46,9 @@ function showTooltip(event, lines) {
 }
 
 // Runs the handler of a key, and leaves the browser's own shortcuts alone.
-function onKeys(element, handlers) {
+export function onKeys(element, handlers) {
   element.addEventListener("keydown", event => {
-    if (!handlers[event.key] || event.ctrlKey || event.altKey || event.metaKey)
+    if (!Object.hasOwn(handlers, event.key) || event.ctrlKey || event.altKey || event.metaKey)
       return;
     event.preventDefault();
     handlers[event.key](event);

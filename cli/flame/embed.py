@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import sys
 from pathlib import Path
 
@@ -12,9 +13,11 @@ def allowed(text: str) -> str:
 
 def main(output: str, *sources: str) -> None:
     page, style, *scripts = (Path(source).read_text(encoding="utf-8") for source in sources)
-    script = "\n".join(['"use strict";', *scripts])
+    # The scripts are modules, so that each says what it needs. Here they become one, in the order given.
+    script = re.sub(r"^import .*\n|^export ", "", "\n".join(['"use strict";', *scripts]), flags=re.MULTILINE)
+    # The worker runs a search's pattern. It inherits this policy, so it can load nothing either.
     policy = (f"default-src 'none'; base-uri 'none'; form-action 'none'; style-src {allowed(style)}; "
-              f"script-src {allowed(script)}")
+              f"script-src {allowed(script)}; worker-src blob:")
     page = page.replace("@POLICY@", policy).replace("@STYLE@", style).replace("@SCRIPT@", script)
     Path(output).write_text("".join(
         f"const unsigned char flame_page_{name}[] = {{ {', '.join(map(str, text.encode()))}, 0 }};\n"

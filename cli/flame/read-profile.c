@@ -1,10 +1,12 @@
 #include "flame/flame.h"
+#include "flame/thread-pools.h"
 
 #include <inttypes.h>
 
 struct reading {
         struct flame *flame;
         const struct profile *profile;
+        struct thread_pools *pools;
         int *frames; /* for each function: its frame when called, and when inlined; 0 until it is needed */
 };
 
@@ -40,14 +42,27 @@ static int frame_of(struct reading *reading, uint32_t index, bool inlined)
         return *frame;
 }
 
+static int task_node(struct reading *reading, const struct profile_task *task)
+{
+        struct flame *flame = reading->flame;
+        char text[COMM_BYTES];
+
+        if (!*task->process)
+                return FLAME_ROOT;
+
+        int node = flame_child(flame, FLAME_ROOT, flame_frame(flame, task->process, "", FLAME_GROUP));
+        if (!thread_has_own_name(task))
+                return node;
+
+        const char *name = thread_pools_name(reading->pools, task, text);
+        return name ? flame_child(flame, node, flame_frame(flame, name, "", FLAME_THREAD)) : -ENOMEM;
+}
+
 static int node_of(struct reading *reading, const struct profile_entry *entry)
 {
         const struct profile *profile = reading->profile;
-        const char *process = profile->tasks.items[entry->task].process;
-        int node = FLAME_ROOT;
+        int node = task_node(reading, &profile->tasks.items[entry->task]);
 
-        if (*process)
-                node = flame_child(reading->flame, node, flame_frame(reading->flame, process, "", FLAME_GROUP));
         for (uint32_t depth = profile->stacks.items[entry->stack].depth; depth-- > 0;) {
                 const struct profile_location *location = profile_stack_location(profile, entry->stack, depth);
 
@@ -80,26 +95,46 @@ static int entry_node(struct reading *reading, struct u64map *nodes, const struc
         return flame_child(reading->flame, node, flame_state_frame(reading->flame, entry->state));
 }
 
-static int add_side(struct flame *flame, const struct profile *profile, uint32_t event, enum side side)
+static int add_side(struct flame *flame, struct thread_pools *pools, const struct profile *profile, uint32_t event,
+                    enum side side)
 {
         _cleanup_free_ int *frames = calloc(2 * profile->functions.count, sizeof(*frames));
         _cleanup_(u64map_done) struct u64map nodes = { 0 };
-        struct reading reading = { flame, profile, frames };
+        struct reading reading = { flame, profile, pools, frames };
 
         if (!frames)
                 return -ENOMEM;
         ARRAY_FOREACH(entry, &profile->entries) {
                 if (entry->event != event)
                         continue;
-                uint64_t slice = side == SIDE_PROFILE && flame->slice_ns > 0
-                                         ? (entry->wall_ns - flame->start_ns) / flame->slice_ns
-                                         : 0;
-                int r = flame_add(flame, entry_node(&reading, &nodes, entry), side, (uint32_t)slice,
+                uint32_t slice = side == SIDE_PROFILE ? flame_slice_at(flame, entry->wall_ns) : 0;
+                int r = flame_add(flame, entry_node(&reading, &nodes, entry), side, slice,
                                   saturating_add(entry->period, flame->unit_period / 2) / flame->unit_period);
                 if (r < 0)
                         return r;
         }
         return 0;
+}
+
+static int add_sides(struct flame *flame, const struct profile *profile, uint32_t event,
+                     const struct profile *baseline, uint32_t baseline_event)
+{
+        _cleanup_(thread_pools_done) struct thread_pools pools = { .is_comparison = baseline };
+
+        if (thread_pools_add(&pools, profile) < 0 || (baseline && thread_pools_add(&pools, baseline) < 0))
+                return -ENOMEM;
+
+        int r = add_side(flame, &pools, profile, event, SIDE_PROFILE);
+        return r >= 0 && baseline ? add_side(flame, &pools, baseline, baseline_event, SIDE_BASELINE) : r;
+}
+
+/* Folded stacks do not say what they count. But only an export with --time has these frames. */
+static const char *folded_unit(const struct flame *flame)
+{
+        ARRAY_FOREACH(frame, &flame->frames)
+                if (frame->kind == FLAME_BLOCKED || frame->kind == FLAME_PREEMPTED)
+                        return "µs";
+        return "";
 }
 
 int flame_read_profile(struct flame *flame, const struct profile *profile, uint32_t event,
@@ -111,17 +146,14 @@ int flame_read_profile(struct flame *flame, const struct profile *profile, uint3
         bool by_samples = profile_event_is_steady(shown) && profile_event_is_steady(other) &&
                           shown->min_period == other->min_period;
 
-        flame->unit = by_samples ? "samples" : shown->nanoseconds ? "µs" : "events";
+        if (profile->folded_scale == 0)
+                flame->unit = by_samples ? "samples" : shown->nanoseconds ? "µs" : "events";
         flame->unit_period = by_samples ? shown->min_period ?: 1 : shown->nanoseconds ? NS_PER_US : 1;
         flame->folded_scale = profile->folded_scale;
         flame->ns_each = shown->nanoseconds ? (double)flame->unit_period : 0;
         flame->rate_unit = event_rate_unit(shown);
         flame->coverage = &profile->coverage;
         flame->wall_clock = profile->first_wall_ns > 0;
-        flame->slice_ns = profile->bucket_ns;
-        flame->start_ns = UINT64_MAX;
-        ARRAY_FOREACH(entry, &profile->entries)
-                flame->start_ns = MIN(flame->start_ns, entry->wall_ns);
 
         int r = profile->folded_scale > 0
                         ? 0
@@ -131,6 +163,7 @@ int flame_read_profile(struct flame *flame, const struct profile *profile, uint3
         if (r >= 0 && profile->problems.count > 0)
                 r = strings_add(&flame->summary, "some input was damaged");
         if (r >= 0)
-                r = add_side(flame, profile, event, SIDE_PROFILE);
-        return r >= 0 && baseline ? add_side(flame, baseline, baseline_event, SIDE_BASELINE) : r;
+                r = flame_make_slices(flame, profile) ?: add_sides(flame, profile, event, baseline, baseline_event);
+        flame->unit = flame->unit ?: folded_unit(flame);
+        return r;
 }

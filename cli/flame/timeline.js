@@ -1,129 +1,171 @@
-// Use over time, as one bar for each slice. The range is the slices from first up to, but not including, end.
-class Timeline {
-  constructor(tree, onChange) {
-    Object.assign(this, tree.data.timeline, { tree, onChange, first: 0, canvas: byId("timeline") });
-    this.end = this.slices;
-    this.hasSleeps = tree.data.frames.some(([, kind]) => kind === "blocked" || kind === "preempted");
-    this.bars = this.sum(() => true);
-    this.peak = Math.max(...this.bars);
+// The timeline's labels, its spikes, and the picking of a range. A range is the slices from first to before end.
+import { Bars } from "./bars.js";
+import { byId, clamp, cycle, legendEntry, onKeys, showTooltip, textElement } from "./drawing.js";
+import { number, quantity, rate } from "./figures.js";
+import { Slices } from "./time.js";
 
+const SPIKE_NEAR_PX = 8;
+const MARKER_PX = 20;
+const TICK_PX = 110;
+const DRAG_MIN_PX = 3;
+
+export class Timeline {
+  constructor(tree, processes, { onPick, onZoom }) {
+    const { timeline } = tree.data, slices = new Slices(timeline);
+    const canvas = byId("timeline"), bars = new Bars(tree, processes, slices, canvas);
+
+    Object.assign(this, { tree, slices, canvas, bars });
+    this.pick = (range, gesture) => onPick(slices.rangeText(range), gesture);
+    this.spikes = timeline.spikes
+      .map((spike, i) => ({ ...spike, number: i + 1, range: slices.covering(spike.since_ms, spike.until_ms) }))
+      .filter(({ range }) => range);
     byId("time").hidden = false;
-    byId("peak").textContent = `Peak: ${this.use(this.peak)}`;
-    byId("start").textContent = this.when(0, true);
-    byId("end").textContent = this.when(this.slices, true);
+    byId("peak").textContent = `Peak: ${this.use(bars.peak)}`;
+    byId("day").textContent = slices.day;
+    this.showLegend(onZoom);
+    this.showSpikes();
+    this.listen();
+  }
 
-    let anchor = null;
-    this.canvas.addEventListener("pointerdown", event => {
+  use(weightPerMs) {
+    const { unit, timeline } = this.tree.data;
+    return timeline.ms_each > 0 ? `${rate(weightPerMs * timeline.ms_each)} ${timeline.rate_unit}` :
+      `${number(weightPerMs * 1000)} ${unit}/s`;
+  }
+
+  showLegend(onZoom) {
+    for (const { name, colour, branch } of this.bars.parts) {
+      const entry = byId("series").appendChild(legendEntry(branch ? "button" : "span", name, colour));
+      entry.addEventListener("click", () => branch && onZoom(branch));
+    }
+    if (this.tree.data.timeline.gaps_ms.length > 0)
+      byId("series").append(textElement("span", "not recorded", "swatch gap"));
+  }
+
+  showSpikes() {
+    for (const spike of this.spikes) {
+      const marker = spike.marker = byId("spikes").appendChild(textElement("button", spike.number));
+      marker.id = `spike-${spike.number}`;
+      marker.ariaLabel = this.describeSpike(spike).join(", ");
+      marker.addEventListener("click", () => this.pick(spike.range));
+      marker.addEventListener("pointermove", event => showTooltip(event, this.describeSpike(spike)));
+      marker.addEventListener("pointerleave", event => showTooltip(event, null));
+    }
+    byId("spikes").hidden = this.spikes.length === 0;
+  }
+
+  describeSpike(spike) {
+    return [`${spike.is_step ? "Step" : "Spike"} ${spike.number}`, spike.text,
+            this.slices.between(spike.since_ms, spike.until_ms)];
+  }
+
+  describeAt(event) {
+    const ms = this.timeAt(event), slice = this.slices.at(ms), { edges } = this.slices, spike = this.spikeAt(event);
+    const gap = this.tree.data.timeline.gaps_ms.find(([since, until]) => since <= ms && ms < until);
+    const { parts, whole, totals } = this.bars;
+
+    if (spike)
+      return this.describeSpike(spike);
+    if (gap)
+      return [this.slices.between(...gap), "Not recorded"];
+    return [this.slices.between(edges[slice], edges[slice + 1]), this.use(totals[slice]),
+            ...parts.map(({ name }, i) => whole[i][slice] > 0 && `${name}: ${this.use(whole[i][slice])}`)
+              .filter(Boolean).reverse()];
+  }
+
+  timeAt(event) {
+    const { left, width } = this.canvas.getBoundingClientRect();
+    return this.slices.startMs + (event.clientX - left) / width * this.slices.lengthMs;
+  }
+
+  // A spike that is too short to be hit takes the clicks near it.
+  spikeAt(event) {
+    const x = this.bars.xOf(this.timeAt(event));
+    return this.spikes.find(spike =>
+      [spike.since_ms, spike.until_ms].every(ms => Math.abs(this.bars.xOf(ms) - x) <= SPIKE_NEAR_PX));
+  }
+
+  listen() {
+    const { canvas, slices } = this, clear = () => this.pick({ first: 0, end: slices.count });
+    let drag = null;
+
+    canvas.addEventListener("pointerdown", event => {
       if (event.button !== 0)
         return;
-      this.canvas.setPointerCapture(event.pointerId);
-      anchor = this.sliceAt(event);
-      this.pick(anchor, anchor + 1);
+      canvas.setPointerCapture(event.pointerId);
+      drag = { slice: slices.at(this.timeAt(event)), x: event.clientX, hasBegun: false };
+      this.pick(this.spikeAt(event)?.range ?? { first: drag.slice, end: drag.slice + 1 }, drag);
     });
-    this.canvas.addEventListener("pointermove", event => {
-      const slice = this.sliceAt(event);
-      if (anchor !== null)
-        this.pick(Math.min(anchor, slice), Math.max(anchor, slice) + 1);
-      showTooltip(event, [this.when(slice, true), this.use(this.bars[slice])]);
+    canvas.addEventListener("pointermove", event => {
+      const slice = slices.at(this.timeAt(event));
+      if (drag && (drag.hasBegun ||= Math.abs(event.clientX - drag.x) >= DRAG_MIN_PX))
+        this.pick({ first: Math.min(drag.slice, slice), end: Math.max(drag.slice, slice) + 1 }, drag);
+      showTooltip(event, this.describeAt(event));
     });
-    for (const name of ["pointerup", "pointercancel"])
-      this.canvas.addEventListener(name, () => anchor = null);
-    this.canvas.addEventListener("pointerleave", event => showTooltip(event, null));
-    this.canvas.addEventListener("dblclick", () => this.clear());
-    onKeys(this.canvas, {
+    canvas.addEventListener("lostpointercapture", () => drag = null);
+    canvas.addEventListener("pointerleave", event => showTooltip(event, null));
+    canvas.addEventListener("dblclick", clear);
+    onKeys(canvas, {
       ArrowLeft: event => this.step(-1, event.shiftKey),
       ArrowRight: event => this.step(1, event.shiftKey),
-      Escape: () => this.clear(),
+      Escape: clear,
     });
-  }
-
-  get isWhole() {
-    return this.end - this.first === this.slices;
-  }
-
-  sum(counts) {
-    const bars = new Float64Array(this.slices);
-    this.tree.eachCell((node, slice, weight) => bars[slice] += counts(node) ? weight : 0);
-    return bars;
-  }
-
-  use(weight) {
-    return this.ms_each > 0 ? `${number(weight * this.ms_each / this.slice_ms)} ${this.rate_unit}`
-                            : `${number(weight * 1000 / this.slice_ms)} ${this.tree.data.unit}/s`;
-  }
-
-  // In the reader's time zone.
-  when(slice, withDate) {
-    const ms = this.start_ms + slice * this.slice_ms;
-    if (!this.wall_clock)
-      return `${(slice * this.slice_ms / 1000).toFixed(3)} s`;
-    const date = withDate || this.slices * this.slice_ms > 12 * 3600e3;
-    return new Date(ms).toLocaleString("sv-SE", {
-      ...date && { year: "numeric", month: "2-digit", day: "2-digit" },
-      ...withDate && { timeZoneName: "short" },
-      ...this.slice_ms % 1000 !== 0 && { fractionalSecondDigits: 3 },
-      hour: "2-digit", minute: "2-digit", second: "2-digit",
-    }).replace(",", ".").replace("−", "-");
-  }
-
-  sliceAt(event) {
-    const { left, width } = this.canvas.getBoundingClientRect();
-    return clamp(Math.floor((event.clientX - left) / width * this.slices), 0, this.slices - 1);
-  }
-
-  pick(first, end) {
-    if (first === this.first && end === this.end)
-      return;
-    Object.assign(this, { first, end });
-    this.tree.select(first, end);
-    this.onChange();
-  }
-
-  clear() {
-    this.pick(0, this.slices);
   }
 
   step(by, resizes) {
+    const { first, end } = this.tree.range, { count } = this.slices;
+
     if (resizes)
-      this.pick(this.first, clamp(this.end + by, this.first + 1, this.slices));
-    else if (this.isWhole)
-      this.pick(by > 0 ? 0 : this.slices - 1, by > 0 ? 1 : this.slices);
-    else if (this.first + by >= 0 && this.end + by <= this.slices)
-      this.pick(this.first + by, this.end + by);
+      this.pick({ first, end: clamp(end + by, first + 1, count) }, this);
+    else if (this.tree.isWhole)
+      this.pick(by > 0 ? { first: 0, end: 1 } : { first: count - 1, end: count }, this);
+    else if (first + by >= 0 && end + by <= count)
+      this.pick({ first: first + by, end: end + by }, this);
   }
 
-  // Within each bar, it shows the part of the frame that is zoomed to, and of that the part that matches.
-  paint(zoom) {
-    const { tree } = this, [pen, colour] = beginDrawing(this.canvas);
-    const height = this.canvas.clientHeight, slicePx = this.canvas.clientWidth / this.slices;
-    const edge = slice => Math.round(slice * slicePx);
-    const inZoom = node => node >= zoom && node < tree.end[zoom];
-    const isOf = (node, ...kinds) => kinds.includes(tree.data.frames[tree.data.nodes[node]][1]);
-    // Each is painted over the one before, which stacks running, preempted and blocked time from the bottom up.
-    const layers = {
-      line: this.bars,
-      ...this.hasSleeps && {
-        blocked: this.sum(inZoom),
-        preempted: this.sum(n => inZoom(n) && !isOf(n, "blocked")),
-      },
-      bar: this.sum(n => inZoom(n) && !(this.hasSleeps && isOf(n, "blocked", "preempted"))),
-      match: this.sum(n => inZoom(n) && tree.inMatch[n]),
-    };
+  get pickedSpike() {
+    return this.spikes.find(({ range }) => range.first === this.tree.range.first && range.end === this.tree.range.end);
+  }
 
-    for (const [name, bars] of Object.entries(layers)) {
-      pen.fillStyle = colour(name);
-      bars.forEach((weight, slice) => {
-        const px = Math.ceil(weight / this.peak * (height - 4));
-        pen.globalAlpha = slice >= this.first && slice < this.end ? 1 : 0.3;
-        pen.fillRect(edge(slice), height - px, edge(slice + 1) - edge(slice), px);
-      });
-    }
-    pen.globalAlpha = 1;
-    pen.strokeStyle = colour("accent");
-    pen.lineWidth = 2;
-    if (!this.isWhole)
-      pen.strokeRect(edge(this.first), 1, edge(this.end) - edge(this.first), height - 2);
-    byId("range").textContent = this.isWhole ? "Drag to pick a range" :
-      `${this.when(this.first)} to ${this.when(this.end)}: ${quantity(tree.after.total[0], tree.data.unit)}`;
+  stepSpikes(by) {
+    if (this.spikes.length > 0)
+      this.pick(this.spikes[cycle(this.spikes.indexOf(this.pickedSpike), by, this.spikes.length)].range);
+  }
+
+  show(branch) {
+    const { tree } = this, { edges } = this.slices, { first, end } = tree.range, spike = this.pickedSpike;
+
+    this.bars.select(branch);
+    this.bars.paint(this.spikes);
+    this.showAxis();
+    this.placeMarkers();
+    byId("range").textContent = tree.isWhole ? "Drag to pick a range" : [
+      `${this.slices.between(edges[first], edges[end])}: ` +
+        (tree.recordedMs + tree.after.total[0] > 0 ? quantity(tree.after.total[0], tree.data.unit) : "not recorded"),
+      ...spike ? [this.describeSpike(spike).slice(0, -1).join(": ")] : [],
+    ].join(" · ");
+  }
+
+  showAxis() {
+    const width = this.canvas.clientWidth;
+
+    byId("axis").replaceChildren(...this.slices.ticks(width / TICK_PX).map(({ ms, label }) => {
+      const tick = textElement("span", this.bars.xOf(ms) + 8 * label.length < width ? label : "");
+      tick.style.left = `${Math.min(this.bars.xOf(ms), width - 4)}px`;
+      return tick;
+    }));
+  }
+
+  // Above their spikes, as far as they leave each other room.
+  placeMarkers() {
+    const width = this.canvas.clientWidth, stepPx = Math.min(MARKER_PX, (width - MARKER_PX) / this.spikes.length);
+    let left = -stepPx;
+
+    [...this.spikes].sort((a, b) => a.since_ms - b.since_ms).forEach((spike, i, all) => {
+      const x = this.bars.xOf(spike.is_step ? spike.since_ms : (spike.since_ms + spike.until_ms) / 2) - MARKER_PX / 2;
+      left = clamp(x, left + stepPx, width - MARKER_PX - (all.length - 1 - i) * stepPx);
+      spike.marker.style.left = `${left}px`;
+      spike.marker.ariaPressed = spike === this.pickedSpike;
+    });
   }
 }

@@ -18,6 +18,10 @@ void flame_done(struct flame *flame)
         array_done(&flame->frames);
         array_done(&flame->nodes);
         array_done(&flame->cells);
+        array_done(&flame->merged);
+        array_done(&flame->edges_ns);
+        timeline_done(&flame->timeline);
+        spikes_done(&flame->spikes);
         u64map_done(&flame->frame_by_hash);
         u64map_done(&flame->node_by_edge);
         strings_done(&flame->summary);

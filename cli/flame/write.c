@@ -1,4 +1,5 @@
-/* The page, with the data that tree.js reads. It is streamed, since json-c would need an object for each number. */
+/* The page, with the data that its scripts read. It is streamed, since json-c would need an object for each number.
+ */
 #include "flame/flame.h"
 
 #include <inttypes.h>
@@ -30,6 +31,7 @@ static void write_frames(const struct flame *flame, FILE *file)
                 [FLAME_GROUP] = "group",     [FLAME_USER] = "user",       [FLAME_INLINED] = "inlined",
                 [FLAME_KERNEL] = "kernel",   [FLAME_JIT] = "jit",         [FLAME_LANGUAGE] = "language",
                 [FLAME_UNKNOWN] = "unknown", [FLAME_BLOCKED] = "blocked", [FLAME_PREEMPTED] = "preempted",
+                [FLAME_THREAD] = "thread",   [FLAME_MERGED] = "merged",
         };
 
         fputs(",\n\"frames\":[", file);
@@ -65,21 +67,77 @@ static void write_nodes(const struct flame *flame, FILE *file)
         fputc(']', file);
 }
 
-static void write_timeline(const struct flame *flame, uint32_t n_slices, FILE *file)
+static void write_merged(const struct flame *flame, FILE *file)
+{
+        fprintf(file, ",\n\"unnamed\":%zu,\"merged\":[", flame->n_unnamed);
+        for (size_t i = 0; i < flame->merged.count; i++) {
+                const struct flame_merged *merged = &flame->merged.items[i];
+
+                fprintf(file, "%s[%" PRIu32, comma(i), merged->frame);
+                for (enum side side = 0; side < SIDE_COUNT; side++)
+                        fprintf(file, ",%s,%s", FORMAT_COUNT(flame, merged->self[side]),
+                                FORMAT_COUNT(flame, merged->total[side]));
+                fputc(']', file);
+        }
+        fputc(']', file);
+}
+
+static double milliseconds(uint64_t ns)
+{
+        return (double)ns / (double)NS_PER_MS;
+}
+
+static void write_spikes(const struct flame *flame, FILE *file)
+{
+        fputs(",\n\"spikes\":[", file);
+        for (size_t i = 0; i < flame->spikes.count; i++) {
+                const struct spike *spike = &flame->spikes.items[i];
+
+                fprintf(file, "%s{\"since_ms\":%.3f,\"until_ms\":%.3f,\"is_step\":%s", comma(i),
+                        milliseconds(spike->span.since_ns), milliseconds(spike->span.until_ns),
+                        spike->is_step ? "true" : "false");
+                write_text(file, ",\"process\":", flame->timeline.tasks.items[spike->task].process);
+                write_text(file, ",\"text\":", SPIKE_TEXT(spike, &flame->timeline));
+                fputc('}', file);
+        }
+        fputc(']', file);
+}
+
+static void write_gaps(const struct flame *flame, FILE *file)
+{
+        const struct coverage *coverage = flame->coverage;
+        uint64_t since_ns = coverage->extent.since_ns;
+
+        fputs(",\n\"gaps_ms\":[", file);
+        for (size_t i = 0, n = 0; i <= coverage->spans.count && coverage->recorded_ns > 0; i++) {
+                struct time_span next = i < coverage->spans.count
+                                                ? coverage->spans.items[i]
+                                                : (struct time_span){ .since_ns = coverage->extent.until_ns };
+
+                if (saturating_sub(next.since_ns, since_ns) >= GAP_MIN_NS)
+                        fprintf(file, "%s[%.3f,%.3f]", comma(n++), milliseconds(since_ns),
+                                milliseconds(next.since_ns));
+                since_ns = next.until_ns;
+        }
+        fputc(']', file);
+}
+
+static void write_timeline(const struct flame *flame, FILE *file)
 {
         fprintf(file,
-                ",\n\"timeline\":{\"start_ms\":%" PRIu64 ",\"slice_ms\":%" PRIu64 ",\"slices\":%" PRIu32
-                ",\"ms_each\":%.9g,\"rate_unit\":\"%s\",\"wall_clock\":%s,\"recorded_ms\":[",
-                flame->start_ns / NS_PER_MS, flame->slice_ns / NS_PER_MS, n_slices,
-                flame->ns_each / (double)NS_PER_MS, flame->rate_unit, flame->wall_clock ? "true" : "false");
-        for (uint32_t i = 0; i < n_slices; i++) {
-                uint64_t since_ns = flame->start_ns + i * flame->slice_ns;
-                uint64_t recorded_ns = time_spans_within_ns(
-                        &flame->coverage->spans, (struct time_span){ since_ns, since_ns + flame->slice_ns });
-
-                fprintf(file, "%s%.9g", comma(i), (double)recorded_ns / (double)NS_PER_MS);
-        }
-        fputs("]}", file);
+                ",\n\"timeline\":{\"slice_ms\":%" PRIu64 ",\"ms_each\":%.9g,\"rate_unit\":\"%s\",\"wall_clock\":%s,"
+                "\"whole_recorded_ms\":%.3f,\"edges_ms\":[",
+                flame->slice_ns / NS_PER_MS, flame->ns_each / (double)NS_PER_MS, flame->rate_unit,
+                flame->wall_clock ? "true" : "false", milliseconds(flame->coverage->recorded_ns));
+        for (size_t i = 0; i < flame->edges_ns.count; i++)
+                fprintf(file, "%s%.3f", comma(i), milliseconds(flame->edges_ns.items[i]));
+        fputs("],\n\"recorded_ms\":[", file);
+        for (uint32_t i = 0; i + 1 < flame->edges_ns.count; i++)
+                fprintf(file, "%s%.9g", comma(i), milliseconds(flame_recorded_ns(flame, i)));
+        fputc(']', file);
+        write_gaps(flame, file);
+        write_spikes(flame, file);
+        fputc('}', file);
 }
 
 /* In the page's weights, where a comparison has periods. */
@@ -89,7 +147,6 @@ static void write_comparison(const struct flame *flame, FILE *file)
         double period = (double)flame->unit_period * (double)MAX(flame->folded_scale, 1);
 
         write_text(file, ",\n\"comparison\":{\"unit\":", comparison->unit);
-        fprintf(file, ",\"recorded_ms\":%.9g", (double)flame->coverage->recorded_ns / (double)NS_PER_MS);
         for (enum side side = 0; side < SIDE_COUNT; side++)
                 fprintf(file, ",\"%s\":{\"divisor\":%.15g,\"step\":%.15g}",
                         side == SIDE_PROFILE ? "after" : "before", comparison->divisor[side] / period,
@@ -109,7 +166,6 @@ static void write_cells(const struct flame *flame, FILE *file)
 {
         const struct flame_cell *cells = flame->cells.items;
         size_t next = 0;
-        uint32_t last_slice = 0;
 
         fputs(",\n\"cells\":[", file);
         for (size_t node = 0; node < flame->nodes.count; node++) {
@@ -121,12 +177,8 @@ static void write_cells(const struct flame *flame, FILE *file)
                         fprintf(file, "%s%" PRIu32 ",%s", comma(i), cells[next].slice - slice,
                                 FORMAT_COUNT(flame, cells[next].weight));
                 fputc(']', file);
-                last_slice = MAX(last_slice, slice);
         }
         fputc(']', file);
-
-        if (flame->slice_ns > 0)
-                write_timeline(flame, last_slice + 1, file);
 }
 
 void flame_write_page(const struct flame *flame, FILE *file)
@@ -141,5 +193,8 @@ void flame_write_page(const struct flame *flame, FILE *file)
         write_frames(flame, file);
         write_nodes(flame, file);
         write_cells(flame, file);
+        write_merged(flame, file);
+        if (flame->edges_ns.count > 0)
+                write_timeline(flame, file);
         fprintf(file, "}%s", (const char *)flame_page_tail);
 }

@@ -13,6 +13,9 @@ from .machine import PATIENCE_S, wait_until
 
 FLAGS = ("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
          "--disable-component-update", "--disable-sync", "--remote-debugging-pipe")
+# Without its code, a key reaches the page's script but does not move the focus or press a button.
+KEY_CODES = {"Backspace": 8, "Tab": 9, "Enter": 13, "Escape": 27, "PageUp": 33, "PageDown": 34, "End": 35,
+             "Home": 36, "ArrowLeft": 37, "ArrowUp": 38, "ArrowRight": 39, "ArrowDown": 40}
 Point = tuple[float, float]
 
 
@@ -66,10 +69,26 @@ class Browser:
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1,
                   mobile=False)
 
-    def open(self, path: Path) -> None:
-        self.call("Page.navigate", url=path.as_uri())
-        wait_until(lambda: self.evaluate("document.readyState + location.href") == "complete" + path.as_uri(),
-                   "the page to load")
+    def _load(self, method: str, **parameters: Any) -> None:
+        self.evaluate("window.isOld = true")
+        self.call(method, **parameters)
+        wait_until(lambda: self.evaluate("!window.isOld && document.readyState == 'complete'"), "the page to load")
+
+    def open(self, path: Path, fragment: str = "") -> None:
+        """Loads it anew, even if it is the page that is open."""
+        if self.evaluate("location.href").startswith(path.as_uri()):
+            self._load("Page.navigate", url="about:blank")
+        self._load("Page.navigate", url=path.as_uri() + fragment)
+
+    def reload(self) -> None:
+        self._load("Page.reload")
+
+    def go(self, steps: int) -> None:
+        """As the buttons Back and Forward do."""
+        history = self.call("Page.getNavigationHistory")
+        entry = history["entries"][history["currentIndex"] + steps]
+        self.call("Page.navigateToHistoryEntry", entryId=entry["id"])
+        wait_until(lambda: self.evaluate("location.href") == entry["url"], "the history's entry")
 
     def text(self, element_id: str) -> str:
         return str(self.evaluate(f"document.getElementById('{element_id}').innerText"))
@@ -79,8 +98,9 @@ class Browser:
         box = self.evaluate(f"document.getElementById('{element_id}').getBoundingClientRect().toJSON()")
         return box["left"] + across * box["width"], box["bottom"] - up_px
 
-    def _mouse(self, kind: str, point: Point, button: str) -> None:
-        self.call("Input.dispatchMouseEvent", type=kind, x=point[0], y=point[1], button=button, clickCount=1)
+    def _mouse(self, kind: str, point: Point, button: str, count: int = 1) -> None:
+        self.call("Input.dispatchMouseEvent", type=kind, x=point[0], y=point[1], button=button,
+                  clickCount=count, buttons=int(button == "left" and kind != "mouseReleased"))
 
     def hover(self, point: Point) -> None:
         self._mouse("mouseMoved", point, "none")
@@ -94,10 +114,16 @@ class Browser:
     def click(self, point: Point) -> None:
         self.drag(point, point)
 
+    def double_click(self, point: Point) -> None:
+        self.click(point)
+        for kind in "mousePressed", "mouseReleased":
+            self._mouse(kind, point, "left", 2)
+
     def press(self, *keys: str, shift: bool = False) -> None:
         for key in keys:
-            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, text=key if len(key) == 1 else "",
-                      modifiers=8 if shift else 0)
+            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, modifiers=8 if shift else 0,
+                      text="\r" if key == "Enter" else key if len(key) == 1 else "",
+                      windowsVirtualKeyCode=KEY_CODES.get(key, 0))
 
     def type(self, text: str) -> None:
         self.call("Input.insertText", text=text)

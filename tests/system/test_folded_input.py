@@ -56,7 +56,7 @@ def test_counts_may_have_fractions(stacks):
     assert own_counts(report) == {"write": 4.5, "parse": 3, "idle": 2.5, "app": 0}
     assert report["events"][0]["samples"] == 10
     assert sorted(cells[1] for cells in page_data(path)["cells"] if cells) == [2.5, 3, 4.5]
-    assert ": 10 samples" in perfrec("flamegraph", path, "-o", path.with_name("page")).stderr
+    assert ": 10 in all" in perfrec("flamegraph", path, "-o", path.with_name("page")).stderr
 
 
 def test_a_line_without_frames_is_unknown(stacks):

@@ -110,6 +110,15 @@ def test_page_has_the_units_and_colours_of_its_time(both, tmp_path):
             assert float(amount) * {"ms": 1e6, "s": 1e9}[scale] == pytest.approx(
                 sum(sums[state] for state in KINDS[kind]), rel=0.01)
             assert all((word in page.text("legend")) == (kind != "on-cpu") for word in ("Blocked", "Preempted"))
+
+            # A sleep is the own time of the function that slept.
+            page.press("3")
+            if kind != "on-cpu":
+                page.click(page.place("sort-self"))
+            share, *_ = page.evaluate("functions.querySelector('[aria-rowindex]').innerText").split("\t")
+            rows = perfrec_json("report", "--time", kind, "--sort", "self", path)["events"][0]["functions"]
+            assert float(share.rstrip("%")) == pytest.approx(rows[0]["self"]["percent"], abs=0.1)
+            assert "[blocked]" not in page.text("functions")
         assert page.problems == []
 
 
