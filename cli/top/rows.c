@@ -42,83 +42,13 @@ bool scope_has_task(const struct row *scope, const struct profile_task *task)
         return scope->kind == ROW_ALL || streq(group_of_task(GROUP_UNIT, task, unit), scope->unit);
 }
 
-/* Whether the scope has each task. NULL without memory. */
-static bool *mark_tasks(const struct row *scope, const struct profile_task *tasks, size_t count)
+bool *scope_mark_tasks(const struct row *scope, const struct profile_task *tasks, size_t count)
 {
         bool *marks = calloc(count + 1, sizeof(*marks));
 
         for (size_t i = 0; marks && i < count; i++)
                 marks[i] = scope_has_task(scope, &tasks[i]);
         return marks;
-}
-
-int scope_filter_timeline(const struct row *scope, struct timeline *timeline)
-{
-        _cleanup_free_ bool *marks = mark_tasks(scope, timeline->tasks.items, timeline->tasks.count);
-        size_t n_kept = 0;
-
-        if (!marks)
-                return -ENOMEM;
-        ARRAY_FOREACH(cell, &timeline->cells)
-                if (marks[cell->task])
-                        timeline->cells.items[n_kept++] = *cell;
-        timeline->cells.count = n_kept;
-        return 0;
-}
-
-static int add_once(struct strings *list, const char *text)
-{
-        return !*text || strings_contain(list, text) ? 0 : strings_add(list, text);
-}
-
-/* A unit's name would also select the units within it, and no flag selects what is in no unit. */
-static int narrow_to_task(struct narrowed *narrowed, const struct row *scope, const struct profile_task *task)
-{
-        struct selection *own = &narrowed->own;
-
-        if (*scope->unit && add_once(&own->cgroups, task->cgroup) < 0)
-                return -ENOMEM;
-        if (scope->kind == ROW_PROCESS && task->pid != 0 && !streq(task->process, PROFILE_UNKNOWN) &&
-            add_once(&own->names, task->process) < 0)
-                return -ENOMEM;
-        if ((scope->kind == ROW_UNIT && *scope->unit) || u64map_get(&narrowed->seen, task->pid))
-                return 0;
-        return u64map_put(&narrowed->seen, task->pid, 1) ?: array_append(&own->pids, task->pid);
-}
-
-int narrowed_add(struct narrowed *narrowed, const struct row *scope, const struct timeline *timeline)
-{
-        ARRAY_FOREACH(task, &timeline->tasks)
-                if (scope_has_task(scope, task)) {
-                        narrowed->n_tasks++;
-                        if (scope->kind != ROW_ALL && narrow_to_task(narrowed, scope, task) < 0)
-                                return -ENOMEM;
-                }
-        return 0;
-}
-
-void narrowed_finish(struct narrowed *narrowed, const struct selection *selection)
-{
-        const struct selection *own = &narrowed->own;
-        size_t n_named = 0;
-
-        /* The flags may name threads, and then their processes would be more. */
-        ARRAY_FOREACH(pid, &selection->pids)
-                n_named += u64map_get(&narrowed->seen, *pid);
-
-        narrowed->selection = *selection;
-        if (own->pids.count > 0 && (selection->pids.count == 0 || n_named >= own->pids.count))
-                narrowed->selection.pids = own->pids;
-        if (own->cgroups.count > 0)
-                narrowed->selection.cgroups = own->cgroups;
-        if (selection->names.count == 0)
-                narrowed->selection.names = own->names;
-}
-
-void narrowed_done(struct narrowed *narrowed)
-{
-        selection_done(&narrowed->own);
-        u64map_done(&narrowed->seen);
 }
 
 int top_rows_add(struct top_rows *rows, struct row row)
@@ -220,7 +150,7 @@ static int add_ranks(struct top_rows *rows, enum row_kind kind, const struct row
 int top_rows_add_functions(struct top_rows *rows, const struct row *scope, const struct row *function,
                            const struct profile *profile)
 {
-        _cleanup_free_ bool *marks = mark_tasks(scope, profile->tasks.items, profile->tasks.count);
+        _cleanup_free_ bool *marks = scope_mark_tasks(scope, profile->tasks.items, profile->tasks.count);
 
         if (!marks)
                 return -ENOMEM;

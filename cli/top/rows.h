@@ -49,22 +49,8 @@ int row_keep(struct kept_row *target, const struct row *row);
 
 /* A scope is the row of everything, of a unit or of a process. */
 bool scope_has_task(const struct row *scope, const struct profile_task *task);
-/* Leaves only the cells of the scope. */
-int scope_filter_timeline(const struct row *scope, struct timeline *timeline);
-
-/* A selection that leaves out what is not in a scope. */
-struct narrowed {
-        struct selection selection; /* borrows its lists, from below or from the wider one */
-        struct selection own;
-        struct u64map seen;
-        size_t n_tasks;
-};
-
-/* Notes the scope's tasks. */
-int narrowed_add(struct narrowed *narrowed, const struct row *scope, const struct timeline *timeline);
-/* After the last addition. The selection is the one that the timelines were built with. */
-void narrowed_finish(struct narrowed *narrowed, const struct selection *selection);
-void narrowed_done(struct narrowed *narrowed);
+/* The same for each of these, in new memory. NULL without it. */
+bool *scope_mark_tasks(const struct row *scope, const struct profile_task *tasks, size_t count);
 
 /* Adds its times to the row with the same key, or else appends it. */
 int top_rows_add(struct top_rows *rows, struct row row);

@@ -7,6 +7,76 @@
 
 #define NAME_ATTEMPTS_MAX 1000U
 
+/* The names, cgroups and pids that tell the scope's tasks from others. */
+struct shown_tasks {
+        struct selection lists;
+        struct u64map pids;
+        size_t count;
+};
+
+static void shown_tasks_done(struct shown_tasks *shown)
+{
+        selection_done(&shown->lists);
+        u64map_done(&shown->pids);
+}
+
+static int add_once(struct strings *list, const char *text)
+{
+        return strings_contain(list, text) ? 0 : strings_add(list, text);
+}
+
+/* A unit's name would also select the units within it, and no flag selects what is in no unit. */
+static int add_task(struct shown_tasks *shown, const struct row *scope, const struct profile_task *task)
+{
+        struct selection *lists = &shown->lists;
+
+        if (!scope_has_task(scope, task))
+                return 0;
+        shown->count++;
+        if (*scope->unit && add_once(&lists->cgroups, task->cgroup) < 0)
+                return -ENOMEM;
+        if (scope->kind == ROW_PROCESS && task->pid != 0 && !streq(task->process, PROFILE_UNKNOWN) &&
+            add_once(&lists->names, task->process) < 0)
+                return -ENOMEM;
+        if (scope->kind == ROW_ALL || (scope->kind == ROW_UNIT && *scope->unit) ||
+            u64map_get(&shown->pids, task->pid))
+                return 0;
+        return u64map_put(&shown->pids, task->pid, 1) ?: array_append(&lists->pids, task->pid);
+}
+
+static int find_tasks(struct top *top, struct shown_tasks *shown)
+{
+        const struct row *scope = &top_view(top)->scope.row;
+        int r = 0;
+
+        ARRAY_FOREACH(slice, &top->slices) {
+                ARRAY_FOREACH(task, &slice->timeline.tasks)
+                        r = r ?: add_task(shown, scope, task);
+                ARRAY_FOREACH(task, &slice->profile.tasks)
+                        r = r ?: add_task(shown, scope, task);
+        }
+        return r;
+}
+
+/* The result borrows its lists from both. */
+static struct selection narrow(const struct selection *flags, const struct shown_tasks *shown)
+{
+        const struct selection *lists = &shown->lists;
+        struct selection selection = *flags;
+        size_t n_named = 0;
+
+        /* The flags may name threads, and then their processes would be more. */
+        ARRAY_FOREACH(pid, &flags->pids)
+                n_named += u64map_get(&shown->pids, *pid);
+        if (lists->pids.count > 0 && (flags->pids.count == 0 || n_named >= lists->pids.count))
+                selection.pids = lists->pids;
+        if (lists->cgroups.count > 0)
+                selection.cgroups = lists->cgroups;
+        if (flags->names.count == 0)
+                selection.names = lists->names;
+        return selection;
+}
+
 /* Returns a descriptor. */
 static int create(const struct top *top, char name[static PATH_MAX])
 {
@@ -51,22 +121,21 @@ static int save_boot(struct top *top, const struct replay_part *part, struct err
 
 int top_save(struct top *top, struct error *answer)
 {
-        _cleanup_(narrowed_done) struct narrowed narrowed = { 0 };
+        _cleanup_(shown_tasks_done) struct shown_tasks shown = { 0 };
         _cleanup_(top_part_done) struct top_part part = { 0 };
         const char *host = top_view(top)->scope.row.host;
         unsigned n_files = 0;
 
-        ARRAY_FOREACH(slice, &top->slices)
-                if (narrowed_add(&narrowed, &top_view(top)->scope.row, &slice->timeline) < 0)
-                        return error_no_memory(answer);
-        if (narrowed.n_tasks == 0)
+        if (find_tasks(top, &shown) < 0)
+                return error_no_memory(answer);
+        if (shown.count == 0)
                 return error_set(answer, -ENODATA, "Nothing was sampled in this time, so nothing is saved");
-        narrowed_finish(&narrowed, &top->files.profiling.query.selection);
 
+        const struct selection selection = narrow(&top->files.profiling.query.selection, &shown);
         int r = top_files_search(&top->files, top->window, answer);
         if (r < 0)
                 return r;
-        if (top_part_init(&part, &top->files, &narrowed.selection, top->window, NULL) < 0)
+        if (top_part_init(&part, &top->files, &selection, top->window, NULL) < 0)
                 return error_no_memory(answer);
 
         const struct inputs inputs = { .items = part.inputs.items, .count = part.inputs.count };

@@ -41,19 +41,44 @@ static struct strip_second *second_at(const struct strip *strip, uint64_t time_n
         return &strip->seconds[(time_ns - strip->span.since_ns) / NS_PER_S];
 }
 
-static void add_timeline(struct strip *strip, const struct timeline *timeline)
+static void add_coverage(struct strip *strip, const struct coverage *coverage)
 {
         struct strip_second *second;
 
-        ARRAY_FOREACH(cell, &timeline->cells)
-                if ((second = second_at(strip, timeline->start_ns + cell->second * NS_PER_S)))
-                        second->cpu_us += cell->cpu_us;
-        ARRAY_FOREACH(span, &timeline->coverage.spans)
+        ARRAY_FOREACH(span, &coverage->spans)
                 for (uint64_t time_ns = MAX(span->since_ns, strip->span.since_ns), end_ns;
                      time_ns < span->until_ns && (second = second_at(strip, time_ns)); time_ns = end_ns) {
                         end_ns = MIN(span->until_ns, (time_ns / NS_PER_S + 1) * NS_PER_S);
                         second->recorded_us += (end_ns - time_ns) / NS_PER_US;
                 }
+}
+
+static int add_timeline(struct strip *strip, const struct row *scope, const struct timeline *timeline)
+{
+        _cleanup_free_ bool *marks = scope_mark_tasks(scope, timeline->tasks.items, timeline->tasks.count);
+        struct strip_second *second;
+
+        if (!marks)
+                return -ENOMEM;
+        ARRAY_FOREACH(cell, &timeline->cells)
+                if (marks[cell->task] && (second = second_at(strip, timeline->start_ns + cell->second * NS_PER_S)))
+                        second->cpu_us += cell->cpu_us;
+        add_coverage(strip, &timeline->coverage);
+        return 0;
+}
+
+static int find_spikes(const struct row *scope, struct timeline *timeline, struct spikes *ret)
+{
+        _cleanup_free_ bool *marks = scope_mark_tasks(scope, timeline->tasks.items, timeline->tasks.count);
+        size_t n_kept = 0;
+
+        if (!marks)
+                return -ENOMEM;
+        ARRAY_FOREACH(cell, &timeline->cells)
+                if (marks[cell->task])
+                        timeline->cells.items[n_kept++] = *cell;
+        timeline->cells.count = n_kept;
+        return spikes_find(timeline, ret);
 }
 
 static int read_spikes(struct top_files *files, const struct row *scope, struct time_span span,
@@ -62,9 +87,7 @@ static int read_spikes(struct top_files *files, const struct row *scope, struct 
         int r = top_files_read_timeline(files, span, NULL, timeline, error);
         if (r < 0)
                 return r;
-        return scope_filter_timeline(scope, timeline) < 0 || spikes_find(timeline, spikes) < 0
-                       ? error_no_memory(error)
-                       : 0;
+        return find_spikes(scope, timeline, spikes) < 0 ? error_no_memory(error) : 0;
 }
 
 int strip_read(struct strip *strip, struct top_files *files, const struct row *scope, struct time_span span,
@@ -81,9 +104,8 @@ int strip_read(struct strip *strip, struct top_files *files, const struct row *s
         if (r < 0)
                 return r;
         new.seconds = calloc(count_seconds(span) + 1, sizeof(*new.seconds));
-        if (!new.seconds)
+        if (!new.seconds || add_timeline(&new, scope, &timeline) < 0)
                 return error_no_memory(error);
-        add_timeline(&new, &timeline);
 
         uint64_t cost_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - began_ns;
         new.due_ns = clock_now_ns() + MAX(SEARCH_INTERVAL_MIN_NS, cost_ns * SEARCH_PARTS);
@@ -91,24 +113,38 @@ int strip_read(struct strip *strip, struct top_files *files, const struct row *s
         return 0;
 }
 
-int strip_append(struct strip *strip, const struct row *scope, const struct timeline *timeline,
-                 struct time_span span)
+static void move_on(struct strip *strip, struct time_span span)
 {
         size_t count = count_seconds(strip->span), n_new = MIN(count_seconds(span), count);
-        _cleanup_free_ struct timeline_cell *cells = calloc(timeline->cells.count + 1, sizeof(*cells));
-        struct timeline scoped = *timeline;
-
-        if (!cells)
-                return -ENOMEM;
-        if (timeline->cells.count > 0)
-                scoped.cells.items = memcpy(cells, timeline->cells.items, timeline->cells.count * sizeof(*cells));
-        if (scope_filter_timeline(scope, &scoped) < 0)
-                return -ENOMEM;
 
         memmove(strip->seconds, strip->seconds + n_new, (count - n_new) * sizeof(*strip->seconds));
         memset(strip->seconds + count - n_new, 0, n_new * sizeof(*strip->seconds));
         strip->span = (struct time_span){ span.until_ns - count * NS_PER_S, span.until_ns };
-        add_timeline(strip, &scoped);
+}
+
+int strip_append_timeline(struct strip *strip, const struct row *scope, const struct timeline *timeline,
+                          struct time_span span)
+{
+        move_on(strip, span);
+        return add_timeline(strip, scope, timeline);
+}
+
+int strip_append_profile(struct strip *strip, const struct row *scope, const struct profile *profile,
+                         struct time_span span)
+{
+        _cleanup_free_ bool *marks = scope_mark_tasks(scope, profile->tasks.items, profile->tasks.count);
+        struct strip_second *second;
+        double cpus = 0;
+
+        if (!marks)
+                return -ENOMEM;
+        ARRAY_FOREACH(entry, &profile->entries)
+                if (marks[entry->task])
+                        cpus += (double)entry->period / (double)MAX(profile->coverage.recorded_ns, 1);
+        move_on(strip, span);
+        add_coverage(strip, &profile->coverage);
+        for (; (second = second_at(strip, span.since_ns)); span.since_ns += NS_PER_S)
+                second->cpu_us = (uint64_t)(cpus * (double)second->recorded_us);
         return 0;
 }
 

@@ -24,9 +24,11 @@ struct time_span strip_span_for(struct time_span old, struct time_span window, c
                                 bool live);
 int strip_read(struct strip *strip, struct top_files *files, const struct row *scope, struct time_span span,
                struct error *error);
-/* Moves on by the time of this timeline, which follows the strip's. */
-int strip_append(struct strip *strip, const struct row *scope, const struct timeline *timeline,
-                 struct time_span span);
+/* These move on by the span, which follows the strip's. A profile's time is spread evenly over it. */
+int strip_append_timeline(struct strip *strip, const struct row *scope, const struct timeline *timeline,
+                          struct time_span span);
+int strip_append_profile(struct strip *strip, const struct row *scope, const struct profile *profile,
+                         struct time_span span);
 void strip_done(struct strip *strip);
 
 /* What one of so many columns stands for. */

@@ -105,6 +105,11 @@ static void fold_processes(struct top_rows *rows, uint64_t selected_key)
         rows->count = n_kept;
 }
 
+static const struct coverage *coverage_of(const struct top *top, const struct slice *slice)
+{
+        return top->profile_key != 0 ? &slice->profile.coverage : &slice->timeline.coverage;
+}
+
 static int add_note(struct strings *notes, const char *text)
 {
         return notes->count >= NOTES_MAX || strings_contain(notes, text) ? 0 : strings_add(notes, text);
@@ -164,7 +169,7 @@ static int make_notes(struct top *top)
         top->n_problems = notes->count - n_before;
 
         ARRAY_FOREACH(slice, &top->slices)
-                r = r ?: add_notes(notes, "", &slice->timeline.coverage.notes);
+                r = r ?: add_notes(notes, "", &coverage_of(top, slice)->notes);
         return r ?: note_missing_names(top);
 }
 
@@ -174,9 +179,10 @@ static int sum_slices(struct top *top)
         top->recorded_ns = top->lost_samples = 0;
         top->several_hosts = false;
         ARRAY_FOREACH(slice, &top->slices) {
-                top->recorded_ns += slice->timeline.coverage.recorded_ns;
-                top->lost_samples = saturating_add(top->lost_samples, slice->timeline.lost_samples);
-                top->several_hosts |= slice->timeline.coverage.machines.count > 1;
+                top->recorded_ns += coverage_of(top, slice)->recorded_ns;
+                top->lost_samples = saturating_add(top->lost_samples,
+                                                   slice->timeline.lost_samples + slice->profile.lost_samples);
+                top->several_hosts |= coverage_of(top, slice)->machines.count > 1;
                 ARRAY_FOREACH(row, &slice->rows)
                         if (top_rows_add(&top->rows, *row) < 0)
                                 return -ENOMEM;

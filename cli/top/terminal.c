@@ -152,7 +152,6 @@ static void read_table(struct top *top, bool advance)
 /* The table does not wait for the strip, which takes longer. */
 static int show(const struct terminal *terminal, struct top *top, bool advance)
 {
-        uint64_t began_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
         struct error error;
 
         read_table(top, advance);
@@ -160,8 +159,6 @@ static int show(const struct terminal *terminal, struct top *top, bool advance)
                 return 0;
 
         int r = draw(terminal, top);
-        if (advance)
-                top_note_cost(top, clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - began_ns);
         return r >= 0 && !*top->failure.text && top_read_strip(top, &error) != 0 ? draw(terminal, top) : r;
 }
 

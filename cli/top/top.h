@@ -26,10 +26,19 @@ struct top_view {
 /* A part of the window. A live window drops old slices and reads new ones, so no sample is read twice. */
 struct slice {
         struct time_span span;
+        /* One of these is empty. */
         struct timeline timeline;
         struct profile profile;
         struct top_rows rows;
-        uint64_t profile_key, rows_key; /* of the scope and of the view that they are for; 0 if there are none */
+        uint64_t rows_key; /* of the view that they are for; 0 if there are none */
+};
+
+/* What the refreshes cost, in CPU time. */
+struct top_costs {
+        uint64_t following_ns,
+                followed_ns; /* for the timelines since the last refresh, and the time that they hold */
+        uint64_t last_ns;    /* for the rest of that refresh */
+        uint64_t pause_ns;   /* the least time between two refreshes */
 };
 
 struct top {
@@ -45,13 +54,14 @@ struct top {
 
         /* What has been read. */
         ARRAY(struct slice) slices;
-        struct replay_bookmark timeline_bookmark, profile_bookmark;
+        uint64_t profile_key; /* of the scope of their profiles; 0 if they have timelines */
+        struct replay_bookmark bookmark;
         struct strip strip;
         bool was_recording;
-        bool incomplete;            /* the window reaches into time that is yet to be recorded */
-        uint64_t extra_lag_ns;      /* behind a daemon that has been late */
-        uint64_t cost_ns, pause_ns; /* the last refresh's CPU time, and the least time between two */
-        struct error failure;       /* why it could not be */
+        bool incomplete;       /* the window reaches into time that is yet to be recorded */
+        uint64_t extra_lag_ns; /* behind a daemon that has been late */
+        struct top_costs costs;
+        struct error failure; /* why the window could not be read */
 
         /* What is shown. The rows borrow from the slices and the view. */
         struct top_rows rows;
@@ -93,8 +103,6 @@ void top_go_live(struct top *top, uint64_t width_ns);
 int top_read(struct top *top, bool advance, struct error *error);
 /* Returns 1 if the strip was read anew. */
 int top_read_strip(struct top *top, struct error *error);
-/* Takes the CPU time of a refresh that no key caused. */
-void top_note_cost(struct top *top, uint64_t cost_ns);
 /* How often a live window moves, and how long until the next refresh, which may be TIME_NEVER. */
 uint64_t top_interval_ns(const struct top *top);
 uint64_t top_wait_ns(const struct top *top);

@@ -6,8 +6,10 @@
 #define EXTRA_LAG_MAX_NS (8 * NS_PER_S)
 #define SLICES_MAX 15U
 #define STEP_USUAL_NS (2 * NS_PER_S)
-/* Refreshes get one part in so many of a CPU. */
-#define REFRESH_PARTS 160U
+/* Parts of a CPU. The refreshes get what following the file leaves of the first, and at least the second. */
+#define BUDGET 0.007
+#define BUDGET_MIN 0.003
+#define PAUSE_MAX_NS NS_PER_MINUTE
 
 static uint64_t step_of(uint64_t width_ns)
 {
@@ -35,8 +37,7 @@ static void drop_slices(struct top *top, size_t count)
 static void forget(struct top *top)
 {
         drop_slices(top, top->slices.count);
-        replay_bookmark_done(&top->timeline_bookmark);
-        replay_bookmark_done(&top->profile_bookmark);
+        replay_bookmark_done(&top->bookmark);
         strip_done(&top->strip);
 }
 
@@ -58,6 +59,7 @@ static void end_window_at(struct top *top, uint64_t until_ns)
 void top_go_live(struct top *top, uint64_t width_ns)
 {
         top->live = true;
+        top->costs = (struct top_costs){ 0 };
         top->live_width_ns = ALIGN_TO(width_ns, step_of(width_ns));
         end_window_at(top, live_end_ns(top));
 }
@@ -126,12 +128,50 @@ static bool strip_precedes(struct top *top, uint64_t time_ns)
                top->strip.scope_key == top_view(top)->scope.row.key;
 }
 
+static struct replay_bookmark *bookmark_of(struct top *top)
+{
+        return top->live ? &top->bookmark : NULL;
+}
+
 static int read_timeline(struct top *top, struct time_span span, struct timeline *ret, struct error *error)
 {
-        int r = top_files_read_timeline(&top->files, span, top->live ? &top->timeline_bookmark : NULL, ret, error);
+        uint64_t began_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
 
+        int r = top_files_read_timeline(&top->files, span, bookmark_of(top), ret, error);
+        top->costs.following_ns += clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - began_ns;
+        top->costs.followed_ns += span.until_ns - span.since_ns;
         if (r >= 0 && strip_precedes(top, span.since_ns) &&
-            strip_append(&top->strip, &top_view(top)->scope.row, ret, span) < 0)
+            strip_append_timeline(&top->strip, &top_view(top)->scope.row, ret, span) < 0)
+                return error_no_memory(error);
+        return r;
+}
+
+/* The profile may have more than the scope. */
+static int read_profile(struct top *top, struct time_span span, struct profile *ret, struct error *error)
+{
+        _cleanup_(top_part_done) struct top_part part = { 0 };
+        struct top_files *files = &top->files;
+        const struct row *scope = &top_view(top)->scope.row;
+        struct selection selection = files->profiling.query.selection;
+        const struct profile_options options = { .pids = true,
+                                                 .runtime_frames = files->profiling.options.runtime_frames,
+                                                 .time = PROFILE_ON_CPU,
+                                                 .cancel = files->cancel,
+                                                 .parallel = span.until_ns - span.since_ns > TOP_WIDTH_DEFAULT_NS };
+        char *unit = (char *)scope->unit;
+        uint32_t pid = scope->pid;
+
+        if (*unit && selection.units.count == 0)
+                selection.units = (struct strings){ .items = &unit, .count = 1 };
+        if (scope->kind == ROW_PROCESS && selection.pids.count == 0) {
+                selection.pids.items = &pid;
+                selection.pids.count = 1;
+        }
+        if (top_part_init(&part, files, &selection, span, bookmark_of(top)) < 0)
+                return error_no_memory(error);
+
+        int r = profile_build(&part.replay, 1, &options, files->profiling.symbolizer, ret, error);
+        if (r >= 0 && strip_precedes(top, span.since_ns) && strip_append_profile(&top->strip, scope, ret, span) < 0)
                 return error_no_memory(error);
         return r;
 }
@@ -154,7 +194,7 @@ static int read_slices(struct top *top, struct error *error)
         uint64_t step_ns = window.until_ns - window.since_ns;
         size_t n_old = 0;
 
-        if (top->live && top->pause_ns < step_ns)
+        if (top->live && top->costs.pause_ns < step_ns)
                 step_ns = step_of(step_ns);
         while (n_old < top->slices.count && top->slices.items[n_old].span.since_ns != window.since_ns)
                 n_old++;
@@ -172,62 +212,26 @@ static int read_slices(struct top *top, struct error *error)
                         return error_no_memory(error);
 
                 slice->span = (struct time_span){ since_ns, MIN(since_ns + step_ns, window.until_ns) };
-                r = read_timeline(top, slice->span, &slice->timeline, error);
+                r = top->profile_key != 0 ? read_profile(top, slice->span, &slice->profile, error)
+                                          : read_timeline(top, slice->span, &slice->timeline, error);
         }
         return r;
 }
 
-static int read_profile(struct top *top, struct slice *slice, const struct row *scope, struct error *error)
+static int make_rows(struct slice *slice, const struct top_view *view)
 {
-        _cleanup_(narrowed_done) struct narrowed narrowed = { 0 };
-        _cleanup_(top_part_done) struct top_part part = { 0 };
-        struct top_files *files = &top->files;
-        const struct profile_options options = {
-                .pids = true,
-                .parallel = !top->live || slice->span.until_ns - slice->span.since_ns > NS_PER_MINUTE,
-                .runtime_frames = files->profiling.options.runtime_frames,
-                .time = PROFILE_ON_CPU,
-                .cancel = files->cancel
-        };
-
-        if (narrowed_add(&narrowed, scope, &slice->timeline) < 0)
-                return error_no_memory(error);
-        if (narrowed.n_tasks == 0)
-                return 0;
-        narrowed_finish(&narrowed, &files->profiling.query.selection);
-        if (top_part_init(&part, files, &narrowed.selection, slice->span,
-                          top->live ? &top->profile_bookmark : NULL) < 0)
-                return error_no_memory(error);
-        return profile_build(&part.replay, 1, &options, files->profiling.symbolizer, &slice->profile, error);
-}
-
-static int read_rows(struct top *top, struct slice *slice, struct error *error)
-{
-        const struct top_view *view = top_view(top);
-        const struct row *scope = &view->scope.row,
-                         *function = view->screen == SCREEN_CALLS ? &view->function.row : NULL;
+        const struct row *scope = &view->scope.row;
+        const struct row *function = view->screen == SCREEN_CALLS ? &view->function.row : NULL;
         const uint64_t key[] = { view->screen, scope->key, function ? function->key : 0 };
         uint64_t rows_key = hash_bytes(0, key, sizeof(key));
-        uint64_t profile_key = view->screen == SCREEN_UNITS ? 0 : scope->key;
 
         if (slice->rows_key == rows_key)
                 return 0;
         top_rows_done(&slice->rows);
-        if (slice->profile_key != profile_key) {
-                profile_done(&slice->profile);
-                slice->profile = (struct profile){ 0 };
-
-                int r = profile_key == 0 ? 0 : read_profile(top, slice, scope, error);
-                if (r < 0)
-                        return r;
-        }
         slice->rows_key = rows_key;
-        slice->profile_key = profile_key;
-
-        int r = view->screen == SCREEN_UNITS
-                        ? top_rows_add_tasks(&slice->rows, scope, &slice->timeline)
-                        : top_rows_add_functions(&slice->rows, scope, function, &slice->profile);
-        return r < 0 ? error_no_memory(error) : 0;
+        return view->screen == SCREEN_UNITS
+                       ? top_rows_add_tasks(&slice->rows, scope, &slice->timeline)
+                       : top_rows_add_functions(&slice->rows, scope, function, &slice->profile);
 }
 
 static bool take_missed(struct top *top)
@@ -235,11 +239,20 @@ static bool take_missed(struct top *top)
         bool in_new_file = top->files.missed;
 
         top->files.missed = false;
-        return atomic_exchange(&top->timeline_bookmark.missed, false) || in_new_file;
+        return atomic_exchange(&top->bookmark.missed, false) || in_new_file;
 }
 
 static int read_window(struct top *top, bool advance, struct error *error)
 {
+        const struct top_view *view = top_view(top);
+        uint64_t profile_key = view->screen == SCREEN_UNITS ? 0 : view->scope.row.key;
+
+        if (profile_key != top->profile_key) {
+                drop_slices(top, top->slices.count);
+                top->profile_key = profile_key;
+                top->costs = (struct top_costs){ 0 };
+        }
+
         int r = search(top, error);
         if (r >= 0 && top->live && advance) {
                 advance_window(top);
@@ -257,25 +270,43 @@ static int read_window(struct top *top, bool advance, struct error *error)
                 r = read_slices(top, error);
         }
         ARRAY_FOREACH(slice, &top->slices)
-                r = r < 0 ? r : read_rows(top, slice, error);
+                if (r >= 0 && make_rows(slice, view) < 0)
+                        r = error_no_memory(error);
 
         /* A bookmark holds its file open. */
         if (!top->live || !top->files.recording)
-                replay_bookmark_done(&top->timeline_bookmark);
-        if (!top->live || !top->files.recording || top_view(top)->screen == SCREEN_UNITS)
-                replay_bookmark_done(&top->profile_bookmark);
+                replay_bookmark_done(&top->bookmark);
         top->incomplete = !top->live && top->files.recording && top->window.until_ns > live_end_ns(top);
         return r;
 }
 
+/* Waiting does not make following cheaper. Of the rest, the lesser of two costs counts, since reading a binary's
+ * names or a large folder is dear, but rare. */
+static void note_cost(struct top_costs *costs, uint64_t cost_ns)
+{
+        double following = (double)costs->following_ns / (double)MAX(costs->followed_ns, 1);
+        uint64_t rest_ns = saturating_sub(cost_ns, costs->following_ns);
+        double pause_ns = (double)MIN(rest_ns, costs->last_ns) / MAX(BUDGET - following, BUDGET_MIN);
+
+        costs->pause_ns = MIN((uint64_t)pause_ns, PAUSE_MAX_NS);
+        costs->last_ns = rest_ns;
+}
+
 int top_read(struct top *top, bool advance, struct error *error)
 {
+        uint64_t began_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
+
         top_rows_done(&top->rows);
+        top->costs.following_ns = top->costs.followed_ns = 0;
 
         int r = read_window(top, advance, error);
         if (r < 0)
                 forget(top);
-        return top_make_table(top) < 0 ? error_no_memory(error) : r;
+        if (top_make_table(top) < 0)
+                return error_no_memory(error);
+        if (advance)
+                note_cost(&top->costs, clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - began_ns);
+        return r;
 }
 
 int top_read_strip(struct top *top, struct error *error)
@@ -291,18 +322,11 @@ int top_read_strip(struct top *top, struct error *error)
         return search(top, error) ?: strip_read(&top->strip, &top->files, scope, span, error) ?: 1;
 }
 
-/* The lesser of two, since reading a binary's names or a large folder is dear, but rare. */
-void top_note_cost(struct top *top, uint64_t cost_ns)
-{
-        top->pause_ns = MIN(top->cost_ns, cost_ns) * REFRESH_PARTS;
-        top->cost_ns = cost_ns;
-}
-
 uint64_t top_interval_ns(const struct top *top)
 {
         uint64_t step_ns = top->live && top->files.recording ? step_of(top->live_width_ns) : STEP_USUAL_NS;
 
-        return ALIGN_TO(MAX(top->pause_ns, step_ns), step_ns);
+        return ALIGN_TO(MAX(top->costs.pause_ns, step_ns), step_ns);
 }
 
 uint64_t top_wait_ns(const struct top *top)
