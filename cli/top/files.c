@@ -125,7 +125,9 @@ int top_files_open(struct top_files *files, struct time_span *ret_window, struct
                 return r;
 
         selection->since_wall_ns = selection->until_wall_ns = 0;
-        if (!files->in_folders && query->inputs.count == 0)
+        const struct inputs *inputs = &query->inputs;
+        bool ruled_out = inputs->other_hosts.count + inputs->other_recordings.count > 0 || inputs->has_wanted_host;
+        if (inputs->count == 0 && (!files->in_folders || (ruled_out && !inputs->has_wanted_labels)))
                 return query_explain_nothing(query, error);
         take_inputs(files, &query->inputs);
         if (take_symbol_folders(files) < 0)

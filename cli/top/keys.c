@@ -8,7 +8,8 @@
 #define DELETE 0x7f
 #define CONTROL(letter) ((letter)&0x1f)
 #define LEAP_WINDOWS 10U
-#define STEP_SHOWN_NS NS_PER_MINUTE
+/* A search of other time may place a spike a little differently. */
+#define SAME_SPIKE_NS (1500 * NS_PER_MS)
 
 static const uint32_t widths_s[] = { 1, 2, 5, 10, 30, 60, 300, 900, 3600 };
 
@@ -97,35 +98,33 @@ static void go_to_end(struct top *top, uint64_t width_ns)
                 show(top, saturating_sub(top->files.extent.until_ns, width_ns), width_ns);
 }
 
+static uint64_t whole_second(uint64_t time_ns)
+{
+        return time_ns - time_ns % NS_PER_S;
+}
+
 static void move_window(struct top *top, bool backward, uint64_t n_windows)
 {
         struct time_span window = top->window;
         uint64_t width_ns = ALIGN_TO(window.until_ns - window.since_ns, NS_PER_S);
-        uint64_t since_ns = window.since_ns / NS_PER_S * NS_PER_S, by_ns = MIN(width_ns, NS_PER_DAY) * n_windows;
+        uint64_t by_ns = MIN(width_ns, NS_PER_DAY) * n_windows;
+        uint64_t since_ns =
+                whole_second(backward ? saturating_sub(window.since_ns, by_ns) : window.since_ns + by_ns);
 
-        /* The files have changed while the window stood still. */
+        /* The files may have changed while the window stood still. */
         if (top_files_search(&top->files, top->files.searched, &top->message) < 0)
                 return;
 
         struct time_span extent = top->files.extent;
-        uint64_t first_ns = extent.since_ns / NS_PER_S * NS_PER_S;
+        uint64_t last_ns = ALIGN_TO(saturating_sub(extent.until_ns, width_ns), NS_PER_S);
         if (backward && (window.since_ns <= extent.since_ns || extent.until_ns == 0))
                 error_set(&top->message, 0, "Nothing earlier is stored");
-        else if (backward)
-                show(top,
-                     MAX(MIN(saturating_sub(since_ns, by_ns),
-                             saturating_sub(extent.until_ns, 1) / NS_PER_S * NS_PER_S),
-                         first_ns),
-                     width_ns);
-        else if (top->live || (!top->files.in_folders && window.until_ns >= extent.until_ns))
+        else if (!backward && (top->live || (!top->files.in_folders && window.until_ns >= extent.until_ns)))
                 error_set(&top->message, 0, "Nothing later is stored");
-        else if (top->files.in_folders && since_ns + by_ns + width_ns >= extent.until_ns)
+        else if (!backward && top->files.in_folders && since_ns + 2 * NS_PER_S >= last_ns)
                 go_to_end(top, width_ns);
         else
-                show(top,
-                     MAX(MIN(since_ns + by_ns, ALIGN_TO(saturating_sub(extent.until_ns, width_ns), NS_PER_S)),
-                         first_ns),
-                     width_ns);
+                show(top, MAX(MIN(since_ns, last_ns), whole_second(extent.since_ns)), width_ns);
 }
 
 static void resize_window(struct top *top, bool wider)
@@ -145,30 +144,24 @@ static void resize_window(struct top *top, bool wider)
         if (top->live)
                 top_go_live(top, width_ns);
         else
-                show(top, saturating_sub(middle_ns, width_ns / 2) / NS_PER_S * NS_PER_S, width_ns);
+                show(top, whole_second(saturating_sub(middle_ns, width_ns / 2)), width_ns);
 }
 
 static void go_to_spike(struct top *top, bool backward)
 {
-        const struct spike_search search = {
-                .time_ns = backward == top->at_spike ? top->window.since_ns : top->window.until_ns,
-                .backward = backward,
-                .apart = top->at_spike,
-        };
-        struct spike spike;
+        struct time_span window = top->window;
+        struct spike_search search = { .scope = &top_view(top)->scope.row,
+                                       .time_ns = backward ? window.until_ns : window.since_ns,
+                                       .backward = backward,
+                                       .first = strip_span_for(top->strip.span, window, &top->files, top->live) };
 
-        int r = strip_find_spike(&top->strip, &top->files, &top_view(top)->scope.row, search, &spike,
-                                 &top->message);
-        if (r == 0)
-                error_set(&top->message, 0, "No %s spike within a day", backward ? "earlier" : "later");
-        if (r <= 0)
+        if (top->at_spike)
+                search.time_ns =
+                        backward ? saturating_sub(window.since_ns, SAME_SPIKE_NS) : window.since_ns + SAME_SPIKE_NS;
+        if (spike_search_run(search, &top->files, &window, &top->message) < 0)
                 return;
-
-        uint64_t width_ns = spike.span.until_ns - spike.span.since_ns;
-        show(top, spike.span.since_ns, spike.is_step ? MIN(width_ns, STEP_SHOWN_NS) : width_ns);
+        show(top, window.since_ns, window.until_ns - window.since_ns);
         top->at_spike = true;
-        error_set(&top->message, 0, "%s: %.2f CPUs above the usual level",
-                  spike.is_step ? "A step that stays" : "A spike", spike.cpus);
 }
 
 static bool is_enter(int key)
@@ -227,16 +220,29 @@ static void take_row_key(struct top *top, int key)
                 go_back(top);
 }
 
+static bool is_one_of(int key, const char *characters)
+{
+        return key > 0 && key < DELETE && strchr(characters, key);
+}
+
 static bool moves_in_time(int key)
 {
-        return key == KEY_LEFT || key == KEY_RIGHT || (key > 0 && key < DELETE && strchr("<>,.[]", key));
+        return key == KEY_LEFT || key == KEY_RIGHT || is_one_of(key, "<>,.[]");
 }
 
 bool top_key_needs_reading(const struct top *top, int key)
 {
         if (top->typing)
                 return key >= KEY_MIN;
-        return !moves_in_time(key) && !(key > 0 && key < DELETE && strchr("+=-lq", key));
+        return !moves_in_time(key) && !is_one_of(key, "+=-lq");
+}
+
+bool top_key_may_be_slow(const struct top *top, int key)
+{
+        if (top->typing || top->overlay != OVERLAY_NONE)
+                return false;
+        return is_one_of(key, "npNs") ||
+               (top_is_wide(top) && (moves_in_time(key) || is_enter(key) || is_one_of(key, "+=-l")));
 }
 
 bool top_take_key(struct top *top, int key)
@@ -250,8 +256,7 @@ bool top_take_key(struct top *top, int key)
                 return true;
 
         if (moves_in_time(key))
-                move_window(top, key == KEY_LEFT || key == '<' || key == ',' || key == '[',
-                            key == '[' || key == ']' ? LEAP_WINDOWS : 1);
+                move_window(top, key == KEY_LEFT || is_one_of(key, "<,["), is_one_of(key, "[]") ? LEAP_WINDOWS : 1);
         else if (key == '+' || key == '=' || key == '-')
                 resize_window(top, key != '-');
         else if (key == 'l')

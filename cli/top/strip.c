@@ -2,6 +2,7 @@
 
 #define STRIP_MIN_NS (5 * NS_PER_MINUTE)
 #define STRIP_WINDOWS 30U
+#define STEP_SHOWN_NS NS_PER_MINUTE
 /* Seeking spikes reads the open file anew. It gets one part in so many of a CPU. */
 #define SEARCH_PARTS 1000U
 #define SEARCH_INTERVAL_MIN_NS (10 * NS_PER_S)
@@ -176,53 +177,49 @@ double strip_cpus(const struct strip *strip, struct time_span span)
         return sum.recorded_us > 0 ? (double)sum.cpu_us / (double)sum.recorded_us : -1;
 }
 
-static bool pick_spike(const struct spikes *spikes, struct spike_search search, struct spike *ret)
+static const struct spike *pick_spike(const struct spikes *spikes, struct spike_search search)
 {
         const struct spike *best = NULL;
 
-        ARRAY_FOREACH(spike, spikes) {
-                struct time_span span = spike->span;
-                bool fits = search.backward ? (search.apart ? span.until_ns - 1 : span.since_ns) < search.time_ns
-                                            : (search.apart ? span.since_ns : span.until_ns - 1) >= search.time_ns;
-
-                /* A step lasts to the end, so its start is what counts. */
-                if (spike->is_step && search.backward && search.apart)
-                        fits = span.since_ns + 2 * NS_PER_S < search.time_ns;
-                else if (spike->is_step && !search.backward)
-                        fits = span.since_ns >= search.time_ns;
-                if (fits && (!best || (span.since_ns > best->span.since_ns) == search.backward))
+        ARRAY_FOREACH(spike, spikes)
+                if ((spike->span.since_ns < search.time_ns) == search.backward &&
+                    (!best || (spike->span.since_ns > best->span.since_ns) == search.backward))
                         best = spike;
-        }
-        if (best)
-                *ret = (struct spike){ .span = best->span, .is_step = best->is_step, .cpus = best->cpus };
         return best;
 }
 
-int strip_find_spike(const struct strip *strip, struct top_files *files, const struct row *scope,
-                     struct spike_search search, struct spike *ret, struct error *error)
+int spike_search_run(struct spike_search search, struct top_files *files, struct time_span *ret,
+                     struct error *answer)
 {
-        static const uint64_t reaches_ns[] = { 0, NS_PER_HOUR, SPIKE_SEARCH_MAX_NS };
+        static const uint64_t reaches_ns[] = { 0, NS_PER_HOUR, NS_PER_DAY };
 
         for (size_t i = 0; i < ELEMENTSOF(reaches_ns); i++) {
                 _cleanup_(timeline_done) struct timeline timeline = { 0 };
                 _cleanup_(spikes_done) struct spikes spikes = { 0 };
-                struct time_span span = strip->span;
+                struct time_span span = search.first;
 
-                if (span.until_ns == 0)
-                        span = (struct time_span){ search.time_ns, search.time_ns + NS_PER_S };
                 if (search.backward)
-                        span.since_ns = MAX(saturating_sub(span.since_ns, reaches_ns[i]), 1);
+                        span.since_ns = saturating_sub(span.since_ns, reaches_ns[i]);
                 else
                         span.until_ns += reaches_ns[i];
 
-                int r = top_files_search(files, span, error);
+                int r = top_files_search(files, span, answer);
                 if (r >= 0)
-                        r = read_spikes(files, scope, span, &timeline, &spikes, error);
-                if (r < 0 || pick_spike(&spikes, search, ret))
-                        return r < 0 ? r : 1;
+                        r = read_spikes(files, search.scope, span, &timeline, &spikes, answer);
+                if (r < 0)
+                        return r;
+
+                const struct spike *spike = pick_spike(&spikes, search);
+                if (spike) {
+                        *ret = spike->span;
+                        if (spike->is_step)
+                                ret->until_ns = MIN(ret->until_ns, ret->since_ns + STEP_SHOWN_NS);
+                        return error_set(answer, 0, "%s: %s", spike->is_step ? "Step" : "Spike",
+                                         SPIKE_TEXT(spike, &timeline));
+                }
                 if (search.backward ? span.since_ns <= files->extent.since_ns
                                     : span.until_ns >= files->extent.until_ns)
-                        break;
+                        return error_set(answer, -ENODATA, "No %s spike", search.backward ? "earlier" : "later");
         }
-        return 0;
+        return error_set(answer, -ENODATA, "No %s spike within a day", search.backward ? "earlier" : "later");
 }

@@ -36,15 +36,17 @@ struct time_span strip_column_span(const struct strip *strip, size_t column, siz
 /* Negative if none of that time was recorded. */
 double strip_cpus(const struct strip *strip, struct time_span span);
 
-/* The nearest spike that ends after the time or, going back, that starts before it. If apart, all of it lies on
- * that side. Returns 0 if there is none within SPIKE_SEARCH_MAX_NS, and else 1. */
-#define SPIKE_SEARCH_MAX_NS NS_PER_DAY
+/* For the first spike that starts at or after a time or, going back, the last that starts before it. */
 struct spike_search {
+        const struct row *scope;
         uint64_t time_ns;
-        bool backward, apart;
+        bool backward;
+        struct time_span first; /* is searched first, and then up to a day beyond */
 };
-int strip_find_spike(const struct strip *strip, struct top_files *files, const struct row *scope,
-                     struct spike_search search, struct spike *ret, struct error *error);
+
+/* Gives the time to show. The answer describes the spike, or says why there is none. */
+int spike_search_run(struct spike_search search, struct top_files *files, struct time_span *ret,
+                     struct error *answer);
 
 static inline bool time_spans_meet(struct time_span a, struct time_span b)
 {

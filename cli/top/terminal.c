@@ -117,6 +117,13 @@ static int draw(const struct terminal *terminal, struct top *top)
         return 0;
 }
 
+static void say_reading(void)
+{
+        mvaddstr(LINES - 1, 0, "Reading; Ctrl-C quits");
+        clrtoeol();
+        refresh();
+}
+
 /* Returns a key, ERR after the time or a signal, or KEY_CLOSE once the terminal has gone. */
 static int wait_for_key(const struct terminal *terminal, const struct top *top, uint64_t wait_ns)
 {
@@ -174,6 +181,8 @@ static bool take_keys(const struct terminal *terminal, struct top *top, int key)
                 }
                 if (!first && top_key_needs_reading(top, key))
                         read_table(top, false);
+                if (top_key_may_be_slow(top, key))
+                        say_reading();
                 if (!top_take_key(top, key))
                         return false;
         }
@@ -188,6 +197,8 @@ int top_run_terminal(struct top *top, int keyboard_fd, struct error *error)
         if (r < 0)
                 return r;
 
+        if (top_is_wide(top))
+                say_reading();
         r = show(&terminal, top, false);
         for (uint64_t due_ns = TIME_NEVER; r >= 0 && !atomic_load(top->files.cancel);) {
                 uint64_t wait_ns = top_wait_ns(top), now_ns = clock_now_ns();

@@ -50,6 +50,7 @@ struct top {
 
         struct time_span window;
         bool live, at_spike;
+        bool unplaced; /* it has become live, and the end of the files is yet to be found */
         uint64_t live_width_ns;
 
         /* What has been read. */
@@ -86,6 +87,12 @@ static inline struct top_view *top_view(struct top *top)
         return &top->views[top->depth];
 }
 
+/* Whether reading the window may take long enough to be noticed. */
+static inline bool top_is_wide(const struct top *top)
+{
+        return top->window.until_ns - top->window.since_ns >= NS_PER_MINUTE;
+}
+
 static inline void top_view_done(struct top_view *view)
 {
         strings_done(&view->scope.texts);
@@ -117,6 +124,7 @@ double top_cpus(const struct top *top, uint64_t cpu_ns);
 bool top_take_key(struct top *top, int key);
 /* Whether the key acts on the table, or on the strip, as it is after the keys before. */
 bool top_key_needs_reading(const struct top *top, int key);
+bool top_key_may_be_slow(const struct top *top, int key);
 
 /* save.c: the answer names the files, or the failure. */
 int top_save(struct top *top, struct error *answer);

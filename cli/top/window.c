@@ -58,7 +58,7 @@ static void end_window_at(struct top *top, uint64_t until_ns)
 
 void top_go_live(struct top *top, uint64_t width_ns)
 {
-        top->live = true;
+        top->live = top->unplaced = true;
         top->costs = (struct top_costs){ 0 };
         top->live_width_ns = ALIGN_TO(width_ns, step_of(width_ns));
         end_window_at(top, live_end_ns(top));
@@ -85,7 +85,8 @@ int top_start(struct top *top, bool may_follow, struct error *error)
         } else if (asked.until_ns == 0 &&
                    (asked.since_ns == 0 || (may_follow && files->recording && query->when.length_ns > 0))) {
                 top_go_live(top, query->when.length_ns ?: TOP_WIDTH_DEFAULT_NS);
-                if (query->flushed && files->recording)
+                top->unplaced = !query->flushed || !files->recording;
+                if (!top->unplaced)
                         end_window_at(top, query->now_wall_ns / NS_PER_S * NS_PER_S);
         } else {
                 top->window.until_ns = asked.until_ns ?: MAX(query->now_wall_ns, asked.since_ns + 1);
@@ -115,11 +116,12 @@ static void advance_window(struct top *top)
 
         if (top->files.recording != top->was_recording || (top->files.recording && set_back))
                 forget(top);
-        if (top->slices.count == 0 || !top->files.recording)
+        if (top->unplaced || top->slices.count == 0 || !top->files.recording)
                 end_window_at(top, end_ns);
         else
                 end_window_at(top, until_ns + saturating_sub(end_ns, until_ns) / step_ns * step_ns);
         top->was_recording = top->files.recording;
+        top->unplaced = false;
 }
 
 static bool strip_precedes(struct top *top, uint64_t time_ns)
@@ -254,7 +256,7 @@ static int read_window(struct top *top, bool advance, struct error *error)
         }
 
         int r = search(top, error);
-        if (r >= 0 && top->live && advance) {
+        if (r >= 0 && top->live && (advance || top->unplaced)) {
                 advance_window(top);
                 r = search(top, error);
         }

@@ -119,7 +119,7 @@ def test_moves_in_time_and_saves_what_is_shown(store, terminal, tmp_path):
     terminal.press("p")
     assert rows(terminal.wait_for("22:30:00 to 22:30:03", r"-\*+-"))["500 cron"] == [2]
     terminal.press("p")
-    assert rows(terminal.wait_for("22:16:40 to 22:16:44", "A spike: 3.00 CPUs"))["400 backup"] == [3]
+    assert rows(terminal.wait_for("22:16:40 to 22:16:44", r"^Spike: backup \(pid 400.* 3\.00 CPUs"))["400 backup"] == [3]
     terminal.press("p")
     terminal.wait_for("No earlier spike")
 
@@ -148,6 +148,10 @@ def test_moves_in_time_and_saves_what_is_shown(store, terminal, tmp_path):
     assert rows(terminal.wait_for("^2023-11-14 22:16:40 to 22:16:44", "nginx"))["101 nginx"] == [0.5]
     terminal.press("s")
     terminal.wait_for("Cannot save in /proc: ")
+    terminal.press("Enter")
+    terminal.wait_for(r"0\.50 +\[nginx\]", "^Names are missing for nginx")
+    terminal.press("Left")
+    terminal.wait_for("Nothing earlier is stored")
 
 
 def test_into_a_pipe(store, monkeypatch, tmp_path):
@@ -170,6 +174,7 @@ def test_into_a_pipe(store, monkeypatch, tmp_path):
     perfrec("dump", store.path, *window, "--unit", "backup", "--bundle", "-o", tmp_path / "a.tar.zst")
     assert list(rows(perfrec("top", tmp_path / "a.tar.zst").stdout)) == ["[all]", "backup.service", "400 backup"]
     assert "No such file" in perfrec("top", tmp_path / "absent", status=1).stderr
+    assert "made-up" in perfrec("top", store.path, "--host", "other", status=1).stderr
     assert "is not after" in perfrec("top", store.path, "--since", "-1s", "--until", "-2s", status=2).stderr
 
 
