@@ -74,9 +74,11 @@ static int print_once(struct top *top, bool json, struct error *error)
 
 int verb_top(struct cli *cli, struct error *error)
 {
-        _cleanup_(top_done) struct top top = {
-                .files = { .cli = cli, .cancel = &interrupted, .profiling.symbols.no_inline = true }
-        };
+        /* No server may hold up the screen. */
+        _cleanup_(top_done) struct top top = { .files = { .cli = cli,
+                                                          .cancel = &interrupted,
+                                                          .profiling.symbols = { .sources = SYMBOLS_ON_MACHINE,
+                                                                                 .no_inline = true } } };
         struct profiling *profiling = &top.files.profiling;
         bool json = false;
         const struct verb_usage usage = {

@@ -277,10 +277,11 @@ def test_follows_an_open_file_without_reading_it_again(terminal, tmp_path):
     terminal.wait_for("^Nothing is being recorded")
 
 
+@pytest.mark.extended
 def test_follows_a_daemon(secluded, background, terminal):
     recorder = secluded()
     first = background(SPIN, 120_000).pid
-    terminal.start(PERFREC, "top", "--store", recorder.store, "--last", "2s", "--comm", "spin")
+    terminal.start(PERFREC, "top", "--store", recorder.store, "--last", "2s", "--comm", "spin", "--comm", "python3")
     terminal.wait_for("^Live", rf" {first} +spin")
     choose(terminal, str(first), f"{first} spin")
     terminal.press("Enter")
@@ -290,8 +291,8 @@ def test_follows_a_daemon(secluded, background, terminal):
     # The selection stays on its row when another passes it, and when its own samples have gone.
     recorder.rotate()
     os.kill(first, signal.SIGSTOP)
-    second = background(SPIN, 120_000).pid
-    terminal.wait_for(rf" {second} +spin\n(.*\n)*> +0\.00 +{first} +spin")
+    second = background("/usr/bin/python3", "-c", "import time\nwhile True: sum(range(10**5)); time.sleep(0.01)").pid
+    terminal.wait_for(rf" {second} +python3\n(.*\n)*> +0\.00 +{first} +spin")
 
     # What is written late turns up in the time that was shown without it.
     terminal.press("+", "+")
@@ -303,7 +304,7 @@ def test_follows_a_daemon(secluded, background, terminal):
     def agrees_with_report(screen):
         since = calendar.timegm(time.strptime(re.search(r"(\S+ \S+) to ", screen)[1], "%Y-%m-%d %H:%M:%S"))
         report = perfrec_json("report", recorder.store, "--since", f"@{since}", "--until", f"@{since + 10}", "-p", second)
-        return abs(rows(screen)[f"{second} spin"][0] - report["events"][0]["period"] / report["recorded_ns"]) < 0.006
+        return abs(rows(screen)[f"{second} python3"][0] - report["events"][0]["period"] / report["recorded_ns"]) < 0.006
 
     assert agrees_with_report(terminal.wait_until(lambda screen: "written for" not in screen, "the daemon"))
 
