@@ -227,7 +227,7 @@ docs/symbols.md where names come from.
 
 *--inline*, *--no-inline*
 	Show inlined functions where there is DWARF, or count them as part of their
-	callers. *report* and *export --format rows* default to *--no-inline*.
+	callers. *report*, *top* and *export --format rows* default to *--no-inline*.
 
 *--runtime-frames*
 	In stacks with Python, Java or JavaScript frames, also show the frames with
@@ -239,7 +239,21 @@ docs/symbols.md where names come from.
 *--no-debuginfod*
 	Do not ask the servers in *DEBUGINFOD_URLS* for debug files. Without this flag,
 	perfrec names them on standard error before its first request. Files that were
-	fetched earlier are used either way. *dump* and *capture* never ask.
+	fetched earlier are used either way. *dump*, *capture* and *top* never
+	ask.
+
+## top [--json] [_OPTION_]... [_FILE_|_FOLDER_]...
+
+A live screen of units, processes and their functions in CPUs. It reads the
+recording's files, and opens no events. Keys move in time and to spikes, filter,
+and save what is shown; *?* lists them, as does docs/top.md.
+
+It starts live with the last 10 seconds, or as much as *--last*. With another
+window, or with files, it starts there. Into a pipe it prints one screen of
+*COLUMNS* by *LINES*, and exits. It does not take *--time*.
+
+*--json*
+	Print all units and processes of the window, and exit.
 
 ## report [_OPTION_]... [_FILE_|_FOLDER_]...
 
@@ -429,6 +443,9 @@ docs/fleet.md.
 *DEBUGINFOD_URLS*
 	The servers to ask for binaries and debug files that this machine lacks. The
 	other variables of *debuginfod-client-config*(7) apply too.
+
+*NO_COLOR*
+	Unless it is empty, no verb uses colours.
 
 *PERF_BUILDID_DIR*
 	perf's build-id cache, if it is not ~/.debug.
