@@ -10,12 +10,14 @@
 /* The coarseness of a lowered rate fades slowly, since its seconds stay in the windows. */
 #define COARSENESS_KEPT 0.995
 #define LONG_S 10U
+#define BUILD_PROCESSES_MIN 8U
 
 struct candidate {
         struct stretch stretch;
         uint32_t row;
         struct growth growth;
-        bool is_dropped;
+        double explained_s; /* of one in the total: by those of single programs */
+bool is_dropped;
 };
 
 /* The arrays are as long as the timeline, and serve one host after the other. */
@@ -135,12 +137,22 @@ static void deduct_handover(struct candidate *candidate)
 }
 
 /* A program's row has less noise, so the total counts only where it has clearly more. */
-static double weight_of(const struct candidate *candidate)
-{
-        const struct stretch *stretch = &candidate->stretch;
-        double margin = candidate->row == ROW_TOTAL ? fmax(stretch->cpus / 5, 3 * stretch->noise_cpus) : 0;
+static double sure_cpus(const struct candidate *candidate) { const struct stretch *stretch = &candidate->stretch;
 
-        return (stretch->cpus - margin) * length_of(candidate);
+return stretch->cpus - (candidate->row == ROW_TOTAL ? fmax(stretch->cpus / 5, 3 * stretch->noise_cpus) : 0); }
+
+static bool lies_within(const struct candidate *part, const struct candidate *whole)
+{
+return part->stretch.since > whole->stretch.since - 1 && part->stretch.until < whole->stretch.until + 1;
+}
+
+/* The total joins the bursts of programs that follow each other closely. */
+static void explain_total(struct candidate *total, const struct candidate *part)
+{
+if (total->row != ROW_TOTAL || part->row == ROW_TOTAL || !lies_within(part, total) || part->stretch.cpus < sure_cpus(total) || length_of(total) > 3 * LONG_S)
+return;
+total->explained_s += length_of(part);
+total->is_dropped |= total->explained_s > 0.65 * length_of(total);
 }
 
 static const struct profile_task *task_of(const struct finder *finder, const struct candidate *candidate)
@@ -166,9 +178,8 @@ static bool are_alike(const struct finder *finder, const struct candidate *a, co
 /* As the linker is of a build. */
 static bool is_part_of(const struct finder *finder, const struct candidate *part, const struct candidate *whole)
 {
-        return whole->row == ROW_TOTAL && whole->growth.n_processes > 1 &&
-               part->stretch.since > whole->stretch.since - 1 && part->stretch.until < whole->stretch.until + 1 &&
-               part->stretch.cpus < whole->stretch.cpus &&
+        return whole->growth.n_processes > BUILD_PROCESSES_MIN + 2 * whole->stretch.cpus && whole->stretch.range.end < finder->series.count &&
+               lies_within(part, whole) && part->stretch.cpus < whole->stretch.cpus &&
                task_of(finder, part)->cgroup == task_of(finder, whole)->cgroup;
 }
 
@@ -185,13 +196,19 @@ static void drop_repeats(struct finder *finder)
         struct candidate *end = finder->candidates.items + finder->candidates.count;
 
         array_sort(&finder->candidates, compare_starts);
+ARRAY_FOREACH(a, &finder->candidates)
+for (struct candidate *b = a + 1; !a->is_dropped && b < end && b->stretch.since < a->stretch.until; b++)
+if (!b->is_dropped) {
+explain_total(a, b);
+explain_total(b, a);
+}
         ARRAY_FOREACH(a, &finder->candidates)
                 for (struct candidate *b = a + 1; !a->is_dropped && b < end && b->stretch.since < a->stretch.until;
                      b++) {
                         if (b->is_dropped)
                                 continue;
                         if (are_alike(finder, a, b))
-                                (weight_of(a) < weight_of(b) ? a : b)->is_dropped = true;
+                                (sure_cpus(a) * length_of(a) < sure_cpus(b) * length_of(b) ? a : b)->is_dropped = true;
                         else if (is_part_of(finder, b, a))
                                 b->is_dropped = true;
                         else

@@ -119,16 +119,11 @@ static void compare_others(struct growth_meter *meter, uint32_t row, struct grow
 struct growth growth_measure(struct growth_meter *meter, uint32_t host, uint32_t row, const struct series *series,
                              const struct stretch *stretch)
 {
-        struct range range = stretch->range;
         struct growth growth = { 0 };
         const uint32_t *best = NULL;
 
-        if (range.end == series->count)
-                range.end = MIN(range.end, range.first + STEP_MEASURED_S);
-        /* Its first second may still have the process that it replaces. */
-        range.first += range_length(range) > 3;
         add_range(meter, host, series, stretch->usual, true);
-        add_range(meter, host, series, range, false);
+        add_range(meter, host, series, stretch->measured, false);
         sum_programs(meter);
 
         for (const uint32_t *task = meter->seen; task < meter->seen + meter->n_seen; task++)

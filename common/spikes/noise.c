@@ -9,8 +9,7 @@
 /* As multiples of a typical rise and of a typical change. Normal noise passes either once in ten million tries. */
 #define LIMIT_IN_RISES 4.2
 #define LIMIT_IN_DEVIATIONS 4.2
-/* Three bursts make so many changes from one second to the next. */
-#define SPIKE_CHANGES 12U
+#define SHORT_RANGE_S 80U
 
 static int compare_doubles(const void *left, const void *right)
 {
@@ -38,12 +37,27 @@ static uint32_t probe_position(uint32_t index, uint32_t n_probes, uint32_t n_pos
         return first + (index * UINT32_C(2654435761) >> 16) % (n_positions / n_probes);
 }
 
+/* How many of the changes from one second to the next may be those of bursts, each of which makes four. A short
+ * range that goes all the way up and down more often than a few bursts would is just noisy. */
+static double count_spike_changes(const struct series *series, struct range range)
+{
+double low = INFINITY, high = 0, travel = 0;
+
+if (range_length(range) > SHORT_RANGE_S) return 0;
+for (uint32_t at = range.first; at < range.end; at++) {
+double cpus = series_mean(series, at, at + 1);
+
+low = MIN(low, cpus);
+high = MAX(high, cpus);
+travel += at > range.first ? fabs(cpus - series_mean(series, at - 1, at)) : 0;
+}
+return travel > 2 * (high - low) * (1 + range_length(range) / 9.0) ? 0 : 14;
+}
+
 /* A first estimate, from the changes between neighbouring windows. The largest may be those of spikes, so it looks
  * at a fifth from the top, or further down in a short range. */
-static double limit_from_changes(const struct series *series, struct range range, uint32_t width)
-{
-        uint32_t n_positions = range_length(range) - 2 * width + 1, count = MIN(n_positions, QUANTILE_PROBES_MAX);
-        double share = 1 - fmin(fmax((double)SPIKE_CHANGES * width / n_positions, 0.2), 0.6);
+static double limit_from_changes(const struct series *series, struct range range, uint32_t width, double n_spike_changes) { uint32_t n_positions = range_length(range) - 2 * width + 1, count = MIN(n_positions, QUANTILE_PROBES_MAX);
+        double share = 1 - fmin(fmax(n_spike_changes * width / n_positions, 0.2), 0.67);
         double changes[QUANTILE_PROBES_MAX];
 
         for (uint32_t i = 0; i < count; i++) {
@@ -128,12 +142,11 @@ struct noise noise_measure(const struct series *series, struct range range)
          * takes a long range to show that. */
         double limit = LIMIT_IN_DEVIATIONS * sqrt(series->period_s / 2) * fmin(1, 0.3 + 10.0 / length);
 
-        /* Where a burst is much of the range, even the quantile is too high. */
-        double allowance = limit * fmin(1, 10.0 / length) * 0.7;
+        double n_spike_changes = count_spike_changes(series, range);
 
         for (uint32_t width = 1; noise.n_widths < N_WIDTHS && (width <= 2 ? 2 : 8) * width <= length; width *= 2) {
                 if (width == 1 || 16 * width <= length)
-                        limit = fmax(limit, limit_from_changes(series, range, width) - allowance / width);
+                        limit = fmax(limit, limit_from_changes(series, range, width, n_spike_changes) );
                 limit = noise.limits[noise.n_widths++] = raise_limit(series, range, width, limit);
                 /* No noise averages out faster than that of independent seconds. */
                 limit *= M_SQRT1_2;

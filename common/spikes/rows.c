@@ -7,27 +7,30 @@
  * peaks share one. */
 #define SEARCHED_SECONDS_MAX 8000000U
 #define ROWS_OF_HOST_MIN 12U
-#define LASTING_PERCENT 90U
+#define LASTING_SLACK_S 1U
 
-struct presence {
-        uint32_t host, n_seconds;
+struct life {
+        uint32_t host;
+        struct range seconds; /* from its first cell to its last */
 };
 
-static int find_hosts(const struct timeline *timeline, struct rows *rows, struct presence *tasks)
+static int find_lives(const struct timeline *timeline, struct rows *rows, struct life *lives)
 {
         _cleanup_(interner_done) struct interner keys = { 0 };
 
         for (size_t i = 0; i < timeline->tasks.count; i++) {
                 const char *name = timeline->tasks.items[i].host;
 
-                int r = interner_add(&keys, &name, sizeof(name), &tasks[i].host);
+                int r = interner_add(&keys, &name, sizeof(name), &lives[i].host);
                 if (r < 0 || (r > 0 && array_append(&rows->hosts, (struct host){ .name = name }) < 0))
                         return -ENOMEM;
+                lives[i].seconds.first = timeline->n_seconds;
         }
         ARRAY_FOREACH(cell, &timeline->cells) {
-                struct host *host = &rows->hosts.items[tasks[cell->task].host];
+                struct life *life = &lives[cell->task];
+                struct host *host = &rows->hosts.items[life->host];
 
-                tasks[cell->task].n_seconds++;
+                life->seconds = (struct range){ MIN(life->seconds.first, cell->second), cell->second + 1 };
                 rows->first_cells[cell->second + 1]++;
                 host->sampling.count += host->end_second != cell->second + 1;
                 host->end_second = cell->second + 1;
@@ -39,19 +42,31 @@ static int find_hosts(const struct timeline *timeline, struct rows *rows, struct
         return 0;
 }
 
-static int find_programs(const struct timeline *timeline, struct rows *rows, const struct presence *tasks)
+/* A task is lasting if it lives as long as all of its name do. So both sides of a restart are in one row. */
+static int find_programs(const struct timeline *timeline, struct rows *rows, const struct life *lives)
 {
-        _cleanup_(interner_done) struct interner keys = { 0 };
+        _cleanup_(interner_done) struct interner names = { 0 }, keys = { 0 };
+        _cleanup_free_ struct range *name_lives = calloc(timeline->tasks.count, sizeof(*name_lives));
+        uint32_t *numbers = rows->program_of_task;
 
+        if (!name_lives)
+                return -ENOMEM;
         for (size_t i = 0; i < timeline->tasks.count; i++) {
-                const struct host *host = &rows->hosts.items[tasks[i].host];
-                const uint64_t key[] = { tasks[i].host, (uintptr_t)timeline->tasks.items[i].process,
-                                         tasks[i].n_seconds * UINT64_C(100) >=
-                                                 host->sampling.count * LASTING_PERCENT };
+                const uint64_t key[] = { lives[i].host, (uintptr_t)timeline->tasks.items[i].process };
 
-                int r = interner_add(&keys, key, sizeof(key), &rows->program_of_task[i]);
-                if (r < 0 ||
-                    (r > 0 && array_append(&rows->programs, (struct program){ .host = tasks[i].host }) < 0))
+                int r = interner_add(&names, key, sizeof(key), &numbers[i]);
+                if (r < 0)
+                        return r;
+
+                struct range *all = &name_lives[numbers[i]], own = lives[i].seconds;
+                *all = r > 0 ? own : (struct range){ MIN(all->first, own.first), MAX(all->end, own.end) };
+        }
+        for (size_t i = 0; i < timeline->tasks.count; i++) {
+                struct range all = name_lives[numbers[i]], own = lives[i].seconds;
+                const uint32_t key[] = { numbers[i], own.first <= all.first + LASTING_SLACK_S && own.end + LASTING_SLACK_S >= all.end };
+
+                int r = interner_add(&keys, key, sizeof(key), &numbers[i]);
+                if (r < 0 || (r > 0 && array_append(&rows->programs, (struct program){ .host = lives[i].host }) < 0))
                         return -ENOMEM;
         }
         ARRAY_FOREACH(cell, &timeline->cells) {
@@ -149,13 +164,13 @@ static int fill_rows(const struct timeline *timeline, struct rows *rows)
 
 int rows_build(const struct timeline *timeline, struct rows *rows)
 {
-        _cleanup_free_ struct presence *tasks = calloc(timeline->tasks.count, sizeof(*tasks));
+        _cleanup_free_ struct life *lives = calloc(timeline->tasks.count, sizeof(*lives));
 
         rows->program_of_task = calloc(timeline->tasks.count, sizeof(*rows->program_of_task));
         rows->first_cells = calloc(timeline->n_seconds + (size_t)1, sizeof(*rows->first_cells));
-        if (!tasks || !rows->program_of_task || !rows->first_cells)
+        if (!lives || !rows->program_of_task || !rows->first_cells)
                 return -ENOMEM;
-        return find_hosts(timeline, rows, tasks) ?: find_programs(timeline, rows, tasks) ?: assign_rows(timeline, rows) ?: fill_rows(timeline, rows);
+        return find_lives(timeline, rows, lives) ?: find_programs(timeline, rows, lives) ?: assign_rows(timeline, rows) ?: fill_rows(timeline, rows);
 }
 
 void rows_done(struct rows *rows)

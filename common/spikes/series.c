@@ -7,6 +7,8 @@
 #define DEPTH_MAX 16U
 #define USUAL_MIN_S 3U
 #define USUAL_S 30U
+/* Drift changes a level little in this time. */
+#define LEVEL_S 300U
 /* A longer dip is the new usual level, and so is a longer beginning. */
 #define DIP_MAX_S 3600U
 #define OPENING_BURST_MAX_S 30U
@@ -115,8 +117,8 @@ static void find_end(const struct search *search, struct shift *shift)
                 /* After a long gap, the same load is another matter. */
                 if (length > 0 && shift->height > 0 && series->seconds[at] - series->seconds[at - 1] > length + 3)
                         return;
-                if (length > 0 && length % STEP_MEASURED_S == 0) {
-                        double base = series_mean(series, at - STEP_MEASURED_S, at) - shift->height;
+                if (length > 0 && length % LEVEL_S == 0) {
+                        double base = series_mean(series, at - LEVEL_S, at) - shift->height;
 
                         if (base >= 0 && fabs(base - drifting.base) < shift->height / 2)
                                 drifting.base = base;
@@ -152,62 +154,87 @@ static struct range past_slope(const struct series *series, struct range range, 
         return range;
 }
 
+/* Whether there is a second before this position, with no gap between. */
+static bool is_joined(const struct series *series, uint32_t at)
+{
+        return at > 0 && at < series->count && series->seconds[at] == series->seconds[at - 1] + 1;
+}
+
 /* The share of a second that a stretch of this height fills. */
 static double share_at(const struct series *series, uint32_t at, double base, double cpus)
 {
-        return at < series->count ? fmin(fmax((value_at(series, at) - base) / cpus, 0), 1) : 0;
+        return fmin(fmax((value_at(series, at) - base) / cpus, 0), 1);
 }
 
 /* The stretches within it are the last of the list, from this index on. */
-static double height_of(const struct search *search, struct range range, double base, size_t first_within)
+static double height_of(const struct search *search, struct range measured, double base, size_t first_within)
 {
-        const struct series *series = search->series;
-        struct range inside = inside_of(series, range);
+        double cpus = series_mean(search->series, measured.first, measured.end) - base;
 
-        if (range_length(range) < 3)
-                return fmax(value_at(series, range.first), value_at(series, range.end - 1)) - base;
-        if (range.end == series->count)
-                inside.end = MIN(inside.end, inside.first + STEP_MEASURED_S);
-
-        double cpus = series_mean(series, inside.first, inside.end) - base;
         for (size_t i = first_within; i < search->stretches->count; i++) {
                 const struct stretch *within = &search->stretches->items[i];
+                double overlap = fmin(within->until, measured.end) - fmax(within->since, measured.first);
 
-                cpus -= within->cpus *
-                        fmax(fmin(within->until, inside.end) - fmax(within->since, inside.first), 0) /
-                        range_length(inside);
+                cpus -= within->cpus * fmax(overlap, 0) / range_length(measured);
         }
         return cpus;
+}
+
+/* The usual level drifts, so a step or a long plateau is measured at its beginning. */
+static struct range measured_of(const struct series *series, const struct shift *shift, struct range range)
+{
+        if (range_length(range) < 3) {
+                uint32_t fullest = value_at(series, range.first) > value_at(series, range.end - 1) ? range.first : range.end - 1;
+
+                return (struct range){ fullest, fullest + 1 };
+        }
+        if (range.end < series->count && range_length(range) < 6 * LEVEL_S)
+                return inside_of(series, range);
+        range = past_slope(series, inside_of(series, range), shift);
+        return (struct range){ range.first, MIN(range.end, range.first + LEVEL_S) };
 }
 
 static int add_stretch(struct search *search, const struct shift *shift, struct range range, double base,
                        size_t first_within)
 {
         const struct series *series = search->series;
-        double cpus = height_of(search, range, base, first_within);
-        struct stretch stretch = {
-                range,     search->calm, range.first,
-                range.end, cpus,         sqrt(shift->variance / MIN(range_length(range), 2 * shift->width))
-        };
+        struct range measured = measured_of(series, shift, range);
+        double cpus = height_of(search, measured, base, first_within);
 
         if (!is_high_enough(cpus, base))
                 return 0;
-        if (range.first > 0)
-                stretch.since -= share_at(series, range.first - 1, base, cpus);
-        stretch.since += 1 - share_at(series, range.first, base, cpus);
-        stretch.until +=
-                share_at(series, range.end, base, cpus) - (1 - share_at(series, range.end - 1, base, cpus));
-        return cpus * (stretch.until - stretch.since) < SPIKE_MIN_EXCESS_S
-                       ? 0
-                       : array_append(search->stretches, stretch);
+
+        double since = range.first + 1 - share_at(series, range.first, base, cpus);
+        double until = range.end - 1 + share_at(series, range.end - 1, base, cpus);
+        since -= is_joined(series, range.first) ? share_at(series, range.first - 1, base, cpus) : 0;
+        until += is_joined(series, range.end) ? share_at(series, range.end, base, cpus) : 0;
+        if (cpus * (until - since) < SPIKE_MIN_EXCESS_S)
+                return 0;
+        return array_append(search->stretches, (struct stretch){ range, measured, search->calm, since, until, cpus,
+                                   sqrt(shift->variance / MIN(range_length(range), 2 * shift->width)) });
+}
+
+/* The last second before a shift may hold its beginning. */
+static void note_calm(struct search *search, uint32_t first)
+{
+        if (first - search->resumed > (search->calm.end > 0 ? USUAL_MIN_S : 1))
+                search->calm = (struct range){ first - 1 - MIN(first - 1 - search->resumed, USUAL_S), first - 1 };
 }
 
 /* For a stretch at the very start, the usual time is that after it. */
 static double take_calm_after(struct search *search, uint32_t end)
 {
-        end += end + 1 < search->range.end;
-        search->calm = (struct range){ end, MIN(search->range.end, end + USUAL_MIN_S) };
+        uint32_t first = MIN(end + 1, search->range.end - 1);
+
+search->calm = (struct range){ first, MIN(search->range.end, first + USUAL_MIN_S) };
         return series_mean(search->series, search->calm.first, search->calm.end);
+}
+
+static void start_anew(struct search *search, uint32_t at)
+{
+search->n_usual = 0;
+search->resumed = at;
+search->calm = (struct range){ 0 };
 }
 
 static int take_rise(struct search *search, const struct shift *shift) // NOLINT(misc-no-recursion)
@@ -216,23 +243,20 @@ static int take_rise(struct search *search, const struct shift *shift) // NOLINT
         uint32_t first = shift->range.first, length = range_length(shift->range);
         size_t first_within = search->stretches->count;
 
-        /* A level that was there almost from the start is the usual one. */
-        if (range_length(search->range) - length < MIN(MAX(length / 5, USUAL_MIN_S), USUAL_S)) {
-                search->n_usual = 0;
-                search->resumed = first;
-                return 0;
+        /* A level that fills almost all of the range is the usual one. */
+        if (MAX(first - search->range.first, search->range.end - shift->range.end) < MIN(MAX(length / 20, USUAL_MIN_S), USUAL_S / 3)) {
+                start_anew(search, first);
+return 0;
         }
 
-        /* The last second before it may hold its beginning. */
         uint32_t n_usual = MAX(search->n_usual - 1, 1), count = MIN(n_usual, MAX(USUAL_S, 2 * shift->width));
         double base = (search->usual_sums[n_usual] - search->usual_sums[n_usual - count]) / count;
-        if (first - search->resumed > (search->calm.end > 0 ? USUAL_MIN_S : 1))
-                search->calm = (struct range){ first - 1 - MIN(first - 1 - search->resumed, USUAL_S), first - 1 };
-        else if (search->calm.end == 0)
-                base = fmin(base, take_calm_after(search, shift->range.end));
+        if (search->calm.end == 0 && shift->range.end == search->range.end)
+search->calm = (struct range){ first - 1, first };
+else if (search->calm.end == 0) base = fmin(base, take_calm_after(search, shift->range.end));
 
         /* The first second after it may hold its end. */
-        search->resumed = MIN(shift->range.end + 1, search->range.end);
+        search->resumed = MIN(shift->range.end + is_joined(series, shift->range.end), search->range.end);
         return search_range(series, past_slope(series, inside_of(series, shift->range), shift), search->depth + 1,
                             search->stretches)
                        ?: add_stretch(search, shift, shift->range, base, first_within);
@@ -251,8 +275,7 @@ static int take_fall(struct search *search, const struct shift *shift) // NOLINT
                 return search_range(series, inside_of(series, shift->range), search->depth + 1, search->stretches);
         }
 
-        search->n_usual = 0;
-        search->resumed = before.end;
+        start_anew(search, before.end);
         if (search->depth > 0 || before.first > 0 || was_usual ||
             before.end > MIN(OPENING_BURST_MAX_S, (series->count + 3) / 4))
                 return 0;
@@ -287,6 +310,7 @@ static int search_range(const struct series *series, struct range range, unsigne
                 find_start(&search, &shift);
                 find_end(&search, &shift);
                 search.n_usual -= at - shift.range.first;
+note_calm(&search, shift.range.first);
                 r = shift.height > 0 ? take_rise(&search, &shift) : take_fall(&search, &shift);
                 at = search.resumed;
         }

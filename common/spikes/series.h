@@ -6,8 +6,7 @@
 /* A spike is at least so high, and has at least so much CPU time above the usual level. */
 #define SPIKE_MIN_CPUS 0.1
 #define SPIKE_MIN_EXCESS_S 0.5
-/* The height of a step is that of its beginning, since the usual level drifts. */
-#define STEP_MEASURED_S 300U
+
 
 /* CPU use in the wholly recorded seconds, one after the other. All positions count those seconds. */
 struct series {
@@ -25,7 +24,8 @@ struct range {
 
 struct stretch {
         struct range range; /* the seconds that are mostly in it */
-        struct range usual;
+        struct range measured; /* those that its height is of */
+struct range usual;
         double since, until;     /* with the fractions of the seconds at its edges */
         double cpus, noise_cpus; /* the latter is a deviation of the former */
 };
