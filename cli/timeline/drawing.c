@@ -83,10 +83,14 @@ static void find_peaks(struct drawing *drawing)
 static void choose_rows(struct drawing *drawing)
 {
         static const double rounds[] = { 1, 2, 2.5, 4, 5 };
-        double highest = 0.05;
+        double highest = 0.05, peak = 0;
 
-        for (uint32_t column = 0; column < drawing->chart->n_columns; column++)
-                highest = fmax(highest, fmax(total_of(drawing->chart, column), drawing->peaks[column]));
+        for (uint32_t column = 0; column < drawing->chart->n_columns; column++) {
+                highest = fmax(highest, total_of(drawing->chart, column));
+                peak = fmax(peak, drawing->peaks[column]);
+        }
+        /* Spikes must not flatten the rest. */
+        highest = fmax(highest, fmin(peak, 2 * highest));
         for (size_t i = 0; drawing->row_cpus * (ROWS_MAX + 0.5) <= highest; i++) {
                 size_t decade = i / ELEMENTSOF(rounds);
 
@@ -98,15 +102,27 @@ static void choose_rows(struct drawing *drawing)
 static char sign_at(const struct drawing *drawing, uint32_t column, uint32_t row)
 {
         const struct chart *chart = drawing->chart;
-        double middle = (row + 0.5) * drawing->row_cpus, top = 0;
+        double low = row * drawing->row_cpus, high = low + drawing->row_cpus, middle = (low + high) / 2;
+        double top = 0, most = 0;
+        char sign = ' ';
 
         if (chart->recorded[column] == 0)
                 return row == 0 ? GAP_SIGN : ' ';
-        for (size_t i = 0; i < chart->n_groups; i++)
-                if ((top += chart->groups[i].load[column]) >= middle)
-                        return sign_of(chart, i);
+        for (size_t i = 0; i < chart->n_groups; i++) {
+                double bottom = fmax(top, low);
+
+                top += chart->groups[i].load[column];
+                if (fmin(top, high) - bottom > most) {
+                        most = fmin(top, high) - bottom;
+                        sign = sign_of(chart, i);
+                }
+        }
+        if (top >= middle)
+                return sign;
         if (drawing->peaks[column] > 0 && middle <= fmax(drawing->peaks[column], top + drawing->row_cpus))
-                return SPIKE_SIGN;
+                return row + 1 == drawing->n_rows && drawing->peaks[column] > high + drawing->row_cpus / 2
+                               ? '^'
+                               : SPIKE_SIGN;
         return row == 0 && top > 0 ? '_' : ' ';
 }
 
@@ -213,7 +229,7 @@ static void print_legend(const struct drawing *drawing)
                 has_peak |= drawing->peaks[column] > 0;
         }
         if (has_peak)
-                printf("  %c %8s  a short spike's height\n", SPIKE_SIGN, "");
+                printf("  %c %8s  a short spike; ^ if it is higher\n", SPIKE_SIGN, "");
         if (has_gap)
                 printf("  %c %8s  a gap in the recording\n", GAP_SIGN, "");
 }

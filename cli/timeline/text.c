@@ -101,27 +101,30 @@ static void print_process(const struct overview *overview, const struct spike *s
                 print_wrapped(terminal, INDENT, spike->build_change);
 }
 
-/* A deep stack keeps its innermost frames, and the first of the program's own. */
+/* A deep stack keeps its innermost frames, and those from the telling caller on. Recursion is shown once. */
 static void print_stack(const struct spike *spike, struct terminal terminal)
 {
         struct paragraph paragraph = { terminal.n_columns, INDENT, 0 };
-        size_t room = terminal.n_columns - INDENT - 2, own = 0;
+        char *const *names = spike->stack.items;
+        size_t n_wanted = spike->caller ? FRAMES_SHOWN / 2 : FRAMES_SHOWN;
+        bool is_cut = false;
 
         if (spike->stack.count == 0)
                 return;
-        for (size_t i = 0; i < spike->stack.count; i++)
-                own = spike->stack.items[i] == spike->caller ? i : own;
+        if (spike->function_cpus < spike->process_cpus / 5)
+                flow(&paragraph, "In many functions; the most is");
         flow(&paragraph, PATH_FORMAT("+%.2f in", spike->function_cpus));
-
-        size_t n_inner = own > FRAMES_SHOWN / 2 ? FRAMES_SHOWN / 2 - 1 : own;
-        for (size_t i = 0; i < MIN(spike->stack.count, own + FRAMES_SHOWN - n_inner + 1); i++) {
-                bool is_left_out = (i >= n_inner && i < own) || i == own + FRAMES_SHOWN - n_inner;
-
-                if (!is_left_out)
-                        flow(&paragraph,
-                             PATH_FORMAT("%s%s", i > 0 ? "< " : "", NAME_SHORTENED(spike->stack.items[i], room)));
-                else if (i == n_inner || i > own)
+        for (size_t i = 0; i < spike->stack.count; i++) {
+                n_wanted += names[i] == spike->caller ? FRAMES_SHOWN / 2 : 0;
+                if (i > 0 && streq(names[i], names[i - 1]))
+                        continue;
+                if (n_wanted > 0)
+                        flow(&paragraph, PATH_FORMAT("%s%s", i > 0 ? "< " : "",
+                                                     NAME_SHORTENED(names[i], terminal.n_columns - INDENT - 2)));
+                else if (!is_cut)
                         flow(&paragraph, "< ...");
+                is_cut = n_wanted == 0;
+                n_wanted -= n_wanted > 0;
         }
         putchar('\n');
 }

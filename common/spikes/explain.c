@@ -123,71 +123,98 @@ static void place_exactly(struct spike *spike, struct reading *reading, uint64_t
         spike->typical = reading->span = spike->span;
 }
 
-static const struct profile_function *function_at(const struct profile *profile,
-                                                  const struct profile_location *location, uint32_t index)
+/* Walks a stack's functions, the innermost first. */
+struct walk {
+        const struct profile *profile;
+        uint32_t stack, depth, frame;
+};
+
+static const struct profile_function *next_function(struct walk *walk)
 {
-        return &profile->functions.items[profile_location_frame(profile, location, index)->function];
+        if (walk->depth == walk->profile->stacks.items[walk->stack].depth)
+                return NULL;
+
+        const struct profile_location *location = profile_stack_location(walk->profile, walk->stack, walk->depth);
+        uint32_t function = profile_location_frame(walk->profile, location, walk->frame++)->function;
+        if (walk->frame == location->n_frames) {
+                walk->depth++;
+                walk->frame = 0;
+        }
+        return &walk->profile->functions.items[function];
 }
 
-/* Of the names in the stack, or only of the innermost. */
-static uint64_t hash_stack(const struct profile *profile, uint32_t stack, bool whole)
+static uint64_t hash_name(uint64_t seed, const struct profile_function *function)
 {
-        uint64_t hash = 0;
-
-        for (uint32_t depth = 0; depth < profile->stacks.items[stack].depth; depth++) {
-                const struct profile_location *location = profile_stack_location(profile, stack, depth);
-
-                for (uint32_t i = 0; i < location->n_frames; i++) {
-                        const char *name = function_at(profile, location, i)->name;
-
-                        hash = hash_bytes(hash, name, strlen(name) + 1);
-                        if (!whole)
-                                return hash;
-                }
-        }
-        return hash;
+        return hash_bytes(seed, function->name, strlen(function->name) + 1);
 }
 
 struct tally {
-        double cpus;
-        uint32_t stack; /* one that has it, in the spike's profile */
+        double cpus;                         /* in the spike, less those in the usual time */
+        const struct profile_entry *counted; /* so that a recursive function counts once */
+        uint32_t stack;                      /* one that has it, in the spike's profile */
+        uint64_t innermost;                  /* the hash of that stack's first name */
 };
 
-/* Among the innermost functions or, given one of those, among the stacks that end in it. The CPUs are 0 if none
- * grew. */
-static int find_growth(struct reading *const readings[static SIDE_COUNT], const struct tally *function,
-                       struct tally *ret)
+/* Of struct tally, by the hashes of names. */
+struct tallies {
+        struct u64map self, total, stacks;
+};
+
+static void tallies_done(struct tallies *tallies)
 {
-        _cleanup_(u64map_done_free) struct u64map tallies = { 0 };
-        uint64_t wanted = function ? hash_stack(&readings[SIDE_PROFILE]->profile, function->stack, false) : 0;
+        u64map_done_free(&tallies->self);
+        u64map_done_free(&tallies->total);
+        u64map_done_free(&tallies->stacks);
+}
 
-        for (enum side side = 0; side < SIDE_COUNT; side++) {
-                const struct reading *reading = readings[side];
-                double cpus_per_ns = (side == SIDE_PROFILE ? 1 : -1) / recorded_ns(reading);
+static int add_tally(struct u64map *map, uint64_t key, struct tally more)
+{
+        struct tally *tally = u64map_ensure(map, key, sizeof(*tally));
 
-                ARRAY_FOREACH(entry, &reading->profile.entries) {
-                        bool is_outside = entry->wall_ns > 0 && (entry->wall_ns < reading->span.since_ns ||
-                                                                 entry->wall_ns >= reading->span.until_ns);
-                        if (is_outside ||
-                            (function && hash_stack(&reading->profile, entry->stack, false) != wanted))
-                                continue;
-
-                        struct tally *tally = u64map_ensure(
-                                &tallies, hash_stack(&reading->profile, entry->stack, function), sizeof(*tally));
-                        if (!tally)
-                                return -ENOMEM;
-                        tally->cpus += (double)entry->period * cpus_per_ns;
-                        if (side == SIDE_PROFILE)
-                                tally->stack = entry->stack;
-                }
+        if (tally && tally->counted != more.counted) {
+                more.cpus += tally->cpus;
+                *tally = more;
         }
-        *ret = (struct tally){ 0 };
-        U64MAP_FOREACH(slot, &tallies) {
+        return tally ? 0 : -ENOMEM;
+}
+
+/* The spike's reading comes last, so that the stacks are its own. */
+static int tally_reading(struct tallies *tallies, const struct reading *reading, double sign)
+{
+        double cpus_per_ns = sign / recorded_ns(reading);
+        int r = 0;
+
+        ARRAY_FOREACH(entry, &reading->profile.entries) {
+                struct walk walk = { &reading->profile, .stack = entry->stack };
+                struct tally tally = { (double)entry->period * cpus_per_ns, entry, .stack = entry->stack };
+                uint64_t hash = 0;
+
+                if (entry->period == 0 ||
+                    (reading->profile.bucket_ns > 0 &&
+                     (entry->wall_ns < reading->span.since_ns || entry->wall_ns >= reading->span.until_ns)))
+                        continue;
+                for (const struct profile_function *function; r >= 0 && (function = next_function(&walk));) {
+                        hash = hash_name(hash, function);
+                        tally.innermost = tally.innermost ?: hash;
+                        r = add_tally(&tallies->total, hash_name(0, function), tally);
+                }
+                r = r ?: add_tally(&tallies->self, tally.innermost, tally) ?: add_tally(&tallies->stacks, hash, tally);
+        }
+        return r;
+}
+
+/* Of those with this innermost function, or of all for 0. NULL if none grew. */
+static const struct tally *grown_most(const struct u64map *map, uint64_t innermost)
+{
+        const struct tally *best = NULL;
+
+        U64MAP_FOREACH(slot, map) {
                 const struct tally *tally = u64map_pointer(slot->value);
 
-                *ret = tally->cpus > ret->cpus ? *tally : *ret;
+                if (tally->cpus > (best ? best->cpus : 0) && (innermost == 0 || tally->innermost == innermost))
+                        best = tally;
         }
-        return 0;
+        return best;
 }
 
 static bool is_users_function(const struct profile *profile, const struct profile_function *function)
@@ -198,43 +225,42 @@ static bool is_users_function(const struct profile *profile, const struct profil
                (kind == BINARY_FILE || kind == BINARY_ANONYMOUS);
 }
 
-static int take_stack(struct spike *spike, const struct profile *profile, uint32_t stack)
+static int take_stack(struct spike *spike, const struct tallies *tallies, struct walk walk)
 {
-        bool has_users_function = false;
+        bool is_named = false;
 
-        for (uint32_t depth = 0; depth < profile->stacks.items[stack].depth; depth++) {
-                const struct profile_location *location = profile_stack_location(profile, stack, depth);
+        for (const struct profile_function *function; (function = next_function(&walk));) {
+                const struct tally *total = u64map_get_pointer(&tallies->total, hash_name(0, function));
 
-                for (uint32_t i = 0; i < location->n_frames; i++) {
-                        const struct profile_function *function = function_at(profile, location, i);
-
-                        if (strings_add(&spike->stack, function->name) < 0)
-                                return -ENOMEM;
-                        if (has_users_function || !is_users_function(profile, function))
-                                continue;
-                        has_users_function = true;
-                        spike->caller = spike->stack.count > 1 ? spike->stack.items[spike->stack.count - 1] : NULL;
-                }
+                if (strings_add(&spike->stack, function->name) < 0)
+                        return -ENOMEM;
+                if (is_named || !is_users_function(walk.profile, function) || total->cpus < spike->process_cpus / 3)
+                        continue;
+                is_named = true;
+                spike->caller = spike->stack.count > 1 ? spike->stack.items[spike->stack.count - 1] : NULL;
         }
         return 0;
 }
 
-static int compare_readings(struct spike *spike, struct reading *const readings[static SIDE_COUNT])
+static int compare_readings(struct spike *spike, struct reading *now, struct reading *before)
 {
         _cleanup_(strings_done) struct strings notes = { 0 };
-        struct tally function, stack;
+        _cleanup_(tallies_done) struct tallies tallies = { 0 };
 
         if (spike->is_step || spike->span.until_ns - spike->span.since_ns >= BUILD_CHANGE_MIN_NS) {
-                int r = builds_match(&readings[SIDE_PROFILE]->profile, &readings[SIDE_BASELINE]->profile, &notes);
+                int r = builds_match(&now->profile, &before->profile, &notes);
                 if (r < 0 || (r > 0 && !(spike->build_change = strdup(notes.items[0]))))
                         return -ENOMEM;
         }
+        if (tally_reading(&tallies, before, -1) < 0 || tally_reading(&tallies, now, 1) < 0)
+                return -ENOMEM;
 
-        int r = find_growth(readings, NULL, &function);
-        if (r < 0 || function.cpus <= 0 || (r = find_growth(readings, &function, &stack)) < 0)
-                return r;
-        spike->function_cpus = function.cpus;
-        return take_stack(spike, &readings[SIDE_PROFILE]->profile, stack.stack);
+        const struct tally *function = grown_most(&tallies.self, 0);
+        const struct tally *stack = function ? grown_most(&tallies.stacks, function->innermost) : NULL;
+        if (!stack)
+                return 0;
+        spike->function_cpus = function->cpus;
+        return take_stack(spike, &tallies, (struct walk){ &now->profile, .stack = stack->stack });
 }
 
 static int explain(const struct explainer *explainer, struct spike *spike)
@@ -262,9 +288,7 @@ static int explain(const struct explainer *explainer, struct spike *spike)
         spike->usual_cpus = total_cpus(&before);
         if (is_short && spike->runner_up == spike->task)
                 place_exactly(spike, &now, read.since_ns);
-        return compare_readings(spike, (struct reading *[]){ &now, &before }) < 0
-                       ? error_no_memory(explainer->error)
-                       : 0;
+        return compare_readings(spike, &now, &before) < 0 ? error_no_memory(explainer->error) : 0;
 }
 
 int spikes_explain(struct spike *spikes, size_t n_spikes, const struct timeline *timeline,
@@ -274,6 +298,7 @@ int spikes_explain(struct spike *spikes, size_t n_spikes, const struct timeline 
         const struct explainer explainer = { timeline,
                                              part,
                                              { .pids = true,
+                                               .ignores_addresses = true,
                                                .runtime_frames = options->runtime_frames,
                                                .time = PROFILE_ON_CPU,
                                                .cancel = options->cancel },

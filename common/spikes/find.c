@@ -9,6 +9,8 @@
 #define TYPICAL_S 6U
 /* The coarseness of a lowered rate fades slowly, since its seconds stay in the windows. */
 #define COARSENESS_KEPT 0.995
+/* Small jobs of several programs meet by chance. */
+#define TOTAL_MIN_EXCESS_S (3 * SPIKE_MIN_EXCESS_S)
 #define LONG_S 10U
 #define BUILD_PROCESSES_MIN 8U
 
@@ -17,7 +19,7 @@ struct candidate {
         uint32_t row;
         struct growth growth;
         double explained_s; /* of one in the total: by those of single programs */
-bool is_dropped;
+        bool is_dropped;
 };
 
 /* The arrays are as long as the timeline, and serve one host after the other. */
@@ -137,22 +139,26 @@ static void deduct_handover(struct candidate *candidate)
 }
 
 /* A program's row has less noise, so the total counts only where it has clearly more. */
-static double sure_cpus(const struct candidate *candidate) { const struct stretch *stretch = &candidate->stretch;
+static double sure_cpus(const struct candidate *candidate)
+{
+        const struct stretch *stretch = &candidate->stretch;
 
-return stretch->cpus - (candidate->row == ROW_TOTAL ? fmax(stretch->cpus / 5, 3 * stretch->noise_cpus) : 0); }
+        return stretch->cpus - (candidate->row == ROW_TOTAL ? fmax(stretch->cpus / 5, 3 * stretch->noise_cpus) : 0);
+}
 
 static bool lies_within(const struct candidate *part, const struct candidate *whole)
 {
-return part->stretch.since > whole->stretch.since - 1 && part->stretch.until < whole->stretch.until + 1;
+        return part->stretch.since > whole->stretch.since - 1 && part->stretch.until < whole->stretch.until + 1;
 }
 
 /* The total joins the bursts of programs that follow each other closely. */
 static void explain_total(struct candidate *total, const struct candidate *part)
 {
-if (total->row != ROW_TOTAL || part->row == ROW_TOTAL || !lies_within(part, total) || part->stretch.cpus < sure_cpus(total) || length_of(total) > 3 * LONG_S)
-return;
-total->explained_s += length_of(part);
-total->is_dropped |= total->explained_s > 0.65 * length_of(total);
+        if (total->row != ROW_TOTAL || part->row == ROW_TOTAL || !lies_within(part, total) ||
+            part->stretch.cpus < sure_cpus(total) || length_of(total) > 3 * LONG_S)
+                return;
+        total->explained_s += length_of(part);
+        total->is_dropped |= total->explained_s > 0.65 * length_of(total);
 }
 
 static const struct profile_task *task_of(const struct finder *finder, const struct candidate *candidate)
@@ -178,8 +184,9 @@ static bool are_alike(const struct finder *finder, const struct candidate *a, co
 /* As the linker is of a build. */
 static bool is_part_of(const struct finder *finder, const struct candidate *part, const struct candidate *whole)
 {
-        return whole->growth.n_processes > BUILD_PROCESSES_MIN + 2 * whole->stretch.cpus && whole->stretch.range.end < finder->series.count &&
-               lies_within(part, whole) && part->stretch.cpus < whole->stretch.cpus &&
+        return whole->growth.n_processes > BUILD_PROCESSES_MIN + 2 * whole->stretch.cpus &&
+               whole->stretch.range.end < finder->series.count && lies_within(part, whole) &&
+               part->stretch.cpus < whole->stretch.cpus &&
                task_of(finder, part)->cgroup == task_of(finder, whole)->cgroup;
 }
 
@@ -196,19 +203,21 @@ static void drop_repeats(struct finder *finder)
         struct candidate *end = finder->candidates.items + finder->candidates.count;
 
         array_sort(&finder->candidates, compare_starts);
-ARRAY_FOREACH(a, &finder->candidates)
-for (struct candidate *b = a + 1; !a->is_dropped && b < end && b->stretch.since < a->stretch.until; b++)
-if (!b->is_dropped) {
-explain_total(a, b);
-explain_total(b, a);
-}
+        ARRAY_FOREACH(a, &finder->candidates)
+                for (struct candidate *b = a + 1; !a->is_dropped && b < end && b->stretch.since < a->stretch.until;
+                     b++)
+                        if (!b->is_dropped) {
+                                explain_total(a, b);
+                                explain_total(b, a);
+                        }
         ARRAY_FOREACH(a, &finder->candidates)
                 for (struct candidate *b = a + 1; !a->is_dropped && b < end && b->stretch.since < a->stretch.until;
                      b++) {
                         if (b->is_dropped)
                                 continue;
                         if (are_alike(finder, a, b))
-                                (sure_cpus(a) * length_of(a) < sure_cpus(b) * length_of(b) ? a : b)->is_dropped = true;
+                                (sure_cpus(a) * length_of(a) < sure_cpus(b) * length_of(b) ? a : b)->is_dropped =
+                                        true;
                         else if (is_part_of(finder, b, a))
                                 b->is_dropped = true;
                         else
@@ -272,7 +281,9 @@ static int find_on_host(struct finder *finder, uint32_t index)
         ARRAY_FOREACH(candidate, &finder->candidates) {
                 candidate->growth =
                         growth_measure(&finder->meter, index, candidate->row, &finder->series, &candidate->stretch);
-                candidate->is_dropped = candidate->growth.n_processes == 0;
+                candidate->is_dropped = candidate->growth.n_processes == 0 ||
+                                        (candidate->row == ROW_TOTAL &&
+                                         candidate->stretch.cpus * length_of(candidate) < TOTAL_MIN_EXCESS_S);
                 if (range_length(candidate->stretch.range) >= LONG_S ||
                     candidate->stretch.range.end == finder->series.count || candidate->stretch.range.first == 0)
                         deduct_handover(candidate);

@@ -41,23 +41,27 @@ static uint32_t probe_position(uint32_t index, uint32_t n_probes, uint32_t n_pos
  * range that goes all the way up and down more often than a few bursts would is just noisy. */
 static double count_spike_changes(const struct series *series, struct range range)
 {
-double low = INFINITY, high = 0, travel = 0;
+        double low = INFINITY, high = 0, travel = 0;
 
-if (range_length(range) > SHORT_RANGE_S) return 0;
-for (uint32_t at = range.first; at < range.end; at++) {
-double cpus = series_mean(series, at, at + 1);
+        if (range_length(range) > SHORT_RANGE_S)
+                return 0;
+        for (uint32_t at = range.first; at < range.end; at++) {
+                double cpus = series_mean(series, at, at + 1);
 
-low = MIN(low, cpus);
-high = MAX(high, cpus);
-travel += at > range.first ? fabs(cpus - series_mean(series, at - 1, at)) : 0;
-}
-return travel > 2 * (high - low) * (1 + range_length(range) / 9.0) ? 0 : 14;
+                low = MIN(low, cpus);
+                high = MAX(high, cpus);
+                travel += at > range.first ? fabs(cpus - series_mean(series, at - 1, at)) : 0;
+        }
+        return travel > 2 * (high - low) * (1 + range_length(range) / 9.0) ? 0 : 14;
 }
 
 /* A first estimate, from the changes between neighbouring windows. The largest may be those of spikes, so it looks
  * at a fifth from the top, or further down in a short range. */
-static double limit_from_changes(const struct series *series, struct range range, uint32_t width, double n_spike_changes) { uint32_t n_positions = range_length(range) - 2 * width + 1, count = MIN(n_positions, QUANTILE_PROBES_MAX);
-        double share = 1 - fmin(fmax(n_spike_changes * width / n_positions, 0.2), 0.67);
+static double limit_from_changes(const struct series *series, struct range range, uint32_t width,
+                                 double n_spike_changes)
+{
+        uint32_t n_positions = range_length(range) - 2 * width + 1, count = MIN(n_positions, QUANTILE_PROBES_MAX);
+        double share = 1 - fmin(fmax(n_spike_changes * width / n_positions, 0.2), 0.55);
         double changes[QUANTILE_PROBES_MAX];
 
         for (uint32_t i = 0; i < count; i++) {
@@ -75,7 +79,7 @@ struct probe {
         double swing; /* of the roots around it, or 0 if that is too little for a spike */
 };
 
-static struct probe probe_at(const struct series *series, uint32_t at, uint32_t width)
+static struct probe probe_at(const struct series *series, struct range range, uint32_t at, uint32_t width)
 {
         uint32_t first = at - BASELINE_WIDTHS * width;
         double low = INFINITY, high = 0;
@@ -86,8 +90,11 @@ static struct probe probe_at(const struct series *series, uint32_t at, uint32_t 
                 low = MIN(low, mean);
                 high = MAX(high, mean);
         }
+
+        uint32_t end = MIN(at + 4 * width, range.end);
+        double excess_s = (series_mean(series, first, end) - low) * (end - first);
         return (struct probe){ root(series, at, width) - root(series, first, at - first),
-                               (high - low) * width < SPIKE_MIN_EXCESS_S ? 0 : sqrt(high) - sqrt(low) };
+                               excess_s < SPIKE_MIN_EXCESS_S ? 0 : sqrt(high) - sqrt(low) };
 }
 
 /* Rare requests, or a noisy part of the range, hardly show in a quantile. So the limit grows for as long as the
@@ -100,8 +107,8 @@ static double raise_limit(const struct series *series, struct range range, uint3
 
         for (uint32_t i = 0; i < n_probes; i++) {
                 probes[count] = probe_at(
-                        series, range.first + BASELINE_WIDTHS * width + probe_position(i, n_probes, n_positions),
-                        width);
+                        series, range,
+                        range.first + BASELINE_WIDTHS * width + probe_position(i, n_probes, n_positions), width);
                 count += probes[count].rise > 0;
         }
         for (;;) {
@@ -146,7 +153,7 @@ struct noise noise_measure(const struct series *series, struct range range)
 
         for (uint32_t width = 1; noise.n_widths < N_WIDTHS && (width <= 2 ? 2 : 8) * width <= length; width *= 2) {
                 if (width == 1 || 16 * width <= length)
-                        limit = fmax(limit, limit_from_changes(series, range, width, n_spike_changes) );
+                        limit = fmax(limit, limit_from_changes(series, range, width, n_spike_changes));
                 limit = noise.limits[noise.n_widths++] = raise_limit(series, range, width, limit);
                 /* No noise averages out faster than that of independent seconds. */
                 limit *= M_SQRT1_2;

@@ -63,10 +63,12 @@ static int find_programs(const struct timeline *timeline, struct rows *rows, con
         }
         for (size_t i = 0; i < timeline->tasks.count; i++) {
                 struct range all = name_lives[numbers[i]], own = lives[i].seconds;
-                const uint32_t key[] = { numbers[i], own.first <= all.first + LASTING_SLACK_S && own.end + LASTING_SLACK_S >= all.end };
+                const uint32_t key[] = { numbers[i], own.first <= all.first + LASTING_SLACK_S &&
+                                                             own.end + LASTING_SLACK_S >= all.end };
 
                 int r = interner_add(&keys, key, sizeof(key), &numbers[i]);
-                if (r < 0 || (r > 0 && array_append(&rows->programs, (struct program){ .host = lives[i].host }) < 0))
+                if (r < 0 ||
+                    (r > 0 && array_append(&rows->programs, (struct program){ .host = lives[i].host }) < 0))
                         return -ENOMEM;
         }
         ARRAY_FOREACH(cell, &timeline->cells) {

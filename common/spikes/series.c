@@ -184,7 +184,8 @@ static double height_of(const struct search *search, struct range measured, doub
 static struct range measured_of(const struct series *series, const struct shift *shift, struct range range)
 {
         if (range_length(range) < 3) {
-                uint32_t fullest = value_at(series, range.first) > value_at(series, range.end - 1) ? range.first : range.end - 1;
+                uint32_t fullest = value_at(series, range.first) > value_at(series, range.end - 1) ? range.first
+                                                                                                   : range.end - 1;
 
                 return (struct range){ fullest, fullest + 1 };
         }
@@ -210,8 +211,9 @@ static int add_stretch(struct search *search, const struct shift *shift, struct 
         until += is_joined(series, range.end) ? share_at(series, range.end, base, cpus) : 0;
         if (cpus * (until - since) < SPIKE_MIN_EXCESS_S)
                 return 0;
-        return array_append(search->stretches, (struct stretch){ range, measured, search->calm, since, until, cpus,
-                                   sqrt(shift->variance / MIN(range_length(range), 2 * shift->width)) });
+        return array_append(search->stretches,
+                            (struct stretch){ range, measured, search->calm, since, until, cpus,
+                                              sqrt(shift->variance / MIN(range_length(range), 2 * shift->width)) });
 }
 
 /* The last second before a shift may hold its beginning. */
@@ -226,15 +228,15 @@ static double take_calm_after(struct search *search, uint32_t end)
 {
         uint32_t first = MIN(end + 1, search->range.end - 1);
 
-search->calm = (struct range){ first, MIN(search->range.end, first + USUAL_MIN_S) };
+        search->calm = (struct range){ first, MIN(search->range.end, first + USUAL_MIN_S) };
         return series_mean(search->series, search->calm.first, search->calm.end);
 }
 
 static void start_anew(struct search *search, uint32_t at)
 {
-search->n_usual = 0;
-search->resumed = at;
-search->calm = (struct range){ 0 };
+        search->n_usual = 0;
+        search->resumed = at;
+        search->calm = (struct range){ 0 };
 }
 
 static int take_rise(struct search *search, const struct shift *shift) // NOLINT(misc-no-recursion)
@@ -244,16 +246,18 @@ static int take_rise(struct search *search, const struct shift *shift) // NOLINT
         size_t first_within = search->stretches->count;
 
         /* A level that fills almost all of the range is the usual one. */
-        if (MAX(first - search->range.first, search->range.end - shift->range.end) < MIN(MAX(length / 20, USUAL_MIN_S), USUAL_S / 3)) {
+        if (MAX(first - search->range.first, search->range.end - shift->range.end) <
+            MIN(MAX(length / 20, USUAL_MIN_S), USUAL_S / 3)) {
                 start_anew(search, first);
-return 0;
+                return 0;
         }
 
         uint32_t n_usual = MAX(search->n_usual - 1, 1), count = MIN(n_usual, MAX(USUAL_S, 2 * shift->width));
         double base = (search->usual_sums[n_usual] - search->usual_sums[n_usual - count]) / count;
         if (search->calm.end == 0 && shift->range.end == search->range.end)
-search->calm = (struct range){ first - 1, first };
-else if (search->calm.end == 0) base = fmin(base, take_calm_after(search, shift->range.end));
+                search->calm = (struct range){ first - 1, first };
+        else if (search->calm.end == 0)
+                base = fmin(base, take_calm_after(search, shift->range.end));
 
         /* The first second after it may hold its end. */
         search->resumed = MIN(shift->range.end + is_joined(series, shift->range.end), search->range.end);
@@ -310,7 +314,7 @@ static int search_range(const struct series *series, struct range range, unsigne
                 find_start(&search, &shift);
                 find_end(&search, &shift);
                 search.n_usual -= at - shift.range.first;
-note_calm(&search, shift.range.first);
+                note_calm(&search, shift.range.first);
                 r = shift.height > 0 ? take_rise(&search, &shift) : take_fall(&search, &shift);
                 at = search.resumed;
         }

@@ -7,7 +7,6 @@
 #define SPIKE_MIN_CPUS 0.1
 #define SPIKE_MIN_EXCESS_S 0.5
 
-
 /* CPU use in the wholly recorded seconds, one after the other. All positions count those seconds. */
 struct series {
         uint32_t count;
@@ -23,9 +22,9 @@ struct range {
 };
 
 struct stretch {
-        struct range range; /* the seconds that are mostly in it */
+        struct range range;    /* the seconds that are mostly in it */
         struct range measured; /* those that its height is of */
-struct range usual;
+        struct range usual;
         double since, until;     /* with the fractions of the seconds at its edges */
         double cpus, noise_cpus; /* the latter is a deviation of the former */
 };

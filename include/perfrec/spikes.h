@@ -27,8 +27,10 @@ struct spike {
         double usual_cpus;    /* of the same processes */
         struct strings stack; /* the one that grew most, innermost first; empty if unknown */
         double function_cpus; /* by which the self time of the stack's first function grew */
-        const char *caller;   /* if that is the kernel's or has no name, the nearest in the stack that is neither */
         char *build_change;   /* a sentence, if the process has another build than before; else NULL */
+        /* The innermost in the stack that has a name, is not the kernel's, and has a third of the growth with its
+         * callees. NULL if there is none, or if that is the first. */
+        const char *caller;
 };
 
 /* All zeroes is an empty list. */
