@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
+#include <perfrec/symbol-name.h>
 #include <perfrec/value.h>
 #include <sys/ioctl.h>
 
@@ -142,6 +143,18 @@ static int add_notes(struct overview *overview, bool is_last_hour)
         return r ?: notes_add_coverage(notes, &query, &timeline->coverage);
 }
 
+static int add_note_on_names(struct overview *overview)
+{
+        for (size_t i = 0; i < overview->n_shown; i++) {
+                const struct strings *stack = &overview->spikes.items[i].stack;
+
+                if (stack->count > 0 && (*stack->items[0] == '[' || symbol_name_is_bounds(stack->items[0])))
+                        return strings_addf(&overview->profiling.notes,
+                                            "Names are missing in spike %zu; its command says why", i + 1);
+        }
+        return 0;
+}
+
 static int investigate(struct overview *overview, struct error *error)
 {
         struct profiling *profiling = &overview->profiling;
@@ -164,8 +177,9 @@ static int investigate(struct overview *overview, struct error *error)
 
         struct replay_part part = part_of(query);
         overview->n_shown = MIN(overview->spikes.count, overview->limit);
-        return spikes_explain(overview->spikes.items, overview->n_shown, timeline, &part, &profiling->options,
-                              profiling->symbolizer, error);
+        r = spikes_explain(overview->spikes.items, overview->n_shown, timeline, &part, &profiling->options,
+                           profiling->symbolizer, error);
+        return r >= 0 && add_note_on_names(overview) < 0 ? error_no_memory(error) : r;
 }
 
 static struct terminal find_terminal(void)

@@ -229,9 +229,9 @@ static void print_legend(const struct drawing *drawing)
                 has_peak |= drawing->peaks[column] > 0;
         }
         if (has_peak)
-                printf("  %c %8s  a short spike; ^ if it is higher\n", SPIKE_SIGN, "");
+                printf("  %c a short spike, with ^ if higher\n", SPIKE_SIGN);
         if (has_gap)
-                printf("  %c %8s  a gap in the recording\n", GAP_SIGN, "");
+                printf("  %c a gap in the recording\n", GAP_SIGN);
 }
 
 void chart_print(const struct overview *overview, const struct chart *chart, struct terminal terminal)

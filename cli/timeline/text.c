@@ -175,6 +175,7 @@ int overview_print(const struct overview *overview, const struct chart *chart, s
         for (size_t i = 0; i < n_notes; i++)
                 print_wrapped(terminal, 0, PATH_FORMAT("Note: %.1000s", notes->items[i]));
         if (notes->count > n_notes)
-                printf("Notes: %zu more, which --limit none shows\n", notes->count - n_notes);
+                print_wrapped(terminal, 0,
+                              PATH_FORMAT("Notes: %zu more, which --limit none shows", notes->count - n_notes));
         return 0;
 }

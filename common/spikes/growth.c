@@ -36,6 +36,22 @@ static double grown(const struct use *use)
         return use->now - use->usual;
 }
 
+/* The first cell in the second that is of this task or a later one. It spares reading all of a fleet's. */
+static size_t find_cell(const struct growth_meter *meter, uint32_t second, uint32_t task)
+{
+        size_t first = meter->rows->first_cells[second], end = meter->rows->first_cells[second + 1];
+
+        while (first < end) {
+                size_t middle = first + (end - first) / 2;
+
+                if (meter->timeline->cells.items[middle].task < task)
+                        first = middle + 1;
+                else
+                        end = middle;
+        }
+        return first;
+}
+
 static void add_range(struct growth_meter *meter, uint32_t host, const struct series *series, struct range range,
                       bool is_usual)
 {
@@ -43,8 +59,9 @@ static void add_range(struct growth_meter *meter, uint32_t host, const struct se
 
         for (uint64_t i = 0; i < count; i++) {
                 uint32_t second = series->seconds[range.first + i * range_length(range) / count];
+                size_t end = find_cell(meter, second, meter->rows->hosts.items[host].end_task);
 
-                for (size_t k = meter->rows->first_cells[second]; k < meter->rows->first_cells[second + 1]; k++) {
+                for (size_t k = find_cell(meter, second, meter->rows->hosts.items[host].first_task); k < end; k++) {
                         const struct timeline_cell *cell = &meter->timeline->cells.items[k];
                         struct use *use = &meter->tasks[cell->task];
 

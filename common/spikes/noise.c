@@ -102,7 +102,7 @@ static struct probe probe_at(const struct series *series, struct range range, ui
 static double raise_limit(const struct series *series, struct range range, uint32_t width, double limit)
 {
         uint32_t n_positions = (uint32_t)saturating_sub(range_length(range) + 1, (BASELINE_WIDTHS + 2) * width);
-        uint32_t n_probes = MIN(n_positions, PROBES_MAX), count = 0;
+        uint32_t n_probes = MIN(n_positions / MAX(width / 2, 1), PROBES_MAX), count = 0;
         struct probe probes[PROBES_MAX];
 
         for (uint32_t i = 0; i < n_probes; i++) {

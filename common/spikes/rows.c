@@ -22,8 +22,10 @@ static int find_lives(const struct timeline *timeline, struct rows *rows, struct
                 const char *name = timeline->tasks.items[i].host;
 
                 int r = interner_add(&keys, &name, sizeof(name), &lives[i].host);
-                if (r < 0 || (r > 0 && array_append(&rows->hosts, (struct host){ .name = name }) < 0))
+                if (r < 0 || (r > 0 && array_append(&rows->hosts,
+                                                    (struct host){ .name = name, .first_task = (uint32_t)i }) < 0))
                         return -ENOMEM;
+                rows->hosts.items[lives[i].host].end_task = (uint32_t)i + 1;
                 lives[i].seconds.first = timeline->n_seconds;
         }
         ARRAY_FOREACH(cell, &timeline->cells) {

@@ -26,8 +26,9 @@ struct row {
 
 struct host {
         const char *name;
-        uint32_t end_second;        /* after its last cell */
-        uint32_t first_row, n_rows; /* the first has all the programs without a row of their own */
+        uint32_t first_task, end_task; /* around its own */
+        uint32_t end_second;           /* after its last cell */
+        uint32_t first_row, n_rows;    /* the first has all the programs without a row of their own */
         uint64_t cpu_us, samples;
         struct row total;
         struct row sampling; /* its amounts are samples, while those of other rows are microseconds */

@@ -10,6 +10,8 @@ unit_tests = {
   'base': {},
   'backoff': {},
   'when': {'sources': files('../../cli/query/when.c'), 'needs': [declare_dependency(include_directories: cli_includes)]},
+  'spikes': {'sources': ['made-timeline.c'], 'needs': [profile]},
+  'spike-trials': {'sources': ['made-timeline.c'], 'needs': [profile]},
   'ring': {},
   'raw-frames': {},
   'chain': {
