@@ -86,7 +86,9 @@ int inputs_append(struct inputs *inputs, int fd, const char *path, const struct 
         for (uint32_t n_steps = 0; r > 0; n_steps++) {
                 _cleanup_(input_done) struct input head = { .path = strdup(path), .fd = -1 };
 
-                r = head.path ? input_read_head(&head, fd, error) : error_no_memory(error);
+                if (!head.path)
+                        return error_no_memory(error);
+                r = input_read_head(&head, fd, error);
                 if (r < 0)
                         return error_prefix(error, r, "%s", path);
                 r = inputs_append_part(inputs, &head, fd, selection, must_hold, n_steps, error);

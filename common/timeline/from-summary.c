@@ -53,9 +53,11 @@ static int find_task(struct timeline_worker *worker, const struct input *input, 
                 text_copy(view.name, sizeof(view.name), thread->name);
 
                 const struct profile_task named = timeline_task_of(worker->options, input, &view, task->cgroup);
-                if (selection_has_task(selection, &view) &&
-                    timeline_sums_find_task(&worker->sums, &named, &index) < 0)
-                        return -ENOMEM;
+                int r = selection_has_task(selection, &view)
+                                ? timeline_sums_find_task(&worker->sums, &named, &index)
+                                : 0;
+                if (r < 0)
+                        return r;
                 if (i > 0 && index != *ret)
                         return 0;
                 *ret = index;

@@ -7,6 +7,16 @@ static uint32_t clamp_u32(uint64_t value)
         return (uint32_t)MIN(value, UINT32_MAX);
 }
 
+/* Roughly. Joining them takes a copy of each cell and task. */
+static bool is_too_large(struct timeline_sums *sums)
+{
+        size_t n_bytes = 2 * (sums->cells.count * sizeof(struct timeline_cell) + interner_bytes(&sums->tasks));
+        size_t more_bytes = n_bytes - sums->n_bytes;
+
+        sums->n_bytes = n_bytes;
+        return atomic_fetch_add(sums->shared_bytes, more_bytes) + more_bytes > PROFILE_MAX_BYTES;
+}
+
 int timeline_sums_find_task(struct timeline_sums *sums, const struct profile_task *task, uint32_t *ret)
 {
         struct buffer *key = &sums->key;
@@ -19,7 +29,9 @@ int timeline_sums_find_task(struct timeline_sums *sums, const struct profile_tas
         buffer_append_string(key, task->thread);
 
         int r = buffer_status(key) ?: interner_add(&sums->tasks, key->data, key->size, ret);
-        return r > 0 ? array_append(&sums->open, (struct open_cell){ 0 }) : r;
+        if (r <= 0)
+                return r;
+        return is_too_large(sums) ? -E2BIG : array_append(&sums->open, (struct open_cell){ 0 });
 }
 
 static struct profile_task task_at(const struct timeline_sums *sums, uint32_t index)
@@ -34,16 +46,6 @@ static struct profile_task task_at(const struct timeline_sums *sums, uint32_t in
         task.cgroup = strchr(task.process, '\0') + 1;
         task.thread = strchr(task.cgroup, '\0') + 1;
         return task;
-}
-
-/* Roughly. Joining them takes a copy of each cell and task. */
-static bool is_too_large(struct timeline_sums *sums)
-{
-        size_t n_bytes = 2 * (sums->cells.count * sizeof(struct timeline_cell) + interner_bytes(&sums->tasks));
-        size_t more_bytes = n_bytes - sums->n_bytes;
-
-        sums->n_bytes = n_bytes;
-        return atomic_fetch_add(sums->shared_bytes, more_bytes) + more_bytes > PROFILE_MAX_BYTES;
 }
 
 int timeline_sums_add(struct timeline_sums *sums, uint64_t second, uint32_t task, uint64_t cpu_ns, uint64_t samples)

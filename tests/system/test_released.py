@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -16,6 +17,7 @@ from support.bundle import stored_ids
 from support.bundle import Bundle
 from support.cli import PERFREC, folded, perfrec, perfrec_json
 from support.machine import BUILD, Cgroup, run, words
+from support.made_store import Load, MadeStore
 from support.recorders import PERFRECD, Daemon
 from support.shipper import Site
 from support.workloads import OLD_SHOP, WORKLOADS
@@ -123,6 +125,30 @@ def test_it_gives_the_same_stacks(store, part):
 
     assert own_frames(stacks) == own_frames(store.folded_by_release(path))
     assert any(stack.endswith(";main;parse") for stack in stacks) and any("generated" in stack for stack in stacks)
+
+
+def test_timeline_and_top_read_it(store, tmp_path):
+    """A dump of it has a summary, and says the same."""
+    assert not any(b"summary_bytes" in path.read_bytes() for path in store.path.glob("default/*"))
+    perfrec("dump", store.path, "-o", tmp_path / "dump.data")
+    old, new = (perfrec_json("timeline", path) for path in (store.path, tmp_path / "dump.data"))
+    cpu_ns = {group["name"]: group["total"]["period"] for group in
+              perfrec_json("report", store.path, "--group-by", "process")["events"][0]["groups"]}
+
+    assert {"shop", "jit"} <= {series["name"] for series in old["series"]}
+    for timeline in old, new:
+        [shop] = (series for series in timeline["series"] if series["name"] == "shop")
+        assert shop["cpus"] == pytest.approx(cpu_ns["shop"] / timeline["recorded_ns"], abs=1e-3)
+    [unit] = perfrec_json("top", store.path, "--since", "-1h")["units"]
+    assert unit["name"] == store.unit and {"shop", "jit"} <= {process["name"] for process in unit["processes"]}
+
+
+def test_its_programs_read_files_with_a_summary(store, tmp_path):
+    made = MadeStore(tmp_path / "store", start=time.time() - 600)
+    made.write(20, [Load("shop", 100)], file_s=10)
+
+    assert run(store.perfrec, "verify", *made.files()).stdout.count("OK, closed, 990 samples") == 2
+    assert sum(store.folded_by_release(made.path, "--since", made.at(5), "--until", made.at(15)).values()) == 990
 
 
 def test_a_new_bundle_of_it_gives_perf_the_jit_names(store, tmp_path):

@@ -101,3 +101,19 @@ def test_many_files_are_all_found(tmp_path):
     result = perfrec("export", "--format", "folded", store.folder, status=1)
     assert result.stdout == "shop;main;work 998\n"
     assert f"{store.files()[300]}: not a perf.data file" in result.stderr
+
+
+def test_a_timeline_is_the_same_by_every_way(tmp_path):
+    store = MadeStore(tmp_path / "store", start=time.time() - 600)
+    store.write(40, [Load("shop", 100, 1.5, threads=["a", "b"], noisy=True), Load("db", 200, start_s=9, end_s=12)],
+                file_s=7.5, gaps=[(20, 23)])
+
+    def series(*flags):
+        return perfrec_json("timeline", store.path, "--since", store.at(2.5), *flags)["series"]
+
+    expected = series()
+    assert [one["name"] for one in expected] == ["shop", "db"]
+    assert series("--event", "cpu-clock") == series("--focus", "work") == expected
+    for path in store.files():
+        forge(path, b"no summary")
+    assert series() == expected
