@@ -28,7 +28,7 @@ static uint64_t key_of(const struct chain_code *code)
         /* The kernel's code lies elsewhere in each boot. */
         bool moves = binary->kind == BINARY_KERNEL || binary->kind == BINARY_MODULE;
         uint64_t words[8] = { binary->kind, binary->known_by_path, moves ? code->input->boot : 0, code->place,
-                              binary->kind == BINARY_FILE ? 0 : code->mapping.file_offset - code->mapping.start };
+                              build_id_is_function_table(&binary->id) ? code->mapping.file_offset : 0 };
 
         memcpy(&words[5], &binary->id, sizeof(binary->id));
         return hash_text(XXH3_64bits(words, sizeof(words)), binary->path);

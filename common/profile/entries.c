@@ -4,18 +4,17 @@
 
 #define PREFETCH_AHEAD ((size_t)8)
 #define SLOTS_MIN 64U
+#define ROW_BYTES 128U
 
-/* Roughly. A stack is there twice, once as a key, and each stack and location has slots and a row besides. */
+/* Roughly. Each stack, location and task also has slots in hash tables, and a location has frames. */
 static bool is_too_large(const struct profile_entries *entries)
 {
         const struct profile *profile = entries->profile;
-        size_t twice_bytes = profile->stack_locations.capacity * sizeof(uint32_t) +
-                             profile->tasks.capacity * sizeof(struct profile_task);
-        size_t entry_bytes =
-                profile->entries.capacity * sizeof(struct profile_entry) + entries->n_slots * sizeof(uint64_t);
+        size_t n_rows = profile->stacks.count + profile->locations.count + 2 * profile->tasks.count;
 
-        return 2 * twice_bytes + entry_bytes +
-                       5 * (profile->stacks.count + profile->locations.count) * sizeof(struct profile_location) >
+        return n_rows * ROW_BYTES + profile->stack_locations.capacity * sizeof(uint32_t) +
+                       profile->entries.capacity * sizeof(struct profile_entry) +
+                       entries->n_slots * sizeof(uint64_t) >
                PROFILE_MAX_BYTES - TALLIES_MAX_BYTES;
 }
 

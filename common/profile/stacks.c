@@ -2,8 +2,6 @@
 
 #include "runtime-frames.h"
 
-/* Past this, the chains are forgotten, and walked again when they recur. */
-#define CHAINS_MAX (1U << 22)
 #define PREFETCH_AHEAD 8U
 
 static void prefetch(const struct u64map *map, uint64_t key)
@@ -54,16 +52,13 @@ static int push_run(struct profile_stacks *stacks, const struct chains *chains, 
         return r;
 }
 
-static int intern_stack(struct profile_stacks *stacks, uint32_t *ret)
+static int append_stack(struct profile_stacks *stacks, uint32_t *ret)
 {
         struct profile *profile = stacks->code->profile;
 
-        int r = interner_add(&stacks->keys, stacks->locations, stacks->depth * sizeof(uint32_t), ret);
-        if (r <= 0)
-                return r;
-
-        r = array_append(&profile->stacks,
-                         (struct profile_stack){ (uint32_t)profile->stack_locations.count, stacks->depth });
+        *ret = (uint32_t)profile->stacks.count;
+        int r = array_append(&profile->stacks,
+                             (struct profile_stack){ (uint32_t)profile->stack_locations.count, stacks->depth });
         for (uint32_t i = 0; r >= 0 && i < stacks->depth; i++)
                 r = array_append(&profile->stack_locations, stacks->locations[i]);
         return r;
@@ -105,13 +100,13 @@ static int add_stack(struct profile_stacks *stacks, const struct chains *chains,
                        stack.depth * sizeof(uint32_t));
                 r = push_run(stacks, chains, run, 1);
                 stacks->depth = stack.depth;
-                return r < 0 ? r : intern_stack(stacks, ret);
+                return r < 0 ? r : append_stack(stacks, ret);
         }
 
         for (; r >= 0 && (const uint8_t *)run < start + chain->n_bytes; run = chain_run_next(run))
                 r = push_run(stacks, chains, run, run->count);
         if (r >= 0)
-                r = intern_stack(stacks, ret);
+                r = append_stack(stacks, ret);
         return r < 0 ? r : remember(&stacks->by_callers, chain->callers, chain, *ret);
 }
 
@@ -120,8 +115,6 @@ static int find_stack(struct profile_stacks *stacks, const struct chains *chains
 {
         if (recall(&stacks->by_chain, chain->hash, chain, ret))
                 return 0;
-        if (stacks->by_chain.count >= CHAINS_MAX)
-                forget_chains(stacks);
 
         int r = add_stack(stacks, chains, chain, ret);
         return r < 0 ? r : remember(&stacks->by_chain, chain->hash, chain, *ret);
@@ -147,12 +140,12 @@ typedef int stack_editor(void *context, uint32_t *locations, uint32_t *depth);
 static int remake_stacks(struct profile_stacks *stacks, stack_editor *edit, void *context, uint32_t *ret_indexes)
 {
         struct profile *profile = stacks->code->profile;
+        _cleanup_(interner_done) struct interner keys = { 0 };
         size_t count = profile->stacks.count;
         int r = 0;
 
         /* In place, since stacks get no more and no longer. */
         profile->stacks.count = profile->stack_locations.count = 0;
-        interner_done(&stacks->keys);
         forget_chains(stacks);
         for (size_t i = 0; r >= 0 && i < count; i++) {
                 const struct profile_stack *stack = &profile->stacks.items[i];
@@ -160,7 +153,11 @@ static int remake_stacks(struct profile_stacks *stacks, stack_editor *edit, void
                 stacks->depth = stack->depth;
                 memcpy(stacks->locations, &profile->stack_locations.items[stack->first],
                        stack->depth * sizeof(uint32_t));
-                r = edit(context, stacks->locations, &stacks->depth) ?: intern_stack(stacks, &ret_indexes[i]);
+                r = edit(context, stacks->locations, &stacks->depth)
+                            ?: interner_add(&keys, stacks->locations, stacks->depth * sizeof(uint32_t),
+                                            &ret_indexes[i]);
+                if (r > 0)
+                        r = append_stack(stacks, &ret_indexes[i]);
         }
         return r;
 }
@@ -223,6 +220,5 @@ int profile_stacks_ignore_addresses(struct profile_stacks *stacks, uint32_t *ret
 void profile_stacks_done(struct profile_stacks *stacks)
 {
         forget_chains(stacks);
-        interner_done(&stacks->keys);
         binary_unref(stacks->truncated);
 }

@@ -11,8 +11,7 @@
 struct profile_stacks {
         struct profile_code *code;
         struct u64map by_chain,
-                by_callers; /* by a chain's hashes: half of its check, and a stack's index plus one */
-        struct interner keys;
+                by_callers;       /* by a chain's hashes: half of its check, and a stack's index plus one */
         struct binary *truncated; /* stands for the frames that were cut off; NULL until it is needed */
 
         /* The stack in hand. */

@@ -1,6 +1,7 @@
 /* Samples, summed by stack, task, event and time, with names for their code. Part of the library "profile".
  *
- * The tables refer to each other by index, and hold each thing once. Every text is untrusted, is never NULL, and
+ * The tables refer to each other by index, and hold each thing once, but for a stack whose code was mapped in
+ * several ways. Every text is untrusted, is never NULL, and
  * belongs to the profile, in which equal texts are one pointer. */
 #pragma once
 
