@@ -169,6 +169,7 @@ static void choose_defaults(struct report *report)
                                         ? DEFAULT_LIMIT_IN_GROUPS
                                         : DEFAULT_LIMIT;
         profiling->options.pids = grouping_has(report->grouping, GROUP_PID);
+        profiling->options.ignores_addresses = !report->lines;
 
         /* A line belongs to the function that it is written in, even if that was inlined. */
         report->no_inline = profiling->symbols.no_inline && (profiling->inline_chosen || !report->lines);

@@ -31,7 +31,7 @@ void progress_add(struct progress *progress, uint64_t amount)
         if (!progress)
                 return;
 
-        uint64_t done = progress->done += amount, due_ns = progress->next_ns;
+        uint64_t done = atomic_fetch_add(&progress->done, amount) + amount, due_ns = progress->next_ns;
         uint64_t now_ns = clock_read_ns(CLOCK_MONOTONIC);
         char text[128];
 

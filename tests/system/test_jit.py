@@ -15,10 +15,11 @@ import pytest
 
 from judge import perf_of
 from support.bundle import Bundle
-from support.cli import PERFREC, perfrec
+from support.cli import PERFREC, folded, perfrec
 from support.machine import Cgroup, run, wait_until, words
 from support.perf import PerfFile
 from support.recorders import Daemon
+from support.wide import folded_copies
 from support.workloads import WORKLOADS
 
 pytestmark = pytest.mark.extended
@@ -206,6 +207,16 @@ def test_node(scene, names):
     entries = [path.read_bytes() for path in scene.daemon.store.glob("symbols/.build-id/*/*/jit")]
     assert sum(b"hotSpot" in entry for entry in entries) == 2
     assert any("hotSpot" in name for name in names["node"])
+
+
+def test_threads_and_filters_go_by_the_name_at_each_time(scene, tmp_path):
+    symbols = ("--symbols", scene.daemon.store / "symbols")
+    assert folded_copies(scene.daemon.files(), tmp_path, *symbols) == folded(*scene.daemon.files(), *symbols)
+
+    chosen = (scene.daemon.store, "--focus", "fn_new", "--focus", "fn_elder")
+    perfrec("dump", *chosen, "-o", tmp_path / "cut.data")
+    assert leaves(tmp_path / "cut.data", *symbols) == leaves(*chosen) == {"dumps": {"fn_new": 2},
+                                                                          "reused": {"fn_elder": 1}}
 
 
 def test_a_dump_keeps_the_names(scene, names, tmp_path):

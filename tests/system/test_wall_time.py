@@ -89,6 +89,14 @@ def test_every_output_has_perfs_sums(both, kind, tmp_path):
     assert labelled == expected
 
 
+def test_a_state_is_filtered_by_its_exact_name(both):
+    path, sums = both
+    for flags, states in (("--focus [blocked]", ["blocked"]), ("--ignore [preempted]", ["running", "blocked"]),
+                          ("--ignore *blocked]", KINDS["wall"])):
+        [event] = perfrec_json("report", "--time", "wall", path, *flags.split())["events"]
+        assert event["period"] == sum(sums[state] for state in states)
+
+
 def test_time_off_the_cpu_is_shown_only_on_request(both):
     path, sums = both
     assert [event["name"] for event in perfrec_json("report", path)["events"]] == ["cpu-clock"]

@@ -77,7 +77,7 @@ foreach name : ['one', 'two']
   )
 endforeach
 
-foreach name : ['last-call', 'mishap', 'pmu']
+foreach name : ['last-call', 'mishap', 'pmu', 'wide']
   shared_module(
     name,
     name + '.c',
