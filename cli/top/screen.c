@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <perfrec/file.h>
 #include <perfrec/quantity.h>
 
 #define NO_UNIT "[no unit]"
@@ -224,12 +225,19 @@ static void put_row(const struct top *top, struct lines *lines, const struct row
         }
 }
 
-static const char *why_empty(struct top *top)
+static const char *why_empty(struct top *top, char text[static PATH_MAX])
 {
         const struct top_view *view = top_view(top);
+        struct time_span extent = top->files.extent;
 
         if (*top->failure.text)
                 return top->failure.text;
+        if (extent.until_ns == 0)
+                return "No file of a recording was found";
+        if (top->recorded_ns == 0 && !time_spans_meet(top->window, extent))
+                return path_format(text, "Nothing was recorded in this time; the files reach from %s to %s",
+                                   FORMAT_TIME(top, extent.since_ns, true),
+                                   FORMAT_TIME(top, extent.until_ns, true));
         if (top->recorded_ns == 0)
                 return "Nothing was recorded in this time";
         if (top->scope_ns == 0)
@@ -248,7 +256,7 @@ static void add_rows(struct top *top, struct lines *lines, size_t room, bool int
         top->n_rows_shown = room;
 
         if (count == 0)
-                lines_add_wrapped(lines, why_empty(top), room, STYLE_NOTE);
+                lines_add_wrapped(lines, why_empty(top, (char[PATH_MAX]){ 0 }), room, STYLE_NOTE);
         for (size_t i = *first; i < MIN(count, *first + room); i++) {
                 bool selected = interactive && i == top->selected;
 

@@ -209,7 +209,9 @@ int top_make_table(struct top *top)
                 else
                         row->unit_ns = UINT64_MAX;
         }
-        array_sort(rows, view->screen == SCREEN_FUNCTIONS && !top->by_total ? compare_by_self : compare_by_total);
+        if (rows->items)
+                array_sort(rows,
+                           view->screen == SCREEN_FUNCTIONS && !top->by_total ? compare_by_self : compare_by_total);
         if (make_notes(top) < 0)
                 return -ENOMEM;
 

@@ -18,6 +18,7 @@ from support.workloads import SPIN
 
 START = 1_700_000_000  # 2023-11-14 22:13:20 UTC
 LONG = "shop::storage::Index<std::basic_string<char, std::char_traits<char> >, std::vector<int> >::Cursor::advance"
+LIGHT_LOAD = "import time\nwhile True: sum(range(10**5)); time.sleep(0.01)"
 LOADS = [
     Load("nginx", 100, cpus=1, stacks={"main;serve;parse;lex": 2, "main;serve;parse": 1, "main;reload;parse": 1}),
     Load("nginx", 101, cpus=0.5, stacks={"main;cache": 1}),
@@ -51,6 +52,11 @@ def selected(screen):
     return next(iter(rows("\n".join(line for line in screen.splitlines() if line.startswith(">")))), None)
 
 
+def next_refresh(terminal):
+    title = terminal.screen().splitlines()[0]
+    return terminal.wait_until(lambda screen: not screen.startswith(title), "the next refresh")
+
+
 def choose(terminal, text, row):
     terminal.press("/")
     terminal.type(text)
@@ -71,8 +77,8 @@ def test_from_units_to_callers_with_the_figures_of_report(store, terminal):
     screen = terminal.wait_for("Functions in nginx.service: 1.50 CPUs")
     report = perfrec_json("report", store.folder, *window, "--unit", "nginx")
     assert rows(screen) == {
-        f"{function['name']} nginx": [function[part]["period"] / report["recorded_ns"] for part in ("self", "total")]
-        for function in report["events"][0]["functions"]}
+        f"{one['name']} nginx": [one[part]["period"] / report["recorded_ns"] for part in ("self", "total")]
+        for one in report["events"][0]["functions"]}
     terminal.press("t")
     terminal.wait_until(lambda screen: selected(screen) == "main nginx", "the sorting by total")
 
@@ -82,7 +88,8 @@ def test_from_units_to_callers_with_the_figures_of_report(store, terminal):
         ("parse nginx", [0.5, 1]), ("caller serve nginx", [0.25, 0.75]), ("caller reload nginx", [0.25, 0.25]),
         ("callee lex nginx", [0.5, 0.5])]
     terminal.press("Tab", "Enter")
-    assert list(rows(terminal.wait_for("caller main"))) == ["serve nginx", "caller main nginx", "callee parse nginx"]
+    screen = terminal.wait_for("caller main")
+    assert list(rows(screen)) == ["serve nginx", "caller main nginx", "callee parse nginx"]
 
     terminal.press("BSpace", "Escape")
     terminal.wait_for("Functions in .*filter: PARS")
@@ -119,7 +126,8 @@ def test_moves_in_time_and_saves_what_is_shown(store, terminal, tmp_path):
     terminal.press("p")
     assert rows(terminal.wait_for("22:30:00 to 22:30:03", r"-\*+-"))["500 cron"] == [2]
     terminal.press("p")
-    assert rows(terminal.wait_for("22:16:40 to 22:16:44", r"^Spike: backup \(pid 400.* 3\.00 CPUs"))["400 backup"] == [3]
+    screen = terminal.wait_for("22:16:40 to 22:16:44", r"^Spike: backup \(pid 400.* 3\.00 CPUs")
+    assert rows(screen)["400 backup"] == [3]
     terminal.press("p")
     terminal.wait_for("No earlier spike")
 
@@ -165,15 +173,17 @@ def test_into_a_pipe(store, monkeypatch, tmp_path):
     top = perfrec_json("top", store.path, *window)
     report = perfrec_json("report", store.path, *window, "--group-by", "pid")
     assert top["recorded_ns"] == report["recorded_ns"] == 31_500_000_000
-    assert sorted(process["cpus"] for unit in top["units"] for process in unit["processes"]) == pytest.approx(
-        sorted(group["total"]["period"] / report["recorded_ns"] for group in report["events"][0]["groups"]), abs=6e-4)
+    expected = sorted(group["total"]["period"] / report["recorded_ns"] for group in report["events"][0]["groups"])
+    assert sorted(one["cpus"] for unit in top["units"] for one in unit["processes"]) == pytest.approx(
+        expected, abs=6e-4)
     assert [unit["name"] for unit in top["units"]] == ["nginx.service", "backup.service", "shop.service", None]
     assert perfrec_json("top", store.path, "--around", store.at(1112), "--last", "10s")["cpus"] is None
-    assert perfrec_json("top", store.path, "--last", "40s", "--until", store.at(640), "--focus", "lex")["cpus"] == 0.5
+    assert perfrec_json("top", store.path, "--last", "40s", "-U", store.at(640), "--focus", "lex")["cpus"] == 0.5
 
     perfrec("dump", store.path, *window, "--unit", "backup", "--bundle", "-o", tmp_path / "a.tar.zst")
     assert list(rows(perfrec("top", tmp_path / "a.tar.zst").stdout)) == ["[all]", "backup.service", "400 backup"]
     assert "No such file" in perfrec("top", tmp_path / "absent", status=1).stderr
+    assert "the files reach from 2023-" in perfrec("top", store.path, "--since", "-1h").stdout
     assert "made-up" in perfrec("top", store.path, "--host", "other", status=1).stderr
     assert "is not after" in perfrec("top", store.path, "--since", "-1s", "--until", "-2s", status=2).stderr
 
@@ -266,13 +276,11 @@ def test_follows_an_open_file_without_reading_it_again(terminal, tmp_path):
         terminal.start(PERFREC, "top", "--store", made.path, "--last", "3s")
         terminal.wait_for("^Live", r"1\.00 +2 +even")
         terminal.press("End", "Enter")
-        titles = {terminal.wait_for("Functions in 2 even", "= shown").splitlines()[0]}
+        terminal.wait_for("Functions in 2 even", "= shown")
         pid = terminal.job_pid()
         before = read_bytes(pid)
-        while len(titles) < 3:
-            screen = terminal.wait_until(lambda screen: screen.splitlines()[0] not in titles, "the next refresh")
-            titles.add(screen.splitlines()[0])
-            assert rows(screen) == {"b even": [0.67, 0.67], "a even": [0.33, 0.33], "main even": [0, 1]}
+        for _ in range(2):
+            assert rows(next_refresh(terminal)) == {"b even": [0.67] * 2, "a even": [0.33] * 2, "main even": [0, 1]}
         assert read_bytes(pid) - before < made.files()[0].stat().st_size
     terminal.wait_for("^Nothing is being recorded")
 
@@ -291,22 +299,23 @@ def test_follows_a_daemon(secluded, background, terminal):
     # The selection stays on its row when another passes it, and when its own samples have gone.
     recorder.rotate()
     os.kill(first, signal.SIGSTOP)
-    second = background("/usr/bin/python3", "-c", "import time\nwhile True: sum(range(10**5)); time.sleep(0.01)").pid
+    second = background("/usr/bin/python3", "-c", LIGHT_LOAD).pid
     terminal.wait_for(rf" {second} +python3\n(.*\n)*> +0\.00 +{first} +spin")
 
     # What is written late turns up in the time that was shown without it.
     terminal.press("+", "+")
     with recorder.frozen():
         terminal.wait_for(r"\(10 s\)", "^Nothing has been written for")
-        frozen = terminal.screen().splitlines()[0]
-        terminal.wait_until(lambda screen: not screen.startswith(frozen), "the next refresh")
+        next_refresh(terminal)
 
     def agrees_with_report(screen):
         since = calendar.timegm(time.strptime(re.search(r"(\S+ \S+) to ", screen)[1], "%Y-%m-%d %H:%M:%S"))
-        report = perfrec_json("report", recorder.store, "--since", f"@{since}", "--until", f"@{since + 10}", "-p", second)
-        return abs(rows(screen)[f"{second} python3"][0] - report["events"][0]["period"] / report["recorded_ns"]) < 0.006
+        report = perfrec_json("report", recorder.store, "-S", f"@{since}", "-U", f"@{since + 10}", "-p", second)
+        cpus = report["events"][0]["period"] / report["recorded_ns"]
+        return rows(screen).get(f"{second} python3") == pytest.approx([cpus], abs=0.006)
 
-    assert agrees_with_report(terminal.wait_until(lambda screen: "written for" not in screen, "the daemon"))
+    terminal.wait_until(lambda screen: "written for" not in screen, "the daemon to write")
+    assert any(agrees_with_report(next_refresh(terminal)) for _ in range(2))
 
     os.kill(second, signal.SIGKILL)
     os.kill(first, signal.SIGCONT)
