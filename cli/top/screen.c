@@ -168,7 +168,8 @@ static void add_subject(struct top *top, struct lines *lines)
 
 static size_t binary_column(const struct lines *lines)
 {
-        return lines->width < 60 ? lines->width + 1 : lines->width - MIN(lines->width / 5, 30);
+        return lines->width < 60 ? lines->width + 1
+                                 : lines->width - MIN(MAX(lines->width / 5, strlen("[kernel.kallsyms]")), 30);
 }
 
 static void add_heading(struct top *top, struct lines *lines)

@@ -156,6 +156,7 @@ static int read_profile(struct top *top, struct time_span span, struct profile *
         const struct row *scope = &top_view(top)->scope.row;
         struct selection selection = files->profiling.query.selection;
         const struct profile_options options = { .pids = true,
+                                                 .ignores_addresses = true,
                                                  .runtime_frames = files->profiling.options.runtime_frames,
                                                  .time = PROFILE_ON_CPU,
                                                  .cancel = files->cancel,
@@ -288,7 +289,7 @@ static void note_cost(struct top_costs *costs, uint64_t cost_ns)
 {
         double following = (double)costs->following_ns / (double)MAX(costs->followed_ns, 1);
         uint64_t rest_ns = saturating_sub(cost_ns, costs->following_ns);
-        double pause_ns = (double)MIN(rest_ns, costs->last_ns) / MAX(BUDGET - following, BUDGET_MIN);
+        double pause_ns = (double)MIN(rest_ns, costs->last_ns ?: rest_ns) / MAX(BUDGET - following, BUDGET_MIN);
 
         costs->pause_ns = MIN((uint64_t)pause_ns, PAUSE_MAX_NS);
         costs->last_ns = rest_ns;
