@@ -51,7 +51,7 @@ def test_the_filter_that_emptied_the_selection_is_named(store, verb, flags, mess
 
 
 @pytest.mark.parametrize("words, message", [
-    (["top"], "Unknown verb 'top'; see --help"),
+    (["run"], "Unknown verb 'run'; see --help"),
     (["reprot"], "did you mean report?"),
     (["flame"], "did you mean flamegraph?"),
     (["report", "--colour"], "Unknown option --colour; see --help"),
