@@ -1,7 +1,9 @@
 // Numbers as text.
 const COUNTS = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 });
 const RATES = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
+const COMPACT = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3, notation: "compact" });
 
+export const compact = value => COMPACT.format(value);
 export const number = value => COUNTS.format(value);
 export const rate = value => RATES.format(value);
 export const percent = (part, whole) => `${(100 * part / (whole || 1)).toFixed(2)}%`;
@@ -9,7 +11,7 @@ export const signed = (value, format) => `${value > 0 ? "+" : ""}${format(value)
 
 export function ratio({ before, after }) {
   if (before > 0 && after > 0)
-    return `${(after / before).toFixed(2)}×`;
+    return `${(after / before).toFixed(after / before < 100 ? 2 : 0)}×`;
   return after > 0 ? "new" : before > 0 ? "gone" : "-";
 }
 

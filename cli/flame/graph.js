@@ -196,7 +196,7 @@ export class Graph {
         }
         pen.globalAlpha = 1;
         pen.fillStyle = colour("ink");
-        if (room >= 3)
+        if (room >= Math.min(3, branch.frame.name.length))
           pen.fillText(fitName(branch.frame, room), x + 4, y + 13, width - 8);
       }
     if (this.cursor.parent) {

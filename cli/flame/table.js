@@ -1,11 +1,15 @@
 // The table of functions, beside the callers and callees of one.
 import { byId, isSame, textElement } from "./drawing.js";
-import { amount, percent, rate, ratio, signed } from "./figures.js";
+import { amount, compact, percent, ratio, signed } from "./figures.js";
 import { List } from "./list.js";
 import { fitName } from "./names.js";
 import { rankCallees, rankCallers, rankFunctions, sortRows } from "./ranking.js";
 
 const capitalized = text => text[0].toUpperCase() + text.slice(1);
+// A figure must fit its column.
+const decimals = value => value.toFixed(Math.abs(value) < 1000 ? 3 : 0);
+const count = (weight, unit) => weight < 1e7 || (unit === "µs" && weight < 1e10) ? amount(weight, unit) :
+  unit === "µs" ? `${compact(weight / 1e6)} s` : compact(weight);
 
 // For the weight "self" or "total". A narrow window leaves out the columns that are wide, and then the extra ones.
 function weightColumns(tree, key) {
@@ -17,14 +21,13 @@ function weightColumns(tree, key) {
     return [
       { title, key, className: "figure", text: figure(row => percent(row[key], tree.after.total[0])) },
       ...tree.hasRates ? [{ title: capitalized(timeline.rate_unit.split(" ")[0]), className: "figure extra",
-                            text: figure(row => tree.rateOf(row[key]).toFixed(3)) }] : [],
+                            text: figure(row => decimals(tree.rateOf(row[key]))) }] : [],
       { title: unit === "µs" ? "Time" : capitalized(unit || "count"), className: "figure count wide",
-        text: figure(row => amount(row[key], unit)) },
+        text: figure(row => count(row[key], unit)) },
     ];
 
   const change = row => tree.change(row[key], row[`${key}Before`]);
-  const value = comparison.unit === "%" ? share => `${share.toFixed(2)}%` :
-    tree.hasRates ? cpus => cpus.toFixed(3) : rate;
+  const value = comparison.unit === "%" ? share => `${share.toFixed(2)}%` : tree.hasRates ? decimals : compact;
   const tone = row => isBound(row) || change(row).withinNoise ? "noise" :
     change(row).difference > 0 ? "grew" : "shrank";
   return [

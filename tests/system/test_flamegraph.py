@@ -257,6 +257,12 @@ def test_a_long_name_leaves_the_numbers_in_sight(show, chromium, size):
     assert table(page)[0][-2].endswith("::lookup") and page.text("chosen").strip() == name
 
 
+def test_large_figures_fit_their_columns(show):
+    page = show(folded=b"a 123456789012345\nb 1\n")
+    page.press("3")
+    assert table(page)[0][:2] == ["100.00%", "123T"] and is_in_window(page, "td, th")
+
+
 def test_folded_counts_are_called_what_they_are(show, hour):
     page = show(folded=b"sh;read;[blocked] 1500000\nsh;work 500000\n")
     assert page.text("summary") == "2 s"
@@ -318,6 +324,10 @@ def test_the_table_and_the_calls_agree_with_report(show, hour):
     page.press("Tab", shift=True)
     page.press("ArrowDown", "Enter")
     assert page.text("chosen") == "parse nginx"
+    page.double_click(line(page, "functions", names().index("parse")))
+    [tree] = perfrec_json("report", hour.folder, "--callers", "parse", *picked(page))["events"]
+    samples = tree["callers"][0]["total"]["samples"]
+    assert page.text("status").startswith(f"parse · User, in nginx · Total: {samples:,} samples")
 
 
 def test_the_inverted_graph_and_those_of_a_function(show):
