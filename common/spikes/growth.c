@@ -107,7 +107,7 @@ static bool grew_more(const struct growth_meter *meter, uint32_t a, uint32_t b)
 static void compare_others(struct growth_meter *meter, uint32_t row, struct growth *growth)
 {
         const struct use own = meter->tasks[growth->task], program = *program_use(meter, growth->task);
-        double replaced_cpus = own.usual > 0 ? INFINITY : 0;
+        double replaced_cpus = own.usual > 0 ? HUGE_VAL : 0;
 
         for (const uint32_t *task = meter->seen; task < meter->seen + meter->n_seen; task++) {
                 const struct use *use = &meter->tasks[*task], *sum = program_use(meter, *task);

@@ -41,7 +41,7 @@ static uint32_t probe_position(uint32_t index, uint32_t n_probes, uint32_t n_pos
  * range that goes all the way up and down more often than a few bursts would is just noisy. */
 static double count_spike_changes(const struct series *series, struct range range)
 {
-        double low = INFINITY, high = 0, travel = 0;
+        double low = HUGE_VAL, high = 0, travel = 0;
 
         if (range_length(range) > SHORT_RANGE_S)
                 return 0;
@@ -74,6 +74,24 @@ static double limit_from_changes(const struct series *series, struct range range
                (1.25 * share + 0.55 * pow(share, 3));
 }
 
+/* In a short range, one burst moves even a low quantile. This looks at all but the seconds around the highest. */
+static double limit_beside_peak(const struct series *series, struct range range, uint32_t width)
+{
+        double sum_of_squares = 0, count = 0;
+        uint32_t peak = range.first;
+
+        if (range_length(range) > SHORT_RANGE_S || width > 2)
+                return HUGE_VAL;
+        for (uint32_t at = range.first; at + 2 <= range.end; at++)
+                peak = root(series, at, 2) > root(series, peak, 2) ? at : peak;
+        for (uint32_t at = range.first; at + 2 * width <= range.end; at++)
+                if (at + 2 * width < peak || at > peak + 2) {
+                        sum_of_squares += pow(root(series, at + width, width) - root(series, at, width), 2);
+                        count++;
+                }
+        return count < 3 ? HUGE_VAL : LIMIT_IN_DEVIATIONS * sqrt(sum_of_squares / count);
+}
+
 struct probe {
         double rise;
         double swing; /* of the roots around it, or 0 if that is too little for a spike */
@@ -82,7 +100,7 @@ struct probe {
 static struct probe probe_at(const struct series *series, struct range range, uint32_t at, uint32_t width)
 {
         uint32_t first = at - BASELINE_WIDTHS * width;
-        double low = INFINITY, high = 0;
+        double low = HUGE_VAL, high = 0;
 
         for (uint32_t window = first; window <= at + width; window += width) {
                 double mean = series_mean(series, window, window + width);
@@ -153,7 +171,8 @@ struct noise noise_measure(const struct series *series, struct range range)
 
         for (uint32_t width = 1; noise.n_widths < N_WIDTHS && (width <= 2 ? 2 : 8) * width <= length; width *= 2) {
                 if (width == 1 || 16 * width <= length)
-                        limit = fmax(limit, limit_from_changes(series, range, width, n_spike_changes));
+                        limit = fmax(limit, fmin(limit_from_changes(series, range, width, n_spike_changes),
+                                                 limit_beside_peak(series, range, width)));
                 limit = noise.limits[noise.n_widths++] = raise_limit(series, range, width, limit);
                 /* No noise averages out faster than that of independent seconds. */
                 limit *= M_SQRT1_2;

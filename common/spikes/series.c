@@ -88,7 +88,7 @@ static void find_start(const struct search *search, struct shift *shift)
         const struct series *series = search->series;
         uint32_t end = shift->range.end, n_ahead = MIN(shift->width, search->range.end - end);
         uint32_t n_back = MIN(MIN(3 * shift->width + 2, end - search->resumed), search->n_usual - 1);
-        double sum = 0, best = -INFINITY;
+        double sum = 0, best = -HUGE_VAL;
 
         /* The window may hold only the beginning of it. */
         double ahead = n_ahead > 0 ? series_mean(series, end, end + n_ahead) - shift->base : 0;
@@ -109,7 +109,7 @@ static void find_end(const struct search *search, struct shift *shift)
         uint32_t end = shift->height > 0 ? search->range.end : MIN(search->range.end, first + DIP_MAX_S);
         struct shift drifting = *shift;
         /* By so many CPU seconds, noise can pull the sum back. */
-        double slack = 4 * shift->variance / fabs(shift->height), sum = 0, best = -INFINITY;
+        double slack = 4 * shift->variance / fabs(shift->height), sum = 0, best = -HUGE_VAL;
 
         for (; at < end; at++) {
                 uint32_t length = at - first;
