@@ -242,6 +242,24 @@ docs/symbols.md where names come from.
 	fetched earlier are used either way. *dump*, *capture* and *top* never
 	ask.
 
+## timeline [_OPTION_]... [_FILE_|_FOLDER_]...
+
+Draws CPU use over time, and lists the spikes and steps, the largest first. Each
+has its time, its extra CPUs, the process and the stack that grew, and a command
+that opens it. Without a time or an operand, it shows the store's last recorded
+hour. It counts time on the CPU, takes no *--time*, and defaults to *--no-inline*.
+docs/timeline.md says what counts as a spike.
+
+*--group-by* _KEY_[,_KEY_]
+	Stack the chart by these keys of *report*, except *binary*. The default is
+	*process*.
+
+*-n*, *--limit* _N_|*none*
+	List at most _N_ spikes. The default is 10, or 200 with *--json*.
+
+*--json*
+	Print JSON.
+
 ## top [--json] [_OPTION_]... [_FILE_|_FOLDER_]...
 
 A live screen of units, processes and their functions in CPUs. It reads the
