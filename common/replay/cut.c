@@ -69,6 +69,7 @@ static int on_end(void *context, const struct replay_source *source)
 
         free(u64map_pointer(u64map_remove(&cutter->event_maps, source->index)));
         cutter->covered_ns = MAX(cutter->covered_ns, source->covered.until_ns);
+        progress_add(cutter->cut->progress, 1);
         return commit(cutter);
 }
 
@@ -290,10 +291,16 @@ int cut_write(const struct cut *cut, int fd, struct cut_result *ret, struct erro
                 .count = on_count,
                 .end = on_end,
         };
+        size_t n_inputs = 0;
+
+        for (size_t i = 0; i < cut->n_parts; i++)
+                n_inputs += cut->parts[i].n_inputs;
+        progress_begin(cut->progress, n_inputs);
 
         int r = cutter_begin(&cutter, fd);
         if (r >= 0)
                 r = replay_run(cut->parts, cut->n_parts, &handler, &result.problems, error);
+        progress_end(cut->progress);
         if (r >= 0)
                 r = cutter_end(&cutter, &result);
         if (r < 0)

@@ -32,7 +32,7 @@ struct cut {
         int (*grown)(void *context, uint64_t file_bytes);
         void *context;
         struct cut_filter filter;  /* may be empty */
-        struct progress *progress; /* for profile_cut_write(); may be NULL */
+        struct progress *progress; /* may be NULL */
 };
 
 struct cut_result {

@@ -116,7 +116,7 @@ def on_terminal(*command):
     return output.decode()
 
 
-def test_progress_shows_late_only_on_a_terminal_and_is_erased(store):
+def test_progress_shows_late_only_on_a_terminal_and_is_erased(store, tmp_path):
     report = (PERFREC, "report", store.folder, "--until", store.at(100))
     slow = (*wide(1, "WIDE_STEP_S=1", "TERM=xterm"), *report)
 
@@ -126,3 +126,7 @@ def test_progress_shows_late_only_on_a_terminal_and_is_erased(store):
     assert rest == on_terminal(*wide(1, "WIDE_STEP_S=0", "TERM=xterm"), *report) and rest.startswith("cpu-clock")
     assert rest == on_terminal(*wide(1, "WIDE_STEP_S=1", "TERM=dumb"), *report)
     assert run(*slow).stderr == ""
+    for verb in (("dump",), ("export", "--format", "rows")):
+        output = on_terminal(*wide(1, "WIDE_STEP_S=1", "TERM=xterm"), PERFREC, *verb, *report[2:],
+                             "-o", tmp_path / "out")
+        assert "Reading samples: 100%\r\033[K" in output
