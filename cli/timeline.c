@@ -137,6 +137,12 @@ static int add_notes(struct overview *overview, bool is_last_hour)
                 query.selection.since_wall_ns = coverage_extent(&timeline->coverage).since_ns;
         if (r >= 0 && timeline->coverage.lacks_wall_clock)
                 r = strings_add(notes, "A file has no wall clock, so a spike's command cannot select its time");
+        ARRAY_FOREACH(machine, &timeline->coverage.machines)
+                if (r >= 0 && machine->repeated.count > 0)
+                        r = strings_addf(notes,
+                                         "The clock of %s was set back to %s; the seconds that came twice are "
+                                         "added up, and not searched for spikes",
+                                         machine->host, FORMAT_WHEN(machine->repeated.items[0].since_ns));
         if (r >= 0 && timeline->lost_samples > 0)
                 r = strings_addf(notes, "Samples were lost, and their CPU time is missing: %" PRIu64,
                                  timeline->lost_samples);

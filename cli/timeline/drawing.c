@@ -171,7 +171,7 @@ static void print_time_axis(const struct drawing *drawing)
 
         if (tick_s < 60)
                 tick_s = round_step_s((9 + width) / width * chart->step_s, chart->step_s);
-        memset(axis, '-', length);
+        memset(axis, '-', sizeof(axis));
         memset(labels, ' ', sizeof(labels));
         for (uint32_t column = 0; column < chart->n_columns; column++) {
                 uint32_t at = column * width;

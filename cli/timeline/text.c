@@ -115,7 +115,7 @@ static void print_stack(const struct spike *spike, struct terminal terminal)
                 flow(&paragraph, "In many functions; the most is");
         flow(&paragraph, PATH_FORMAT("+%.2f in", spike->function_cpus));
         for (size_t i = 0; i < spike->stack.count; i++) {
-                n_wanted += names[i] == spike->caller ? FRAMES_SHOWN / 2 : 0;
+                n_wanted += spike->caller && names[i] == spike->caller ? FRAMES_SHOWN / 2 : 0;
                 if (i > 0 && streq(names[i], names[i - 1]))
                         continue;
                 if (n_wanted > 0)

@@ -120,12 +120,15 @@ int coverage_add(struct coverage *coverage, const struct input *input, struct ti
         int r = time_spans_add_recorded(&machine->spans, input, span);
         for (size_t i = first; r >= 0 && i < machine->spans.count; i++) {
                 struct time_span *added = &machine->spans.items[i];
+                bool follows = machine->boot_until_ns > 0 && added->since_ns + GAP_MIN_NS > machine->boot_until_ns;
 
                 machine->recorded_ns +=
                         saturating_sub(added->until_ns, MAX(added->since_ns, machine->boot_until_ns));
                 machine->boot_until_ns = MAX(machine->boot_until_ns, added->until_ns);
                 *added = to_wall(input, *added);
                 r = array_append(&coverage->spans, *added);
+                if (r >= 0 && follows && added->since_ns + GAP_MIN_NS < added[-1].until_ns)
+                        r = add_span(&machine->repeated, added->since_ns, added[-1].until_ns);
         }
         return r < 0 ? r : add_notes(&coverage->notes, input);
 }
@@ -148,6 +151,7 @@ void coverage_done(struct coverage *coverage)
         ARRAY_FOREACH(machine, &coverage->machines) {
                 free(machine->host);
                 array_done(&machine->spans);
+                array_done(&machine->repeated);
         }
         array_done(&coverage->machines);
         u64map_done(&coverage->machine_numbers);

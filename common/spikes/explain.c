@@ -4,7 +4,7 @@
 #include <perfrec/symbol-name.h>
 
 #define USUAL_NS (10 * NS_PER_S)
-/* A shorter spike is no deploy. */
+/* A shorter spike is no deploy, unless its process replaced another. */
 #define BUILD_CHANGE_MIN_NS (10 * NS_PER_S)
 /* A spike of this length may fill no whole second, so the timeline cannot tell how high it is. */
 #define SHORT_NS (2200 * NS_PER_MS)
@@ -247,7 +247,8 @@ static int compare_readings(struct spike *spike, struct reading *now, struct rea
         _cleanup_(strings_done) struct strings notes = { 0 };
         _cleanup_(tallies_done) struct tallies tallies = { 0 };
 
-        if (spike->is_step || spike->span.until_ns - spike->span.since_ns >= BUILD_CHANGE_MIN_NS) {
+        if (spike->is_step || spike->predecessor != spike->task ||
+            spike->span.until_ns - spike->span.since_ns >= BUILD_CHANGE_MIN_NS) {
                 int r = builds_match(&now->profile, &before->profile, &notes);
                 if (r < 0 || (r > 0 && !(spike->build_change = strdup(notes.items[0]))))
                         return -ENOMEM;

@@ -51,7 +51,7 @@ static void finder_done(struct finder *finder)
         spikes_done(&finder->spikes);
 }
 
-static void add_recorded(struct finder *finder, const struct time_spans *spans, struct range *extent)
+static void add_recorded(struct finder *finder, const struct time_spans *spans, float weight, struct range *extent)
 {
         const struct timeline *timeline = finder->timeline;
 
@@ -64,13 +64,14 @@ static void add_recorded(struct finder *finder, const struct time_spans *spans, 
                         uint32_t second = (uint32_t)(since_ns / NS_PER_S);
 
                         next_ns = MIN((second + 1) * NS_PER_S, until_ns);
-                        finder->recorded[second] += (float)(next_ns - since_ns) / (float)NS_PER_S;
+                        finder->recorded[second] += weight * (float)(next_ns - since_ns) / (float)NS_PER_S;
                         *extent = (struct range){ MIN(extent->first, second), MAX(extent->end, second + 1) };
                 }
         }
 }
 
-/* Only whole seconds are searched. If machines share a name, those that all of them recorded. */
+/* Only seconds that were recorded wholly, and once, are searched. If machines share a name, those that all of them
+ * recorded. */
 static uint32_t list_seconds(struct finder *finder, const struct host *host)
 {
         struct range extent = { UINT32_MAX, 0 };
@@ -78,8 +79,10 @@ static uint32_t list_seconds(struct finder *finder, const struct host *host)
         float most = 1;
 
         ARRAY_FOREACH(machine, &finder->timeline->coverage.machines)
-                if (streq(machine->host, host->name))
-                        add_recorded(finder, &machine->spans, &extent);
+                if (streq(machine->host, host->name)) {
+                        add_recorded(finder, &machine->spans, 1, &extent);
+                        add_recorded(finder, &machine->repeated, -1, &extent);
+                }
         for (uint32_t second = extent.first; second < extent.end; second++)
                 most = MAX(most, finder->recorded[second]);
         for (uint32_t second = extent.first; second < extent.end; second++) {

@@ -137,19 +137,21 @@ struct growth growth_measure(struct growth_meter *meter, uint32_t host, uint32_t
                              const struct stretch *stretch)
 {
         struct growth growth = { 0 };
-        const uint32_t *best = NULL;
+        size_t best = SIZE_MAX;
 
         add_range(meter, host, series, stretch->usual, true);
         add_range(meter, host, series, stretch->measured, false);
         sum_programs(meter);
 
-        for (const uint32_t *task = meter->seen; task < meter->seen + meter->n_seen; task++)
-                if ((row == ROW_TOTAL || program_of(meter, *task)->row == row) &&
-                    (!best || grew_more(meter, *task, *best)))
-                        best = task;
-        if (best && grown(&meter->tasks[*best]) > 0) {
-                growth = (struct growth){ *best, *best, *best, .cpus = grown(program_use(meter, *best)),
-                                          .busiest_second = meter->tasks[*best].busiest };
+        for (size_t i = 0; i < meter->n_seen; i++)
+                if ((row == ROW_TOTAL || program_of(meter, meter->seen[i])->row == row) &&
+                    (best == SIZE_MAX || grew_more(meter, meter->seen[i], meter->seen[best])))
+                        best = i;
+        if (best != SIZE_MAX && grown(&meter->tasks[meter->seen[best]]) > 0) {
+                uint32_t task = meter->seen[best];
+
+                growth = (struct growth){ task, task, task, .cpus = grown(program_use(meter, task)),
+                                          .busiest_second = meter->tasks[task].busiest };
                 compare_others(meter, row, &growth);
         }
 

@@ -9,7 +9,7 @@
 #define USUAL_S 30U
 /* Drift changes a level little in this time. */
 #define LEVEL_S 300U
-/* A longer dip is the new usual level, and so is a longer beginning. */
+/* A longer dip is the new usual level. */
 #define DIP_MAX_S 3600U
 #define OPENING_BURST_MAX_S 30U
 

@@ -22,6 +22,7 @@ struct machine_coverage {
         char *host;              /* untrusted; empty if unknown */
         struct time_span extent; /* of its files, pauses included */
         struct time_spans spans;
+        struct time_spans repeated; /* the times that came twice, since the wall clock was set back */
         /* On the sample clock, since a wall clock that is set back has some times twice. */
         uint64_t recorded_ns, boot, boot_until_ns;
 };

@@ -51,7 +51,8 @@ def first_function(command):
 def on_terminal(*arguments, columns, **env):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
-    with subprocess.Popen([PERFREC, "timeline", *arguments], stdout=theirs, env={"TERM": "xterm", **env}) as process:
+    command = [PERFREC, "timeline", *arguments]
+    with subprocess.Popen(command, stdout=theirs, env={"TERM": "xterm", **env}) as process:
         os.close(theirs)
         output = b""
         with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):
@@ -128,7 +129,8 @@ def test_the_text_fits_any_terminal(store):
     for columns in (40, 80, 200):
         plain = on_terminal(store.path, columns=columns, NO_COLOR="1")
         assert plain.isascii() and "\033" not in plain
-        assert columns / 2 < max(len(line) for line in plain.splitlines() if "perfrec report" not in line) <= columns
+        widths = [len(line) for line in plain.splitlines() if "perfrec report" not in line]
+        assert columns / 2 < max(widths) <= columns
     assert on_terminal(store.path, columns=80, TERM="dumb") == piped
     coloured = on_terminal(store.path, columns=80)
     assert coloured != piped == re.sub(r"\033\[\d+m", "", coloured)

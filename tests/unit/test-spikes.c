@@ -220,6 +220,25 @@ TEST(unrecorded_time_is_no_level)
                      SPIKES({ job, 2, 35, 40, 1 }, { job, 2, 640, 642, 1 }));
 }
 
+TEST(a_clock_that_is_set_back_makes_no_spike)
+{
+        _cleanup_(timeline_done) struct timeline timeline =
+                made_timeline(SCENE(60), LOADS(STEADY(1), SPIN(server, 1, 1, 20.5, 30)));
+        _cleanup_(spikes_done) struct spikes spikes = { 0 };
+        struct input input = { .host = (char[]){ "host" }, .clock = { MADE_START_NS, NS_PER_S } };
+
+        coverage_done(&timeline.coverage);
+        timeline.coverage = (struct coverage){ 0 };
+        assert_int_equal(coverage_add(&timeline.coverage, &input, (struct time_span){ NS_PER_S, 31 * NS_PER_S }),
+                         0);
+        input.clock.wall_ns -= 9500 * NS_PER_MS;
+        assert_int_equal(
+                coverage_add(&timeline.coverage, &input, (struct time_span){ 31 * NS_PER_S, 70 * NS_PER_S }), 0);
+        coverage_finish(&timeline.coverage);
+        assert_int_equal(spikes_find(&timeline, &spikes), 0);
+        assert_int_equal(spikes.count, 0);
+}
+
 TEST(hosts_may_join_and_leave)
 {
         static const char a[] = "a", b[] = "b", c[] = "c";
@@ -289,6 +308,7 @@ int main(void)
                 cmocka_unit_test(what_does_not_grow_is_no_spike),
                 cmocka_unit_test(a_burst_at_an_end_of_the_window_is_found),
                 cmocka_unit_test(unrecorded_time_is_no_level),
+                cmocka_unit_test(a_clock_that_is_set_back_makes_no_spike),
                 cmocka_unit_test(hosts_may_join_and_leave),
                 cmocka_unit_test(a_build_is_one_spike),
                 cmocka_unit_test(a_week_takes_little_time),
