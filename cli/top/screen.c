@@ -249,7 +249,8 @@ static const char *why_empty(struct top *top, char text[static PATH_MAX])
 static void add_rows(struct top *top, struct lines *lines, size_t room, bool interactive)
 {
         size_t *first = &top_view(top)->first_shown, count = top->rows.count;
-        bool tells_rest = !interactive && count > room && room > 1;
+        size_t n_left_out = top->selected + 1 >= count ? top->n_functions_left_out : 0;
+        bool tells_rest = room > 1 && (interactive ? n_left_out > 0 : count > room);
 
         room -= tells_rest;
         *first = MIN(MIN(*first, top->selected), saturating_sub(count, room));
@@ -266,7 +267,10 @@ static void add_rows(struct top *top, struct lines *lines, size_t room, bool int
                 lines_end(lines, selected ? STYLE_SELECTED : STYLE_PLAIN);
         }
         if (tells_rest) {
-                lines_put(lines, "%zu more rows; see --json", count - room);
+                if (interactive)
+                        lines_put(lines, "%zu more functions; / finds them", n_left_out);
+                else
+                        lines_put(lines, "%zu more rows; see --json", count - room);
                 lines_end(lines, STYLE_PLAIN);
         }
 }

@@ -6,6 +6,8 @@
 
 /* Of a unit, so that one with many does not push the others off the screen. */
 #define PROCESSES_SHOWN 5U
+/* A busy machine has tens of thousands, which would be dear to sort. */
+#define FUNCTIONS_SHOWN 500U
 #define NOTES_MAX 100U
 #define SILENCE_NS NS_PER_S
 
@@ -81,6 +83,31 @@ static void filter_rows(struct top_rows *rows, const struct top_view *view)
         rows->count = n_kept;
 }
 
+/* Leaves the first rows by this order, and the selected one. Returns how many went. */
+static size_t keep_first(struct top_rows *rows, int (*compare)(const void *, const void *), uint64_t selected_key)
+{
+        struct row selected = { 0 }, *last = NULL;
+        size_t n_before = rows->count, n_kept = 0;
+
+        ARRAY_FOREACH(row, rows) {
+                if (row->key == selected_key)
+                        selected = *row;
+                if (!last || compare(row, last) < 0)
+                        rows->items[n_kept++] = *row;
+                if (n_kept == (size_t)2 * FUNCTIONS_SHOWN) {
+                        qsort(rows->items, n_kept, sizeof(*row), compare);
+                        n_kept = FUNCTIONS_SHOWN;
+                        last = &rows->items[n_kept - 1];
+                }
+        }
+        if (n_before > FUNCTIONS_SHOWN)
+                qsort(rows->items, n_kept, sizeof(*rows->items), compare);
+        rows->count = MIN(n_kept, FUNCTIONS_SHOWN);
+        if (selected.name && n_before > FUNCTIONS_SHOWN && compare(&selected, &rows->items[rows->count - 1]) > 0)
+                rows->items[rows->count++] = selected;
+        return n_before - rows->count;
+}
+
 static void fold_processes(struct top_rows *rows, uint64_t selected_key)
 {
         size_t n_kept = 0;
@@ -131,17 +158,22 @@ static int add_notes(struct strings *notes, const char *prefix, const struct str
         return r;
 }
 
+/* Of the binary that the most time is in, as a line is all that there is room for. */
 static int note_missing_names(struct top *top)
 {
-        _cleanup_(strings_done) struct strings binaries = { 0 };
+        const struct row *largest = NULL;
+        bool has_others = false;
 
-        ARRAY_FOREACH(row, &top->rows)
-                if (row->lacks_name && add_note(&binaries, row->binary) < 0)
-                        return -ENOMEM;
-        ARRAY_FOREACH(binary, &binaries)
-                if (strings_addf(&top->notes, "Names are missing for %s; perfrec report says why", *binary) < 0)
-                        return -ENOMEM;
-        return 0;
+        ARRAY_FOREACH(row, &top->rows) {
+                if (!row->lacks_name)
+                        continue;
+                has_others |= largest && !streq(largest->binary, row->binary);
+                if (!largest || compare_by_self(row, largest) < 0)
+                        largest = row;
+        }
+        return largest ? strings_addf(&top->notes, "Names are missing for %s%s; perfrec report says why",
+                                      largest->binary, has_others ? " and others" : "")
+                       : 0;
 }
 
 static int make_notes(struct top *top)
@@ -209,12 +241,19 @@ int top_make_table(struct top *top)
                 else
                         row->unit_ns = UINT64_MAX;
         }
-        if (rows->items)
-                array_sort(rows,
-                           view->screen == SCREEN_FUNCTIONS && !top->by_total ? compare_by_self : compare_by_total);
         if (make_notes(top) < 0)
                 return -ENOMEM;
 
+        bool of_functions = view->screen == SCREEN_FUNCTIONS;
+        int (*compare)(const void *, const void *) =
+                of_functions && !top->by_total ? compare_by_self : compare_by_total;
+        top->n_functions_left_out = 0;
+        if (of_functions) {
+                filter_rows(rows, view);
+                top->n_functions_left_out = keep_first(rows, compare, view->selected.row.key);
+        }
+        if (rows->items)
+                array_sort(rows, compare);
         filter_rows(rows, view);
         if (n_units > 1 && !*view->filter && !top->all_processes)
                 fold_processes(rows, view->selected.row.key);

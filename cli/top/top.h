@@ -66,7 +66,7 @@ struct top {
 
         /* What is shown. The rows borrow from the slices and the view. */
         struct top_rows rows;
-        size_t selected;
+        size_t selected, n_functions_left_out;
         uint64_t recorded_ns, scope_ns, lost_samples;
         size_t n_problems;
         bool several_hosts;

@@ -155,12 +155,13 @@ static int read_profile(struct top *top, struct time_span span, struct profile *
         struct top_files *files = &top->files;
         const struct row *scope = &top_view(top)->scope.row;
         struct selection selection = files->profiling.query.selection;
+        bool is_long = span.until_ns - span.since_ns > TOP_WIDTH_DEFAULT_NS;
         const struct profile_options options = { .pids = true,
-                                                 .ignores_addresses = true,
+                                                 .ignores_addresses = is_long,
                                                  .runtime_frames = files->profiling.options.runtime_frames,
                                                  .time = PROFILE_ON_CPU,
                                                  .cancel = files->cancel,
-                                                 .parallel = span.until_ns - span.since_ns > TOP_WIDTH_DEFAULT_NS };
+                                                 .parallel = is_long };
         char *unit = (char *)scope->unit;
         uint32_t pid = scope->pid;
 

@@ -162,6 +162,23 @@ def test_moves_in_time_and_saves_what_is_shown(store, terminal, tmp_path):
     terminal.wait_for("Nothing earlier is stored")
 
 
+def test_the_heaviest_of_many_functions_come_first(terminal, tmp_path):
+    made = MadeStore(tmp_path / "store", START)
+    weights = {f"main;again;again;f{number}": 1 for number in range(2400)}
+    weights |= {f"main;again;heavy{number};again": 400 * number for number in (1, 2, 3)}
+    made.write(48, [Load("many", 1, stacks=weights)], rate_hz=100)
+    terminal.start(PERFREC, "top", *made.files())
+    terminal.wait_for("many.service")
+    terminal.press("Enter", "t")
+    assert list(rows(terminal.wait_for(r"\*TOTAL")).items())[:5] == [
+        ("again many", [0.5, 1]), ("main many", [0, 1]), ("heavy3 many", [0, 0.25]), ("heavy2 many", [0, 0.17]),
+        ("heavy1 many", [0, 0.08])]
+    terminal.press("End")
+    terminal.wait_for("^1905 more functions")
+    terminal.type("/f999")
+    terminal.wait_for(r"^> +<0\.01 +<0\.01 +f999 ")
+
+
 def test_into_a_pipe(store, monkeypatch, tmp_path):
     for name in "LINES", "COLUMNS":
         monkeypatch.delenv(name, raising=False)
