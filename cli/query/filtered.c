@@ -5,7 +5,6 @@
 #include <perfrec/text.h>
 
 #define WORDS_SHOWN 5U
-#define UNKNOWN_MIN_PERCENT 10U
 
 static const char *flags_of(const struct selection *selection)
 {
@@ -48,16 +47,19 @@ static int add_near_names(struct strings *near, const struct profile *profile, c
 static int refuse_words(const char *flag, const struct strings *words, const struct profile *profile,
                         struct error *error)
 {
-        _cleanup_(strings_done) struct strings near = { 0 };
-        const char *hint = "";
+        _cleanup_(strings_done) struct strings near = { 0 }, unnamed = { 0 };
 
         for (size_t i = 0; i < MIN(words->count, WORDS_SHOWN); i++)
                 if (add_near_names(&near, profile, words->items[i]) < 0)
                         return error_no_memory(error);
-        if (profile->filtered.unknown * 100 >= profile->filtered.samples * UNKNOWN_MIN_PERCENT)
-                hint = "; much of the code has no names, and report says why";
+        ARRAY_FOREACH(binary, &profile->binaries)
+                if (binary->missing != NAMES_NOT_MISSING && unnamed.count <= WORDS_SHOWN &&
+                    !strings_contain(&unnamed, binary->name) && strings_add(&unnamed, binary->name) < 0)
+                        return error_no_memory(error);
         return error_set(error, -ENODATA, "No sample matches %s %s%s", flag, JOINED(words),
-                         near.count > 0 ? PATH_FORMAT("; did you mean %s?", JOINED(&near)) : hint);
+                         near.count > 0      ? PATH_FORMAT("; did you mean %s?", JOINED(&near))
+                         : unnamed.count > 0 ? PATH_FORMAT("; names are missing for %s", JOINED(&unnamed))
+                                             : "");
 }
 
 int filtered_explain(const struct selection *selection, const struct profile *profile, struct error *error)

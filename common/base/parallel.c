@@ -16,9 +16,9 @@ struct jobs {
 
 struct worker {
         struct jobs *jobs;
-        unsigned number;
         pthread_t thread;
         size_t index; /* of its last job */
+        unsigned number;
         int result;
         struct error error;
 };

@@ -152,8 +152,9 @@ static bool ends_truncated(const struct sample *sample)
  * from a copy of the stack know no such limit. */
 static bool is_at_limit(const struct perf_event_attr *attr, uint32_t n_addresses)
 {
-        return !(attr->sample_type & PERF_SAMPLE_STACK_USER) && attr->sample_max_stack != 1 &&
-               n_addresses == (attr->sample_max_stack ?: PERF_MAX_STACK_DEPTH);
+        uint32_t limit = attr->sample_max_stack ?: PERF_MAX_STACK_DEPTH;
+
+        return !(attr->sample_type & PERF_SAMPLE_STACK_USER) && limit != 1 && n_addresses == limit;
 }
 
 static int walk_chain(struct walk *walk, const struct perf_event_attr *attr, const struct sample *sample,

@@ -134,10 +134,8 @@ void function_filter_apply(const struct function_filter *filter, const struct ma
 {
         size_t count = 0;
 
-        ARRAY_FOREACH(event, &profile->events) {
+        ARRAY_FOREACH(event, &profile->events)
                 profile->filtered.samples += event->samples;
-                profile->filtered.unknown += event->unknown_samples;
-        }
         ARRAY_FOREACH(entry, &profile->entries) {
                 struct matches matches = stacks[entry->stack];
                 unsigned all = matches.all | match_state(filter->selection, entry->state);

@@ -129,7 +129,7 @@ struct profile {
 
         /* Samples before the selection's focus and ignore, if it has any. Those drop only entries and events. */
         struct {
-                uint64_t samples, unknown, focused, ignored;
+                uint64_t samples, focused, ignored;
                 uint64_t by_hidden_frames; /* which the frames of the profile alone would not have kept, or dropped
                                             */
         } filtered;

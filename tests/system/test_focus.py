@@ -13,7 +13,6 @@ from support.cli import folded, perfrec, perfrec_json
 from support.machine import run
 from support.made_store import Load, MadeStore
 from support.perf import PerfFile
-from support.workloads import EMIT
 from test_language_frames import LOOP, Library, PerfWithStore, Recording, Table
 
 STACKS = {"main;serve;parse;alloc": 8, "main;serve;parse;vfs_read_[k]": 4, "main;serve;render;alloc": 2,
@@ -151,18 +150,27 @@ def test_an_empty_answer_names_the_filter(store, tmp_path, monkeypatch, verb):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_empty_answer_names_the_binaries_without_names(store, tmp_path):
+    perfrec("dump", store.folder, "-o", tmp_path / "dump.data")
+    assert refusal("report", tmp_path / "dump.data", "--focus", "parse") == (
+        "No sample matches --focus parse; names are missing for shop, [kernel.kallsyms]")
+
+
 def test_an_ignore_that_matches_nothing_gets_a_note(store):
     text = perfrec("report", store.folder, "--ignore", "aloc").stdout
     assert "--ignore kept 100.00%" in text and "No sample matches --ignore aloc; did you mean alloc?" in text
 
 
 def test_a_dump_has_the_counter_values_of_its_own_samples(daemon, cgroup, tmp_path):
+    (tmp_path / "app.c").write_text("""
+        #include <unistd.h>
+        void call(void) { for (int i = 0; i < 1000; i++) getsid(0); }
+        void first(void) { call(); }
+        void second(void) { call(); }
+        int main(void) { first(); second(); first(); }""")
+    run("gcc", "-O0", "-Wl,--build-id", "-o", tmp_path / "app", tmp_path / "app.c")
     recorder = daemon("-e", "{syscalls:sys_exit_getsid,syscalls:sys_enter_getsid}:S", "-c", "10", "-G", cgroup.path)
-    for name in ("first", "second", "first"):
-        if not (tmp_path / name).exists():
-            run("objcopy", "--redefine-sym", f"main={name}", "--remove-section", ".note.gnu.build-id", EMIT,
-                tmp_path / name)
-        run(*cgroup.wrap("taskset", "-c", min(os.sched_getaffinity(0)), tmp_path / name, "getsid", 1000, 0))
+    run(*cgroup.wrap("taskset", "-c", min(os.sched_getaffinity(0)), tmp_path / "app"))
     recorder.stop()
 
     assert re.search(r": 200 of 300$", perfrec("dump", recorder.store, "--focus", "first", "-o",
