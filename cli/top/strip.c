@@ -4,7 +4,7 @@
 #define STRIP_WINDOWS 30U
 #define STEP_SHOWN_NS NS_PER_MINUTE
 /* Seeking spikes reads the open file anew. It gets one part in so many of a CPU. */
-#define SEARCH_PARTS 1000U
+#define SEARCH_PARTS 2000U
 #define SEARCH_INTERVAL_MIN_NS (10 * NS_PER_S)
 
 static size_t count_seconds(struct time_span span)

@@ -7,9 +7,10 @@
 #define SLICES_MAX 15U
 #define STEP_USUAL_NS (2 * NS_PER_S)
 /* Parts of a CPU. The refreshes get what following the file leaves of the first, and at least the second. */
-#define BUDGET 0.007
+#define BUDGET 0.0065
 #define BUDGET_MIN 0.003
-#define PAUSE_MAX_NS NS_PER_MINUTE
+#define PAUSE_MAX_NS (90 * NS_PER_S)
+#define COST_GROWTH_MAX 4U
 
 static uint64_t step_of(uint64_t width_ns)
 {
@@ -284,13 +285,14 @@ static int read_window(struct top *top, bool advance, struct error *error)
         return r;
 }
 
-/* Waiting does not make following cheaper. Of the rest, the lesser of two costs counts, since reading a binary's
+/* Waiting does not make following cheaper. Of the rest, a sudden rise counts only in part, since reading a binary's
  * names or a large folder is dear, but rare. */
 static void note_cost(struct top_costs *costs, uint64_t cost_ns)
 {
         double following = (double)costs->following_ns / (double)MAX(costs->followed_ns, 1);
         uint64_t rest_ns = saturating_sub(cost_ns, costs->following_ns);
-        double pause_ns = (double)MIN(rest_ns, costs->last_ns ?: rest_ns) / MAX(BUDGET - following, BUDGET_MIN);
+        double pause_ns = (double)MIN(rest_ns, COST_GROWTH_MAX * (costs->last_ns ?: rest_ns)) /
+                          MAX(BUDGET - following, BUDGET_MIN);
 
         costs->pause_ns = MIN((uint64_t)pause_ns, PAUSE_MAX_NS);
         costs->last_ns = rest_ns;
