@@ -66,10 +66,9 @@ static void describe(const struct spike *spike, const struct timeline *timeline,
         uint64_t since_ns = spike->span.since_ns, distance_ns = MAX(since_ns, fired_ns) - MIN(since_ns, fired_ns);
 
         text_copy(text, SPIKES_TEXT_BYTES,
-                  PATH_FORMAT("From %s %s the firing, %s.%s%s",
+                  PATH_FORMAT("From %s %s the firing, %s.",
                               FORMAT_DURATION(ALIGN_TO(distance_ns ?: 1, NS_PER_S)),
-                              since_ns > fired_ns ? "after" : "before", SPIKE_TEXT(spike, timeline),
-                              spike->build_change ? " " : "", spike->build_change ?: ""));
+                              since_ns > fired_ns ? "after" : "before", SPIKE_TEXT(spike, timeline)));
 }
 
 static int answer(struct spikes_request *request, char text[static SPIKES_TEXT_BYTES], struct error *error)
@@ -89,7 +88,7 @@ static int answer(struct spikes_request *request, char text[static SPIKES_TEXT_B
                 return error_no_memory(error);
 
         const struct replay_part part = { inputs.items, inputs.count, &selection };
-        r = timeline_build(&part, &(struct timeline_options){ 0 }, symbolizer, &timeline, error);
+        r = timeline_build(&part, &(struct timeline_options){ .one_thread = true }, symbolizer, &timeline, error);
         if (r < 0)
                 return r;
         if (spikes_find(&timeline, &spikes) < 0)
