@@ -148,14 +148,25 @@ int symbol_folders_add(struct strings *folders, const char *parent)
         return strings_contain(folders, path) || access(path, F_OK) < 0 ? 0 : strings_add(folders, path);
 }
 
+static bool are_in_one_folder(const char *path, const char *other)
+{
+        size_t length = (size_t)(basename(path) - path);
+
+        return (size_t)(basename(other) - other) == length && memcmp(path, other, length) == 0;
+}
+
 static int add_folders_around(struct strings *folders, const struct inputs *inputs)
 {
         char path[PATH_MAX], previous[PATH_MAX] = "", *slash;
+        const char *resolved = NULL; /* the last file that was no link */
         int r = 0;
 
         ARRAY_FOREACH(input, inputs) {
-                if (!realpath(input->path, path))
+                bool is_link = readlink(input->path, path, sizeof(path)) >= 0;
+
+                if ((!is_link && resolved && are_in_one_folder(input->path, resolved)) || !realpath(input->path, path))
                         continue;
+                resolved = is_link ? resolved : input->path;
                 *basename(path) = '\0';
                 if (streq(path, previous))
                         continue;
