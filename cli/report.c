@@ -156,6 +156,12 @@ static int check_flags(const struct report *report, struct error *error)
         return 0;
 }
 
+static bool needs_cgroups(struct grouping grouping)
+{
+        return grouping_has(grouping, GROUP_CGROUP) || grouping_has(grouping, GROUP_UNIT) ||
+               grouping_has(grouping, GROUP_CONTAINER) || grouping_has(grouping, GROUP_POD);
+}
+
 static void choose_defaults(struct report *report)
 {
         struct profiling *profiling = &report->profiling;
@@ -169,6 +175,8 @@ static void choose_defaults(struct report *report)
                                         ? DEFAULT_LIMIT_IN_GROUPS
                                         : DEFAULT_LIMIT;
         profiling->options.pids = grouping_has(report->grouping, GROUP_PID);
+        profiling->options.ignores_thread_names = !grouping_has(report->grouping, GROUP_THREAD);
+        profiling->options.ignores_cgroups = !needs_cgroups(report->grouping);
         profiling->options.ignores_addresses = !report->lines;
 
         /* A line belongs to the function that it is written in, even if that was inlined. */

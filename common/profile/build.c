@@ -122,11 +122,14 @@ static int explain_failure(int r, struct error *error)
 int profile_builder_read(struct profile_builder *builder, const struct replay_part *parts, size_t n_parts,
                          struct error *error)
 {
+        /* A filter sees inlined functions, which change from one address to the next. */
         const struct tally_order model = { .options = builder->options,
+                                           .joins_addresses = builder->options->ignores_addresses && !builder->code.filter,
                                            .tables = &builder->tables,
                                            .bucket_ns = &builder->bucket_ns };
 
         int r = tally_parts(parts, n_parts, &model, add_tally, builder, error);
+        symbolizer_release_symbols(builder->code.symbolizer);
         if (r >= 0)
                 r = profile_code_finish(&builder->code);
         progress_end(builder->options->progress);

@@ -88,7 +88,8 @@ static void begin_run(struct walk *walk, uint64_t key)
         if (walk->run->count > 0)
                 walk->run = chain_run_next(walk->run);
         walk->run->key = key;
-        walk->run->count = walk->end = 0;
+        walk->run->count = 0;
+        walk->end = 0;
 }
 
 static void push_nowhere(struct walk *walk, uint64_t key)
@@ -187,7 +188,26 @@ static int walk_chain(struct walk *walk, const struct perf_event_attr *attr, con
         return r;
 }
 
-static struct chain describe_chain(struct chain_run *first, size_t offset, size_t n_bytes)
+/* Most chains differ only in that address, so this leaves far less for the one thread that merges them. */
+static int tell_sampled_place(const struct chains *chains, const struct chain_run *first, uint64_t *ret)
+{
+        struct chain_code *code = chains->joins_addresses ? chains_code(chains, first->key) : NULL;
+        int r = 0;
+
+        if (code && !code->has_sought_symbols) {
+                const struct symbol_site site = { .input = code->input, .mapping = &code->mapping };
+
+                code->has_sought_symbols = true;
+                symbolizer_lock(chains->symbolizer);
+                r = symbolizer_hold_symbols(chains->symbolizer, &site, &code->symbols);
+                symbolizer_unlock(chains->symbolizer);
+        }
+        *ret = code && code->symbols ? object_function_number(code->symbols, first->addresses[0])
+                                     : first->addresses[0];
+        return r;
+}
+
+static struct chain describe_chain(struct chain_run *first, uint64_t place, size_t offset, size_t n_bytes)
 {
         uint64_t address = first->addresses[0];
 
@@ -196,7 +216,7 @@ static struct chain describe_chain(struct chain_run *first, size_t offset, size_
         first->addresses[0] = address;
         return (struct chain){ .callers = callers.low64,
                                .check = callers.high64,
-                               .hash = callers.low64 + address,
+                               .hash = callers.low64 + place,
                                .offset = (uint32_t)offset,
                                .n_bytes = (uint32_t)n_bytes };
 }
@@ -208,15 +228,16 @@ int chains_add(struct chains *chains, const struct input *input, const struct pe
         size_t max_bytes = (sample->n_frames + (size_t)2) * (sizeof(struct chain_run) + sizeof(uint64_t));
         struct chain_run *first = buffer_reserve(&chains->runs, max_bytes);
         struct walk walk = { .chains = chains, .input = input, .time_ns = sample->time_ns, .run = first };
+        uint64_t place;
 
         if (!first)
                 return -ENOMEM;
         first->count = 0;
-        if (walk_chain(&walk, attr, sample, view) < 0)
+        if (walk_chain(&walk, attr, sample, view) < 0 || tell_sampled_place(chains, first, &place) < 0)
                 return -ENOMEM;
 
         size_t n_bytes = (size_t)((char *)chain_run_next(walk.run) - (char *)first);
-        struct chain chain = describe_chain(first, chains->runs.size, n_bytes);
+        struct chain chain = describe_chain(first, place, chains->runs.size, n_bytes);
         uint64_t number = u64map_get(&chains->by_hash, chain.hash);
 
         if (number == 0 || chains->all.items[number - 1].check != chain.check) {

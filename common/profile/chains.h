@@ -17,6 +17,8 @@ struct chain_code {
         struct mapping mapping; /* holds its binary */
         uint64_t place;         /* tells those of one binary apart */
         struct time_span valid;
+        const struct object *symbols; /* may be NULL */
+        bool has_sought_symbols;
         uint32_t binary; /* for the profile: its index there plus one, or 0 */
 };
 
@@ -29,14 +31,17 @@ struct chain_run {
 struct chain {
         /* Two halves of a hash of all but the sampled address, in which alone most chains differ. */
         uint64_t callers, check;
-        uint64_t hash;            /* the first half plus that address */
+        uint64_t hash;            /* the first half plus that address, or the number of its function */
         uint32_t offset, n_bytes; /* in the runs */
         uint32_t mark;            /* for the user; 0 at first */
 };
 
-/* All zeroes but for the first field is empty. */
+/* All zeroes but for the first two fields is empty. */
 struct chains {
         struct symbolizer *symbolizer;
+        /* One chain may stand for all that differ only in where their function was sampled. This has the
+         * symbolizer hold symbols. */
+        bool joins_addresses;
         ARRAY(struct chain) all;
         ARRAY(struct chain_code) codes;
         struct buffer runs;
@@ -51,7 +56,7 @@ int chains_add(struct chains *chains, const struct input *input, const struct pe
                const struct sample *sample, const struct view *view, uint32_t *ret);
 /* NULL for CODE_UNMAPPED and CODE_TRUNCATED. */
 struct chain_code *chains_code(const struct chains *chains, uint64_t key);
-/* Keeps the symbolizer. */
+/* Keeps the first two fields. */
 void chains_done(struct chains *chains);
 
 static inline size_t chains_bytes(const struct chains *chains)

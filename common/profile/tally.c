@@ -49,7 +49,7 @@ static struct tally *tally_new(const struct tally_order *order)
 
         if (tally)
                 *tally = (struct tally){ .input = order->input,
-                                         .chains.symbolizer = order->tables->symbolizer,
+                                         .chains = { order->tables->symbolizer, order->joins_addresses },
                                          .tasks.options = order->options,
                                          .first_ns = TIME_NEVER };
         return tally;

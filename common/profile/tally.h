@@ -29,6 +29,7 @@ struct tally_order {
         const struct selection *selection;
         uint64_t n_bytes; /* its share of the progress */
         const struct profile_options *options;
+        bool joins_addresses; /* as in the chains */
         struct unwind_tables *tables;
         const _Atomic uint64_t *bucket_ns; /* which the profile's buckets have reached */
         /* Owns the tally, also if it fails. That ends the reading, and leaves the error alone. */

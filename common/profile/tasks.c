@@ -8,9 +8,9 @@ struct task_head {
         char process[COMM_BYTES], thread[COMM_BYTES];
 };
 
-static const char *cgroup_of(const struct view *view)
+static const char *cgroup_of(const struct profile_options *options, const struct view *view)
 {
-        return view->cgroup && view->cgroup->path ? view->cgroup->path : "";
+        return !options->ignores_cgroups && view->cgroup && view->cgroup->path ? view->cgroup->path : "";
 }
 
 static struct task_head head_of(const struct profile_options *options, const struct view *view)
@@ -23,6 +23,8 @@ static struct task_head head_of(const struct profile_options *options, const str
                 thread = view->pid == 0 ? "swapper" : PROFILE_UNKNOWN;
         if (!*process)
                 process = thread;
+        if (options->ignores_thread_names)
+                thread = process;
         memcpy(head.process, process, strnlen(process, COMM_BYTES - 1));
         memcpy(head.thread, thread, strnlen(thread, COMM_BYTES - 1));
         return head;
@@ -31,17 +33,18 @@ static struct task_head head_of(const struct profile_options *options, const str
 int task_keys_find(struct task_keys *tasks, const struct view *view, uint32_t *ret)
 {
         const struct task_head head = head_of(tasks->options, view);
+        const char *cgroup = cgroup_of(tasks->options, view);
         uint64_t last = u64map_get(&tasks->by_thread, view->tid);
         const char *key = last > 0 ? interner_key(&tasks->keys, (uint32_t)(last - 1), &(size_t){ 0 }) : NULL;
 
-        if (key && memcmp(key, &head, sizeof(head)) == 0 && streq(key + sizeof(head), cgroup_of(view))) {
+        if (key && memcmp(key, &head, sizeof(head)) == 0 && streq(key + sizeof(head), cgroup)) {
                 *ret = (uint32_t)(last - 1);
                 return 0;
         }
 
         buffer_clear(&tasks->scratch);
         buffer_append(&tasks->scratch, &head, sizeof(head));
-        buffer_append_string(&tasks->scratch, cgroup_of(view));
+        buffer_append_string(&tasks->scratch, cgroup);
         int r = buffer_status(&tasks->scratch)
                         ?: interner_add(&tasks->keys, tasks->scratch.data, tasks->scratch.size, ret);
         return r < 0 ? r : u64map_put(&tasks->by_thread, view->tid, *ret + UINT64_C(1));

@@ -183,20 +183,33 @@ void object_done(struct object *object)
         array_done(&object->segments);
 }
 
+static const struct symbol *find_symbol(const struct object *object, uint64_t file_offset, uint64_t *ret_address)
+{
+        ARRAY_FOREACH(segment, &object->segments)
+                if (file_offset >= segment->p_offset && file_offset - segment->p_offset < segment->p_filesz) {
+                        *ret_address = file_offset - segment->p_offset + segment->p_vaddr;
+                        return symbol_table_find(&object->table, *ret_address);
+                }
+        return NULL;
+}
+
+uint64_t object_function_number(const struct object *object, uint64_t place)
+{
+        const struct symbol *symbol = object->segments.count > 0 ? find_symbol(object, place, &place)
+                                                                 : symbol_table_find(&object->table, place);
+
+        return symbol ? (uint64_t)(symbol - object->table.symbols.items) + 1 : 0;
+}
+
 int object_resolve(struct object *object, uint64_t file_offset, struct symbol_frame ret[static SYMBOL_FRAMES_MAX])
 {
-        ARRAY_FOREACH(segment, &object->segments) {
-                if (file_offset < segment->p_offset || file_offset - segment->p_offset >= segment->p_filesz)
-                        continue;
+        size_t source_bytes = source_index_bytes(object->source);
+        uint64_t address = 0;
+        const struct symbol *symbol = find_symbol(object, file_offset, &address);
 
-                uint64_t address = file_offset - segment->p_offset + segment->p_vaddr;
-                const struct symbol *symbol = symbol_table_find(&object->table, address);
-                size_t source_bytes = source_index_bytes(object->source);
-                int count = symbol ? source_index_find(object->source, address, ret) : 0;
-                object->n_bytes += source_index_bytes(object->source) - source_bytes;
-                if (count > 0)
-                        ret[count - 1].name = ret[count - 1].system_name = symbol_name(&object->table, symbol);
-                return count;
-        }
-        return 0;
+        int count = symbol ? source_index_find(object->source, address, ret) : 0;
+        object->n_bytes += source_index_bytes(object->source) - source_bytes;
+        if (count > 0)
+                ret[count - 1].name = ret[count - 1].system_name = symbol_name(&object->table, symbol);
+        return count;
 }

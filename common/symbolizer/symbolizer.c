@@ -11,12 +11,14 @@
 
 /* Beside the tables that are in use. */
 #define CACHE_MAX_BYTES (512 * MIB)
+#define HELD_MAX_BYTES (CACHE_MAX_BYTES / 2)
 
 /* The tables of one binary, which stay empty if nothing was found. */
 struct cached {
         uint64_t key;
         struct cached *older, *newer;
         struct object object;
+        bool is_held;
         bool timed_out;                     /* a place in which it was sought did not answer */
         uint64_t stored_bytes, n_refreshes; /* when it was last compared with the folders */
 };
@@ -27,7 +29,7 @@ struct symbolizer {
         struct finder finder;
         struct u64map cache;
         struct cached ring; /* `newer` is the oldest, and `older` the newest */
-        size_t cached_bytes;
+        size_t cached_bytes, held_bytes;
         uint64_t n_refreshes;
         char names[SYMBOL_FRAMES_MAX][SYMBOL_NAME_MAX_BYTES];
 };
@@ -185,6 +187,16 @@ static bool is_outdated(const struct symbolizer *symbolizer, struct cached *entr
         return finder_stored_bytes(&symbolizer->finder, &binary->id) != entry->stored_bytes;
 }
 
+static void make_room(struct symbolizer *symbolizer)
+{
+        for (struct cached *entry = symbolizer->ring.newer, *next;
+             entry != &symbolizer->ring && symbolizer->cached_bytes > CACHE_MAX_BYTES; entry = next) {
+                next = entry->newer;
+                if (!entry->is_held)
+                        drop(symbolizer, entry);
+        }
+}
+
 /* NULL without memory. */
 static struct cached *entry_of(struct symbolizer *symbolizer, const struct symbol_site *site, bool with_source)
 {
@@ -198,8 +210,7 @@ static struct cached *entry_of(struct symbolizer *symbolizer, const struct symbo
         if (entry) {
                 leave_ring(entry);
         } else {
-                while (symbolizer->cached_bytes > CACHE_MAX_BYTES)
-                        drop(symbolizer, ring->newer);
+                make_room(symbolizer);
                 entry = u64map_ensure(&symbolizer->cache, key, sizeof(*entry));
                 if (!entry)
                         return NULL;
@@ -346,6 +357,32 @@ int symbolizer_find_jit_name(struct symbolizer *symbolizer, const struct symbol_
         *ret = (table ? jit_table_find(table, site->address, site->time_ns) : NULL) ?: "";
         *ret_until_ns = table ? jit_table_next_change_ns(table, site->address, site->time_ns) : TIME_NEVER;
         return 0;
+}
+
+int symbolizer_hold_symbols(struct symbolizer *symbolizer, const struct symbol_site *site,
+                            const struct object **ret)
+{
+        const struct binary *binary = site->mapping->binary;
+        struct cached *entry = u64map_get_pointer(&symbolizer->cache, key_of(site, false));
+        bool has_only_symbols = binary->kind == BINARY_FILE
+                                        ? symbolizer->options->no_inline && !is_unidentified_file(binary)
+                                        : binary->kind == BINARY_KERNEL || binary->kind == BINARY_MODULE;
+
+        if (has_only_symbols && !(entry && entry->is_held) && symbolizer->held_bytes < HELD_MAX_BYTES) {
+                if (!(entry = entry_of(symbolizer, site, false)))
+                        return -ENOMEM;
+                entry->is_held = true;
+                symbolizer->held_bytes += sizeof(*entry) + entry->object.n_bytes;
+        }
+        *ret = has_only_symbols && entry && entry->is_held ? &entry->object : NULL;
+        return 0;
+}
+
+void symbolizer_release_symbols(struct symbolizer *symbolizer)
+{
+        for (struct cached *entry = symbolizer->ring.newer; entry != &symbolizer->ring; entry = entry->newer)
+                entry->is_held = false;
+        symbolizer->held_bytes = 0;
 }
 
 int symbolizer_explain(struct symbolizer *symbolizer, const struct symbol_site *site)

@@ -56,15 +56,15 @@ void symbol_table_finish(struct symbol_table *table)
 const struct symbol *symbol_table_find(const struct symbol_table *table, uint64_t address)
 {
         const struct symbol *symbols = table->symbols.items;
-        size_t low = 0, high = table->symbols.count;
+        size_t low = 0;
 
-        while (low < high) {
-                size_t middle = low + (high - low) / 2;
+        /* Without a branch that could be mispredicted, since each sample of a report comes through here. */
+        for (size_t count = table->symbols.count; count > 0; count /= 2) {
+                size_t half = count / 2;
 
-                if (symbols[middle].start <= address)
-                        low = middle + 1;
-                else
-                        high = middle;
+                __builtin_prefetch(&symbols[low + half / 2]);
+                __builtin_prefetch(&symbols[low + count - half + half / 2]);
+                low += symbols[low + half].start <= address ? count - half : 0;
         }
         for (size_t back = 1; back <= MIN(low, NESTED_MAX); back++)
                 if (address < symbols[low - back].end)

@@ -148,6 +148,8 @@ struct profile_options {
         size_t n_cuts;
         bool pids;           /* keep pids apart */
         bool threads;        /* keep pids and tids apart */
+        /* With these, each thread has the name of its process, and each cgroup is empty. */
+        bool ignores_thread_names, ignores_cgroups;
         bool runtime_frames; /* keep the frames with which a runtime runs and calls its language's functions */
         /* For a user of functions alone, who gets far fewer stacks: a location stands for all with its functions.
          */

@@ -79,6 +79,16 @@ int symbolizer_resolve_fully(struct symbolizer *symbolizer, const struct symbol_
 int symbolizer_find_jit_name(struct symbolizer *symbolizer, const struct symbol_site *site, const char **ret,
                              uint64_t *ret_until_ns);
 
+struct object;
+
+/* Gives the symbols of the site's binary, which any thread may search without the lock until they are released.
+ * NULL if more than a symbol decides an address's names, or if too much is held. */
+int symbolizer_hold_symbols(struct symbolizer *symbolizer, const struct symbol_site *site,
+                            const struct object **ret);
+void symbolizer_release_symbols(struct symbolizer *symbolizer);
+/* Equal for places with the same symbol, or with none. A place is an offset in a file, or a kernel's address. */
+uint64_t object_function_number(const struct object *object, uint64_t place);
+
 enum missing_names {
         NAMES_NOT_MISSING, /* the binary has its symbols, and the address is in none */
         NAMES_NO_BUILD_ID,
