@@ -19,12 +19,28 @@ static bool head_holds(const struct head *head, struct section section)
         return section.offset <= head->file->file_bytes && section.size <= head->file->file_bytes - section.offset;
 }
 
+static int head_read_bytes(struct head *head, struct section section, void *target)
+{
+        struct section *ahead = &head->ahead;
+
+        if (section.size == 0 || section.size > sizeof(head->ahead_bytes))
+                return file_pread_all(head->splitter->fd, target, (size_t)section.size, section.offset);
+        if (section.offset < ahead->offset || section.offset + section.size > ahead->offset + ahead->size) {
+                *ahead = (struct section){ section.offset, MIN(sizeof(head->ahead_bytes),
+                                                               head->file->file_bytes - section.offset) };
+                if (file_pread_all(head->splitter->fd, head->ahead_bytes, (size_t)ahead->size, ahead->offset) < 0) {
+                        ahead->size = 0;
+                        return file_pread_all(head->splitter->fd, target, (size_t)section.size, section.offset);
+                }
+        }
+        memcpy(target, head->ahead_bytes + (section.offset - ahead->offset), (size_t)section.size);
+        return 0;
+}
+
 static int head_read_section(struct head *head, struct section section, void *target, const char *what,
                              struct error *error)
 {
-        int r = head_holds(head, section)
-                        ? file_pread_all(head->splitter->fd, target, (size_t)section.size, section.offset)
-                        : -ENODATA;
+        int r = head_holds(head, section) ? head_read_bytes(head, section, target) : -ENODATA;
 
         if (r == -ENODATA)
                 return error_set(error, -EBADMSG, "at offset %" PRIu64 ": the file ends before %s does",

@@ -189,7 +189,7 @@ static int head_apply_features(struct head *head)
 int head_read(struct splitter *splitter, struct reader_file *file, struct error *feature_damage,
               struct error *error)
 {
-        struct head head = { splitter, file, feature_damage, error, 0 };
+        struct head head = { .splitter = splitter, .file = file, .feature_damage = feature_damage, .error = error };
 
         int r = head_read_either_format(&head);
         if (r < 0)

@@ -30,6 +30,10 @@ struct head {
         struct reader_file *file;
         struct error *feature_damage, *error;
         size_t n_ids;
+
+        /* Most sections are small and follow each other, so one read serves many. */
+        struct section ahead;
+        uint8_t ahead_bytes[4096];
 };
 
 int head_read_file(struct head *head, const struct disk_header *header);
