@@ -61,6 +61,7 @@ struct flame {
         const char *unit;       /* empty if unknown. Of folded stacks, it may be set before they are read. */
         struct strings summary; /* the parts of the line below the title */
         const struct strings *notes;
+        bool has_baseline;
         struct comparison comparison;
         const struct coverage *coverage;
         uint64_t unit_period, folded_scale; /* what a weight of 1 stands for; as in the profile */

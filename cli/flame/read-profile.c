@@ -141,7 +141,9 @@ int flame_read_profile(struct flame *flame, const struct profile *profile, uint3
                        const struct profile *baseline, uint32_t baseline_event)
 {
         const struct profile_event *shown = &profile->events.items[event];
-        const struct profile_event *other = baseline ? &baseline->events.items[baseline_event] : shown;
+        const struct profile_event *other = baseline && baseline->events.items[baseline_event].samples > 0
+                                                    ? &baseline->events.items[baseline_event]
+                                                    : shown;
         /* Where the rate changed, counting samples would favour the time at the higher one. */
         bool by_samples = profile_event_is_steady(shown) && profile_event_is_steady(other) &&
                           shown->min_period == other->min_period;
@@ -149,6 +151,7 @@ int flame_read_profile(struct flame *flame, const struct profile *profile, uint3
         if (profile->folded_scale == 0)
                 flame->unit = by_samples ? "samples" : shown->nanoseconds ? "µs" : "events";
         flame->unit_period = by_samples ? shown->min_period ?: 1 : shown->nanoseconds ? NS_PER_US : 1;
+        flame->has_baseline = baseline;
         flame->folded_scale = profile->folded_scale;
         flame->ns_each = shown->nanoseconds ? (double)flame->unit_period : 0;
         flame->rate_unit = event_rate_unit(shown);

@@ -59,7 +59,7 @@ static void write_nodes(const struct flame *flame, FILE *file)
                 fprintf(file, ",%zu", ++depth);
         }
 
-        if (flame->total[SIDE_BASELINE] > 0) {
+        if (flame->has_baseline) {
                 fputs("],\n\"before\":[", file);
                 for (size_t i = 0; i < flame->nodes.count; i++)
                         fprintf(file, "%s%s", comma(i), FORMAT_COUNT(flame, nodes[i].self[SIDE_BASELINE]));
@@ -188,7 +188,7 @@ void flame_write_page(const struct flame *flame, FILE *file)
         write_text(file, ",\"unit\":", flame->unit);
         write_texts(file, "summary", &flame->summary);
         write_texts(file, "notes", flame->notes);
-        if (flame->total[SIDE_BASELINE] > 0)
+        if (flame->has_baseline)
                 write_comparison(flame, file);
         write_frames(flame, file);
         write_nodes(flame, file);

@@ -29,13 +29,15 @@ struct comparison comparison_make(const struct profile *profile, uint32_t event,
                 comparison.unit = event_rate_unit(events[SIDE_PROFILE]);
         }
         for (enum side side = 0; side < SIDE_COUNT; side++) {
-                double period = (double)events[side]->period,
-                       window_ns = (double)profiles[side]->coverage.recorded_ns;
+                /* A baseline without samples is 0 in any unit. */
+                const struct profile_event *sampled =
+                        events[side]->period > 0 ? events[side] : events[SIDE_PROFILE];
+                double period = (double)sampled->period, window_ns = (double)profiles[side]->coverage.recorded_ns;
 
                 comparison.divisor[side] = comparison.measure == MEASURE_PERCENT ? period / 100
                                            : comparison.measure == MEASURE_CPUS  ? window_ns
                                                                                  : window_ns / (double)NS_PER_S;
-                comparison.step[side] = events[side]->sum_of_squares / period;
+                comparison.step[side] = sampled->sum_of_squares / period;
         }
         return comparison;
 }

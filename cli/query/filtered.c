@@ -44,6 +44,15 @@ static int add_near_names(struct strings *near, const struct profile *profile, c
         return 0;
 }
 
+static int list_unnamed(const struct profile *profile, struct strings *unnamed)
+{
+        ARRAY_FOREACH(binary, &profile->binaries)
+                if (binary->missing != NAMES_NOT_MISSING && unnamed->count <= WORDS_SHOWN &&
+                    !strings_contain(unnamed, binary->name) && strings_add(unnamed, binary->name) < 0)
+                        return -ENOMEM;
+        return 0;
+}
+
 static int refuse_words(const char *flag, const struct strings *words, const struct profile *profile,
                         struct error *error)
 {
@@ -52,10 +61,8 @@ static int refuse_words(const char *flag, const struct strings *words, const str
         for (size_t i = 0; i < MIN(words->count, WORDS_SHOWN); i++)
                 if (add_near_names(&near, profile, words->items[i]) < 0)
                         return error_no_memory(error);
-        ARRAY_FOREACH(binary, &profile->binaries)
-                if (binary->missing != NAMES_NOT_MISSING && unnamed.count <= WORDS_SHOWN &&
-                    !strings_contain(&unnamed, binary->name) && strings_add(&unnamed, binary->name) < 0)
-                        return error_no_memory(error);
+        if (list_unnamed(profile, &unnamed) < 0)
+                return error_no_memory(error);
         return error_set(error, -ENODATA, "No sample matches %s %s%s", flag, JOINED(words),
                          near.count > 0      ? PATH_FORMAT("; did you mean %s?", JOINED(&near))
                          : unnamed.count > 0 ? PATH_FORMAT("; names are missing for %s", JOINED(&unnamed))
@@ -113,6 +120,30 @@ int filtered_add_count(struct strings *notes, const struct selection *selection,
                             flags_of(selection), 100.0 * (double)n_kept / (double)n_selected, n_kept, n_selected);
 }
 
+/* The counts of folded stacks may be anything, such as microseconds. */
+static int add_kept(struct strings *notes, const struct selection *selection, const struct profile *profile,
+                    const struct profile_event *event)
+{
+        if (event->selected_period == 0)
+                return 0;
+        return strings_addf(notes, "%s kept %.2f%% of the selection's %s%s: %s of %s%s", flags_of(selection),
+                            100.0 * (double)event->period / (double)event->selected_period, event->name,
+                            profile_event_suffix(event), FORMAT_COUNT(profile, event->samples),
+                            FORMAT_COUNT(profile, event->selected_samples),
+                            profile->folded_scale > 0 ? "" : " samples");
+}
+
+/* Otherwise a function would seem new whose names are gone from the baseline. */
+static int add_doubt(struct strings *notes, const struct profile *profile)
+{
+        _cleanup_(strings_done) struct strings unnamed = { 0 };
+
+        int r = list_unnamed(profile, &unnamed);
+        if (r < 0 || unnamed.count == 0)
+                return r;
+        return strings_addf(notes, "--focus cannot match where names are missing: in %s", JOINED(&unnamed));
+}
+
 int filtered_add_notes(struct strings *notes, const struct selection *selection, const struct profile *profile)
 {
         struct error unmatched;
@@ -121,13 +152,9 @@ int filtered_add_notes(struct strings *notes, const struct selection *selection,
         if (profile->filtered.samples == 0)
                 return 0;
         ARRAY_FOREACH(event, &profile->events)
-                r = r
-                            ?: strings_addf(notes, "%s kept %.2f%% of the selection's %s%s: %s of %s samples",
-                                            flags_of(selection),
-                                            100.0 * (double)event->period / (double)event->selected_period,
-                                            event->name, profile_event_suffix(event),
-                                            FORMAT_COUNT(profile, event->samples),
-                                            FORMAT_COUNT(profile, event->selected_samples));
+                r = r ?: add_kept(notes, selection, profile, event);
+        if (r >= 0 && selection->focus.count > 0 && profile->filtered.focused == 0)
+                r = add_doubt(notes, profile);
         if (r >= 0 && selection->ignore.count > 0 && profile->filtered.ignored == 0)
                 r = refuse_words("--ignore", &selection->ignore, profile, &unmatched) == -ENOMEM
                             ? -ENOMEM

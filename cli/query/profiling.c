@@ -155,12 +155,40 @@ static int build(struct query *query, const struct profile_options *options, str
         ARRAY_FOREACH(problem, &profile->problems)
                 log_warning(0, "Read only a part of %s", *problem);
         inputs->newest_wall_ns = MAX(inputs->newest_wall_ns, coverage_extent(&profile->coverage).until_ns);
-        if (profile->entries.count == 0 && profile->filtered.samples > 0)
+        return 0;
+}
+
+static int refuse_empty(const struct query *query, const struct profile *profile, struct error *error)
+{
+        if (profile->events.count > 0)
+                return 0;
+        if (profile->filtered.samples > 0)
                 return filtered_explain(&query->selection, profile, error);
-        if (profile->entries.count == 0 && profile->hidden_sleeps > 0)
+        if (profile->hidden_sleeps > 0)
                 return error_set(error, -ENODATA,
                                  "All samples that match are off the CPU; see them with --time off-cpu");
-        return profile->entries.count > 0 ? 0 : query_explain_nothing(query, error);
+        return query_explain_nothing(query, error);
+}
+
+static bool events_match(const struct profile_event *a, const struct profile_event *b)
+{
+        return streq(a->name, b->name) && a->nanoseconds == b->nanoseconds;
+}
+
+/* An event that was recorded, and has no selected sample, is compared as zero: what the profile has is new. */
+static int finish_baseline(struct profiling *profiling, struct error *error)
+{
+        struct profile *baseline = &profiling->baseline;
+        bool was_recorded = baseline->coverage.recorded_ns > 0 || baseline->filtered.samples > 0;
+
+        ARRAY_FOREACH(empty, &baseline->empty_events)
+                ARRAY_FOREACH(event, &profiling->profile.events)
+                        if (was_recorded && events_match(empty, event) &&
+                            array_append(&baseline->events, *empty) < 0)
+                                return error_no_memory(error);
+
+        int r = refuse_empty(&profiling->baseline_query, baseline, error);
+        return r < 0 ? error_prefix(error, r, "--diff") : 0;
 }
 
 static bool selects(const struct query *query)
@@ -173,13 +201,19 @@ static bool selects(const struct query *query)
         return memcmp((const uint8_t *)&rest, nothing, sizeof(nothing)) != 0;
 }
 
-static int filter_folded(const struct selection *selection, struct profile *profile, struct error *error)
+static int filter_folded(struct profiling *profiling, struct error *error)
 {
-        if (!selection_filters_functions(selection) || profile->entries.count == 0)
+        const struct selection *selection = &profiling->query.selection;
+        bool has_baseline = profiling->baseline.entries.count > 0;
+
+        if (!selection_filters_functions(selection) || profiling->profile.entries.count == 0)
                 return 0;
-        if (profile_filter_folded(profile, selection) < 0)
+        if (profile_filter_folded(&profiling->profile, selection) < 0 ||
+            (has_baseline && profile_filter_folded(&profiling->baseline, selection) < 0))
                 return error_no_memory(error);
-        return profile->entries.count > 0 ? 0 : filtered_explain(selection, profile, error);
+        if (profiling->profile.entries.count == 0)
+                return filtered_explain(selection, &profiling->profile, error);
+        return has_baseline ? finish_baseline(profiling, error) : 0;
 }
 
 static int add_baseline_notes(struct strings *notes, const struct strings *more)
@@ -217,13 +251,13 @@ static int read_folded(struct profiling *profiling, struct error *error)
 
         int r = profile_read_folded(&query->folded, &baseline->folded, !profiling->single_counts,
                                     &profiling->profile, &profiling->baseline, error);
+        bool has_pairs = !profiling->has_baseline && profiling->baseline.entries.count > 0;
+
         if (r >= 0)
-                r = filter_folded(&query->selection, &profiling->profile, error);
-        if (r >= 0 && (r = filter_folded(&query->selection, &profiling->baseline, error)) < 0)
-                return error_prefix(error, r, "--diff");
+                r = filter_folded(profiling, error);
         if (r >= 0 && add_filter_notes(profiling) < 0)
                 return error_no_memory(error);
-        if (r < 0 || profiling->has_baseline || profiling->baseline.entries.count == 0)
+        if (r < 0 || !has_pairs)
                 return r;
         profiling->has_baseline = true;
         return strings_add(&profiling->notes, "Each line has two counts, so the first is taken as the baseline; "
@@ -276,7 +310,8 @@ int profiling_build(struct profiling *profiling, struct error *error)
         if (profiling->query.folded.count + profiling->baseline_query.folded.count > 0)
                 return read_folded(profiling, error);
 
-        int r = build(&profiling->query, &profiling->options, symbolizer, &profiling->profile, error);
+        int r = build(&profiling->query, &profiling->options, symbolizer, &profiling->profile, error)
+                        ?: refuse_empty(&profiling->query, &profiling->profile, error);
         if (r >= 0 && profiling->options.time == PROFILE_EVENTS && profiling->profile.hidden_sleeps > 0)
                 log_info("Time off the CPU is left out; see it with --time off-cpu or --time wall");
         if (r < 0)
@@ -284,6 +319,8 @@ int profiling_build(struct profiling *profiling, struct error *error)
         if (profiling->has_baseline && (r = build(&profiling->baseline_query, &profiling->options, symbolizer,
                                                   &profiling->baseline, error)) < 0)
                 return error_prefix(error, r, "--diff");
+        if (profiling->has_baseline && (r = finish_baseline(profiling, error)) < 0)
+                return r;
         return add_notes(profiling) < 0 ? error_no_memory(error) : 0;
 }
 
@@ -312,7 +349,7 @@ int profiling_match_event(const struct profiling *profiling, uint32_t event, uin
         const struct profile_event *wanted = &profiling->profile.events.items[event];
 
         ARRAY_FOREACH(other, &profiling->baseline.events)
-                if (streq(other->name, wanted->name) && other->nanoseconds == wanted->nanoseconds) {
+                if (events_match(other, wanted)) {
                         *ret_baseline = (uint32_t)(other - profiling->baseline.events.items);
                         return 0;
                 }

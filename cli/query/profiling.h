@@ -29,8 +29,8 @@ extern const struct flag profiling_time_flags[], profiling_symbol_flags[], profi
 
 /* Finds the inputs and makes their symbolizer. It also has the options use all CPUs, and show progress. */
 int profiling_find(struct profiling *profiling, const struct cli *cli, struct error *error);
-/* Fills the profile, the notes and, if there is one, the baseline. Warns of damage, and fails if either has no
- * sample. */
+/* Fills the profile, the notes and, if there is one, the baseline. Warns of damage, and fails if the profile has no
+ * sample. The baseline may have an event without one, if that was recorded. */
 int profiling_build(struct profiling *profiling, struct error *error);
 /* Both. */
 int profiling_run(struct profiling *profiling, const struct cli *cli, struct error *error);

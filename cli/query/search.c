@@ -164,7 +164,8 @@ static int add_folders_around(struct strings *folders, const struct inputs *inpu
         ARRAY_FOREACH(input, inputs) {
                 bool is_link = readlink(input->path, path, sizeof(path)) >= 0;
 
-                if ((!is_link && resolved && are_in_one_folder(input->path, resolved)) || !realpath(input->path, path))
+                if ((!is_link && resolved && are_in_one_folder(input->path, resolved)) ||
+                    !realpath(input->path, path))
                         continue;
                 resolved = is_link ? resolved : input->path;
                 *basename(path) = '\0';

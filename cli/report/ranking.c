@@ -193,8 +193,10 @@ static int add_entry(struct tally *tally, const struct profile_entry *entry)
 
 void rank_set_percents(struct rank *rank, enum side side, const struct profile_event *event)
 {
-        rank->self[side].percent = 100 * (double)rank->self[side].period / (double)event->period;
-        rank->total[side].percent = 100 * (double)rank->total[side].period / (double)event->period;
+        double whole = (double)MAX(event->period, 1);
+
+        rank->self[side].percent = 100 * (double)rank->self[side].period / whole;
+        rank->total[side].percent = 100 * (double)rank->total[side].period / whole;
 }
 
 static uint64_t hash_host(const char *host)

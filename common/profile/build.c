@@ -124,7 +124,8 @@ int profile_builder_read(struct profile_builder *builder, const struct replay_pa
 {
         /* A filter sees inlined functions, which change from one address to the next. */
         const struct tally_order model = { .options = builder->options,
-                                           .joins_addresses = builder->options->ignores_addresses && !builder->code.filter,
+                                           .joins_addresses =
+                                                   builder->options->ignores_addresses && !builder->code.filter,
                                            .tables = &builder->tables,
                                            .bucket_ns = &builder->bucket_ns };
 

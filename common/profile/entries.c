@@ -237,8 +237,11 @@ int profile_total_events(struct profile *profile)
         sum_entries(profile);
         ARRAY_FOREACH(event, &profile->events) {
                 new_index[event - profile->events.items] = count;
-                if (event->samples == 0)
+                if (event->samples == 0) {
+                        if (array_append(&profile->empty_events, *event) < 0)
+                                return -ENOMEM;
                         continue;
+                }
                 event->selected_samples = event->selected_samples ?: event->samples;
                 event->selected_period = event->selected_period ?: event->period;
                 /* The samples that a filter kept are taken to have had the periods of all. */

@@ -22,7 +22,7 @@ int profile_entries_add(struct profile_entries *entries, const struct profile_en
 int profile_entries_sum_anew(struct profile_entries *entries);
 void profile_entries_done(struct profile_entries *entries);
 
-/* Sums each event up, and drops those without samples. It is for once before a filter, and once after. */
+/* Sums each event up, and sets those without samples aside. It is for once before a filter, and once after. */
 int profile_total_events(struct profile *profile);
 
 /* The bucket that holds the time, or its part between two cuts. */

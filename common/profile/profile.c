@@ -48,6 +48,7 @@ void profile_done(struct profile *profile)
                 strings_done(origin);
         array_done(&profile->origins);
         array_done(&profile->events);
+        array_done(&profile->empty_events);
         array_done(&profile->entries);
         coverage_done(&profile->coverage);
         strings_done(&profile->problems);

@@ -116,6 +116,7 @@ struct profile {
         ARRAY(struct profile_task) tasks;
         ARRAY(struct strings) origins;      /* the facts that tell files apart: machine id, boot id and labels */
         ARRAY(struct profile_event) events; /* those with samples, in the order of the files' lists */
+        ARRAY(struct profile_event) empty_events; /* the files' others */
         ARRAY(struct profile_entry) entries;
 
         uint64_t bucket_ns;                   /* 0 without buckets */
@@ -146,8 +147,8 @@ struct profile_options {
         /* Ascending. Buckets are also divided at these times, and an entry has the start of its part. */
         const uint64_t *cuts_ns;
         size_t n_cuts;
-        bool pids;           /* keep pids apart */
-        bool threads;        /* keep pids and tids apart */
+        bool pids;    /* keep pids apart */
+        bool threads; /* keep pids and tids apart */
         /* With these, each thread has the name of its process, and each cgroup is empty. */
         bool ignores_thread_names, ignores_cgroups;
         bool runtime_frames; /* keep the frames with which a runtime runs and calls its language's functions */

@@ -4,12 +4,13 @@ import gzip
 import json
 import os
 import re
+import shutil
 from collections import Counter
 
 import pytest
 
 from support.bundle import Bundle
-from support.cli import folded, perfrec, perfrec_json
+from support.cli import folded, page_data, perfrec, perfrec_json
 from support.machine import run
 from support.made_store import Load, MadeStore
 from support.perf import PerfFile
@@ -90,9 +91,34 @@ def test_both_sides_of_a_comparison_are_filtered(store, tmp_path):
         [event] = perfrec_json("report", *arguments, "--focus", "parse")["events"]
         assert (event["samples"], event["baseline"]["samples"]) == counts
         assert "Baseline: --focus kept" in perfrec("report", *arguments, "--focus", "parse").stdout
-    (tmp_path / "before").write_text("main;idle 1\n")
-    assert refusal("report", tmp_path / "pairs", "--folded=single", "--diff", tmp_path / "before", "--focus",
-                   "parse*") == "--diff: No sample matches --focus parse*"
+    assert ": 35 of 100\n" in perfrec("report", tmp_path / "pairs", "--focus", "parse").stdout
+
+
+def test_what_a_recorded_baseline_lacks_is_new(tmp_path):
+    made = MadeStore(tmp_path / "store", 1_700_000_000)
+    made.write(30, [Load("shop", 100), Load("cron", 200, start_s=20, stacks={"main;backup": 1})], rate_hz=100,
+               gaps=[(10, 15)])
+    after = (made.folder, "--since", made.at(20))
+    windows = (*after, "--diff", f"..{made.at(10)}")
+    (tmp_path / "pairs").write_text("main;backup 0 1000\nmain;work 1000 1000\n")
+
+    for arguments, value in (((*windows, "--comm", "cron"), 1), ((*windows, "--focus", "backup"), 1),
+                             ((*windows, "--pid", "200", "--normalize"), 100),
+                             ((tmp_path / "pairs", "--focus", "backup"), 100)):
+        [event] = perfrec_json("report", *arguments)["events"]
+        assert (event["samples"], event["baseline"]["samples"]) == (1000, 0)
+        assert event["change"] == {"before": 0, "after": value, "difference": value, "ratio": None,
+                                   "within_noise": False}
+        for view in ((), ("--json",), ("--tree",), ("--callers", "backup")):
+            text = perfrec("report", *arguments, *view).stdout
+            assert not re.search(r"\b(nan|inf)\b", text) and re.search(r' new .* backup|"ratio": *null', text)
+        page = page_data(*arguments)
+        assert sum(page["before"]) == 0 and page["comparison"]["before"]["divisor"] > 0
+
+    assert refusal("report", *after, "--diff", f"{made.at(11)}..{made.at(14)}", "--comm", "cron").startswith("--diff: ")
+    shutil.rmtree(made.symbols)
+    assert "Baseline: --focus cannot match where names are missing: in shop" in perfrec(
+        "report", *windows, "--focus", "[cron]").stdout
 
 
 def test_a_name_that_is_also_a_pattern_is_only_that_name(tmp_path):

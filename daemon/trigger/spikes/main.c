@@ -66,8 +66,7 @@ static void describe(const struct spike *spike, const struct timeline *timeline,
         uint64_t since_ns = spike->span.since_ns, distance_ns = MAX(since_ns, fired_ns) - MIN(since_ns, fired_ns);
 
         text_copy(text, SPIKES_TEXT_BYTES,
-                  PATH_FORMAT("From %s %s the firing, %s.",
-                              FORMAT_DURATION(ALIGN_TO(distance_ns ?: 1, NS_PER_S)),
+                  PATH_FORMAT("From %s %s the firing, %s.", FORMAT_DURATION(ALIGN_TO(distance_ns ?: 1, NS_PER_S)),
                               since_ns > fired_ns ? "after" : "before", SPIKE_TEXT(spike, timeline)));
 }
 
