@@ -56,12 +56,13 @@ export class Bars {
 
   select(branch) {
     const { tree } = this;
-    if (branch === this.branch && tree.matches === this.matches)
+    if (branch === this.branch && tree.matches === this.matches && tree.only === this.only)
       return;
 
     const counts = new Uint8Array(tree.size);
     branch.mark(counts);
-    Object.assign(this, { branch, matches: tree.matches });
+    counts.fill(0, 0, tree.only).fill(0, tree.end[tree.only]);
+    Object.assign(this, { branch, matches: tree.matches, only: tree.only });
     this.shown = this.sum(this.parts.length, node => counts[node] ? this.partOf[node] : -1);
     [this.matched] = this.sum(1, node => counts[node] && tree.inMatch[node] ? 0 : -1);
   }

@@ -99,7 +99,7 @@ export class Graph {
 
   figures(branch) {
     const { tree } = this, { unit, comparison, timeline } = tree.data, bound = branch.isLowerBound ? "at least " : "";
-    const share = (weight, sums) => `${bound}${quantity(weight, unit)} (${percent(weight, sums.total[0])})`;
+    const share = (weight, sums) => `${bound}${quantity(weight, unit)} (${percent(weight, sums.all)})`;
     const after = branch.total(tree.after);
 
     if (!tree.before) {

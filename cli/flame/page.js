@@ -30,9 +30,9 @@ class Page {
     });
     this.timeline = data.timeline && new Timeline(tree, this.flame.children, {
       onPick: (range, gesture) => view.change({ range }, gesture),
-      onZoom: branch => view.change({ mode: "", zoom: branch.address }),
+      onZoom: ({ address }) => view.change(this.mode === "flame" ? { zoom: address } : { only: address, zoom: "" }),
     });
-    showHeading(tree, chosen => this.setMode("table", chosen));
+    showHeading(tree, chosen => this.setMode("table", chosen, ""));
     this.listen();
     this.listenToSearch();
     this.update();
@@ -68,16 +68,26 @@ class Page {
     return this.calls.root;
   }
 
+  // The process or thread that the other modes keep to, or else the root. The flame graph has its zoom for that.
+  get only() {
+    const { zoom, only } = this.view.state, branch = this.flame.follow(this.mode === "flame" ? zoom : only);
+    const [outermost] = branch.path;
+    return branch.frame.kind === "thread" ? branch : outermost?.frame.kind === "group" ? outermost : this.flame;
+  }
+
   // The modes that are about a function take that of the graph's cursor. The other two get their zoom back.
-  setMode(mode, chosen = this.mode === "table" ? this.chosen : this.graph.cursor.frame.function) {
+  setMode(mode, chosen = this.mode === "table" ? this.chosen : this.graph.cursor.frame.function,
+          only = this.only.address) {
     const isOfFunction = mode !== "flame" && mode !== "inverted";
 
     if (!chosen?.isCode && isOfFunction && mode !== "table")
       chosen = this.chosen;
-    this.zooms[this.mode] = this.view.state.zoom;
+    this.zooms[this.mode] = { zoom: this.view.state.zoom, only: this.only.address };
+    const zoom = this.zooms[mode]?.only === only ? this.zooms[mode].zoom : mode === "flame" ? only : "";
     this.view.change({
       mode: mode === "flame" ? "" : mode,
-      zoom: isOfFunction ? "" : this.zooms[mode] ?? "",
+      only: mode === "flame" ? "" : only,
+      zoom: isOfFunction ? "" : zoom,
       ...isOfFunction && chosen?.isCode && { function: chosen.name, binary: chosen.binary },
     });
     this.focus();
@@ -91,11 +101,9 @@ class Page {
     const { tree, mode, timeline } = this, { state } = this.view;
     const hadFocus = byId("work").contains(document.activeElement);
     const wasTable = !byId("table").hidden, isTable = mode === "table";
+    const { first, end } = timeline?.slices.parseRange(state.range) ?? tree.range;
 
-    if (timeline) {
-      const { first, end } = timeline.slices.parseRange(state.range);
-      tree.select(first, end);
-    }
+    tree.select(first, end, mode === "flame" ? 0 : this.only.nodes[0]);
     this.search.find(state.search, state.pattern === "1");
     tree.search(this.search.result.matches);
     this.zoom = isTable ? this.flame : this.root.follow(state.zoom);
@@ -123,7 +131,9 @@ class Page {
       "Click or Enter: zoom · Arrows: move · Esc: back · 1 to 5: views";
     byId("side").hidden = !tree.before || mode === "table";
     byId("side").textContent = this.sums === tree.before ? "Show after" : "Show before";
-    byId("reset").disabled = !this.zoom.parent && tree.isWhole;
+    byId("only").hidden = tree.only === 0;
+    byId("only").textContent = `Only ${this.only.path.map(({ frame }) => frame.name).join(", ")} ×`;
+    byId("reset").disabled = !this.zoom.parent && tree.isWhole && tree.only === 0;
     if (byId("search").value !== state.search)
       byId("search").value = state.search;
     byId("search").ariaInvalid = Boolean(problem);
@@ -214,7 +224,11 @@ class Page {
     for (const mode of MODES)
       byId(`mode-${mode}`).addEventListener("click", () => this.setMode(mode));
     byId("reset").addEventListener("click", () => {
-      view.change({ zoom: "", range: "" });
+      view.change({ zoom: "", range: "", only: "" });
+      this.focus();
+    });
+    byId("only").addEventListener("click", () => {
+      view.change({ only: "" });
       this.focus();
     });
     byId("side").addEventListener("click", () => view.change({ side: view.state.side === "before" ? "" : "before" }));

@@ -13,11 +13,15 @@ function addTotal(tree, row, node) {
   row.totalBefore += tree.before?.total[node] ?? 0;
 }
 
-// The page has what merged frames add to a function in all of the time, but not when.
+// The page has what merged frames add to a function in all, but not when or in which process.
 function addMerged(tree, row) {
   const { merged } = row.function;
 
   for (const key of merged ? ["self", "total"] : []) {
+    if (tree.only > 0) {
+      row[`${key}IsLowerBound`] = merged[key] + merged[`${key}Before`] > 0;
+      continue;
+    }
     row[`${key}Before`] += merged[`${key}Before`];
     if (tree.isWhole)
       row[key] += merged[key];
@@ -88,7 +92,7 @@ export function matchedWeight(tree, branch, sums) {
   if (!(found.some(({ merged }) => merged) || tree.data.unnamed > 0) ||
       within(node => !tree.inMatch[node] && tree.frame(node).kind === "merged") === 0)
     return { weight, isLowerBound: branch.isLowerBound };
-  if (branch.frame.index > 0 || found.length !== 1 || (sums === tree.after && !tree.isWhole))
+  if (branch.frame.index > 0 || tree.only > 0 || found.length !== 1 || (sums === tree.after && !tree.isWhole))
     return { weight, isLowerBound: true };
   return { weight: weight + (found[0].merged?.[sums === tree.after ? "total" : "totalBefore"] ?? 0),
            isLowerBound: tree.data.unnamed > 0 };

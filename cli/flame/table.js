@@ -19,7 +19,7 @@ function weightColumns(tree, key) {
 
   if (!tree.before)
     return [
-      { title, key, className: "figure", text: figure(row => percent(row[key], tree.after.total[0])) },
+      { title, key, className: "figure", text: figure(row => percent(row[key], tree.after.all)) },
       ...tree.hasRates ? [{ title: capitalized(timeline.rate_unit.split(" ")[0]), className: "figure extra",
                             text: figure(row => decimals(tree.rateOf(row[key]))) }] : [],
       { title: unit === "µs" ? "Time" : capitalized(unit || "count"), className: "figure count wide",

@@ -141,7 +141,7 @@ export class Timeline {
     this.placeMarkers();
     byId("range").textContent = tree.isWhole ? "Drag to pick a range" : [
       `${this.slices.between(edges[first], edges[end])}: ` +
-        (tree.recordedMs + tree.after.total[0] > 0 ? quantity(tree.after.total[0], tree.data.unit) : "not recorded"),
+        (tree.recordedMs + tree.after.all > 0 ? quantity(tree.after.all, tree.data.unit) : "not recorded"),
       ...spike ? [this.describeSpike(spike).slice(0, -1).join(": ")] : [],
     ].join(" · ");
   }

@@ -7,8 +7,7 @@ export class Tree {
     this.readFrames();
     this.readNodes();
     this.readCells();
-    this.before = data.before ? this.sum(data.before) : null;
-    this.select(0, this.slices);
+    this.select(0, this.slices, 0);
     this.search(null);
   }
 
@@ -76,7 +75,7 @@ export class Tree {
   // The nodes at which a stack ends, at any time or in the baseline.
   get leaves() {
     return this.foundLeaves ??= new Int32Array(this.size).map((_, node) => node)
-      .filter(node => this.data.cells[node].length > 0 || this.before?.self[node] > 0);
+      .filter(node => this.data.cells[node].length > 0 || this.data.before?.[node] > 0);
   }
 
   sum(self) {
@@ -86,16 +85,31 @@ export class Tree {
     return { self, total };
   }
 
-  // Counts only the slices from the first up to, but not including, the end.
-  select(first, end) {
-    if (first === this.range?.first && end === this.range.end)
+  // Whether the node is in the process or thread that is shown alone. Without one, all are.
+  isShown(node) {
+    return node >= this.only && node < this.end[this.only];
+  }
+
+  // Shares stay those of all processes, so that a function has the same figures in every view.
+  sumShown(self) {
+    return { ...this.sum(self.map((weight, node) => this.isShown(node) ? weight : 0)),
+             all: self.reduce((sum, weight) => sum + weight, 0) };
+  }
+
+  // Counts only the slices from the first up to, but not including, the end, and only the stacks through one node.
+  select(first, end, only) {
+    if (first === this.range?.first && end === this.range.end && only === this.only)
       return;
 
     const { nodes, slices, weights } = this.cells, self = new Float64Array(this.size), { timeline } = this.data;
     for (let i = 0; i < nodes.length; i++)
       if (slices[i] >= first && slices[i] < end)
         self[nodes[i]] += weights[i];
-    this.after = this.sum(self);
+    if (only !== this.only) {
+      this.only = only;
+      this.before = this.data.before ? this.sumShown(this.data.before) : null;
+    }
+    this.after = this.sumShown(self);
     this.range = { first, end };
     this.isWhole = end - first === this.slices;
     this.recordedMs = this.isWhole ? timeline?.whole_recorded_ms :
@@ -114,7 +128,7 @@ export class Tree {
   // Two weights in what is compared, such as CPUs. Sampling noise is judged as in comparison.c.
   change(weight, weightBefore) {
     const { comparison, timeline } = this.data, beforeDivisor = comparison.before.divisor;
-    const divisor = (comparison.unit === "%" ? this.after.total[0] / 100 :
+    const divisor = (comparison.unit === "%" ? this.after.all / 100 :
       comparison.after.divisor * this.recordedMs / timeline.whole_recorded_ms) || 1;
     const before = weightBefore / beforeDivisor, after = weight / divisor;
     const pooled = (weightBefore + weight) / (beforeDivisor + divisor);

@@ -1,5 +1,5 @@
 // What is shown, kept in the URL's fragment. Every value is text, is empty by default, and may be anything at all.
-const VIEW_KEYS = ["mode", "function", "binary", "search", "pattern", "range", "side", "sort", "zoom"];
+const VIEW_KEYS = ["mode", "function", "binary", "search", "pattern", "range", "side", "sort", "only", "zoom"];
 // Browsers drop or refuse changes of the URL that come faster.
 const URL_INTERVAL_MS = 150;
 

@@ -330,6 +330,37 @@ def test_the_table_and_the_calls_agree_with_report(show, hour):
     assert page.text("status").startswith(f"parse · User, in nginx · Total: {samples:,} samples")
 
 
+def test_the_other_views_keep_to_the_zoomed_process(show, hour):
+    def cpus():
+        return {row[6]: [float(row[1]), float(row[4])] for row in table(page)}
+
+    def reported(*flags):
+        [event] = perfrec_json("report", hour.folder, *flags)["events"]
+        return {row["name"]: pytest.approx([row["self"]["cpus"], row["total"]["cpus"]], abs=0.0006)
+                for row in event["functions"]}
+
+    page = show(hour.folder)
+    assert tooltip(page, 0.7, 3)[0] == "serve"
+    page.click(frame(page, 0.7, 3))
+    graph = page.text("status")
+    page.press("3")
+    page.reload()
+    assert page.text("only") == "Only nginx ×" and cpus() == reported("--comm", "nginx")
+    assert bar_colour(page, 500, 2) != bar_colour(page, 500, 15) == bar_colour(page, 3300, 30)
+    page.press("5")
+    assert page.text("status") == graph
+    page.press("1")
+    assert page.text("status").startswith("nginx · Process") and page.evaluate("only.hidden")
+
+    page.press("2")
+    page.click(page.evaluate("""(box => [box.x + 5, box.y + 5])(
+        [...series.children].find(entry => entry.textContent == 'gzip').getBoundingClientRect())"""))
+    assert tooltip(page, 0.99, 1)[0] == "deflate"
+    page.press("3")
+    page.click(page.place("only"))
+    assert {row[7] for row in table(page)} == {"nginx", "java", "gzip", "shop"}
+
+
 def test_the_inverted_graph_and_those_of_a_function(show):
     page = show(folded=b"main;a;log;write 30\nmain;b;log;log;write 20\nmain;b;log 10\nmain;write 15\nmain;a 25\n")
 
