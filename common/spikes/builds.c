@@ -168,7 +168,7 @@ static bool is_version(const char *field, size_t length)
 }
 
 /* The first field always counts, so sha1sum is not sha256sum. */
-static uint64_t hash_without_version(const char *name)
+uint64_t builds_hash_name(const char *name)
 {
         uint64_t hash = 0;
 
@@ -187,7 +187,7 @@ static void offer_successor(struct file *before, struct file *after, uint32_t n_
         bool gone = !before->present[SIDE_PROFILE], added = !after->present[SIDE_BASELINE];
         uint32_t n_functions = MIN(before->n_functions[SIDE_BASELINE], after->n_functions[SIDE_PROFILE]);
         /* While a release is rolled out, both builds run. Only their names then tell them from two programs. */
-        bool is_successor = hash_without_version(before->name) == hash_without_version(after->name)
+        bool is_successor = builds_hash_name(before->name) == builds_hash_name(after->name)
                                     ? (gone || added) && 4 * n_shared >= n_functions
                                     : gone && added && n_shared > 0 && 2 * n_shared >= n_functions;
 
@@ -210,10 +210,10 @@ static int choose_successors(struct matcher *matcher)
         /* Stripped files have no functions to share. */
         ARRAY_FOREACH(file, &matcher->files)
                 if (!file->present[SIDE_BASELINE] &&
-                    u64map_put_pointer(&added, hash_without_version(file->name), file) < 0)
+                    u64map_put_pointer(&added, builds_hash_name(file->name), file) < 0)
                         return -ENOMEM;
         ARRAY_FOREACH(file, &matcher->files) {
-                struct file *after = u64map_get_pointer(&added, hash_without_version(file->name));
+                struct file *after = u64map_get_pointer(&added, builds_hash_name(file->name));
 
                 if (after && !file->present[SIDE_PROFILE])
                         offer_successor(file, after, 0);

@@ -1,4 +1,12 @@
-/* Searches each host's rows and their total, and makes one list of what they show. */
+/* Makes one list of the spikes of each host:
+ *
+ * - rows.c sorts the timeline into a row of seconds for each program, and one for their total;
+ * - noise.c, or fit.c for a short row, measures how far a row rises by chance;
+ * - series.c finds the stretches that rise further;
+ * - growth.c says which tasks grew in a stretch;
+ * - this file drops the stretches that only repeat others.
+ *
+ * The constants that say what noise is were chosen by trials. test-spike-trials shows what a change does. */
 #include "growth.h"
 
 #include <math.h>
@@ -10,7 +18,7 @@
 /* The coarseness of a lowered rate fades slowly, since its seconds stay in the windows. */
 #define COARSENESS_KEPT 0.995
 /* Small jobs of several programs meet by chance. */
-#define TOTAL_MIN_EXCESS_S (3 * SPIKE_MIN_EXCESS_S)
+#define TOTAL_MIN_EXCESS_S (2 * SPIKE_MIN_EXCESS_S)
 #define LONG_S 10U
 #define BUILD_PROCESSES_MIN 8U
 

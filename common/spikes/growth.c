@@ -112,8 +112,9 @@ static void compare_others(struct growth_meter *meter, uint32_t row, struct grow
         for (const uint32_t *task = meter->seen; task < meter->seen + meter->n_seen; task++) {
                 const struct use *use = &meter->tasks[*task], *sum = program_use(meter, *task);
                 double lost = fmax(fmin(-grown(sum), sum->ended), 0);
-                bool is_namesake = meter->timeline->tasks.items[*task].process ==
-                                   meter->timeline->tasks.items[growth->task].process;
+                bool is_namesake = sum == program_use(meter, growth->task) ||
+                                   meter->timeline->tasks.items[*task].process ==
+                                           meter->timeline->tasks.items[growth->task].process;
 
                 growth->n_processes += is_namesake && grown(use) > 0;
                 if (!is_namesake && grown(use) > 0 && grown(sum) > growth->runner_up_cpus) {

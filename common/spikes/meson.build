@@ -1,1 +1,1 @@
-spikes_sources = files('builds.c', 'describe.c', 'explain.c', 'find.c', 'growth.c', 'noise.c', 'rows.c', 'series.c')
+spikes_sources = files('builds.c', 'describe.c', 'explain.c', 'find.c', 'fit.c', 'growth.c', 'noise.c', 'rows.c', 'series.c')

@@ -2,14 +2,12 @@
  * from one second to the next, and noisy from one minute to the next. */
 #include "series.h"
 
-#include <math.h>
-
 #define PROBES_MAX 2048U
 #define QUANTILE_PROBES_MAX 128U
-/* As multiples of a typical rise and of a typical change. Normal noise passes either once in ten million tries. */
-#define LIMIT_IN_RISES 4.2
-#define LIMIT_IN_DEVIATIONS 4.2
-#define SHORT_RANGE_S 80U
+/* As multiples of a typical rise and of a typical change. Normal noise passes the first once in five million tries.
+ */
+#define LIMIT_IN_RISES 4.1
+#define LIMIT_IN_DEVIATIONS 3.8
 
 static int compare_doubles(const void *left, const void *right)
 {
@@ -26,7 +24,7 @@ static double value_at_rank(double *values, uint32_t count, uint32_t rank)
 
 static double root(const struct series *series, uint32_t first, uint32_t width)
 {
-        return sqrt(series_mean(series, first, first + width));
+        return root_of(series_mean(series, first, first + width));
 }
 
 /* Evenly spread, but not in step with a load that repeats. */
@@ -37,31 +35,11 @@ static uint32_t probe_position(uint32_t index, uint32_t n_probes, uint32_t n_pos
         return first + (index * UINT32_C(2654435761) >> 16) % (n_positions / n_probes);
 }
 
-/* How many of the changes from one second to the next may be those of bursts, each of which makes four. A short
- * range that goes all the way up and down more often than a few bursts would is just noisy. */
-static double count_spike_changes(const struct series *series, struct range range)
-{
-        double low = HUGE_VAL, high = 0, travel = 0;
-
-        if (range_length(range) > SHORT_RANGE_S)
-                return 0;
-        for (uint32_t at = range.first; at < range.end; at++) {
-                double cpus = series_mean(series, at, at + 1);
-
-                low = MIN(low, cpus);
-                high = MAX(high, cpus);
-                travel += at > range.first ? fabs(cpus - series_mean(series, at - 1, at)) : 0;
-        }
-        return travel > 2 * (high - low) * (1 + range_length(range) / 9.0) ? 0 : 14;
-}
-
 /* A first estimate, from the changes between neighbouring windows. The largest may be those of spikes, so it looks
- * at a fifth from the top, or further down in a short range. */
-static double limit_from_changes(const struct series *series, struct range range, uint32_t width,
-                                 double n_spike_changes)
+ * at a fifth from the top. */
+static double limit_from_changes(const struct series *series, struct range range, uint32_t width)
 {
         uint32_t n_positions = range_length(range) - 2 * width + 1, count = MIN(n_positions, QUANTILE_PROBES_MAX);
-        double share = 1 - fmin(fmax(n_spike_changes * width / n_positions, 0.2), 0.55);
         double changes[QUANTILE_PROBES_MAX];
 
         for (uint32_t i = 0; i < count; i++) {
@@ -69,27 +47,8 @@ static double limit_from_changes(const struct series *series, struct range range
 
                 changes[i] = fabs(root(series, at + width, width) - root(series, at, width));
         }
-        /* The divisor is nearly that quantile of the normal distribution's magnitude. */
-        return LIMIT_IN_DEVIATIONS * value_at_rank(changes, count, (uint32_t)(share * count)) /
-               (1.25 * share + 0.55 * pow(share, 3));
-}
-
-/* In a short range, one burst moves even a low quantile. This looks at all but the seconds around the highest. */
-static double limit_beside_peak(const struct series *series, struct range range, uint32_t width)
-{
-        double sum_of_squares = 0, count = 0;
-        uint32_t peak = range.first;
-
-        if (range_length(range) > SHORT_RANGE_S || width > 2)
-                return HUGE_VAL;
-        for (uint32_t at = range.first; at + 2 <= range.end; at++)
-                peak = root(series, at, 2) > root(series, peak, 2) ? at : peak;
-        for (uint32_t at = range.first; at + 2 * width <= range.end; at++)
-                if (at + 2 * width < peak || at > peak + 2) {
-                        sum_of_squares += pow(root(series, at + width, width) - root(series, at, width), 2);
-                        count++;
-                }
-        return count < 3 ? HUGE_VAL : LIMIT_IN_DEVIATIONS * sqrt(sum_of_squares / count);
+        /* That is 1.28 deviations of normal noise. */
+        return LIMIT_IN_DEVIATIONS * value_at_rank(changes, count, count * 4 / 5) / 1.28;
 }
 
 struct probe {
@@ -112,7 +71,7 @@ static struct probe probe_at(const struct series *series, struct range range, ui
         uint32_t end = MIN(at + 4 * width, range.end);
         double excess_s = (series_mean(series, first, end) - low) * (end - first);
         return (struct probe){ root(series, at, width) - root(series, first, at - first),
-                               excess_s < SPIKE_MIN_EXCESS_S ? 0 : sqrt(high) - sqrt(low) };
+                               excess_s < SPIKE_MIN_EXCESS_S ? 0 : root_of(high) - root_of(low) };
 }
 
 /* Rare requests, or a noisy part of the range, hardly show in a quantile. So the limit grows for as long as the
@@ -163,16 +122,16 @@ struct noise noise_measure(const struct series *series, struct range range)
 {
         struct noise noise = { .median_cpus = median_of(series, range) };
         uint32_t length = range_length(range);
-        /* The root of a count of samples has a deviation of a half. A thread that never sleeps has far less, but it
-         * takes a long range to show that. */
-        double limit = LIMIT_IN_DEVIATIONS * sqrt(series->period_s / 2) * fmin(1, 0.3 + 10.0 / length);
+        /* The root of a count of samples has a deviation of a half. A thread that never sleeps has far less. */
+        double limit = LIMIT_IN_DEVIATIONS * sqrt(series->period_s / 2) * (0.35 + 10.0 / length);
 
-        double n_spike_changes = count_spike_changes(series, range);
-
-        for (uint32_t width = 1; noise.n_widths < N_WIDTHS && (width <= 2 ? 2 : 8) * width <= length; width *= 2) {
-                if (width == 1 || 16 * width <= length)
-                        limit = fmax(limit, fmin(limit_from_changes(series, range, width, n_spike_changes),
-                                                 limit_beside_peak(series, range, width)));
+        if (length <= SHORT_RANGE_S) {
+                noise_fit_levels(series, range, &noise);
+                return noise;
+        }
+        for (uint32_t width = 1; noise.n_widths < N_WIDTHS && 8 * width <= length; width *= 2) {
+                if (16 * width <= length)
+                        limit = fmax(limit, limit_from_changes(series, range, width));
                 limit = noise.limits[noise.n_widths++] = raise_limit(series, range, width, limit);
                 /* No noise averages out faster than that of independent seconds. */
                 limit *= M_SQRT1_2;

@@ -1,6 +1,7 @@
 #include "rows.h"
 #include "series.h"
 
+#include <perfrec/builds.h>
 #include <perfrec/interner.h>
 
 /* A row costs as much as the timeline is long. So beyond this many seconds in all, the programs with the lowest
@@ -44,27 +45,62 @@ static int find_lives(const struct timeline *timeline, struct rows *rows, struct
         return 0;
 }
 
-/* A task is lasting if it lives as long as all of its name do. So both sides of a restart are in one row. */
-static int find_programs(const struct timeline *timeline, struct rows *rows, const struct life *lives)
+static struct range range_join(struct range a, struct range b)
 {
-        _cleanup_(interner_done) struct interner names = { 0 }, keys = { 0 };
-        _cleanup_free_ struct range *name_lives = calloc(timeline->tasks.count, sizeof(*name_lives));
-        uint32_t *numbers = rows->program_of_task;
+        return b.end == 0 ? a : a.end == 0 ? b : (struct range){ MIN(a.first, b.first), MAX(a.end, b.end) };
+}
 
-        if (!name_lives)
-                return -ENOMEM;
+/* The tasks of one host with the same name, or with the same name but for a version. */
+struct name {
+        struct range life;
+        uint32_t stem;       /* the name without its version */
+        uint64_t versions_s; /* of a stem: the sum of its names' lives */
+};
+
+/* Names such as app-1.2 and app-1.3 are one if they follow each other, which worker-1 and worker-2 do not. There is
+ * room for two names for each task. */
+static int find_names(const struct timeline *timeline, const struct life *lives, struct name *names,
+                      uint32_t *numbers)
+{
+        _cleanup_(interner_done) struct interner keys = { 0 };
+
         for (size_t i = 0; i < timeline->tasks.count; i++) {
-                const uint64_t key[] = { lives[i].host, (uintptr_t)timeline->tasks.items[i].process };
+                const char *process = timeline->tasks.items[i].process;
+                const uint64_t key[] = { lives[i].host, (uintptr_t)process, false };
 
-                int r = interner_add(&names, key, sizeof(key), &numbers[i]);
+                int r = interner_add(&keys, key, sizeof(key), &numbers[i]);
+                if (r > 0)
+                        r = interner_add(&keys, (uint64_t[]){ lives[i].host, builds_hash_name(process), true },
+                                         sizeof(key), &names[numbers[i]].stem);
                 if (r < 0)
                         return r;
 
-                struct range *all = &name_lives[numbers[i]], own = lives[i].seconds;
-                *all = r > 0 ? own : (struct range){ MIN(all->first, own.first), MAX(all->end, own.end) };
+                struct name *name = &names[numbers[i]], *stem = &names[name->stem];
+                stem->versions_s -= range_length(name->life);
+                name->life = range_join(name->life, lives[i].seconds);
+                stem->versions_s += range_length(name->life);
+                stem->life = range_join(stem->life, name->life);
         }
         for (size_t i = 0; i < timeline->tasks.count; i++) {
-                struct range all = name_lives[numbers[i]], own = lives[i].seconds;
+                uint32_t stem = names[numbers[i]].stem;
+
+                if (names[stem].versions_s <= range_length(names[stem].life) + LASTING_SLACK_S)
+                        numbers[i] = stem;
+        }
+        return 0;
+}
+
+/* A task is lasting if it lives as long as all of its name do. So both sides of a restart are in one row. */
+static int find_programs(const struct timeline *timeline, struct rows *rows, const struct life *lives)
+{
+        _cleanup_(interner_done) struct interner keys = { 0 };
+        _cleanup_free_ struct name *names = calloc(2 * timeline->tasks.count, sizeof(*names));
+        uint32_t *numbers = rows->program_of_task;
+
+        if (!names || find_names(timeline, lives, names, numbers) < 0)
+                return -ENOMEM;
+        for (size_t i = 0; i < timeline->tasks.count; i++) {
+                struct range all = names[numbers[i]].life, own = lives[i].seconds;
                 const uint32_t key[] = { numbers[i], own.first <= all.first + LASTING_SLACK_S &&
                                                              own.end + LASTING_SLACK_S >= all.end };
 

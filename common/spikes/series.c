@@ -2,9 +2,9 @@
  * more than noise, it finds the whole stretch, searches that in the same way, and goes on behind it. */
 #include "series.h"
 
-#include <math.h>
-
 #define DEPTH_MAX 16U
+/* A window may hold only a part of a spike. */
+#define WINDOW_MIN_EXCESS_S (SPIKE_MIN_EXCESS_S * 2 / 3)
 #define USUAL_MIN_S 3U
 #define USUAL_S 30U
 /* Drift changes a level little in this time. */
@@ -59,18 +59,18 @@ static bool find_shift(const struct search *search, uint32_t end, struct shift *
 
                 uint32_t n_before = MIN(BASELINE_WIDTHS * width, search->n_usual - width);
                 double used = *sums - *(sums - width), used_before = *(sums - width) - *(sums - width - n_before);
-                if (fabs(used * n_before - used_before * width) < SPIKE_MIN_EXCESS_S * n_before)
+                if (fabs(used * n_before - used_before * width) < WINDOW_MIN_EXCESS_S * n_before)
                         continue;
 
                 double now = used / width, base = used_before / n_before;
                 double limit = search->noise.limits[i] * (double)search->series->coarseness[end - 1];
                 if (n_before < BASELINE_WIDTHS * width)
                         limit *= sqrt((1 + (double)width / n_before) / (1 + 1.0 / BASELINE_WIDTHS));
-                if (fabs(sqrt(now) - sqrt(base)) < limit || !is_high_enough(fabs(now - base), MIN(now, base)))
+                if (fabs(root_of(now) - root_of(base)) < limit || !is_high_enough(fabs(now - base), MIN(now, base)))
                         continue;
 
                 /* The limit is about five deviations, and a root changes by half as much as its square. */
-                double variance = pow(limit / 5, 2) * 4 * MAX(now, base) * width;
+                double variance = pow(limit / 5, 2) * 4 * (MAX(now, base) + ROOT_OFFSET_CPUS) * width;
                 *ret = (struct shift){ { end - width, end }, width, base, now - base, variance };
                 return true;
         }

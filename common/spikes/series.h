@@ -1,11 +1,12 @@
 /* Finds the stretches that stand out in one row of numbers. It knows nothing of tasks or clocks. */
 #pragma once
 
+#include <math.h>
 #include <perfrec/array.h>
 
 /* A spike is at least so high, and has at least so much CPU time above the usual level. */
 #define SPIKE_MIN_CPUS 0.1
-#define SPIKE_MIN_EXCESS_S 0.5
+#define SPIKE_MIN_EXCESS_S 0.75
 
 /* CPU use in the wholly recorded seconds, one after the other. All positions count those seconds. */
 struct series {
@@ -49,14 +50,26 @@ static inline double series_mean(const struct series *series, uint32_t first, ui
 #define N_WIDTHS 10U
 #define BASELINE_WIDTHS 4U
 
-/* Levels are compared by their square roots, whose sampling noise is the same at any level. */
+/* Levels are compared by their square roots, whose sampling noise is the same at any level. Near zero a root is so
+ * steep that single requests would outweigh a burst, which the offset prevents. */
+#define ROOT_OFFSET_CPUS 0.2
+
+static inline double root_of(double cpus)
+{
+        return sqrt(cpus + ROOT_OFFSET_CPUS);
+}
+
 struct noise {
         double limits[N_WIDTHS]; /* the largest rise of the root that noise explains, for each width */
-        uint32_t n_widths;       /* that the range is long enough for */
+        uint32_t n_widths;       /* that are worth a search */
         double median_cpus;
 };
 
 struct noise noise_measure(const struct series *series, struct range range);
+
+/* Its part for a range of 2 to so many seconds. It sets no limits if the range is all noise. */
+#define SHORT_RANGE_S 80U
+void noise_fit_levels(const struct series *series, struct range range, struct noise *noise);
 
 /* Appends. */
 int series_search(const struct series *series, struct stretches *stretches);

@@ -33,7 +33,7 @@ static const struct quiet quiets[] = {
         { "wandering in 3 s", .load = SERVER(LOAD_WANDERING, 4, .scale_s = 3), .hides_own_bursts = true },
         { "wandering in 60 s", .load = SERVER(LOAD_WANDERING, 8, .scale_s = 60), .hides_own_bursts = true },
         { "daily drift", .load = SERVER(LOAD_DAILY, 20), .hides_own_bursts = true },
-        { "rare requests", .load = SERVER(LOAD_REQUESTS, 0.02, .scale_s = 0.1), .hides_own_bursts = true },
+        { "rare requests", .load = SERVER(LOAD_REQUESTS, 0.02, .scale_s = 0.1) },
         { "long requests", .load = SERVER(LOAD_REQUESTS, 0.3, .scale_s = 0.3), .hides_own_bursts = true },
         { "many requests", .load = SERVER(LOAD_REQUESTS, 0.5, .scale_s = 0.01) },
         { "process churn", .load = SERVER(LOAD_CHURN, 1, .scale_s = 0.4), .hides_own_bursts = true },
@@ -119,7 +119,7 @@ TEST(planted_bursts_and_steps_are_found)
                                              "steps",  "steps of the busy process" };
         static const uint32_t lengths_s[] = { 10, 20, 60, 300, 1800 };
         uint64_t seed = first_seed << 32;
-        unsigned all_found[2] = { 0 }, all[2] = { 0 };
+        bool ok = true;
 
         for (enum plant kind = 0; kind < PLANT_COUNT; kind++) {
                 unsigned n_found = 0, count = 0;
@@ -132,12 +132,9 @@ TEST(planted_bursts_and_steps_are_found)
                                         count++;
                                 }
                 print_message("# %s: %u of %u found\n", names[kind], n_found, count);
-                all_found[kind >= PLATEAU] += n_found;
-                all[kind >= PLATEAU] += count;
+                ok &= 100 * n_found >= 95 * count;
         }
-        /* The short ones by themselves, and the long ones. */
-        assert_true(100 * all_found[0] >= 95 * all[0]);
-        assert_true(100 * all_found[1] >= 95 * all[1]);
+        assert_true(ok);
 }
 
 static size_t count_false(const struct quiet *quiet, uint64_t seed, uint32_t n_seconds)
@@ -166,7 +163,7 @@ TEST(quiet_hours_have_no_spikes)
 }
 
 /* A few seconds say little of the noise, so these are counted by the window: under 1 in 30 of those of 10 s, and
- * fewer as they get longer. */
+ * fewer as they get longer. Some of those windows look just like a planted burst. */
 TEST(short_quiet_windows_seldom_have_one)
 {
         static const uint32_t lengths_s[] = { 10, 20, 30, 60 };

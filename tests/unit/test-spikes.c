@@ -86,6 +86,7 @@ TEST(a_burst_is_placed_and_has_its_true_height)
 {
         CHECK(SCENE(10), LOADS(SPIN(job, 2, 1, 4, 6)), SPIKES({ job, 2, 4, 6, 1 }));
         CHECK(SCENE(10), LOADS(STEADY(1), SPIN(server, 1, 1, 4, 6)), SPIKES({ server, 1, 4, 6, 1 }));
+        CHECK(SCENE(10), LOADS(STEADY(2), SPIN(server, 1, 1, 3, 5)), SPIKES({ server, 1, 3, 5, 1 }));
         CHECK(SCENE(600), LOADS(STEADY(8), SPIN(server, 1, 1, 40, 42)), SPIKES({ server, 1, 40, 42, 1 }));
         CHECK(SCENE(600), LOADS(NOISY(30), SPIN(job, 2, 1, 40, 42)), SPIKES({ job, 2, 40, 42, 1 }));
         CHECK(SCENE(600), LOADS(NOISY(30), SPIN(server, 2, 1, 40, 42)), SPIKES({ server, 2, 40, 42, 1 }));
@@ -111,6 +112,8 @@ TEST(bursts_are_neither_joined_nor_split)
 {
         CHECK(SCENE(30), LOADS(STEADY(1), SPIN(job, 2, 1, 10, 13), SPIN(job, 2, 1, 15, 17)),
               SPIKES({ job, 2, 10, 13, 1 }, { job, 2, 15, 17, 1 }));
+        CHECK(SCENE(12), LOADS(SPIN(job, 2, 1, 2, 4), SPIN(job, 3, 1, 6.5, 9.5)),
+              SPIKES({ job, 3, 6.5, 9.5, 1 }, { job, 2, 2, 4, 1 }));
         CHECK(SCENE(16), LOADS(STEADY(1), SPIN(job, 2, 1, 4, 7), SPIN(job, 3, 1, 10, 12)),
               SPIKES({ job, 2, 4, 7, 1 }, { job, 3, 10, 12, 1 }));
         CHECK(SCENE(30), LOADS(SPIN(job, 2, 1, 4, 8), SPIN(job, 2, 1, 13, 16), SPIN(job, 2, 1, 22, 24)),
@@ -180,8 +183,10 @@ TEST(a_deploy_counts_by_what_it_adds)
                      SPIKES({ renamed, 2, 30, 0, 0.6 }));
         CHECK_WITHIN(1, SCENE(600), LOADS(SPIN(server, 1, 0.4, 0, 300), SPIN(server, 2, 1, 305, 0)),
                      SPIKES({ server, 2, 305, 0, 0.6 }));
-        CHECK_WITHIN(1, SCENE(600), LOADS(SPIN(server, 1, 0.4, 0, 300), SPIN(renamed, 2, 1, 305, 0)),
-                     SPIKES({ renamed, 2, 305, 0, 0.6 }));
+        CHECK_WITHIN(1, SCENE(600), LOADS(SPIN(server, 1, 0.4, 0, 300), SPIN(renamed, 2, 1, 345, 0)),
+                     SPIKES({ renamed, 2, 345, 0, 0.6 }));
+        CHECK_WITHIN(1, SCENE(600), LOADS(SPIN(server, 1, 0.4, 0, 300), SPIN(job, 2, 1, 305, 0)),
+                     SPIKES({ job, 2, 305, 0, 0.6 }));
 }
 
 TEST(what_does_not_grow_is_no_spike)
@@ -194,6 +199,9 @@ TEST(what_does_not_grow_is_no_spike)
         CHECK(SCENE(600), LOADS(SPIN(server, 1, 1, 0, 570), SPIN(server, 2, 1, 572, 0)), NONE);
         CHECK(SCENE(600), LOADS(SPIN(server, 1, 1, 0, 20), SPIN(server, 2, 1, 22, 0)), NONE);
         CHECK(SCENE(600), LOADS(SPIN(server, 1, 1, 0, 300), SPIN(renamed, 2, 1, 305, 0)), NONE);
+        CHECK(SCENE(60), LOADS(SPIN(server, 1, 1, 0, 20), SPIN(renamed, 2, 1, 32, 0)), NONE);
+        CHECK(SCENE(600), LOADS(SPIN(server, 1, 1, 0, 300), SPIN(renamed, 2, 1, 390, 0)), NONE);
+        CHECK(SCENE(600), LOADS(SPIN(server, 1, 1, 0, 300), SPIN(job, 2, 1, 305, 0)), NONE);
         CHECK(SCENE(60), LOADS(SPIN(job, 2, 1, 30, 30.01), SPIN(linker, 3, 1, 40, 40.3)), NONE);
         CHECK(SCENE(20), LOADS(SPIN(server, 1, 1, 0.5, 18)), NONE);
         for (uint32_t n_seconds = 1; n_seconds < 6; n_seconds++)
