@@ -10,6 +10,9 @@
 #include <sys/ioctl.h>
 
 #define DEFAULT_LIMIT 10U
+#define SCREEN_LIMIT_MIN 3U
+#define CHART_LINES 20U
+#define SPIKE_LINES 6U
 #define DEFAULT_JSON_LIMIT 200U
 #define JSON_COLUMNS_MAX 1000U
 #define COLUMNS_MIN 36U
@@ -127,11 +130,12 @@ static int add_notes(struct overview *overview, bool is_last_hour)
         const struct timeline *timeline = &overview->timeline;
         struct strings *notes = &overview->profiling.notes;
         uint64_t oldest_ns = query.inputs.oldest_wall_ns;
+        uint64_t n_hours = saturating_sub(query.now_wall_ns, oldest_ns) / NS_PER_HOUR + 1;
         int r = 0;
 
         if (is_last_hour && oldest_ns > 0 && oldest_ns < query.selection.since_wall_ns)
-                r = strings_addf(notes, "This is the last recorded hour; --since -%" PRIu64 "h shows all",
-                                 saturating_sub(query.now_wall_ns, oldest_ns) / NS_PER_HOUR + 1);
+                r = strings_addf(notes, "The store goes back further; --last %" PRIu64 "%s shows all",
+                                 n_hours > 48 ? (n_hours + 23) / 24 : n_hours, n_hours > 48 ? "d" : "h");
         /* Nobody asked for the time before the recording began. */
         else if (is_last_hour)
                 query.selection.since_wall_ns = coverage_extent(&timeline->coverage).since_ns;
@@ -198,15 +202,22 @@ static struct terminal find_terminal(void)
                 n_columns = size.ws_col;
         else
                 (void)parse_u64(getenv("COLUMNS") ?: "", 10, &n_columns);
-        return (struct terminal){ (uint32_t)MIN(MAX(n_columns, COLUMNS_MIN), COLUMNS_MAX),
+        return (struct terminal){ (uint32_t)MIN(MAX(n_columns, COLUMNS_MIN), COLUMNS_MAX), size.ws_row,
                                   isatty(STDOUT_FILENO) && !streq(type, "dumb") && !*(getenv("NO_COLOR") ?: "") };
 }
 
-static int show(struct overview *overview, struct error *error)
+/* A terminal shows the end of a long text, and the largest spike comes first. */
+static uint64_t default_limit(struct terminal terminal)
+{
+        uint64_t n_fitting = saturating_sub(terminal.n_lines, CHART_LINES) / SPIKE_LINES;
+
+        return terminal.n_lines == 0 ? DEFAULT_LIMIT : MIN(MAX(n_fitting, SCREEN_LIMIT_MIN), DEFAULT_LIMIT);
+}
+
+static int show(struct overview *overview, struct terminal terminal, struct error *error)
 {
         _cleanup_(timeline_done) struct timeline threads = { 0 };
         _cleanup_(chart_done) struct chart chart = { 0 };
-        struct terminal terminal = find_terminal();
 
         /* Spikes are those of processes, however the chart is divided. */
         int r = grouping_has(overview->grouping, GROUP_THREAD) ? build(overview, true, &threads, error) : 0;
@@ -238,10 +249,12 @@ int verb_timeline(struct cli *cli, struct error *error)
         int r = cli_parse(cli, &usage, error);
         if (r <= 0)
                 return r;
-        overview.limit = overview.limit ?: overview.json ? DEFAULT_JSON_LIMIT : DEFAULT_LIMIT;
+
+        struct terminal terminal = find_terminal();
+        overview.limit = overview.limit ?: overview.json ? DEFAULT_JSON_LIMIT : default_limit(terminal);
         overview.grouping.keys[0] = overview.grouping.keys[0] ?: GROUP_PROCESS;
         tzset();
 
         r = investigate(&overview, error);
-        return r < 0 ? r : show(&overview, error);
+        return r < 0 ? r : show(&overview, terminal, error);
 }

@@ -5,7 +5,8 @@
 #include <math.h>
 #include <perfrec/file.h>
 
-#define ROWS_MAX 12U
+/* The largest spike is to fit below the chart on 24 lines. */
+#define ROWS_MAX(terminal) ((terminal).n_lines < 40 ? 8U : 12U)
 #define CELL_WIDTH_MAX 6U
 #define LINE_BYTES 1024U
 #define DAY_S 86400
@@ -60,6 +61,12 @@ static double total_of(const struct chart *chart, uint32_t column)
         return cpus;
 }
 
+/* The columns at the ends reach beyond the window. */
+static bool has_gap_in(const struct chart *chart, uint32_t column)
+{
+        return column > 0 && column + 1 < chart->n_columns && chart->recorded[column] < 0.99;
+}
+
 /* A column shows its average, in which a short spike would vanish. */
 static void find_peaks(struct drawing *drawing)
 {
@@ -91,7 +98,7 @@ static void choose_rows(struct drawing *drawing)
         }
         /* Spikes must not flatten the rest. */
         highest = fmax(highest, fmin(peak, 2 * highest));
-        for (size_t i = 0; drawing->row_cpus * (ROWS_MAX + 0.5) <= highest; i++) {
+        for (size_t i = 0; drawing->row_cpus * (ROWS_MAX(drawing->terminal) + 0.5) <= highest; i++) {
                 size_t decade = i / ELEMENTSOF(rounds);
 
                 drawing->row_cpus = rounds[i % ELEMENTSOF(rounds)] * pow(10, (double)decade) / 200;
@@ -176,7 +183,7 @@ static void print_time_axis(const struct drawing *drawing)
         for (uint32_t column = 0; column < chart->n_columns; column++) {
                 uint32_t at = column * width;
 
-                if (column > 0 && column + 1 < chart->n_columns && chart->recorded[column] < 0.99)
+                if (has_gap_in(chart, column))
                         memset(axis + at, GAP_SIGN, width);
                 if (!label_column(drawing, column, tick_s, label) || at < n_labelled ||
                     CHART_MARGIN + at + strlen(label) > drawing->terminal.n_columns)
@@ -212,26 +219,42 @@ static void print_marks(const struct drawing *drawing)
                 printf("%*s  %.*s\n", (int)CHART_MARGIN - 2, "spikes", (int)length, line);
 }
 
+/* Returns the columns that the line then has. */
+static size_t print_key(const struct drawing *drawing, size_t used, char sign, const char *printable)
+{
+        size_t width = 4 + text_columns(printable);
+
+        if (used > 0 && used + width > drawing->terminal.n_columns) {
+                putchar('\n');
+                used = 0;
+        }
+        printf("  ");
+        print_line(drawing, (char[]){ sign, '\0' }, 1);
+        printf(" %s", printable);
+        return used + width;
+}
+
 static void print_legend(const struct drawing *drawing)
 {
         const struct chart *chart = drawing->chart;
         bool has_gap = false, has_peak = false;
+        size_t used = 0;
 
-        putchar('\n');
-        for (size_t i = 0; i < chart->n_groups; i++) {
-                printf("  ");
-                print_line(drawing, (char[]){ sign_of(chart, i), '\0' }, 1);
-                printf(" %8.3f  %s\n", chart->groups[i].cpus,
-                       NAME_SHORTENED(chart->groups[i].name ?: "all others", drawing->terminal.n_columns - 14));
-        }
+        for (size_t i = 0; i < chart->n_groups; i++)
+                used = print_key(drawing, used, sign_of(chart, i),
+                                 PATH_FORMAT("%s %.3f",
+                                             NAME_SHORTENED(chart->groups[i].name ?: "all others",
+                                                            drawing->terminal.n_columns - 14),
+                                             chart->groups[i].cpus));
         for (uint32_t column = 0; column < chart->n_columns; column++) {
-                has_gap |= column > 0 && column + 1 < chart->n_columns && chart->recorded[column] < 0.99;
+                has_gap |= has_gap_in(chart, column);
                 has_peak |= drawing->peaks[column] > 0;
         }
         if (has_peak)
-                printf("  %c a short spike, with ^ if higher\n", SPIKE_SIGN);
+                used = print_key(drawing, used, SPIKE_SIGN, "a short spike");
         if (has_gap)
-                printf("  %c a gap in the recording\n", GAP_SIGN);
+                print_key(drawing, used, GAP_SIGN, "a gap in the recording");
+        putchar('\n');
 }
 
 void chart_print(const struct overview *overview, const struct chart *chart, struct terminal terminal)

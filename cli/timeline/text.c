@@ -101,6 +101,12 @@ static void print_process(const struct overview *overview, const struct spike *s
                 print_wrapped(terminal, INDENT, spike->build_change);
 }
 
+/* What every stack of a C program ends in. */
+static bool is_start_up(const char *function)
+{
+        return startswith(function, "__libc_start_") || streq(function, "start_thread");
+}
+
 /* A deep stack keeps its innermost frames, and those from the telling caller on. Recursion is shown once. */
 static void print_stack(const struct spike *spike, struct terminal terminal)
 {
@@ -114,7 +120,7 @@ static void print_stack(const struct spike *spike, struct terminal terminal)
         if (spike->function_cpus < spike->process_cpus / 5)
                 flow(&paragraph, "In many functions; the most is");
         flow(&paragraph, PATH_FORMAT("+%.2f in", spike->function_cpus));
-        for (size_t i = 0; i < spike->stack.count; i++) {
+        for (size_t i = 0; i < spike->stack.count && (i == 0 || !is_start_up(names[i])); i++) {
                 n_wanted += spike->caller && names[i] == spike->caller ? FRAMES_SHOWN / 2 : 0;
                 if (i > 0 && streq(names[i], names[i - 1]))
                         continue;
@@ -139,7 +145,7 @@ static int print_spike(const struct overview *overview, size_t index, struct ter
 
         if (!command)
                 return -ENOMEM;
-        printf("\n%2zu.", index + 1);
+        printf("%s%2zu.", index > 0 ? "\n" : "", index + 1);
         flow(&paragraph, FORMAT_MOMENT(timeline, spike->span.since_ns, 0));
         flow(&paragraph, PATH_FORMAT("+%.2f CPUs", spike->cpus));
         flow(&paragraph,

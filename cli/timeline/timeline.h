@@ -6,6 +6,11 @@
 
 #include <perfrec/spikes.h>
 
+struct terminal {
+        uint32_t n_columns, n_lines; /* the latter is 0 for a pipe */
+        bool has_colour;
+};
+
 struct overview {
         const struct cli *cli;
         struct profiling profiling;
@@ -46,11 +51,6 @@ void chart_done(struct chart *chart);
 uint32_t round_step_s(uint32_t min_s, uint32_t multiple_of_s);
 /* Seconds on the local clock, or from the timeline's start if that has no wall clock. */
 int64_t local_seconds(const struct timeline *timeline, uint64_t time_ns);
-
-struct terminal {
-        uint32_t n_columns;
-        bool has_colour;
-};
 
 /* What the axis of CPUs takes of a line. */
 #define CHART_MARGIN 8U

@@ -121,7 +121,7 @@ def test_a_selection_is_kept_in_the_commands(store):
 
 def test_the_text_fits_any_terminal(store):
     piped = perfrec("timeline", store.path).stdout
-    assert re.search(r"^  # +[23]\.\d+  web$", piped, re.M)
+    assert re.search(r"^  # web [23]\.\d+  o ", piped, re.M)
     assert re.search(r"^  CPUs \+[-+]+\?+[-+]+$", piped, re.M)
     assert re.search(r"^spikes +3\^* +4\^* +5\^* +2\^* +1\^+$", piped, re.M)
     assert "backup, pid 120, backup.service\n    +1.00 in copy_page < ksys_write < write < save < main\n" in piped
@@ -131,9 +131,14 @@ def test_the_text_fits_any_terminal(store):
         assert plain.isascii() and "\033" not in plain
         widths = [len(line) for line in plain.splitlines() if "perfrec report" not in line]
         assert columns / 2 < max(widths) <= columns
-    assert on_terminal(store.path, columns=80, TERM="dumb") == piped
-    coloured = on_terminal(store.path, columns=80)
+    assert on_terminal(store.path, "-n", "10", columns=80, TERM="dumb") == piped
+    coloured = on_terminal(store.path, "-n", "10", columns=80)
     assert coloured != piped == re.sub(r"\033\[\d+m", "", coloured)
+
+    # Who grew most is on the first screen of a pager, and on the one that a terminal is left with.
+    assert "shop, pid 201" in "".join(piped.splitlines()[:23])
+    lines = on_terminal(store.path, columns=80).splitlines()
+    assert "shop, pid 201" in "".join(lines[-23:]) and "Smaller spikes: 2 more, which --limit none shows" in lines
 
 
 def test_the_last_recorded_hour_is_the_default(tmp_path):
@@ -145,8 +150,8 @@ def test_the_last_recorded_hour_is_the_default(tmp_path):
         return sorted(spike["process"] for spike in perfrec_json("timeline", *arguments)["spikes"])
 
     assert processes("--store", made.path) == ["late"]
-    hint = re.search(r"--since (\S+) shows all", perfrec("timeline", "--store", made.path).stdout)
-    assert processes("--store", made.path, "--since", hint[1]) == processes(made.path) == ["early", "late"]
+    hint = re.search(r"--last (\S+) shows all", perfrec("timeline", "--store", made.path).stdout)
+    assert processes("--store", made.path, "--last", hint[1]) == processes(made.path) == ["early", "late"]
     # Columns are minutes wide, and both still show.
     assert re.search(r"^ +[\d.]* \| +\^ +\^$", perfrec("timeline", made.path).stdout, re.M)
 
