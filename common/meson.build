@@ -17,6 +17,7 @@ common_sources = files(
   'base/progress.c',
   'base/quantity.c',
   'base/strings.c',
+  'base/shorten.c',
   'base/text.c',
   'base/u64map.c',
   'base/value.c',

@@ -6,9 +6,9 @@ cli_sources += files(
   'flags.c',
   'grouping.c',
   'notes.c',
+  'paragraph.c',
   'profiling.c',
   'query.c',
   'search.c',
-  'shorten.c',
   'when.c',
 )

@@ -1,6 +1,6 @@
 /* The text above and below a report's tables. */
 #include "query/notes.h"
-#include "query/shorten.h"
+#include "query/paragraph.h"
 #include "query/when.h"
 #include "report/report.h"
 
@@ -9,25 +9,6 @@
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
 #include <perfrec/text.h>
-
-/* A paragraph that breaks between its phrases. */
-struct paragraph {
-        size_t n_columns, used;
-};
-
-static void say(struct paragraph *paragraph, const char *phrase)
-{
-        size_t width = text_columns(phrase);
-
-        if (paragraph->used > 0) {
-                bool fits = paragraph->used + 1 + width <= paragraph->n_columns;
-
-                putchar(fits ? ' ' : '\n');
-                paragraph->used = fits ? paragraph->used + 1 : 0;
-        }
-        fputs(phrase, stdout);
-        paragraph->used += width;
-}
 
 char *format_rate(double rate, enum measure measure, char text[static FIGURE_TEXT_BYTES])
 {
@@ -76,23 +57,24 @@ static void print_event(const struct report *report, const struct report_section
         bool is_folded = profile->folded_scale > 0; /* its counts may be anything, such as microseconds */
         char sum[PATH_MAX];
 
-        say(&paragraph, PATH_FORMAT("%s%s%s:", side == SIDE_PROFILE ? "" : "Compared with ",
-                                    TEXT_ESCAPED(event->name), profile_event_suffix(event)));
+        paragraph_add(&paragraph, PATH_FORMAT("%s%s%s:", side == SIDE_PROFILE ? "" : "Compared with ",
+                                              TEXT_ESCAPED(event->name), profile_event_suffix(event)));
         for (enum profile_state state = 0; state < STATE_COUNT; state++)
                 if (shows_state(event->time, state))
-                        say(&paragraph, PATH_FORMAT("%.3fs %s,", ns_to_seconds(event->period_by_state[state]),
-                                                    profile_state_names[state]));
-        say(&paragraph, PATH_FORMAT("%s %s%s,", FORMAT_COUNT(profile, event->samples),
-                                    is_folded ? "in all" : "samples", describe_sum(section, side, sum)));
-        say(&paragraph, PATH_FORMAT("%s in unknown code%s", FORMAT_COUNT(profile, event->unknown_samples),
-                                    is_folded ? "" : ","));
+                        paragraph_add(&paragraph,
+                                      PATH_FORMAT("%.3fs %s,", ns_to_seconds(event->period_by_state[state]),
+                                                  profile_state_names[state]));
+        paragraph_add(&paragraph, PATH_FORMAT("%s %s%s,", FORMAT_COUNT(profile, event->samples),
+                                              is_folded ? "in all" : "samples", describe_sum(section, side, sum)));
+        paragraph_add(&paragraph, PATH_FORMAT("%s in unknown code%s", FORMAT_COUNT(profile, event->unknown_samples),
+                                              is_folded ? "" : ","));
         if (!is_folded)
-                say(&paragraph, PATH_FORMAT("%" PRIu64 " lost%s%s", profile->lost_samples,
-                                            profile->events.count > 1 ? " of all events" : "",
-                                            profile->first_wall_ns > 0 ? ";" : ""));
+                paragraph_add(&paragraph, PATH_FORMAT("%" PRIu64 " lost%s%s", profile->lost_samples,
+                                                      profile->events.count > 1 ? " of all events" : "",
+                                                      profile->first_wall_ns > 0 ? ";" : ""));
         if (profile->first_wall_ns > 0)
-                say(&paragraph, PATH_FORMAT("%s to %s", FORMAT_WHEN(profile->first_wall_ns),
-                                            FORMAT_WHEN(profile->last_wall_ns)));
+                paragraph_add(&paragraph, PATH_FORMAT("%s to %s", FORMAT_WHEN(profile->first_wall_ns),
+                                                      FORMAT_WHEN(profile->last_wall_ns)));
         putchar('\n');
 }
 
@@ -135,16 +117,18 @@ static void print_comparison(const struct report *report, const struct report_se
 
         print_event(report, section, SIDE_BASELINE);
         if (section->comparison.measure == MEASURE_PERCENT)
-                say(&paragraph, PATH_FORMAT("In shares of each side's total%s.",
-                                            report->profiling.normalize ? "" : ", since the input has no times"));
+                paragraph_add(&paragraph,
+                              PATH_FORMAT("In shares of each side's total%s.",
+                                          report->profiling.normalize ? "" : ", since the input has no times"));
         else
-                say(&paragraph, PATH_FORMAT("In %s%s: %.*f, against %.*f before (%s).", notation.multiple,
-                                            section->comparison.unit, notation.n_decimals,
-                                            whole.value[SIDE_PROFILE] * notation.factor, notation.n_decimals,
-                                            whole.value[SIDE_BASELINE] * notation.factor, FORMAT_RATIO(whole)));
-        say(&paragraph,
-            PATH_FORMAT("A change with a ~ is within sampling noise%s.",
-                        report->profiling.profile.folded_scale > 0 ? ", if the counts are samples" : ""));
+                paragraph_add(&paragraph,
+                              PATH_FORMAT("In %s%s: %.*f, against %.*f before (%s).", notation.multiple,
+                                          section->comparison.unit, notation.n_decimals,
+                                          whole.value[SIDE_PROFILE] * notation.factor, notation.n_decimals,
+                                          whole.value[SIDE_BASELINE] * notation.factor, FORMAT_RATIO(whole)));
+        paragraph_add(&paragraph,
+                      PATH_FORMAT("A change with a ~ is within sampling noise%s.",
+                                  report->profiling.profile.folded_scale > 0 ? ", if the counts are samples" : ""));
         putchar('\n');
 }
 

@@ -1,10 +1,10 @@
 /* A report's table. In a terminal, names are shortened to fit; anywhere else they are whole. */
-#include "query/shorten.h"
 #include "report/report.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <perfrec/file.h>
+#include <perfrec/shorten.h>
 #include <perfrec/text.h>
 
 #define NAME_COLUMNS 40U /* before the binary or the line */

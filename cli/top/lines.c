@@ -1,8 +1,7 @@
 #include "top/lines.h"
 
-#include "query/shorten.h"
-
 #include <langinfo.h>
+#include <perfrec/shorten.h>
 #include <perfrec/text.h>
 #include <stdarg.h>
 #include <wchar.h>

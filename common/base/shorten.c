@@ -1,6 +1,5 @@
-#include "query/shorten.h"
-
 #include <ctype.h>
+#include <perfrec/shorten.h>
 #include <perfrec/text.h>
 #include <wchar.h>
 
@@ -89,15 +88,22 @@ static void drop_arguments(char *name)
         *kept = '\0';
 }
 
-/* A compiler adds these to the name of the function that it made them from. */
-static bool is_suffix(const char *part)
+/* A compiler adds these, after a dot, to the name of a function that it has copied or split. */
+static bool names_clone(const char *part)
 {
-        static const char *const starts[] = { "{", "operator()", "isra.", "part.", "constprop.", "lto_priv.", "." };
+        static const char *const starts[] = { "isra.", "part.", "constprop.", "lto_priv.", "cold." };
 
         for (size_t i = 0; i < ELEMENTSOF(starts); i++)
                 if (startswith(part, starts[i]))
                         return true;
-        return !*part || isdigit((unsigned char)*part) || strchr(":>)", *part) || streq(part, "cold");
+        return streq(part, "cold");
+}
+
+/* Whether it tells too little without the part before it. */
+static bool is_suffix(const char *part)
+{
+        return !*part || isdigit((unsigned char)*part) || strchr(":>){.", *part) ||
+               startswith(part, "operator()") || names_clone(part);
 }
 
 static const char *find_method(const char *name)
@@ -181,4 +187,49 @@ char *text_shorten(const char *text, size_t n_columns, char target[static SHORT_
         }
         *copy_start(tail, n_columns, end) = '\0';
         return target;
+}
+
+static bool is_left_out(const char *bracket)
+{
+        return *bracket == '(' || startswith(bracket, "<" DOTS ">") || startswith(bracket, "<…>");
+}
+
+/* Copies it without its arguments, or only without parameters and those that were left out. Empty if too long. */
+static const char *copy_bare(const char *name, bool is_typed, char target[static SHORT_NAME_BYTES])
+{
+        size_t used = 0;
+
+        for (const char *text = name; *text && (is_typed || *text != '.' || !names_clone(text + 1));) {
+                size_t length = token_length(text);
+
+                if (opens_arguments(name, text) && (!is_typed || is_left_out(text))) {
+                        used -= used > 0 && target[used - 1] == ' ';
+                        text = closing_bracket(text + 1);
+                        text += *text != '\0';
+                        continue;
+                }
+                if (used + length >= SHORT_NAME_BYTES)
+                        return "";
+                memcpy(target + used, text, length);
+                used += length;
+                text += length;
+        }
+        target[used] = '\0';
+        return target;
+}
+#define BARE(name, is_typed) copy_bare(name, is_typed, (char[SHORT_NAME_BYTES]){ 0 })
+
+static bool ends_in(const char *name, const char *word)
+{
+        const char *rest = startswith(word, DOTS), *global = startswith(word, "::");
+        const char *start = endswith(name, rest ?: global ?: word);
+
+        return start && *start && (start == name || rest || (!global && strchr(":./", start[-1])));
+}
+
+bool name_is_short_for(const char *word, const char *name)
+{
+        const char *typed = BARE(word, true);
+
+        return ends_in(name, typed) || ends_in(BARE(name, false), typed);
 }
