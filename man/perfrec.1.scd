@@ -255,7 +255,8 @@ docs/timeline.md says what counts as a spike.
 	*process*.
 
 *-n*, *--limit* _N_|*none*
-	List at most _N_ spikes. The default is 10, or 200 with *--json*.
+	List at most _N_ spikes. The default is 10, or 200 with *--json*. A terminal
+	gets as many as fit, from 3 to 10.
 
 *--json*
 	Print JSON.
