@@ -38,15 +38,19 @@ static const char *const keys[] = {
 
 static char *format_time(const struct top *top, uint64_t time_ns, bool with_date, char text[static TIME_TEXT_BYTES])
 {
-        time_t seconds = (time_t)(time_ns / NS_PER_S);
+        uint64_t tenths = (time_ns + 50 * NS_PER_MS) / (100 * NS_PER_MS);
+        time_t seconds = (time_t)(tenths / 10);
         struct tm local;
 
-        if (top->files.lacks_wall_clock || !localtime_r(&seconds, &local))
+        if (top->files.lacks_wall_clock || !localtime_r(&seconds, &local)) {
                 snprintf(text, TIME_TEXT_BYTES, "%.3f", (double)time_ns / NS_PER_S);
-        else if (with_date)
-                strftime(text, TIME_TEXT_BYTES, "%Y-%m-%d %H:%M:%S", &local);
-        else
-                strftime(text, TIME_TEXT_BYTES, "%H:%M:%S", &local);
+                return text;
+        }
+
+        size_t n = with_date ? strftime(text, TIME_TEXT_BYTES, "%F %T", &local)
+                             : strftime(text, TIME_TEXT_BYTES, "%T", &local);
+        if (tenths % 10 != 0)
+                snprintf(text + n, TIME_TEXT_BYTES - n, ".%" PRIu64, tenths % 10);
         return text;
 }
 #define FORMAT_TIME(top, time_ns, with_date) format_time(top, time_ns, with_date, (char[TIME_TEXT_BYTES]){ 0 })
@@ -94,7 +98,21 @@ static const char *axis_cell(const struct top *top, struct time_span span)
                 if (time_spans_meet(span, marked))
                         return shown ? "*" : "^";
         }
-        return shown ? "=" : "-";
+
+        uint64_t recorded_ns = strip_sum(&top->strip, span).recorded_us * NS_PER_US;
+        /* The bar of a column that was recorded in part hides its gap. */
+        return shown ? "=" : recorded_ns > 0 && recorded_ns + NS_PER_S <= span.until_ns - span.since_ns ? "/" : "-";
+}
+
+/* The time before the oldest file gets no room. */
+static struct time_span drawn_span(const struct top *top)
+{
+        struct time_span span = top->strip.span;
+        uint64_t first_ns = MIN(top->files.extent.since_ns, top->window.since_ns) / NS_PER_S * NS_PER_S;
+
+        if (first_ns > span.since_ns && first_ns < span.until_ns)
+                span.since_ns = first_ns;
+        return span;
 }
 
 static void add_strip(const struct top *top, struct lines *lines)
@@ -102,18 +120,21 @@ static void add_strip(const struct top *top, struct lines *lines)
         static const char legend[] = "= shown  ^ spike  / not recorded";
         const struct strip *strip = &top->strip;
         size_t n_columns = strip->seconds ? lines->width - SCALE_COLUMNS : 0;
+        struct time_span drawn = drawn_span(top);
         double cpus[LINE_COLUMNS_MAX], most = 0.1;
         char cells[4 * LINE_COLUMNS_MAX], *end;
 
         for (size_t i = 0; i < n_columns; i++) {
-                cpus[i] = strip_cpus(strip, strip_column_span(strip, i, n_columns));
+                struct strip_second sum = strip_sum(strip, strip_column_span(drawn, i, n_columns));
+
+                cpus[i] = sum.recorded_us > 0 ? (double)sum.cpu_us / (double)sum.recorded_us : -1;
                 most = fmax(most, cpus[i]);
         }
         for (size_t row = BAR_ROWS; row-- > 0;) {
                 if (row == BAR_ROWS - 1 && n_columns > 0)
                         lines_put(lines, "%7.*f", most < 1000 ? 2 : 0, most);
-                else if (row == BAR_ROWS - 2)
-                        lines_put(lines, "%7s", "CPUs");
+                else if (n_columns > 0)
+                        lines_put(lines, "%7s", row > 0 ? "CPUs" : "0");
                 lines_pad(lines, SCALE_COLUMNS);
                 *(end = cells) = '\0';
                 for (size_t i = 0; i < n_columns; i++)
@@ -124,15 +145,15 @@ static void add_strip(const struct top *top, struct lines *lines)
 
         *(end = cells) = '\0';
         for (size_t i = 0; i < n_columns; i++)
-                end = stpcpy(end, axis_cell(top, strip_column_span(strip, i, n_columns)));
+                end = stpcpy(end, axis_cell(top, strip_column_span(drawn, i, n_columns)));
         lines_put(lines, "%*s%s", SCALE_COLUMNS, "", cells);
         lines_end(lines, STYLE_PLAIN);
 
         if (n_columns > 0) {
-                bool with_date = strip->span.until_ns - strip->span.since_ns >= NS_PER_DAY;
-                const char *last = FORMAT_TIME(top, strip->span.until_ns, with_date);
+                bool with_date = drawn.until_ns - drawn.since_ns >= NS_PER_DAY;
+                const char *last = FORMAT_TIME(top, drawn.until_ns, with_date);
 
-                lines_put(lines, "%*s%s", SCALE_COLUMNS, "", FORMAT_TIME(top, strip->span.since_ns, with_date));
+                lines_put(lines, "%*s%s", SCALE_COLUMNS, "", FORMAT_TIME(top, drawn.since_ns, with_date));
                 if (n_columns >= sizeof(legend) + 2 * strlen(last) + 4) {
                         lines_pad(lines, SCALE_COLUMNS + (n_columns - strlen(legend)) / 2);
                         lines_put(lines, "%s", legend);
@@ -270,7 +291,7 @@ static void add_rows(struct top *top, struct lines *lines, size_t room, bool int
                 if (interactive)
                         lines_put(lines, "%zu more functions; / finds them", n_left_out);
                 else
-                        lines_put(lines, "%zu more rows; see --json", count - room);
+                        lines_put(lines, "%zu more rows; set LINES, or use --json", count - room);
                 lines_end(lines, STYLE_PLAIN);
         }
 }
@@ -280,8 +301,9 @@ static void add_footer(struct top *top, struct lines *lines, bool interactive)
         size_t n_notes = top->notes.count;
 
         for (size_t i = 0; i < MIN(n_notes, NOTES_SHOWN) && lines->height >= STRIP_MIN_HEIGHT / 2; i++) {
-                if (interactive && i + 1 == NOTES_SHOWN && n_notes > NOTES_SHOWN)
-                        lines_put(lines, "%zu more notes; i shows them", n_notes - i);
+                if (i + 1 == NOTES_SHOWN && n_notes > NOTES_SHOWN)
+                        lines_put(lines, "%zu more notes; %s shows them", n_notes - i,
+                                  interactive ? "i" : "--json");
                 else
                         lines_put(lines, "%s", top->notes.items[i]);
                 lines_end(lines, STYLE_NOTE);

@@ -156,15 +156,15 @@ void strip_done(struct strip *strip)
         *strip = (struct strip){ 0 };
 }
 
-struct time_span strip_column_span(const struct strip *strip, size_t column, size_t n_columns)
+struct time_span strip_column_span(struct time_span drawn, size_t column, size_t n_columns)
 {
-        size_t count = count_seconds(strip->span), first = column * count / n_columns;
+        size_t count = count_seconds(drawn), first = column * count / n_columns;
         size_t end = MAX((column + 1) * count / n_columns, first + 1);
 
-        return (struct time_span){ strip->span.since_ns + first * NS_PER_S, strip->span.since_ns + end * NS_PER_S };
+        return (struct time_span){ drawn.since_ns + first * NS_PER_S, drawn.since_ns + end * NS_PER_S };
 }
 
-double strip_cpus(const struct strip *strip, struct time_span span)
+struct strip_second strip_sum(const struct strip *strip, struct time_span span)
 {
         const struct strip_second *second;
         struct strip_second sum = { 0 };
@@ -174,7 +174,7 @@ double strip_cpus(const struct strip *strip, struct time_span span)
                 sum.cpu_us += second->cpu_us;
                 sum.recorded_us += second->recorded_us;
         }
-        return sum.recorded_us > 0 ? (double)sum.cpu_us / (double)sum.recorded_us : -1;
+        return sum;
 }
 
 static const struct spike *pick_spike(const struct spikes *spikes, struct spike_search search)

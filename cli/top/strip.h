@@ -32,9 +32,8 @@ int strip_append_profile(struct strip *strip, const struct row *scope, const str
 void strip_done(struct strip *strip);
 
 /* What one of so many columns stands for. */
-struct time_span strip_column_span(const struct strip *strip, size_t column, size_t n_columns);
-/* Negative if none of that time was recorded. */
-double strip_cpus(const struct strip *strip, struct time_span span);
+struct time_span strip_column_span(struct time_span drawn, size_t column, size_t n_columns);
+struct strip_second strip_sum(const struct strip *strip, struct time_span span);
 
 /* For the first spike that starts at or after a time or, going back, the last that starts before it. */
 struct spike_search {

@@ -205,6 +205,23 @@ def test_into_a_pipe(store, monkeypatch, tmp_path):
     assert "is not after" in perfrec("top", store.path, "--since", "-1s", "--until", "-2s", status=2).stderr
 
 
+def test_a_young_recording_fills_the_bars_and_shows_what_it_lacks(tmp_path, monkeypatch):
+    for name, value in ("LINES", "24"), ("COLUMNS", "38"), ("TZ", "UTC"):
+        monkeypatch.setenv(name, value)
+    made = MadeStore(tmp_path / "store", START)
+    made.write(120, [Load("shop", 200, cpus=0.5)], rate_hz=32, gaps=[(41, 47)])
+    lines = perfrec("top", made.path).stdout.splitlines()
+    assert lines[1:6] == ["   0.50 " + "#" * 30, "   CPUs " + "#" * 30, "      0 " + "#" * 30,
+                          "        ----------//---------------===", "        22:13:20              22:15:20"]
+
+    monkeypatch.setenv("COLUMNS", "80")
+    for second in 40, 41, 42:
+        (made.folder / f"20231114T2213{second}.000000Z.perf.data").write_text("damaged")
+    lines = perfrec("top", made.path, "-S", made.at(58.94), "-U", made.at(61.96), status=1).stdout.splitlines()
+    assert lines[0].startswith("2023-11-14 22:14:18.9 to 22:14:22 ")
+    assert lines[-1] == "2 more notes; --json shows them"
+
+
 def test_any_terminal_and_any_name(terminal, tmp_path):
     made = MadeStore(tmp_path / "store", START)
     made.write(20, [Load("\x1b[2J\n%s%n\udcff", 7, cgroup="/\x1b]0;x\a.service", stacks={"main;f\x1b[31m": 1}),
