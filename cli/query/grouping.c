@@ -15,7 +15,7 @@ static int add_key(struct grouping *grouping, const char *word, size_t length, s
         enum group_key key = GROUP_NONE;
 
         while (key < GROUP_COUNT &&
-               (strlen(group_key_names[key]) != length || strncmp(word, group_key_names[key], length) != 0))
+               (strlen(group_key_names[key]) != length || strncasecmp(word, group_key_names[key], length) != 0))
                 key++;
         if (key == GROUP_COUNT)
                 return error_set(error, -EINVAL, "'%.*s' is not one of " GROUP_KEYS_HELP, (int)length, word);
@@ -33,12 +33,14 @@ static int add_key(struct grouping *grouping, const char *word, size_t length, s
 int grouping_extend(struct grouping *grouping, const char *text, struct error *error)
 {
         for (;;) {
-                size_t length = strcspn(text, ",");
+                text += strspn(text, " ");
+                size_t length = strcspn(text, ", ");
 
                 int r = add_key(grouping, text, length, error);
-                if (r < 0 || !text[length])
+                text += length + strspn(text + length, " ");
+                if (r < 0 || !*text)
                         return r;
-                text += length + 1;
+                text += *text == ',';
         }
 }
 

@@ -18,7 +18,7 @@ struct calendar {
         struct tm fields;
         uint64_t fraction_ns;
         int weekday, days_from_today;
-        bool has_date, has_time;
+        bool has_date, lacks_year, has_time;
         bool is_time_of_day; /* it names no day at all */
         bool is_standard;    /* it has a T or seconds, as in RFC 3339 and in what date(1) prints */
 };
@@ -101,6 +101,9 @@ static const char *take_day(const char *text, struct calendar *calendar)
                 take_fields(&text, strspn(text, DIGITS) == 2 ? "%y-%m-%d" : "%Y-%m-%d", &calendar->fields);
         calendar->is_standard =
                 calendar->has_date && toupper((unsigned char)text[0]) == 'T' && isdigit((unsigned char)text[1]);
+        /* As journalctl and syslog print it. */
+        calendar->lacks_year = !calendar->has_date && take_fields(&text, "%b %d", &calendar->fields);
+        calendar->has_date |= calendar->lacks_year;
         return text + calendar->is_standard;
 }
 
@@ -140,6 +143,9 @@ static bool complete_date(struct calendar *calendar, const struct tm *today)
         struct tm *fields = &calendar->fields;
         struct tm day = calendar->has_date ? *fields : *today;
 
+        if (calendar->lacks_year)
+                day.tm_year = today->tm_year - (day.tm_mon != today->tm_mon ? day.tm_mon > today->tm_mon
+                                                                            : day.tm_mday > today->tm_mday);
         day = (struct tm){ .tm_year = day.tm_year,
                            .tm_mon = day.tm_mon,
                            .tm_mday = day.tm_mday + calendar->days_from_today };

@@ -3,9 +3,11 @@
 #include "report/report.h"
 
 #include <perfrec/file.h>
+#include <perfrec/shorten.h>
 #include <perfrec/text.h>
 
 #define BINARIES_NAMED 5U
+#define SUGGESTION_COLUMNS 100U
 
 /* What is known of one binary's lines. */
 struct lined {
@@ -127,9 +129,9 @@ static int check_function(const struct report *report, char *word, struct error 
                                          ? "; if it is inlined, add --inline"
                                          : "");
         return error_set(error, -ENODATA, "--callers: No selected stack has a function '%s'; did you mean '%s'%s?",
-                         TEXT_ESCAPED(word), TEXT_ESCAPED(near),
+                         TEXT_ESCAPED(word), NAME_SHORTENED(near, SUGGESTION_COLUMNS),
                          search.holder && !streq(search.holder, near)
-                                 ? PATH_FORMAT(" or '%s'", TEXT_ESCAPED(search.holder))
+                                 ? PATH_FORMAT(" or '%s'", NAME_SHORTENED(search.holder, SUGGESTION_COLUMNS))
                                  : "");
 }
 

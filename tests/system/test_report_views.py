@@ -198,6 +198,12 @@ def test_callers(store):
         assert f"did you mean '{meant}'?" in perfrec("report", store.folder, "--callers", word, status=1).stderr
 
 
+def test_keys_may_be_typed_with_blanks_and_capitals(store):
+    expected = event_of(store.folder, "--group-by", "unit,pid")
+    for keys in "unit, pid", "unit pid", " UNIT , Pid ":
+        assert event_of(store.folder, "--group-by", keys) == expected
+
+
 def test_callers_takes_names_as_focus_does(store, tmp_path):
     path = stacks_file(tmp_path, {"a;V::operator*": 1, "b;V::operator+": 2, "c;[ab]": 4})
     assert paths(event_of(path, "--callers", "V::operator*", "--callers", "[ab]")["callers"]) == {

@@ -89,6 +89,22 @@ def test_every_output_has_perfs_sums(both, kind, tmp_path):
     assert labelled == expected
 
 
+def test_trees_add_up_in_each_state(both):
+    path, sums = both
+
+    def rows_of(*flags):
+        [event] = perfrec_json("report", "--time", "wall", path, "--limit", "none", *flags)["events"]
+        return event.get("tree") or event.get("callers") or event["functions"]
+
+    tree, callers = rows_of("--tree"), rows_of("--callers", "main")
+    [main] = [row for row in rows_of() if row["name"] == "main"]
+    for state, ns in sums.items():
+        key = f"{state}_ns"
+        assert sum(row["total"][key] for row in tree if row["depth"] == 0) == ns
+        assert sum(row["self"][key] for row in tree) == ns
+        assert callers[0]["total"][key] == main["total"][key] > 0
+
+
 def test_a_state_is_filtered_by_its_exact_name(both):
     path, sums = both
     for flags, states in (("--focus [blocked]", ["blocked"]), ("--ignore [preempted]", ["running", "blocked"]),
