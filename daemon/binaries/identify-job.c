@@ -245,13 +245,17 @@ static int read_id(struct binaries *binaries, struct file_facts *facts, struct m
         return r;
 }
 
+bool table_has_room_for_early(const struct binaries *binaries)
+{
+        return binaries->early_bytes <= EARLY_MAX_BYTES && binaries->n_holding < binaries->held_max / 2;
+}
+
 void file_entry_keep_early(struct file_entry *entry, struct names *place, struct names *made)
 {
         struct binaries *binaries = entry->binaries;
         struct names replaced = *place;
 
-        if (binaries->early_bytes > EARLY_MAX_BYTES || binaries->n_holding >= binaries->held_max / 2 ||
-            !file_entry_hold_until(entry, clock_now_ns() + EARLY_KEPT_NS))
+        if (!table_has_room_for_early(binaries) || !file_entry_hold_until(entry, clock_now_ns() + EARLY_KEPT_NS))
                 return;
 
         binaries->early_bytes += made->n_bytes - replaced.n_bytes;

@@ -104,6 +104,7 @@ static inline void file_entry_end_job(struct file_entry *entry)
 }
 /* False if too much is held. */
 bool file_entry_hold_until(struct file_entry *entry, uint64_t until_ns);
+bool table_has_room_for_early(const struct binaries *binaries);
 /* Swaps what was made with what the entry has in this place, unless too much is held. */
 void file_entry_keep_early(struct file_entry *entry, struct names *place, struct names *made);
 /* Gives up what the entry has in this place, if it is this binary's. */

@@ -123,8 +123,9 @@ void file_entry_compile_early(struct file_entry *entry, struct mapped_file *file
         bool is_done = build_id_equal(&entry->unwound_id, &facts->id) ||
                        (entry->early_table.fd >= 0 && build_id_equal(&entry->early_table.id, &facts->id) &&
                         file_entry_hold_until(entry, now_ns + EARLY_KEPT_NS));
+        bool has_room = table_has_room_for_early(binaries);
         pthread_mutex_unlock(&binaries->lock);
-        if (is_done || compile(entry, file, facts, &facts->id, &table) < 0)
+        if (is_done || !has_room || compile(entry, file, facts, &facts->id, &table) < 0)
                 return;
 
         LOCK_SCOPE(&binaries->lock);
