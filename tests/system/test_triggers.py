@@ -66,14 +66,21 @@ def test_a_burst_that_ended_before_the_request_is_saved_with_symbols(start, sock
 
 @pytest.mark.extended
 def test_the_log_names_what_grew(start, socket, own, background):
+    def uptime_ns():
+        return perfrec_json(*socket, "status")["uptime_ns"]
+
     cgroup = own(Cgroup(".service"))
     recorder = start(f"[recording default]\ncgroup = {cgroup.path}\n[trigger alert]\nafter = 0\ncooldown = 0")
-    wait_until(lambda: perfrec_json(*socket, "status")["uptime_ns"] > 5 * 10**9, "some quiet seconds")
+    wait_until(lambda: uptime_ns() > 5 * 10**9, "some quiet seconds")
     perfrec(*socket, "trigger", "alert", "--wait")
     recorder.wait_for_log(". CPU use has no spike.")
 
+    start_ns = uptime_ns()
     burst = background(*cgroup.wrap(SPIN, 2000))
     burst.finish()
+    # On a loaded machine it takes so long that it would be the usual level.
+    burst_ns = uptime_ns() - start_ns
+    wait_until(lambda: uptime_ns() > 3 * burst_ns, "more quiet seconds than busy ones")
     perfrec(*socket, "trigger", "alert", "--wait")
     recorder.wait_for_log(" before the firing, ")
 
