@@ -49,7 +49,8 @@ static struct tally *tally_new(const struct tally_order *order)
 
         if (tally)
                 *tally = (struct tally){ .input = order->input,
-                                         .chains = { order->tables->symbolizer, order->joins_addresses },
+                                         .chains = { .symbolizer = order->tables->symbolizer,
+                                                     .joins_addresses = order->joins_addresses },
                                          .tasks.options = order->options,
                                          .first_ns = TIME_NEVER };
         return tally;

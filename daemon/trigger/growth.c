@@ -73,7 +73,7 @@ uint64_t growth_describe(const struct spikes_request *request, struct replay_par
 {
         size_t n_left_out = saturating_sub(part.n_inputs, INPUTS_MAX);
         _cleanup_(session_done) struct session session = {
-                .part = { part.inputs + n_left_out, part.n_inputs - n_left_out },
+                .part = { .inputs = part.inputs + n_left_out, .n_inputs = part.n_inputs - n_left_out },
                 .symbols_fd = open(symbols_path, O_PATH | O_DIRECTORY | O_CLOEXEC),
         };
         struct spikes_reply reply = { 0 };

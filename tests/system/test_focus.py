@@ -115,7 +115,8 @@ def test_what_a_recorded_baseline_lacks_is_new(tmp_path):
         page = page_data(*arguments)
         assert sum(page["before"]) == 0 and page["comparison"]["before"]["divisor"] > 0
 
-    assert refusal("report", *after, "--diff", f"{made.at(11)}..{made.at(14)}", "--comm", "cron").startswith("--diff: ")
+    gap = f"{made.at(11)}..{made.at(14)}"
+    assert refusal("report", *after, "--diff", gap, "--comm", "cron").startswith("--diff: ")
     shutil.rmtree(made.symbols)
     assert "Baseline: --focus cannot match where names are missing: in shop" in perfrec(
         "report", *windows, "--focus", "[cron]").stdout

@@ -71,6 +71,11 @@ def test_the_real_cpus_and_a_lack_of_threads_give_the_sum_of_the_files(store):
     assert by_process["big"] == run("perf", "script", "-i", big, "-F", "comm", "-G").stdout.split().count("big")
 
 
+def test_joining_the_addresses_of_a_function_changes_no_stack(store):
+    """A filter keeps every address apart."""
+    assert folded(store.folder, "--no-inline") == folded(store.folder, "--no-inline", "--focus", "*")
+
+
 def test_little_work_takes_no_thread(store):
     assert on_cpus(64, "report", *store.files()[:2]).n_threads == 0
 
