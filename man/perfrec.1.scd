@@ -109,6 +109,7 @@ flag, any one of its values may match. Names may be shell patterns.
 	- a date, a time of day or both (*03:12*, *"2026-12-25 03:12:00.5"*, RFC 3339),
 	  or *yesterday*, *today* or *tomorrow*; local unless a zone follows (*UTC*,
 	  *+01:00*, *Asia/Tokyo*)
+	- a time as the journal prints it (*"Dec 25 03:12:00"*), within the last year
 	- *now*, or a distance from now (*-5min*, *"1h ago"*, *-1M* for a month)
 	- the name of a stored file, or the time in that name (*20261225T031200Z*)
 	- seconds since 1970 (*@1798168320.5*)
