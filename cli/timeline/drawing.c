@@ -1,9 +1,9 @@
 /* Draws a chart in ASCII, which any terminal, locale and ticket system keeps. Colour only adds to that. */
-#include "query/shorten.h"
 #include "timeline/timeline.h"
 
 #include <math.h>
 #include <perfrec/file.h>
+#include <perfrec/shorten.h>
 
 /* The largest spike is to fit below the chart on 24 lines. */
 #define ROWS_MAX(terminal) ((terminal).n_lines < 40 ? 8U : 12U)
@@ -243,7 +243,7 @@ static void print_legend(const struct drawing *drawing)
         for (size_t i = 0; i < chart->n_groups; i++)
                 used = print_key(drawing, used, sign_of(chart, i),
                                  PATH_FORMAT("%s %.3f",
-                                             NAME_SHORTENED(chart->groups[i].name ?: "all others",
+                                             TEXT_SHORTENED(chart->groups[i].name ?: "all others",
                                                             drawing->terminal.n_columns - 14),
                                              chart->groups[i].cpus));
         for (uint32_t column = 0; column < chart->n_columns; column++) {

@@ -1,44 +1,16 @@
 #include "query/notes.h"
-#include "query/shorten.h"
+#include "query/paragraph.h"
 #include "timeline/timeline.h"
 
 #include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
+#include <perfrec/shorten.h>
 #include <perfrec/text.h>
 #include <perfrec/workload.h>
 
 #define INDENT 4U
 #define FRAMES_SHOWN 8U
-
-/* Pieces of text that flow into the terminal's lines. */
-struct paragraph {
-        size_t n_columns, indent, used;
-};
-
-static void flow(struct paragraph *paragraph, const char *printable)
-{
-        size_t width = text_columns(printable);
-
-        if (paragraph->used > paragraph->indent && paragraph->used + 1 + width > paragraph->n_columns) {
-                putchar('\n');
-                paragraph->used = 0;
-        }
-
-        size_t n_blanks = paragraph->used == 0 ? paragraph->indent : 1;
-        printf("%*s%s", (int)n_blanks, "", printable);
-        paragraph->used += n_blanks + width;
-}
-
-static void print_wrapped(struct terminal terminal, size_t indent, const char *text)
-{
-        struct paragraph paragraph = { terminal.n_columns, indent, 0 };
-        char *rest = TEXT_ESCAPED(text);
-
-        for (const char *word; (word = strtok_r(NULL, " ", &rest));)
-                flow(&paragraph, word);
-        putchar('\n');
-}
 
 /* To a tenth of a second. The day is left out if it is that of the other time. */
 static char *format_moment(const struct timeline *timeline, uint64_t time_ns, uint64_t other_ns,
@@ -69,14 +41,14 @@ static void print_heading(const struct overview *overview, const struct chart *c
 
         if (!timeline->coverage.lacks_wall_clock)
                 localtime_r(&(time_t){ (time_t)(extent.until_ns / NS_PER_S) }, &fields);
-        print_wrapped(terminal, 0,
-                      PATH_FORMAT("From %s to %s %s", FORMAT_MOMENT(timeline, extent.since_ns, 0),
-                                  FORMAT_MOMENT(timeline, extent.until_ns, extent.since_ns), fields.tm_zone));
-        print_wrapped(terminal, 0,
-                      PATH_FORMAT("%.3f CPUs on average, by %s%s%s, in columns of %s", chart->cpus,
-                                  group_key_names[keys[0]], keys[1] ? " and " : "",
-                                  keys[1] ? group_key_names[keys[1]] : "",
-                                  FORMAT_DURATION(chart->step_s * NS_PER_S)));
+        paragraph_print(terminal.n_columns, 0,
+                        PATH_FORMAT("From %s to %s %s", FORMAT_MOMENT(timeline, extent.since_ns, 0),
+                                    FORMAT_MOMENT(timeline, extent.until_ns, extent.since_ns), fields.tm_zone));
+        paragraph_print(terminal.n_columns, 0,
+                        PATH_FORMAT("%.3f CPUs on average, by %s%s%s, in columns of %s", chart->cpus,
+                                    group_key_names[keys[0]], keys[1] ? " and " : "",
+                                    keys[1] ? group_key_names[keys[1]] : "",
+                                    FORMAT_DURATION(chart->step_s * NS_PER_S)));
         putchar('\n');
 }
 
@@ -86,19 +58,19 @@ static void print_process(const struct overview *overview, const struct spike *s
         struct workload workload = workload_from_cgroup(task->cgroup);
         bool has_host = overview->timeline.coverage.machines.count > 1;
 
-        print_wrapped(terminal, INDENT,
-                      PATH_FORMAT("%s, pid %" PRIu32 "%s%s%s%s%.256s", task->process, task->pid,
-                                  spike->n_processes > 1
-                                          ? PATH_FORMAT(" and %" PRIu32 " more", spike->n_processes - 1)
-                                          : "",
-                                  *workload.unit ? ", " : "", workload.unit, has_host ? ", on " : "",
-                                  has_host ? task->host : ""));
+        paragraph_print(terminal.n_columns, INDENT,
+                        PATH_FORMAT("%s, pid %" PRIu32 "%s%s%s%s%.256s", task->process, task->pid,
+                                    spike->n_processes > 1
+                                            ? PATH_FORMAT(" and %" PRIu32 " more", spike->n_processes - 1)
+                                            : "",
+                                    *workload.unit ? ", " : "", workload.unit, has_host ? ", on " : "",
+                                    has_host ? task->host : ""));
         if (spike->runner_up != spike->task)
-                print_wrapped(terminal, INDENT,
-                              PATH_FORMAT("That is %.2f of the CPUs; %s grew too", spike->process_cpus,
-                                          tasks[spike->runner_up].process));
+                paragraph_print(terminal.n_columns, INDENT,
+                                PATH_FORMAT("That is %.2f of the CPUs; %s grew too", spike->process_cpus,
+                                            tasks[spike->runner_up].process));
         if (spike->build_change)
-                print_wrapped(terminal, INDENT, spike->build_change);
+                paragraph_print(terminal.n_columns, INDENT, spike->build_change);
 }
 
 /* What every stack of a C program ends in. */
@@ -118,17 +90,18 @@ static void print_stack(const struct spike *spike, struct terminal terminal)
         if (spike->stack.count == 0)
                 return;
         if (spike->function_cpus < spike->process_cpus / 5)
-                flow(&paragraph, "In many functions; the most is");
-        flow(&paragraph, PATH_FORMAT("+%.2f in", spike->function_cpus));
+                paragraph_add(&paragraph, "In many functions; the most is");
+        paragraph_add(&paragraph, PATH_FORMAT("+%.2f in", spike->function_cpus));
         for (size_t i = 0; i < spike->stack.count && (i == 0 || !is_start_up(names[i])); i++) {
                 n_wanted += spike->caller && names[i] == spike->caller ? FRAMES_SHOWN / 2 : 0;
                 if (i > 0 && streq(names[i], names[i - 1]))
                         continue;
                 if (n_wanted > 0)
-                        flow(&paragraph, PATH_FORMAT("%s%s", i > 0 ? "< " : "",
-                                                     NAME_SHORTENED(names[i], terminal.n_columns - INDENT - 2)));
+                        paragraph_add(&paragraph,
+                                      PATH_FORMAT("%s%s", i > 0 ? "< " : "",
+                                                  NAME_SHORTENED(names[i], terminal.n_columns - INDENT - 2)));
                 else if (!is_cut)
-                        flow(&paragraph, "< ...");
+                        paragraph_add(&paragraph, "< ...");
                 is_cut = n_wanted == 0;
                 n_wanted -= n_wanted > 0;
         }
@@ -146,12 +119,12 @@ static int print_spike(const struct overview *overview, size_t index, struct ter
         if (!command)
                 return -ENOMEM;
         printf("%s%2zu.", index > 0 ? "\n" : "", index + 1);
-        flow(&paragraph, FORMAT_MOMENT(timeline, spike->span.since_ns, 0));
-        flow(&paragraph, PATH_FORMAT("+%.2f CPUs", spike->cpus));
-        flow(&paragraph,
-             PATH_FORMAT("for %s%s", FORMAT_DURATION(tenths * 100 * NS_PER_MS), spike->is_step ? "," : ""));
+        paragraph_add(&paragraph, FORMAT_MOMENT(timeline, spike->span.since_ns, 0));
+        paragraph_add(&paragraph, PATH_FORMAT("+%.2f CPUs", spike->cpus));
+        paragraph_add(&paragraph, PATH_FORMAT("for %s%s", FORMAT_DURATION(tenths * 100 * NS_PER_MS),
+                                              spike->is_step ? "," : ""));
         if (spike->is_step)
-                flow(&paragraph, "a step that lasts to the end");
+                paragraph_add(&paragraph, "a step that lasts to the end");
         putchar('\n');
         print_process(overview, spike, terminal);
         print_stack(spike, terminal);
@@ -173,15 +146,15 @@ int overview_print(const struct overview *overview, const struct chart *chart, s
         if (overview->spikes.count > overview->n_shown || notes->count > 0)
                 putchar('\n');
         if (overview->spikes.count > overview->n_shown)
-                print_wrapped(terminal, 0,
-                              PATH_FORMAT("Smaller spikes: %zu more, which --limit none shows",
-                                          overview->spikes.count - overview->n_shown));
+                paragraph_print(terminal.n_columns, 0,
+                                PATH_FORMAT("Smaller spikes: %zu more, which --limit none shows",
+                                            overview->spikes.count - overview->n_shown));
 
         size_t n_notes = overview->limit == UINT64_MAX ? notes->count : MIN(notes->count, NOTES_SHOWN);
         for (size_t i = 0; i < n_notes; i++)
-                print_wrapped(terminal, 0, PATH_FORMAT("Note: %.1000s", notes->items[i]));
+                paragraph_print(terminal.n_columns, 0, PATH_FORMAT("Note: %.1000s", notes->items[i]));
         if (notes->count > n_notes)
-                print_wrapped(terminal, 0,
-                              PATH_FORMAT("Notes: %zu more, which --limit none shows", notes->count - n_notes));
+                paragraph_print(terminal.n_columns, 0,
+                                PATH_FORMAT("Notes: %zu more, which --limit none shows", notes->count - n_notes));
         return 0;
 }
