@@ -14,7 +14,6 @@
 
 /* Files meet with a seam. */
 #define WHOLE_SECOND 0.98F
-#define TYPICAL_S 6U
 /* The coarseness of a lowered rate fades slowly, since its seconds stay in the windows. */
 #define COARSENESS_KEPT 0.995
 /* Small jobs of several programs meet by chance. */
@@ -254,19 +253,15 @@ static int add_spike(struct finder *finder, const struct candidate *candidate)
 {
         const struct stretch *stretch = &candidate->stretch;
         const struct growth *growth = &candidate->growth;
-        struct time_span span = span_at(finder, stretch->since, stretch->until);
-        uint64_t busiest_ns = finder->timeline->start_ns + growth->busiest_second * NS_PER_S;
-        uint64_t typical_ns = MAX(span.since_ns, MIN(saturating_sub(busiest_ns, TYPICAL_S / 2 * NS_PER_S),
-                                                     saturating_sub(span.until_ns, TYPICAL_S * NS_PER_S)));
-
         bool is_shared = candidate->row == ROW_TOTAL && growth->cpus < 0.85 * stretch->cpus;
 
         return array_append(
                 &finder->spikes,
                 (struct spike){
-                        .span = span,
+                        .span = span_at(finder, stretch->since, stretch->until),
                         .usual = span_at(finder, stretch->usual.first, stretch->usual.end),
-                        .typical = { typical_ns, MIN(typical_ns + TYPICAL_S * NS_PER_S, span.until_ns) },
+                        .typical = span_at(finder, fmax(growth->typical.first, stretch->since),
+                                           fmin(growth->typical.end, stretch->until)),
                         .is_step = stretch->range.end == finder->series.count,
                         .cpus = stretch->cpus,
                         .excess_ns = (uint64_t)(stretch->cpus * length_of(candidate) * (double)NS_PER_S),
@@ -289,6 +284,9 @@ static int find_on_host(struct finder *finder, uint32_t index)
         int r = search_row(finder, ROW_TOTAL, host->total);
         for (uint32_t row = host->first_row; r >= 0 && row < host->first_row + host->n_rows; row++)
                 r = search_row(finder, row, finder->rows.rows.items[row]);
+        growth_unmark_all(&finder->meter, &finder->series);
+        ARRAY_FOREACH(candidate, &finder->candidates)
+                growth_mark(&finder->meter, &finder->series, &candidate->stretch);
         ARRAY_FOREACH(candidate, &finder->candidates) {
                 candidate->growth =
                         growth_measure(&finder->meter, index, candidate->row, &finder->series, &candidate->stretch);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #define SECONDS_MAX 64U
+#define TYPICAL_S 6U
 
 int growth_meter_init(struct growth_meter *meter, const struct timeline *timeline, const struct rows *rows)
 {
@@ -10,8 +11,9 @@ int growth_meter_init(struct growth_meter *meter, const struct timeline *timelin
                                         .rows = rows,
                                         .tasks = calloc(timeline->tasks.count, sizeof(struct use)),
                                         .programs = calloc(rows->programs.count, sizeof(struct use)),
-                                        .seen = calloc(timeline->tasks.count, sizeof(uint32_t)) };
-        return meter->tasks && meter->programs && meter->seen ? 0 : -ENOMEM;
+                                        .seen = calloc(timeline->tasks.count, sizeof(uint32_t)),
+                                        .shortest = calloc(timeline->n_seconds + (size_t)1, sizeof(uint32_t)) };
+        return meter->tasks && meter->programs && meter->seen && meter->shortest ? 0 : -ENOMEM;
 }
 
 void growth_meter_done(struct growth_meter *meter)
@@ -19,6 +21,25 @@ void growth_meter_done(struct growth_meter *meter)
         free(meter->tasks);
         free(meter->programs);
         free(meter->seen);
+        free(meter->shortest);
+}
+
+void growth_mark(struct growth_meter *meter, const struct series *series, const struct stretch *stretch)
+{
+        uint32_t length = range_length(stretch->range);
+
+        for (uint32_t at = (uint32_t)stretch->since; at < fmin(stretch->until, series->count); at++)
+                meter->shortest[at] = MIN(meter->shortest[at] ?: length, length);
+}
+
+void growth_unmark_all(struct growth_meter *meter, const struct series *series)
+{
+        memset(meter->shortest, 0, series->count * sizeof(*meter->shortest));
+}
+
+static bool is_in_shorter(const struct growth_meter *meter, const struct stretch *stretch, uint32_t at)
+{
+        return meter->shortest[at] > 0 && meter->shortest[at] < range_length(stretch->range) / 2;
 }
 
 static const struct program *program_of(const struct growth_meter *meter, uint32_t task)
@@ -52,13 +73,31 @@ static size_t find_cell(const struct growth_meter *meter, uint32_t second, uint3
         return first;
 }
 
-static void add_range(struct growth_meter *meter, uint32_t host, const struct series *series, struct range range,
-                      bool is_usual)
+/* Spreads them evenly. If shorter stretches fill most of this one, they are what it is made of. */
+static uint32_t choose_positions(const struct growth_meter *meter, const struct stretch *stretch,
+                                 struct range range, uint32_t positions[static SECONDS_MAX])
 {
-        uint32_t count = MIN(range_length(range), SECONDS_MAX);
+        uint32_t count = MIN(range_length(range), SECONDS_MAX), own[SECONDS_MAX], n_own = 0;
 
         for (uint64_t i = 0; i < count; i++) {
-                uint32_t second = series->seconds[range.first + i * range_length(range) / count];
+                positions[i] = range.first + (uint32_t)(i * range_length(range) / count);
+                if (!is_in_shorter(meter, stretch, positions[i]))
+                        own[n_own++] = positions[i];
+        }
+        if (2 * n_own <= count)
+                return count;
+        memcpy(positions, own, n_own * sizeof(*own));
+        return n_own;
+}
+
+static void add_range(struct growth_meter *meter, uint32_t host, const struct series *series,
+                      const struct stretch *stretch, bool is_usual)
+{
+        uint32_t positions[SECONDS_MAX];
+        uint32_t count = choose_positions(meter, stretch, is_usual ? stretch->usual : stretch->measured, positions);
+
+        for (uint32_t i = 0; i < count; i++) {
+                uint32_t second = series->seconds[positions[i]];
                 size_t end = find_cell(meter, second, meter->rows->hosts.items[host].end_task);
 
                 for (size_t k = find_cell(meter, second, meter->rows->hosts.items[host].first_task); k < end; k++) {
@@ -73,7 +112,7 @@ static void add_range(struct growth_meter *meter, uint32_t host, const struct se
                         use->presence += is_usual ? 1.0 / count : 0;
                         if (!is_usual && cell->cpu_us > use->peak_us) {
                                 use->peak_us = cell->cpu_us;
-                                use->busiest = second;
+                                use->busiest = positions[i];
                         }
                 }
         }
@@ -134,14 +173,27 @@ static void compare_others(struct growth_meter *meter, uint32_t row, struct grow
                 growth->n_processes = 1;
 }
 
+static struct range typical_around(const struct growth_meter *meter, const struct stretch *stretch, uint32_t at)
+{
+        struct range range = { at, at + 1 };
+
+        while (range_length(range) < TYPICAL_S && range.end < stretch->until &&
+               !is_in_shorter(meter, stretch, range.end))
+                range.end++;
+        while (range_length(range) < TYPICAL_S && range.first > stretch->since &&
+               !is_in_shorter(meter, stretch, range.first - 1))
+                range.first--;
+        return range;
+}
+
 struct growth growth_measure(struct growth_meter *meter, uint32_t host, uint32_t row, const struct series *series,
                              const struct stretch *stretch)
 {
         struct growth growth = { 0 };
         size_t best = SIZE_MAX;
 
-        add_range(meter, host, series, stretch->usual, true);
-        add_range(meter, host, series, stretch->measured, false);
+        add_range(meter, host, series, stretch, true);
+        add_range(meter, host, series, stretch, false);
         sum_programs(meter);
 
         for (size_t i = 0; i < meter->n_seen; i++)
@@ -152,7 +204,7 @@ struct growth growth_measure(struct growth_meter *meter, uint32_t host, uint32_t
                 uint32_t task = meter->seen[best];
 
                 growth = (struct growth){ task, task, task, .cpus = grown(program_use(meter, task)),
-                                          .busiest_second = meter->tasks[task].busiest };
+                                          .typical = typical_around(meter, stretch, meter->tasks[task].busiest) };
                 compare_others(meter, row, &growth);
         }
 

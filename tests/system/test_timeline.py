@@ -156,6 +156,16 @@ def test_the_last_recorded_hour_is_the_default(tmp_path):
     assert re.search(r"^ +[\d.]* \| +\^ +\^$", perfrec("timeline", made.path).stdout, re.M)
 
 
+def test_a_spike_is_not_put_down_to_one_within_it(tmp_path):
+    made = MadeStore(tmp_path / "store", start=time.time() - 600)
+    made.write(60, [Load("app", 1, cpus=0.3, stacks={"main;serve": 1}),
+                    Load("app", 1, cpus=0.5, start_s=20.5, stacks={"main;poll": 1}),
+                    Load("app", 1, cpus=3, start_s=40.5, end_s=43.5, stacks={"main;collect": 1})])
+
+    spikes = perfrec_json("timeline", made.path)["spikes"]
+    assert [(spike["function"], spike["step"]) for spike in spikes] == [("poll", True), ("collect", False)]
+
+
 def test_a_fleet_with_a_versioned_deploy(tmp_path):
     start = time.time() - 600
     old, new = (Load(f"app-1.{minor}", 7 + minor, cpus=cpus, start_s=since, end_s=until, cgroup="/app.service",
