@@ -82,7 +82,7 @@ perfrecd_frames = executable(
 
 perfrecd_spikes = executable(
   'perfrecd-spikes',
-  ['daemon/trigger/spikes/main.c', elf_sandbox_sources],
+  ['daemon/trigger/spikes/main.c', 'daemon/trigger/policy.c', elf_sandbox_sources],
   include_directories: daemon_includes,
   dependencies: [profile, common, libcap, libseccomp],
   install: true,

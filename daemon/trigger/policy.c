@@ -62,3 +62,12 @@ uint64_t meter_add(struct meter *meter, struct reading reading, uint64_t window_
                 *meter = (struct meter){ .readings = { reading }, .count = 1 };
         return share_ppm;
 }
+
+unsigned spike_rank(struct time_span spike, bool is_watched, uint64_t incident_since_ns, uint64_t fired_ns)
+{
+        /* A threshold is checked only so often, and a spike is placed only so well. */
+        bool is_under_way = spike.since_ns <= fired_ns && spike.until_ns + NS_PER_S >= fired_ns;
+        bool is_new = spike.since_ns >= incident_since_ns;
+
+        return spike.until_ns <= incident_since_ns ? 0 : 1U + 4U * is_watched + 2U * is_new + is_under_way;
+}

@@ -1,8 +1,8 @@
-/* When a trigger fires. Nothing here reads a clock or a file. */
+/* When a trigger fires, and which spike it names. Nothing here reads a clock or a file. */
 #pragma once
 
 #include <perfrec/clock.h>
-#include <perfrec/macro.h>
+#include <perfrec/inputs.h>
 
 /* Of all triggers together: those that collect their time after, and those that wait to be saved. */
 #define INCIDENTS_MAX 16U
@@ -51,3 +51,7 @@ struct meter {
 /* Returns the counter's growth as a share of the window. If that reaches the threshold the meter starts afresh, so
  * that the same growth does not count twice. */
 uint64_t meter_add(struct meter *meter, struct reading reading, uint64_t window_ns, uint64_t threshold_ppm);
+
+/* How likely a spike is to be what the trigger fired for; 0 if it was over before the incident. Being in the
+ * trigger's cgroup counts most, then beginning during the incident, and then being under way at the firing. */
+unsigned spike_rank(struct time_span spike, bool is_watched, uint64_t incident_since_ns, uint64_t fired_ns);

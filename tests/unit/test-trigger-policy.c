@@ -97,6 +97,24 @@ static void neither_a_long_pause_nor_a_reset_looks_like_a_burst(_unused_ void **
         assert_int_equal(add(&meter, 100500, 3, NEVER_PPM), 0);
 }
 
+static unsigned rank_of(uint64_t since_s, uint64_t until_s, bool is_watched)
+{
+        return spike_rank((struct time_span){ since_s * NS_PER_S, until_s * NS_PER_S }, is_watched, 100 * NS_PER_S,
+                          130 * NS_PER_S);
+}
+
+TEST(the_spike_that_is_named_is_the_likeliest_cause)
+{
+        const unsigned rising[] = {
+                rank_of(50, 100, true),   rank_of(50, 110, false),  rank_of(50, 140, false),
+                rank_of(105, 110, false), rank_of(125, 130, false), rank_of(50, 110, true),
+        };
+
+        assert_int_equal(rising[0], 0);
+        for (size_t i = 1; i < ELEMENTSOF(rising); i++)
+                assert_true(rising[i] > rising[i - 1]);
+}
+
 int main(void)
 {
         const struct CMUnitTest tests[] = {
@@ -108,6 +126,7 @@ int main(void)
                 cmocka_unit_test(the_finest_steps_fill_a_whole_window),
                 cmocka_unit_test(growth_counts_once),
                 cmocka_unit_test(neither_a_long_pause_nor_a_reset_looks_like_a_burst),
+                cmocka_unit_test(the_spike_that_is_named_is_the_likeliest_cause),
         };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }

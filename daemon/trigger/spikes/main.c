@@ -1,5 +1,6 @@
 /* perfrecd-spikes: finds the spike of one incident and names what grew in it, as perfrec timeline would. */
 #include "elf/sandbox.h"
+#include "trigger/policy.h"
 #include "trigger/protocol.h"
 
 #include <perfrec/fd-message.h>
@@ -40,19 +41,20 @@ static int receive_inputs(struct inputs *inputs, const struct selection *selecti
         }
 }
 
-/* One in the trigger's cgroup goes first, then one that begins during the incident, and then the larger. */
+/* Of equal ranks, the larger comes first. */
 static struct spike *choose_spike(const struct spikes *spikes, const struct timeline *timeline,
                                   struct spikes_request *request)
 {
         const struct selection watched = { .cgroups = { (char *[]){ request->cgroup }, .count = 1 } };
         struct spike *best = NULL;
-        int best_rank = -1;
+        unsigned best_rank = 0;
 
         ARRAY_FOREACH(spike, spikes) {
-                int rank = 2 * selection_has_cgroup(&watched, timeline->tasks.items[spike->task].cgroup) +
-                           (spike->span.since_ns >= request->incident_since_wall_ns);
+                bool is_watched = selection_has_cgroup(&watched, timeline->tasks.items[spike->task].cgroup);
+                unsigned rank = spike_rank(spike->span, is_watched, request->incident_since_wall_ns,
+                                           request->fired_wall_ns);
 
-                if (spike->span.until_ns > request->incident_since_wall_ns && rank > best_rank) {
+                if (rank > best_rank) {
                         best = spike;
                         best_rank = rank;
                 }
