@@ -174,6 +174,7 @@ static void choose_defaults(struct report *report)
                                 : grouping_count(report->grouping) > 0 && !report->no_functions
                                         ? DEFAULT_LIMIT_IN_GROUPS
                                         : DEFAULT_LIMIT;
+        profiling->shows_no_functions = report->no_functions;
         profiling->options.pids = grouping_has(report->grouping, GROUP_PID);
         profiling->options.ignores_thread_names = !grouping_has(report->grouping, GROUP_THREAD);
         profiling->options.ignores_cgroups = !needs_cgroups(report->grouping);

@@ -137,7 +137,8 @@ flag, any one of its values may match. Names may be shell patterns.
 
 *--focus* _FUNCTION_; *--ignore* _FUNCTION_
 	The samples whose stack has this function, or does not have it. A sample must
-	have none of the functions of *--ignore*.
+	have none of the functions of *--ignore*. A name needs no outer scopes or
+	template arguments: *total* also finds *Cart<int>::total*, but *::total* does not.
 
 *--recording* _NAME_
 	The recording to read. Default: the one named default, or the only one. In a

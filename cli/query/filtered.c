@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <perfrec/file.h>
+#include <perfrec/shorten.h>
 #include <perfrec/text.h>
 
 #define WORDS_SHOWN 5U
@@ -39,7 +40,7 @@ static int add_near_names(struct strings *near, const struct profile *profile, c
         const char *const names[] = { suggestion.best, holder ?: "" };
         for (size_t i = 0; i < ELEMENTSOF(names); i++)
                 if (*names[i] && !streq(names[i], word) && !strings_contain(near, names[i]) &&
-                    strings_add(near, names[i]) < 0)
+                    strings_add(near, NAME_SHORTENED(names[i], 100)) < 0)
                         return -ENOMEM;
         return 0;
 }

@@ -280,6 +280,8 @@ static int add_notes(struct profiling *profiling)
              notes_add_names(&on_names, baseline) < 0 || add_baseline_notes(notes, &on_time) < 0 ||
              builds_match(profile, baseline, notes) < 0))
                 return -ENOMEM;
+        if (profiling->shows_no_functions && !selection_filters_functions(&profiling->query.selection))
+                return 0;
         return notes_add_names(notes, profile) ?: add_baseline_notes(notes, &on_names);
 }
 

@@ -9,6 +9,7 @@ struct profiling {
         struct query query; /* the context for query_flags */
         struct symbolizer_options symbols;
         bool inline_chosen;             /* by a flag, one way or the other */
+        bool shows_no_functions;        /* so that nobody misses their names */
         struct profile_options options; /* for the verb to set */
         struct symbolizer *symbolizer;  /* from profiling_find() on */
         struct progress progress;

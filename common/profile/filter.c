@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
+#include <perfrec/shorten.h>
 
 static bool is_word_byte(char c)
 {
@@ -50,7 +51,8 @@ static bool is_plain_name(const char *word)
 bool function_patterns_match(const struct strings *patterns, const char *name)
 {
         ARRAY_FOREACH(word, patterns)
-                if (streq(*word, name) || (fnmatch(*word, name, FNM_NOESCAPE) == 0 && !is_plain_name(*word)))
+                if (streq(*word, name) || name_is_short_for(*word, name) ||
+                    (fnmatch(*word, name, FNM_NOESCAPE) == 0 && !is_plain_name(*word)))
                         return true;
         return false;
 }

@@ -254,6 +254,16 @@ static int find_stack(struct builder *builder, char *frames, uint32_t *ret)
         return r < 0 ? r : array_append(&profile->entries, (struct profile_entry){ .stack = *ret });
 }
 
+/* The state of a thread is no code. */
+static bool ends_in_unknown_code(const struct builder *builder)
+{
+        const struct profile_function *function =
+                &builder->profile->functions.items[builder->stack.items[builder->stack.count - 1]];
+
+        return !function->known && !streq(function->name, profile_state_frame(STATE_BLOCKED)) &&
+               !streq(function->name, profile_state_frame(STATE_PREEMPTED));
+}
+
 static int take_line(void *context, const struct line *line, struct error *error)
 {
         struct builder *builder = context;
@@ -282,8 +292,7 @@ static int take_line(void *context, const struct line *line, struct error *error
         event->selected_samples = event->selected_period = event->samples = event->period += weight;
         /* A whole count is taken for samples. One with a fraction does not tell how many there were. */
         event->sum_of_squares += profile->folded_scale == 1 ? (double)weight : 0;
-        if (!profile->functions.items[builder->stack.items[builder->stack.count - 1]].known)
-                event->unknown_samples += weight;
+        event->unknown_samples += ends_in_unknown_code(builder) ? weight : 0;
         return 0;
 }
 

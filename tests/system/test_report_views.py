@@ -379,3 +379,41 @@ def test_deep_and_many_stacks_cost_no_more_than_their_size(tmp_path):
 ])
 def test_what_has_no_meaning_is_refused(tmp_path, flags, message):
     assert message in perfrec("report", stacks_file(tmp_path, {"a": 1}), *flags.split(), status=2).stderr
+
+
+TABLE = "shop::Table<std::map<int, std::pair<long, char> >, (Kind)2>"
+TYPED = {
+    "sum": {"sum", "sum.isra.0", f"{TABLE}::sum", "app.cart:Cart.sum", "net/shop.(*Cart).sum", "std::sum<int>"},
+    "::sum": {"sum", "sum.isra.0"},
+    "Cart.sum()": {"app.cart:Cart.sum"},
+    "shop.(*Cart).sum": {"net/shop.(*Cart).sum"},
+    "sum<int>": {"std::sum<int>"},
+    "Table::sum(int, char)": {f"{TABLE}::sum"},
+    "Table<…>::sum": {f"{TABLE}::sum"},
+    "..ble<..>::sum": {f"{TABLE}::sum"},
+    "operator()": {f"{TABLE}::operator()", "shop::sum()::{lambda(int)#1}::operator()"},
+    "operator<": {"shop::operator< <int>"},
+    "operator<<": {"shop::operator<<"},
+    "checksum": {"checksum", "checksum.cold"},
+    "sum_all": {"sum_all"},
+    "sort": {"std::sort<shop::sum>"},
+}
+
+
+def test_a_function_may_be_named_without_its_scopes_and_arguments(tmp_path):
+    path = stacks_file(tmp_path, dict.fromkeys(set().union(*TYPED.values()), 1))
+    assert {word: {row["name"] for row in event_of(path, "--callers", word)["callers"]} for word in TYPED} == TYPED
+    assert event_of(path, "--focus", "sum", "--ignore", "::sum")["samples"] == 4
+    path = stacks_file(tmp_path, {f"shop::Table<{TABLE * 9}>::total": 1})
+    assert "mean 'shop::Table<..>::total'?" in perfrec("report", path, "--callers", "tota", status=1).stderr
+
+
+def test_a_sleep_in_folded_stacks_is_no_unknown_code(tmp_path):
+    path = stacks_file(tmp_path, {"a;[blocked]": 1, "a;[preempted]": 2, "a;[libc.so.6]": 4})
+    assert event_of(path)["unknown_samples"] == 4
+
+
+def test_groups_alone_lack_no_names(store, tmp_path):
+    perfrec("dump", store.folder, "-o", tmp_path / "bare.data")
+    assert "Names are missing" in perfrec("report", tmp_path / "bare.data").stdout
+    assert "Names are missing" not in perfrec("report", tmp_path / "bare.data", "--no-functions").stdout
