@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# The helper, elf, is a program of its own. The daemon may know only its protocol, and the other helpers its sandbox.
+# elf is a program of its own. The daemon may know only its protocol, and the other helpers its sandbox.
 ORDER = ("elf work proc store binaries runtimes events config rings stream "
          "recording trigger control manager").split()
 

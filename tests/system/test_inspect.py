@@ -222,15 +222,12 @@ def test_a_file_that_perf_never_finished(tmp_path):
 @pytest.mark.extended
 def test_a_big_endian_file(made_up, tmp_path):
     common, program, path = CHECKOUT / "common", tmp_path / "made-up-s390x", tmp_path / "big.data"
-    sources = [source for folder in ("base", "perfdata", "perfdata/features")
+    sources = [source for folder in ("base", "perfdata", "perfdata/features", "replay", "summary", "tasks")
                for source in (common / folder).glob("*.c") if not source.name.startswith(("ini-", "json", "log"))]
-    # Debian has no cross build of zstd, which a plain file calls only to free nothing.
-    stand_ins = [f"-Wl,--defsym={name}=abort"
-                 for name in set(re.findall(r"(ZSTD_\w+)\(", (common / "perfdata/compressor.c").read_text()))
-                 if name != "ZSTD_freeCCtx"] + ["-Wl,--defsym=ZSTD_freeCCtx=free"]
     run("s390x-linux-gnu-gcc", "-static", "-D_GNU_SOURCE", '-DPERFREC_VERSION="0"', "-I", CHECKOUT / "include",
-        "-idirafter", "/usr/include", "-ffunction-sections", "-Wl,--gc-sections", *stand_ins, "-o", program,
-        CHECKOUT / "tests/workloads/made-up.c", *sources)
+        "-idirafter", "/usr/include", "-ffunction-sections", "-Wl,--gc-sections", "-o", program,
+        "-Wl,--defsym=ZSTD_getErrorCode=abort,--defsym=ZSTD_compressCCtx=abort,--defsym=ZSTD_freeDCtx=free",
+        CHECKOUT / "tests/workloads/raw-zstd.c", CHECKOUT / "tests/workloads/made-up.c", *sources)
     run("qemu-s390x", program, path, "label.rack=7", "note=a note")
 
     assert path.read_bytes().startswith(b"2ELIFREP")
@@ -242,6 +239,8 @@ def test_a_big_endian_file(made_up, tmp_path):
                      notes=["a note"], host=socket.gethostname(), big_endian=file == path,
                      start="2026-12-25T17:04:12.123456789Z", end="2026-12-25T17:04:13.123456789Z")
         perfrec("verify", file)
+    assert b"summary_bytes=" in path.read_bytes()
+    assert perfrec_json("timeline", path)["series"] == perfrec_json("timeline", made_up)["series"] != []
 
     converted = tmp_path / "converted.data"
     perfrec("dump", path, "-o", converted)

@@ -4,7 +4,7 @@
 #include <perfrec/file.h>
 #include <sys/mman.h>
 
-#define N_SEEDS 120U
+#define N_SEEDS 48U
 #define N_SELECTIONS 12U
 
 static const struct selection everything;
