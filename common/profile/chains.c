@@ -129,6 +129,20 @@ static inline int push_frame(struct walk *walk, uint64_t address)
         return 0;
 }
 
+/* Most callers are in the mapping of their callee. Returns how many were. */
+static uint32_t push_callers(const struct walk *walk, const uint64_t *frames, uint32_t n_frames)
+{
+        const uint64_t start = walk->start, end = MIN(walk->end, (uint64_t)PERF_CONTEXT_MAX - 1),
+                       shift = walk->shift;
+        uint64_t *addresses = walk->run->addresses + walk->run->count;
+        uint32_t n = 0;
+
+        for (; n < n_frames && frames[n] > start && frames[n] <= end; n++)
+                addresses[n] = frames[n] - 1 + shift;
+        walk->run->count += n;
+        return n;
+}
+
 static void enter_space(struct walk *walk, const struct view *view, bool kernel, bool user)
 {
         const struct space *space = kernel ? &view->kernel : user ? &view->user : NULL;
@@ -181,7 +195,10 @@ static int walk_chain(struct walk *walk, const struct perf_event_attr *attr, con
                 if (frame != 0 && !(n_addresses == 0 && walk->space == sampled_space))
                         r = push_frame(walk, frame - returns);
                 returns = true;
-                n_addresses++;
+
+                uint32_t n_callers = push_callers(walk, sample->frames + i + 1, sample->n_frames - i - 1);
+                n_addresses += 1 + n_callers;
+                i += n_callers;
         }
         if (is_at_limit(attr, n_addresses) || ends_truncated(sample))
                 push_nowhere(walk, CODE_TRUNCATED);
