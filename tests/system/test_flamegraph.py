@@ -1,8 +1,10 @@
 """perfrec flamegraph, as a browser shows it."""
 
 import re
+from bisect import bisect
 from collections import Counter
 from contextlib import closing
+from datetime import datetime
 
 import pytest
 
@@ -641,12 +643,15 @@ def test_a_range_of_the_timeline_has_the_samples_of_that_time(show, daemon, cgro
     def quantity(samples):
         return f"{samples:,} sample{'s' * (samples != 1)}"
 
+    # The slices begin with the recording, which may be long before the load.
+    first_ms = datetime.fromisoformat(perfrec_json("report", *selection)["first_sample"]).timestamp() * 1000
+    end = bisect(edges_ms, first_ms) + 2
     across = [(ms - edges_ms[0]) / (edges_ms[-1] - edges_ms[0]) for ms in edges_ms]
-    page.drag(page.place("timeline", (across[2] + across[3]) / 2), page.place("timeline", -0.005))
-    assert in_range() == in_slices(0, 3)
+    page.drag(page.place("timeline", (across[end - 1] + across[end]) / 2), page.place("timeline", -0.005))
+    assert in_range() == in_slices(0, end)
     assert page.text("matched").startswith("Matched 0 ")
     page.press("ArrowRight")
     page.press("ArrowRight", shift=True)
-    assert in_range() == in_slices(1, 5)
+    assert in_range() == in_slices(1, end + 2)
     page.press("Escape")
     assert page.text("status").startswith(f"all · Total: {count():,} samples")
