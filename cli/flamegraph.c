@@ -51,8 +51,7 @@ static int find_spikes(struct flamegraph *graph, struct error *error)
         struct profiling *profiling = &graph->profiling;
         struct profile_options *options = &profiling->options;
         struct flame *flame = &graph->flame;
-        const struct replay_part part = { profiling->query.inputs.items, profiling->query.inputs.count,
-                                          &profiling->query.selection };
+        const struct replay_part part = query_part(&profiling->query);
         const struct timeline_options wanted = { .runtime_frames = options->runtime_frames,
                                                  .progress = options->progress };
 

@@ -81,15 +81,10 @@ static struct flag_group relay_group(struct relay *relay, const char *title)
         return (struct flag_group){ title, relay->flags, relay };
 }
 
-static struct replay_part part_of(const struct query *query)
-{
-        return (struct replay_part){ query->inputs.items, query->inputs.count, &query->selection };
-}
-
 static int build(struct overview *overview, bool thread_names, struct timeline *ret, struct error *error)
 {
         struct profiling *profiling = &overview->profiling;
-        struct replay_part part = part_of(&profiling->query);
+        struct replay_part part = query_part(&profiling->query);
         const struct timeline_options options = { .thread_names = thread_names,
                                                   .runtime_frames = profiling->options.runtime_frames,
                                                   .progress = profiling->options.progress };
@@ -185,7 +180,7 @@ static int investigate(struct overview *overview, struct error *error)
         if (spikes_find(timeline, &overview->spikes) < 0 || add_notes(overview, is_last_hour) < 0)
                 return error_no_memory(error);
 
-        struct replay_part part = part_of(query);
+        struct replay_part part = query_part(query);
         overview->n_shown = MIN(overview->spikes.count, overview->limit);
         r = spikes_explain(overview->spikes.items, overview->n_shown, timeline, &part, &profiling->options,
                            profiling->symbolizer, error);

@@ -44,16 +44,6 @@ int grouping_extend(struct grouping *grouping, const char *text, struct error *e
         }
 }
 
-int grouping_parse(const char *text, struct grouping *ret, struct error *error)
-{
-        struct grouping grouping = { 0 };
-
-        int r = grouping_extend(&grouping, text, error);
-        if (r >= 0)
-                *ret = grouping;
-        return r;
-}
-
 size_t grouping_count(struct grouping grouping)
 {
         size_t count = 0;

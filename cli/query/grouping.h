@@ -27,9 +27,7 @@ struct grouping {
 
 extern const char *const group_key_names[GROUP_COUNT];
 
-/* Takes a key, or two with a comma or blanks between. */
-int grouping_parse(const char *text, struct grouping *ret, struct error *error);
-/* The same for a flag that may be given twice: it adds to the keys that are there. */
+/* Adds a key, or two with a comma or blanks between, to those that are there. */
 int grouping_extend(struct grouping *grouping, const char *text, struct error *error);
 size_t grouping_count(struct grouping grouping);
 bool grouping_has(struct grouping grouping, enum group_key key);

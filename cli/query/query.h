@@ -40,6 +40,11 @@ int query_check_recording(const struct query *query, const struct cli *cli, stru
 int query_check_target(const struct query *query, const char *target, struct error *error);
 void query_done(struct query *query);
 
+static inline struct replay_part query_part(const struct query *query)
+{
+        return (struct replay_part){ query->inputs.items, query->inputs.count, &query->selection };
+}
+
 /* Says why nothing was found, for which it may read the inputs again. Returns a negative errno. */
 int query_explain_nothing(const struct query *query, struct error *error);
 

@@ -10,7 +10,6 @@
 #include <perfrec/log.h>
 #include <perfrec/store.h>
 #include <perfrec/symbol-store.h>
-#include <sys/file.h>
 
 /* A trigger's file lies deepest, in DIR/captures/NAME. A bucket's folders of dates and hosts come on top. */
 #define LEVELS_BELOW_STORE 3
@@ -216,23 +215,12 @@ static int add_operand(struct query *query, const char *path, struct error *erro
         return fd < 0 ? error_set(error, -errno, "%s: %m", path) : add_stream(query, fd, path, error);
 }
 
-/* One that a crash left is not locked. */
-static bool is_being_written(const struct input *input)
-{
-        _cleanup_close_ int fd = input_open(input);
-
-        if (fd < 0 || flock(fd, LOCK_SH | LOCK_NB) < 0)
-                return fd >= 0;
-        (void)flock(fd, LOCK_UN);
-        return false;
-}
-
 /* An open file shows no more than its last record, however long the machine has been idle since. */
 static void note_flush(struct query *query)
 {
         ARRAY_FOREACH(input, &query->inputs)
-                if (input->end_ns == TIME_NEVER && input->clock.wall_ns > 0 &&
-                    input->clock.wall_ns < query->now_wall_ns && is_being_written(input))
+                if (input->clock.wall_ns > 0 && input->clock.wall_ns < query->now_wall_ns &&
+                    input_is_being_written(input, &(struct stat){ 0 }))
                         input->flushed_ns = input->clock.sample_ns + (query->now_wall_ns - input->clock.wall_ns);
 }
 

@@ -5,7 +5,6 @@
 #include <libgen.h>
 #include <perfrec/file.h>
 #include <perfrec/own-record.h>
-#include <sys/file.h>
 
 /* A folder's time is coarse, so a second change soon after the first may leave it as it is. */
 #define FOLDER_SETTLES_NS (20 * NS_PER_MS)
@@ -73,14 +72,6 @@ static int measure_named_files(struct top_files *files, struct error *error)
         return r;
 }
 
-/* One that a crash left is not locked. */
-static bool is_being_written(const struct input *input, struct stat *ret)
-{
-        _cleanup_close_ int fd = input->end_ns == TIME_NEVER && input->ours ? input_open(input) : -1;
-
-        return fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0 && fstat(fd, ret) >= 0;
-}
-
 static void find_open_file(struct top_files *files)
 {
         uint64_t now_ns = clock_read_ns(CLOCK_REALTIME);
@@ -90,7 +81,7 @@ static void find_open_file(struct top_files *files)
                 struct stat status;
 
                 input->flushed_ns = 0;
-                if (!is_being_written(input, &status))
+                if (!input->ours || !input_is_being_written(input, &status))
                         continue;
 
                 /* An idle machine writes nothing, so the last record does not tell how far the file reaches. */

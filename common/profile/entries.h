@@ -28,11 +28,6 @@ int profile_total_events(struct profile *profile);
 /* The bucket that holds the time, or its part between two cuts. */
 struct time_span profile_bucket_of(const struct profile_options *options, uint64_t width_ns, uint64_t time_ns);
 
-static inline uint64_t profile_time_of(const struct input *input, uint64_t sample_ns)
-{
-        return input->clock.wall_ns > 0 ? clock_pair_to_wall(input->clock, sample_ns) : sample_ns;
-}
-
 static inline bool profile_entries_are_alike(const struct profile_entry *a, const struct profile_entry *b)
 {
         return a->stack == b->stack && a->task == b->task && a->event == b->event && a->state == b->state &&

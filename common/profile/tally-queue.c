@@ -158,14 +158,14 @@ static int list_jobs(struct queue *queue, const struct replay_part *parts, size_
         for (const struct replay_part *part = parts; part < parts + n_parts; part++)
                 for (size_t i = 0; i < part->n_inputs; i++) {
                         const struct input *input = &part->inputs[i];
-                        struct time_span window = input_window(input, part->selection);
+                        struct time_span overlap = input_overlap(input, part->selection);
                         struct job job = { .queue = queue,
                                            .input = input,
                                            .selection = part->selection,
-                                           .since_ns = MAX(window.since_ns, input->start_ns),
+                                           .since_ns = overlap.since_ns,
                                            .number = queue->jobs.count };
 
-                        if (job.since_ns > MIN(window.until_ns, input->end_ns))
+                        if (overlap.since_ns > overlap.until_ns)
                                 continue;
                         job.n_bytes = options->parallel || options->progress ? size_of(input) : 0;
                         if (array_append(&queue->jobs, job) < 0)

@@ -135,7 +135,7 @@ static int count_sample(struct counter *counter, const struct perf_event_attr *a
         const struct event_use *use = &counter->uses[record->event];
         struct tally *tally = counter->tally;
         struct profile_event *event = &tally->events.items[record->event];
-        uint64_t time_ns = profile_time_of(tally->input, record->time_ns);
+        uint64_t time_ns = summary_clock_ns(tally->input->clock, record->time_ns);
         struct profile_entry entry = {
                 .event = record->event,
                 .state = use->state,

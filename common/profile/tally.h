@@ -14,7 +14,7 @@ struct tally {
         ARRAY(struct profile_event) events; /* as in the file; none if that was deleted. It owns the names */
         /* Their stacks are chains, and several may be alike. A sleep is alone in one, with the time of its end. */
         ARRAY(struct profile_entry) entries;
-        uint64_t first_ns, last_ns; /* of the samples, by profile_time_of() */
+        uint64_t first_ns, last_ns; /* of the samples, by summary_clock_ns() */
 
         /* The rest is about the whole input, as the events' figures are, and counts only in its last tally. */
         bool is_last;

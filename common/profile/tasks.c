@@ -15,18 +15,12 @@ static const char *cgroup_of(const struct profile_options *options, const struct
 
 static struct task_head head_of(const struct profile_options *options, const struct view *view)
 {
-        const char *thread = view_name(view), *process = view_leader_name(view);
+        const struct profile_task named = profile_task_of_view(view, !options->ignores_thread_names);
         struct task_head head = { .pid = options->pids || options->threads ? view->pid : 0,
                                   .tid = options->threads ? view->tid : 0 };
 
-        if (!*thread)
-                thread = view->pid == 0 ? "swapper" : PROFILE_UNKNOWN;
-        if (!*process)
-                process = thread;
-        if (options->ignores_thread_names)
-                thread = process;
-        memcpy(head.process, process, strnlen(process, COMM_BYTES - 1));
-        memcpy(head.thread, thread, strnlen(thread, COMM_BYTES - 1));
+        memcpy(head.process, named.process, strnlen(named.process, COMM_BYTES - 1));
+        memcpy(head.thread, named.thread, strnlen(named.thread, COMM_BYTES - 1));
         return head;
 }
 

@@ -4,6 +4,7 @@
 #include <perfrec/feature-parse.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #define FACTS_MAX 4096U
@@ -196,6 +197,17 @@ int input_open(const struct input *input)
         if (fd < 0 && errno == ENOENT && suffix)
                 fd = open(PATH_FORMAT("%.*s", (int)(suffix - input->path), input->path), flags);
         return fd < 0 ? -errno : fd;
+}
+
+/* One that a crash left is not locked. */
+bool input_is_being_written(const struct input *input, struct stat *ret_status)
+{
+        _cleanup_close_ int fd = input->end_ns == TIME_NEVER ? input_open(input) : -1;
+
+        if (fd < 0 || flock(fd, LOCK_SH | LOCK_NB) < 0)
+                return fd >= 0 && fstat(fd, ret_status) >= 0;
+        (void)flock(fd, LOCK_UN);
+        return false;
 }
 
 int input_open_reader(const struct input *input, int *ret_fd, struct reader **ret, struct error *error)

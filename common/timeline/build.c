@@ -152,7 +152,7 @@ int timeline_build(const struct replay_part *part, const struct timeline_options
 {
         _cleanup_(timeline_done) struct timeline timeline = { 0 };
         _cleanup_(builder_done) struct builder builder = { .part = part, .options = options };
-        bool names_functions = part->selection->focus.count + part->selection->ignore.count > 0;
+        bool names_functions = selection_filters_functions(part->selection);
         struct timeline_sums *sums[PARALLEL_WORKERS_MAX];
         atomic_size_t n_bytes = 0;
 

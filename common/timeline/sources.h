@@ -13,20 +13,16 @@ struct timeline_worker {
         ARRAY(uint32_t) tasks; /* in the sums, for each of the summary's */
 };
 
-/* As a profile names it. */
 static inline struct profile_task timeline_task_of(const struct timeline_options *options,
                                                    const struct input *input, const struct view *view,
                                                    const char *cgroup)
 {
-        const char *thread = view_name(view), *process = view_leader_name(view);
+        struct profile_task task = profile_task_of_view(view, options->thread_names);
 
-        thread = *thread ? thread : view->pid == 0 ? "swapper" : PROFILE_UNKNOWN;
-        process = *process ? process : thread;
-        return (struct profile_task){ .process = process,
-                                      .thread = options->thread_names ? thread : process,
-                                      .cgroup = cgroup,
-                                      .host = input->host,
-                                      .pid = view->pid };
+        task.cgroup = cgroup;
+        task.host = input->host;
+        task.pid = view->pid;
+        return task;
 }
 
 static inline int timeline_check_cancel(const struct timeline_options *options, struct error *error)

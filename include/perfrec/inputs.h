@@ -67,3 +67,5 @@ struct time_span input_window(const struct input *input, const struct selection 
 struct time_span input_overlap(const struct input *input, const struct selection *selection);
 /* Returns a new descriptor, also if the file has been closed and renamed since. -ENOENT if it was deleted. */
 int input_open(const struct input *input);
+/* Whether a writer has the file open. Only then is the status filled in. */
+bool input_is_being_written(const struct input *input, struct stat *ret_status);

@@ -61,6 +61,18 @@ struct profile_task {
         uint64_t origin;              /* in origins */
 };
 
+/* Only the names of the process and the thread, which it borrows from the view. */
+static inline struct profile_task profile_task_of_view(const struct view *view, bool thread_names)
+{
+        const char *thread = view_name(view), *process = view_leader_name(view);
+
+        if (!*thread)
+                thread = view->pid == 0 ? "swapper" : PROFILE_UNKNOWN;
+        if (!*process)
+                process = thread;
+        return (struct profile_task){ .process = process, .thread = thread_names ? thread : process };
+}
+
 enum profile_time {
         PROFILE_EVENTS, /* each event for itself; off-CPU time only if the selection names events */
         /* These make one event, in nanoseconds, of all that tell such time. */
