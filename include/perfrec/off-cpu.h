@@ -9,3 +9,7 @@
 #define OFF_CPU_EVENT_NAME "offcpu-time"
 /* The thread could have run on, and had to give up its CPU. */
 #define PREEMPTED_EVENT_NAME "preempted-time"
+/* The thread had been working, and then stayed blocked for over a second. A file lists no such event and keeps its
+ * samples in own records, so that other readers see a CPU profile alone. To a sink and from a reader, it is an
+ * event like the others, and the last. A file that has the two above does not have it. */
+#define STALL_EVENT_NAME "stall-time"

@@ -18,6 +18,8 @@ enum own_kind {
         OWN_THREAD_CGROUP = 3, /* a struct own_thread_cgroup */
         OWN_CGROUP_PATH = 4,   /* a struct own_cgroup_path, up to its NUL */
         OWN_SUMMARY = 5,       /* a part of the summary; see summary.h */
+        OWN_VITALS = 6,        /* see vitals.h */
+        OWN_STALL = 7,         /* a sample of STALL_EVENT_NAME, with its header */
 };
 
 struct own_record {

@@ -3,6 +3,7 @@
 
 #include <perfrec/profile.h>
 #include <perfrec/progress.h>
+#include <perfrec/vitals.h>
 
 /* A longer timeline, or one whose tables outgrow PROFILE_MAX_BYTES, fails with -E2BIG. */
 #define TIMELINE_MAX_DAYS 400U
@@ -24,6 +25,8 @@ struct timeline {
         /* One for each host, pid, process name and cgroup, in that order. The tid and the origin are 0. */
         ARRAY(struct profile_task) tasks;
         ARRAY(struct timeline_cell) cells; /* by second, then by task; a task has at most one in each */
+        /* If the options ask: the machines', and those of the selected cgroups and processes. */
+        struct vitals vitals;
 
         struct coverage coverage; /* of the window */
         uint64_t lost_samples;    /* in the window, of any task and event */
@@ -33,6 +36,7 @@ struct timeline {
 
 struct timeline_options {
         bool thread_names;         /* a task for each thread's name too; otherwise that is the process's */
+        bool vitals;               /* read the vital signs too */
         bool runtime_frames;       /* as for a profile; it bears only on the selection's functions */
         const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */
         bool one_thread;           /* otherwise many inputs are read on all CPUs */

@@ -1,0 +1,54 @@
+/* Vital signs: what the kernel counts of a machine, of its units and containers, and of processes that grow. */
+#pragma once
+
+#include <perfrec/array.h>
+
+/* Files have these numbers. */
+enum vital {
+        /* Counters. A pressure is the time in which some task was stalled, and all times are microseconds. */
+        VITAL_CPU_PRESSURE,      /* of the machine or a cgroup */
+        VITAL_MEMORY_PRESSURE,   /* the same */
+        VITAL_IO_PRESSURE,       /* the same */
+        VITAL_OOM_KILLS,         /* the same */
+        VITAL_STEAL,             /* of the machine, summed over its CPUs */
+        VITAL_SWAPPED_IN,        /* bytes, of the machine */
+        VITAL_SWAPPED_OUT,       /* the same */
+        VITAL_THROTTLED,         /* of the cgroup that has the quota, summed over the CPUs */
+        VITAL_PERIODS,           /* of that quota, in which the cgroup ran */
+        VITAL_THROTTLED_PERIODS, /* those in which it was throttled */
+
+        /* Levels, in bytes. */
+        VITAL_MEMORY_AVAILABLE, /* of the machine */
+        VITAL_MEMORY,           /* of a cgroup, without the file cache that is easy to drop */
+        VITAL_MEMORY_LIMIT,     /* of the machine, or of a cgroup that has one */
+        VITAL_RESIDENT,         /* of a process */
+        VITAL_COUNT,
+};
+
+static inline bool vital_is_level(enum vital vital)
+{
+        return vital >= VITAL_MEMORY_AVAILABLE;
+}
+
+/* A counter grew by the value in these seconds, and stood still where it has no point. A level reached the value at
+ * their end, and stayed about there until its next point begins. A level of 0 ends a cgroup or a process. */
+struct vital_point {
+        uint32_t second, n_seconds; /* from the timeline's start; the second is 1 or more */
+        uint64_t value;
+};
+
+/* One vital sign of one machine, cgroup or process. The texts are untrusted, and never NULL. */
+struct vital_series {
+        enum vital vital;
+        const char *host;
+        const char *cgroup;  /* empty for the machine */
+        const char *process; /* empty unless it has a pid */
+        uint32_t pid;
+        ARRAY(struct vital_point) points; /* one or more, in order; they do not overlap */
+};
+
+/* All zeroes is empty. */
+struct vitals {
+        struct vital_series *items;
+        size_t count, capacity;
+};
