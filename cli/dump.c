@@ -116,7 +116,7 @@ static int write_piece(const struct dump *dump, const struct cut *cut, const cha
         if (r < 0)
                 return r == -ENODATA ? 0 : r;
         /* Nobody knows whose a lost sample was, so losses alone do not show that a filter matches. */
-        if (result->n_samples == 0 &&
+        if (result->n_samples + result->n_stalls == 0 &&
             (result->n_lost == 0 || selection_filters_tasks(selection) || selection_filters_functions(selection)))
                 return 0;
         if (add_notes(dump, fd, piece) < 0)

@@ -97,8 +97,11 @@ static void print_text(const struct info *info)
 
         printf("%12s: %" PRIu64 "\n", "Samples", info->census->n_samples);
         for (size_t i = 0; i < file->events.count; i++)
-                printf("%14s%s: %" PRIu64 "\n", "", TEXT_ESCAPED(file->events.items[i].name),
-                       info->census->samples_by_event[i]);
+                if (!file->events.items[i].is_unlisted)
+                        printf("%14s%s: %" PRIu64 "\n", "", TEXT_ESCAPED(file->events.items[i].name),
+                               info->census->samples_by_event[i]);
+        if (info->census->n_stalls > 0)
+                printf("%12s: %" PRIu64 " samples\n", "Stalls", info->census->n_stalls);
 
         printf("%12s: %" PRIu64 "\n", "Lost", census_lost(info->census));
         for (enum account account = ACCOUNT_LOST_IN_KERNEL; account < ACCOUNT_COUNT; account++)
@@ -130,6 +133,7 @@ static void add_facts(const struct info *info, json_object *object)
 static void add_counts(const struct info *info, json_object *object)
 {
         json_set_u64(object, "samples", info->census->n_samples);
+        json_set_u64(object, "stall_samples", info->census->n_stalls);
         json_set_u64(object, "lost", census_lost(info->census));
 
         json_object *accounts = json_set(object, "accounts", json_object_new_object());
@@ -139,6 +143,8 @@ static void add_counts(const struct info *info, json_object *object)
         json_object *names = json_set(object, "events", json_object_new_array());
         json_object *counts = json_set(object, "samples_by_event", json_object_new_array());
         for (size_t i = 0; i < info->file->events.count; i++) {
+                if (info->file->events.items[i].is_unlisted)
+                        continue;
                 json_append(names, json_text(info->file->events.items[i].name));
                 json_append(counts, json_object_new_uint64(info->census->samples_by_event[i]));
         }

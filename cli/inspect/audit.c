@@ -51,7 +51,8 @@ static void check_time(struct audit *audit, const struct reader_record *record)
         audit->latest_ns = MAX(audit->latest_ns, record->time_ns);
 }
 
-static int check_sample(struct audit *audit, const struct reader_record *record, struct error *error)
+static int check_sample(struct audit *audit, const struct census *census, const struct reader_record *record,
+                        struct error *error)
 {
         const struct sample *sample = &record->sample;
         /* The idle task and one that is being reaped have no identity. */
@@ -60,7 +61,8 @@ static int check_sample(struct audit *audit, const struct reader_record *record,
 
         if (!nameless && !u64map_get(&audit->named_threads, sample->tid))
                 note_flaw(audit, FLAW_UNNAMED_THREAD, record);
-        if (accounts_add(&audit->samples, sample->cpu < CPUS_MAX ? sample->cpu : 0, ACCOUNT_WRITTEN, 1) < 0)
+        if (!census_is_stall(census, record) &&
+            accounts_add(&audit->samples, sample->cpu < CPUS_MAX ? sample->cpu : 0, ACCOUNT_WRITTEN, 1) < 0)
                 return error_no_memory(error);
         return 0;
 }
@@ -103,7 +105,7 @@ int audit_record(struct audit *audit, const struct census *census, const struct 
         summarize(audit, census, record);
         switch (record->header->type) {
         case PERF_RECORD_SAMPLE:
-                return check_sample(audit, record, error);
+                return check_sample(audit, census, record, error);
         case PERF_RECORD_COMM:
                 return remember(&audit->named_threads, ((const struct record_comm *)record->header)->tid, error);
         case PERF_RECORD_FORK:

@@ -35,9 +35,12 @@ void census_done(struct census *census)
 
 static void count_sample(struct census *census, const struct reader_record *record)
 {
+        if (census_is_stall(census, record)) {
+                census->n_stalls++;
+                return;
+        }
         census->n_samples++;
-        if (record->event != READER_NO_EVENT)
-                census->samples_by_event[record->event]++;
+        census->samples_by_event[record->event]++;
         if (record->time_ns == 0)
                 return;
         census->first_sample_ns = MIN(census->first_sample_ns ?: UINT64_MAX, record->time_ns);

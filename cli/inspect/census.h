@@ -11,6 +11,7 @@ struct census {
         struct reader *reader;
         int fd; /* valid with the reader */
         uint64_t n_samples, n_throttles;
+        uint64_t n_stalls; /* samples of unlisted events, which are not among the others */
         uint64_t *samples_by_event;
         uint64_t first_sample_ns, last_sample_ns; /* 0 without timed samples */
         uint64_t sum_of_lost, sum_of_lost_samples;
@@ -20,6 +21,11 @@ struct census {
         size_t fact_bytes;
         struct accounts accounts;
 };
+
+static inline bool census_is_stall(const struct census *census, const struct reader_record *sample)
+{
+        return reader_file(census->reader)->events.items[sample->event].is_unlisted;
+}
 
 /* "-" is standard input. */
 int census_open(struct census *census, const char *path, struct error *error);

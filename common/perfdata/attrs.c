@@ -1,4 +1,5 @@
 #include <perfrec/attrs.h>
+#include <perfrec/off-cpu.h>
 
 struct file_event *file_events_add(struct file_events *events, const struct perf_event_attr *attr, const char *name)
 {
@@ -10,6 +11,8 @@ struct file_event *file_events_add(struct file_events *events, const struct perf
         memcpy(&event->attr, attr, ATTR_BYTES);
         event->attr.size = ATTR_BYTES;
         event->name = TAKE_PTR(copy);
+        /* A file needs a first event, so one of stalls alone lists them. */
+        event->is_unlisted = streq(name, STALL_EVENT_NAME) && !streq(events->items[0].name, STALL_EVENT_NAME);
         return event;
 }
 

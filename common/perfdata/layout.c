@@ -51,15 +51,29 @@ static struct extent append_events(struct buffer *target, const struct file_even
         struct extent ids = { .offset = target->size };
 
         ARRAY_FOREACH(event, events)
-                buffer_append(target, event->ids.items, event->ids.count * sizeof(uint64_t));
+                if (!event->is_unlisted)
+                        buffer_append(target, event->ids.items, event->ids.count * sizeof(uint64_t));
 
         uint64_t attrs_offset = target->size;
         ARRAY_FOREACH(event, events) {
+                if (event->is_unlisted)
+                        continue;
                 ids = (struct extent){ ids.offset + ids.n_bytes, event->ids.count * sizeof(uint64_t) };
                 buffer_append(target, &event->attr, ATTR_BYTES);
                 buffer_append(target, &ids, sizeof(ids));
         }
         return (struct extent){ attrs_offset, target->size - attrs_offset };
+}
+
+static void append_unlisted_events(struct buffer *target, const struct file_events *events)
+{
+        ARRAY_FOREACH(event, events)
+                if (event->is_unlisted) {
+                        struct own_stall_event own = { .id = event->ids.items[0] };
+
+                        memcpy(own.attr, &event->attr, ATTR_BYTES);
+                        own_record_append(target, OWN_STALL_EVENT, &own, sizeof(own));
+                }
 }
 
 static uint64_t staged_end(const struct layout *layout)
@@ -164,6 +178,7 @@ int layout_create(struct layout *layout, int fd, const struct file_events *event
 
         buffer_append_zeroes(staged, sizeof(header));
         header.attrs = append_events(staged, events);
+        append_unlisted_events(staged, events);
         append_table(&layout->table, sections, staged->size);
         append_sections(staged, sections);
 

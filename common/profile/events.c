@@ -5,7 +5,7 @@
 
 enum profile_state profile_event_state(const struct file_event *event)
 {
-        if (streq(event->name, OFF_CPU_EVENT_NAME))
+        if (streq(event->name, OFF_CPU_EVENT_NAME) || streq(event->name, STALL_EVENT_NAME))
                 return STATE_BLOCKED;
         return streq(event->name, PREEMPTED_EVENT_NAME) ? STATE_PREEMPTED : STATE_RUNNING;
 }

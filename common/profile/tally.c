@@ -171,7 +171,8 @@ static int take_sample(void *context, const struct replay_source *source, struct
             record->offset < counter->order->n_bytes)
                 report_progress(counter, record->offset);
         if (!use->counted) {
-                counter->tally->hidden_sleeps += use->state != STATE_RUNNING;
+                counter->tally->hidden_sleeps +=
+                        use->state != STATE_RUNNING && !source->file->events.items[record->event].is_unlisted;
                 return 0;
         }
 

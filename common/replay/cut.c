@@ -19,7 +19,7 @@ struct cutter {
         bool all_side_band;
         struct u64map event_maps; /* by the index of each source that is being read */
         uint64_t *scratch;        /* room for one record */
-        uint64_t covered_ns, n_refused;
+        uint64_t covered_ns, n_refused, n_stalls;
 };
 
 static void cutter_done(struct cutter *cutter)
@@ -127,7 +127,7 @@ static void on_skipped(void *context, const struct replay_source *source, struct
 
 static int refuse_sample(struct cutter *cutter, const struct replay_source *source, struct reader_record *record)
 {
-        cutter->n_refused++;
+        cutter->n_refused += !source->file->events.items[record->event].is_unlisted;
         if (record->sample.counters.count > 0)
                 on_skipped(cutter, source, record);
         return 0;
@@ -154,8 +154,8 @@ static int on_sample(void *context, const struct replay_source *source, struct r
         if ((from_type ^ to_type) & FIELDS_UP_TO_PERIOD &&
             reshape_sample(cutter->scratch, from_type, to_type, sample) < 0)
                 sink_count(cutter->sink, sample->cpu, ACCOUNT_DROPPED_QUEUE, 1, sample->time_ns);
-        else
-                (void)sink_sample(cutter->sink, event, sample, view); /* counts what it cannot take */
+        else if (sink_sample(cutter->sink, event, sample, view) == 0) /* it counts what it cannot take */
+                cutter->n_stalls++;
         return commit_if_due(cutter);
 }
 
@@ -267,6 +267,7 @@ static int cutter_end(struct cutter *cutter, struct cut_result *result)
 
         result->n_samples = totals.of[ACCOUNT_WRITTEN];
         result->n_lost = account_row_lost(&totals);
+        result->n_stalls = cutter->n_stalls;
         result->n_refused = cutter->n_refused;
         result->file_bytes = writer_file_bytes(cutter->writer);
         result->start = cutter->united.start;

@@ -187,9 +187,9 @@ int emit_mapping(struct emitter *emitter, const struct view *view, const struct 
         return emit(emitter, &(struct parts){ &record.header, sizeof(record), path, PATH_BYTES, pid, tid });
 }
 
-static int emit_own(struct emitter *emitter, enum own_kind kind, const void *payload, size_t n_bytes)
+int emit_own(struct emitter *emitter, enum own_kind kind, const void *payload, size_t n_bytes)
 {
-        if (!emitter_reserve(emitter, OWN_RECORD_MIN_BYTES + n_bytes))
+        if (n_bytes > OWN_PAYLOAD_MAX_BYTES || !emitter_reserve(emitter, OWN_RECORD_MIN_BYTES + n_bytes))
                 return -ENOMEM;
 
         own_record_append(&emitter->records, kind, payload, n_bytes);

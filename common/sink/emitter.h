@@ -69,6 +69,7 @@ int emit_comm(struct emitter *emitter, uint32_t pid, uint32_t tid, const char *n
 int emit_mapping(struct emitter *emitter, const struct view *view, const struct mapping *piece, bool identified,
                  uint64_t jit_key);
 int emit_unregister(struct emitter *emitter, const struct mapping *piece);
+int emit_own(struct emitter *emitter, enum own_kind kind, const void *payload, size_t n_bytes);
 int emit_cgroup(struct emitter *emitter, uint64_t id, const char *path);
 int emit_thread_cgroup(struct emitter *emitter, const struct own_thread_cgroup *entry);
 

@@ -189,11 +189,25 @@ static inline struct sample_head *copy_sample(struct emitter *emitter, uint64_t 
         return head;
 }
 
+/* Takes a sample in the room at the end of the records, and appends it inside an own record. */
+__attribute__((noinline)) static int wrap_stall(struct emitter *emitter, uint32_t event, struct sample_head *copy)
+{
+        _cleanup_free_ struct sample_head *stall = malloc(copy->header.size);
+        if (!stall)
+                return -ENOMEM;
+
+        memcpy(stall, copy, copy->header.size);
+        stall->id = emitter_id(emitter, event, 0);
+        stall->time_ns = emitter->last_ns = emitter->due_ns;
+        return emit_own(emitter, OWN_STALL, stall, stall->header.size);
+}
+
 static inline int append_sample(struct sink *sink, uint32_t event, const struct sample *sample,
                                 const struct view *view)
 {
         struct emitter *emitter = &sink->synthesizer.emitter;
-        uint64_t sample_type = emitter->description->events.items[event].attr.sample_type;
+        const struct file_event *described = &emitter->description->events.items[event];
+        uint64_t sample_type = described->attr.sample_type;
         uint64_t id = emitter_id(emitter, event, sample->cpu);
 
         emitter_aim(emitter, sample->time_ns, EMITTER_LEAD_NS, sample->cpu);
@@ -204,6 +218,8 @@ static inline int append_sample(struct sink *sink, uint32_t event, const struct 
         struct sample_head *copy = copy_sample(emitter, sample_type, sample, view);
         if (!copy)
                 return -ENOMEM;
+        if (described->is_unlisted)
+                return wrap_stall(emitter, event, copy);
 
         if (sample->counters.count > 0) {
                 uint64_t *values = (uint64_t *)copy + (sample->counters.values - (uint64_t *)sample->record);
@@ -228,6 +244,8 @@ int sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, 
                 sink_count(sink, sample->cpu, ACCOUNT_DROPPED_QUEUE, 1, sample->time_ns);
                 return r;
         }
+        if (sink->synthesizer.emitter.description->events.items[event].is_unlisted)
+                return 0;
 
         if (sink->first_sample_ns == 0)
                 sink->first_sample_ns = sink->last_sample_ns;
@@ -235,7 +253,7 @@ int sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, 
                 add_count(sink, sample->cpu, ACCOUNT_UNRESOLVED, 1);
         if (sink->last_sample_ns != sample->time_ns)
                 add_count(sink, sample->cpu, ACCOUNT_LATE, 1);
-        return 0;
+        return 1;
 }
 
 static struct emitter *aim_at_record(struct sink *sink, const struct perf_event_header *record)

@@ -50,7 +50,8 @@ static int findings_add_mapping(struct findings *findings, const struct record_m
                                  kernel && startswith(mapping->path, KERNEL_NAME) ? KERNEL_NAME : mapping->path);
 }
 
-static int findings_add(struct findings *findings, const struct reader_record *record)
+static int findings_add(struct findings *findings, const struct file_events *events,
+                        const struct reader_record *record)
 {
         const struct perf_event_header *header = record->header;
         const struct own_record *facts = own_record_cast(header, OWN_FACTS);
@@ -60,7 +61,7 @@ static int findings_add(struct findings *findings, const struct reader_record *r
         if (record->time_ns > 0)
                 summary->end_ns = MAX(summary->end_ns, saturating_add(record->time_ns, 1));
 
-        if (header->type == PERF_RECORD_SAMPLE) {
+        if (header->type == PERF_RECORD_SAMPLE && !events->items[record->event].is_unlisted) {
                 if (summary->first_sample_ns == 0)
                         summary->first_sample_ns = record->time_ns;
                 summary->last_sample_ns = record->time_ns;
@@ -79,7 +80,7 @@ static int findings_read(struct findings *findings, struct reader *reader, struc
                 return error_set(error, r, "cannot read its build-ids: %m");
 
         while ((r = reader_next(reader, &record, error)) > 0) {
-                r = findings_add(findings, &record);
+                r = findings_add(findings, &reader_file(reader)->events, &record);
                 if (r < 0)
                         return error_set(error, r, "record at offset %" PRIu64 ": %m", record.offset);
         }

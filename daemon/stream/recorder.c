@@ -166,17 +166,19 @@ static void end(struct recorder *recorder)
 
 static inline void write_sample(struct recorder *recorder, const struct item *item)
 {
-        if (item->stack < STACK_OUTCOMES)
-                recorder->n_stacks[item->stack]++;
+        int r = 1;
+
         if (!can_write(recorder)) {
                 sink_skip_sample(recorder->sink, item->event, &item->sample);
                 count(recorder, item->sample.cpu, ACCOUNT_DROPPED_DISK, 1);
-        } else if (sink_sample(recorder->sink, item->event, &item->sample, &item->view) < 0) {
+        } else if ((r = sink_sample(recorder->sink, item->event, &item->sample, &item->view)) < 0) {
                 recorder->totals.of[ACCOUNT_DROPPED_QUEUE]++;
-        } else {
+        } else if (r > 0) {
                 recorder->totals.of[ACCOUNT_WRITTEN]++;
                 recorder->n_block_samples++;
         }
+        if (r != 0 && item->stack < STACK_OUTCOMES)
+                recorder->n_stacks[item->stack]++;
 }
 
 /* Every file repeats its opening synthesized records, so if they counted, a small limit would leave room for

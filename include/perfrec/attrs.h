@@ -21,6 +21,7 @@ struct file_event {
         ARRAY(uint64_t) ids;
         uint32_t group_size; /* on the leader of a group of two or more, which counts too; members follow it */
         char *group_name;    /* may be NULL */
+        bool is_unlisted;    /* it is in own records, as its samples are; see STALL_EVENT_NAME */
 };
 
 /* All zeroes is an empty list. */

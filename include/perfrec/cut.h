@@ -37,6 +37,7 @@ struct cut {
 
 struct cut_result {
         uint64_t n_samples, n_lost, file_bytes;
+        uint64_t n_stalls;       /* which are not among the samples */
         uint64_t n_refused;      /* by the filter */
         struct clock_pair start; /* wall_ns is 0 if unknown */
         uint64_t end_ns, end_wall_ns;

@@ -20,6 +20,7 @@ enum own_kind {
         OWN_SUMMARY = 5,       /* a part of the summary; see summary.h */
         OWN_VITALS = 6,        /* see vitals.h */
         OWN_STALL = 7,         /* a sample of STALL_EVENT_NAME, with its header */
+        OWN_STALL_EVENT = 8,   /* a struct own_stall_event; it follows the attrs, and is not in the data */
 };
 
 struct own_record {
@@ -56,6 +57,11 @@ struct own_thread_cgroup {
 struct own_cgroup_path {
         uint64_t cgroup_id;
         char path[PATH_MAX];
+};
+
+struct own_stall_event {
+        uint8_t attr[ATTR_BYTES];
+        uint64_t id; /* of its samples, on any CPU */
 };
 
 /* Keys of the facts. A label's key is FACT_LABEL followed by its name; a file may have any number of notes. */

@@ -27,7 +27,8 @@ int sink_begin(struct sink *sink, struct description *description, uint64_t star
 void sink_end(struct sink *sink, uint64_t end_ns, struct file_summary *ret);
 
 /* The record starts with a struct sample_head, and has the layout of the event's attr, the cgroup id aside. The
- * copy gets the file's ids and sample->time_ns. On failure the sample is counted as dropped. */
+ * copy gets the file's ids and sample->time_ns. On failure the sample is counted as dropped. Returns 1 if it counts
+ * as written, which one of an unlisted event does not. */
 int sink_sample(struct sink *sink, uint32_t event, const struct sample *sample, const struct view *view);
 /* For a sample that is not written, also between files, so that its counter values are not charged to the next. */
 void sink_skip_sample(struct sink *sink, uint32_t event, const struct sample *sample);

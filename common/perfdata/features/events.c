@@ -13,33 +13,38 @@ int feature_build_version(const struct feature_build *build)
 int feature_build_event_desc(const struct feature_build *build)
 {
         struct buffer *section = build->section;
+        struct section_list listed = section_list_begin(section);
 
-        buffer_append_u32(section, (uint32_t)build->input->events->count);
         buffer_append_u32(section, ATTR_BYTES);
         ARRAY_FOREACH(event, build->input->events) {
+                if (event->is_unlisted)
+                        continue;
+                section_list_count(&listed);
                 buffer_append(section, &event->attr, ATTR_BYTES);
                 buffer_append_u32(section, (uint32_t)event->ids.count);
                 section_append_string(section, event->name);
                 buffer_append(section, event->ids.items, event->ids.count * sizeof(uint64_t));
         }
-        return build->input->events->count > 0;
+        return listed.count > 0;
 }
 
 int feature_build_group_desc(const struct feature_build *build)
 {
         const struct file_events *events = build->input->events;
         struct section_list groups = section_list_begin(build->section);
+        size_t n_unlisted = 0;
 
         for (size_t i = 0; i < events->count; i += MAX(events->items[i].group_size, 1)) {
                 const struct file_event *leader = &events->items[i];
 
+                n_unlisted += leader->is_unlisted;
                 if (leader->group_size < 2)
                         continue;
                 if (leader->group_size > events->count - i)
                         return -EINVAL;
 
                 section_append_string(build->section, leader->group_name ? leader->group_name : UNNAMED_GROUP);
-                buffer_append_u32(build->section, (uint32_t)i);
+                buffer_append_u32(build->section, (uint32_t)(i - n_unlisted));
                 buffer_append_u32(build->section, leader->group_size);
                 section_list_count(&groups);
         }

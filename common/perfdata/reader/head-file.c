@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <perfrec/feature-parse.h>
 #include <perfrec/file.h>
+#include <perfrec/off-cpu.h>
+#include <perfrec/own-record.h>
 #include <stddef.h>
 
 #define ATTR_MAX_BYTES 4096U /* the kernel takes no more than a page */
@@ -80,9 +82,33 @@ static int head_read_attrs(struct head *head, struct section attrs, uint64_t ent
                 int r = head_read_section(head, (struct section){ attrs.offset + done, entry_bytes }, entry,
                                           "an attr", head->error);
                 if (r >= 0)
-                        r = head_add_event(head, entry, attr_bytes);
+                        r = head_add_event(head, entry, attr_bytes, NULL);
                 if (r >= 0)
                         r = head_read_ids(head, load_section(entry + attr_bytes, head->file->swapped));
+                if (r < 0)
+                        return r;
+        }
+        head->attrs_end = attrs.offset + attrs.size;
+        return 0;
+}
+
+int head_read_unlisted_events(struct head *head)
+{
+        uint8_t bytes[sizeof(struct own_record) + sizeof(struct own_stall_event)];
+        const uint8_t *payload = bytes + sizeof(struct own_record);
+        uint16_t kind = head->file->swapped ? bswap_16(OWN_STALL_EVENT) : OWN_STALL_EVENT;
+
+        for (struct section place = { head->attrs_end, sizeof(bytes) };
+             place.offset > 0 && place.offset + place.size <= MIN(head->file->data_offset, head->file->file_bytes);
+             place.offset += place.size) {
+                int r = head_read_section(head, place, bytes, "an event", head->error);
+                if (r < 0 ||
+                    memcmp(bytes + offsetof(struct own_record, magic), OWN_MAGIC, strlen(OWN_MAGIC)) != 0 ||
+                    memcmp(bytes + offsetof(struct own_record, kind), &kind, sizeof(kind)) != 0)
+                        return r;
+
+                r = head_add_event(head, payload, ATTR_BYTES, STALL_EVENT_NAME)
+                            ?: head_add_ids(head, payload + offsetof(struct own_stall_event, id), sizeof(uint64_t));
                 if (r < 0)
                         return r;
         }

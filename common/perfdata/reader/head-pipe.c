@@ -15,7 +15,7 @@ static int head_take_attr(struct head *head, const uint8_t *body, size_t n_bytes
         if (attr_bytes > n_bytes)
                 return error_set(head->error, -EBADMSG, "an ATTR record is shorter than its attr");
 
-        int r = head_add_event(head, body, attr_bytes);
+        int r = head_add_event(head, body, attr_bytes, NULL);
         if (r >= 0)
                 r = head_count_ids(head, n_bytes - attr_bytes);
         return r < 0 ? r : head_add_ids(head, body + attr_bytes, n_bytes - attr_bytes);

@@ -9,10 +9,10 @@
 #define MAGIC UINT64_C(0x32454c4946524550) /* "PERFILE2" on a little-endian machine */
 #define OLD_MAGIC "PERFFILE"               /* the same bytes on every machine */
 
-int head_add_event(struct head *head, const void *attr_bytes, size_t n_bytes)
+int head_add_event(struct head *head, const void *attr_bytes, size_t n_bytes, const char *name)
 {
         struct perf_event_attr attr = { 0 };
-        char name[GENERIC_EVENT_NAME_BYTES];
+        char generic[GENERIC_EVENT_NAME_BYTES];
 
         if (head->file->events.count == READER_MAX_EVENTS)
                 return error_set(head->error, -EFBIG, "the file has more than %u events", READER_MAX_EVENTS);
@@ -20,7 +20,7 @@ int head_add_event(struct head *head, const void *attr_bytes, size_t n_bytes)
         memcpy(&attr, attr_bytes, MIN(n_bytes, ATTR_BYTES));
         if (head->file->swapped)
                 feature_swap_attr(&attr, ATTR_BYTES);
-        if (!file_events_add(&head->file->events, &attr, generic_event_name(&attr, name)))
+        if (!file_events_add(&head->file->events, &attr, name ?: generic_event_name(&attr, generic)))
                 return error_no_memory(head->error);
         return 0;
 }
@@ -196,5 +196,5 @@ int head_read(struct splitter *splitter, struct reader_file *file, struct error 
                 return r;
         if (file->events.count == 0)
                 return error_set(error, -EBADMSG, "the file has no events");
-        return head_apply_features(&head);
+        return head_apply_features(&head) ?: head_read_unlisted_events(&head);
 }

@@ -30,6 +30,7 @@ struct head {
         struct reader_file *file;
         struct error *feature_damage, *error;
         size_t n_ids;
+        uint64_t attrs_end; /* 0 in pipe format */
 
         /* Most sections are small and follow each other, so one read serves many. */
         struct section ahead;
@@ -37,9 +38,12 @@ struct head {
 };
 
 int head_read_file(struct head *head, const struct disk_header *header);
+/* Once the listed events have their names and groups. */
+int head_read_unlisted_events(struct head *head);
 int head_read_pipe(struct head *head);
 
-int head_add_event(struct head *head, const void *attr_bytes, size_t n_bytes);
+/* Without a name, it gets that of its attr. */
+int head_add_event(struct head *head, const void *attr_bytes, size_t n_bytes, const char *name);
 /* Counts ids against the limit, before they are read. */
 int head_count_ids(struct head *head, uint64_t n_bytes);
 /* Gives them to the event added last. */

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <perfrec/file.h>
+#include <perfrec/own-record.h>
 
 struct reader {
         struct reader_file file;
@@ -84,6 +85,32 @@ static void reader_stop(struct reader *reader, int r)
         order_finish(&reader->queue);
 }
 
+/* Puts the record into our byte order, and returns its event. */
+static inline uint32_t reader_identify(const struct reader *reader, struct perf_event_header *record)
+{
+        uint32_t event = decoder_find_event(&reader->decoder, record, reader->file.swapped);
+
+        if (reader->file.swapped)
+                decoder_swap(&reader->decoder, record, event);
+        return event;
+}
+
+/* Moves on to the sample that the record holds, if it is a stall. One that is malformed stays as it is, and has no
+ * event. */
+static uint32_t reader_unwrap(const struct reader *reader, struct raw_record *raw)
+{
+        const struct own_record *own = own_record_cast(raw->header, OWN_STALL);
+        if (!own || own->payload_bytes < sizeof(struct sample_head) || own->payload_bytes % 8 != 0)
+                return READER_NO_EVENT;
+
+        struct perf_event_header *sample = (struct perf_event_header *)own->payload;
+        *sample = (struct perf_event_header){ PERF_RECORD_SAMPLE,
+                                              reader->file.swapped ? bswap_16(sample->misc) : sample->misc,
+                                              (uint16_t)own->payload_bytes };
+        raw->header = sample;
+        return reader_identify(reader, sample);
+}
+
 /* The next record in the file. False once there is none. In time order, only its event is sure to be filled in. */
 static inline bool reader_read(struct reader *reader, struct raw_record *raw, struct reader_record *ret)
 {
@@ -92,10 +119,10 @@ static inline bool reader_read(struct reader *reader, struct raw_record *raw, st
 
         int r = splitter_next(&reader->splitter, raw, &reader->failure);
         if (r > 0) {
-                uint32_t event = decoder_find_event(&reader->decoder, raw->header, reader->file.swapped);
+                uint32_t event = reader_identify(reader, raw->header);
 
-                if (reader->file.swapped)
-                        decoder_swap(&reader->decoder, raw->header, event);
+                if (raw->header->type == RECORD_EVENT_TYPE)
+                        event = reader_unwrap(reader, raw);
                 ret->event = event;
                 if (reader->order == READER_TIME_ORDER &&
                     decoder_is_plain_sample(&reader->decoder, raw->header, event))
