@@ -1,4 +1,5 @@
 #include "client/store.h"
+#include "query/when.h"
 #include "verbs.h"
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
@@ -17,13 +18,7 @@ struct listing {
 
 static void print_time(uint64_t wall_ns)
 {
-        time_t seconds = timespec_from_ns(wall_ns).tv_sec;
-        char text[64] = "-";
-        struct tm parts;
-
-        if (wall_ns > 0)
-                strftime(text, sizeof(text), "%F %T", localtime_r(&seconds, &parts));
-        printf("%-19s  ", text);
+        printf("%-19s  ", wall_ns > 0 ? FORMAT_WHEN_AS(wall_ns, WHEN_DATE, 0) : "-");
 }
 
 /* Each is printed as it is found, so that memory does not grow with the store. */

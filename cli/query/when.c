@@ -364,14 +364,20 @@ int when_resolve(const struct when *when, uint64_t now_wall_ns, uint64_t *ret_si
         return 0;
 }
 
-char *when_format(uint64_t wall_ns, char text[static WHEN_TEXT_BYTES])
+char *when_format(uint64_t wall_ns, enum when_form form, uint8_t n_decimals, char text[static WHEN_TEXT_BYTES])
 {
+        char day[16] = "", clock[16], fraction[16], zone[16] = "";
         struct tm fields = { 0 };
 
         tzset();
         localtime_r(&(time_t){ (time_t)(wall_ns / NS_PER_S) }, &fields);
-        size_t n = strftime(text, WHEN_TEXT_BYTES, "%F %T", &fields);
-        snprintf(text + n, WHEN_TEXT_BYTES - n, ".%03" PRIu64 " %s", wall_ns % NS_PER_S / NS_PER_MS,
-                 fields.tm_zone);
+        if (form != WHEN_CLOCK)
+                strftime(day, sizeof(day), form == WHEN_OFFSET ? "%FT" : "%F ", &fields);
+        strftime(clock, sizeof(clock), "%T", &fields);
+        snprintf(fraction, sizeof(fraction), ".%09" PRIu64, wall_ns % NS_PER_S);
+        if (form == WHEN_ZONE || form == WHEN_OFFSET)
+                strftime(zone, sizeof(zone), form == WHEN_ZONE ? " %Z" : fields.tm_gmtoff ? "%z" : "Z", &fields);
+        snprintf(text, WHEN_TEXT_BYTES, "%s%s%.*s%s", day, clock, n_decimals > 0 ? n_decimals + 1 : 0, fraction,
+                 zone);
         return text;
 }

@@ -20,7 +20,16 @@ struct when {
 int when_resolve(const struct when *when, uint64_t now_wall_ns, uint64_t *ret_since_wall_ns,
                  uint64_t *ret_until_wall_ns, struct error *error);
 
-/* In local time, to the millisecond, in a form that can be parsed again. */
+enum when_form {
+        WHEN_CLOCK,  /* 03:12:00 */
+        WHEN_DATE,   /* 2026-12-25 03:12:00 */
+        WHEN_ZONE,   /* 2026-12-25 03:12:00 CET */
+        WHEN_OFFSET, /* 2026-12-25T03:12:00+0100, which means the same in any shell */
+};
+
+/* In local time, cut off after so many decimals. Each form can be parsed again. */
 #define WHEN_TEXT_BYTES 64
-char *when_format(uint64_t wall_ns, char text[static WHEN_TEXT_BYTES]);
-#define FORMAT_WHEN(wall_ns) when_format(wall_ns, (char[WHEN_TEXT_BYTES]){ 0 })
+char *when_format(uint64_t wall_ns, enum when_form form, uint8_t n_decimals, char text[static WHEN_TEXT_BYTES]);
+#define FORMAT_WHEN_AS(wall_ns, form, n_decimals)                                                                  \
+        when_format(wall_ns, form, n_decimals, (char[WHEN_TEXT_BYTES]){ 0 })
+#define FORMAT_WHEN(wall_ns) FORMAT_WHEN_AS(wall_ns, WHEN_ZONE, 3)

@@ -8,6 +8,7 @@
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,/:@"
 /* A step may last for days. */
 #define STEP_OPENED_NS (5 * NS_PER_MINUTE)
+#define FORMAT_TIME(wall_ns) FORMAT_WHEN_AS(wall_ns, WHEN_OFFSET, 2)
 
 static void add_text(struct buffer *line, const char *text)
 {
@@ -41,22 +42,6 @@ static void add_flag(struct buffer *line, const char *name, const char *value)
         add_word(line, name);
         add_word(line, value);
 }
-
-/* With its offset from UTC, so that it means the same in any shell. */
-static char *format_time(uint64_t wall_ns, char text[static WHEN_TEXT_BYTES])
-{
-        struct tm fields = { 0 };
-        char offset[16] = "Z";
-
-        localtime_r(&(time_t){ (time_t)(wall_ns / NS_PER_S) }, &fields);
-        if (fields.tm_gmtoff != 0)
-                strftime(offset, sizeof(offset), "%z", &fields);
-
-        size_t n = strftime(text, WHEN_TEXT_BYTES, "%FT%T", &fields);
-        snprintf(text + n, WHEN_TEXT_BYTES - n, ".%02" PRIu64 "%s", wall_ns % NS_PER_S / (10 * NS_PER_MS), offset);
-        return text;
-}
-#define FORMAT_TIME(wall_ns) format_time(wall_ns, (char[WHEN_TEXT_BYTES]){ 0 })
 
 /* A filter that is given twice selects more, so the user's own is not added to. */
 static void add_tasks(struct buffer *line, const struct overview *overview, const struct spike *spike)

@@ -17,17 +17,12 @@ static char *format_moment(const struct timeline *timeline, uint64_t time_ns, ui
                            char text[static WHEN_TEXT_BYTES])
 {
         time_t local_s = local_seconds(timeline, time_ns += 50 * NS_PER_MS);
-        struct tm fields = { 0 };
-        size_t n;
+        bool same_day = other_ns > 0 && local_s / 86400 == local_seconds(timeline, other_ns) / 86400;
 
-        gmtime_r(&local_s, &fields);
-        if (timeline->coverage.lacks_wall_clock)
-                n = (size_t)snprintf(text, WHEN_TEXT_BYTES, "second %lld", (long long)local_s);
-        else if (other_ns > 0 && local_s / 86400 == local_seconds(timeline, other_ns) / 86400)
-                n = strftime(text, WHEN_TEXT_BYTES, "%T", &fields);
-        else
-                n = strftime(text, WHEN_TEXT_BYTES, "%F %T", &fields);
-        snprintf(text + n, WHEN_TEXT_BYTES - n, ".%" PRIu64, time_ns % NS_PER_S / (100 * NS_PER_MS));
+        if (!timeline->coverage.lacks_wall_clock)
+                return when_format(time_ns, same_day ? WHEN_CLOCK : WHEN_DATE, 1, text);
+        snprintf(text, WHEN_TEXT_BYTES, "second %lld.%" PRIu64, (long long)local_s,
+                 time_ns % NS_PER_S / (100 * NS_PER_MS));
         return text;
 }
 #define FORMAT_MOMENT(timeline, ns, other_ns) format_moment(timeline, ns, other_ns, (char[WHEN_TEXT_BYTES]){ 0 })

@@ -13,7 +13,6 @@
 #define STRIP_MIN_WIDTH 30U
 #define NOTES_SHOWN 2U
 #define MESSAGE_LINES 3U
-#define TIME_TEXT_BYTES 48
 
 static const char *const keys[] = {
         "Up Down PgUp PgDn Home End   select a row; also k and j",
@@ -36,24 +35,17 @@ static const char *const keys[] = {
         "Under the bars, = is the window, ^ a spike, and * both. / was not recorded.",
 };
 
-static char *format_time(const struct top *top, uint64_t time_ns, bool with_date, char text[static TIME_TEXT_BYTES])
+static char *format_time(const struct top *top, uint64_t time_ns, bool with_date, char text[static WHEN_TEXT_BYTES])
 {
         uint64_t tenths = (time_ns + 50 * NS_PER_MS) / (100 * NS_PER_MS);
-        time_t seconds = (time_t)(tenths / 10);
-        struct tm local;
 
-        if (top->files.lacks_wall_clock || !localtime_r(&seconds, &local)) {
-                snprintf(text, TIME_TEXT_BYTES, "%.3f", (double)time_ns / NS_PER_S);
-                return text;
-        }
-
-        size_t n = with_date ? strftime(text, TIME_TEXT_BYTES, "%F %T", &local)
-                             : strftime(text, TIME_TEXT_BYTES, "%T", &local);
-        if (tenths % 10 != 0)
-                snprintf(text + n, TIME_TEXT_BYTES - n, ".%" PRIu64, tenths % 10);
+        if (!top->files.lacks_wall_clock)
+                return when_format(tenths * 100 * NS_PER_MS, with_date ? WHEN_DATE : WHEN_CLOCK, tenths % 10 != 0,
+                                   text);
+        snprintf(text, WHEN_TEXT_BYTES, "%.3f", (double)time_ns / NS_PER_S);
         return text;
 }
-#define FORMAT_TIME(top, time_ns, with_date) format_time(top, time_ns, with_date, (char[TIME_TEXT_BYTES]){ 0 })
+#define FORMAT_TIME(top, time_ns, with_date) format_time(top, time_ns, with_date, (char[WHEN_TEXT_BYTES]){ 0 })
 
 static void add_title(const struct top *top, struct lines *lines, bool interactive)
 {
