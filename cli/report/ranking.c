@@ -1,17 +1,20 @@
 #include "report/ranking.h"
 
 #include <math.h>
+#include <perfrec/symbol-name.h>
 
 struct tally {
         struct ranking *ranking;
         const struct profile *profile;
         enum side side;
         struct u64map functions; /* by head, and by function or, for lines, by frame: a rank's number plus one */
+        uint32_t *of_first; /* the same for the first group, which is often the only one; an array is quicker */
 };
 
 static void tally_done(struct tally *tally)
 {
         u64map_done(&tally->functions);
+        free(tally->of_first);
 }
 
 const char *rank_group(const struct rank *group, enum group_key key, char text[static PATH_MAX])
@@ -76,21 +79,24 @@ int ranking_find_group(struct ranking *ranking, enum side side, const struct pro
 struct rank rank_of_frame(const struct profile *profile, const struct profile_frame *frame, bool lines)
 {
         const struct profile_function *function = &profile->functions.items[frame->function];
+        const struct profile_binary *binary = &profile->binaries.items[function->binary];
         bool has_line = lines && *frame->file && frame->line > 0;
 
         return (struct rank){ .function = function->name,
-                              .binary = profile->binaries.items[function->binary].name,
+                              .binary = binary->name,
                               .file = has_line ? frame->file : NULL,
                               .line = has_line ? frame->line : 0,
-                              .known = function->known };
+                              .known = function->known,
+                              .lacks_name = binary->missing != NAMES_NOT_MISSING &&
+                                            (!function->known || symbol_name_is_bounds(function->name)) };
 }
 
 static int find_rank(struct tally *tally, uint32_t head, const struct profile_frame *frame, uint32_t *ret)
 {
         bool lines = tally->ranking->lines;
-        uint64_t key = (uint64_t)head << 32 |
-                       (lines ? (uint32_t)(frame - tally->profile->frames.items) : frame->function),
-                 found = u64map_get(&tally->functions, key);
+        uint32_t index = lines ? (uint32_t)(frame - tally->profile->frames.items) : frame->function;
+        uint64_t key = (uint64_t)head << 32 | index;
+        uint64_t found = head == 0 ? tally->of_first[index] : u64map_get(&tally->functions, key);
 
         *ret = (uint32_t)(found - 1);
         if (found != 0)
@@ -98,7 +104,12 @@ static int find_rank(struct tally *tally, uint32_t head, const struct profile_fr
 
         struct rank rank = rank_of_frame(tally->profile, frame, lines);
         rank.head = head;
-        return intern_rank(tally->ranking, rank, ret) ?: u64map_put(&tally->functions, key, *ret + UINT64_C(1));
+        if (intern_rank(tally->ranking, rank, ret) < 0)
+                return -ENOMEM;
+        if (head != 0)
+                return u64map_put(&tally->functions, key, *ret + UINT64_C(1));
+        tally->of_first[index] = *ret + 1;
+        return 0;
 }
 
 void weight_add(struct weight *sum, const struct weight *weight)
@@ -242,6 +253,10 @@ int ranking_add(struct ranking *ranking, enum side side, const struct profile *p
         _cleanup_(tally_done) struct tally tally = { .ranking = ranking, .profile = profile, .side = side };
         struct subset subset = ranking->subset;
 
+        tally.of_first = calloc((ranking->lines ? profile->frames.count : profile->functions.count) + 1,
+                                sizeof(*tally.of_first));
+        if (!tally.of_first)
+                return -ENOMEM;
         ARRAY_FOREACH(entry, &profile->entries)
                 if (entry->event == event && (!subset.has || subset.has(subset.context, profile, entry)) &&
                     add_entry(&tally, entry) < 0)

@@ -27,6 +27,7 @@ struct rank {
         const char *file;                /* NULL unless lines are asked for, and this one is known */
         uint32_t line;
         bool known;
+        bool lacks_name; /* its binary's names are missing, and it is known by an address at most */
         struct weight self[SIDE_COUNT], total[SIDE_COUNT];
         uint32_t head;                       /* the number of the group's own rank */
         double score, head_score;            /* what they are sorted by */

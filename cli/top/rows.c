@@ -2,8 +2,6 @@
 
 #include "report/ranking.h"
 
-#include <perfrec/symbol-name.h>
-
 struct row row_make(struct row row)
 {
         const char **texts[] = { &row.name, &row.unit, &row.host, &row.binary };
@@ -109,109 +107,47 @@ static bool is_marked(const void *marks, _unused_ const struct profile *profile,
         return ((const bool *)marks)[entry->task];
 }
 
-static int add_calls(struct top_rows *rows, enum row_kind kind, const struct row *function, const bool *marks,
+static int add_ranks(struct top_rows *rows, enum row_kind kind, const struct row *function, const bool *marks,
                      const struct profile *profile)
 {
-        _cleanup_(ranking_done) struct ranking ranking = { .subset = { is_marked, marks },
-                                                           .ranked = kind == ROW_CALLER ? RANKED_CALLERS
-                                                                                        : RANKED_CALLEES,
-                                                           .function = function->name,
-                                                           .binary = function->binary };
+        _cleanup_(ranking_done) struct ranking ranking = {
+                .subset = { is_marked, marks },
+                .ranked = kind == ROW_CALLER   ? RANKED_CALLERS
+                          : kind == ROW_CALLEE ? RANKED_CALLEES
+                                               : RANKED_FUNCTIONS,
+                .function = function ? function->name : NULL,
+                .binary = function ? function->binary : NULL,
+        };
 
         int r = ranking_add(&ranking, SIDE_PROFILE, profile, 0);
-        ARRAY_FOREACH(rank, &ranking.ranks)
-                if (r >= 0 && rank->function)
-                        r = top_rows_add(rows,
-                                         row_make((struct row){ .kind = kind,
-                                                                .name = rank->function,
-                                                                .binary = rank->binary,
-                                                                .self_ns = rank->self[SIDE_PROFILE].period,
-                                                                .total_ns = rank->total[SIDE_PROFILE].period }));
-        return r;
-}
+        ARRAY_FOREACH(rank, &ranking.ranks) {
+                bool is_wanted = kind != ROW_FUNCTION ? rank->function != NULL
+                                                      : !function || !rank->function ||
+                                                                (streq(rank->function, function->name) &&
+                                                                 streq(rank->binary, function->binary));
 
-/* A ranking of all functions would cost more than the profile did, and at each refresh. */
-struct function_sums {
-        struct top_rows *rows;
-        const struct profile *profile;
-        const struct row *only; /* may be NULL */
-        uint32_t *numbers;      /* of each function's row, plus one; NO_ROW if it is not wanted */
-        uint32_t *counted;      /* by row: the entry, plus one, that it has last counted */
-};
-
-#define NO_ROW UINT32_MAX
-
-static int add_function_row(struct function_sums *sums, uint32_t index)
-{
-        const struct profile_function *function = &sums->profile->functions.items[index];
-        const struct profile_binary *binary = &sums->profile->binaries.items[function->binary];
-
-        sums->numbers[index] = NO_ROW;
-        if (sums->only && (!streq(function->name, sums->only->name) || !streq(binary->name, sums->only->binary)))
-                return 0;
-
-        struct row row =
-                row_make((struct row){ .kind = ROW_FUNCTION, .name = function->name, .binary = binary->name });
-        row.lacks_name =
-                binary->missing != NAMES_NOT_MISSING && (!function->known || symbol_name_is_bounds(function->name));
-
-        int r = top_rows_add(sums->rows, row);
-        sums->numbers[index] = (uint32_t)u64map_get(&sums->rows->numbers, row.key);
-        return r;
-}
-
-static int add_stack(struct function_sums *sums, const struct profile_entry *entry)
-{
-        const struct profile *profile = sums->profile;
-        uint32_t serial = (uint32_t)(entry - profile->entries.items) + 1;
-
-        for (uint32_t depth = 0; depth < profile->stacks.items[entry->stack].depth; depth++) {
-                const struct profile_location *location = profile_stack_location(profile, entry->stack, depth);
-
-                for (uint32_t i = 0; i < location->n_frames; i++) {
-                        uint32_t function = profile_location_frame(profile, location, i)->function;
-
-                        if (sums->numbers[function] == 0 && add_function_row(sums, function) < 0)
-                                return -ENOMEM;
-
-                        uint32_t index = sums->numbers[function] - 1;
-                        if (sums->numbers[function] == NO_ROW || sums->counted[index] == serial)
-                                continue;
-
-                        struct row *row = &sums->rows->items[index];
-                        sums->counted[index] = serial;
-                        row->total_ns = saturating_add(row->total_ns, entry->period);
-                        row->self_ns = saturating_add(row->self_ns, depth == 0 && i == 0 ? entry->period : 0);
-                }
+                if (r >= 0 && is_wanted)
+                        r = top_rows_add(rows, row_make((struct row){ .kind = rank->function ? kind : ROW_ALL,
+                                                                      .name = rank->function,
+                                                                      .binary = rank->binary,
+                                                                      .self_ns = rank->self[SIDE_PROFILE].period,
+                                                                      .total_ns = rank->total[SIDE_PROFILE].period,
+                                                                      .lacks_name = kind == ROW_FUNCTION &&
+                                                                                    rank->lacks_name }));
         }
-        return 0;
+        return r;
 }
 
 int top_rows_add_functions(struct top_rows *rows, const struct row *scope, const struct row *function,
                            const struct profile *profile)
 {
-        size_t count = profile->functions.count;
         _cleanup_free_ bool *marks = scope_mark_tasks(scope, profile->tasks.items, profile->tasks.count);
-        _cleanup_free_ uint32_t *numbers = calloc(2 * count + rows->count + 1, sizeof(*numbers));
-        struct row all = row_make((struct row){ .kind = ROW_ALL });
+        int r = marks ? 0 : -ENOMEM;
 
-        if (!marks || !numbers)
-                return -ENOMEM;
-
-        struct function_sums sums = { rows, profile, function, numbers, numbers + count };
-        ARRAY_FOREACH(entry, &profile->entries) {
-                if (!marks[entry->task])
-                        continue;
-                all.total_ns = saturating_add(all.total_ns, entry->period);
-                if (add_stack(&sums, entry) < 0)
-                        return -ENOMEM;
-        }
-        if (all.total_ns == 0)
-                return 0;
-        if (function && (add_calls(rows, ROW_CALLER, function, marks, profile) < 0 ||
-                         add_calls(rows, ROW_CALLEE, function, marks, profile) < 0))
-                return -ENOMEM;
-        return top_rows_add(rows, all);
+        for (enum row_kind kind = ROW_FUNCTION;
+             profile->entries.count > 0 && kind <= (function ? ROW_CALLEE : ROW_FUNCTION); kind++)
+                r = r ?: add_ranks(rows, kind, function, marks, profile);
+        return r;
 }
 
 void top_rows_done(struct top_rows *rows)
