@@ -308,6 +308,8 @@ int spikes_explain(struct spike *spikes, size_t n_spikes, const struct timeline 
         int r = 0;
 
         for (struct spike *spike = spikes; r >= 0 && spike < spikes + n_spikes; spike++)
-                r = spike->stack.count > 0 || spike->build_change ? 0 : explain(&explainer, spike);
+                r = !spike_has_cpu(spike) || spike->stack.count > 0 || spike->build_change
+                            ? 0
+                            : explain(&explainer, spike);
         return r;
 }

@@ -346,6 +346,7 @@ int spikes_find(const struct timeline *timeline, struct spikes *ret)
 void spikes_done(struct spikes *spikes)
 {
         ARRAY_FOREACH(spike, spikes) {
+                array_done(&spike->symptoms);
                 strings_done(&spike->stack);
                 free(spike->build_change);
         }

@@ -2,14 +2,70 @@
  * "profile". */
 #pragma once
 
+#include <perfrec/quantity.h>
 #include <perfrec/timeline.h>
 
-/* Each is of one host. One may lie within another, as a burst on top of a step does. */
+/* A kind comes before those that it can cause. Beside each is the unit of its values. */
+enum symptom_kind {
+        SYMPTOM_OOM_KILL,         /* processes */
+        SYMPTOM_THROTTLING,       /* a share of the time, up to 1 */
+        SYMPTOM_STEAL,            /* CPUs */
+        SYMPTOM_MEMORY_PRESSURE,  /* a share of the time */
+        SYMPTOM_SWAPPING,         /* bytes a second, in and out */
+        SYMPTOM_MEMORY_GROWTH,    /* bytes */
+        SYMPTOM_AVAILABLE_MEMORY, /* bytes */
+        SYMPTOM_IO_PRESSURE,      /* a share of the time */
+        SYMPTOM_CPU_PRESSURE,     /* a share of the time */
+        SYMPTOM_CPU_USE,          /* CPUs */
+        SYMPTOM_KINDS,
+};
+
+/* SYMPTOM_KINDS for one that only adds detail to another. */
+enum symptom_kind symptom_kind_of(enum vital vital);
+/* The least rate, or growth, that is worth a word. */
+double symptom_floor(enum symptom_kind kind);
+/* Such as "io-pressure", for JSON, and "I/O pressure". */
+const char *symptom_kind_name(enum symptom_kind kind);
+const char *symptom_kind_title(enum symptom_kind kind);
+/* Such as "45%" or "213 MiB". */
+char *symptom_format_value(enum symptom_kind kind, double value, char text[static QUANTITY_TEXT_BYTES]);
+#define SYMPTOM_VALUE(kind, value) symptom_format_value(kind, value, (char[QUANTITY_TEXT_BYTES]){ 0 })
+
+/* A machine, a cgroup or a process, as in a vital series. The texts are the timeline's. */
+struct subject {
+        const char *host, *cgroup, *process;
+        uint32_t pid;
+};
+
+/* Escaped, and without the host: "nginx.service", "python3 (pid 812, shop.service)", or empty for a machine. */
+#define SUBJECT_TEXT_BYTES 400
+char *subject_describe(const struct subject *subject, char text[static SUBJECT_TEXT_BYTES]);
+#define SUBJECT_TEXT(subject) subject_describe(subject, (char[SUBJECT_TEXT_BYTES]){ 0 })
+
+/* What one vital sign of one subject did. */
+struct symptom {
+        enum symptom_kind kind;
+        struct subject subject;
+        struct time_span span;
+        double before, value;            /* the first is NAN if unknown; a rate is the average of the span */
+        uint64_t n_periods, n_throttled; /* of a quota */
+        uint64_t limit_bytes;            /* of a cgroup's or a machine's memory, or 0 */
+};
+
+#define SPIKE_SYMPTOMS_MAX 8U
+
+/* Each is of one host. One may lie within another, as a burst on top of a step does. It is a spike of CPU use, or
+ * has symptoms, or both. */
 struct spike {
-        struct time_span span;    /* on the timeline's clock */
-        struct time_span usual;   /* a recorded time nearby at the usual level, to compare with */
+        struct time_span span;  /* on the timeline's clock */
+        struct time_span usual; /* a recorded time nearby at the usual level, to compare with; empty if none */
+        bool is_step;           /* it lasts to the end of what its host recorded */
+
+        /* From spikes_add_vitals(). The first names the spike, and the others came with it. */
+        ARRAY(struct symptom) symptoms;
+
+        /* All that follows is unset, and names no task, unless spike_has_cpu(). */
         struct time_span typical; /* a few seconds of the span, in which the task is busy */
-        bool is_step;             /* it lasts to the end of what its host recorded */
         double cpus;              /* above the usual level, on average; of a step, in its first minutes */
         uint64_t excess_ns;       /* the CPU time above the usual level */
 
@@ -33,6 +89,11 @@ struct spike {
         const char *caller;
 };
 
+static inline bool spike_has_cpu(const struct spike *spike)
+{
+        return spike->n_processes > 0;
+}
+
 /* All zeroes is an empty list. */
 struct spikes {
         struct spike *items;
@@ -41,6 +102,10 @@ struct spikes {
 
 /* The largest excess of CPU time comes first. It reads no file and no clock. */
 int spikes_find(const struct timeline *timeline, struct spikes *ret);
+/* Adds the spikes of the timeline's vital signs to a list, which is empty or from spikes_find(). One that came with
+ * a spike of CPU use joins that. OOM kills then come first, then the largest of each kind, then the others by size.
+ */
+int spikes_add_vitals(const struct timeline *timeline, struct spikes *spikes);
 /* Reads some samples in and around each of so many spikes, and places a short one more exactly. The part is the one
  * that the timeline was built of. */
 int spikes_explain(struct spike *spikes, size_t n_spikes, const struct timeline *timeline,
@@ -53,3 +118,37 @@ void spikes_done(struct spikes *spikes);
 char *spike_describe(const struct spike *spike, const struct timeline *timeline,
                      char text[static SPIKE_TEXT_BYTES]);
 #define SPIKE_TEXT(spike, timeline) spike_describe(spike, timeline, (char[SPIKE_TEXT_BYTES]){ 0 })
+/* An escaped word or two for a label: the process or unit, or else the kind. */
+char *spike_name(const struct spike *spike, const struct timeline *timeline, char text[static SUBJECT_TEXT_BYTES]);
+#define SPIKE_NAME(spike, timeline) spike_name(spike, timeline, (char[SUBJECT_TEXT_BYTES]){ 0 })
+/* Escaped, such as "nginx.service was throttled in 70 of 72 periods". */
+char *symptom_describe(const struct symptom *symptom, char text[static SPIKE_TEXT_BYTES]);
+#define SYMPTOM_TEXT(symptom) symptom_describe(symptom, (char[SPIKE_TEXT_BYTES]){ 0 })
+
+/* One vital sign in columns, to be drawn beside the CPU. */
+struct vital_row {
+        enum symptom_kind kind;
+        struct subject subject;
+        /* For each column: the average of a rate, the number of kills, the largest size or the least available
+         * memory. NAN where nothing was recorded. */
+        double *values;
+        double low, high; /* among the values */
+        double full;      /* what a full bar should stand for, so that a trifle looks like one; above 0 */
+};
+
+/* All zeroes is empty. */
+struct vital_rows {
+        struct vital_row *items;
+        size_t count, capacity;
+};
+
+/* On the timeline's clock. They are in order, do not overlap, and may reach beyond it. */
+struct columns {
+        const struct time_span *spans;
+        uint32_t count;
+};
+
+/* Picks up to so many rows, those that say most, and gives the machines' first. It reads no file and no clock. */
+int vital_rows_build(const struct timeline *timeline, struct columns columns, size_t n_rows_max,
+                     struct vital_rows *ret);
+void vital_rows_done(struct vital_rows *rows);

@@ -1,0 +1,94 @@
+#include "symptoms.h"
+#include "rows.h"
+
+/* So many bytes of growth or of swapping rank like a second of CPU time. */
+#define BYTES_PER_WEIGHT (8.0 * (double)MIB)
+#define KILL_WEIGHT 1e9
+
+enum symptom_kind symptom_kind_of(enum vital vital)
+{
+        switch (vital) {
+        case VITAL_CPU_PRESSURE:
+                return SYMPTOM_CPU_PRESSURE;
+        case VITAL_MEMORY_PRESSURE:
+                return SYMPTOM_MEMORY_PRESSURE;
+        case VITAL_IO_PRESSURE:
+                return SYMPTOM_IO_PRESSURE;
+        case VITAL_OOM_KILLS:
+                return SYMPTOM_OOM_KILL;
+        case VITAL_STEAL:
+                return SYMPTOM_STEAL;
+        case VITAL_SWAPPED_IN:
+        case VITAL_SWAPPED_OUT:
+                return SYMPTOM_SWAPPING;
+        case VITAL_THROTTLED:
+                return SYMPTOM_THROTTLING;
+        case VITAL_MEMORY_AVAILABLE:
+                return SYMPTOM_AVAILABLE_MEMORY;
+        case VITAL_MEMORY:
+        case VITAL_RESIDENT:
+                return SYMPTOM_MEMORY_GROWTH;
+        default:
+                return SYMPTOM_KINDS;
+        }
+}
+
+double symptom_floor(enum symptom_kind kind)
+{
+        switch (kind) {
+        case SYMPTOM_OOM_KILL:
+                return 0;
+        case SYMPTOM_SWAPPING:
+                return (double)MIB;
+        case SYMPTOM_MEMORY_GROWTH:
+                return 64 * (double)MIB;
+        default:
+                return 0.1;
+        }
+}
+
+double symptom_weight(enum symptom_kind kind, double amount)
+{
+        if (kind == SYMPTOM_SWAPPING || kind == SYMPTOM_MEMORY_GROWTH || kind == SYMPTOM_AVAILABLE_MEMORY)
+                return amount / BYTES_PER_WEIGHT;
+        return kind == SYMPTOM_OOM_KILL ? amount * KILL_WEIGHT : amount;
+}
+
+double vital_rate(enum symptom_kind kind, const struct vital_point *point)
+{
+        double rate = (double)point->value / point->n_seconds;
+
+        if (kind == SYMPTOM_OOM_KILL || kind == SYMPTOM_SWAPPING)
+                return rate;
+        /* The kernel sums throttled time over the CPUs. */
+        return kind == SYMPTOM_STEAL ? rate / US_PER_S : fmin(rate / US_PER_S, 1);
+}
+
+bool growth_is_notable(double before_bytes, double after_bytes)
+{
+        return after_bytes - before_bytes >= fmax(symptom_floor(SYMPTOM_MEMORY_GROWTH), before_bytes / 4);
+}
+
+bool subject_holds(const struct subject *whole, const struct subject *part)
+{
+        size_t length = strlen(whole->cgroup);
+
+        if (!streq(whole->host, part->host))
+                return false;
+        if (whole->pid > 0)
+                return whole->pid == part->pid;
+        return length == 0 || (startswith(part->cgroup, whole->cgroup) && strchr("/", part->cgroup[length]));
+}
+
+const struct time_spans *recorded_by(const struct timeline *timeline, const char *host)
+{
+        ARRAY_FOREACH(machine, &timeline->coverage.machines)
+                if (streq(machine->host, host))
+                        return &machine->spans;
+        return &timeline->coverage.spans;
+}
+
+int spikes_add_vitals(_unused_ const struct timeline *timeline, _unused_ struct spikes *spikes)
+{
+        return 0;
+}
