@@ -46,6 +46,7 @@ unit_tests = {
   'sink': {'sources': ['perf-model.c', 'sink-rig.c']},
   'sink-random': {'sources': ['perf-model.c', 'sink-rig.c']},
   'timeline': {'sources': ['timeline-rig.c'], 'needs': [profile], 'suite': 'threads'},
+  'unlisted': {'sources': ['timeline-rig.c'], 'needs': [profile]},
   'reader': {'sources': ['forge.c']},
   'output': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64'], 'suite': 'threads'},
   'store': {'sources': ['made-file.c'], 'link_args': ['-Wl,--wrap=pwrite64']},
