@@ -26,6 +26,8 @@ struct recording_config {
         struct strings event_origins; /* FILE:LINE or "--event" for each of request.specs, if known */
 
         struct event_request request;
+        bool sums_short_sleeps; /* off-cpu has no threshold of the user's */
+        bool stalls;
         struct cpuset cpus; /* empty for all */
         char *cgroup;
         uint32_t pids[CAPTURE_PIDS_MAX], n_pids; /* of a capture: only these processes and their descendants */

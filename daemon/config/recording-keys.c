@@ -59,7 +59,9 @@ static int set_off_cpu(void *field, const char *value, struct error *error)
         uint64_t *threshold_ns = &config->request.off_cpu_threshold_ns;
         bool wanted;
 
-        if (!streq(value, "0") && !streq(value, "1") && value_parse_boolean(value, &wanted, error) >= 0)
+        config->sums_short_sleeps =
+                !streq(value, "0") && !streq(value, "1") && value_parse_boolean(value, &wanted, error) >= 0;
+        if (config->sums_short_sleeps)
                 *threshold_ns = wanted ? OFF_CPU_DEFAULT_NS : 0;
         else if (value_parse_duration(value, threshold_ns, error) < 0)
                 return error_set(error, -EINVAL,
@@ -182,7 +184,9 @@ const struct config_key recording_keys[] = {
         { "call-graph", 0, "MODE", "auto, fp, unwind, dwarf, lbr or none (auto)", .parse = set_call_graph },
         { "idle", 0, NULL, "keep samples of the idle loop too",
           KEY_FIELD(KEY_BOOLEAN, recording_config, request.idle) },
-        { "off-cpu", 0, "[=TIME]", "also record sleeps that are longer than this (1ms)", .parse = set_off_cpu },
+        { "off-cpu", 0, "[=TIME]", "also record sleeps, or those longer than this", .parse = set_off_cpu },
+        { "stalls", 0, "yes|no", "record threads that block for over a second (yes)",
+          KEY_FIELD(KEY_BOOLEAN, recording_config, stalls) },
         { "cpu", 'C', "CPUS", "only these CPUs, such as 0-3,8 (all but isolated ones)", .parse = set_cpu },
         { "cgroup", 'G', "CGROUP", "only this cgroup and those below it", .parse = set_cgroup },
         { "all-cgroups", 0, NULL, "keep the cgroup field in uncompressed files too",

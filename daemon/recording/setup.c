@@ -332,6 +332,7 @@ static struct plan_off_cpu plan_off_cpu(const struct setup *setup)
 
         return (struct plan_off_cpu){
                 .threshold_ns = config->request.off_cpu_threshold_ns,
+                .sums_short_sleeps = config->sums_short_sleeps,
                 .event = event,
                 .preempted_event = event + 1,
                 .key = hash_bytes(key, &config->cpus, sizeof(config->cpus)),

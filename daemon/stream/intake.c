@@ -215,6 +215,7 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
                 intake->cut_ns = MAX(time_ns, plan_next_cut_ns(plan, intake->file_start_ns));
         /* After the cut, or a lower one would let sleeps into the old file under the new plan's events. */
         intake->sleeps.threshold_ns = plan->off_cpu.threshold_ns;
+        intake->sleeps.sums_short = plan->off_cpu.sums_short_sleeps;
 }
 
 void intake_flush(struct intake *intake, uint64_t time_ns)

@@ -12,6 +12,7 @@ struct plan_event {
 
 struct plan_off_cpu {
         uint64_t threshold_ns;           /* 0 if no sleeps are timed */
+        bool sums_short_sleeps;
         uint32_t event, preempted_event; /* only the description has the second */
         uint64_t key;                    /* equal for plans between which a sleep can go on */
         uint64_t cpus_key;               /* equal for plans that see the switches of the same CPUs */

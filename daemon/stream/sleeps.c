@@ -79,19 +79,41 @@ int sleeps_begin(struct sleeps *sleeps, const struct sample *sample, const struc
         return 0;
 }
 
+static void send_part(struct sleep *sleep, uint64_t time_ns, uint64_t period_ns, struct sleep_listener listener)
+{
+        sleep->sample.head.time_ns = time_ns;
+        sleep->sample.period = period_ns;
+        listener.report(listener.context, &(struct sleep_part){ &sleep->sample.head.header, &sleep->view, time_ns,
+                                                                sleep->preempted, sleep->is_to_be_unwound });
+}
+
+static bool is_short(const struct sleeps *sleeps, const struct sleep *sleep, uint64_t time_ns)
+{
+        return sleep->reported_until_ns == sleep->start_ns && time_ns - sleep->start_ns <= sleeps->threshold_ns;
+}
+
 static void report(const struct sleeps *sleeps, struct sleep *sleep, uint64_t time_ns,
                    struct sleep_listener listener)
 {
-        if (time_ns <= sleep->reported_until_ns)
+        if (time_ns <= sleep->reported_until_ns || is_short(sleeps, sleep, time_ns))
                 return;
-        if (sleep->reported_until_ns == sleep->start_ns && time_ns - sleep->start_ns <= sleeps->threshold_ns)
-                return;
-
-        sleep->sample.head.time_ns = time_ns;
-        sleep->sample.period = time_ns - sleep->reported_until_ns;
+        send_part(sleep, time_ns, time_ns - sleep->reported_until_ns, listener);
         sleep->reported_until_ns = time_ns;
-        listener.report(listener.context, &(struct sleep_part){ &sleep->sample.head.header, &sleep->view, time_ns,
-                                                                sleep->preempted, sleep->is_to_be_unwound });
+}
+
+/* The short sleeps of all threads add up, and the one that fills a threshold stands for all of it. Its chance is in
+ * proportion to its length, so each stack gets its share, however soon its thread exits. */
+static void report_end(struct sleeps *sleeps, struct sleep *sleep, uint64_t time_ns, struct sleep_listener listener)
+{
+        if (!sleeps->sums_short || !is_short(sleeps, sleep, time_ns)) {
+                report(sleeps, sleep, time_ns, listener);
+                return;
+        }
+        sleeps->short_ns += time_ns - sleep->start_ns;
+        if (sleeps->short_ns >= sleeps->threshold_ns) {
+                sleeps->short_ns -= sleeps->threshold_ns;
+                send_part(sleep, time_ns, sleeps->threshold_ns, listener);
+        }
 }
 
 void sleeps_switch(struct sleeps *sleeps, struct perf_event_header *record, struct sleep_listener listener)
@@ -101,7 +123,7 @@ void sleeps_switch(struct sleeps *sleeps, struct perf_event_header *record, stru
         if (!(record->misc & PERF_RECORD_MISC_SWITCH_OUT)) {
                 struct sleep *sleep = take_sleep(sleeps, trailer->tid);
                 if (sleep)
-                        report(sleeps, sleep, trailer->time_ns, listener);
+                        report_end(sleeps, sleep, trailer->time_ns, listener);
                 sleep_free(sleeps, sleep);
         } else if (record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) {
                 /* It comes right behind the sample, in the same ring. */

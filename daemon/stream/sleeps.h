@@ -22,6 +22,8 @@ struct sleeps {
         struct u64map by_tid;
         size_t held_bytes;
         uint64_t threshold_ns;
+        bool sums_short;         /* sleeps up to the threshold are sampled, and not left out */
+        uint64_t short_ns;       /* of those, since the last that was reported */
         uint64_t blind_until_ns; /* a thread that leaves earlier may come back unseen */
         uint64_t swept_ns;
 };

@@ -123,18 +123,27 @@ def caddy(program: Program) -> None:
     visit(program, port)
 
 
-def postgresql(program: Program) -> None:
-    """pgbench's transactions, and among them a report that joins, groups and sorts."""
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb")).parent
-    data = program.folder / "data"
+def postgresql_programs() -> Path:
+    return max(Path("/usr/lib/postgresql").glob("*/bin/initdb")).parent
+
+
+def serve_postgresql(program: Program, fsync: bool = False) -> str:
+    """Starts a server without tables or load, and returns the database's connection string."""
+    programs, data = postgresql_programs(), program.folder / "data"
     data.mkdir()
     shutil.chown(data, "nobody")
     run("env", "--chdir", data, *AS_NOBODY, programs / "initdb", "--no-sync", "-U", "postgres", "-A", "trust", data)
     program.serve(data / ".s.PGSQL.5432", *AS_NOBODY, programs / "postgres", "-D", data, "-k", data, "-p", 5432,
-                  "-c", "listen_addresses=", "-c", "fsync=off", "-c", "shared_memory_type=mmap",
+                  "-c", "listen_addresses=", "-c", f"fsync={fsync}", "-c", "shared_memory_type=mmap",
                   "-c", "dynamic_shared_memory_type=mmap")
     database = f"host={data} port=5432 user=postgres dbname=postgres"
     wait_until(lambda: run(programs / "pg_isready", "-d", database, check=False).returncode == 0, "PostgreSQL")
+    return database
+
+
+def postgresql(program: Program) -> None:
+    """pgbench's transactions, and among them a report that joins, groups and sorts."""
+    programs, database = postgresql_programs(), serve_postgresql(program)
     run(programs / "pgbench", "--initialize", database)
     (program.folder / "report.sql").write_text(
         "SELECT md5((aid % 50)::text), avg(abalance), count(*) FROM pgbench_accounts JOIN pgbench_branches "

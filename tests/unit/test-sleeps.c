@@ -67,6 +67,22 @@ TEST(the_threshold_is_for_the_whole_sleep)
         assert_int_equal(sleeps.held_bytes, 0);
 }
 
+TEST(short_sleeps_keep_their_shares)
+{
+        _cleanup_(sleeps_forget) struct sleeps sleeps = { .threshold_ns = THRESHOLD_NS, .sums_short = true };
+        struct tally of_short = { 0 }, of_longer = { 0 };
+
+        for (uint64_t time_ns = 1000; time_ns <= 1000 * 1000; time_ns += 1000) {
+                leave(&sleeps, TID, time_ns, PERF_CONTEXT_USER);
+                send_switch(&sleeps, 0, time_ns + 7, &of_short);
+                leave(&sleeps, TID, time_ns + 500, PERF_CONTEXT_USER);
+                send_switch(&sleeps, 0, time_ns + 530, &of_longer);
+        }
+        assert_int_equal(of_short.blocked_ns, 7 * 1000);
+        assert_int_equal(of_longer.blocked_ns, 30 * 1000);
+        assert_int_equal(of_short.n_parts + of_longer.n_parts, 37 * 1000 / THRESHOLD_NS);
+}
+
 TEST(a_missed_wakeup_or_an_exit_counts_for_nothing)
 {
         _cleanup_(sleeps_forget) struct sleeps sleeps = { .threshold_ns = THRESHOLD_NS, .blind_until_ns = 900 };
@@ -123,6 +139,7 @@ int main(void)
 {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(the_threshold_is_for_the_whole_sleep),
+                cmocka_unit_test(short_sleeps_keep_their_shares),
                 cmocka_unit_test(a_missed_wakeup_or_an_exit_counts_for_nothing),
                 cmocka_unit_test(a_crowd_is_bounded_and_reported_less_often),
                 cmocka_unit_test(a_crowd_with_deep_stacks_loses_depth_and_no_sleep),
