@@ -86,6 +86,7 @@ daemon_sources = files(
   'runtimes/function-store.c',
   'runtimes/read-job.c',
   'runtimes/runtimes.c',
+  'runtimes/sleeper.c',
   'store/capture-folder.c',
   'store/file-index.c',
   'store/file-system.c',

@@ -12,6 +12,17 @@ void runtime_bpf_free(_unused_ struct runtime_bpf *bpf)
 {
 }
 
+int sleeper_bpf_load(void)
+{
+        return -ENOSYS;
+}
+
+ssize_t sleeper_bpf_run(_unused_ int program_fd, _unused_ uint32_t tid, _unused_ void *ret,
+                        _unused_ size_t room_bytes)
+{
+        return -ENOSYS;
+}
+
 int runtime_bpf_set_layout(_unused_ struct runtime_bpf *bpf, _unused_ uint32_t pid,
                            _unused_ const struct process_layout *layout)
 {

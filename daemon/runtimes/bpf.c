@@ -1,5 +1,6 @@
 #include "runtimes/bpf.h"
 #include <bpf/bpf.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <sample.skel.h>
@@ -17,7 +18,7 @@ struct runtime_bpf {
 
 DEFINE_CLEANUP(struct sample_bpf *, sample_bpf__destroy)
 
-int runtime_bpf_load(uint32_t n_cpus, struct runtime_bpf **ret)
+static struct sample_bpf *open_skeleton(void)
 {
         struct stat pid_namespace;
 
@@ -28,17 +29,31 @@ int runtime_bpf_load(uint32_t n_cpus, struct runtime_bpf **ret)
         if (!getenv("LIBBPF_LOG_LEVEL"))
                 libbpf_set_print(NULL);
 
-        _cleanup_(sample_bpf__destroyp) struct sample_bpf *skeleton = sample_bpf__open();
+        struct sample_bpf *skeleton = sample_bpf__open();
+        if (skeleton)
+                skeleton->rodata->pid_namespace =
+                        pid_namespace.st_ino == HOST_PID_NAMESPACE ? 0 : (uint32_t)pid_namespace.st_ino;
+        return skeleton;
+}
+
+static int load_skeleton(struct sample_bpf *skeleton, struct bpf_program *left_out)
+{
+        int r = bpf_program__set_autoload(left_out, false) ?: sample_bpf__load(skeleton);
+
+        return r >= 0 || r == -EPERM || r == -ENOMEM ? r : -EOPNOTSUPP;
+}
+
+int runtime_bpf_load(uint32_t n_cpus, struct runtime_bpf **ret)
+{
+        _cleanup_(sample_bpf__destroyp) struct sample_bpf *skeleton = open_skeleton();
         _cleanup_free_ struct runtime_bpf *bpf = calloc(1, sizeof(*bpf) + n_cpus * sizeof(bpf->used_outputs[0]));
         if (!skeleton || !bpf)
                 return -ENOMEM;
 
-        skeleton->rodata->pid_namespace =
-                pid_namespace.st_ino == HOST_PID_NAMESPACE ? 0 : (uint32_t)pid_namespace.st_ino;
         int r = bpf_map__set_max_entries(skeleton->maps.outputs, n_cpus * OUTPUTS_PER_CPU)
-                        ?: sample_bpf__load(skeleton);
+                        ?: load_skeleton(skeleton, skeleton->progs.perfrecd_sleeper);
         if (r < 0)
-                return r == -EPERM || r == -ENOMEM ? r : -EOPNOTSUPP;
+                return r;
 
         bpf->skeleton = TAKE_PTR(skeleton);
         *ret = TAKE_PTR(bpf);
@@ -50,6 +65,38 @@ void runtime_bpf_free(struct runtime_bpf *bpf)
         if (bpf)
                 sample_bpf__destroy(bpf->skeleton);
         free(bpf);
+}
+
+int sleeper_bpf_load(void)
+{
+        _cleanup_(sample_bpf__destroyp) struct sample_bpf *skeleton = open_skeleton();
+        struct bpf_map *map;
+
+        if (!skeleton)
+                return -ENOMEM;
+        bpf_object__for_each_map(map, skeleton->obj)(void) bpf_map__set_autocreate(map, bpf_map__is_internal(map));
+
+        int r = load_skeleton(skeleton, skeleton->progs.perfrecd_frames);
+        if (r < 0)
+                return r;
+
+        int fd = fcntl(bpf_program__fd(skeleton->progs.perfrecd_sleeper), F_DUPFD_CLOEXEC, 3);
+        return fd < 0 ? -errno : fd;
+}
+
+ssize_t sleeper_bpf_run(int program_fd, uint32_t tid, void *ret, size_t room_bytes)
+{
+        /* The member "task" of union bpf_iter_link_info, which headers before Linux 6.1 lack. */
+        uint32_t task[4] = { tid };
+        LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = (void *)task, .iter_info_len = sizeof(task));
+
+        _cleanup_close_ int link_fd = bpf_link_create(program_fd, 0, BPF_TRACE_ITER, &options);
+        _cleanup_close_ int fd = link_fd < 0 ? link_fd : bpf_iter_create(link_fd);
+        if (fd < 0)
+                return fd;
+
+        ssize_t n_bytes = read(fd, ret, room_bytes);
+        return n_bytes < 0 ? -errno : n_bytes;
 }
 
 int runtime_bpf_set_layout(struct runtime_bpf *bpf, uint32_t pid, const struct process_layout *layout)

@@ -14,6 +14,12 @@ extern const bool runtime_bpf_is_built;
 int runtime_bpf_load(uint32_t n_cpus, struct runtime_bpf **ret);
 void runtime_bpf_free(struct runtime_bpf *bpf);
 
+/* The iterator that looks at a blocked thread, which needs none of the rest. Returns its descriptor, or fails as
+ * the above does. */
+int sleeper_bpf_load(void);
+/* For any thread. Returns the size of a struct sleeper_head and its call chain, or 0 if it finds no such thread. */
+ssize_t sleeper_bpf_run(int program_fd, uint32_t tid, void *ret, size_t room_bytes);
+
 /* NULL takes it away. */
 int runtime_bpf_set_layout(struct runtime_bpf *bpf, uint32_t pid, const struct process_layout *layout);
 

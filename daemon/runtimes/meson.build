@@ -1,4 +1,4 @@
-reader_sources = files('reader/chain.c', 'reader/target.c')
+reader_sources = files('reader/chain.c', 'reader/raw-frames.c', 'reader/target.c')
 subdir('hotspot')
 subdir('python')
 subdir('v8')

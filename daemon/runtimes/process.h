@@ -57,10 +57,18 @@ struct runtimes {
                 const struct maps *maps;
         } plain[PLAIN_PROCESS_SLOTS];
 
-        /* The job's. */
+        /* For sleeper_read(), which loads it. A negative errno if that has failed, and 0 until then. */
+        pthread_mutex_t sleeper_lock;
+        int sleeper_program_fd;
+
+        /* The job's, for a turn. A job that reads a sleeper takes one too. */
+        pthread_mutex_t turn_lock;
         struct job job;
         struct frames_helper helper;
         struct u64map layout_owners; /* the serial of the image whose layout the BPF program has for a pid */
 };
 
 void read_job_run(struct job *job);
+/* For any job: the raw frames of a blocked thread, as a sample has them. Returns their size, which may be 0. */
+uint32_t read_raw_frames(struct runtimes *runtimes, uint32_t pid, uint32_t tid, const struct user_thread *thread,
+                         void *ret, size_t room_bytes);

@@ -5,7 +5,7 @@
 #include "runtimes/reader/reader.h"
 
 /* An upgrade can put a newer helper under a running daemon. Raise this when a message or a layout changes. */
-#define FRAMES_PROTOCOL_VERSION 1U
+#define FRAMES_PROTOCOL_VERSION 2U
 
 #define CHAIN_MAX_FRAMES 1024U
 #define SAMPLE_REGISTERS_MAX 33U
@@ -15,6 +15,7 @@ enum frames_request_kind {
         FRAMES_REQUEST_ATTACH,    /* with the process's memory */
         FRAMES_REQUEST_READ,
         FRAMES_REQUEST_DETACH,
+        FRAMES_REQUEST_COPY, /* the raw frames of a blocked thread, into the place of the chains */
 };
 
 struct frames_request {
@@ -23,13 +24,14 @@ struct frames_request {
         uint64_t loaded_at;                /* for attaching: the address of the runtime's ELF header */
         uint64_t batch_ns, batch_local_ns; /* one instant, on the samples' clock and on the helper's */
         uint64_t n_samples;
+        struct user_thread thread; /* for copying */
 };
 
 struct frames_reply {
         uint32_t version;
         int32_t status;
         uint32_t n_samples; /* the first ones, whose chains had room */
-        uint32_t n_functions, table_bytes;
+        uint32_t n_functions, table_bytes, raw_frames_bytes;
         /* Not bools, since the helper may send any bits. */
         uint8_t is_table_full, has_layout, needs_stack, padding;
         char runtime_version[RUNTIME_VERSION_BYTES];

@@ -301,6 +301,7 @@ static void end_good_turn(struct turn *turn)
 static void take_turn(struct turn *turn)
 {
         struct runtime_process *process = turn->process;
+        LOCK_SCOPE(&process->runtimes->turn_lock);
 
         /* Their samples have gone on without them. */
         while (!STAILQ_EMPTY(&turn->requests) && STAILQ_FIRST(&turn->requests)->references == 1)
@@ -336,6 +337,48 @@ void read_job_run(struct job *job)
         }
         if (has_news)
                 runtimes->setup.wake(runtimes->setup.context);
+
+        LOCK_SCOPE(&runtimes->turn_lock);
         if (!runtimes->is_enabled)
                 frames_helper_end(&runtimes->helper);
+}
+
+/* It is not freed before the turn ends. */
+static struct runtime_process *find_readable(struct runtimes *runtimes, uint32_t pid, uint64_t now_ns)
+{
+        struct runtime_process *process;
+        LOCK_SCOPE(&runtimes->lock);
+
+        TAILQ_FOREACH(process, &runtimes->by_use, use_link)
+                if (process->pid == pid && process->ended_ns == 0)
+                        return now_ns >= process->retry_ns ? process : NULL;
+        return NULL;
+}
+
+uint32_t read_raw_frames(struct runtimes *runtimes, uint32_t pid, uint32_t tid, const struct user_thread *thread,
+                         void *ret, size_t room_bytes)
+{
+        LOCK_SCOPE(&runtimes->turn_lock);
+        struct turn turn = { .tid = tid, .batch_ns = clock_now_ns() };
+        struct runtime_process *process = turn.process = find_readable(runtimes, pid, turn.batch_ns);
+        struct frames_reply reply = { 0 };
+
+        if (!process || !runtimes->is_enabled)
+                return 0;
+        frames_helper_check(&runtimes->helper);
+        if (!(is_attached(process) || attach(&turn)) || !process->needs_raw_frames)
+                return 0;
+
+        int r = ask(&turn,
+                    (struct frames_request){
+                            .kind = FRAMES_REQUEST_COPY, .runtime = process->runtime, .thread = *thread },
+                    -1, &reply)
+                        ?: reply.status;
+        if (r < 0)
+                note_helper_failure(process, r);
+        if (r < 0 || reply.raw_frames_bytes % 8 != 0 ||
+            reply.raw_frames_bytes > MIN(room_bytes, RAW_FRAMES_RECORD_MAX_BYTES))
+                return 0;
+        memcpy(ret, runtimes->helper.memory->chains, reply.raw_frames_bytes);
+        return reply.raw_frames_bytes;
 }

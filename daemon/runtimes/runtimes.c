@@ -24,6 +24,8 @@ struct runtimes *runtimes_new(const struct runtimes_setup *setup)
         runtimes->job = (struct job){ .run = read_job_run, .key = (uintptr_t)runtimes, .priority = JOB_URGENT };
         runtimes->helper.setup = &runtimes->setup;
         pthread_mutex_init(&runtimes->lock, NULL);
+        pthread_mutex_init(&runtimes->turn_lock, NULL);
+        pthread_mutex_init(&runtimes->sleeper_lock, NULL);
         TAILQ_INIT(&runtimes->by_use);
         TAILQ_INIT(&runtimes->work);
         return runtimes;
@@ -86,6 +88,8 @@ void runtimes_free(struct runtimes *runtimes)
                 return;
         frames_helper_done(&runtimes->helper);
         runtime_bpf_free(runtimes->bpf);
+        if (runtimes->sleeper_program_fd > 0)
+                close(runtimes->sleeper_program_fd);
         u64map_done(&runtimes->by_serial);
         u64map_done(&runtimes->newest);
         u64map_done(&runtimes->layout_owners);

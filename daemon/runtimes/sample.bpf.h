@@ -5,22 +5,19 @@
  *
  * which returns how many bytes of the raw frames it has filled. It has to load on
  * Linux 5.15, which has global functions but no bpf_loop(), and where a chain of calls has 512 bytes of stack in
- * all. Newer kernels accept more. Each start of the daemon waits for the verifier. */
+ * all. Newer kernels accept more. Each start of the daemon waits for the verifier.
+ *
+ * The kernel cannot run it for a thread that sleeps, so reader/raw-frames.c builds it into perfrecd-frames too. */
 #pragma once
 
 #include "raw-frames.h"
 #include <linux/bpf.h>
 #include <stdbool.h>
 
+#ifdef __bpf__
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
-
-/* As the thread was in user space, also if the sample is in the kernel. */
-struct user_thread {
-        __u64 pc, sp, fp;
-        __u64 thread_pointer; /* fs or tpidr_el0 */
-        __u64 registers[31];  /* by their DWARF numbers */
-};
+#endif
 
 struct scratch {
         struct user_thread thread;

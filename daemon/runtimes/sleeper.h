@@ -2,9 +2,13 @@
  */
 #pragma once
 
-#include <perfrec/record.h>
+#include <perfrec/view.h>
 
 struct runtimes;
+
+/* For the merge thread, until it returns true: has the process's binaries identified and its runtime followed, as a
+ * first sample would. */
+bool sleeper_prepare(struct runtimes *runtimes, struct id_client ids, const struct view *view, uint64_t now_ns);
 
 /* For a job, since the thread's memory can stall. The attr is an event's as it is opened, and says what is wanted:
  * registers, a copy of the stack and raw frames if it is unwound, and otherwise a chain of frame pointers. Without

@@ -20,6 +20,7 @@ unit_tests = {
     'link_args': ['-rdynamic', '-Wl,--hash-style=sysv'],
   },
   'python': {'needs': [readers]},
+  'sleeper': {},
   'sleeps': {},
   'starvation': {},
   'merge': {},

@@ -18,7 +18,7 @@
 #define PYTHON_OWNED_BY_C 3U
 
 /* pthread_self() is the thread pointer on x86-64. On aarch64, it is less by the size of libc's struct pthread. */
-#ifdef TARGET_aarch64
+#if defined(TARGET_aarch64) || defined(__aarch64__)
 #define PYTHON_PTHREAD_MAX_BYTES 2560U
 #else
 #define PYTHON_PTHREAD_MAX_BYTES 0U
@@ -163,12 +163,15 @@ __noinline int python_search(__u64 interpreter, __u32 is_brief)
 
 __noinline int python_find_threads(void)
 {
-        __u32 tid = (__u32)bpf_get_current_pid_tgid(), index = tid % PYTHON_THREAD_SLOTS;
-        struct python_thread_slot *slot = bpf_map_lookup_elem(&python_threads, &index);
         struct scratch *scratch = scratch_get();
         struct python_walk *walk = python_walk_get();
 
-        if (!slot || !scratch || !walk)
+        if (!scratch || !walk)
+                return 0;
+
+        __u32 tid = (__u32)scratch->thread.tid, index = tid % PYTHON_THREAD_SLOTS;
+        struct python_thread_slot *slot = bpf_map_lookup_elem(&python_threads, &index);
+        if (!slot)
                 return 0;
 
         const struct python_layout *layout = python_layout_of(scratch);

@@ -101,6 +101,17 @@ static int read_samples(struct server *server, const struct frames_request *requ
         return r;
 }
 
+static int copy_raw_frames(struct server *server, const struct frames_request *request, struct frames_reply *reply)
+{
+        struct target *target = u64map_get_pointer(&server->targets, request->process);
+
+        if (!target)
+                return -ESRCH;
+        reply->raw_frames_bytes =
+                target_copy_raw_frames(target, request->runtime, &request->thread, server->memory->chains);
+        return 0;
+}
+
 static int answer(struct server *server, const struct frames_request *request, int *fds, struct frames_reply *reply)
 {
         switch (request->kind) {
@@ -110,6 +121,8 @@ static int answer(struct server *server, const struct frames_request *request, i
                 return attach(server, request, &fds[0], reply);
         case FRAMES_REQUEST_READ:
                 return read_samples(server, request, reply);
+        case FRAMES_REQUEST_COPY:
+                return copy_raw_frames(server, request, reply);
         case FRAMES_REQUEST_DETACH:
                 target_free(u64map_pointer(u64map_remove(&server->targets, request->process)));
                 return 0;

@@ -30,6 +30,10 @@ int target_attach(struct target *target, uint64_t loaded_at, uint64_t batch_ns);
 void target_begin_batch(struct target *target, uint64_t batch_ns, uint64_t batch_local_ns);
 void target_drop_cache(struct target *target);
 
+/* What the BPF program would have written at a sample of this thread. Returns the size, which may be 0. */
+uint32_t target_copy_raw_frames(struct target *target, enum runtime_kind runtime, const struct user_thread *thread,
+                                uint8_t ret[static RAW_FRAMES_RECORD_MAX_BYTES]);
+
 struct function_table;
 
 /* The chain needs room for the sample's most frames. */

@@ -20,10 +20,6 @@
 #define V8_SCRIPT_TYPE_WASM 3
 #define V8_ADDRESS_MASK ((1ULL << 48) - 1)
 
-struct task_struct___v8 {
-        int *clear_child_tid;
-} __attribute__((preserve_access_index));
-
 /* What lies around a frame pointer. Only a JavaScript function has all of it, and only the interpreter the first.
  */
 struct v8_slots {
@@ -195,9 +191,9 @@ __noinline __u64 v8_search_chunk(__u64 start, __u64 limit)
 
 #pragma nounroll
         for (int i = V8_CHUNK_WORDS - V8_CODE_ALIGNMENT_BYTES / 8; i >= 0; i -= V8_CODE_ALIGNMENT_BYTES / 8)
-                if (v8_is_pointer(words[i]) && start + i * 8 <= limit &&
-                    v8_load(start + i * 8 + 1, V8_STREAM_CODE + 8) == layout->stream_type)
-                        return start + i * 8 + 1;
+                if (v8_is_pointer(words[i]) && start + (__u64)i * 8 <= limit &&
+                    v8_load(start + (__u64)i * 8 + 1, V8_STREAM_CODE + 8) == layout->stream_type)
+                        return start + (__u64)i * 8 + 1;
         return start % V8_PAGE_BYTES < V8_CHUNK_BYTES;
 }
 
@@ -543,7 +539,7 @@ static __always_inline __u32 v8_read_frames(struct scratch *scratch)
                                                                   .search_at = thread->sp + 16,
                                                                   .code_page = -1ULL,
                                                                   .is_innermost = true };
-        out->thread = (struct v8_raw_thread){ .sp = thread->sp, .tid = (__u32)bpf_get_current_pid_tgid() };
+        out->thread = (struct v8_raw_thread){ .sp = thread->sp, .tid = (__u32)thread->tid };
         __builtin_memset(out->maps, 0, sizeof(out->maps));
 #pragma nounroll
         for (__u32 i = 0; i < V8_STEPS_MAX; i++)
@@ -554,8 +550,8 @@ static __always_inline __u32 v8_read_frames(struct scratch *scratch)
         if (n_frames == 0 || n_frames > V8_FRAMES_MAX)
                 return 0;
 
-        const int *tid = BPF_CORE_READ((struct task_struct___v8 *)bpf_get_current_task(), clear_child_tid);
-        out->thread.tid_address = (__u64)tid;
-        bpf_probe_read_user(&out->thread.tid_value, sizeof(out->thread.tid_value), tid);
+        out->thread.tid_address = thread->tid_address;
+        bpf_probe_read_user(&out->thread.tid_value, sizeof(out->thread.tid_value),
+                            (const void *)thread->tid_address);
         return (__u32)(sizeof(out->thread) + n_frames * sizeof(out->frames[0]));
 }
