@@ -1,10 +1,10 @@
 #include "report/report.h"
+#include "query/paragraph.h"
 #include "report/call-tree.h"
 #include "verbs.h"
 
 #include <perfrec/log.h>
 #include <perfrec/value.h>
-#include <sys/ioctl.h>
 
 #define DEFAULT_LIMIT 30U
 #define DEFAULT_LIMIT_IN_GROUPS 10U
@@ -36,16 +36,20 @@ static int take_option(void *context, const struct flag *flag, const char *value
                 return error_set(error, -EINVAL, "the name is empty");
         if (streq(flag->name, "callers"))
                 return strings_add(&report->callers_of, value) < 0 ? error_no_memory(error) : 0;
-        if (streq(flag->name, "limit")) {
-                report->limit = UINT64_MAX;
-                report->unlimited = value_is_none(value);
-                return report->unlimited ? 0 : value_parse_number(value, 1, UINT32_MAX, &report->limit, error);
-        }
         if (!streq(value, "self") && !streq(value, "total"))
                 return error_set(error, -EINVAL, "'%s' is neither self nor total", value);
         report->sort_chosen = true;
         report->by_total = streq(value, "total");
         return 0;
+}
+
+int report_take_limit(void *context, _unused_ const struct flag *flag, const char *value, struct error *error)
+{
+        struct report *report = context;
+
+        report->limit = UINT64_MAX;
+        report->unlimited = value_is_none(value);
+        return report->unlimited ? 0 : value_parse_number(value, 1, UINT32_MAX, &report->limit, error);
 }
 
 static const struct flag report_flags[] = {
@@ -55,7 +59,7 @@ static const struct flag report_flags[] = {
         { "tree", 0, NULL, "the call tree, from the outermost functions down", take_switch },
         { "lines", 0, NULL, "divide functions by file and line", take_switch },
         { "sort", 0, "self|total", "by a function's own samples, or with its callees'", take_option },
-        { "limit", 'n', "N|none", "so many groups, and functions or branches in each", take_option },
+        { "limit", 'n', "N|none", "so many groups, and functions or branches in each", report_take_limit },
         { "json", 0, NULL, "print JSON", take_switch },
         { 0 },
 };
@@ -165,7 +169,6 @@ static bool needs_cgroups(struct grouping grouping)
 static void choose_defaults(struct report *report)
 {
         struct profiling *profiling = &report->profiling;
-        struct winsize size = { 0 };
 
         if (report->no_functions && grouping_count(report->grouping) == 0)
                 report->grouping.keys[0] = GROUP_PROCESS;
@@ -184,8 +187,7 @@ static void choose_defaults(struct report *report)
         report->no_inline = profiling->symbols.no_inline && (profiling->inline_chosen || !report->lines);
         if (report->lines)
                 profiling->symbols.no_inline = false;
-        report->n_columns =
-                ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) >= 0 && size.ws_col > 0 ? size.ws_col : SIZE_MAX;
+        report->n_columns = terminal_columns();
 }
 
 int verb_report(struct cli *cli, struct error *error)

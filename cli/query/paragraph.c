@@ -2,6 +2,14 @@
 
 #include <perfrec/shorten.h>
 #include <perfrec/text.h>
+#include <sys/ioctl.h>
+
+size_t terminal_columns(void)
+{
+        struct winsize size = { 0 };
+
+        return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) >= 0 && size.ws_col > 0 ? size.ws_col : SIZE_MAX;
+}
 
 void paragraph_add(struct paragraph *paragraph, const char *phrase)
 {

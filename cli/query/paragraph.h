@@ -8,6 +8,9 @@ struct paragraph {
         size_t indent, used;
 };
 
+/* Of standard output; SIZE_MAX if that is no terminal. */
+size_t terminal_columns(void);
+
 /* A line breaks only between two phrases. They are escaped already. */
 void paragraph_add(struct paragraph *paragraph, const char *phrase);
 /* Escapes the text, and prints it as a paragraph of words. */

@@ -167,6 +167,8 @@ static int refuse_empty(const struct query *query, const struct profile *profile
         if (profile->hidden_sleeps > 0)
                 return error_set(error, -ENODATA,
                                  "All samples that match are off the CPU; see them with --time off-cpu");
+        if (profile->hidden_stalls > 0)
+                return error_set(error, -ENODATA, "All samples that match are stalls; see them with perfrec waits");
         return query_explain_nothing(query, error);
 }
 
@@ -266,6 +268,16 @@ static int read_folded(struct profiling *profiling, struct error *error)
                        : 0;
 }
 
+static int add_stall_note(struct strings *notes, const struct profiling *profiling, const struct profile *profile)
+{
+        if (!profile_time_has_sleeps(profiling->options.time) || !(profile->sleeps & SLEEPS_STALLS))
+                return 0;
+        return strings_addf(notes,
+                            "%s off the CPU rests on stalls only, in which a thread that had been working stayed "
+                            "blocked for over a second; perfrec capture --off-cpu records every sleep",
+                            profile->sleeps & SLEEPS_ALL ? "In some files, the time" : "The time");
+}
+
 /* The most telling come first. */
 static int add_notes(struct profiling *profiling)
 {
@@ -273,10 +285,12 @@ static int add_notes(struct profiling *profiling)
         struct profile *profile = &profiling->profile, *baseline = &profiling->baseline;
         struct strings *notes = &profiling->notes;
 
-        if (add_filter_notes(profiling) < 0 || notes_add_coverage(notes, &profiling->query, &profile->coverage) < 0)
+        if (add_stall_note(notes, profiling, profile) < 0 || add_filter_notes(profiling) < 0 ||
+            notes_add_coverage(notes, &profiling->query, &profile->coverage) < 0)
                 return -ENOMEM;
         if (profiling->has_baseline &&
-            (notes_add_coverage(&on_time, &profiling->baseline_query, &baseline->coverage) < 0 ||
+            ((baseline->sleeps != profile->sleeps && add_stall_note(&on_time, profiling, baseline) < 0) ||
+             notes_add_coverage(&on_time, &profiling->baseline_query, &baseline->coverage) < 0 ||
              notes_add_names(&on_names, baseline) < 0 || add_baseline_notes(notes, &on_time) < 0 ||
              builds_match(profile, baseline, notes) < 0))
                 return -ENOMEM;

@@ -57,7 +57,7 @@ static void set_weights(json_object *parent, const struct report *report, const 
         }
 }
 
-static void set_change(json_object *parent, const char *key, struct change change)
+void report_json_set_change(json_object *parent, const char *key, struct change change)
 {
         json_object *object = json_set(parent, key, json_object_new_object());
         double after = change.value[SIDE_PROFILE], before = change.value[SIDE_BASELINE];
@@ -72,7 +72,7 @@ static void set_change(json_object *parent, const char *key, struct change chang
         json_set_bool(object, "within_noise", change.within_noise);
 }
 
-static void set_name(json_object *object, const char *key, const char *name)
+void report_json_set_name(json_object *object, const char *key, const char *name)
 {
         _cleanup_(buffer_done) struct buffer text = { 0 };
 
@@ -85,27 +85,28 @@ static void name_group(json_object *object, struct grouping grouping, const stru
 {
         const enum group_key *keys = grouping.keys;
 
-        set_name(object, "name",
-                 grouping_count(grouping) == 1 ? RANK_GROUP(group, keys[0])
-                                               : PATH_FORMAT("%s, %s", group_or_none(RANK_GROUP(group, keys[0])),
-                                                             group_or_none(RANK_GROUP(group, keys[1]))));
+        report_json_set_name(object, "name",
+                             grouping_count(grouping) == 1
+                                     ? RANK_GROUP(group, keys[0])
+                                     : PATH_FORMAT("%s, %s", group_or_none(RANK_GROUP(group, keys[0])),
+                                                   group_or_none(RANK_GROUP(group, keys[1]))));
         for (size_t i = 0; i < grouping_count(grouping); i++)
                 if (keys[i] == GROUP_PID) {
                         json_set_u64(object, "pid", group->task->pid);
-                        set_name(object, "process", group->task->process);
-                        set_name(object, "host", group->task->host);
+                        report_json_set_name(object, "process", group->task->process);
+                        report_json_set_name(object, "host", group->task->host);
                 } else {
-                        set_name(object, group_key_names[keys[i]], RANK_GROUP(group, keys[i]));
+                        report_json_set_name(object, group_key_names[keys[i]], RANK_GROUP(group, keys[i]));
                 }
 }
 
 static void name_function(json_object *object, const struct report *report, const struct rank *rank)
 {
-        set_name(object, "name", rank->function);
-        set_name(object, "binary", rank->binary);
+        report_json_set_name(object, "name", rank->function);
+        report_json_set_name(object, "binary", rank->binary);
         json_set_bool(object, "known", rank->known);
         if (report->lines) {
-                set_name(object, "file", rank->file ?: "");
+                report_json_set_name(object, "file", rank->file ?: "");
                 json_set(object, "line", rank->file ? json_object_new_int64(rank->line) : NULL);
         }
         if (report_has_tree(report))
@@ -131,8 +132,8 @@ static json_object *describe_rank(const struct report *report, const struct repo
                             SIDE_BASELINE);
 
                 json_object *change = json_set(object, "change", json_object_new_object());
-                set_change(change, "self", weights_change(&comparison, rank->self));
-                set_change(change, "total", weights_change(&comparison, rank->total));
+                report_json_set_change(change, "self", weights_change(&comparison, rank->self));
+                report_json_set_change(change, "total", weights_change(&comparison, rank->total));
         }
         return object;
 }
@@ -192,8 +193,9 @@ void report_json_add_section(json_object *root, const struct report *report, con
                 describe_event(baseline, &report->profiling.baseline, section->baseline);
                 set_rate_of(baseline, section, NULL, SIDE_BASELINE, section->baseline->period);
                 json_set_text(object, "compared_by", measures[section->comparison.measure]);
-                set_change(object, "change",
-                           comparison_judge(&section->comparison, event->period, section->baseline->period));
+                report_json_set_change(
+                        object, "change",
+                        comparison_judge(&section->comparison, event->period, section->baseline->period));
         }
 
         json_object *list = json_set(object, grouped ? "groups" : key, json_object_new_array());

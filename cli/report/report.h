@@ -27,6 +27,9 @@ struct report_section {
         uint64_t n_hidden; /* functions past the limit or, where there is no list of those, groups */
 };
 
+/* For a flag whose context is the struct report. */
+int report_take_limit(void *context, const struct flag *flag, const char *value, struct error *error);
+
 /* Fails if no stack has a function whose callers are asked for. Notes which code has no lines. */
 int report_check_profiles(struct report *report, struct error *error);
 
@@ -53,6 +56,8 @@ void report_print_notes(const struct report *report);
 /* The whole of it, with an empty list of events. */
 json_object *report_json_new(const struct report *report);
 void report_json_add_section(json_object *root, const struct report *report, const struct report_section *section);
+void report_json_set_change(json_object *parent, const char *key, struct change change);
+void report_json_set_name(json_object *object, const char *key, const char *name); /* null if it is empty */
 
 static inline bool report_has_tree(const struct report *report)
 {

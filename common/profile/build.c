@@ -107,6 +107,10 @@ static int add_tally(void *context, struct tally *tally)
                 builder->accounts.of[account] =
                         saturating_add(builder->accounts.of[account], tally->accounts.of[account]);
         profile->hidden_sleeps += tally->hidden_sleeps;
+        profile->hidden_stalls += tally->hidden_stalls;
+        profile->sleeps |= tally->sleeps;
+        if (u64map_put(&profile->sleeps_by_input, tally->input->identity, tally->sleeps) < 0)
+                return -ENOMEM;
         return strings_extend(&profile->problems, &tally->problems)
                        ?: coverage_add(&profile->coverage, tally->input, tally->covered);
 }

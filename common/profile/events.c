@@ -10,6 +10,14 @@ enum profile_state profile_event_state(const struct file_event *event)
         return streq(event->name, PREEMPTED_EVENT_NAME) ? STATE_PREEMPTED : STATE_RUNNING;
 }
 
+enum profile_sleeps profile_sleeps_of(const struct file_events *events)
+{
+        ARRAY_FOREACH(event, events)
+                if (profile_event_state(event) != STATE_RUNNING)
+                        return streq(event->name, STALL_EVENT_NAME) ? SLEEPS_STALLS : SLEEPS_ALL;
+        return SLEEPS_NONE;
+}
+
 static int plan_on_cpu(const struct replay_source *source, struct event_use *uses, struct error *error)
 {
         _cleanup_free_ struct cpu_time_use *plan = NULL;
@@ -36,8 +44,10 @@ static int plan_off_cpu(const struct replay_source *source, struct event_use *us
                                  "A selected file has no time off the CPU; record with --off-cpu, or select only "
                                  "the time since then");
         if (!selected)
-                return error_set(error, -ENODATA,
-                                 "--event leaves out both " OFF_CPU_EVENT_NAME " and " PREEMPTED_EVENT_NAME);
+                return error_set(error, -ENODATA, "--event leaves out %s",
+                                 profile_sleeps_of(&source->file->events) == SLEEPS_STALLS
+                                         ? STALL_EVENT_NAME
+                                         : "both " OFF_CPU_EVENT_NAME " and " PREEMPTED_EVENT_NAME);
         return 0;
 }
 
@@ -56,9 +66,12 @@ static const char *name_of(const struct replay_source *source, const struct file
         return event->name;
 }
 
-int profile_plan_events(const struct replay_source *source, enum profile_time time, struct event_use *uses,
-                        struct error *error)
+int profile_plan_events(const struct replay_source *source, const struct profile_options *options,
+                        struct event_use *uses, struct error *error)
 {
+        enum profile_time time = options->time;
+        int tolerated = options->allows_missing_time ? -ENODATA : 0;
+
         for (size_t i = 0; i < source->file->events.count; i++) {
                 const struct file_event *event = &source->file->events.items[i];
                 struct event_use *use = &uses[i];
@@ -77,5 +90,7 @@ int profile_plan_events(const struct replay_source *source, enum profile_time ti
         }
 
         int r = time == PROFILE_ON_CPU || time == PROFILE_WALL ? plan_on_cpu(source, uses, error) : 0;
-        return r >= 0 && profile_time_has_sleeps(time) ? plan_off_cpu(source, uses, error) : r;
+        if ((r == 0 || r == tolerated) && profile_time_has_sleeps(time))
+                r = plan_off_cpu(source, uses, error);
+        return r == tolerated ? 0 : r;
 }

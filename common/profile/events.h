@@ -13,6 +13,7 @@ struct event_use {
 };
 
 enum profile_state profile_event_state(const struct file_event *event);
+enum profile_sleeps profile_sleeps_of(const struct file_events *events);
 /* Fills one use for each of the file's events. -ENODATA if the file cannot give the time that is asked for. */
-int profile_plan_events(const struct replay_source *source, enum profile_time time, struct event_use *uses,
-                        struct error *error);
+int profile_plan_events(const struct replay_source *source, const struct profile_options *options,
+                        struct event_use *uses, struct error *error);

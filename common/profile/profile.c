@@ -51,6 +51,7 @@ void profile_done(struct profile *profile)
         array_done(&profile->empty_events);
         array_done(&profile->entries);
         coverage_done(&profile->coverage);
+        u64map_done(&profile->sleeps_by_input);
         strings_done(&profile->problems);
         u64map_done_free(&profile->texts);
 }

@@ -76,6 +76,8 @@ static int start_afresh(struct counter *counter)
                 return -ENOMEM;
         counter->tally->accounts = full->accounts;
         counter->tally->hidden_sleeps = full->hidden_sleeps;
+        counter->tally->hidden_stalls = full->hidden_stalls;
+        counter->tally->sleeps = full->sleeps;
         ARRAY_FOREACH(event, &full->events)
                 if (add_event(counter->tally, *event) < 0)
                         return -ENOMEM;
@@ -90,7 +92,9 @@ static int begin_source(void *context, const struct replay_source *source)
         if (!(counter->uses = calloc(count, sizeof(*counter->uses))))
                 return -ENOMEM;
 
-        int r = profile_plan_events(source, counter->order->options->time, counter->uses, counter->error);
+        counter->tally->sleeps = profile_sleeps_of(&source->file->events);
+
+        int r = profile_plan_events(source, counter->order->options, counter->uses, counter->error);
         for (size_t i = 0; r >= 0 && i < count; i++)
                 r = add_event(counter->tally, counter->uses[i].sum);
         return r;
@@ -171,8 +175,10 @@ static int take_sample(void *context, const struct replay_source *source, struct
             record->offset < counter->order->n_bytes)
                 report_progress(counter, record->offset);
         if (!use->counted) {
-                counter->tally->hidden_sleeps +=
-                        use->state != STATE_RUNNING && !source->file->events.items[record->event].is_unlisted;
+                if (source->file->events.items[record->event].is_unlisted)
+                        counter->tally->hidden_stalls++;
+                else
+                        counter->tally->hidden_sleeps += use->state != STATE_RUNNING;
                 return 0;
         }
 

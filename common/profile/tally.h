@@ -20,7 +20,8 @@ struct tally {
         bool is_last;
         struct time_span covered;
         struct account_row accounts;
-        uint64_t hidden_sleeps;
+        uint64_t hidden_sleeps, hidden_stalls;
+        enum profile_sleeps sleeps;
         struct strings problems;
 };
 

@@ -96,6 +96,13 @@ static inline bool profile_time_has_sleeps(enum profile_time time)
         return time == PROFILE_OFF_CPU || time == PROFILE_WALL;
 }
 
+/* What a file has of the time off the CPU. As bits, since files differ. */
+enum profile_sleeps {
+        SLEEPS_NONE = 1 << 0,
+        SLEEPS_STALLS = 1 << 1,
+        SLEEPS_ALL = 1 << 2,
+};
+
 /* Events of one name are one. Weights of different events must not be added, unless both are nanoseconds. */
 struct profile_event {
         const char *name;
@@ -137,6 +144,9 @@ struct profile {
         struct coverage coverage;             /* of the window */
         uint64_t lost_samples;                /* in the window, of any task and event */
         uint64_t hidden_sleeps;               /* selected off-CPU samples that the options left out */
+        uint64_t hidden_stalls;               /* the same; they are not among those */
+        enum profile_sleeps sleeps;           /* of all inputs */
+        struct u64map sleeps_by_input;        /* by its identity */
         struct strings problems;              /* a message for each damaged input */
         struct u64map texts;
 
@@ -168,6 +178,7 @@ struct profile_options {
          */
         bool ignores_addresses;
         enum profile_time time;
+        bool allows_missing_time;  /* a file that lacks a part of that time gives the rest */
         const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */
         bool parallel;             /* read several inputs at once, on all CPUs; the result is the same */
         struct progress *progress; /* may be NULL */
