@@ -10,4 +10,6 @@ common_sources += files(
   'selection.c',
   'source.c',
   'unite.c',
+  'vital-input.c',
+  'vital-scope.c',
 )

@@ -3,6 +3,7 @@
 
 #include <perfrec/cpuset.h>
 #include <perfrec/sink.h>
+#include <perfrec/vital-entry.h>
 
 /* Leaves distinct times for the tasks and mappings of a whole machine. */
 #define SYNTHESIZE_ALL_LEAD_NS 1000000U
@@ -15,6 +16,9 @@ struct sink {
         struct account_row totals;
         uint64_t loss_ns; /* of the latest loss, or else the file's start */
         uint64_t flushed_bytes, first_sample_ns, last_sample_ns;
+        struct vital_writer vital_writer;
+        struct buffer vitals; /* the next record's payload */
+        int vitals_error;
 };
 
 struct sink *sink_new(void)
@@ -42,6 +46,9 @@ static void drop_file(struct sink *sink)
         build_id_list_done(&emitter->build_ids);
         u64map_done(&emitter->touched);
         buffer_clear(&emitter->records);
+        vital_writer_done(&sink->vital_writer);
+        buffer_done(&sink->vitals);
+        sink->vitals_error = 0;
         emitter->last_ns = sink->flushed_bytes = sink->first_sample_ns = sink->last_sample_ns = 0;
 
         /* Samples that nobody took have gone with the file. */
@@ -287,6 +294,23 @@ int sink_pass(struct sink *sink, uint32_t event, const struct perf_event_header 
         return emit_copy(emitter, record, event) ? 0 : -ENOMEM;
 }
 
+static int emit_vitals(struct sink *sink)
+{
+        size_t n_bytes = TAKE_STRUCT(sink->vitals.size);
+
+        if (n_bytes > 0 && sink->vitals_error == 0)
+                sink->vitals_error = emit_own(&sink->synthesizer.emitter, OWN_VITALS, sink->vitals.data, n_bytes);
+        return sink->vitals_error;
+}
+
+int sink_vital(struct sink *sink, const struct vital_entry *entry)
+{
+        if (sink->vitals_error == 0)
+                sink->vitals_error = vital_writer_append(&sink->vital_writer, entry, &sink->vitals);
+        return sink->vitals.size + VITAL_ENTRY_MAX_BYTES > OWN_PAYLOAD_MAX_BYTES ? emit_vitals(sink)
+                                                                                 : sink->vitals_error;
+}
+
 void sink_synthesize(struct sink *sink, const struct view *view, uint64_t time_ns)
 {
         emitter_aim(&sink->synthesizer.emitter, time_ns, SYNTHESIZE_ALL_LEAD_NS, 0);
@@ -340,8 +364,10 @@ static void append_accounts(struct sink *sink)
 
 struct buffer *sink_flush(struct sink *sink)
 {
-        if (sink->synthesizer.emitter.description)
+        if (sink->synthesizer.emitter.description) {
+                (void)emit_vitals(sink);
                 append_accounts(sink);
+        }
         sink->flushed_bytes += sink_pending_bytes(sink);
         return &sink->synthesizer.emitter.records;
 }

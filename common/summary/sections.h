@@ -9,5 +9,7 @@ enum summary_section {
         SECTION_SAMPLES = 4,
         SECTION_TIMES = 5,
         SECTION_LOSSES = 6,
+        SECTION_VITALS = 7,
+        SECTION_LACKS_VITALS = 8,
         SECTION_COUNT,
 };

@@ -35,6 +35,7 @@ struct summarizer {
         struct interner cgroups, tasks, threads;
         ARRAY(size_t) last_cells; /* the index plus one, by task */
         struct summary summary;   /* until the end, with only its start, cells and losses */
+        struct buffer vitals;
 
         uint64_t start_ns, now_ns;
         uint64_t counted_ns; /* the time of the last sample or loss */
@@ -58,6 +59,7 @@ void summarizer_free(struct summarizer *summarizer)
         interner_done(&summarizer->threads);
         array_done(&summarizer->last_cells);
         summary_done(&summarizer->summary);
+        buffer_done(&summarizer->vitals);
         free(summarizer);
 }
 
@@ -209,11 +211,27 @@ static int add_losses(struct summarizer *summarizer, const struct own_record *re
         return 0;
 }
 
+static void add_vitals(struct summarizer *summarizer, const struct own_record *record)
+{
+        summarizer->summary.lacks_vitals |=
+                summarizer->vitals.size + record->payload_bytes > SUMMARY_MAX_VITALS_BYTES;
+        if (summarizer->summary.lacks_vitals)
+                buffer_done(&summarizer->vitals);
+        else
+                buffer_append(&summarizer->vitals, record->payload, record->payload_bytes);
+}
+
 static int add_own(struct summarizer *summarizer, const struct perf_event_header *record)
 {
         const struct own_record *own = own_record_cast(record, OWN_ACCOUNTS);
         if (own)
                 return add_losses(summarizer, own);
+
+        own = own_record_cast(record, OWN_VITALS);
+        if (own) {
+                add_vitals(summarizer, own);
+                return buffer_status(&summarizer->vitals);
+        }
 
         own = own_record_cast(record, OWN_THREAD_CGROUP);
         if (!own)
@@ -347,5 +365,7 @@ const struct summary *summarizer_finish(struct summarizer *summarizer, uint64_t 
                 return NULL;
 
         array_sort(&summarizer->summary.cells, compare_cells);
+        summarizer->summary.vitals = summarizer->vitals.data;
+        summarizer->summary.vitals_bytes = summarizer->vitals.size;
         return &summarizer->summary;
 }

@@ -1,50 +1,11 @@
 /* Anyone may have written what is read here. */
+#include "cursor.h"
 #include "sections.h"
 
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
 #include <perfrec/summary.h>
 #include <zstd.h>
-
-struct cursor {
-        const uint8_t *next; /* NULL for a section that is absent */
-        size_t n_left;
-        bool failed;
-};
-
-static const uint8_t *take_bytes(struct cursor *cursor, uint64_t n_bytes)
-{
-        if (n_bytes > cursor->n_left) {
-                *cursor = (struct cursor){ .failed = true };
-                return NULL;
-        }
-        cursor->next += n_bytes;
-        cursor->n_left -= (size_t)n_bytes;
-        return cursor->next - n_bytes;
-}
-
-static inline uint64_t take_number(struct cursor *cursor)
-{
-        uint64_t value = 0;
-
-        for (unsigned n_bits = 0; n_bits < 64 && cursor->n_left > 0; n_bits += 7) {
-                uint64_t byte = *cursor->next++;
-
-                cursor->n_left--;
-                value |= (byte & 0x7f) << n_bits;
-                if (byte < 0x80)
-                        return value;
-        }
-        *cursor = (struct cursor){ .failed = true };
-        return 0;
-}
-
-static const char *take_text(struct cursor *cursor, size_t max_bytes)
-{
-        size_t length = cursor->n_left > 0 ? strnlen((const char *)cursor->next, cursor->n_left) : 0;
-
-        return (const char *)take_bytes(cursor, length < max_bytes ? length + 1 : UINT64_MAX);
-}
 
 static int read_tasks(struct summary *summary, struct cursor *numbers, struct cursor *texts)
 {
@@ -128,6 +89,9 @@ static int read_content(struct summary *summary)
                 return -EOPNOTSUPP;
 
         summary->start_ns = take_number(&sections[SECTION_START]);
+        summary->lacks_vitals = sections[SECTION_LACKS_VITALS].next && take_number(&sections[SECTION_LACKS_VITALS]);
+        summary->vitals_bytes = sections[SECTION_VITALS].n_left;
+        summary->vitals = TAKE_STRUCT(sections[SECTION_VITALS]).next;
         int r = read_tasks(summary, &sections[SECTION_TASKS], &sections[SECTION_TEXTS])
                         ?: read_cells(summary, sections) ?: read_losses(summary, &sections[SECTION_LOSSES]);
         for (size_t i = 0; r >= 0 && i < SECTION_COUNT; i++)
@@ -204,7 +168,9 @@ bool summary_equal(const struct summary *a, const struct summary *b)
 {
         bool equal = a->start_ns == b->start_ns && a->tasks.count == b->tasks.count &&
                      a->threads.count == b->threads.count && a->cells.count == b->cells.count &&
-                     a->losses.count == b->losses.count;
+                     a->losses.count == b->losses.count && a->vitals_bytes == b->vitals_bytes &&
+                     a->lacks_vitals == b->lacks_vitals &&
+                     (a->vitals_bytes == 0 || memcmp(a->vitals, b->vitals, a->vitals_bytes) == 0);
 
         for (size_t i = 0; equal && i < a->tasks.count; i++) {
                 const struct summary_task *x = &a->tasks.items[i], *y = &b->tasks.items[i];

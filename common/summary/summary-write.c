@@ -62,6 +62,9 @@ static void write_content(const struct summary *summary, struct buffer *content)
                 next_second = loss->second + 1;
         }
 
+        buffer_append(&sections[SECTION_VITALS], summary->vitals, summary->vitals_bytes);
+        buffer_append_uleb128(&sections[SECTION_LACKS_VITALS], summary->lacks_vitals);
+
         for (enum summary_section i = 0; i < SECTION_COUNT; i++) {
                 buffer_append_uleb128(content, i);
                 buffer_append_uleb128(content, sections[i].size);

@@ -6,6 +6,8 @@
 /* Less work than this is not worth a thread. */
 #define SUMMARIES_PER_WORKER 64U
 #define REPLAYS_PER_WORKER 2U
+/* A longer timeline has coarser vital signs. */
+#define FINE_VITALS_MAX_S (6U * 3600U)
 
 struct builder {
         const struct replay_part *part;
@@ -19,6 +21,7 @@ static void builder_done(struct builder *builder)
 {
         for (unsigned i = 0; builder->workers && i < builder->n_workers; i++) {
                 timeline_sums_done(&builder->workers[i].sums);
+                vital_sums_done(&builder->workers[i].vital_sums);
                 summary_done(&builder->workers[i].summary);
                 array_done(&builder->workers[i].tasks);
         }
@@ -38,6 +41,19 @@ static unsigned count_workers(const struct replay_part *part)
         return parallel_workers(n_replays / REPLAYS_PER_WORKER + part->n_inputs / SUMMARIES_PER_WORKER);
 }
 
+static int add_vitals(void *context, size_t index, unsigned number, struct error *error)
+{
+        struct builder *builder = context;
+        struct timeline_worker *worker = &builder->workers[number];
+        const struct input *input = &builder->part->inputs[index];
+
+        if (!builder->options->vitals)
+                return 0;
+        return timeline_check_cancel(builder->options, error)
+                       ?: vital_sums_add(&worker->vital_sums, input, builder->part->selection, &worker->summary,
+                                         TAKE_PTR(worker->summarized) == input);
+}
+
 static int add_input(void *context, size_t index, unsigned number, struct error *error)
 {
         struct builder *builder = context;
@@ -55,7 +71,7 @@ static int add_input(void *context, size_t index, unsigned number, struct error 
 
         timeline_sums_close_cells(&worker->sums);
         progress_add(builder->options->progress, 1);
-        return MIN(r, 0);
+        return r < 0 ? r : add_vitals(builder, index, number, error);
 }
 
 static int add_inputs(struct builder *builder, struct coverage *coverage, struct error *error)
@@ -121,7 +137,7 @@ static int add_profile(const struct replay_part *part, const struct timeline_opt
 }
 
 /* As far as the heads tell, so that a refusal comes before the work. */
-static int check_extent(const struct replay_part *part, struct error *error)
+static int check_extent(const struct replay_part *part, uint64_t *ret_seconds, struct error *error)
 {
         const struct input *with_clock = NULL, *without_clock = NULL;
         uint64_t first_ns = TIME_NEVER, last_ns = 0;
@@ -144,6 +160,7 @@ static int check_extent(const struct replay_part *part, struct error *error)
                                  "%s: has no wall clock, so it cannot share a timeline with files that have one; "
                                  "perf record stores one with -k",
                                  without_clock->path);
+        *ret_seconds = saturating_sub(last_ns, first_ns) / NS_PER_S;
         return timeline_check_length(first_ns / NS_PER_S, last_ns / NS_PER_S + 1, error);
 }
 
@@ -154,9 +171,11 @@ int timeline_build(const struct replay_part *part, const struct timeline_options
         _cleanup_(builder_done) struct builder builder = { .part = part, .options = options };
         bool names_functions = selection_filters_functions(part->selection);
         struct timeline_sums *sums[PARALLEL_WORKERS_MAX];
+        struct vital_sums *vital_sums[PARALLEL_WORKERS_MAX];
         atomic_size_t n_bytes = 0;
+        uint64_t n_seconds = 0;
 
-        int r = check_extent(part, error);
+        int r = check_extent(part, &n_seconds, error);
         if (r < 0)
                 return r;
 
@@ -165,13 +184,20 @@ int timeline_build(const struct replay_part *part, const struct timeline_options
         if (!builder.workers)
                 return error_no_memory(error);
         for (unsigned i = 0; i < builder.n_workers; i++) {
-                builder.workers[i] = (struct timeline_worker){ .options = options, .sums.shared_bytes = &n_bytes };
+                builder.workers[i] = (struct timeline_worker){
+                        .options = options,
+                        .sums.shared_bytes = &n_bytes,
+                        .vital_sums = { .shared_bytes = &n_bytes, .is_coarse = n_seconds > FINE_VITALS_MAX_S },
+                };
+                vital_sums[i] = &builder.workers[i].vital_sums;
                 sums[i] = &builder.workers[i].sums;
         }
 
         r = names_functions
                     ? add_profile(part, options, symbolizer, &builder.workers[0].sums, &timeline.coverage, error)
                     : add_inputs(&builder, &timeline.coverage, error);
+        if (r >= 0 && names_functions)
+                r = parallel_run(part->n_inputs, 1, add_vitals, &builder, error);
         if (r == -E2BIG)
                 return error_set(error, r, "The timeline outgrows %s of memory; select fewer samples",
                                  FORMAT_SIZE(PROFILE_MAX_BYTES));
@@ -179,6 +205,8 @@ int timeline_build(const struct replay_part *part, const struct timeline_options
                 return r == -ENOMEM ? error_no_memory(error) : r;
 
         r = timeline_join(&timeline, sums, builder.n_workers, error);
+        if (r >= 0 && vital_sums_join(&timeline, part->selection, vital_sums, builder.n_workers) < 0)
+                return error_no_memory(error);
         if (r >= 0)
                 *ret = TAKE_STRUCT(timeline);
         return r;

@@ -104,9 +104,12 @@ int timeline_add_summary(struct timeline_worker *worker, const struct input *inp
         struct time_span window = input_window(input, selection), ignored;
         _cleanup_close_ int fd = input_open(input);
 
+        worker->summarized = NULL;
         if (fd < 0 || summary_read(&worker->summary, fd, input->summary) < 0 ||
             !belongs_to(&worker->summary, input))
                 return 0;
+        worker->summarized = input;
+
         int r = find_tasks(worker, input, selection);
         if (r <= 0)
                 return r;

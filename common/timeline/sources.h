@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sums.h"
+#include "vital-sums.h"
 
 #include <perfrec/summary.h>
 
@@ -9,8 +10,10 @@
 struct timeline_worker {
         const struct timeline_options *options;
         struct timeline_sums sums;
+        struct vital_sums vital_sums;
         struct summary summary;
-        ARRAY(uint32_t) tasks; /* in the sums, for each of the summary's */
+        const struct input *summarized; /* whose that is */
+        ARRAY(uint32_t) tasks;          /* in the sums, for each of the summary's */
 };
 
 static inline struct profile_task timeline_task_of(const struct timeline_options *options,

@@ -128,15 +128,21 @@ static int compare_tasks(const void *left, const void *right)
                        ?: strcmp(a->process, b->process) ?: strcmp(a->cgroup, b->cgroup) ?: strcmp(a->thread, b->thread);
 }
 
-static int append_task(struct timeline *timeline, struct profile_task task)
+const char *timeline_text(struct timeline *timeline, const char *text)
 {
         struct profile owner = { .texts = timeline->texts };
 
-        task.host = profile_text(&owner, task.host);
-        task.process = profile_text(&owner, task.process);
-        task.cgroup = profile_text(&owner, task.cgroup);
-        task.thread = profile_text(&owner, task.thread);
+        text = profile_text(&owner, text);
         timeline->texts = owner.texts;
+        return text;
+}
+
+static int append_task(struct timeline *timeline, struct profile_task task)
+{
+        task.host = timeline_text(timeline, task.host);
+        task.process = timeline_text(timeline, task.process);
+        task.cgroup = timeline_text(timeline, task.cgroup);
+        task.thread = timeline_text(timeline, task.thread);
         return task.host && task.process && task.cgroup && task.thread ? array_append(&timeline->tasks, task)
                                                                        : -ENOMEM;
 }
@@ -246,6 +252,9 @@ void timeline_done(struct timeline *timeline)
 {
         array_done(&timeline->tasks);
         array_done(&timeline->cells);
+        ARRAY_FOREACH(series, &timeline->vitals)
+                array_done(&series->points);
+        array_done(&timeline->vitals);
         coverage_done(&timeline->coverage);
         strings_done(&timeline->problems);
         u64map_done_free(&timeline->texts);

@@ -31,6 +31,8 @@ int timeline_sums_add(struct timeline_sums *sums, uint64_t second, uint32_t task
 void timeline_sums_close_cells(struct timeline_sums *sums);
 void timeline_sums_done(struct timeline_sums *sums);
 
+/* The timeline's own copy. NULL without memory. */
+const char *timeline_text(struct timeline *timeline, const char *text);
 int timeline_check_length(uint64_t first_second, uint64_t end_second, struct error *error);
 /* Fills in a timeline that has only its coverage, and empties the sums. */
 int timeline_join(struct timeline *timeline, struct timeline_sums *const *sums, size_t n_sums, struct error *error);

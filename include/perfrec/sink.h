@@ -8,6 +8,7 @@
 #include <perfrec/touch.h>
 
 struct sink;
+struct vital_entry;
 
 /* A sink holds on to mappings from the views that it is shown, so it belongs to their thread. NULL without memory.
  */
@@ -42,6 +43,10 @@ void sink_throttle(struct sink *sink, uint32_t event, const struct perf_event_he
 
 /* Copies a record that changes no task, such as a context switch, after naming the thread. It has a trailer. */
 int sink_pass(struct sink *sink, uint32_t event, const struct perf_event_header *record, const struct view *view);
+
+/* Entries become a record at the next flush, and need not be in time order. After a failure, which only a limit or
+ * a lack of memory causes, the file takes no more of them. */
+int sink_vital(struct sink *sink, const struct vital_entry *entry);
 
 /* For --side-band all: synthesizes the thread and all that its process has mapped. A view of KERNEL_PID synthesizes
  * the kernel and its modules, unless a sample has. */

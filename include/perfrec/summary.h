@@ -1,4 +1,4 @@
-/* What a closed file says of its own samples: CPU time by second and by task. See docs/format.md. */
+/* What a closed file says of itself: CPU time by second and by task, and its vital signs. See docs/format.md. */
 #pragma once
 
 #include <perfrec/features.h>
@@ -8,6 +8,8 @@
 #define SUMMARY_MAX_THREADS (1U << 17)
 #define SUMMARY_MAX_CELLS (1U << 19)
 #define SUMMARY_MAX_BYTES (16U << 20) /* before compression */
+/* Vital signs that take more are left out of it. */
+#define SUMMARY_MAX_VITALS_BYTES (4U << 20)
 
 /* Texts are untrusted, and empty if unknown. */
 struct summary_thread {
@@ -38,6 +40,9 @@ struct summary {
         ARRAY(struct summary_thread) threads;
         ARRAY(struct summary_cell) cells;  /* by second, then by task */
         ARRAY(struct summary_loss) losses; /* by second */
+        const uint8_t *vitals;             /* the payloads of the file's OWN_VITALS records */
+        size_t vitals_bytes;
+        bool lacks_vitals; /* only the records have them */
 
         /* What reading keeps from one file to the next. */
         struct buffer records, content;

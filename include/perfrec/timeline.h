@@ -25,7 +25,10 @@ struct timeline {
         /* One for each host, pid, process name and cgroup, in that order. The tid and the origin are 0. */
         ARRAY(struct profile_task) tasks;
         ARRAY(struct timeline_cell) cells; /* by second, then by task; a task has at most one in each */
-        /* If the options ask: the machines', and those of the selected cgroups and processes. */
+        /* If the options ask: the machines', and those of the selected cgroups and processes. They come also
+         * without a sample. Counters are cut to the window, and levels begin as they stood at its start. They
+         * cost a pass over all of a file that has no summary, whatever the window and the bookmark. The daemon
+         * writes them up to 5 s late. In a timeline of over 6 hours, neighbours that are alike are one point. */
         struct vitals vitals;
 
         struct coverage coverage; /* of the window */

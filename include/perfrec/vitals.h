@@ -14,7 +14,7 @@ enum vital {
         VITAL_SWAPPED_IN,        /* bytes, of the machine */
         VITAL_SWAPPED_OUT,       /* the same */
         VITAL_THROTTLED,         /* of the cgroup that has the quota, summed over the CPUs */
-        VITAL_PERIODS,           /* of that quota, in which the cgroup ran */
+        VITAL_PERIODS,           /* of that quota, in which the cgroup ran; only within minutes after throttling */
         VITAL_THROTTLED_PERIODS, /* those in which it was throttled */
 
         /* Levels, in bytes. */
@@ -33,7 +33,7 @@ static inline bool vital_is_level(enum vital vital)
 /* A counter grew by the value in these seconds, and stood still where it has no point. A level reached the value at
  * their end, and stayed about there until its next point begins. A level of 0 ends a cgroup or a process. */
 struct vital_point {
-        uint32_t second, n_seconds; /* from the timeline's start; the second is 1 or more */
+        uint32_t second, n_seconds; /* from the timeline's start; it lasts 1 or more */
         uint64_t value;
 };
 
@@ -52,3 +52,21 @@ struct vitals {
         struct vital_series *items;
         size_t count, capacity;
 };
+
+/* As JSON has it, such as "cpu_pressure", and for people, such as "CPU pressure". */
+const char *vital_name(enum vital vital);
+const char *vital_words(enum vital vital);
+
+/* The order of a timeline's series: by host, cgroup, pid, process and vital. */
+int vital_series_compare(const void *left, const void *right);
+/* That of a cgroup, or with an empty one of the machine. NULL if there is none. */
+const struct vital_series *vitals_find(const struct vitals *vitals, const char *host, const char *cgroup,
+                                       enum vital vital);
+
+/* These times are nanoseconds from the timeline's start. */
+
+/* How much a counter grew, with its share of a point that the span cuts. Spans that meet add up. NULL gives 0. */
+uint64_t vital_series_growth(const struct vital_series *series, uint64_t since_ns, uint64_t until_ns);
+/* A level at an instant, on a straight line within a point. Before the first point it is that point's value, and
+ * NULL gives 0. */
+uint64_t vital_series_level(const struct vital_series *series, uint64_t time_ns);

@@ -5,6 +5,8 @@
         Load("nginx", 100, cpus=0.5, noisy=True, stacks={"main;serve;parse": 3, "main;serve;vfs_read_[k]": 1}),
         Load("shop", 200, cpus=2, start_s=300, end_s=302, threads=["worker"], stacks={("main", "operator;"): 1}),
         Load("shop", 201, start_s=400, binary=Binary("/usr/bin/shop", build=2)),
+        Vital("throttled", 400_000, start_s=300, end_s=320, cgroup="/system.slice/nginx.service"),
+        Vital("resident", 36 << 20, to=213 << 20, cgroup="/system.slice/shop.service", process="shop", pid=200),
     ], gaps=[(100, 130)])
     perfrec("report", store.folder, "--since", store.at(300), "--until", store.at(302))
 
@@ -41,7 +43,10 @@ RECORD_COMM, RECORD_EXIT, RECORD_FORK, RECORD_MMAP2, RECORD_CGROUP = 3, 4, 7, 10
 MISC_KERNEL, MISC_USER, MISC_COMM_EXEC, MISC_BUILD_ID = 1, 2, 1 << 13, 1 << 14
 FEATURE_HOSTNAME, FEATURE_NRCPUS = 3, 7
 # As in made-store.c. Those of one instant are obeyed in this order, but for a file's end.
-Command = IntEnum("Command", "NAMES FACT FEATURE RECORD STACKS RUN BEGIN END COMMIT", start=0)
+Command = IntEnum("Command", "NAMES FACT FEATURE RECORD STACKS RUN BEGIN END COMMIT VITALS", start=0)
+# As in vitals.h.
+VITALS = ("cpu_pressure memory_pressure io_pressure oom_kills steal swapped_in swapped_out throttled periods "
+          "throttled_periods memory_available memory memory_limit resident").split()
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,22 @@ class Load:
     @property
     def program(self) -> Binary:
         return self.binary or Binary(f"/usr/bin/{self.name}")
+
+
+@dataclass
+class Vital:
+    """A vital sign of the machine, a cgroup or a process. Those of one series should not overlap."""
+
+    name: str  # one of VITALS
+    value: float  # what a counter grows by in a second, with times in microseconds; or a level in bytes
+    start_s: float = 0
+    end_s: float = math.inf  # a level stays as it is then, but later files do not repeat it
+    to: float | None = None  # the value goes there in a straight line
+    cgroup: str = ""
+    process: str = ""
+    pid: int = 0
+    swing: float = 0  # each reading is drawn from within this part above and below
+    step_s: float = 0  # by default 1 for the machine, and else 5
 
 
 def text(name: str) -> bytes:
@@ -129,7 +150,7 @@ class MadeStore:
     def files(self) -> list[Path]:
         return sorted(self.folder.glob("2*"))
 
-    def write(self, end_s: float, loads: Sequence[Load], *, start_s: float = 0, rate_hz: int = 99,
+    def write(self, end_s: float, loads: Sequence[Load | Vital], *, start_s: float = 0, rate_hz: int = 99,
               file_s: float = 60, gaps: Sequence[tuple[float, float]] = (), leave_open: bool = False,
               boot: int = 1) -> None:
         """A later call can go on with another rate, or after a reboot."""
@@ -139,8 +160,9 @@ class MadeStore:
         subprocess.run([PROGRAM, self.path, self.folder.name], input=script.finish(), check=True)
 
     @contextmanager
-    def live(self, loads: Sequence[Load], *, start_s: float = 0, end_s: float | None = None, rate_hz: int = 99,
-             file_s: float = 60, gaps: Sequence[tuple[float, float]] = ()) -> Iterator[subprocess.Popen[bytes]]:
+    def live(self, loads: Sequence[Load | Vital], *, start_s: float = 0, end_s: float | None = None,
+             rate_hz: int = 99, file_s: float = 60,
+             gaps: Sequence[tuple[float, float]] = ()) -> Iterator[subprocess.Popen[bytes]]:
         """Writes the past at once, and then each commit when it is due, by default for an hour. It has this
         machine's boot id and clock, if the store starts after the boot."""
         now_s = time.time() - self.start
@@ -256,10 +278,21 @@ class Script:
         for tid in tids.values():
             self.add(end_s, Command.RECORD, task(RECORD_EXIT, pid, tid))
 
-    def add_loads(self, loads: Sequence[Load]) -> None:
+    def add_vital(self, vital: Vital) -> None:
+        self.add(vital.start_s, Command.VITALS, struct.pack(
+            "QQQQdddII", self.clock_ns(vital.start_s), self.clock_ns(vital.end_s),
+            round((vital.step_s or (5 if vital.cgroup else 1)) * NS_PER_S), hashed(self.store.seed, vital),
+            vital.value, vital.value if vital.to is None else vital.to, vital.swing, VITALS.index(vital.name),
+            vital.pid) + text(vital.cgroup) + text(vital.process))
+
+    def add_loads(self, loads: Sequence[Load | Vital]) -> None:
         processes: dict[tuple[int, str, Binary], list[Load]] = {}
         for load in sorted(loads, key=lambda load: load.start_s):
-            if load.start_s < self.end_s and load.end_s > self.start_s:
+            if load.start_s >= self.end_s or load.end_s <= self.start_s:
+                continue
+            if isinstance(load, Vital):
+                self.add_vital(load)
+            else:
                 processes.setdefault((load.pid, load.name, load.program), []).append(load)
         for process in processes.values():
             self.add_process(process)

@@ -8,6 +8,7 @@
 #include <perfrec/store.h>
 #include <perfrec/symbol-store.h>
 #include <perfrec/tasks.h>
+#include <perfrec/vital-entry.h>
 #include <perfrec/writer.h>
 
 #define COMMIT_NS (500 * NS_PER_MS)
@@ -23,6 +24,21 @@ enum command_kind {
         COMMAND_BEGIN,   /* a struct beginning */
         COMMAND_END,
         COMMAND_COMMIT,
+        COMMAND_VITALS, /* a struct vital_plan, and the cgroup and the process, each with a NUL */
+};
+
+/* An entry for each step of the time. */
+struct vital_plan {
+        uint64_t since_ns, until_ns, step_ns, seed;
+        double value, final_value; /* a counter's for a second, or a level's */
+        double swing;
+        uint32_t vital, pid;
+};
+
+struct planted_vital {
+        struct vital_plan plan;
+        char *texts;
+        uint64_t told_ns;
 };
 
 struct command {
@@ -48,6 +64,7 @@ struct maker {
         struct sink *sink;
         struct writer *writer;
         struct sampler sampler;
+        ARRAY(struct planted_vital) vitals;
         struct error error;
 };
 
@@ -170,6 +187,63 @@ static int sample_until(struct maker *maker, uint64_t time_ns)
         return sampler_advance(&maker->sampler, time_ns, NS_PER_S / maker->beginning.rate_hz, take_sample, maker);
 }
 
+static int plant_vital(struct maker *maker, const struct buffer *payload)
+{
+        struct planted_vital *vital = array_push(&maker->vitals);
+        size_t n_bytes = payload->size - sizeof(vital->plan);
+
+        if (!vital || !(vital->texts = malloc(n_bytes)))
+                return -ENOMEM;
+        memcpy(&vital->plan, payload->data, sizeof(vital->plan));
+        memcpy(vital->texts, payload->data + sizeof(vital->plan), n_bytes);
+        vital->told_ns = vital->plan.since_ns;
+        return 0;
+}
+
+static uint64_t planted_value(const struct vital_plan *plan, uint64_t time_ns, double factor)
+{
+        double progress = (double)(time_ns - plan->since_ns) / (double)MAX(plan->until_ns - plan->since_ns, 1);
+        double chance = (double)(hash_bytes(plan->seed, &time_ns, sizeof(time_ns)) % 2001) / 1000 - 1;
+
+        return (uint64_t)((plan->value + (plan->final_value - plan->value) * progress) *
+                                  (1 + plan->swing * chance) * factor +
+                          0.5);
+}
+
+/* As the daemon does, it states a level before it tells of a change. */
+static int tell_vital(struct maker *maker, struct planted_vital *vital, uint64_t until_ns)
+{
+        const struct vital_plan *plan = &vital->plan;
+        struct vital_entry entry = { .subject = { vital->texts, strchr(vital->texts, '\0') + 1, plan->pid },
+                                     .vital = (enum vital)plan->vital,
+                                     .since_ns = vital->told_ns,
+                                     .until_ns = vital->told_ns,
+                                     .value = planted_value(plan, vital->told_ns, 1) };
+        bool is_level = vital_is_level(entry.vital);
+        uint64_t before = entry.value;
+
+        int r = is_level ? sink_vital(maker->sink, &entry) : 0;
+        entry.until_ns = vital->told_ns = until_ns;
+        entry.value = planted_value(plan, until_ns, is_level ? 1 : (double)(until_ns - entry.since_ns) / NS_PER_S);
+        return r < 0 || entry.value == (is_level ? before : 0) ? r : sink_vital(maker->sink, &entry);
+}
+
+/* A file's end ends a step. */
+static int tell_vitals(struct maker *maker, uint64_t time_ns, bool is_end)
+{
+        int r = 0;
+
+        ARRAY_FOREACH(vital, &maker->vitals) {
+                uint64_t last_ns = MIN(vital->plan.until_ns, is_end ? time_ns : TIME_NEVER);
+
+                vital->told_ns = MAX(vital->told_ns, maker->start_ns);
+                while (r >= 0 && vital->told_ns < last_ns &&
+                       MIN(vital->told_ns + vital->plan.step_ns, last_ns) <= time_ns)
+                        r = tell_vital(maker, vital, MIN(vital->told_ns + vital->plan.step_ns, last_ns));
+        }
+        return r;
+}
+
 static int commit(struct maker *maker, uint64_t time_ns)
 {
         if (maker->beginning.is_live) {
@@ -178,9 +252,11 @@ static int commit(struct maker *maker, uint64_t time_ns)
                 clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &due, NULL);
         }
 
+        int r = tell_vitals(maker, time_ns, false);
         struct buffer *records = sink_flush(maker->sink);
-        int r = records->size > 0 ? writer_commit(maker->writer, records->data, records->size) : 0;
 
+        if (r >= 0 && records->size > 0)
+                r = writer_commit(maker->writer, records->data, records->size);
         buffer_clear(records);
         task_table_expire(maker->tasks, time_ns);
         return r;
@@ -190,7 +266,7 @@ static int end_file(struct maker *maker, uint64_t time_ns)
 {
         struct file_summary summary;
 
-        int r = commit(maker, time_ns);
+        int r = tell_vitals(maker, time_ns, true) ?: commit(maker, time_ns);
         sink_end(maker->sink, time_ns, &summary);
         if (r >= 0)
                 r = writer_end(maker->writer, &summary, &maker->error);
@@ -239,6 +315,8 @@ static int obey(struct maker *maker, const struct command *command, const struct
                 return end_file(maker, command->time_ns);
         case COMMAND_COMMIT:
                 return commit(maker, command->time_ns);
+        case COMMAND_VITALS:
+                return plant_vital(maker, payload);
         default:
                 return -EINVAL;
         }
@@ -271,6 +349,9 @@ static void maker_done(struct maker *maker)
         feature_set_done(&maker->features);
         build_id_list_done(&maker->kernel_ids);
         sampler_done(&maker->sampler);
+        ARRAY_FOREACH(vital, &maker->vitals)
+                free(vital->texts);
+        array_done(&maker->vitals);
 }
 
 int main(int argc, char **argv)
