@@ -53,6 +53,7 @@ daemon_sources = files(
   'manager/runtime-failure.c',
   'manager/service.c',
   'manager/warnings.c',
+  'proc/counters.c',
   'proc/idle-loop.c',
   'proc/isolation.c',
   'proc/maps-text.c',
