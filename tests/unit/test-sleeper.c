@@ -104,7 +104,7 @@ static void the_copy_starts_at_the_stack_pointer(void **state)
         struct sample sample = read_sleeper(child, attr, true, room);
         const uint64_t *registers = room + sample.user_registers_offset / 8 + 1;
         const uint8_t *stack = (const uint8_t *)(registers + __builtin_popcountll(mask) + 1);
-        uint64_t offset = child->mark_address - registers[UNWIND_ARCH_NATIVE == UNWIND_ARCH_X86_64 ? 7 : 31];
+        uint64_t offset = child->mark_address - registers[mask >> 31 ? 31 : 7];
 
         assert_int_equal(registers[-1], PERF_SAMPLE_REGS_ABI_64);
         assert_in_range(sample.user_stack_bytes, offset + sizeof(mark), STACK_BYTES);
