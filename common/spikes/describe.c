@@ -75,15 +75,14 @@ char *symptom_describe(const struct symptom *symptom, char text[static SPIKE_TEX
         const char *subject = SUBJECT_TEXT(&symptom->subject), *who = *subject ? subject : "the machine";
         const char *value = SYMPTOM_VALUE(symptom->kind, symptom->value);
         const char *before = SYMPTOM_VALUE(symptom->kind, symptom->before);
-        const char *limit = symptom->limit_bytes == 0 ? ""
-                                                      : PATH_FORMAT(" of %s%s", FORMAT_SIZE(symptom->limit_bytes),
-                                                                    *subject ? " allowed" : "");
+        const char *limit = symptom->limit_bytes > 0
+                                    ? PATH_FORMAT(", with a limit of %s", FORMAT_SIZE(symptom->limit_bytes))
+                                    : "";
         char what[256];
 
         switch (symptom->kind) {
         case SYMPTOM_OOM_KILL:
-                snprintf(what, sizeof(what), "had %s OOM kill%s%s%s", value, symptom->value > 1 ? "s" : "",
-                         *limit ? ", with a limit of " : "", *limit ? FORMAT_SIZE(symptom->limit_bytes) : "");
+                snprintf(what, sizeof(what), "had %s OOM kill%s%.60s", value, symptom->value > 1 ? "s" : "", limit);
                 break;
         case SYMPTOM_THROTTLING:
                 snprintf(what, sizeof(what), "was throttled by its CPU quota in %" PRIu64 " of %" PRIu64 " periods",

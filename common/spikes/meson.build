@@ -1,2 +1,17 @@
-spikes_sources = files('builds.c', 'describe.c', 'explain.c', 'find.c', 'fit.c', 'growth.c', 'noise.c', 'rows.c', 'series.c',
-                       'symptoms.c', 'vital-rows.c')
+spikes_sources = files(
+  'builds.c',
+  'counters.c',
+  'cpu-user.c',
+  'describe.c',
+  'explain.c',
+  'find.c',
+  'fit.c',
+  'growth.c',
+  'incidents.c',
+  'levels.c',
+  'noise.c',
+  'rows.c',
+  'series.c',
+  'symptoms.c',
+  'vital-rows.c',
+)

@@ -38,9 +38,14 @@ double symptom_floor(enum symptom_kind kind)
         switch (kind) {
         case SYMPTOM_OOM_KILL:
                 return 0;
+        case SYMPTOM_THROTTLING:
+                return 0.05;
+        case SYMPTOM_CPU_PRESSURE: /* a busy machine always has some */
+                return 0.2;
         case SYMPTOM_SWAPPING:
                 return (double)MIB;
         case SYMPTOM_MEMORY_GROWTH:
+        case SYMPTOM_AVAILABLE_MEMORY:
                 return 64 * (double)MIB;
         default:
                 return 0.1;
@@ -64,9 +69,14 @@ double vital_rate(enum symptom_kind kind, const struct vital_point *point)
         return kind == SYMPTOM_STEAL ? rate / US_PER_S : fmin(rate / US_PER_S, 1);
 }
 
-bool growth_is_notable(double before_bytes, double after_bytes)
+bool change_is_notable(enum symptom_kind kind, double before_bytes, double after_bytes)
 {
-        return after_bytes - before_bytes >= fmax(symptom_floor(SYMPTOM_MEMORY_GROWTH), before_bytes / 4);
+        double least = symptom_floor(kind);
+
+        if (kind == SYMPTOM_AVAILABLE_MEMORY)
+                return before_bytes - after_bytes >= fmax(least, before_bytes / 3);
+        /* A large process need not grow by a quarter. */
+        return after_bytes - before_bytes >= fmax(least, fmin(before_bytes / 4, 4 * least + before_bytes / 20));
 }
 
 bool subject_holds(const struct subject *whole, const struct subject *part)
@@ -86,9 +96,4 @@ const struct time_spans *recorded_by(const struct timeline *timeline, const char
                 if (streq(machine->host, host))
                         return &machine->spans;
         return &timeline->coverage.spans;
-}
-
-int spikes_add_vitals(_unused_ const struct timeline *timeline, _unused_ struct spikes *spikes)
-{
-        return 0;
 }

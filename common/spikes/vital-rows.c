@@ -21,16 +21,18 @@ static double largest_rise(const struct vital_series *series)
 
         ARRAY_FOREACH(point, &series->points) {
                 low = point->value == 0 ? HUGE_VAL : fmin(low, (double)point->value);
-                rise = fmax(rise, growth_is_notable(low, (double)point->value) ? (double)point->value - low : 0);
+                rise = fmax(rise, change_is_notable(SYMPTOM_MEMORY_GROWTH, low, (double)point->value)
+                                          ? (double)point->value - low
+                                          : 0);
         }
         return rise;
 }
 
-/* A process says more than its cgroup, and that more than the machine. */
 static struct choice weigh(const struct vital_series *series)
 {
         enum symptom_kind kind = symptom_kind_of(series->vital);
-        double amount = 0, bonus = series->pid > 0 ? 2 : *series->cgroup ? 1.5 : 1;
+        struct subject subject = subject_of(series);
+        double amount = 0;
 
         if (kind == SYMPTOM_KINDS || (*series->cgroup && symptom_is_pressure(kind)))
                 return (struct choice){ 0 };
@@ -45,10 +47,10 @@ static struct choice weigh(const struct vital_series *series)
                         amount += rate >= symptom_floor(kind) ? rate * point->n_seconds : 0;
                 }
 
-        double worth = bonus * symptom_weight(kind, amount);
-        return (struct choice){ series, amount,
-                                worth >= NOTABLE || *series->cgroup || series->pid > 0 ? worth * (worth >= NOTABLE)
-                                                                                       : NOTABLE / 2 };
+        double worth = subject_bonus(&subject) * symptom_weight(kind, amount);
+        if (worth < NOTABLE)
+                worth = subject_is_machine(&subject) ? NOTABLE / 2 : 0;
+        return (struct choice){ series, amount, worth };
 }
 
 static int compare_choices(const void *left, const void *right)
@@ -87,13 +89,12 @@ static uint32_t column_at(struct columns columns, uint64_t time_ns)
 static struct time_span span_of_point(const struct timeline *timeline, const struct vital_series *series,
                                       const struct vital_point *point)
 {
-        uint32_t end = point->second + point->n_seconds;
-        struct time_span span = span_of_seconds(timeline, point->second, end);
+        struct time_span span = span_of_seconds(timeline, point->second, end_of(point));
         bool is_last = point == series->points.items + series->points.count - 1;
 
         if (vital_is_level(series->vital))
-                return span_of_seconds(timeline, end - 1,
-                                       is_last ? timeline->n_seconds : point[1].second + point[1].n_seconds - 1);
+                return span_of_seconds(timeline, end_of(point) - 1,
+                                       is_last ? timeline->n_seconds : end_of(point + 1) - 1);
         /* A kill is not to be split. */
         if (series->vital == VITAL_OOM_KILLS)
                 span.since_ns = span.until_ns - 1;
@@ -145,7 +146,7 @@ static void fill_row(const struct timeline *timeline, struct columns columns, st
                 if (recorded_s == 0 && (row->kind != SYMPTOM_OOM_KILL || *value == 0))
                         *value = (double)NAN;
                 else if (!is_level && row->kind != SYMPTOM_OOM_KILL)
-                        *value /= fmin(ceil(recorded_s), overlap_s(span, span));
+                        *value /= fmin(ceil(recorded_s), length_s(span));
                 if (!isnan(*value) && (row->kind == SYMPTOM_THROTTLING || symptom_is_pressure(row->kind)))
                         *value = fmin(*value, 1);
                 row->low = fmin(row->low, *value);
@@ -157,10 +158,10 @@ static void fill_row(const struct timeline *timeline, struct columns columns, st
 static int compare_rows(const void *left, const void *right)
 {
         const struct vital_row *a = left, *b = right;
-        bool is_a_part = *a->subject.cgroup || a->subject.pid > 0,
-             is_b_part = *b->subject.cgroup || b->subject.pid > 0;
+        int order = strcmp(a->subject.host, b->subject.host)
+                            ?: subject_is_machine(&b->subject) - subject_is_machine(&a->subject);
 
-        return strcmp(a->subject.host, b->subject.host) ?: is_a_part - is_b_part ?: (int)b->kind - (int)a->kind ?: (a->high < b->high) - (a->high > b->high);
+        return order ?: (int)b->kind - (int)a->kind ?: (a->high < b->high) - (a->high > b->high);
 }
 
 struct picker {

@@ -37,6 +37,11 @@ struct subject {
         uint32_t pid;
 };
 
+static inline bool subject_is_machine(const struct subject *subject)
+{
+        return subject->pid == 0 && !*subject->cgroup;
+}
+
 /* Escaped, and without the host: "nginx.service", "python3 (pid 812, shop.service)", or empty for a machine. */
 #define SUBJECT_TEXT_BYTES 400
 char *subject_describe(const struct subject *subject, char text[static SUBJECT_TEXT_BYTES]);
@@ -49,10 +54,15 @@ struct symptom {
         struct time_span span;
         double before, value;            /* the first is NAN if unknown; a rate is the average of the span */
         uint64_t n_periods, n_throttled; /* of a quota */
-        uint64_t limit_bytes;            /* of a cgroup's or a machine's memory, or 0 */
+        uint64_t limit_bytes;            /* of a cgroup's memory, or 0 */
+        bool has_ended;                  /* a process or cgroup that grew is gone */
 };
 
-#define SPIKE_SYMPTOMS_MAX 8U
+/* Whether its subject is a cause. Otherwise that suffered. */
+static inline bool symptom_is_growth(const struct symptom *symptom)
+{
+        return symptom->kind == SYMPTOM_MEMORY_GROWTH || symptom->kind == SYMPTOM_CPU_USE;
+}
 
 /* Each is of one host. One may lie within another, as a burst on top of a step does. It is a spike of CPU use, or
  * has symptoms, or both. */
@@ -61,7 +71,8 @@ struct spike {
         struct time_span usual; /* a recorded time nearby at the usual level, to compare with; empty if none */
         bool is_step;           /* it lasts to the end of what its host recorded */
 
-        /* From spikes_add_vitals(). The first names the spike, and the others came with it. */
+        /* From spikes_add_vitals(). The first names the spike. The others came with it, and are by kind and size.
+         */
         ARRAY(struct symptom) symptoms;
 
         /* All that follows is unset, and names no task, unless spike_has_cpu(). */
@@ -103,8 +114,8 @@ struct spikes {
 /* The largest excess of CPU time comes first. It reads no file and no clock. */
 int spikes_find(const struct timeline *timeline, struct spikes *ret);
 /* Adds the spikes of the timeline's vital signs to a list, which is empty or from spikes_find(). One that came with
- * a spike of CPU use joins that. OOM kills then come first, then the largest of each kind, then the others by size.
- */
+ * a spike of CPU use joins that. The first OOM kill of each unit then leads, and the largest of each other kind
+ * follows. */
 int spikes_add_vitals(const struct timeline *timeline, struct spikes *spikes);
 /* Reads some samples in and around each of so many spikes, and places a short one more exactly. The part is the one
  * that the timeline was built of. */
