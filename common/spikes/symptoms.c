@@ -69,6 +69,19 @@ double vital_rate(enum symptom_kind kind, const struct vital_point *point)
         return kind == SYMPTOM_STEAL ? rate / US_PER_S : fmin(rate / US_PER_S, 1);
 }
 
+double vital_average(const struct timeline *timeline, const struct vital_series *series, struct time_span span)
+{
+        uint64_t recorded_ns = time_spans_within_ns(recorded_by(timeline, series->host), span);
+        uint64_t growth = vital_series_growth(series, saturating_sub(span.since_ns, timeline->start_ns),
+                                              saturating_sub(span.until_ns, timeline->start_ns));
+
+        if (recorded_ns == 0)
+                return (double)NAN;
+        if (series->vital != VITAL_OOM_KILLS)
+                growth = (uint64_t)fmin((double)growth * NS_PER_S / (double)recorded_ns, 1e19);
+        return vital_rate(symptom_kind_of(series->vital), &(struct vital_point){ .n_seconds = 1, .value = growth });
+}
+
 bool change_is_notable(enum symptom_kind kind, double before_bytes, double after_bytes)
 {
         double least = symptom_floor(kind);

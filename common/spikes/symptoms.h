@@ -4,8 +4,6 @@
 #include <math.h>
 #include <perfrec/spikes.h>
 
-/* Makes an amount comparable to seconds of CPU time. That of a rate is the rate times its seconds. */
-double symptom_weight(enum symptom_kind kind, double amount);
 /* Of a counter, in the unit of its kind. */
 double vital_rate(enum symptom_kind kind, const struct vital_point *point);
 /* Whether a size grew, or the available memory fell, by enough for a spike. */
@@ -31,8 +29,6 @@ int level_search(const struct timeline *timeline, const struct vital_series *ser
 /* Appends a symptom for who grew most in CPU use. If nobody grew, it is for who used the most. */
 int spike_add_cpu_user(const struct timeline *timeline, struct spike *spike);
 
-/* Whether the second is the first, or a part of it. */
-bool subject_holds(const struct subject *whole, const struct subject *part);
 const struct time_spans *recorded_by(const struct timeline *timeline, const char *host);
 
 static inline uint32_t end_of(const struct vital_point *point)
@@ -49,16 +45,6 @@ static inline double length_s(struct time_span span)
 static inline double subject_bonus(const struct subject *subject)
 {
         return subject->pid > 0 ? 3 : *subject->cgroup ? 1.5 : 1;
-}
-
-static inline bool symptom_is_pressure(enum symptom_kind kind)
-{
-        return kind == SYMPTOM_CPU_PRESSURE || kind == SYMPTOM_MEMORY_PRESSURE || kind == SYMPTOM_IO_PRESSURE;
-}
-
-static inline struct subject subject_of(const struct vital_series *series)
-{
-        return (struct subject){ series->host, series->cgroup, series->process, series->pid };
 }
 
 static inline struct time_span span_of_seconds(const struct timeline *timeline, uint32_t first, uint32_t end)

@@ -60,8 +60,11 @@ static int add_input(void *context, size_t index, unsigned number, struct error 
         struct timeline_worker *worker = &builder->workers[number];
         const struct input *input = &builder->part->inputs[index];
         const struct selection *selection = builder->part->selection;
+        /* Only the samples tell in which cgroups the selected processes are. */
+        bool skips_samples = builder->options->vitals_only && input->flushed_ns > 0 &&
+                             selection->pids.count + selection->names.count == 0;
 
-        int r = timeline_check_cancel(builder->options, error);
+        int r = timeline_check_cancel(builder->options, error) ?: skips_samples;
         if (r == 0 && timeline_may_use_summary(input, selection))
                 r = timeline_add_summary(worker, input, selection, error);
         if (r == 0)

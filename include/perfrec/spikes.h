@@ -20,10 +20,19 @@ enum symptom_kind {
         SYMPTOM_KINDS,
 };
 
+static inline bool symptom_is_pressure(enum symptom_kind kind)
+{
+        return kind == SYMPTOM_CPU_PRESSURE || kind == SYMPTOM_MEMORY_PRESSURE || kind == SYMPTOM_IO_PRESSURE;
+}
+
 /* SYMPTOM_KINDS for one that only adds detail to another. */
 enum symptom_kind symptom_kind_of(enum vital vital);
 /* The least rate, or growth, that is worth a word. */
 double symptom_floor(enum symptom_kind kind);
+/* Makes an amount comparable to seconds of CPU time. That of a rate is the rate times its seconds. */
+double symptom_weight(enum symptom_kind kind, double amount);
+/* A counter over the recorded part of a span, in the unit of its kind. NAN if none of that was recorded. */
+double vital_average(const struct timeline *timeline, const struct vital_series *series, struct time_span span);
 /* Such as "io-pressure", for JSON, and "I/O pressure". */
 const char *symptom_kind_name(enum symptom_kind kind);
 const char *symptom_kind_title(enum symptom_kind kind);
@@ -36,6 +45,14 @@ struct subject {
         const char *host, *cgroup, *process;
         uint32_t pid;
 };
+
+static inline struct subject subject_of(const struct vital_series *series)
+{
+        return (struct subject){ series->host, series->cgroup, series->process, series->pid };
+}
+
+/* Whether the second is the first, or a part of it. */
+bool subject_holds(const struct subject *whole, const struct subject *part);
 
 static inline bool subject_is_machine(const struct subject *subject)
 {

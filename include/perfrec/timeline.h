@@ -40,6 +40,7 @@ struct timeline {
 struct timeline_options {
         bool thread_names;         /* a task for each thread's name too; otherwise that is the process's */
         bool vitals;               /* read the vital signs too */
+        bool vitals_only;          /* leave out the cells of a file that is being written, if that saves time */
         bool runtime_frames;       /* as for a profile; it bears only on the selection's functions */
         const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */
         bool one_thread;           /* otherwise many inputs are read on all CPUs */
