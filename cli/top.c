@@ -50,9 +50,6 @@ static int print_screen(struct top *top, struct error *error)
                 .height = size_from("LINES", size.ws_row ?: DEFAULT_LINES),
         };
 
-        int r = top_read_strip(top, error);
-        if (r < 0)
-                return r;
         if (top_draw(top, &lines, false) < 0)
                 return error_no_memory(error);
         ARRAY_FOREACH(line, &lines.all)
@@ -62,9 +59,11 @@ static int print_screen(struct top *top, struct error *error)
 
 static int print_once(struct top *top, bool json, struct error *error)
 {
-        top->all_processes = json;
+        top->for_json = json;
 
         int r = top_read(top, false, error);
+        if (r >= 0)
+                r = top_read_strip(top, error);
         if (r >= 0 && json)
                 top_print_json(top);
         else if (r >= 0)
@@ -83,8 +82,8 @@ int verb_top(struct cli *cli, struct error *error)
         bool json = false;
         const struct verb_usage usage = {
                 .synopsis = "perfrec top [OPTION]... [FILE|FOLDER]...",
-                .summary = "Shows units, processes and functions in CPUs, live or at a past time. The key ? lists "
-                           "the keys.",
+                .summary = "Shows units, processes and functions in CPUs, and vital signs, live or at a past "
+                           "time. The key ? lists the keys.",
                 .groups = (const struct flag_group[]){ { "Selection", query_flags, &profiling->query },
                                                        { "Symbols", profiling_symbol_flags, profiling },
                                                        { "Output", top_flags, &json },

@@ -67,7 +67,7 @@ static int measure_named_files(struct top_files *files, struct error *error)
         if (ends_known && !files->lacks_wall_clock)
                 return 0;
 
-        int r = top_files_read_timeline(files, (struct time_span){ 0 }, NULL, &timeline, error);
+        int r = top_files_read_timeline(files, (struct time_span){ 0 }, READ_CPU, NULL, &timeline, error);
         files->extent = timeline.coverage.extent;
         return r;
 }
@@ -225,10 +225,12 @@ void top_part_done(struct top_part *part)
         array_done(&part->inputs);
 }
 
-int top_files_read_timeline(struct top_files *files, struct time_span span, struct replay_bookmark *bookmark,
-                            struct timeline *ret, struct error *error)
+int top_files_read_timeline(struct top_files *files, struct time_span span, enum top_reading reading,
+                            struct replay_bookmark *bookmark, struct timeline *ret, struct error *error)
 {
-        const struct timeline_options options = { .runtime_frames = files->profiling.options.runtime_frames,
+        const struct timeline_options options = { .vitals = reading != READ_CPU,
+                                                  .vitals_only = reading == READ_VITALS,
+                                                  .runtime_frames = files->profiling.options.runtime_frames,
                                                   .cancel = files->cancel };
         _cleanup_(top_part_done) struct top_part part = { 0 };
 

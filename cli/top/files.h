@@ -44,5 +44,11 @@ int top_part_init(struct top_part *part, struct top_files *files, const struct s
                   struct time_span span, struct replay_bookmark *bookmark);
 void top_part_done(struct top_part *part);
 
-int top_files_read_timeline(struct top_files *files, struct time_span span, struct replay_bookmark *bookmark,
-                            struct timeline *ret, struct error *error);
+enum top_reading {
+        READ_CPU,
+        READ_VITALS, /* and perhaps the CPU time */
+        READ_BOTH,
+};
+
+int top_files_read_timeline(struct top_files *files, struct time_span span, enum top_reading reading,
+                            struct replay_bookmark *bookmark, struct timeline *ret, struct error *error);

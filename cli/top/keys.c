@@ -51,7 +51,9 @@ static void open_row(struct top *top)
 
         if (old->screen == SCREEN_CALLS && row.kind == ROW_FUNCTION)
                 return;
-        row.kind = row.kind == ROW_MORE ? ROW_UNIT : MIN(row.kind, ROW_FUNCTION);
+        if (row.kind == ROW_MORE || row.kind == ROW_CGROUP)
+                row = (struct row){ .kind = ROW_UNIT, .unit = row.unit };
+        row.kind = MIN(row.kind, ROW_FUNCTION);
         row = row_make(row);
         if (row_keep(&view.function, &row) < 0 ||
             row_keep(&view.scope, row.kind == ROW_FUNCTION ? &scope : &row) < 0) {

@@ -10,6 +10,8 @@ enum line_style {
         STYLE_PLAIN,
         STYLE_TITLE,
         STYLE_BARS,
+        STYLE_SIZES,
+        STYLE_TROUBLE,
         STYLE_HEADING,
         STYLE_SELECTED,
         STYLE_NOTE,

@@ -1,4 +1,5 @@
 cli_sources += files(
+  'bars.c',
   'files.c',
   'json.c',
   'keys.c',
@@ -6,6 +7,8 @@ cli_sources += files(
   'rows.c',
   'save.c',
   'screen.c',
+  'signs.c',
+  'signs-text.c',
   'strip.c',
   'table.c',
   'terminal.c',

@@ -63,24 +63,34 @@ int top_rows_add(struct top_rows *rows, struct row row)
         return 0;
 }
 
-static int add_task(struct top_rows *rows, const struct profile_task *task, uint64_t cpu_ns)
+struct row *top_rows_find(const struct top_rows *rows, struct row row)
 {
-        char text[PATH_MAX];
-        struct row unit = row_make((struct row){
-                .kind = ROW_UNIT, .unit = group_of_task(GROUP_UNIT, task, text), .total_ns = cpu_ns });
+        uint64_t number = u64map_get(&rows->numbers, row_make(row).key);
+
+        return number > 0 ? &rows->items[number - 1] : NULL;
+}
+
+int top_rows_add_in_unit(struct top_rows *rows, struct row row)
+{
+        struct row unit = row_make((struct row){ .kind = ROW_UNIT, .unit = row.unit, .total_ns = row.total_ns });
         uint64_t number = u64map_get(&rows->numbers, unit.key);
 
         if (number == 0 && strings_add(&rows->units, unit.unit) < 0)
                 return -ENOMEM;
-        unit.unit = number > 0 ? rows->items[number - 1].unit : rows->units.items[rows->units.count - 1];
+        row.unit = unit.unit = number > 0 ? rows->items[number - 1].unit : rows->units.items[rows->units.count - 1];
+        return top_rows_add(rows, unit) ?: row.kind == ROW_UNIT ? 0 : top_rows_add(rows, row);
+}
 
-        const struct row process = { .kind = ROW_PROCESS,
-                                     .pid = task->pid,
-                                     .name = task->process,
-                                     .unit = unit.unit,
-                                     .host = task->host,
-                                     .total_ns = cpu_ns };
-        return top_rows_add(rows, unit) ?: top_rows_add(rows, row_make(process));
+static int add_task(struct top_rows *rows, const struct profile_task *task, uint64_t cpu_ns)
+{
+        char unit[PATH_MAX];
+
+        return top_rows_add_in_unit(rows, row_make((struct row){ .kind = ROW_PROCESS,
+                                                                 .pid = task->pid,
+                                                                 .name = task->process,
+                                                                 .unit = group_of_task(GROUP_UNIT, task, unit),
+                                                                 .host = task->host,
+                                                                 .total_ns = cpu_ns }));
 }
 
 int top_rows_add_tasks(struct top_rows *rows, const struct row *scope, const struct timeline *timeline)

@@ -6,6 +6,7 @@
 enum row_kind {
         ROW_ALL,
         ROW_UNIT,
+        ROW_CGROUP, /* one that is no unit, and is in trouble; its name is the path */
         ROW_PROCESS,
         ROW_MORE, /* the processes of a unit that have no row */
         ROW_FUNCTION,
@@ -24,7 +25,9 @@ struct row {
 
         bool lacks_name;
         uint32_t n_processes; /* of ROW_MORE */
-        uint64_t unit_ns;     /* of its unit, to sort by */
+        uint32_t signs;       /* their number plus one; see signs.h */
+        /* To sort by: its CPU time or, if that is more, what its trouble ranks like; and the most in its unit. */
+        uint64_t rank_ns, unit_ns;
 };
 
 /* All zeroes is empty. */
@@ -54,6 +57,10 @@ bool *scope_mark_tasks(const struct row *scope, const struct profile_task *tasks
 
 /* Adds its times to the row with the same key, or else appends it. */
 int top_rows_add(struct top_rows *rows, struct row row);
+/* Adds a row and that of its unit, or only the latter. It keeps a copy of the unit's name. */
+int top_rows_add_in_unit(struct top_rows *rows, struct row row);
+/* NULL unless there is one. It holds only before the sorting. */
+struct row *top_rows_find(const struct top_rows *rows, struct row row);
 /* The rows of the scope, of its units and of their processes. */
 int top_rows_add_tasks(struct top_rows *rows, const struct row *scope, const struct timeline *timeline);
 /* The rows of the scope, and of its functions or, given one, of that and its callers and callees. */

@@ -2,17 +2,13 @@
 #include "top/top.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
+#include <perfrec/workload.h>
 
 #define NO_UNIT "[no unit]"
-#define BAR_ROWS 3U
-#define SCALE_COLUMNS 8U
-#define STRIP_MIN_HEIGHT 16U
-#define STRIP_MIN_WIDTH 30U
 #define NOTES_SHOWN 2U
-#define MESSAGE_LINES 3U
+#define MESSAGE_LINES 5U
 
 static const char *const keys[] = {
         "Up Down PgUp PgDn Home End   select a row; also k and j",
@@ -33,9 +29,13 @@ static const char *const keys[] = {
         "Figures are in CPUs: 1.00 is one CPU that is busy for all of the window.",
         "SELF is spent in the function itself, and TOTAL also in all that it calls.",
         "Under the bars, = is the window, ^ a spike, and * both. / was not recorded.",
+        "THROTTLED is the share of the time in which a CPU quota held the unit back.",
+        "PRESSURE is that in which a task waited for a CPU, memory or I/O; the worst.",
+        "MEMORY is the most in the window, and GROWTH how far that is above its start.",
+        "Beside the bars of a vital sign is the figure of the worst bar.",
 };
 
-static char *format_time(const struct top *top, uint64_t time_ns, bool with_date, char text[static WHEN_TEXT_BYTES])
+char *top_format_time(const struct top *top, uint64_t time_ns, bool with_date, char text[static WHEN_TEXT_BYTES])
 {
         uint64_t tenths = (time_ns + 50 * NS_PER_MS) / (100 * NS_PER_MS);
 
@@ -45,7 +45,6 @@ static char *format_time(const struct top *top, uint64_t time_ns, bool with_date
         snprintf(text, WHEN_TEXT_BYTES, "%.3f", (double)time_ns / NS_PER_S);
         return text;
 }
-#define FORMAT_TIME(top, time_ns, with_date) format_time(top, time_ns, with_date, (char[WHEN_TEXT_BYTES]){ 0 })
 
 static void add_title(const struct top *top, struct lines *lines, bool interactive)
 {
@@ -63,97 +62,6 @@ static void add_title(const struct top *top, struct lines *lines, bool interacti
                   FORMAT_TIME(top, top->window.until_ns, width_ns >= NS_PER_DAY),
                   FORMAT_DURATION(ALIGN_TO(width_ns, NS_PER_MS)));
         lines_end(lines, STYLE_TITLE);
-}
-
-/* How much of this row the bar fills, in eighths. */
-static const char *bar_cell(double height, size_t row)
-{
-        static const char *const blocks[] = { " ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" };
-        static const char *const plain[] = { " ", "_", "_", ".", ".", ":", ":", "#", "#" };
-
-        if (height < 0)
-                return row == 0 ? "/" : " ";
-
-        long eighths = lround(fmin(fmax(height - (double)row, 0), 1) * 8);
-        return (locale_has_utf8() ? blocks : plain)[eighths == 0 && row == 0 && height > 0 ? 1 : eighths];
-}
-
-static const char *axis_cell(const struct top *top, struct time_span span)
-{
-        bool shown = time_spans_meet(span, top->window);
-
-        ARRAY_FOREACH(spike, &top->strip.spikes) {
-                struct time_span marked = spike->span;
-
-                if (spike->is_step)
-                        marked.until_ns = marked.since_ns + 1;
-                if (time_spans_meet(span, marked))
-                        return shown ? "*" : "^";
-        }
-
-        uint64_t recorded_ns = strip_sum(&top->strip, span).recorded_us * NS_PER_US;
-        /* The bar of a column that was recorded in part hides its gap. */
-        return shown ? "=" : recorded_ns > 0 && recorded_ns + NS_PER_S <= span.until_ns - span.since_ns ? "/" : "-";
-}
-
-/* The time before the oldest file gets no room. */
-static struct time_span drawn_span(const struct top *top)
-{
-        struct time_span span = top->strip.span;
-        uint64_t first_ns = MIN(top->files.extent.since_ns, top->window.since_ns) / NS_PER_S * NS_PER_S;
-
-        if (first_ns > span.since_ns && first_ns < span.until_ns)
-                span.since_ns = first_ns;
-        return span;
-}
-
-static void add_strip(const struct top *top, struct lines *lines)
-{
-        static const char legend[] = "= shown  ^ spike  / not recorded";
-        const struct strip *strip = &top->strip;
-        size_t n_columns = strip->seconds ? lines->width - SCALE_COLUMNS : 0;
-        struct time_span drawn = drawn_span(top);
-        double cpus[LINE_COLUMNS_MAX], most = 0.1;
-        char cells[4 * LINE_COLUMNS_MAX], *end;
-
-        for (size_t i = 0; i < n_columns; i++) {
-                struct strip_second sum = strip_sum(strip, strip_column_span(drawn, i, n_columns));
-
-                cpus[i] = sum.recorded_us > 0 ? (double)sum.cpu_us / (double)sum.recorded_us : -1;
-                most = fmax(most, cpus[i]);
-        }
-        for (size_t row = BAR_ROWS; row-- > 0;) {
-                if (row == BAR_ROWS - 1 && n_columns > 0)
-                        lines_put(lines, "%7.*f", most < 1000 ? 2 : 0, most);
-                else if (n_columns > 0)
-                        lines_put(lines, "%7s", row > 0 ? "CPUs" : "0");
-                lines_pad(lines, SCALE_COLUMNS);
-                *(end = cells) = '\0';
-                for (size_t i = 0; i < n_columns; i++)
-                        end = stpcpy(end, bar_cell(cpus[i] / most * BAR_ROWS, row));
-                lines_put(lines, "%s", cells);
-                lines_end(lines, STYLE_BARS);
-        }
-
-        *(end = cells) = '\0';
-        for (size_t i = 0; i < n_columns; i++)
-                end = stpcpy(end, axis_cell(top, strip_column_span(drawn, i, n_columns)));
-        lines_put(lines, "%*s%s", SCALE_COLUMNS, "", cells);
-        lines_end(lines, STYLE_PLAIN);
-
-        if (n_columns > 0) {
-                bool with_date = drawn.until_ns - drawn.since_ns >= NS_PER_DAY;
-                const char *last = FORMAT_TIME(top, drawn.until_ns, with_date);
-
-                lines_put(lines, "%*s%s", SCALE_COLUMNS, "", FORMAT_TIME(top, drawn.since_ns, with_date));
-                if (n_columns >= sizeof(legend) + 2 * strlen(last) + 4) {
-                        lines_pad(lines, SCALE_COLUMNS + (n_columns - strlen(legend)) / 2);
-                        lines_put(lines, "%s", legend);
-                }
-                lines_pad(lines, saturating_sub(lines->width, strlen(last)));
-                lines_put(lines, "%s", last);
-        }
-        lines_end(lines, STYLE_PLAIN);
 }
 
 static void add_subject(struct top *top, struct lines *lines)
@@ -176,6 +84,13 @@ static void add_subject(struct top *top, struct lines *lines)
                 lines_put(lines, ": %.2f CPUs", top_cpus(top, top->scope_ns));
         if (*view->filter)
                 lines_put(lines, ", filter: %s", view->filter);
+        if (top->signs.machines.count > 0 && top->signs.span.until_ns != top->window.until_ns) {
+                const char *text =
+                        PATH_FORMAT("  vital signs up to %s", FORMAT_TIME(top, top->signs.span.until_ns, false));
+
+                lines_pad(lines, saturating_sub(lines->width, strlen(text)));
+                lines_put(lines, "%s", text);
+        }
         lines_end(lines, STYLE_TITLE);
 }
 
@@ -190,7 +105,8 @@ static void add_heading(struct top *top, struct lines *lines)
         enum top_screen screen = top_view(top)->screen;
 
         if (screen == SCREEN_UNITS) {
-                lines_put(lines, " %7s %8s  %s", "CPUS", "PID", "UNIT OR PROCESS");
+                lines_put(lines, " %7s %8s  ", "CPUS", "PID");
+                top_put_columns(top, lines, "UNIT OR PROCESS", top_choose_columns(top, lines->width), NULL);
         } else {
                 bool by_total = top->by_total || screen == SCREEN_CALLS;
 
@@ -212,31 +128,39 @@ static void put_cpus(const struct top *top, struct lines *lines, uint64_t cpu_ns
                 lines_put(lines, "%7.2f ", cpus);
 }
 
-static void put_row(const struct top *top, struct lines *lines, const struct row *row)
+static const char *task_name(const struct top *top, const struct row *row, char text[static PATH_MAX])
 {
-        if (row->kind >= ROW_FUNCTION)
-                put_cpus(top, lines, row->self_ns);
-        put_cpus(top, lines, row->total_ns);
+        const struct subject cgroup = { .cgroup = row->name };
 
-        switch (row->kind) {
-        case ROW_ALL:
-                return lines_put(lines, "%8s  [all]", "");
-        case ROW_UNIT:
-                return lines_put(lines, "%8s  %s", "", *row->unit ? row->unit : NO_UNIT);
-        case ROW_PROCESS:
-                return lines_put(lines, "%8" PRIu32 "    %s%s%s", row->pid, row->name,
-                                 top->several_hosts ? " on " : "", top->several_hosts ? row->host : "");
-        case ROW_MORE:
-                return lines_put(lines, "%8s    [%" PRIu32 " more]", "", row->n_processes);
-        default:
-                lines_put(lines, " %s",
-                          row->kind == ROW_CALLER   ? "  caller "
-                          : row->kind == ROW_CALLEE ? "  callee "
-                                                    : "");
-                lines_put_function(lines, row->name, saturating_sub(binary_column(lines), lines->column + 1));
-                lines_pad(lines, binary_column(lines));
-                lines_put(lines, "%s", row->binary);
-        }
+        if (row->kind == ROW_ALL || row->kind == ROW_UNIT)
+                return row->kind == ROW_ALL ? "[all]" : *row->unit ? row->unit : NO_UNIT;
+        if (row->kind == ROW_MORE)
+                return path_format(text, "  [%" PRIu32 " more]", row->n_processes);
+
+        /* The row above names the unit. */
+        const char *name = row->kind == ROW_PROCESS ? row->name : *workload_from_cgroup(row->name).container ? SUBJECT_TEXT(&cgroup) : strrchr(row->name, '/') ?: row->name;
+        return path_format(text, "  %.500s%s%.500s", name, top->several_hosts ? " on " : "",
+                           top->several_hosts ? row->host : "");
+}
+
+static void put_task(const struct top *top, struct lines *lines, const struct row *row, unsigned columns)
+{
+        if (row->kind == ROW_CGROUP)
+                lines_put(lines, "%7s ", "");
+        else
+                put_cpus(top, lines, row->total_ns);
+        lines_put(lines, "%8s  ", row->kind == ROW_PROCESS ? PATH_FORMAT("%" PRIu32, row->pid) : "");
+        top_put_columns(top, lines, task_name(top, row, (char[PATH_MAX]){ 0 }), columns, row);
+}
+
+static void put_function(const struct top *top, struct lines *lines, const struct row *row)
+{
+        put_cpus(top, lines, row->self_ns);
+        put_cpus(top, lines, row->total_ns);
+        lines_put(lines, " %s", row->kind == ROW_CALLER ? "  caller " : row->kind == ROW_CALLEE ? "  callee " : "");
+        lines_put_function(lines, row->name, saturating_sub(binary_column(lines), lines->column + 1));
+        lines_pad(lines, binary_column(lines));
+        lines_put(lines, "%s", row->binary);
 }
 
 static const char *why_empty(struct top *top, char text[static PATH_MAX])
@@ -264,6 +188,7 @@ static void add_rows(struct top *top, struct lines *lines, size_t room, bool int
         size_t *first = &top_view(top)->first_shown, count = top->rows.count;
         size_t n_left_out = top->selected + 1 >= count ? top->n_functions_left_out : 0;
         bool tells_rest = room > 1 && (interactive ? n_left_out > 0 : count > room);
+        unsigned columns = top_choose_columns(top, lines->width);
 
         room -= tells_rest;
         *first = MIN(MIN(*first, top->selected), saturating_sub(count, room));
@@ -276,7 +201,10 @@ static void add_rows(struct top *top, struct lines *lines, size_t room, bool int
                 bool selected = interactive && i == top->selected;
 
                 lines_put(lines, selected ? ">" : " ");
-                put_row(top, lines, &top->rows.items[i]);
+                if (top_view(top)->screen == SCREEN_UNITS)
+                        put_task(top, lines, &top->rows.items[i], columns);
+                else
+                        put_function(top, lines, &top->rows.items[i]);
                 lines_end(lines, selected ? STYLE_SELECTED : STYLE_PLAIN);
         }
         if (tells_rest) {
@@ -339,8 +267,9 @@ int top_draw(struct top *top, struct lines *lines, bool interactive)
         add_footer(top, &footer, interactive);
         if (lines->height > 1)
                 add_title(top, lines, interactive);
-        if (lines->height >= STRIP_MIN_HEIGHT && lines->width >= STRIP_MIN_WIDTH)
-                add_strip(top, lines);
+        top_draw_strip(top, lines);
+        if (lines->height >= STRIP_MIN_HEIGHT * 3 / 4)
+                top_draw_machine(top, lines);
         if (lines->height >= 6) {
                 add_subject(top, lines);
                 add_heading(top, lines);

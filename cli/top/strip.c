@@ -1,11 +1,15 @@
 #include "top/strip.h"
 
+#include "top/signs.h"
+
 #define STRIP_MIN_NS (5 * NS_PER_MINUTE)
 #define STRIP_WINDOWS 30U
 #define STEP_SHOWN_NS NS_PER_MINUTE
 /* Seeking spikes reads the open file anew. It gets one part in so many of a CPU. */
 #define SEARCH_PARTS 2000U
 #define SEARCH_INTERVAL_MIN_NS (10 * NS_PER_S)
+/* The same for the vital signs, which are cheaper. */
+#define VITALS_PARTS 500U
 
 static size_t count_seconds(struct time_span span)
 {
@@ -71,6 +75,7 @@ static int add_timeline(struct strip *strip, const struct row *scope, const stru
 static int find_spikes(const struct row *scope, struct timeline *timeline, struct spikes *ret)
 {
         _cleanup_free_ bool *marks = scope_mark_tasks(scope, timeline->tasks.items, timeline->tasks.count);
+        _cleanup_(signs_narrowed_done) struct timeline narrowed = { 0 };
         size_t n_kept = 0;
 
         if (!marks)
@@ -79,16 +84,45 @@ static int find_spikes(const struct row *scope, struct timeline *timeline, struc
                 if (marks[cell->task])
                         timeline->cells.items[n_kept++] = *cell;
         timeline->cells.count = n_kept;
-        return spikes_find(timeline, ret);
+        return signs_narrow(timeline, scope, &narrowed) ?: spikes_find(timeline, ret) ?: spikes_add_vitals(&narrowed, ret);
 }
 
 static int read_spikes(struct top_files *files, const struct row *scope, struct time_span span,
                        struct timeline *timeline, struct spikes *spikes, struct error *error)
 {
-        int r = top_files_read_timeline(files, span, NULL, timeline, error);
+        int r = top_files_read_timeline(files, span, READ_BOTH, NULL, timeline, error);
         if (r < 0)
                 return r;
         return find_spikes(scope, timeline, spikes) < 0 ? error_no_memory(error) : 0;
+}
+
+static void take_vitals(struct strip *strip, const struct top_files *files, struct timeline *timeline)
+{
+        timeline_done(&strip->vitals);
+        strip->vitals = TAKE_STRUCT(*timeline);
+        array_done(&strip->vitals.cells);
+        strip->vitals_until_ns = strip->span.until_ns;
+        if (files->recording)
+                strip->vitals_until_ns =
+                        MIN(strip->span.until_ns, (files->extent.until_ns - VITALS_LAG_NS) / NS_PER_S * NS_PER_S);
+}
+
+int strip_read_vitals(struct strip *strip, struct top_files *files, struct error *error)
+{
+        _cleanup_(timeline_done) struct timeline timeline = { 0 };
+        uint64_t began_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
+
+        int r = top_files_read_timeline(files, strip->span, READ_VITALS, NULL, &timeline, error);
+        strip->vitals_due_ns =
+                clock_now_ns() +
+                MAX(NS_PER_S / 2, (clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - began_ns) * VITALS_PARTS);
+        if (r < 0)
+                return r;
+        /* The spikes' symptoms borrow from the old ones. Only their times are drawn. */
+        ARRAY_FOREACH(spike, &strip->spikes)
+                array_done(&spike->symptoms);
+        take_vitals(strip, files, &timeline);
+        return 0;
 }
 
 int strip_read(struct strip *strip, struct top_files *files, const struct row *scope, struct time_span span,
@@ -107,6 +141,7 @@ int strip_read(struct strip *strip, struct top_files *files, const struct row *s
         new.seconds = calloc(count_seconds(span) + 1, sizeof(*new.seconds));
         if (!new.seconds || add_timeline(&new, scope, &timeline) < 0)
                 return error_no_memory(error);
+        take_vitals(&new, files, &timeline);
 
         uint64_t cost_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - began_ns;
         new.due_ns = clock_now_ns() + MAX(SEARCH_INTERVAL_MIN_NS, cost_ns * SEARCH_PARTS);
@@ -153,6 +188,7 @@ void strip_done(struct strip *strip)
 {
         free(strip->seconds);
         spikes_done(&strip->spikes);
+        timeline_done(&strip->vitals);
         *strip = (struct strip){ 0 };
 }
 

@@ -1,10 +1,13 @@
-/* The CPU use around top's window, by second, and its spikes. */
+/* The CPU use around top's window, by second, its vital signs and its spikes. */
 #pragma once
 
 #include "top/files.h"
 #include "top/rows.h"
 
 #include <perfrec/spikes.h>
+
+/* The daemon reads the vital signs of cgroups every 5 s, and writes them within 2 s. */
+#define VITALS_LAG_NS (7 * NS_PER_S)
 
 struct strip_second {
         uint64_t cpu_us, recorded_us;
@@ -17,6 +20,10 @@ struct strip {
         struct spikes spikes;
         uint64_t scope_key;
         uint64_t due_ns; /* when its spikes may next be sought, on the sample clock */
+
+        struct timeline vitals;   /* of any scope, and without cells */
+        uint64_t vitals_until_ns; /* those of a later time were not all written yet */
+        uint64_t vitals_due_ns;
 };
 
 /* The time that the strip should have for this window, given the time that it has. */
@@ -24,6 +31,8 @@ struct time_span strip_span_for(struct time_span old, struct time_span window, c
                                 bool live);
 int strip_read(struct strip *strip, struct top_files *files, const struct row *scope, struct time_span span,
                struct error *error);
+/* Reads them alone anew, for the span that the strip has moved on to. */
+int strip_read_vitals(struct strip *strip, struct top_files *files, struct error *error);
 /* These move on by the span, which follows the strip's. A profile's time is spread evenly over it. */
 int strip_append_timeline(struct strip *strip, const struct row *scope, const struct timeline *timeline,
                           struct time_span span);

@@ -2,6 +2,7 @@
 #include "top/top.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <perfrec/quantity.h>
 
 /* Of a unit, so that one with many does not push the others off the screen. */
@@ -20,7 +21,7 @@ static int compare_by_total(const void *left, const void *right)
 {
         const struct row *a = left, *b = right;
 
-        return descending(a->unit_ns, b->unit_ns) ?: strcmp(a->unit, b->unit) ?: descending(b->kind, a->kind) ?: descending(a->total_ns, b->total_ns) ?: descending(a->self_ns, b->self_ns) ?: strcmp(a->name, b->name) ?: descending(b->pid, a->pid) ?: descending(a->key, b->key);
+        return descending(a->unit_ns, b->unit_ns) ?: strcmp(a->unit, b->unit) ?: descending(b->kind, a->kind) ?: descending(a->rank_ns, b->rank_ns) ?: descending(a->total_ns, b->total_ns) ?: descending(a->self_ns, b->self_ns) ?: strcmp(a->name, b->name) ?: descending(b->pid, a->pid) ?: descending(a->key, b->key);
 }
 
 static int compare_by_self(const void *left, const void *right)
@@ -29,26 +30,16 @@ static int compare_by_self(const void *left, const void *right)
                        ?: compare_by_total(left, right);
 }
 
-/* NULL unless there is one. It holds only before the sorting. */
-static struct row *find_row(const struct top_rows *rows, struct row row)
-{
-        uint64_t number = u64map_get(&rows->numbers, row_make(row).key);
-
-        return number > 0 ? &rows->items[number - 1] : NULL;
-}
-
 /* The selected row stays when its samples have left the window, so that Enter opens what the user chose. */
 static int add_selected(struct top_rows *rows, const struct kept_row *selected)
 {
         struct row row = selected->row;
 
-        row.self_ns = row.total_ns = 0;
+        row.self_ns = row.total_ns = row.unit_ns = row.signs = 0;
         if (selected->texts.count == 0 || rows->count == 0 || row.kind == ROW_ALL)
                 return 0;
-        if ((row.kind == ROW_PROCESS || row.kind == ROW_MORE) &&
-            top_rows_add(rows, row_make((struct row){ .kind = ROW_UNIT, .unit = row.unit })) < 0)
-                return -ENOMEM;
-        return row.kind == ROW_MORE ? 0 : top_rows_add(rows, row);
+        row.kind = row.kind == ROW_MORE ? ROW_UNIT : row.kind;
+        return row.kind < ROW_FUNCTION ? top_rows_add_in_unit(rows, row) : top_rows_add(rows, row);
 }
 
 static bool is_wanted(const struct row *row, const struct top_view *view)
@@ -222,25 +213,57 @@ static int sum_slices(struct top *top)
         return 0;
 }
 
+/* The last seconds' vital signs are yet to be written, so those of a live window are of an earlier one. */
+static int add_signs(struct top *top)
+{
+        _cleanup_(signs_narrowed_done) struct timeline narrowed = { 0 };
+        const struct strip *strip = &top->strip;
+        uint64_t late_ns = saturating_sub(top->window.until_ns, strip->vitals_until_ns);
+        struct time_span span = { saturating_sub(top->window.since_ns, late_ns), top->window.until_ns - late_ns };
+
+        top_signs_done(&top->signs);
+        if (top_view(top)->screen != SCREEN_UNITS || !time_spans_meet(span, strip->vitals.coverage.extent) ||
+            top->window.since_ns < strip->span.since_ns)
+                return 0;
+        return signs_narrow(&strip->vitals, &top_view(top)->scope.row, &narrowed)
+                       ?: top_signs_make(&top->signs, &narrowed, span, &top->rows);
+}
+
+/* Returns the number of units. JSON stays in the order of CPU use. */
+static size_t rank_rows(struct top *top)
+{
+        size_t n_units = 0;
+
+        ARRAY_FOREACH(row, &top->rows) {
+                const struct signs *signs = top->for_json ? NULL : top_signs_of(&top->signs, row);
+                bool is_in_unit = row->kind != ROW_ALL && row->kind < ROW_FUNCTION;
+                struct row *unit =
+                        is_in_unit ? top_rows_find(&top->rows, (struct row){ .kind = ROW_UNIT, .unit = row->unit })
+                                   : row;
+
+                n_units += row->kind == ROW_UNIT;
+                row->rank_ns = MAX(row->total_ns, signs ? (uint64_t)fmin(signs->weight_s * NS_PER_S, 1e19) : 0);
+                unit->unit_ns = is_in_unit ? MAX(unit->unit_ns, row->rank_ns) : UINT64_MAX;
+        }
+        ARRAY_FOREACH(row, &top->rows)
+                if (row->kind == ROW_CGROUP || row->kind == ROW_PROCESS)
+                        row->unit_ns =
+                                top_rows_find(&top->rows, (struct row){ .kind = ROW_UNIT, .unit = row->unit })
+                                        ->unit_ns;
+        return n_units;
+}
+
 int top_make_table(struct top *top)
 {
         struct top_view *view = top_view(top);
         struct top_rows *rows = &top->rows;
-        size_t n_units = 0;
 
-        if (sum_slices(top) < 0 || add_selected(rows, &view->selected) < 0)
+        if (sum_slices(top) < 0 || add_selected(rows, &view->selected) < 0 || add_signs(top) < 0)
                 return -ENOMEM;
 
-        const struct row *all = find_row(rows, (struct row){ .kind = ROW_ALL });
+        const struct row *all = top_rows_find(rows, (struct row){ .kind = ROW_ALL });
         top->scope_ns = all ? all->total_ns : 0;
-        ARRAY_FOREACH(row, rows) {
-                n_units += row->kind == ROW_UNIT;
-                if (row->kind == ROW_UNIT || row->kind == ROW_PROCESS)
-                        row->unit_ns =
-                                find_row(rows, (struct row){ .kind = ROW_UNIT, .unit = row->unit })->total_ns;
-                else
-                        row->unit_ns = UINT64_MAX;
-        }
+        size_t n_units = rank_rows(top);
         if (make_notes(top) < 0)
                 return -ENOMEM;
 
@@ -255,7 +278,7 @@ int top_make_table(struct top *top)
         if (rows->items)
                 array_sort(rows, compare);
         filter_rows(rows, view);
-        if (n_units > 1 && !*view->filter && !top->all_processes)
+        if (n_units > 1 && !*view->filter && !top->for_json)
                 fold_processes(rows, view->selected.row.key);
 
         top->selected = view->selected.texts.count > 0 ? MIN(top->selected, saturating_sub(rows->count, 1)) : 0;

@@ -51,7 +51,11 @@ static void choose_styles(attr_t styles[static STYLE_COUNT])
 
         init_pair(1, COLOR_CYAN, -1);
         init_pair(2, COLOR_RED, -1);
+        init_pair(3, COLOR_GREEN, -1);
+        init_pair(4, COLOR_MAGENTA, -1);
         styles[STYLE_BARS] = COLOR_PAIR(1);
+        styles[STYLE_SIZES] = COLOR_PAIR(3);
+        styles[STYLE_TROUBLE] = COLOR_PAIR(4);
         styles[STYLE_SELECTED] |= COLOR_PAIR(1);
         styles[STYLE_NOTE] = COLOR_PAIR(2);
 }

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "top/lines.h"
+#include "top/signs.h"
 #include "top/strip.h"
 
 #define TOP_WIDTH_DEFAULT_NS (10 * NS_PER_S)
 #define TOP_VIEWS_MAX 64U
 #define TOP_FILTER_BYTES 128
+#define STRIP_MIN_HEIGHT 16U
 
 enum top_screen {
         SCREEN_UNITS,
@@ -46,7 +48,7 @@ struct top {
         struct top_view views[TOP_VIEWS_MAX];
         size_t depth; /* of the view that is shown */
         bool by_total;
-        bool all_processes; /* no unit's are summed up in one row */
+        bool for_json; /* all processes get a row, and no strip is drawn */
 
         struct time_span window;
         bool live, at_spike;
@@ -64,8 +66,9 @@ struct top {
         struct top_costs costs;
         struct error failure; /* why the window could not be read */
 
-        /* What is shown. The rows borrow from the slices and the view. */
+        /* What is shown. The rows borrow from the slices, the strip and the view. */
         struct top_rows rows;
+        struct top_signs signs;
         size_t selected, n_functions_left_out;
         uint64_t recorded_ns, scope_ns, lost_samples;
         size_t n_problems;
@@ -108,7 +111,7 @@ int top_start(struct top *top, bool may_follow, struct error *error);
 void top_go_live(struct top *top, uint64_t width_ns);
 /* Reads what the window and the view lack, and makes the table. If asked, it first moves a live window on. */
 int top_read(struct top *top, bool advance, struct error *error);
-/* Returns 1 if the strip was read anew. */
+/* Returns 1 if the strip or its vital signs were read anew, and the table with them. */
 int top_read_strip(struct top *top, struct error *error);
 /* How often a live window moves, and how long until the next refresh, which may be TIME_NEVER. */
 uint64_t top_interval_ns(const struct top *top);
@@ -136,6 +139,21 @@ int top_run_terminal(struct top *top, int keyboard_fd, struct error *error);
 
 /* screen.c: fills the lines, and scrolls to the selected row. */
 int top_draw(struct top *top, struct lines *lines, bool interactive);
+
+char *top_format_time(const struct top *top, uint64_t time_ns, bool with_date, char text[static WHEN_TEXT_BYTES]);
+#define FORMAT_TIME(top, time_ns, with_date) top_format_time(top, time_ns, with_date, (char[WHEN_TEXT_BYTES]){ 0 })
+
+/* bars.c: the strip, if there is room for it. */
+void top_draw_strip(struct top *top, struct lines *lines);
+
+/* signs-text.c */
+void top_draw_machine(const struct top *top, struct lines *lines);
+/* A mask of the columns of vital signs that the table needs and has room for. */
+unsigned top_choose_columns(const struct top *top, size_t width);
+/* Ends a line with the name, which is cut where a figure needs the room, and these columns. Without a row, they
+ * have their headings. */
+void top_put_columns(const struct top *top, struct lines *lines, const char *name, unsigned columns,
+                     const struct row *row);
 
 /* json.c */
 void top_print_json(struct top *top);

@@ -98,6 +98,10 @@ int top_start(struct top *top, bool may_follow, struct error *error)
 
 static struct time_span strip_span(const struct top *top)
 {
+        if (top->for_json)
+                return (struct time_span){ saturating_sub(top->window.since_ns / NS_PER_S * NS_PER_S,
+                                                          VITALS_LAG_NS + NS_PER_S),
+                                           ALIGN_TO(top->window.until_ns, NS_PER_S) };
         return strip_span_for(top->strip.span, top->window, &top->files, top->live);
 }
 
@@ -140,7 +144,7 @@ static int read_timeline(struct top *top, struct time_span span, struct timeline
 {
         uint64_t began_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
 
-        int r = top_files_read_timeline(&top->files, span, bookmark_of(top), ret, error);
+        int r = top_files_read_timeline(&top->files, span, READ_CPU, bookmark_of(top), ret, error);
         top->costs.following_ns += clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - began_ns;
         top->costs.followed_ns += span.until_ns - span.since_ns;
         if (r >= 0 && strip_precedes(top, span.since_ns) &&
@@ -315,17 +319,33 @@ int top_read(struct top *top, bool advance, struct error *error)
         return r;
 }
 
+static bool awaits_vitals(const struct top *top)
+{
+        return top->files.recording && top->strip.vitals.vitals.count > 0 &&
+               top->strip.vitals_until_ns < top->window.until_ns;
+}
+
 int top_read_strip(struct top *top, struct error *error)
 {
         const struct row *scope = &top_view(top)->scope.row;
-        const struct strip *strip = &top->strip;
+        struct strip *strip = &top->strip;
         struct time_span span = strip_span(top);
-        bool grows = top->files.recording && (top->live || top->incomplete);
+        bool grows = (top->files.recording && (top->live || top->incomplete)) || awaits_vitals(top);
+        bool holds = strip->seconds && strip->scope_key == scope->key && strip->span.since_ns == span.since_ns &&
+                     strip->span.until_ns == span.until_ns && !(grows && clock_now_ns() >= strip->due_ns);
+        /* Functions take most of what top may cost. */
+        bool wants_vitals = awaits_vitals(top) && top_view(top)->screen == SCREEN_UNITS &&
+                            clock_now_ns() >= strip->vitals_due_ns;
 
-        if (strip->seconds && strip->scope_key == scope->key && strip->span.since_ns == span.since_ns &&
-            strip->span.until_ns == span.until_ns && !(grows && clock_now_ns() >= strip->due_ns))
+        if (holds && !wants_vitals)
                 return 0;
-        return search(top, error) ?: strip_read(&top->strip, &top->files, scope, span, error) ?: 1;
+
+        int r = search(top, error)
+                        ?: holds ? strip_read_vitals(strip, &top->files, error)
+                                 : strip_read(strip, &top->files, scope, span, error);
+        if (top_view(top)->screen == SCREEN_UNITS && top_make_table(top) < 0)
+                return error_no_memory(error);
+        return r ?: 1;
 }
 
 uint64_t top_interval_ns(const struct top *top)
@@ -340,7 +360,7 @@ uint64_t top_wait_ns(const struct top *top)
         uint64_t interval_ns = top_interval_ns(top);
 
         if (!top->live || !top->files.recording)
-                return top->live || top->incomplete ? interval_ns : TIME_NEVER;
+                return top->live || top->incomplete || awaits_vitals(top) ? interval_ns : TIME_NEVER;
 
         uint64_t delay_ns = interval_ns + LAG_NS + top->extra_lag_ns;
         return MIN(saturating_sub(top->window.until_ns + delay_ns, clock_read_ns(CLOCK_REALTIME)), delay_ns);
@@ -351,6 +371,7 @@ void top_done(struct top *top)
         forget(top);
         array_done(&top->slices);
         top_rows_done(&top->rows);
+        top_signs_done(&top->signs);
         strings_done(&top->notes);
         for (struct top_view *view = top->views; view <= top_view(top); view++)
                 top_view_done(view);
