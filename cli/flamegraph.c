@@ -16,12 +16,14 @@ struct flamegraph {
         struct profiling profiling;
         struct flame flame;
         const char *output;
+        struct spikes spikes; /* the flame borrows the first */
         uint64_t cuts_ns[2 * SPIKES_MAX];
 };
 
 static void flamegraph_done(struct flamegraph *graph)
 {
         flame_done(&graph->flame);
+        spikes_done(&graph->spikes);
         profiling_done(&graph->profiling);
 }
 
@@ -45,6 +47,20 @@ static const struct flag flamegraph_flags[] = {
         { 0 },
 };
 
+/* A few stalls, or a unit that grows while it is idle, would have a timeline of their samples' seconds alone. */
+static uint64_t least_slice_ns(const struct flame *flame, enum profile_time time)
+{
+        struct time_span extent = flame->timeline.coverage.extent;
+        bool needs_all = time == PROFILE_OFF_CPU && flame->timeline.vitals.count > 0;
+        uint64_t slice_ns = SLICE_NS;
+
+        ARRAY_FOREACH(spike, &flame->spikes)
+                needs_all |= spike->symptoms.count > 0;
+        while (needs_all && (extent.until_ns - extent.since_ns) / slice_ns > FLAME_SLICES_WITH_MARGINS_MAX)
+                slice_ns *= 2;
+        return slice_ns;
+}
+
 /* Buckets are cut at the spikes' ends, so that the page can pick a spike that is shorter than a slice. */
 static int find_spikes(struct flamegraph *graph, struct error *error)
 {
@@ -52,17 +68,19 @@ static int find_spikes(struct flamegraph *graph, struct error *error)
         struct profile_options *options = &profiling->options;
         struct flame *flame = &graph->flame;
         const struct replay_part part = query_part(&profiling->query);
-        const struct timeline_options wanted = { .runtime_frames = options->runtime_frames,
+        const struct timeline_options wanted = { .vitals = true,
+                                                 .runtime_frames = options->runtime_frames,
                                                  .progress = options->progress };
 
         int r = timeline_build(&part, &wanted, profiling->symbolizer, &flame->timeline, error);
         if (r < 0)
                 return r;
-        if (spikes_find(&flame->timeline, &flame->spikes) < 0)
+        if ((options->time != PROFILE_OFF_CPU && spikes_find(&flame->timeline, &graph->spikes) < 0) ||
+            spikes_add_vitals(&flame->timeline, &graph->spikes) < 0)
                 return error_no_memory(error);
 
-        size_t n_found = flame->spikes.count;
-        flame->spikes.count = MIN(n_found, SPIKES_MAX);
+        size_t n_found = graph->spikes.count;
+        flame->spikes = (struct spikes){ .items = graph->spikes.items, .count = MIN(n_found, SPIKES_MAX) };
         r = spikes_explain(flame->spikes.items, flame->spikes.count, &flame->timeline, &part, options,
                            profiling->symbolizer, error);
         ARRAY_FOREACH(spike, &flame->spikes) {
@@ -71,6 +89,7 @@ static int find_spikes(struct flamegraph *graph, struct error *error)
         }
         qsort(graph->cuts_ns, options->n_cuts, sizeof(*graph->cuts_ns), flame_compare_times);
         options->cuts_ns = graph->cuts_ns;
+        options->bucket_ns = least_slice_ns(flame, options->time);
         array_done(&flame->timeline.cells);
         if (n_found > SPIKES_MAX &&
             strings_addf(&flame->summary, "the %u largest of %zu spikes are marked", SPIKES_MAX, n_found) < 0)
@@ -94,8 +113,7 @@ static int build_profile(struct flamegraph *graph, const struct cli *cli, struct
         if (graph->flame.unit && !is_folded)
                 return error_set(error, -EINVAL, "--countname is for folded stacks; a recording has its own unit");
 
-        bool lacks_spikes =
-                !is_folded && profiling->options.time != PROFILE_OFF_CPU && find_spikes(graph, &spikes_error) < 0;
+        bool lacks_spikes = !is_folded && find_spikes(graph, &spikes_error) < 0;
         r = profiling_build(profiling, error);
         if (r < 0 || !lacks_spikes)
                 return r;

@@ -80,7 +80,7 @@ export class Bars {
 
   // What is selected has colours, and the rest is grey. Matches cover the colours from the bottom up.
   paint(spikes) {
-    const [pen, colour] = beginDrawing(this.canvas), { clientWidth: width, clientHeight: height } = this.canvas;
+    const [pen, colour] = beginDrawing(this.canvas), height = this.canvas.clientHeight;
     const fill = (name, x, px, low, high) => {
       const [top, bottom] = [high, low].map(value => height - Math.ceil(value / this.peak * (height - 4)));
       pen.fillStyle = colour(name);
@@ -96,6 +96,13 @@ export class Bars {
 
     for (const { range } of spikes)
       fill("spike", ...this.extent(range, 2 * SPIKE_MIN_PX), 0, 2 * this.peak);
+    this.paintSlices(pen, colour, spikes, bar);
+  }
+
+  // Draws each slice's bar, wider in a spike that would be too narrow to see, and then the gaps and the range.
+  paintSlices(pen, colour, spikes, bar) {
+    const { clientWidth: width, clientHeight: height } = pen.canvas;
+
     this.totals.forEach((_, slice) => bar(slice, 0));
     for (const [since, until] of this.tree.data.timeline.gaps_ms)
       this.paintGap(pen, colour, Math.max(this.xOf(since), 0), Math.min(this.xOf(until), width));
@@ -114,7 +121,7 @@ export class Bars {
   }
 
   paintGap(pen, colour, left, right) {
-    const height = this.canvas.clientHeight;
+    const height = pen.canvas.clientHeight;
     if (right <= left)
       return;
 

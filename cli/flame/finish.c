@@ -89,5 +89,5 @@ int flame_finish(struct flame *flame)
         do
                 merge_cells(flame);
         while (flame->cells.count > PAGE_CELLS_MAX && (r = flame_widen_slices(flame)) > 0);
-        return MIN(r, 0);
+        return r < 0 ? r : flame_slice_vitals(flame);
 }

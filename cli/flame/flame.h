@@ -8,6 +8,8 @@
 #define FLAME_ROOT 0U
 /* A tree that outgrows this while it is built fails with -E2BIG. */
 #define FLAME_NODES_MAX 50000000U
+/* Slices are sized for the samples. The time around those is shown too, if that makes no more slices than this. */
+#define FLAME_SLICES_WITH_MARGINS_MAX 1600U
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
@@ -72,8 +74,9 @@ struct flame {
         ARRAY(uint64_t) edges_ns; /* one more than there are slices; none without a timeline */
         uint64_t slice_ns;
         bool wall_clock;
-        struct timeline timeline; /* only for the spikes' tasks */
-        struct spikes spikes;
+        struct timeline timeline; /* without its cells */
+        struct spikes spikes;     /* borrowed */
+        struct vital_rows vitals; /* a column for each slice */
 };
 
 /* Adds the root to a flame of all zeroes. */
@@ -98,6 +101,8 @@ int flame_make_slices(struct flame *flame, const struct profile *profile);
 uint32_t flame_slice_at(const struct flame *flame, uint64_t time_ns);
 /* Doubles the slices' width, and moves the cells. Returns 0 if they cannot be wider. */
 int flame_widen_slices(struct flame *flame);
+/* Once the slices are final. */
+int flame_slice_vitals(struct flame *flame);
 uint64_t flame_recorded_ns(const struct flame *flame, uint32_t slice);
 
 bool flame_is_too_large(const struct flame *flame);

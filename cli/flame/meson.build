@@ -13,6 +13,7 @@ flame_page = custom_target(
     'table.js',
     'time.js',
     'bars.js',
+    'strips.js',
     'timeline.js',
     'search.js',
     'view.js',

@@ -1,8 +1,7 @@
 /* The slices of the page's timeline. */
 #include "flame/flame.h"
 
-/* Slices are sized for the samples. The time around those is shown too, if that makes no more slices than this. */
-#define SLICES_WITH_MARGINS_MAX 1600U
+#define VITAL_ROWS_MAX 6U
 
 int flame_compare_times(const void *left, const void *right)
 {
@@ -28,7 +27,7 @@ static struct time_span shown_span(const struct profile *profile)
                         MIN(recorded.since_ns, saturating_sub(profile->last_wall_ns, profile->duration_ns));
         else if (saturating_sub(recorded.since_ns, span.since_ns) >= profile->bucket_ns)
                 recorded.since_ns = span.since_ns;
-        if ((recorded.until_ns - recorded.since_ns) / profile->bucket_ns <= SLICES_WITH_MARGINS_MAX)
+        if ((recorded.until_ns - recorded.since_ns) / profile->bucket_ns <= FLAME_SLICES_WITH_MARGINS_MAX)
                 return recorded;
         return (struct time_span){ MAX(span.since_ns, recorded.since_ns), MIN(span.until_ns, recorded.until_ns) };
 }
@@ -96,6 +95,18 @@ int flame_widen_slices(struct flame *flame)
         ARRAY_FOREACH(cell, &flame->cells)
                 cell->slice = flame_slice_at(flame, old_ns[cell->slice]);
         return 1;
+}
+
+int flame_slice_vitals(struct flame *flame)
+{
+        uint32_t count = (uint32_t)saturating_sub(flame->edges_ns.count, 1);
+        _cleanup_free_ struct time_span *spans = calloc(count + 1, sizeof(*spans));
+
+        if (!spans)
+                return -ENOMEM;
+        for (uint32_t i = 0; i < count; i++)
+                spans[i] = (struct time_span){ flame->edges_ns.items[i], flame->edges_ns.items[i + 1] };
+        return vital_rows_build(&flame->timeline, (struct columns){ spans, count }, VITAL_ROWS_MAX, &flame->vitals);
 }
 
 uint64_t flame_recorded_ns(const struct flame *flame, uint32_t slice)

@@ -2,6 +2,7 @@
 import { Bars } from "./bars.js";
 import { byId, clamp, cycle, legendEntry, onKeys, showTooltip, textElement } from "./drawing.js";
 import { number, quantity, rate } from "./figures.js";
+import { Strips } from "./strips.js";
 import { Slices } from "./time.js";
 
 const SPIKE_NEAR_PX = 8;
@@ -14,7 +15,7 @@ export class Timeline {
     const { timeline } = tree.data, slices = new Slices(timeline);
     const canvas = byId("timeline"), bars = new Bars(tree, processes, slices, canvas);
 
-    Object.assign(this, { tree, slices, canvas, bars });
+    Object.assign(this, { tree, slices, canvas, bars, strips: new Strips(timeline.vitals, bars) });
     this.pick = (range, gesture) => onPick(slices.rangeText(range), gesture);
     this.spikes = timeline.spikes
       .map((spike, i) => ({ ...spike, number: i + 1, range: slices.covering(spike.since_ms, spike.until_ms) }))
@@ -24,7 +25,13 @@ export class Timeline {
     byId("day").textContent = slices.day;
     this.showLegend(onZoom);
     this.showSpikes();
-    this.listen();
+    this.listenToPointer(canvas);
+    this.listenToPointer(byId("vitals"));
+    onKeys(canvas, {
+      ArrowLeft: event => this.step(-1, event.shiftKey),
+      ArrowRight: event => this.step(1, event.shiftKey),
+      Escape: () => this.clear(),
+    });
   }
 
   use(weightPerMs) {
@@ -68,7 +75,10 @@ export class Timeline {
       return this.describeSpike(spike);
     if (gap)
       return [this.slices.between(...gap), "Not recorded"];
-    return [this.slices.between(edges[slice], edges[slice + 1]), this.use(totals[slice]),
+    const time = this.slices.between(edges[slice], edges[slice + 1]);
+    if (event.currentTarget !== this.canvas)
+      return [time, ...this.strips.describe(slice)];
+    return [time, this.use(totals[slice]),
             ...parts.map(({ name }, i) => whole[i][slice] > 0 && `${name}: ${this.use(whole[i][slice])}`)
               .filter(Boolean).reverse()];
   }
@@ -85,31 +95,31 @@ export class Timeline {
       [spike.since_ms, spike.until_ms].every(ms => Math.abs(this.bars.xOf(ms) - x) <= SPIKE_NEAR_PX));
   }
 
-  listen() {
-    const { canvas, slices } = this, clear = () => this.pick({ first: 0, end: slices.count });
+  listenToPointer(element) {
+    const { slices } = this;
     let drag = null;
 
-    canvas.addEventListener("pointerdown", event => {
+    element.addEventListener("pointerdown", event => {
       if (event.button !== 0)
         return;
-      canvas.setPointerCapture(event.pointerId);
+      element.setPointerCapture(event.pointerId);
       drag = { slice: slices.at(this.timeAt(event)), x: event.clientX, hasBegun: false };
       this.pick(this.spikeAt(event)?.range ?? { first: drag.slice, end: drag.slice + 1 }, drag);
     });
-    canvas.addEventListener("pointermove", event => {
+    element.addEventListener("pointermove", event => {
       const slice = slices.at(this.timeAt(event));
       if (drag && (drag.hasBegun ||= Math.abs(event.clientX - drag.x) >= DRAG_MIN_PX))
         this.pick({ first: Math.min(drag.slice, slice), end: Math.max(drag.slice, slice) + 1 }, drag);
       showTooltip(event, this.describeAt(event));
     });
-    canvas.addEventListener("lostpointercapture", () => drag = null);
-    canvas.addEventListener("pointerleave", event => showTooltip(event, null));
-    canvas.addEventListener("dblclick", clear);
-    onKeys(canvas, {
-      ArrowLeft: event => this.step(-1, event.shiftKey),
-      ArrowRight: event => this.step(1, event.shiftKey),
-      Escape: clear,
-    });
+    element.addEventListener("lostpointercapture", () => drag = null);
+    element.addEventListener("click", () => this.canvas.focus({ focusVisible: false }));
+    element.addEventListener("pointerleave", event => showTooltip(event, null));
+    element.addEventListener("dblclick", () => this.clear());
+  }
+
+  clear() {
+    this.pick({ first: 0, end: this.slices.count });
   }
 
   step(by, resizes) {
@@ -137,6 +147,7 @@ export class Timeline {
 
     this.bars.select(branch);
     this.bars.paint(this.spikes);
+    this.strips.show(this.spikes);
     this.showAxis();
     this.placeMarkers();
     byId("range").textContent = tree.isWhole ? "Drag to pick a range" : [

@@ -21,7 +21,7 @@ void flame_done(struct flame *flame)
         array_done(&flame->merged);
         array_done(&flame->edges_ns);
         timeline_done(&flame->timeline);
-        spikes_done(&flame->spikes);
+        vital_rows_done(&flame->vitals);
         u64map_done(&flame->frame_by_hash);
         u64map_done(&flame->node_by_edge);
         strings_done(&flame->summary);

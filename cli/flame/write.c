@@ -3,6 +3,7 @@
 #include "flame/flame.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <perfrec/clock.h>
 #include <perfrec/json.h>
 #include <perfrec/text.h>
@@ -96,9 +97,33 @@ static void write_spikes(const struct flame *flame, FILE *file)
                 fprintf(file, "%s{\"since_ms\":%.3f,\"until_ms\":%.3f,\"is_step\":%s", comma(i),
                         milliseconds(spike->span.since_ns), milliseconds(spike->span.until_ns),
                         spike->is_step ? "true" : "false");
-                write_text(file, ",\"process\":", flame->timeline.tasks.items[spike->task].process);
+                write_text(file, ",\"process\":", SPIKE_NAME(spike, &flame->timeline));
                 write_text(file, ",\"text\":", SPIKE_TEXT(spike, &flame->timeline));
                 fputc('}', file);
+        }
+        fputc(']', file);
+}
+
+static void write_vitals(const struct flame *flame, FILE *file)
+{
+        fputs(",\n\"vitals\":[", file);
+        for (size_t i = 0; i < flame->vitals.count; i++) {
+                const struct vital_row *row = &flame->vitals.items[i];
+
+                fprintf(file, "%s{\"kind\":\"%s\",\"title\":\"%s\",\"full\":%.4g", comma(i),
+                        symptom_kind_name(row->kind), symptom_kind_title(row->kind), row->full);
+                write_text(file, ",\"subject\":", SUBJECT_TEXT(&row->subject));
+                write_text(file,
+                           ",\"host\":", flame->timeline.coverage.machines.count > 1 ? row->subject.host : "");
+                fputs(",\"values\":[", file);
+                for (size_t slice = 0; slice + 1 < flame->edges_ns.count; slice++)
+                        fprintf(file, isnan(row->values[slice]) ? "%snull" : "%s%.5g", comma(slice),
+                                row->values[slice]);
+                fputs("],\"texts\":[", file);
+                for (size_t slice = 0; slice + 1 < flame->edges_ns.count; slice++)
+                        write_text(file, comma(slice),
+                                   isnan(row->values[slice]) ? "" : SYMPTOM_VALUE(row->kind, row->values[slice]));
+                fputs("]}", file);
         }
         fputc(']', file);
 }
@@ -137,6 +162,7 @@ static void write_timeline(const struct flame *flame, FILE *file)
         fputc(']', file);
         write_gaps(flame, file);
         write_spikes(flame, file);
+        write_vitals(flame, file);
         fputc('}', file);
 }
 
