@@ -17,11 +17,15 @@
 #define JSON_COLUMNS_MAX 1000U
 #define COLUMNS_MIN 36U
 #define COLUMNS_MAX 1000U
+#define VITAL_ROWS_MAX 10U
+#define VITAL_ROWS_MIN 4U
+#define JSON_VITAL_ROWS_MAX 50U
 #define FLAGS_MAX 32U
 
 static void overview_done(struct overview *overview)
 {
         spikes_done(&overview->spikes);
+        spikes_done(&overview->vital_spikes);
         timeline_done(&overview->timeline);
         strings_done(&overview->repeated);
         profiling_done(&overview->profiling);
@@ -86,6 +90,7 @@ static int build(struct overview *overview, bool thread_names, struct timeline *
         struct profiling *profiling = &overview->profiling;
         struct replay_part part = query_part(&profiling->query);
         const struct timeline_options options = { .thread_names = thread_names,
+                                                  .vitals = !thread_names,
                                                   .runtime_frames = profiling->options.runtime_frames,
                                                   .progress = profiling->options.progress };
 
@@ -160,6 +165,22 @@ static int add_note_on_names(struct overview *overview)
         return 0;
 }
 
+/* A stuck machine has vital signs but no samples. The machine's own do not answer a filter that matches nothing. */
+static bool has_answer(const struct timeline *timeline, const struct selection *selection)
+{
+        bool wants_process = selection->names.count > 0 || selection->pids.count > 0;
+        bool wants_cgroup = selection->units.count > 0 || selection->cgroups.count > 0;
+
+        if (timeline->cells.count > 0)
+                return true;
+        if (selection->focus.count > 0 || selection->events.count > 0)
+                return false;
+        ARRAY_FOREACH(series, &timeline->vitals)
+                if ((!wants_process || series->pid > 0) && (!wants_cgroup || *series->cgroup))
+                        return true;
+        return false;
+}
+
 static int investigate(struct overview *overview, struct error *error)
 {
         struct profiling *profiling = &overview->profiling;
@@ -175,9 +196,11 @@ static int investigate(struct overview *overview, struct error *error)
                 log_warning(0, "Read only a part of %s", *problem);
         query->inputs.newest_wall_ns =
                 MAX(query->inputs.newest_wall_ns, coverage_extent(&timeline->coverage).until_ns);
-        if (timeline->cells.count == 0)
+        if (!has_answer(timeline, &query->selection))
                 return query_explain_nothing(query, error);
-        if (spikes_find(timeline, &overview->spikes) < 0 || add_notes(overview, is_last_hour) < 0)
+        if (spikes_find(timeline, &overview->spikes) < 0 ||
+            spikes_add_vitals(timeline, overview->json ? &overview->vital_spikes : &overview->spikes) < 0 ||
+            add_notes(overview, is_last_hour) < 0)
                 return error_no_memory(error);
 
         struct replay_part part = query_part(query);
@@ -209,6 +232,14 @@ static uint64_t default_limit(struct terminal terminal)
         return terminal.n_lines == 0 ? DEFAULT_LIMIT : MIN(MAX(n_fitting, SCREEN_LIMIT_MIN), DEFAULT_LIMIT);
 }
 
+static size_t vital_rows_max(const struct overview *overview, struct terminal terminal)
+{
+        if (overview->json)
+                return JSON_VITAL_ROWS_MAX;
+        return terminal.n_lines == 0 ? VITAL_ROWS_MAX
+                                     : MIN(MAX(terminal.n_lines / 5, VITAL_ROWS_MIN), VITAL_ROWS_MAX);
+}
+
 static int show(struct overview *overview, struct terminal terminal, struct error *error)
 {
         _cleanup_(timeline_done) struct timeline threads = { 0 };
@@ -220,6 +251,7 @@ static int show(struct overview *overview, struct terminal terminal, struct erro
                 return r;
         if (chart_build(overview, threads.cells.count > 0 ? &threads : &overview->timeline,
                         overview->json ? JSON_COLUMNS_MAX : terminal.n_columns - CHART_MARGIN, &chart) < 0 ||
+            chart_add_vitals(&overview->timeline, vital_rows_max(overview, terminal), &chart) < 0 ||
             (overview->json ? overview_print_json(overview, &chart) : overview_print(overview, &chart, terminal)) <
                     0)
                 return error_no_memory(error);
@@ -234,7 +266,8 @@ int verb_timeline(struct cli *cli, struct error *error)
         struct relay symbols = { profiling_symbol_flags, &overview.profiling, .words = &overview.repeated };
         const struct verb_usage usage = {
                 .synopsis = "perfrec timeline [OPTION]... [FILE|FOLDER]...",
-                .summary = "Draws CPU use in the store's last hour, or in these files, and lists its spikes.",
+                .summary = "Draws CPU use and vital signs of the store's last hour, or of these files, and lists "
+                           "their spikes.",
                 .groups = (const struct flag_group[]){ relay_group(&selection, "Selection"),
                                                        relay_group(&symbols, "Symbols"),
                                                        { "Output", timeline_flags, &overview },

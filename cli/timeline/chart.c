@@ -106,6 +106,8 @@ static int sum_groups(const struct overview *overview, const struct timeline *ti
         ARRAY_FOREACH(cell, &timeline->cells)
                 sorter->sums.items[sorter->numbers[cell->task]].cpu_us += cell->cpu_us;
         for (size_t i = 0; i < MIN(overview->n_shown, SPIKES_WITH_GROUP); i++) {
+                if (!spike_has_cpu(&overview->spikes.items[i]))
+                        continue;
                 if (number_group(overview, sorter, &overview->timeline.tasks.items[overview->spikes.items[i].task],
                                  &number) < 0)
                         return -ENOMEM;
@@ -186,8 +188,21 @@ int chart_build(const struct overview *overview, const struct timeline *timeline
         return 0;
 }
 
+int chart_add_vitals(const struct timeline *timeline, size_t n_rows_max, struct chart *chart)
+{
+        _cleanup_free_ struct time_span *spans = calloc(chart->n_columns + 1, sizeof(*spans));
+        uint64_t step_ns = chart->step_s * NS_PER_S;
+
+        if (!spans)
+                return -ENOMEM;
+        for (uint32_t i = 0; i < chart->n_columns; i++)
+                spans[i] = (struct time_span){ chart->start_ns + i * step_ns, chart->start_ns + (i + 1) * step_ns };
+        return vital_rows_build(timeline, (struct columns){ spans, chart->n_columns }, n_rows_max, &chart->vitals);
+}
+
 void chart_done(struct chart *chart)
 {
+        vital_rows_done(&chart->vitals);
         for (size_t i = 0; i < ELEMENTSOF(chart->groups); i++) {
                 free(chart->groups[i].name);
                 free(chart->groups[i].load);

@@ -1,13 +1,15 @@
-/* The command that opens a spike. */
+/* The commands to go on with from a spike. */
 #include "timeline/timeline.h"
 
 #include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/text.h>
+#include <perfrec/workload.h>
 
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,/:@"
 /* A step may last for days. */
 #define STEP_OPENED_NS (5 * NS_PER_MINUTE)
+#define BEFORE_KILL_NS (30 * NS_PER_S)
 #define FORMAT_TIME(wall_ns) FORMAT_WHEN_AS(wall_ns, WHEN_OFFSET, 2)
 
 static void add_text(struct buffer *line, const char *text)
@@ -43,6 +45,13 @@ static void add_flag(struct buffer *line, const char *name, const char *value)
         add_word(line, value);
 }
 
+static void add_host(struct buffer *line, const struct overview *overview, const char *host)
+{
+        if (overview->timeline.coverage.machines.count > 1 &&
+            overview->profiling.query.selection.hosts.count == 0 && *host)
+                add_flag(line, "--host", host);
+}
+
 /* A filter that is given twice selects more, so the user's own is not added to. */
 static void add_tasks(struct buffer *line, const struct overview *overview, const struct spike *spike)
 {
@@ -50,8 +59,7 @@ static void add_tasks(struct buffer *line, const struct overview *overview, cons
         const struct profile_task *task = &overview->timeline.tasks.items[spike->task];
         const struct profile_task *predecessor = &overview->timeline.tasks.items[spike->predecessor];
 
-        if (overview->timeline.coverage.machines.count > 1 && selection->hosts.count == 0 && *task->host)
-                add_flag(line, "--host", task->host);
+        add_host(line, overview, task->host);
         if (spike->runner_up != spike->task) {
                 add_flag(line, "--group-by", "process");
         } else if (spike->n_processes == 1 && predecessor == task) {
@@ -63,35 +71,135 @@ static void add_tasks(struct buffer *line, const struct overview *overview, cons
         }
 }
 
-static void add_times(struct buffer *line, const struct spike *spike)
+static void add_subject(struct buffer *line, const struct selection *selection, const struct subject *subject)
 {
-        struct time_span span = spike->span;
+        struct workload workload = workload_from_cgroup(subject->cgroup);
+        bool is_unit = *workload.unit && endswith(subject->cgroup, workload.unit);
 
-        add_flag(line, "--since", FORMAT_TIME(span.since_ns));
-        add_flag(line, "--until",
-                 FORMAT_TIME(spike->is_step ? MIN(span.until_ns, span.since_ns + STEP_OPENED_NS) : span.until_ns));
-        /* What a process does all the time would hide what it did more of. */
-        if (spike->usual_cpus > spike->process_cpus / 5)
-                add_flag(line, "--diff",
-                         PATH_FORMAT("%s..%s", FORMAT_TIME(spike->usual.since_ns),
-                                     FORMAT_TIME(spike->usual.until_ns)));
+        if (subject->pid > 0 && selection->pids.count == 0)
+                add_flag(line, "--pid", PATH_FORMAT("%" PRIu32, subject->pid));
+        else if (subject->pid == 0 && *subject->cgroup && selection->units.count == 0 &&
+                 selection->cgroups.count == 0)
+                add_flag(line, is_unit ? "--unit" : "--cgroup", is_unit ? workload.unit : subject->cgroup);
 }
 
-char *spike_command(const struct overview *overview, const struct spike *spike)
+static void add_times(struct buffer *line, const struct overview *overview, struct time_span span, bool is_step)
 {
-        _cleanup_(buffer_done) struct buffer line = { 0 };
+        if (overview->timeline.coverage.lacks_wall_clock)
+                return;
+        add_flag(line, "--since", FORMAT_TIME(span.since_ns));
+        add_flag(line, "--until",
+                 FORMAT_TIME(is_step ? MIN(span.until_ns, span.since_ns + STEP_OPENED_NS) : span.until_ns));
+}
+
+static int add_line(struct strings *commands, struct buffer *line)
+{
+        buffer_append_string(line, "");
+        return buffer_status(line) ?: strings_add(commands, (const char *)line->data);
+}
+
+/* Ends a command that reads what the timeline read. */
+static int add_query(struct strings *commands, struct buffer *line, const struct overview *overview)
+{
         const struct cli *cli = overview->cli;
 
-        add_text(&line, "perfrec report");
-        if (!overview->timeline.coverage.lacks_wall_clock)
-                add_times(&line, spike);
-        add_tasks(&line, overview, spike);
         ARRAY_FOREACH(word, &overview->repeated)
-                add_word(&line, *word);
-        add_flag(&line, "--store", cli->store_path);
-        add_flag(&line, "--socket", cli->socket_path);
+                add_word(line, *word);
+        add_flag(line, "--store", cli->store_path);
+        add_flag(line, "--socket", cli->socket_path);
         for (char **operand = cli->operands; operand < cli->operands + cli->n_operands; operand++)
-                add_word(&line, (*operand)[0] == '-' && (*operand)[1] ? PATH_FORMAT("./%s", *operand) : *operand);
-        buffer_append_string(&line, "");
-        return buffer_status(&line) < 0 ? NULL : (char *)TAKE_PTR(line.data);
+                add_word(line, (*operand)[0] == '-' && (*operand)[1] ? PATH_FORMAT("./%s", *operand) : *operand);
+        return add_line(commands, line);
+}
+
+static int add_report_of_cpu(struct strings *commands, const struct overview *overview, const struct spike *spike)
+{
+        _cleanup_(buffer_done) struct buffer line = { 0 };
+
+        add_text(&line, "perfrec report");
+        add_times(&line, overview, spike->span, spike->is_step);
+        /* What a process does all the time would hide what it did more of. */
+        if (spike->usual_cpus > spike->process_cpus / 5 && !overview->timeline.coverage.lacks_wall_clock)
+                add_flag(&line, "--diff",
+                         PATH_FORMAT("%s..%s", FORMAT_TIME(spike->usual.since_ns),
+                                     FORMAT_TIME(spike->usual.until_ns)));
+        add_tasks(&line, overview, spike);
+        return add_query(commands, &line, overview);
+}
+
+static int add_verb(struct strings *commands, const struct overview *overview, const char *verb,
+                    const struct spike *spike, const struct subject *subject)
+{
+        _cleanup_(buffer_done) struct buffer line = { 0 };
+        struct time_span span = spike->span;
+
+        if (spike_is_kill(spike))
+                span.since_ns = saturating_sub(span.since_ns, BEFORE_KILL_NS);
+        add_text(&line, verb);
+        add_times(&line, overview, span, spike->is_step);
+        add_host(&line, overview, subject->host);
+        add_subject(&line, &overview->profiling.query.selection, subject);
+        return add_query(commands, &line, overview);
+}
+
+/* The unit of a process that has ended may have started another. */
+static int add_capture(struct strings *commands, const struct overview *overview, const struct symptom *growth)
+{
+        _cleanup_(buffer_done) struct buffer line = { 0 };
+        struct subject subject = growth->subject;
+
+        if (growth->has_ended && !endswith(subject.cgroup, ".service"))
+                return 0;
+        subject.pid = growth->has_ended ? 0 : subject.pid;
+        add_text(&line, "perfrec capture --memory");
+        add_subject(&line, &(struct selection){ 0 }, &subject);
+        add_flag(&line, "--socket", overview->cli->socket_path);
+        return add_line(commands, &line);
+}
+
+static const struct symptom *find_symptom(const struct spike *spike, enum symptom_kind kind)
+{
+        ARRAY_FOREACH(symptom, &spike->symptoms)
+                if (symptom->kind == kind)
+                        return symptom;
+        return NULL;
+}
+
+/* Who takes the CPUs or the disk waits for them too, so the unit of interest is another. */
+static const struct subject *find_victim(const struct spike *spike, const char *culprit_cgroup)
+{
+        const struct symptom *first = spike->symptoms.items, *victim = first;
+
+        ARRAY_FOREACH(symptom, &spike->symptoms) {
+                if (!*symptom->subject.cgroup || symptom_is_growth(symptom))
+                        continue;
+                if (!streq(symptom->subject.cgroup, culprit_cgroup) || first->kind == SYMPTOM_THROTTLING)
+                        return &symptom->subject;
+                victim = symptom;
+        }
+        return &victim->subject;
+}
+
+int spike_commands(const struct overview *overview, const struct spike *spike, struct strings *commands)
+{
+        const struct symptom *first = spike->symptoms.items, *growth = find_symptom(spike, SYMPTOM_MEMORY_GROWTH);
+        const struct symptom *user = find_symptom(spike, SYMPTOM_CPU_USE);
+        const char *culprit_cgroup = spike_has_cpu(spike) ? overview->timeline.tasks.items[spike->task].cgroup
+                                     : user               ? user->subject.cgroup
+                                                          : "";
+        bool has_waits = first && first->kind != SYMPTOM_OOM_KILL && first->kind != SYMPTOM_AVAILABLE_MEMORY &&
+                         first != growth;
+
+        int r = has_waits ? add_verb(commands, overview, "perfrec waits", spike, find_victim(spike, culprit_cgroup))
+                          : 0;
+        if (r >= 0 && growth)
+                r = add_capture(commands, overview, growth);
+        if (r < 0 || spike_has_cpu(spike))
+                return r ?: add_report_of_cpu(commands, overview, spike);
+        if (user)
+                return add_verb(commands, overview, "perfrec report", spike, &user->subject);
+        /* A capture may come too late. */
+        if (first && !has_waits && (first != growth || growth->has_ended))
+                return add_verb(commands, overview, "perfrec report", spike, &(growth ?: first)->subject);
+        return 0;
 }

@@ -1,4 +1,5 @@
 /* Draws a chart in ASCII, which any terminal, locale and ticket system keeps. Colour only adds to that. */
+#include "query/paragraph.h"
 #include "timeline/timeline.h"
 
 #include <math.h>
@@ -16,6 +17,13 @@
 
 static const char signs[CHART_GROUPS_MAX + 1] = "#o+x=%@*";
 static const int colours[CHART_GROUPS_MAX] = { 34, 33, 32, 35, 36, 31, 94, 92 };
+static const char bars[] = "_.:=#";
+/* They fit into the margin, also with a digit if there can be many. */
+static const char *const tags[SYMPTOM_KINDS] = {
+        [SYMPTOM_OOM_KILL] = "OOM",           [SYMPTOM_THROTTLING] = "quota", [SYMPTOM_STEAL] = "steal",
+        [SYMPTOM_MEMORY_PRESSURE] = "memory", [SYMPTOM_SWAPPING] = "swap",    [SYMPTOM_MEMORY_GROWTH] = "size",
+        [SYMPTOM_AVAILABLE_MEMORY] = "avail", [SYMPTOM_IO_PRESSURE] = "io",   [SYMPTOM_CPU_PRESSURE] = "cpu",
+};
 
 struct drawing {
         const struct overview *overview;
@@ -80,7 +88,7 @@ static void find_peaks(struct drawing *drawing)
                                                     MAX(spike->span.since_ns, since_ns));
                 double share = (double)within_ns / 1e9 / fmax(chart->recorded[column] * chart->step_s, 1);
 
-                if (share < 0.8)
+                if (share < 0.8 && spike_has_cpu(spike))
                         drawing->peaks[column] =
                                 fmax(drawing->peaks[column], total_of(chart, column) + spike->cpus * (1 - share));
         }
@@ -196,6 +204,70 @@ static void print_time_axis(const struct drawing *drawing)
         printf("%*s%.*s\n", (int)CHART_MARGIN, "", (int)n_labelled, labels);
 }
 
+static char bar_at(const struct vital_row *row, uint32_t column)
+{
+        double value = row->values[column],
+               base = row->kind == SYMPTOM_MEMORY_GROWTH && row->low < row->high ? row->low : 0;
+        double share = (value - base) / (row->full - base);
+
+        if (isnan(value) || value < row->full / 1000)
+                return ' ';
+        if (row->kind == SYMPTOM_OOM_KILL)
+                return 'X';
+        return bars[MIN((size_t)(share * (double)strlen(bars)), strlen(bars) - 1)];
+}
+
+/* From the second row of a kind on, it has a number. */
+static char *tag_of(const struct vital_rows *rows, const struct vital_row *row, char text[static 32])
+{
+        size_t number = 1;
+
+        for (const struct vital_row *other = rows->items; other < row; other++)
+                number += other->kind == row->kind;
+        snprintf(text, 32, "%s%.0zu", tags[row->kind], number > 1 ? number : 0);
+        return text;
+}
+#define TAG_OF(rows, row) tag_of(rows, row, (char[32]){ 0 })
+
+static void print_vitals(const struct drawing *drawing)
+{
+        const struct chart *chart = drawing->chart;
+        char line[LINE_BYTES];
+
+        ARRAY_FOREACH(row, &chart->vitals) {
+                uint32_t length = 0;
+
+                for (uint32_t at = 0; at < chart->n_columns * drawing->cell_width; at++)
+                        if ((line[at] = bar_at(row, at / drawing->cell_width)) != ' ')
+                                length = at + 1;
+                printf("%*s |%.*s\n", (int)CHART_MARGIN - 2, TAG_OF(&chart->vitals, row), (int)length, line);
+        }
+}
+
+static void print_vitals_legend(const struct drawing *drawing)
+{
+        const struct vital_rows *rows = &drawing->chart->vitals;
+        struct paragraph paragraph = { drawing->terminal.n_columns, 2, 0 };
+        bool has_host = drawing->overview->timeline.coverage.machines.count > 1;
+
+        ARRAY_FOREACH(row, rows) {
+                const char *who = SUBJECT_TEXT(&row->subject), *high = SYMPTOM_VALUE(row->kind, row->high);
+                bool is_level = row->kind == SYMPTOM_MEMORY_GROWTH || row->kind == SYMPTOM_AVAILABLE_MEMORY;
+                const char *key = PATH_FORMAT(
+                        "%s: %s%s%s%s%s%s%s", TAG_OF(rows, row), *who ? who : symptom_kind_title(row->kind),
+                        has_host ? " on " : "", has_host ? TEXT_ESCAPED(row->subject.host) : "",
+                        *who && row->kind == SYMPTOM_THROTTLING ? " throttled" : "",
+                        row->kind == SYMPTOM_OOM_KILL ? ""
+                        : is_level                    ? PATH_FORMAT(" %s to ", SYMPTOM_VALUE(row->kind, row->low))
+                                                      : " up to ",
+                        row->kind == SYMPTOM_OOM_KILL ? "" : high, row < rows->items + rows->count - 1 ? ";" : "");
+
+                paragraph_add(&paragraph, TEXT_SHORTENED(key, paragraph.n_columns - paragraph.indent));
+        }
+        if (rows->count > 0)
+                putchar('\n');
+}
+
 /* Each spike's number is at its start. The larger ones are drawn last. */
 static void print_marks(const struct drawing *drawing)
 {
@@ -268,6 +340,8 @@ void chart_print(const struct overview *overview, const struct chart *chart, str
         choose_rows(&drawing);
         print_rows(&drawing);
         print_time_axis(&drawing);
+        print_vitals(&drawing);
         print_marks(&drawing);
         print_legend(&drawing);
+        print_vitals_legend(&drawing);
 }

@@ -3,6 +3,7 @@
 #include "timeline/timeline.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
 #include <perfrec/shorten.h>
@@ -11,6 +12,7 @@
 
 #define INDENT 4U
 #define FRAMES_SHOWN 8U
+#define SYMPTOMS_OF_KIND_SHOWN 4U
 
 /* To a tenth of a second. The day is left out if it is that of the other time. */
 static char *format_moment(const struct timeline *timeline, uint64_t time_ns, uint64_t other_ns,
@@ -103,47 +105,104 @@ static void print_stack(const struct spike *spike, struct terminal terminal)
         putchar('\n');
 }
 
+static void print_title(const struct timeline *timeline, const struct spike *spike, struct terminal terminal)
+{
+        struct paragraph paragraph = { terminal.n_columns, INDENT, INDENT - 1 };
+        const struct symptom *first = spike->symptoms.items;
+        uint64_t tenths = (spike->span.until_ns - spike->span.since_ns + 50 * NS_PER_MS) / (100 * NS_PER_MS);
+        const char *preposition = "for";
+
+        paragraph_add(&paragraph, FORMAT_MOMENT(timeline, spike->span.since_ns, 0));
+        if (spike_has_cpu(spike))
+                paragraph_add(&paragraph, PATH_FORMAT("+%.2f CPUs%s", spike->cpus, first ? " and" : ""));
+        if (first && (first->kind == SYMPTOM_MEMORY_GROWTH || first->kind == SYMPTOM_AVAILABLE_MEMORY)) {
+                paragraph_add(&paragraph,
+                              PATH_FORMAT("%c%s of", first->value > first->before ? '+' : '-',
+                                          SYMPTOM_VALUE(first->kind, fabs(first->value - first->before))));
+                preposition = "in";
+        }
+        if (first) {
+                paragraph_add(&paragraph, symptom_kind_title(first->kind));
+                preposition = first->kind == SYMPTOM_OOM_KILL ? "within" : preposition;
+        }
+        paragraph_add(&paragraph, PATH_FORMAT("%s %s%s", preposition, FORMAT_DURATION(tenths * 100 * NS_PER_MS),
+                                              spike->is_step ? "," : ""));
+        if (spike->is_step)
+                paragraph_add(&paragraph, first ? "up to the end" : "a step that lasts to the end");
+        putchar('\n');
+}
+
+/* Those of a kind stand together, the largest first. */
+static void print_symptoms(const struct overview *overview, const struct spike *spike, struct terminal terminal)
+{
+        size_t counts[SYMPTOM_KINDS] = { 0 }, n_hidden = 0;
+
+        ARRAY_FOREACH(symptom, &spike->symptoms) {
+                bool has_host = symptom == spike->symptoms.items && overview->timeline.coverage.machines.count > 1;
+
+                if (counts[symptom->kind]++ >= SYMPTOMS_OF_KIND_SHOWN && overview->limit != UINT64_MAX)
+                        n_hidden++;
+                else
+                        paragraph_print(terminal.n_columns, INDENT,
+                                        PATH_FORMAT("%s%s%.256s", SYMPTOM_TEXT(symptom), has_host ? ", on " : "",
+                                                    has_host ? symptom->subject.host : ""));
+        }
+        if (n_hidden > 0)
+                paragraph_print(terminal.n_columns, INDENT,
+                                PATH_FORMAT("and %zu more, which --limit none shows", n_hidden));
+}
+
 static int print_spike(const struct overview *overview, size_t index, struct terminal terminal)
 {
         const struct spike *spike = &overview->spikes.items[index];
-        const struct timeline *timeline = &overview->timeline;
-        struct paragraph paragraph = { terminal.n_columns, INDENT, INDENT - 1 };
-        uint64_t tenths = (spike->span.until_ns - spike->span.since_ns + 50 * NS_PER_MS) / (100 * NS_PER_MS);
-        _cleanup_free_ char *command = spike_command(overview, spike);
+        _cleanup_(strings_done) struct strings commands = { 0 };
 
-        if (!command)
+        if (spike_commands(overview, spike, &commands) < 0)
                 return -ENOMEM;
         printf("%s%2zu.", index > 0 ? "\n" : "", index + 1);
-        paragraph_add(&paragraph, FORMAT_MOMENT(timeline, spike->span.since_ns, 0));
-        paragraph_add(&paragraph, PATH_FORMAT("+%.2f CPUs", spike->cpus));
-        paragraph_add(&paragraph, PATH_FORMAT("for %s%s", FORMAT_DURATION(tenths * 100 * NS_PER_MS),
-                                              spike->is_step ? "," : ""));
-        if (spike->is_step)
-                paragraph_add(&paragraph, "a step that lasts to the end");
-        putchar('\n');
-        print_process(overview, spike, terminal);
-        print_stack(spike, terminal);
-        /* A break in it would be pasted too. */
-        printf("%*s%s\n", (int)INDENT, "", command);
+        print_title(&overview->timeline, spike, terminal);
+        if (spike_has_cpu(spike)) {
+                print_process(overview, spike, terminal);
+                print_stack(spike, terminal);
+        }
+        print_symptoms(overview, spike, terminal);
+        /* A break in one would be pasted too. */
+        ARRAY_FOREACH(command, &commands)
+                printf("%*s%s\n", (int)INDENT, "", *command);
         return 0;
+}
+
+static void print_rest(const struct overview *overview, struct terminal terminal)
+{
+        size_t n_kills = 0;
+
+        for (size_t i = overview->n_shown; i < overview->spikes.count; i++)
+                n_kills += spike_is_kill(&overview->spikes.items[i]);
+        paragraph_print(terminal.n_columns, 0,
+                        PATH_FORMAT("Smaller spikes: %zu more%s, which --limit none shows",
+                                    overview->spikes.count - overview->n_shown,
+                                    n_kills > 0 ? PATH_FORMAT(", %zu of them OOM kills", n_kills) : ""));
 }
 
 int overview_print(const struct overview *overview, const struct chart *chart, struct terminal terminal)
 {
         const struct strings *notes = &overview->profiling.notes;
+        const char *order = "the largest";
 
         print_heading(overview, chart, terminal);
         chart_print(overview, chart, terminal);
-        puts(overview->spikes.count == 0 ? "\nNo spikes." : "\nSpikes, the largest first:");
+        ARRAY_FOREACH(spike, &overview->spikes)
+                order = spike->symptoms.count > 0 ? "the largest of each kind" : order;
+        putchar('\n');
+        paragraph_print(terminal.n_columns, 0,
+                        overview->spikes.count == 0 ? "No spikes." : PATH_FORMAT("Spikes, %s first:", order));
         for (size_t i = 0; i < overview->n_shown; i++)
                 if (print_spike(overview, i, terminal) < 0)
                         return -ENOMEM;
         if (overview->spikes.count > overview->n_shown || notes->count > 0)
                 putchar('\n');
         if (overview->spikes.count > overview->n_shown)
-                paragraph_print(terminal.n_columns, 0,
-                                PATH_FORMAT("Smaller spikes: %zu more, which --limit none shows",
-                                            overview->spikes.count - overview->n_shown));
+                print_rest(overview, terminal);
 
         size_t n_notes = overview->limit == UINT64_MAX ? notes->count : MIN(notes->count, NOTES_SHOWN);
         for (size_t i = 0; i < n_notes; i++)

@@ -22,6 +22,8 @@ struct overview {
         struct timeline timeline;
         struct spikes spikes;
         size_t n_shown; /* the first spikes, which are explained */
+        /* Scripts take every spike for one of CPU use, so JSON has those of vital signs apart. */
+        struct spikes vital_spikes;
 };
 
 #define CHART_GROUPS_MAX 8U
@@ -40,12 +42,14 @@ struct chart {
         struct chart_group groups[CHART_GROUPS_MAX + 1];
         size_t n_groups; /* the largest first, and the others last */
         double cpus;
+        struct vital_rows vitals;
 };
 
 /* The timeline is the overview's, or one of the same window with the names of threads. The chart is to be released
  * after a failure too. */
 int chart_build(const struct overview *overview, const struct timeline *timeline, uint32_t columns_max,
                 struct chart *chart);
+int chart_add_vitals(const struct timeline *timeline, size_t n_rows_max, struct chart *chart);
 void chart_done(struct chart *chart);
 /* The shortest round length of time that is no less than so many seconds, and a multiple of the other. */
 uint32_t round_step_s(uint32_t min_s, uint32_t multiple_of_s);
@@ -59,5 +63,5 @@ void chart_print(const struct overview *overview, const struct chart *chart, str
 int overview_print(const struct overview *overview, const struct chart *chart, struct terminal terminal);
 int overview_print_json(const struct overview *overview, const struct chart *chart);
 
-/* A printable line for a shell, to be freed. NULL without memory. */
-char *spike_command(const struct overview *overview, const struct spike *spike);
+/* Appends printable lines for a shell, the most telling first. A spike that is only of CPU use has one. */
+int spike_commands(const struct overview *overview, const struct spike *spike, struct strings *commands);

@@ -274,7 +274,7 @@ static int rank(struct spikes *spikes)
         qsort(list, spikes->count, sizeof(*list), compare_ranked);
         for (struct ranked *entry = list; entry < list + spikes->count; entry++) {
                 const struct symptom *first = entry->spike.symptoms.items;
-                bool is_kill = first && first->kind == SYMPTOM_OOM_KILL;
+                bool is_kill = spike_is_kill(&entry->spike);
                 uint64_t key =
                         is_kill ? hash_bytes((uintptr_t)first->subject.host, &first->subject.cgroup, sizeof(char *))
                         : first ? first->kind

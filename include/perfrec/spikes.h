@@ -122,6 +122,11 @@ static inline bool spike_has_cpu(const struct spike *spike)
         return spike->n_processes > 0;
 }
 
+static inline bool spike_is_kill(const struct spike *spike)
+{
+        return spike->symptoms.count > 0 && spike->symptoms.items->kind == SYMPTOM_OOM_KILL;
+}
+
 /* All zeroes is an empty list. */
 struct spikes {
         struct spike *items;

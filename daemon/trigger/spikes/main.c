@@ -41,6 +41,14 @@ static int receive_inputs(struct inputs *inputs, const struct selection *selecti
         }
 }
 
+static bool is_in(const struct selection *watched, const struct spike *spike, const struct timeline *timeline)
+{
+        ARRAY_FOREACH(symptom, &spike->symptoms)
+                if (selection_has_cgroup(watched, symptom->subject.cgroup))
+                        return true;
+        return spike_has_cpu(spike) && selection_has_cgroup(watched, timeline->tasks.items[spike->task].cgroup);
+}
+
 /* Of equal ranks, the larger comes first. */
 static struct spike *choose_spike(const struct spikes *spikes, const struct timeline *timeline,
                                   struct spikes_request *request)
@@ -50,7 +58,7 @@ static struct spike *choose_spike(const struct spikes *spikes, const struct time
         unsigned best_rank = 0;
 
         ARRAY_FOREACH(spike, spikes) {
-                bool is_watched = selection_has_cgroup(&watched, timeline->tasks.items[spike->task].cgroup);
+                bool is_watched = is_in(&watched, spike, timeline);
                 unsigned rank = spike_rank(spike->span, is_watched, request->incident_since_wall_ns,
                                            request->fired_wall_ns);
 
@@ -89,10 +97,11 @@ static int answer(struct spikes_request *request, char text[static SPIKES_TEXT_B
                 return error_no_memory(error);
 
         const struct replay_part part = { inputs.items, inputs.count, &selection };
-        r = timeline_build(&part, &(struct timeline_options){ .one_thread = true }, symbolizer, &timeline, error);
+        r = timeline_build(&part, &(struct timeline_options){ .vitals = true, .one_thread = true }, symbolizer,
+                           &timeline, error);
         if (r < 0)
                 return r;
-        if (spikes_find(&timeline, &spikes) < 0)
+        if (spikes_find(&timeline, &spikes) < 0 || spikes_add_vitals(&timeline, &spikes) < 0)
                 return error_no_memory(error);
 
         struct spike *spike = choose_spike(&spikes, &timeline, request);
