@@ -5,6 +5,7 @@
 #include <math.h>
 #include <perfrec/file.h>
 #include <perfrec/shorten.h>
+#include <perfrec/text.h>
 
 /* The largest spike is to fit below the chart on 24 lines. */
 #define ROWS_MAX(terminal) ((terminal).n_lines < 40 ? 8U : 12U)

@@ -69,27 +69,21 @@ static int compare_findings(const void *left, const void *right)
 
 static void add_details(const struct timeline *timeline, struct symptom *symptom)
 {
-        bool has_limit = symptom->kind == SYMPTOM_OOM_KILL || symptom->kind == SYMPTOM_MEMORY_GROWTH;
+        const struct vitals *vitals = &timeline->vitals;
+        const char *host = symptom->subject.host, *cgroup = symptom->subject.cgroup;
+        uint64_t since_ns = symptom->span.since_ns - timeline->start_ns,
+                 until_ns = symptom->span.until_ns - timeline->start_ns;
 
-        if (!*symptom->subject.cgroup || symptom->subject.pid > 0 ||
-            (!has_limit && symptom->kind != SYMPTOM_THROTTLING))
-                return;
-        ARRAY_FOREACH(series, &timeline->vitals) {
-                if (series->cgroup != symptom->subject.cgroup || series->host != symptom->subject.host ||
-                    (has_limit ? series->vital != VITAL_MEMORY_LIMIT
-                               : series->vital != VITAL_PERIODS && series->vital != VITAL_THROTTLED_PERIODS))
-                        continue;
-                ARRAY_FOREACH(point, &series->points) {
-                        struct time_span span = span_of_seconds(timeline, point->second, end_of(point));
+        if (symptom->kind == SYMPTOM_THROTTLING) {
+                symptom->n_periods =
+                        vital_series_growth(vitals_find(vitals, host, cgroup, VITAL_PERIODS), since_ns, until_ns);
+                symptom->n_throttled = vital_series_growth(
+                        vitals_find(vitals, host, cgroup, VITAL_THROTTLED_PERIODS), since_ns, until_ns);
+        } else if (*cgroup && symptom->subject.pid == 0 &&
+                   (symptom->kind == SYMPTOM_OOM_KILL || symptom->kind == SYMPTOM_MEMORY_GROWTH)) {
+                const struct vital_series *limit = vitals_find(vitals, host, cgroup, VITAL_MEMORY_LIMIT);
 
-                        if (span.since_ns >= symptom->span.until_ns)
-                                break;
-                        if (has_limit)
-                                symptom->limit_bytes = point->value ?: symptom->limit_bytes;
-                        else if (span.until_ns > symptom->span.since_ns)
-                                *(series->vital == VITAL_PERIODS ? &symptom->n_periods : &symptom->n_throttled) +=
-                                        point->value;
-                }
+                symptom->limit_bytes = vital_series_level(limit, until_ns) ?: vital_series_level(limit, since_ns);
         }
 }
 
@@ -185,9 +179,12 @@ static int add_symptom(struct spike *spike, const struct symptom *symptom)
                         merge(known, symptom);
                         return 0;
                 }
-                /* The machine counts the kills of its units too. */
-                if (known->kind == SYMPTOM_OOM_KILL && known->value >= symptom->value)
+                /* The machine counts the kills of its units too, and knows their time better. */
+                if (known->kind == SYMPTOM_OOM_KILL && subject_is_machine(&symptom->subject) &&
+                    known->value >= symptom->value) {
+                        known->span = known->value > symptom->value ? known->span : symptom->span;
                         return 0;
+                }
         }
         return array_append(&spike->symptoms, *symptom);
 }
