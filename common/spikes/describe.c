@@ -95,8 +95,9 @@ char *symptom_describe(const struct symptom *symptom, char text[static SPIKE_TEX
                 snprintf(what, sizeof(what), "swapped %s", value);
                 break;
         case SYMPTOM_MEMORY_GROWTH:
-                snprintf(what, sizeof(what), "grew from %s to %s%.60s%s", before, value, limit,
-                         symptom->has_ended ? ", and ended" : "");
+                snprintf(what, sizeof(what), "%.60s %s%.60s%s",
+                         symptom->before > 0 ? PATH_FORMAT("grew from %s to", before) : "started and took", value,
+                         limit, symptom->has_ended ? ", and ended" : "");
                 break;
         case SYMPTOM_AVAILABLE_MEMORY:
                 snprintf(what, sizeof(what), "went from %s of available memory to %s", before, value);

@@ -139,8 +139,10 @@ static bool explains(const struct symptom *first, const struct finding *finding)
         /* A little throttling does not explain much pressure, nor a little growth a large fall. */
         if (first->kind == SYMPTOM_THROTTLING && other->value > 2 * first->value)
                 return false;
-        if (is_of_level(first) && first->kind != other->kind &&
+        if (is_of_level(first) && (first->kind != other->kind || finding->is_minor) &&
             (weight_of(other) > 4 * weight_of(first) || weight_of(other) < weight_of(first) / 4))
+                return false;
+        if (symptom_is_growth(first) && subject_holds(&a, &b) && subject_holds(&b, &a))
                 return false;
         /* Without a limit of its own, a unit is killed for what anyone took. */
         if (first->kind == SYMPTOM_OOM_KILL && first->limit_bytes == 0 && symptom_is_growth(other) &&
@@ -288,6 +290,23 @@ static int rank(struct spikes *spikes)
         return 0;
 }
 
+/* A unit grows when a program starts in it. */
+static bool is_only_starts(const struct findings *findings, const struct symptom *symptom)
+{
+        double left_bytes = symptom->value - symptom->before;
+
+        if (!symptom_is_growth(symptom) || symptom->subject.pid > 0)
+                return false;
+        ARRAY_FOREACH(finding, findings) {
+                const struct symptom *other = &finding->symptom;
+
+                if (symptom_is_growth(other) && other->before == 0 && coincide(symptom->span, other->span, 0.5) &&
+                    subject_holds(&symptom->subject, &other->subject))
+                        left_bytes -= other->value;
+        }
+        return !change_is_notable(symptom->kind, symptom->before, symptom->before + left_bytes);
+}
+
 static void findings_done(struct findings *findings)
 {
         array_done(findings);
@@ -301,7 +320,7 @@ int spikes_add_vitals(const struct timeline *timeline, struct spikes *spikes)
         if (find_symptoms(timeline, &findings) < 0)
                 return -ENOMEM;
         ARRAY_FOREACH(finding, &findings) {
-                if (finding->is_taken || finding->is_minor)
+                if (finding->is_taken || finding->is_minor || is_only_starts(&findings, &finding->symptom))
                         continue;
                 finding->is_taken = true;
 

@@ -5,6 +5,7 @@
 #define START_MAX_S 30U
 /* A return to a size that was held so lately is a restart, or the cycle of a garbage collector. */
 #define REMEMBERED_S 600U
+#define DEPTH_MAX 6U
 
 struct level {
         const struct timeline *timeline;
@@ -31,28 +32,25 @@ static bool is_notable(const struct level *level, const struct vital_point *from
         return change_is_notable(level->kind, (double)from->value, (double)to->value);
 }
 
-/* Leaves out the times at its ends in which it rose at less than a quarter of its pace. */
-static struct rise trim(const struct level *level, struct rise rise)
+/* Finds the longest part in which it rose at less than a quarter of its pace. That must be a third of the time. */
+static bool find_rest(const struct level *level, struct rise rise, struct rise *ret)
 {
-        double pace = height_of(level, rise.low, rise.high) / (end_of(rise.high) - rise.low[1].second) / 4;
-        double sum = 0, best = 0;
-        struct rise steepest = rise;
+        uint32_t whole_s = end_of(rise.high) - rise.low[1].second, rest_s = 0;
+        double pace = height_of(level, rise.low, rise.high) / whole_s / 4, sum = 0, best = 0;
 
-        for (const struct vital_point *low = rise.low, *point = low + 1; point <= rise.high; point++) {
-                sum -= pace * (point->second - end_of(point - 1));
-                if (sum <= 0) {
-                        sum = 0;
-                        low = point - 1;
-                }
-                sum += height_of(level, point - 1, point) - pace * point->n_seconds;
+        for (const struct vital_point *first = rise.low, *point = first + 1; point <= rise.high; point++) {
+                uint32_t until_s = point < rise.high ? point[1].second : end_of(point);
+
+                sum += pace * point->n_seconds - height_of(level, point - 1, point);
+                first = sum > 0 ? first : point;
+                sum = fmax(sum, 0) + pace * (until_s - end_of(point));
                 if (sum > best) {
                         best = sum;
-                        steepest = (struct rise){ low, point };
+                        rest_s = until_s - end_of(first);
+                        *ret = (struct rise){ first, point };
                 }
         }
-        /* The rest may be a leak, which a jump within it must not hide. */
-        return is_notable(level, rise.low, steepest.low) || is_notable(level, steepest.high, rise.high) ? rise
-                                                                                                        : steepest;
+        return rest_s > 0 && rest_s >= whole_s / 3;
 }
 
 static int add_finding(const struct level *level, struct rise rise, bool is_minor)
@@ -68,13 +66,34 @@ static int add_finding(const struct level *level, struct rise rise, bool is_mino
                                   .is_minor = is_minor });
 }
 
-/* The size stayed near its top until that second. */
-static int take_rise(struct level *level, struct rise rise, uint32_t until_s)
+/* Parts it at a rest, so that a jump has its own time. No part may be left that matters but is no spike. */
+static bool split(const struct level *level, struct rise rise, struct rise parts[static 3])
 {
-        bool is_large = is_notable(level, rise.low, rise.high);
+        if (!is_notable(level, rise.low, rise.high) || !find_rest(level, rise, &parts[1]))
+                return false;
+        parts[0] = (struct rise){ rise.low, parts[1].low };
+        parts[2] = (struct rise){ parts[1].high, rise.high };
+        for (size_t i = 0; i < 3; i++)
+                if (!is_notable(level, parts[i].low, parts[i].high) &&
+                    height_of(level, parts[i].low, parts[i].high) > height_of(level, rise.low, rise.high) / 4)
+                        return false;
+        return true;
+}
 
-        if (rise.low < rise.high)
-                rise = trim(level, trim(level, rise));
+/* The size stayed near its top until that second. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static int take_rise(struct level *level, struct rise rise, uint32_t until_s, unsigned depth)
+{
+        struct rise parts[3];
+
+        if (depth < DEPTH_MAX && split(level, rise, parts)) {
+                int r = 0;
+
+                for (size_t i = 0; r >= 0 && i < ELEMENTSOF(parts); i++)
+                        r = take_rise(level, parts[i],
+                                      parts[i].high < rise.high ? parts[i].high[1].second : until_s, depth + 1);
+                return r;
+        }
 
         bool is_new = !level->usual || is_notable(level, level->usual, rise.high) ||
                       rise.high->second > level->usual_until_s + REMEMBERED_S;
@@ -82,7 +101,7 @@ static int take_rise(struct level *level, struct rise rise, uint32_t until_s)
                 level->usual = rise.high;
         if (!is_notable(level, rise.high, level->usual))
                 level->usual_until_s = until_s;
-        return add_finding(level, rise, !is_large || !is_new);
+        return add_finding(level, rise, !is_notable(level, rise.low, rise.high) || !is_new);
 }
 
 /* The last point of a program's start. That is the first, if it grows on at the same pace. */
@@ -119,11 +138,11 @@ static int search_life(struct level *level, const struct vital_point *first, con
                         rise.high = point;
                 } else if (height <= 0 ||
                            (height < height_of(level, point, rise.high) && is_notable(level, point, rise.high))) {
-                        r = take_rise(level, rise, point->second);
+                        r = take_rise(level, rise, point->second, 0);
                         rise = (struct rise){ point, point };
                 }
         }
-        return r ?: take_rise(level, rise, end_of(level->has_ended ? end : end - 1));
+        return r ?: take_rise(level, rise, end_of(level->has_ended ? end : end - 1), 0);
 }
 
 int level_search(const struct timeline *timeline, const struct vital_series *series, struct findings *findings)

@@ -23,13 +23,18 @@ static double rate_of(const struct vital_piece *piece)
         return (double)piece->value * MS_PER_S / (double)MAX(piece->until_ms - piece->since_ms, 1);
 }
 
+static bool levels_are_alike(uint64_t first, uint64_t next)
+{
+        return MAX(next, first) - MIN(next, first) <= first / ALIKE_DIVISOR;
+}
+
 /* Makes the last piece reach over the next, if that hides nothing. A counter stood still between the two. */
 static bool absorb(struct vital_piece *last, const struct vital_piece *next, enum vital vital, uint64_t first_value)
 {
         if (next->since_ms < last->until_ms || vital == VITAL_OOM_KILLS)
                 return false;
         if (vital_is_level(vital)) {
-                if (MAX(next->value, first_value) - MIN(next->value, first_value) > first_value / ALIKE_DIVISOR)
+                if (!levels_are_alike(first_value, next->value))
                         return false;
                 last->value = next->value;
         } else {
@@ -109,8 +114,11 @@ static int add_entry(void *context, const struct vital_entry *entry)
             (lead->is_open && absorb(&pieces->items[pieces->count - 1], &piece, entry->vital, lead->first_value)))
                 return 0;
 
-        /* A level that is only stated stays so, since growth counts from it. */
-        lead->is_open = adder->sums->is_coarse && piece.since_ms < piece.until_ms;
+        /* A level that is only stated stays so, since growth counts from it. A jump keeps its time. */
+        lead->is_open =
+                adder->sums->is_coarse && piece.since_ms < piece.until_ms &&
+                (!vital_is_level(entry->vital) ||
+                 (pieces->count > 0 && levels_are_alike(pieces->items[pieces->count - 1].value, piece.value)));
         lead->first_value = piece.value;
         r = ++adder->n_pieces % PIECES_PER_CHECK == 0 ? charge(adder->sums, PIECES_PER_CHECK * sizeof(piece)) : 0;
         return r ?: array_append(pieces, piece);

@@ -145,6 +145,7 @@ def test_a_quiet_machine_has_none(tmp_path, seconds):
         # Programs start, one ends soon, and one restarts.
         *size(1, (100, 0), (105, 300), (115, 700), (3000, 720)), *size(2, (200, 0), (215, 500), (220, 0)),
         Vital("memory", 500 * MIB, 0, 1500, cgroup=SHOP), Vital("memory", 10 * MIB, 1500, 1620, to=510 * MIB, cgroup=SHOP),
+        Vital("memory", 510 * MIB, 2200, 2210, to=910 * MIB, cgroup=SHOP), *size(3, (2200, 0), (2210, 400)),
         gaps=[(2500, 2600)]) == []
 
 
@@ -157,12 +158,14 @@ def test_shapes_of_growth(tmp_path):
     assert growth("noisy", *size(1, (0, 200), (3600, 600), swing=0.04)) == [pytest.approx((200, 600), rel=0.06)]
     assert growth("leak after a start", *size(1, (100, 0), (105, 400), (3600, 900))) == [pytest.approx((400, 900), rel=0.03)]
     assert growth("leak from the start", *size(1, (100, 0), (200, 400))) == [pytest.approx((20, 400), abs=5)]
+    assert growth("two jumps", *size(1, (0, 100), (500, 100), (505, 300), (3000, 300), (3005, 900))) == [
+        (300, 900), (100, 300)]
     # A collector's cycles are told once.
     teeth = [point for second in range(0, 3600, 60) for point in ((second, 200), (second + 55, 500))]
     assert growth("cycles", *size(1, *teeth)) == [pytest.approx((200, 500), rel=0.1)]
     assert texts(tmp_path / "fall", 600, Vital("memory_available", 900 * MIB, 0, 300),
                  Vital("memory_available", 900 * MIB, 300, 310, to=200 * MIB), *size(1, (300, 0), (310, 700))) == [
-        "the machine went from 900 MiB of available memory to 200 MiB; shop (pid 1, shop.service) grew from 0 B to 700 MiB"]
+        "the machine went from 900 MiB of available memory to 200 MiB; shop (pid 1, shop.service) started and took 700 MiB"]
 
 
 def test_what_lasts_the_whole_window(tmp_path):
