@@ -246,9 +246,12 @@ docs/symbols.md where names come from.
 
 ## timeline [_OPTION_]... [_FILE_|_FOLDER_]...
 
-Draws CPU use over time, and lists the spikes and steps, the largest first. Each
-has its time, its extra CPUs, the process and the stack that grew, and a command
-that opens it. Without a time or an operand, it shows the store's last recorded
+Draws CPU use and the vital signs over time, and lists their spikes. One of CPU
+use has its time, its extra CPUs, and the process and the stack that grew. One of
+pressure, throttling, steal, swapping, memory or an OOM kill says who suffered and
+who grew. Each has the commands to go on with.
+
+Without a time or an operand, it shows the store's last recorded
 hour. It counts time on the CPU, takes no *--time*, and defaults to *--no-inline*.
 docs/timeline.md says what counts as a spike.
 

@@ -31,7 +31,7 @@ def without_times(command):
 
 @pytest.fixture(scope="module")
 def night(tmp_path_factory):
-    made = MadeStore(tmp_path_factory.mktemp("vitals") / "store", start=time.time() - 2000)
+    made = MadeStore(tmp_path_factory.mktemp("vitals") / "store", start=time.time() // 60 * 60 - 1980)
     made.write(1800, [
         *QUIET,
         *throttling(NGINX, 100, 160), Vital("cpu_pressure", 400_000, 100, 160),
@@ -45,10 +45,12 @@ def night(tmp_path_factory):
         # A leak.
         Vital("resident", 36 * MIB, 700, 1200, to=213 * MIB, cgroup=SHOP, process="shop", pid=200),
         Vital("memory", 40 * MIB, 700, 1200, to=217 * MIB, cgroup=SHOP),
-        Vital("memory_available", 2000 * MIB, 0, 700), Vital("memory_available", 2000 * MIB, 700, 1200, to=1823 * MIB),
+        Vital("memory_available", 2000 * MIB, 0, 700),
+        Vital("memory_available", 2000 * MIB, 700, 1200, to=1823 * MIB),
         Vital("memory_available", 1823 * MIB, 1200),
         # A kill, after some thrashing.
-        Vital("memory_limit", 256 * MIB, cgroup=CACHE), Vital("memory", 100 * MIB, 1400, 1480, to=255 * MIB, cgroup=CACHE),
+        Vital("memory_limit", 256 * MIB, cgroup=CACHE),
+        Vital("memory", 100 * MIB, 1400, 1480, to=255 * MIB, cgroup=CACHE),
         Vital("memory_pressure", 600_000, 1480, 1500, cgroup=CACHE), Vital("memory_pressure", 300_000, 1480, 1500),
         Vital("oom_kills", 0.2, 1495, 1500, cgroup=CACHE), Vital("oom_kills", 1, 1498, 1499),
         Vital("swapped_in", 10 * MIB, 1650, 1670), Vital("swapped_out", 30 * MIB, 1650, 1670),
@@ -97,7 +99,8 @@ def test_each_incident_is_one_spike(night):
     assert answer["spikes"][0]["command"].startswith("perfrec report ")
     rows = {row: values["values"] for row, values in zip(named(answer["vitals"]), answer["vitals"])}
     assert {len(values) for values in rows.values()} == {len(answer["series"][0]["values"])}
-    assert max(rows["throttling", "nginx.service"]) == pytest.approx(0.7) and sum(rows["oom-kill", "cache.service"]) == 1
+    assert max(rows["throttling", "nginx.service"]) == pytest.approx(0.7)
+    assert sum(rows["oom-kill", "cache.service"]) == 1
     assert ("memory-growth", "shop") in rows and ("memory-growth", "shop.service") not in rows
 
 
@@ -131,8 +134,8 @@ def texts(path, seconds, *loads, **settings):
 
 def size(pid, *course, **settings):
     """From one pair of a second and its MiB to the next."""
-    return [Vital("resident", low * MIB, since, until, to=high * MIB, cgroup=SHOP, process="shop", pid=pid, **settings)
-            for (since, low), (until, high) in zip(course, course[1:])]
+    return [Vital("resident", low * MIB, since, until, to=high * MIB, cgroup=SHOP, process="shop", pid=pid,
+                  **settings) for (since, low), (until, high) in zip(course, course[1:])]
 
 
 @pytest.mark.parametrize("seconds", [3600, 8 * 3600])
@@ -144,19 +147,23 @@ def test_a_quiet_machine_has_none(tmp_path, seconds):
         Vital("throttled", 10_000, cgroup=DB, swing=1),
         # Programs start, one ends soon, and one restarts.
         *size(1, (100, 0), (105, 300), (115, 700), (3000, 720)), *size(2, (200, 0), (215, 500), (220, 0)),
-        Vital("memory", 500 * MIB, 0, 1500, cgroup=SHOP), Vital("memory", 10 * MIB, 1500, 1620, to=510 * MIB, cgroup=SHOP),
+        Vital("memory", 500 * MIB, 0, 1500, cgroup=SHOP),
+        Vital("memory", 10 * MIB, 1500, 1620, to=510 * MIB, cgroup=SHOP),
         Vital("memory", 510 * MIB, 2200, 2210, to=910 * MIB, cgroup=SHOP), *size(3, (2200, 0), (2210, 400)),
         gaps=[(2500, 2600)]) == []
 
 
 def test_shapes_of_growth(tmp_path):
     def growth(name, *loads):
-        found = [re.fullmatch(r".* grew from (.*) MiB to (.*) MiB", text) for text in texts(tmp_path / name, 3600, *loads)]
+        found = [re.fullmatch(r".* grew from (.*) MiB to (.*) MiB", text)
+                 for text in texts(tmp_path / name, 3600, *loads)]
         return [(float(match[1]), float(match[2])) for match in found]
 
-    assert growth("jump", *size(1, (0, 30), (2000, 36), (2005, 213), (3600, 215))) == [pytest.approx((36, 213), abs=3)]
+    assert growth("jump", *size(1, (0, 30), (2000, 36), (2005, 213), (3600, 215))) == [
+        pytest.approx((36, 213), abs=3)]
     assert growth("noisy", *size(1, (0, 200), (3600, 600), swing=0.04)) == [pytest.approx((200, 600), rel=0.06)]
-    assert growth("leak after a start", *size(1, (100, 0), (105, 400), (3600, 900))) == [pytest.approx((400, 900), rel=0.03)]
+    assert growth("leak after a start", *size(1, (100, 0), (105, 400), (3600, 900))) == [
+        pytest.approx((400, 900), rel=0.03)]
     assert growth("leak from the start", *size(1, (100, 0), (200, 400))) == [pytest.approx((20, 400), abs=5)]
     assert growth("two jumps", *size(1, (0, 100), (500, 100), (505, 300), (3000, 300), (3005, 900))) == [
         (300, 900), (100, 300)]
@@ -165,7 +172,8 @@ def test_shapes_of_growth(tmp_path):
     assert growth("cycles", *size(1, *teeth)) == [pytest.approx((200, 500), rel=0.1)]
     assert texts(tmp_path / "fall", 600, Vital("memory_available", 900 * MIB, 0, 300),
                  Vital("memory_available", 900 * MIB, 300, 310, to=200 * MIB), *size(1, (300, 0), (310, 700))) == [
-        "the machine went from 900 MiB of available memory to 200 MiB; shop (pid 1, shop.service) started and took 700 MiB"]
+        "the machine went from 900 MiB of available memory to 200 MiB; "
+        "shop (pid 1, shop.service) started and took 700 MiB"]
 
 
 def test_what_lasts_the_whole_window(tmp_path):
@@ -174,7 +182,8 @@ def test_what_lasts_the_whole_window(tmp_path):
 
     [neighbour] = texts(tmp_path / "neighbour", 300, *QUIET, Load("gzip", 120, cpus=2, cgroup=BACKUP),
                         Vital("cpu_pressure", 400_000), Vital("cpu_pressure", 700_000, cgroup=NGINX))
-    assert neighbour.endswith("; nginx.service waited for a CPU 70% of the time; gzip (pid 120, backup.service) used 2.00 CPUs")
+    assert neighbour.endswith("; nginx.service waited for a CPU 70% of the time; "
+                              "gzip (pid 120, backup.service) used 2.00 CPUs")
 
     assert texts(tmp_path / "burst", 1200, Vital("io_pressure", 200_000, 0, 600, swing=0.5),
                  Vital("io_pressure", 900_000, 600, 610), Vital("io_pressure", 200_000, 610, swing=0.5)) == [
@@ -185,16 +194,19 @@ def test_kills_are_not_crowded_out_and_crowd_out_nothing(tmp_path):
     made = MadeStore(tmp_path, start=time.time() - 2000)
     made.write(1800, [*(Load("job", 300 + i, cpus=4, start_s=60 * i, end_s=60 * i + 5) for i in range(1, 25)),
                       *(Vital("oom_kills", 0.2, 100 * i, 100 * i + 5, cgroup=CACHE) for i in range(1, 15)),
-                      Vital("oom_kills", 0.2, 1700, 1705, cgroup=DB), Vital("io_pressure", 500_000, 30, 34)], rate_hz=19)
+                      Vital("oom_kills", 0.2, 1700, 1705, cgroup=DB), Vital("io_pressure", 500_000, 30, 34)],
+               rate_hz=19)
 
     text = perfrec("timeline", made.path, "--limit", 4).stdout
-    assert re.findall(r"^ \d\. .*\n +(.{10})", text, re.M) == ["cache.serv", "db.service", "job, pid 3", "the machin"]
+    assert re.findall(r"^ \d\. .*\n +(.{10})", text, re.M) == [
+        "cache.serv", "db.service", "job, pid 3", "the machin"]
     assert "36 more, 13 of them OOM kills" in text
 
 
 def test_a_stuck_machine_has_no_samples(tmp_path):
     made = MadeStore(tmp_path, start=time.time() - 600)
-    made.write(120, [Load("db", 110, end_s=30), Vital("io_pressure", 990_000, 30), Vital("io_pressure", 990_000, 30, cgroup=DB)])
+    made.write(120, [Load("db", 110, end_s=30), Vital("io_pressure", 990_000, 30),
+                     Vital("io_pressure", 990_000, 30, cgroup=DB)])
 
     for selection in (), ("--unit", "db"):
         text = perfrec("timeline", made.path, "--since", made.at(60), *selection).stdout
