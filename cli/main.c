@@ -19,6 +19,7 @@ static const struct verb {
         { "top", "watch units, processes and functions, now or in the past", verb_top },
         { "dump", "save a window of time as one file", verb_dump },
         { "report", "list the functions that took the most", verb_report },
+        { "waits", "say what threads waited for: locks, disks, a CPU quota", verb_waits },
         { "export", "convert samples for other tools", verb_export },
         { "flamegraph", "draw a flame graph, as one HTML page", verb_flamegraph },
         { "ship", "send files to a bucket or a database, as they close", verb_ship },

@@ -17,6 +17,7 @@ cli_sources = files(
   'top.c',
   'trigger.c',
   'verify.c',
+  'waits.c',
   'bundle/jit-names.c',
   'bundle/read.c',
   'bundle/write.c',
@@ -58,3 +59,4 @@ subdir('query')
 subdir('report')
 subdir('timeline')
 subdir('top')
+subdir('waits')

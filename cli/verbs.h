@@ -18,4 +18,5 @@ verb_function verb_timeline;
 verb_function verb_top;
 verb_function verb_trigger;
 verb_function verb_verify;
+verb_function verb_waits;
 verb_function verb_pause, verb_reload, verb_resume, verb_rotate; /* in orders.c */

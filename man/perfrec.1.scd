@@ -218,9 +218,9 @@ docs/symbols.md where names come from.
 
 *--time* *on-cpu*|*off-cpu*|*wall*
 	Weight stacks by the time that threads ran, the time that they waited, or
-	both. Waiting needs a recording with *--off-cpu*. Without this flag each event
-	is shown separately, and *offcpu-time* and *preempted-time* only if *--event*
-	selects them.
+	both. Of waiting, a default recording has only stalls, and one with
+	*--off-cpu* has all. Without this flag each event is shown separately, and
+	*offcpu-time*, *preempted-time* and *stall-time* only if *--event* selects them.
 
 *--symbols* _DIR_
 	Look for symbols here first: a store's symbols folder, or a build-id cache of
@@ -327,6 +327,27 @@ names are shortened, and columns that do not fit are left out.
 *--folded*[=single]
 	Read folded stacks, from the files or else from standard input. With *single*,
 	never read two counts on a line as a comparison.
+
+*--json*
+	Print JSON.
+
+## waits [_OPTION_]... [_FILE_|_FOLDER_]...
+
+Says what threads waited for: seconds by cause, and under each cause who waited
+and in which of the application's functions. The causes are lock, disk, network,
+page fault, child, timer, CPU quota, other tasks on the CPU, and other. Threads
+that wait as they always do, such as an idle pool, are set apart below those.
+
+The first line says whether the answer rests on stalls only, as from a default
+recording, or on every sleep, as from *capture --off-cpu*. See docs/waits.md.
+
+It takes *--diff* and *--normalize* as *report* does, and of the options above
+only *--symbols* and *--no-debuginfod*.
+
+*-n*, *--limit* _N_|*none*
+	Show at most _N_ rows under each heading, and _N_ of those set apart. The default
+	is 5, or all with *--json*. Only *none* shows the rows below 1% of the first
+	cause, and all of a row's functions.
 
 *--json*
 	Print JSON.

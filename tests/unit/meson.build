@@ -10,6 +10,10 @@ unit_tests = {
   'base': {},
   'backoff': {},
   'when': {'sources': files('../../cli/query/when.c'), 'needs': [declare_dependency(include_directories: cli_includes)]},
+  'causes': {
+    'sources': files('../../cli/waits/causes.c', '../../cli/waits/names.c'),
+    'needs': [declare_dependency(include_directories: cli_includes)],
+  },
   'spikes': {'sources': ['made-timeline.c'], 'needs': [profile]},
   'spike-trials': {'sources': ['made-timeline.c'], 'needs': [profile]},
   'ring': {},

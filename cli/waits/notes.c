@@ -1,0 +1,113 @@
+/* What the answer rests on, and what it cannot show. */
+#include "waits/waits.h"
+
+#include <inttypes.h>
+
+#define CGROUP_NOTES_MAX 3U
+/* Of the window. Less pressure than this explains no slowness. */
+#define PRESSURE_MIN_DIVISOR 20U
+
+static uint64_t time_of_cause(const struct waits *waits, enum cause cause)
+{
+        ARRAY_FOREACH(row, &waits->rows)
+                if (row->level == ROW_CAUSE && row->cause == cause)
+                        return row->ns[SIDE_PROFILE];
+        return 0;
+}
+
+static int add_basis(struct strings *notes, const struct waits *waits)
+{
+        const struct profiling *profiling = &waits->report.profiling;
+        enum profile_sleeps sleeps = profiling->profile.sleeps;
+        bool lacks_vitals = waits->vitals[SIDE_PROFILE].is_lacking;
+        int r = 0;
+
+        if (sleeps & SLEEPS_NONE)
+                r = strings_addf(notes,
+                                 "%s neither stalls nor sleeps, as those of perf and of earlier releases; perfrec "
+                                 "capture --off-cpu records every sleep",
+                                 sleeps == SLEEPS_NONE ? "The files have" : "Some files have");
+        if (r >= 0 && profiling->has_baseline && profiling->baseline.sleeps != sleeps)
+                r = strings_add(notes, "The two sides were not recorded alike, so a wait may be missing from one");
+        if (r >= 0 && lacks_vitals && (sleeps & SLEEPS_ALL))
+                return strings_add(notes, "Without vital signs, throttling counts as other tasks on the CPU");
+        if (r >= 0 && sleeps != SLEEPS_ALL)
+                return strings_add(notes, lacks_vitals
+                                                  ? "Without vital signs, waits for a CPU are missing"
+                                                  : "Without every sleep, CPU quota and other tasks on the CPU "
+                                                    "come from the vital signs, and are those of a whole cgroup");
+        return r;
+}
+
+static int compare_throttled(const void *left, const void *right)
+{
+        const struct cgroup_vitals *a = left, *b = right;
+
+        return (a->throttled_ns < b->throttled_ns) - (a->throttled_ns > b->throttled_ns);
+}
+
+static int add_quotas(struct strings *notes, struct wait_vitals *vitals)
+{
+        int r = 0;
+
+        array_sort(&vitals->cgroups, compare_throttled);
+        for (size_t i = 0; r >= 0 && i < MIN(vitals->cgroups.count, CGROUP_NOTES_MAX); i++) {
+                const struct cgroup_vitals *cgroup = &vitals->cgroups.items[i];
+
+                if (cgroup->throttled_ns > 0)
+                        r = strings_addf(notes,
+                                         "%s was throttled in %" PRIu64 " of %" PRIu64
+                                         " periods, for %.3fs over all CPUs",
+                                         cgroup->cgroup, cgroup->throttled_periods, cgroup->periods,
+                                         ns_to_seconds(cgroup->throttled_ns));
+        }
+        return r;
+}
+
+/* Most waits for the disk and for memory are too short to be stalls. */
+static int add_pressure(struct strings *notes, const struct waits *waits, bool of_memory)
+{
+        uint64_t found_ns =
+                saturating_add(time_of_cause(waits, CAUSE_DISK), time_of_cause(waits, CAUSE_PAGE_FAULT));
+        uint64_t most_ns = MAX(waits->report.profiling.profile.coverage.recorded_ns / PRESSURE_MIN_DIVISOR,
+                               saturating_add(found_ns, found_ns));
+        const char *worst = NULL;
+
+        ARRAY_FOREACH(cgroup, &waits->vitals[SIDE_PROFILE].cgroups) {
+                uint64_t ns = of_memory ? cgroup->memory_pressure_ns : cgroup->io_pressure_ns;
+
+                if (!cgroup->has_sleeps && ns > most_ns) {
+                        most_ns = ns;
+                        worst = cgroup->cgroup;
+                }
+        }
+        return worst ? strings_addf(notes,
+                                    "%s had %.3fs of %s pressure, which stalls do not explain; perfrec capture "
+                                    "--off-cpu shows where",
+                                    worst, ns_to_seconds(most_ns), of_memory ? "memory" : "I/O")
+                     : 0;
+}
+
+static int add_goroutines(struct strings *notes, const struct sites *sites)
+{
+        ARRAY_FOREACH(site, &sites->all)
+                if (site->call && startswith(site->call, "runtime.") && site->ns[SIDE_PROFILE] > 0)
+                        return strings_addf(notes,
+                                            "%s is a Go program, whose goroutines wait for the network, channels "
+                                            "and mutexes with no thread; those waits are missing",
+                                            site->process);
+        return 0;
+}
+
+int waits_add_notes(struct waits *waits)
+{
+        _cleanup_(strings_done) struct strings notes = { 0 };
+        struct strings *common = &waits->report.profiling.notes;
+
+        int r = add_quotas(&notes, &waits->vitals[SIDE_PROFILE]) ?: add_pressure(&notes, waits, false) ?: add_pressure(&notes, waits, true) ?: add_basis(&notes, waits) ?: add_goroutines(&notes, &waits->sites) ?: strings_extend(&notes, common);
+        if (r < 0)
+                return r;
+        strings_done(common);
+        *common = TAKE_STRUCT(notes);
+        return 0;
+}
