@@ -62,7 +62,7 @@ export class Timeline {
   }
 
   describeSpike(spike) {
-    return [`${spike.is_step ? "Step" : "Spike"} ${spike.number}`, spike.text,
+    return [`${spike.is_step ? "Step" : "Spike"} ${spike.number}`, ...[spike.text, ...spike.symptoms].filter(Boolean),
             this.slices.between(spike.since_ms, spike.until_ms)];
   }
 
@@ -144,6 +144,7 @@ export class Timeline {
 
   show(branch) {
     const { tree } = this, { edges } = this.slices, { first, end } = tree.range, spike = this.pickedSpike;
+    const [name, ...lines] = spike ? this.describeSpike(spike) : [];
 
     this.bars.select(branch);
     this.bars.paint(this.spikes);
@@ -153,8 +154,9 @@ export class Timeline {
     byId("range").textContent = tree.isWhole ? "Drag to pick a range" : [
       `${this.slices.between(edges[first], edges[end])}: ` +
         (tree.recordedMs + tree.after.all > 0 ? quantity(tree.after.all, tree.data.unit) : "not recorded"),
-      ...spike ? [this.describeSpike(spike).slice(0, -1).join(": ")] : [],
+      ...spike ? [`${name}: ${lines.slice(0, -1).join("; ")}`] : [],
     ].join(" · ");
+    byId("range").classList.toggle("wraps", spike?.symptoms.length > 0);
   }
 
   showAxis() {

@@ -88,6 +88,19 @@ static double milliseconds(uint64_t ns)
         return (double)ns / (double)NS_PER_MS;
 }
 
+/* The CPU use, which may be empty, and then each symptom. */
+static void write_spike_lines(const struct flame *flame, struct spike spike, FILE *file)
+{
+        size_t n_symptoms = spike.symptoms.count;
+
+        spike.symptoms.count = 0;
+        write_text(file, ",\"text\":", SPIKE_TEXT(&spike, &flame->timeline));
+        fputs(",\"symptoms\":[", file);
+        for (size_t i = 0; i < n_symptoms; i++)
+                write_text(file, comma(i), SYMPTOM_TEXT(&spike.symptoms.items[i]));
+        fputc(']', file);
+}
+
 static void write_spikes(const struct flame *flame, FILE *file)
 {
         fputs(",\n\"spikes\":[", file);
@@ -98,7 +111,7 @@ static void write_spikes(const struct flame *flame, FILE *file)
                         milliseconds(spike->span.since_ns), milliseconds(spike->span.until_ns),
                         spike->is_step ? "true" : "false");
                 write_text(file, ",\"process\":", SPIKE_NAME(spike, &flame->timeline));
-                write_text(file, ",\"text\":", SPIKE_TEXT(spike, &flame->timeline));
+                write_spike_lines(flame, *spike, file);
                 fputc('}', file);
         }
         fputc(']', file);

@@ -11,7 +11,8 @@ import pytest
 from support.browser import Browser
 from support.cli import folded, now, page_data, perfrec, perfrec_json
 from support.machine import run, wait_until
-from support.made_store import Load, MadeStore
+from support.made_night import write_night
+from support.made_store import Load, MadeStore, Vital
 from support.workloads import NEW_SHOP, OLD_SHOP, SPIN
 
 pytestmark = pytest.mark.extended
@@ -456,6 +457,60 @@ def test_the_spikes_are_those_of_perfrec_timeline(show, hour):
         assert page.text("range").startswith("08:46:41 to 08:46:43")
         name, _, total, _ = tooltip(page, 0.3, 3)
         assert name == "deflate" and total.endswith(", 2 CPUs")
+
+
+def strips(page):
+    return dict(page.evaluate("Array.from(vitals.children, strip => [1, 2].map(i => strip.children[i].textContent))"))
+
+
+def test_vital_signs_lie_under_the_timeline_and_share_its_range(show, hour, tmp_path):
+    assert not show(hour.folder).evaluate("vitals.offsetHeight")
+    night = write_night(tmp_path / "store", START_S)
+    page = show(night.folder)
+    leak, quota = r"memory · <b>py\x1b[31m</b> (pid 200, shop.service)", "throttled · nginx.service"
+    assert strips(page).items() >= {"I/O pressure": "up to 45%", leak: "up to 3.0 GiB", quota: "up to 50%",
+                                    "OOM kill · shop.service": "1"}.items()
+    assert page.evaluate("document.querySelector('#time b')") is None
+
+    def drawn(second):
+        return page.evaluate(f"""(c => [...c.getContext('2d').getImageData(c.width * {second / 3600}, c.height - 2, 1, 1)
+            .data])(vitals.children[{list(strips(page)).index(quota)}].firstChild)""")
+
+    light = drawn(630)
+    assert light[3] == 255 and drawn(560)[3] == drawn(700)[3] == 0
+    page.click(page.place("theme"))
+    assert drawn(630)[3] == 255 and drawn(630) != light
+
+    page.hover(page.place("vitals", 630 / 3600))
+    assert {f"{quota}: 50%", f"{leak}: 100 MiB"} <= set(page.text("tooltip").split("\n"))
+    page.drag(page.place("vitals", 1100 / 3600), page.place("vitals", 1400 / 3600))
+    assert strips(page)["I/O pressure"] == "up to 45%" and strips(page)["OOM kill · shop.service"] == "0"
+    page.click(page.place("vitals", 3050 / 3600))
+    assert set(strips(page).values()) == {"not recorded"}
+    page.press("Escape", "ArrowRight")
+    assert strips(page)[leak] == "100 MiB"
+
+    page.resize(360, 720)
+    assert page.text("spikes").split() == ["1", "2", "3", "4"]
+    texts = []
+    for _ in range(4):
+        page.press("s")
+        texts.append(page.text("range"))
+        assert page.evaluate("""range.scrollWidth <= range.clientWidth &&
+            document.documentElement.scrollWidth <= innerWidth""")
+    assert re.search(r"shop.service had 1 OOM kill.*\(pid 200, shop.service\) grew from 100 MiB", texts[0])
+    for words in "nginx.service was throttled", "db.service waited for I/O", "container c0ffeec0ffee was throttled":
+        assert sum(words in text for text in texts) == 1
+
+
+def test_a_unit_that_grows_while_idle_has_all_of_its_time_on_a_small_page(tmp_path):
+    store = MadeStore(tmp_path / "store", START_S)
+    store.write(6 * 3600, [Load("shop", 200, end_s=2), *(
+        Vital("memory", 1 << 26, to=1 << 32, cgroup=f"/system.slice/shop{number}.service", step_s=60)
+        for number in range(200))], file_s=3600)
+    timeline = page_data(store.folder)["timeline"]
+    assert timeline["edges_ms"][-1] - timeline["edges_ms"][0] == 6 * 3600_000
+    assert len(timeline["vitals"]) == 6 and len(perfrec("flamegraph", store.folder, "-o", "-").stdout) < 400_000
 
 
 def test_threads_have_their_names_and_a_pool_has_one(show, hour):

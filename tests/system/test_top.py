@@ -12,7 +12,8 @@ import pytest
 
 from support.cli import PERFREC, folded, perfrec, perfrec_json
 from support.machine import run, wait_until
-from support.made_store import Load, MadeStore
+from support.made_night import CONTAINER, MIB, NGINX, write_night
+from support.made_store import Load, MadeStore, Vital
 from support.terminal import Terminal
 from support.workloads import SPIN
 
@@ -203,6 +204,78 @@ def test_into_a_pipe(store, monkeypatch, tmp_path):
     assert "the files reach from 2023-" in perfrec("top", store.path, "--since", "-1h").stdout
     assert "made-up" in perfrec("top", store.path, "--host", "other", status=1).stderr
     assert "is not after" in perfrec("top", store.path, "--since", "-1s", "--until", "-2s", status=2).stderr
+
+
+@pytest.fixture(scope="module")
+def night(tmp_path_factory):
+    return write_night(tmp_path_factory.mktemp("night") / "store", START)
+
+
+def test_vital_signs_in_json_and_in_a_pipe(night, store, monkeypatch):
+    def window(since_s, until_s):
+        return night.path, "--since", night.at(since_s), "--until", night.at(until_s)
+
+    def units(since_s, until_s, *more):
+        return {unit["name"]: unit for unit in perfrec_json("top", *window(since_s, until_s), *more)["units"]}
+
+    top = perfrec_json("top", *window(1190, 1220))
+    assert (top["vitals_start"], top["vitals_end"]) == (top["start"], top["end"])
+    assert top["machines"] == [{
+        "host": "made-up", "cpu_pressure": 0.02, "memory_pressure": 0, "io_pressure": 0.3, "steal_cpus": 0.033,
+        "memory_available_bytes": 6144 * MIB, "memory_limit_bytes": 8192 * MIB, "swapped_bytes_per_s": 0,
+        "oom_kills": 0}]
+    assert [top["units"][place]["name"] for place in (0, -1)] == ["nginx.service", "db.service"]
+    assert (top["units"][-1]["cpus"], top["units"][-1]["vitals"]["io_pressure"]) == (0, 0.533)
+    assert units(590, 630)["nginx.service"]["vitals"].items() >= {"throttled": 0.375, "memory_bytes": 40 * MIB}.items()
+    assert "shop.service" not in units(590, 630) and list(units(1900, 2200, "--unit", "nginx")) == ["nginx.service"]
+    shop = units(1900, 2200)["shop.service"]
+    assert shop["vitals"]["oom_kills"] == 1 and [one["pid"] for one in shop["processes"]] == [200]
+    assert shop["processes"][0]["vitals"] == {"memory_bytes": 3100 * MIB, "growth_bytes": 2000 * MIB}
+    assert [(one["name"], one["vitals"]["throttled"]) for one in units(2710, 2720)[None]["cgroups"]] == [
+        (CONTAINER, 0.25)]
+    assert perfrec_json("top", *window(3010, 3020))["machines"] == perfrec_json("top", store.path)["machines"] == []
+
+    monkeypatch.setenv("LINES", "24")
+    for width in 40, 72, 80, 200:
+        monkeypatch.setenv("COLUMNS", str(width))
+        screen = perfrec("top", *window(2080, 2110)).stdout
+        assert screen.isascii() and max(map(len, screen.splitlines())) <= width and len(screen.splitlines()) == 24
+        assert "Swapping: 1.3 MiB/s" in screen and "OOM kills: 1" in screen
+        assert re.search(r"\[all\]\n +0\.00 +shop.service +1" + (r" +3.0 GiB +\+200 MiB$" if width > 40 else "$"),
+                         screen, re.M)
+    assert "PRESSURE" not in perfrec("top", store.path).stdout
+
+
+def test_goes_to_the_spikes_of_vital_signs(night, terminal):
+    terminal.start(PERFREC, "top", "--store", night.path, "--until", night.at(300))
+    terminal.wait_for("^Pressure: CPU 2%, memory 0%, I/O 0% +Available: 6 GiB of 8 GiB$", "^available memory +6 GiB █+$")
+    terminal.press("n")
+    terminal.wait_for("22:23:20 to 22:24:20", "^Spike: nginx.service was throttled", r"nginx.service +50% +40 MiB$",
+                      r"^throttled nginx.service +\d\d% +[▁-█]+$")
+    terminal.press("n")
+    screen = terminal.wait_for("22:33:20 to 22:33:50", r"\[all\]\n +0.00 +db.service +I/O 80%$", r"^I/O pressure +\d\d% ")
+    assert "db.service waited for I/O 80% of the time" in " ".join(screen.split())
+    terminal.press("n")
+    screen = terminal.wait_for("^Spike: shop.service had 1 OOM kill", r"0.00 +shop.service +1 ")
+    assert r"<b>py\x1b[31m</b> (pid 200, shop.service) grew from 100 MiB to 3.0 GiB" in " ".join(screen.split())
+    terminal.press("n")
+    terminal.wait_for(r"\[no unit\]\n +container c0ffeec0ffee +25%$")
+
+    # A unit keeps to its own and the machine's.
+    choose(terminal, "nginx", "100 nginx")
+    terminal.press("Enter")
+    assert "container" not in terminal.wait_for("Functions in 100 nginx", "^available memory(.*\n)+= shown +-+=+-+$")
+
+
+def test_live_vital_signs_are_of_a_window_that_is_written(terminal, tmp_path):
+    made = MadeStore(tmp_path / "store", time.time() - 100)
+    with made.live([Load("nginx", 100, cpus=0.5), Vital("cpu_pressure", 200_000),
+                    Vital("throttled", 400_000, cgroup=NGINX)]):
+        terminal.start(PERFREC, "top", "--store", made.path)
+        wanted = "^Live", "^Pressure: CPU 20%", r"nginx.service +40%$"
+        first = re.search("vital signs up to .*", terminal.wait_for("vital signs up to", *wanted))[0]
+        screen = terminal.wait_until(lambda screen: first not in screen, "later vital signs")
+        assert all(re.search(one, screen, re.M) for one in wanted)
 
 
 def test_a_young_recording_fills_the_bars_and_shows_what_it_lacks(tmp_path, monkeypatch):
