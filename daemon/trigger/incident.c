@@ -4,6 +4,7 @@
 #include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/own-record.h>
+#include <perfrec/spikes.h>
 #include <perfrec/text.h>
 
 #define MERGED_REASONS_MAX 16U
@@ -100,6 +101,21 @@ bool incident_ripen(const struct incident *incident, uint64_t now_ns)
         return on_disk && !(incident->raised && incident->raised->recording);
 }
 
+static uint64_t watched_kinds(const struct trigger_config *config)
+{
+        static const uint64_t kinds_of_gauges[GAUGES_COUNT] = {
+                [GAUGE_CPU_PRESSURE] = 1U << SYMPTOM_CPU_PRESSURE,
+                [GAUGE_MEMORY_PRESSURE] = 1U << SYMPTOM_MEMORY_PRESSURE,
+                [GAUGE_IO_PRESSURE] = 1U << SYMPTOM_IO_PRESSURE,
+                [GAUGE_CPU_USE] = 1U << SYMPTOM_CPU_USE,
+        };
+        uint64_t kinds = 0;
+
+        for (size_t gauge = 0; gauge < GAUGES_COUNT; gauge++)
+                kinds |= config->thresholds[gauge].ppm > 0 ? kinds_of_gauges[gauge] : 0;
+        return kinds;
+}
+
 struct save *incident_make_save(const struct incident *incident, struct store *store, const char *cgroup_mount)
 {
         const struct trigger_config *config = &incident->config;
@@ -122,6 +138,7 @@ struct save *incident_make_save(const struct incident *incident, struct store *s
         save->window = (struct time_span){ MAX(saturating_sub(incident->fired.sample_ns, config->before_ns), 1),
                                            incident->end_ns };
         save->fired = incident->fired;
+        save->kinds = watched_kinds(config);
         save->compression_level = config->base.compression_level;
         save->keep = config->base.keep;
         if (raised && raised->write_error == 0) {

@@ -5,13 +5,14 @@
 #include <perfrec/inputs.h>
 #include <perfrec/symbol-store.h>
 
-#define SPIKES_PROTOCOL_VERSION 1U
+#define SPIKES_PROTOCOL_VERSION 2U
 #define SPIKES_TEXT_BYTES 1024U
 
 struct spikes_request {
         struct time_span window; /* on the sample clock; what comes before the incident shows the usual level */
         uint64_t incident_since_wall_ns, fired_wall_ns;
         char cgroup[PATH_MAX]; /* the one that the trigger watches, as a selection has it */
+        uint64_t kinds;        /* a bit for each enum symptom_kind that it watches */
 };
 
 enum spikes_reply_kind {

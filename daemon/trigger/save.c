@@ -242,6 +242,7 @@ static void describe_growth(struct save *save, struct time_span window)
                 .window = { MAX(saturating_sub(window.since_ns, USUAL_NS), 1), window.until_ns },
                 .incident_since_wall_ns = clock_pair_to_wall(save->fired, window.since_ns),
                 .fired_wall_ns = save->fired.wall_ns,
+                .kinds = save->kinds,
         };
         struct error ignored;
 

@@ -14,6 +14,7 @@ struct save {
         char folder[NAME_MAX + 1]; /* in the store */
         char recording_path[PATH_MAX], symbols_path[PATH_MAX];
         char cgroup[PATH_MAX]; /* that the trigger watches, as a selection has it */
+        uint64_t kinds;        /* as in a struct spikes_request */
         struct time_span window;
         struct clock_pair fired;
         char raised_path[PATH_MAX]; /* of a capture that stands in for the recording during its span, or empty */

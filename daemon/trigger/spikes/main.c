@@ -49,7 +49,15 @@ static bool is_in(const struct selection *watched, const struct spike *spike, co
         return spike_has_cpu(spike) && selection_has_cgroup(watched, timeline->tasks.items[spike->task].cgroup);
 }
 
-/* Of equal ranks, the larger comes first. */
+static bool is_of_kinds(const struct spike *spike, uint64_t kinds)
+{
+        ARRAY_FOREACH(symptom, &spike->symptoms)
+                if (kinds & 1U << symptom->kind)
+                        return true;
+        return spike_has_cpu(spike) && kinds & 1U << SYMPTOM_CPU_USE;
+}
+
+/* What the trigger watches counts more than any rank. Of equal ranks, the larger comes first. */
 static struct spike *choose_spike(const struct spikes *spikes, const struct timeline *timeline,
                                   struct spikes_request *request)
 {
@@ -62,6 +70,7 @@ static struct spike *choose_spike(const struct spikes *spikes, const struct time
                 unsigned rank = spike_rank(spike->span, is_watched, request->incident_since_wall_ns,
                                            request->fired_wall_ns);
 
+                rank += rank > 0 && is_of_kinds(spike, request->kinds) ? UINT8_MAX : 0;
                 if (rank > best_rank) {
                         best = spike;
                         best_rank = rank;
