@@ -40,6 +40,11 @@ int mounts_find_cgroup2(int root_fd, char ret_path[static PATH_MAX])
         return find_mount(root_fd, "cgroup2", NULL, ret_path);
 }
 
+int mounts_find_controller(int root_fd, const char *controller, char ret_path[static PATH_MAX])
+{
+        return find_mount(root_fd, "cgroup", controller, ret_path);
+}
+
 int mounts_find_perf_cgroups(int root_fd, char ret_path[static PATH_MAX])
 {
         int r = find_mount(root_fd, "cgroup", "perf_event", ret_path);

@@ -91,7 +91,7 @@ uint64_t vital_series_level(const struct vital_series *series, uint64_t time_ns)
 
         size_t index = find_point(series, time_ns);
         uint64_t before = series->points.items[index - (index > 0)].value;
-        if (index == series->points.count)
+        if (index == series->points.count || series->vital == VITAL_MEMORY_LIMIT)
                 return before;
 
         const struct vital_point *point = &series->points.items[index];

@@ -7,6 +7,7 @@ int recording_config_init(struct recording_config *config, const char *name)
         *config = (struct recording_config){
                 .name = strdup(name),
                 .stalls = true,
+                .vitals = true,
                 .compression_level = 3,
                 .rotate_ns = 60 * NS_PER_S,
                 .rotate_bytes = 64 * MIB,

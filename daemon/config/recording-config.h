@@ -27,7 +27,7 @@ struct recording_config {
 
         struct event_request request;
         bool sums_short_sleeps; /* off-cpu has no threshold of the user's */
-        bool stalls;
+        bool stalls, vitals;
         struct cpuset cpus; /* empty for all */
         char *cgroup;
         uint32_t pids[CAPTURE_PIDS_MAX], n_pids; /* of a capture: only these processes and their descendants */

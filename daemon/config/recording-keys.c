@@ -187,6 +187,8 @@ const struct config_key recording_keys[] = {
         { "off-cpu", 0, "[=TIME]", "also record sleeps, or those longer than this", .parse = set_off_cpu },
         { "stalls", 0, "yes|no", "record threads that block for over a second (yes)",
           KEY_FIELD(KEY_BOOLEAN, recording_config, stalls) },
+        { "vitals", 0, "yes|no", "record pressure, throttling and memory (yes)",
+          KEY_FIELD(KEY_BOOLEAN, recording_config, vitals) },
         { "cpu", 'C', "CPUS", "only these CPUs, such as 0-3,8 (all but isolated ones)", .parse = set_cpu },
         { "cgroup", 'G', "CGROUP", "only this cgroup and those below it", .parse = set_cgroup },
         { "all-cgroups", 0, NULL, "keep the cgroup field in uncompressed files too",

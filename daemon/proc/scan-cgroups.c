@@ -30,8 +30,7 @@ static char *unescape(char *text)
         return text;
 }
 
-/* A container may have only its own branch mounted, while the kernel's records give whole paths. */
-static int find_top(int root_fd, const char *mount_path, char ret_top[static PATH_MAX])
+int scan_mounted_cgroup(int root_fd, const char *mount_path, char ret_top[static PATH_MAX])
 {
         _cleanup_(buffer_done) struct buffer text = { 0 };
 
@@ -39,6 +38,7 @@ static int find_top(int root_fd, const char *mount_path, char ret_top[static PAT
         if (r < 0)
                 return r;
 
+        ret_top[0] = '\0';
         for (char *cursor = (char *)text.data; cursor;) {
                 char *line = strsep(&cursor, "\n"), *fields[5];
                 for (size_t i = 0; i < ELEMENTSOF(fields); i++)
@@ -99,7 +99,7 @@ int scan_cgroups(int root_fd, struct snapshot *snapshot)
                 return -errno;
 
         struct walk walk = { .snapshot = snapshot, .mount_fd = mount_fd };
-        r = find_top(root_fd, mount_path, walk.top);
+        r = scan_mounted_cgroup(root_fd, mount_path, walk.top);
         if (r >= 0)
                 r = add_cgroup(&walk, mount_fd, ".", walk.top[0] ? walk.top : "/");
         for (size_t i = 0; r >= 0 && i < walk.parents.count; i++)

@@ -34,16 +34,23 @@ bool scan_units_are_apart(int root_fd)
         return find_path((char *)own.data, "perf_event", path) || mounts_find_cgroup2(root_fd, path) < 0;
 }
 
-static int add_cgroup(struct snapshot *snapshot, const char *text)
+static const char *find_unit_path(const char *text, char room[static PATH_MAX])
 {
-        char room[PATH_MAX];
         const char *path =
                 find_path(text, "name=systemd", room) ?: find_path(text, "perf_event", room) ?: find_path(text, "", room);
 
         /* From inside a cgroup namespace, the way to a cgroup outside it begins with steps up. */
         while (path && startswith(path, "/../"))
                 path += strlen("/..");
-        if (!path || path[0] != '/')
+        return path && path[0] == '/' ? path : NULL;
+}
+
+static int add_cgroup(struct snapshot *snapshot, const char *text)
+{
+        char room[PATH_MAX];
+        const char *path = find_unit_path(text, room);
+
+        if (!path)
                 return 0;
 
         /* The top bit keeps it apart from the kernel's ids. */
@@ -97,4 +104,16 @@ int process_read_perf_cgroup(uint32_t tid, char ret_path[static PATH_MAX])
                                ret_path[0] == '/'
                        ? 0
                        : -ENOENT;
+}
+
+char *process_read_cgroup(uint32_t pid, bool of_units)
+{
+        _cleanup_(buffer_done) struct buffer text = { 0 };
+        char room[PATH_MAX];
+
+        if (!of_units)
+                return strdup(process_read_perf_cgroup(pid, room) >= 0 ? room : "");
+        if (file_read(AT_FDCWD, PATH_FORMAT("/proc/%u/cgroup", pid), TEXT_MAX_BYTES, &text) < 0)
+                return strdup("");
+        return strdup(find_unit_path((char *)text.data, room) ?: "");
 }

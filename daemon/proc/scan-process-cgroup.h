@@ -10,3 +10,5 @@ bool scan_units_are_apart(int root_fd);
 int scan_process_cgroup(int proc_fd, struct snapshot *snapshot);
 /* The path of a thread's cgroup, in the hierarchy that perf events see. */
 int process_read_perf_cgroup(uint32_t tid, char ret_path[static PATH_MAX]);
+/* That path, or the one that scan_process_cgroup() gives. Empty if it is unknown, and NULL without memory. */
+char *process_read_cgroup(uint32_t pid, bool of_units);

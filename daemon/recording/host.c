@@ -14,6 +14,8 @@
 #define DESCRIPTORS_BASE 48U
 #define DESCRIPTORS_PER_CPU 3U
 #define JOBS_PATIENCE_NS (2 * NS_PER_S)
+/* The last reading of vital signs for a file needs this long to get there. */
+#define FILE_END_LEAD_NS (10 * NS_PER_MS)
 #define CPU_CHECK_PATIENCE_NS TICK_NS
 
 static int read_cpus(const struct host *host, const char *which, struct cpuset *ret, struct error *error)
@@ -211,8 +213,13 @@ static int set_up_stream(struct host *host, struct error *error)
                                 &host->scanner, error);
         if (r < 0)
                 return r;
-        r = drain_threads_new(host->queue, host->binaries, host->reads_cgroups ? host->scanner : NULL,
-                              host->n_possible_cpus, &host->drains);
+
+        const struct monitor_setup setup = { host->root_fd,         host->pool,
+                                             host->reads_cgroups,   stream_sampled_pids(host->stream),
+                                             stream_deliver_vitals, host->stream };
+        r = monitor_new(&setup, &host->monitor)
+                    ?: drain_threads_new(host->queue, host->binaries, host->reads_cgroups ? host->scanner : NULL,
+                                         host->n_possible_cpus, &host->drains);
         return r < 0 ? error_no_memory(error) : 0;
 }
 
@@ -258,6 +265,7 @@ void host_done(struct host *host, uint64_t deadline_ns)
         /* A job that is stuck may wake at any time, so what it uses is left for the exit. */
         if (pool_stop(host->pool, MIN(deadline_ns, clock_now_ns() + JOBS_PATIENCE_NS))) {
                 scanner_free(host->scanner);
+                monitor_free(host->monitor);
                 runtimes_free(host->runtimes);
                 binaries_free(host->binaries);
                 stream_free(host->stream);
@@ -320,10 +328,12 @@ int host_follow_cpus(struct host *host, struct cpuset *ret_unaffected, struct er
 
 void host_watch(struct host *host)
 {
-        uint64_t count = count_uevents(host);
+        uint64_t count = count_uevents(host), now_ns = clock_now_ns(), cut_ns = stream_next_cut_ns(host->stream);
 
         stream_post_losses(host->stream, host->side_band, false);
-        drain_threads_move_back(host->drains, clock_now_ns());
+        drain_threads_move_back(host->drains, now_ns);
+        monitor_watch(host->monitor, now_ns,
+                      cut_ns > now_ns + FILE_END_LEAD_NS && cut_ns <= now_ns + FILE_END_LEAD_NS + TICK_NS);
         if (count > 0 && count == host->uevents_at_module_check)
                 return;
 

@@ -8,6 +8,7 @@
 #include "runtimes/runtimes.h"
 #include "store/store.h"
 #include "stream/stream.h"
+#include "vitals/monitor.h"
 
 struct host {
         int root_fd;
@@ -22,6 +23,7 @@ struct host {
         struct binaries *binaries;
         struct runtimes *runtimes;
         struct scanner *scanner;
+        struct monitor *monitor;
         struct merge_queue *queue;
         struct drain_threads *drains;
         struct stream *stream;

@@ -2,9 +2,12 @@
 #include "events/cgroup.h"
 #include "recording/describe.h"
 #include "recording/governor.h"
+#include "recording/vital-filter.h"
 
 /* Each flush wakes every CPU and ends a compressed frame, so those who ask in quick succession share one. */
 #define FLUSH_SPACING_NS (100 * NS_PER_MS)
+/* So that a client cannot have all cgroups read at each flush. */
+#define FLUSH_VITALS_AGE_NS (250 * NS_PER_MS)
 #define WRITE_RATE_WINDOW_NS (2 * NS_PER_S)
 #define STALL_NS (5 * NS_PER_S)
 
@@ -48,6 +51,7 @@ void recording_free(struct recording *recording)
                 (void)output_stop(recording->output, clock_now_ns() + NS_PER_S, &n_unwritten);
         recorder_free(recording->recorder);
         share_unref(recording->share);
+        free(recording->vitals_cgroup);
         free(recording->name);
         free(recording->folder);
         free(recording);
@@ -109,6 +113,36 @@ static int switch_on(struct recording *recording, struct error *error)
         return post_switch(recording, COMMAND_RESUME) < 0 ? error_no_memory(error) : 0;
 }
 
+static bool takes_vitals(const struct setup *setup)
+{
+        return setup && setup->config.vitals && !setup->paused;
+}
+
+bool recording_takes_vitals(const struct recording *recording)
+{
+        return !recording->ending && takes_vitals(recording->setup);
+}
+
+/* A reading at the start and one at the end give a recording the counters of exactly its own time. */
+static void catch_up_vitals(const struct recording *recording)
+{
+        monitor_catch_up(recording->host->monitor, 0);
+}
+
+static int plan_vitals(struct recording *recording, const struct setup *setup, struct plan *plan)
+{
+        if (!takes_vitals(setup))
+                return 0;
+        plan->vital_filter = setup_make_vital_filter(setup, recording->host);
+        if (!plan->vital_filter)
+                return -ENOMEM;
+
+        const struct strings *cgroups = &plan->vital_filter->selection.cgroups;
+        free(recording->vitals_cgroup);
+        recording->vitals_cgroup = cgroups->count > 0 ? strdup(cgroups->items[0]) : NULL;
+        return 0;
+}
+
 static int post_plan(struct recording *recording, const struct setup *setup, struct error *error)
 {
         struct command command = {
@@ -117,8 +151,10 @@ static int post_plan(struct recording *recording, const struct setup *setup, str
                 .recorder = recording->recorder,
                 .plan = setup_make_plan(setup, recording->host),
         };
-        if (!command.plan)
+        if (!command.plan || plan_vitals(recording, setup, command.plan) < 0) {
+                command_done(&command);
                 return error_no_memory(error);
+        }
         command.plan->end_ns = recording->end_ns;
         command.plan->off_cpu.paused = recording->paused || (!recording->setup && !recording->is_capture);
         return stream_post_timed(recording->host->stream, command, &recording->plan_ns) < 0 ? error_no_memory(error)
@@ -141,6 +177,8 @@ int recording_commit(struct recording *recording, struct error *error)
 {
         _cleanup_(setup_freep) struct setup *successor = TAKE_PTR(recording->prepared);
         setup_attach_bpf(successor, recording->host);
+        if (takes_vitals(successor) != takes_vitals(recording->setup))
+                catch_up_vitals(recording);
 
         /* A capture takes over from the past of another recording, so all its CPUs begin at one instant. */
         bool first = !recording->setup && !recording->is_capture;
@@ -207,6 +245,8 @@ int recording_set_paused(struct recording *recording, bool paused, struct error 
         if (recording->paused == paused)
                 return 0;
 
+        if (recording->setup->config.vitals)
+                catch_up_vitals(recording);
         if (paused && post_switch(recording, COMMAND_PAUSE) < 0)
                 return error_no_memory(error);
 
@@ -231,6 +271,8 @@ bool recording_flush(struct recording *recording, uint64_t until_ns)
         if (recording->flush_posted_ns < until_ns)
                 recording->flush_due_ns = recording->flush_posted_ns + FLUSH_SPACING_NS;
         if (recording->flush_posted_ns < until_ns && now_ns >= recording->flush_due_ns) {
+                if (recording_takes_vitals(recording))
+                        monitor_catch_up(recording->host->monitor, FLUSH_VITALS_AGE_NS);
                 stream_post_losses(stream, recording->setup->event_set, true);
                 if (stream_post(stream,
                                 (struct command){ .kind = COMMAND_FLUSH, .recording = recording->number }) >= 0)
@@ -357,6 +399,8 @@ int recording_end(struct recording *recording)
 
         if (recording_is_running(recording)) {
                 note_last_multiplexing(recording);
+                if (recording_takes_vitals(recording))
+                        catch_up_vitals(recording);
                 (void)post_switch(recording, COMMAND_PAUSE);
                 event_set_disable(recording->setup->event_set);
                 stream_post_losses(stream, recording->setup->event_set, true);

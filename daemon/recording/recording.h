@@ -20,8 +20,9 @@ struct recording {
 
         struct setup *setup; /* in use; NULL before the first commit */
         struct setup *prepared;
-        uint64_t end_ns;  /* when it is meant to end, or TIME_NEVER */
-        uint64_t plan_ns; /* from when the setup in use counts */
+        char *vitals_cgroup; /* the plan's cgroup as samples have it, or NULL */
+        uint64_t end_ns;     /* when it is meant to end, or TIME_NEVER */
+        uint64_t plan_ns;    /* from when the setup in use counts */
         uint64_t symbols_wait_ns;
         uint64_t close_deadline_ns; /* 0 until only the writer is left */
         uint32_t halvings;          /* of its rates, as the CPU budget asks; it follows at the next tick */
@@ -55,6 +56,7 @@ int recording_prepare(struct recording *recording, const struct recording_config
 int recording_commit(struct recording *recording, struct error *error);
 void recording_abandon(struct recording *recording);
 
+bool recording_takes_vitals(const struct recording *recording);
 bool recording_is_running(const struct recording *recording);
 /* Half is for records on their way to the merge, and half for those on their way to the disk. */
 void recording_set_queue_limit(struct recording *recording, size_t limit_bytes);

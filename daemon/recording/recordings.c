@@ -34,6 +34,21 @@ static void share_queue_limit(struct recordings *recordings)
                                                               ((*recording)->is_capture ? MAX(n_captures, 1) : 1));
 }
 
+static void select_vitals(const struct recordings *recordings)
+{
+        _cleanup_(strings_done) struct strings cgroups = { 0 };
+        bool is_wanted = false;
+
+        ARRAY_FOREACH(recording, &recordings->all) {
+                if (!recording_takes_vitals(*recording))
+                        continue;
+                is_wanted = true;
+                if ((*recording)->vitals_cgroup)
+                        (void)strings_add(&cgroups, (*recording)->vitals_cgroup);
+        }
+        monitor_select(recordings->host->monitor, is_wanted, &cgroups);
+}
+
 void recordings_select_processes(struct recordings *recordings)
 {
         _cleanup_(strings_done) struct strings cgroup_paths = { 0 };
@@ -53,6 +68,7 @@ void recordings_select_processes(struct recordings *recordings)
                         unwinds |= attr_is_unwound(&event->attr);
         }
         binaries_select(recordings->host->binaries, all, &cgroup_paths, unwinds);
+        select_vitals(recordings);
 }
 
 static void weigh(struct load *load, struct recording *recording)
@@ -165,6 +181,7 @@ int recordings_start_capture(struct recordings *recordings, const struct recordi
                 recording_free(take_out(recordings, recordings->all.count - 1));
                 return r;
         }
+        select_vitals(recordings);
         *ret = recording;
         return 0;
 }

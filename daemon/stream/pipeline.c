@@ -1,6 +1,7 @@
 #include "stream/pipeline.h"
 #include "runtimes/runtimes.h"
 #include "stream/intake.h"
+#include "vitals/filter.h"
 
 /* So many scans of everything may come ahead of their interval. */
 #define RESCANS_AHEAD 2U
@@ -259,6 +260,9 @@ void pipeline_records(void *context, const struct pick *picks, size_t n_picks)
                 }
 
                 uint64_t time_ns = move_to(pipeline, ((const struct sample_head *)pick->record)->time_ns);
+                if (pipeline->client.sampled)
+                        sampled_pids_note(pipeline->client.sampled,
+                                          ((const struct sample_head *)pick->record)->pid);
                 if (!intake || intake->recording != pick->ring->recording)
                         intake = find_intake(pipeline, pick->ring->recording);
                 if (intake) {
@@ -271,6 +275,24 @@ void pipeline_records(void *context, const struct pick *picks, size_t n_picks)
 uint64_t pipeline_n_other_records(const struct pipeline *pipeline)
 {
         return pipeline->n_other_records;
+}
+
+uint64_t pipeline_next_cut_ns(const struct pipeline *pipeline)
+{
+        return pipeline->cut_ns;
+}
+
+static void take_vitals(struct pipeline *pipeline, const struct vital_news *news)
+{
+        RUNNING_INTAKE_FOREACH(intake, pipeline) {
+                const struct plan *plan = intake->plan;
+                struct item item = { .kind = ITEM_VITALS, .sample.time_ns = pipeline->time_ns };
+
+                item.news =
+                        plan->vital_filter ? vital_filter_apply(plan->vital_filter, &plan->members, news) : NULL;
+                if (item.news)
+                        wait_queue_push(&intake->wait_queue, &item);
+        }
 }
 
 static uint64_t module_key(const struct mapping *mapping)
@@ -358,6 +380,8 @@ void pipeline_command(struct pipeline *pipeline, struct command *command)
                 raise_lost(pipeline, command->ring, command->n_lost);
         else if (command->kind == COMMAND_SNAPSHOT)
                 take_snapshot(pipeline, command->snapshot);
+        else if (command->kind == COMMAND_VITALS)
+                take_vitals(pipeline, command->news);
         else if (command->kind == COMMAND_CLOCK)
                 pipeline_set_clock(pipeline, command->clock);
         cut_until(pipeline, time_ns);

@@ -5,6 +5,8 @@
 #include "stream/merge.h"
 #include "stream/plan.h"
 #include "stream/unwinder.h"
+#include "vitals/news.h"
+#include "vitals/sampled-pids.h"
 #include <perfrec/tasks.h>
 
 /* Captures count too. */
@@ -22,11 +24,12 @@ enum command_kind {
         COMMAND_LOST, /* a ring's loss so far, as read from its events */
         COMMAND_GAP,  /* side-band records went unseen, from wherever the stream is until the command's time */
         COMMAND_SNAPSHOT,
+        COMMAND_VITALS,
         COMMAND_CLOCK, /* the wall clock has jumped, so every recording begins a new file */
 };
 
 /* What other threads put into the stream. It takes effect at an instant, between two records. It owns its plan, its
- * snapshot and a reference to its ring. */
+ * snapshot, its news and a reference to its ring. */
 struct command {
         enum command_kind kind;
         uint64_t time_ns;
@@ -34,6 +37,7 @@ struct command {
         struct recorder *recorder;
         struct plan *plan;
         struct snapshot *snapshot;
+        struct vital_news *news;
         struct ring *ring;
         uint64_t n_lost;
         struct clock_pair clock;
@@ -44,6 +48,7 @@ static inline void command_done(struct command *command)
 {
         plan_free(TAKE_PTR(command->plan));
         snapshot_free(TAKE_PTR(command->snapshot));
+        vital_news_free(TAKE_PTR(command->news));
         ring_unref(TAKE_PTR(command->ring));
 }
 
@@ -55,7 +60,8 @@ struct pipeline_client {
         struct id_client ids;
         struct jit *jit; /* without it, anonymous code gets no keys */
         struct unwinder unwinder;
-        bool asks_for_cgroups; /* see task_table_ask_for_cgroups() */
+        struct sampled_pids *sampled; /* may be NULL */
+        bool asks_for_cgroups;        /* see task_table_ask_for_cgroups() */
 };
 
 /* NULL without memory. */
@@ -74,6 +80,8 @@ uint64_t pipeline_n_other_records(const struct pipeline *pipeline);
 void pipeline_command(struct pipeline *pipeline, struct command *command);
 /* The stream has reached this time. With flush, and after a wait, the recorders have what they hold written. */
 void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns, bool flush);
+/* When the next file is meant to end, or TIME_NEVER. */
+uint64_t pipeline_next_cut_ns(const struct pipeline *pipeline);
 /* When pipeline_advance() must be called again, unless a snapshot, an id or a table comes sooner. TIME_NEVER if
  * nothing waits. */
 uint64_t pipeline_deadline_ns(struct pipeline *pipeline);

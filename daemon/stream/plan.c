@@ -1,4 +1,5 @@
 #include "stream/plan.h"
+#include "vitals/filter.h"
 
 struct plan *plan_new(struct description *description)
 {
@@ -17,6 +18,7 @@ void plan_free(struct plan *plan)
 {
         if (!plan)
                 return;
+        vital_filter_free(plan->vital_filter);
         description_unref(plan->description);
         array_done(&plan->events);
         u64map_done(&plan->routes);

@@ -11,7 +11,7 @@ struct plan_event {
 };
 
 struct plan_off_cpu {
-        uint64_t threshold_ns;           /* 0 if no sleeps are timed */
+        uint64_t threshold_ns; /* 0 if no sleeps are timed */
         bool sums_short_sleeps;
         uint32_t event, preempted_event; /* only the description has the second */
         uint64_t key;                    /* equal for plans between which a sleep can go on */
@@ -25,6 +25,7 @@ struct plan {
         struct u64map
                 routes; /* from the kernel's ids to the event's index plus one; others' samples are not ours */
         struct plan_off_cpu off_cpu;
+        struct vital_filter *vital_filter; /* NULL if it takes no vital signs */
         uint64_t rotate_ns, rotate_bytes;
         uint64_t end_ns; /* when it is meant to end, so that no file is begun just then; or TIME_NEVER */
         bool all_side_band;

@@ -1,4 +1,5 @@
 #include "stream/recorder.h"
+#include "vitals/news.h"
 #include <perfrec/quantity.h>
 
 /* Under load, a block goes to the writer when it is this long, without waiting for the tick. */
@@ -227,6 +228,14 @@ static void take_other_record(struct recorder *recorder, const struct item *item
                 sink_throttle(recorder->sink, item->event, item->sample.record);
 }
 
+static void take_vitals(struct recorder *recorder, struct vital_news *news)
+{
+        if (can_write(recorder))
+                ARRAY_FOREACH(entry, &news->entries)
+                        (void)sink_vital(recorder->sink, entry);
+        vital_news_free(news);
+}
+
 /* Out of line, so that other samples save no registers for it. */
 __attribute__((noinline)) static void take_rare_item(struct recorder *recorder, const struct item *item)
 {
@@ -245,6 +254,9 @@ __attribute__((noinline)) static void take_rare_item(struct recorder *recorder, 
                 break;
         case ITEM_COUNT:
                 count(recorder, item->sample.cpu, item->account, item->count);
+                break;
+        case ITEM_VITALS:
+                take_vitals(recorder, item->news);
                 break;
         case ITEM_CUT:
                 cut(recorder, item);

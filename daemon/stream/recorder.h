@@ -27,6 +27,7 @@ enum item_kind {
         ITEM_SKIP, /* a sample that is not wanted, and has counter values */
         ITEM_THROTTLE,
         ITEM_COUNT,
+        ITEM_VITALS,
         ITEM_CUT, /* ends the file, if there is one, and begins the next */
         ITEM_FLUSH,
         ITEM_END,
@@ -44,6 +45,7 @@ struct item {
         struct sample sample;
         union {
                 struct view view;
+                struct vital_news *news; /* the item owns it */
                 struct {
                         enum account account;
                         uint64_t count;

@@ -22,7 +22,8 @@ struct stream {
         int notify_fd;
         pthread_t thread;
         atomic_bool stopping, primed;
-        _Atomic(uint64_t) time_ns, n_other_records;
+        _Atomic(uint64_t) time_ns, next_cut_ns, n_other_records;
+        struct sampled_pids sampled;
 
         pthread_mutex_t mutex;
         struct commands posted; /* in time order */
@@ -126,6 +127,16 @@ struct scanner_client stream_scanner_client(struct stream *stream)
                                         .scanned = scan_ended,
                                         .context = stream,
                                         .wants_process_cgroups = stream->client.asks_for_cgroups };
+}
+
+struct sampled_pids *stream_sampled_pids(struct stream *stream)
+{
+        return stream->client.sampled = &stream->sampled;
+}
+
+void stream_deliver_vitals(void *context, struct vital_news *news)
+{
+        (void)stream_post(context, (struct command){ .kind = COMMAND_VITALS, .news = news });
 }
 
 static void request_snapshot(void *context, enum snapshot_kind kind, uint32_t pid)
@@ -238,6 +249,7 @@ static void *run(void *argument)
                 run_until(stream, until_ns);
                 pipeline_advance(stream->pipeline, until_ns, until_ns >= tick_watermark_after(before_ns));
                 stream->time_ns = until_ns;
+                stream->next_cut_ns = pipeline_next_cut_ns(stream->pipeline);
                 stream->n_other_records = pipeline_n_other_records(stream->pipeline);
 
                 now_ns = clock_now_ns();
@@ -318,6 +330,11 @@ void stream_free(struct stream *stream)
 uint64_t stream_time_ns(const struct stream *stream)
 {
         return stream->time_ns;
+}
+
+uint64_t stream_next_cut_ns(const struct stream *stream)
+{
+        return stream->next_cut_ns;
 }
 
 uint64_t stream_n_other_records(const struct stream *stream)

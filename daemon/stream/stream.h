@@ -13,6 +13,9 @@ struct stream;
 int stream_new(struct merge_queue *queue, int notify_fd, struct stream **ret);
 /* What the stream needs of a scanner. */
 struct scanner_client stream_scanner_client(struct stream *stream);
+/* What a monitor needs of the stream. */
+struct sampled_pids *stream_sampled_pids(struct stream *stream);
+void stream_deliver_vitals(void *context, struct vital_news *news);
 /* Optional, and before the start. */
 void stream_set_binaries(struct stream *stream, struct id_client ids, struct jit *jit, struct unwinder unwinder);
 /* Samples have no cgroup ids, so the cgroups of processes are read from /proc. Before the scanner starts. */
@@ -37,6 +40,8 @@ void stream_post_losses(struct stream *stream, const struct event_set *set, bool
 
 /* How far the merge has come. */
 uint64_t stream_time_ns(const struct stream *stream);
+/* See pipeline_next_cut_ns(). */
+uint64_t stream_next_cut_ns(const struct stream *stream);
 /* The records merged so far that were not samples. */
 uint64_t stream_n_other_records(const struct stream *stream);
 /* The first scan has ended, so that nothing that happens from now on can be missed. */

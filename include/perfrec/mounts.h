@@ -10,3 +10,5 @@ int mounts_find_perf_cgroups(int root_fd, char ret_path[static PATH_MAX]);
 /* The hierarchy that has systemd's units: name=systemd where perf_event is on version 1, or else the one above. */
 int mounts_find_unit_cgroups(int root_fd, char ret_path[static PATH_MAX]);
 int mounts_find_cgroup2(int root_fd, char ret_path[static PATH_MAX]);
+/* The version 1 hierarchy that has this controller. */
+int mounts_find_controller(int root_fd, const char *controller, char ret_path[static PATH_MAX]);

@@ -2,7 +2,8 @@
 sim_stand_ins = {
   'absent.c': '''binaries_check_modules binaries_configure binaries_free binaries_have_caught_up binaries_jit
     binaries_new binaries_note_exit binaries_note_mapping binaries_select binaries_stop binaries_touch
-    helper_find log_full pool_start pool_stop pthread_setaffinity_np runtimes_set_enabled scanner_check_namespace
+    helper_find log_full monitor_catch_up monitor_watch
+    pool_start pool_stop pthread_setaffinity_np runtimes_set_enabled scanner_check_namespace
     scanner_free scanner_request_modules scanner_request_process_cgroup scanner_stop store_set_reserve
     store_set_retention''',
   'descriptors.c': '__ppoll_chk close eventfd eventfd_read eventfd_write ppoll',

@@ -1,0 +1,199 @@
+#include "vitals/monitor.h"
+
+#include "vitals/cgroups.h"
+#include "vitals/machine.h"
+#include "vitals/processes.h"
+#include "work/thread.h"
+
+/* Ticks are never quite on time. */
+#define EARLY_NS (200 * NS_PER_MS)
+#define MACHINE_INTERVAL_NS NS_PER_S
+#define JOB_INTERVAL_NS (5 * NS_PER_S)
+#define JOB_INTERVAL_MAX_NS NS_PER_MINUTE
+/* The job waits this many times its own CPU time for the next turn, or the second if there is a reason to hurry. */
+#define JOB_REST_FACTOR 1100U
+#define JOB_HURRIED_REST_FACTOR 200U
+#define PATIENCE_NS NS_PER_S
+
+struct monitor {
+        struct monitor_setup setup;
+        struct job job;
+
+        /* The manager's. */
+        bool is_wanted;
+        struct machine_vitals machine;
+        struct vital_news *held; /* of the machine; each write costs more bytes than a few seconds of it */
+        uint64_t posted_ns, asked_ns;
+
+        pthread_mutex_t mutex;
+        pthread_cond_t has_served;
+        struct strings wanted_cgroups;
+        uint64_t oom_since_ns;
+        uint64_t served_ns; /* when the last job that has delivered began */
+        uint64_t cost_ns;   /* of a job, on average */
+
+        /* The job's. */
+        struct cgroup_vitals cgroups;
+        struct process_vitals processes;
+};
+
+static void deliver(const struct monitor *monitor, struct vital_news *news)
+{
+        if (news)
+                monitor->setup.deliver(monitor->setup.context, news);
+}
+
+static uint64_t take_request(struct monitor *monitor, struct strings *wanted, uint64_t *ret_oom_since_ns)
+{
+        LOCK_SCOPE(&monitor->mutex);
+
+        (void)strings_extend(wanted, &monitor->wanted_cgroups);
+        *ret_oom_since_ns = TAKE_STRUCT(monitor->oom_since_ns);
+        return clock_now_ns();
+}
+
+static void serve(struct monitor *monitor, uint64_t begun_ns, uint64_t cost_ns)
+{
+        LOCK_SCOPE(&monitor->mutex);
+
+        monitor->served_ns = begun_ns;
+        monitor->cost_ns = monitor->cost_ns > 0 ? (3 * monitor->cost_ns + cost_ns) / 4 : cost_ns;
+        pthread_cond_broadcast(&monitor->has_served);
+}
+
+static void run(struct job *job)
+{
+        struct monitor *monitor = JOB_OWNER(job, struct monitor, job);
+        _cleanup_(strings_done) struct strings wanted = { 0 };
+        struct cgroup_request request = { .root_fd = monitor->setup.root_fd, .wanted = &wanted };
+        struct vital_news *news = NULL;
+        bool is_first = monitor->cgroups.read_ns == 0;
+        uint64_t before_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+        uint64_t now_ns = take_request(monitor, &wanted, &request.oom_since_ns);
+
+        cgroup_vitals_read(&monitor->cgroups, &request, now_ns, &news);
+        if (!is_first)
+                process_vitals_read(&monitor->processes, monitor->setup.sampled, now_ns, &news);
+        deliver(monitor, news);
+        serve(monitor, now_ns, is_first ? 0 : clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns);
+
+        /* The first recording need not wait for this. */
+        if (is_first)
+                process_vitals_begin(&monitor->processes, monitor->setup.root_fd, monitor->setup.reads_cgroups);
+}
+
+int monitor_new(const struct monitor_setup *setup, struct monitor **ret)
+{
+        struct monitor *monitor = malloc(sizeof(*monitor));
+        if (!monitor)
+                return -ENOMEM;
+
+        *monitor = (struct monitor){
+                .setup = *setup,
+                .job = { .run = run, .key = (uintptr_t)monitor, .priority = JOB_URGENT },
+                .mutex = PTHREAD_MUTEX_INITIALIZER,
+                .has_served = PTHREAD_COND_INITIALIZER,
+        };
+        *ret = monitor;
+        return 0;
+}
+
+void monitor_free(struct monitor *monitor)
+{
+        if (!monitor)
+                return;
+        vital_news_free(monitor->held);
+        strings_done(&monitor->wanted_cgroups);
+        cgroup_vitals_done(&monitor->cgroups);
+        process_vitals_done(&monitor->processes);
+        free(monitor);
+}
+
+void monitor_select(struct monitor *monitor, bool is_wanted, const struct strings *cgroups)
+{
+        LOCK_SCOPE(&monitor->mutex);
+
+        monitor->is_wanted = is_wanted;
+        if (strings_equal(cgroups, &monitor->wanted_cgroups))
+                return;
+        strings_done(&monitor->wanted_cgroups);
+        (void)strings_extend(&monitor->wanted_cgroups, cgroups);
+}
+
+static enum machine_state read_machine(struct monitor *monitor, uint64_t now_ns)
+{
+        uint64_t since_ns = monitor->machine.read_ns;
+        enum machine_state state =
+                machine_vitals_read(&monitor->machine, monitor->setup.root_fd, now_ns, &monitor->held);
+        LOCK_SCOPE(&monitor->mutex);
+
+        if (state == MACHINE_HAS_KILLED && monitor->oom_since_ns == 0)
+                monitor->oom_since_ns = since_ns;
+        return state;
+}
+
+static void post_machine(struct monitor *monitor, uint64_t now_ns)
+{
+        deliver(monitor, TAKE_PTR(monitor->held));
+        monitor->posted_ns = now_ns;
+}
+
+static void submit(struct monitor *monitor, uint64_t now_ns)
+{
+        monitor->asked_ns = now_ns;
+        pool_submit(monitor->setup.pool, &monitor->job, 0, TIME_NEVER);
+}
+
+static uint64_t job_interval_ns(struct monitor *monitor, bool hurries)
+{
+        LOCK_SCOPE(&monitor->mutex);
+
+        return MIN(hurries ? monitor->cost_ns * JOB_HURRIED_REST_FACTOR
+                           : MAX(monitor->cost_ns * JOB_REST_FACTOR, JOB_INTERVAL_NS),
+                   JOB_INTERVAL_MAX_NS);
+}
+
+void monitor_watch(struct monitor *monitor, uint64_t now_ns, bool file_ends)
+{
+        uint64_t soon_ns = now_ns + EARLY_NS;
+
+        if (!monitor->is_wanted || (!file_ends && soon_ns < monitor->machine.read_ns + MACHINE_INTERVAL_NS))
+                return;
+
+        enum machine_state state = read_machine(monitor, now_ns);
+        bool is_due =
+                soon_ns >= monitor->asked_ns + job_interval_ns(monitor, file_ends || state >= MACHINE_LOSES_MEMORY);
+        if (is_due || file_ends || state != MACHINE_CALM || soon_ns >= monitor->posted_ns + JOB_INTERVAL_NS)
+                post_machine(monitor, now_ns);
+        if (is_due)
+                submit(monitor, now_ns);
+}
+
+/* Whether a job that began at this time or later has delivered by the deadline. */
+static bool await_job(struct monitor *monitor, uint64_t since_ns, uint64_t deadline_ns)
+{
+        LOCK_SCOPE(&monitor->mutex);
+
+        while (monitor->served_ns < since_ns)
+                if (condition_wait_until(&monitor->has_served, &monitor->mutex, deadline_ns) < 0)
+                        return false;
+        return true;
+}
+
+void monitor_catch_up(struct monitor *monitor, uint64_t max_age_ns)
+{
+        uint64_t now_ns = clock_now_ns();
+
+        /* A job that is overdue has had its second. */
+        bool is_stuck = !await_job(monitor, monitor->asked_ns, monitor->asked_ns + PATIENCE_NS);
+        if (!is_stuck && monitor->asked_ns > 0 && now_ns <= monitor->asked_ns + max_age_ns)
+                return;
+
+        now_ns = clock_now_ns();
+        read_machine(monitor, now_ns);
+        post_machine(monitor, now_ns);
+        if (is_stuck)
+                return;
+        submit(monitor, now_ns);
+        await_job(monitor, now_ns, now_ns + PATIENCE_NS);
+}
