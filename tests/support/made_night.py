@@ -31,7 +31,8 @@ def write_night(path: Path, start: int) -> MadeStore:
             Vital(value=100 * MIB, start_s=1800, end_s=2100, to=3100 * MIB, cgroup=SHOP, **who),
             Vital(value=0, start_s=2100, end_s=2105, cgroup=SHOP, **who))),
         Vital("oom_kills", 1, 2100, 2101), Vital("oom_kills", 1, 2100, 2101, cgroup=SHOP, step_s=1),
-        Vital("throttled", 250_000, 2700, 2760, cgroup=CONTAINER), Vital("periods", 10, 2700, 2760, cgroup=CONTAINER),
+        Vital("throttled", 250_000, 2700, 2760, cgroup=CONTAINER),
+        Vital("periods", 10, 2700, 2760, cgroup=CONTAINER),
         Vital("throttled_periods", 5, 2700, 2760, cgroup=CONTAINER),
     ], rate_hz=16, gaps=[(3000, 3100)])
     return store

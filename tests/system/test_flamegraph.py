@@ -460,7 +460,7 @@ def test_the_spikes_are_those_of_perfrec_timeline(show, hour):
 
 
 def strips(page):
-    return dict(page.evaluate("Array.from(vitals.children, strip => [1, 2].map(i => strip.children[i].textContent))"))
+    return dict(page.evaluate("Array.from(vitals.children, one => [1, 2].map(i => one.children[i].textContent))"))
 
 
 def test_vital_signs_lie_under_the_timeline_and_share_its_range(show, hour, tmp_path):
@@ -473,8 +473,9 @@ def test_vital_signs_lie_under_the_timeline_and_share_its_range(show, hour, tmp_
     assert page.evaluate("document.querySelector('#time b')") is None
 
     def drawn(second):
-        return page.evaluate(f"""(c => [...c.getContext('2d').getImageData(c.width * {second / 3600}, c.height - 2, 1, 1)
-            .data])(vitals.children[{list(strips(page)).index(quota)}].firstChild)""")
+        return page.evaluate(f"""(c => [...c.getContext('2d').getImageData(
+            c.width * {second / 3600}, c.height - 2, 1, 1).data])(
+            vitals.children[{list(strips(page)).index(quota)}].firstChild)""")
 
     light = drawn(630)
     assert light[3] == 255 and drawn(560)[3] == drawn(700)[3] == 0

@@ -226,7 +226,8 @@ def test_vital_signs_in_json_and_in_a_pipe(night, store, monkeypatch):
         "oom_kills": 0}]
     assert [top["units"][place]["name"] for place in (0, -1)] == ["nginx.service", "db.service"]
     assert (top["units"][-1]["cpus"], top["units"][-1]["vitals"]["io_pressure"]) == (0, 0.533)
-    assert units(590, 630)["nginx.service"]["vitals"].items() >= {"throttled": 0.375, "memory_bytes": 40 * MIB}.items()
+    nginx = units(590, 630)["nginx.service"]["vitals"]
+    assert (nginx["throttled"], nginx["memory_bytes"]) == (0.375, 40 * MIB)
     assert "shop.service" not in units(590, 630) and list(units(1900, 2200, "--unit", "nginx")) == ["nginx.service"]
     shop = units(1900, 2200)["shop.service"]
     assert shop["vitals"]["oom_kills"] == 1 and [one["pid"] for one in shop["processes"]] == [200]
@@ -248,12 +249,14 @@ def test_vital_signs_in_json_and_in_a_pipe(night, store, monkeypatch):
 
 def test_goes_to_the_spikes_of_vital_signs(night, terminal):
     terminal.start(PERFREC, "top", "--store", night.path, "--until", night.at(300))
-    terminal.wait_for("^Pressure: CPU 2%, memory 0%, I/O 0% +Available: 6 GiB of 8 GiB$", "^available memory +6 GiB █+$")
+    terminal.wait_for("^Pressure: CPU 2%, memory 0%, I/O 0% +Available: 6 GiB of 8 GiB$",
+                      "^available memory +6 GiB █+$")
     terminal.press("n")
     terminal.wait_for("22:23:20 to 22:24:20", "^Spike: nginx.service was throttled", r"nginx.service +50% +40 MiB$",
                       r"^throttled nginx.service +\d\d% +[▁-█]+$")
     terminal.press("n")
-    screen = terminal.wait_for("22:33:20 to 22:33:50", r"\[all\]\n +0.00 +db.service +I/O 80%$", r"^I/O pressure +\d\d% ")
+    screen = terminal.wait_for("22:33:20 to 22:33:50", r"\[all\]\n +0.00 +db.service +I/O 80%$",
+                               r"^I/O pressure +\d\d% ")
     assert "db.service waited for I/O 80% of the time" in " ".join(screen.split())
     terminal.press("n")
     screen = terminal.wait_for("^Spike: shop.service had 1 OOM kill", r"0.00 +shop.service +1 ")
@@ -264,7 +267,8 @@ def test_goes_to_the_spikes_of_vital_signs(night, terminal):
     # A unit keeps to its own and the machine's.
     choose(terminal, "nginx", "100 nginx")
     terminal.press("Enter")
-    assert "container" not in terminal.wait_for("Functions in 100 nginx", "^available memory(.*\n)+= shown +-+=+-+$")
+    screen = terminal.wait_for("Functions in 100 nginx", "^ +0.50 █", "^available memory", "^= shown .*-=+-")
+    assert "container" not in screen and "shop" not in screen
 
 
 def test_live_vital_signs_are_of_a_window_that_is_written(terminal, tmp_path):
