@@ -268,9 +268,10 @@ docs/timeline.md says what counts as a spike.
 
 ## top [--json] [_OPTION_]... [_FILE_|_FOLDER_]...
 
-A live screen of units, processes and their functions in CPUs. It reads the
-recording's files, and opens no events. Keys move in time and to spikes, filter,
-and save what is shown; *?* lists them, as does docs/top.md.
+A live screen of units, processes and their functions in CPUs, with the vital
+signs of the machine and of each unit. It reads the recording's files, and opens
+no events. Keys move in time and to spikes, filter, and save what is shown; *?*
+lists them, as does docs/top.md.
 
 It starts live with the last 10 seconds, or as much as *--last*. With another
 window, or with files, it starts there. Into a pipe it prints one screen of
@@ -354,8 +355,8 @@ only *--symbols* and *--no-debuginfod*.
 
 ## flamegraph [_OPTION_]... [_FILE_|_FOLDER_]...
 
-Writes one HTML page that needs no network, with a timeline and its spikes,
-flame graphs, a table of functions, and a search.
+Writes one HTML page that needs no network, with a timeline, vital signs, their
+spikes, flame graphs, a table of functions, and a search.
 It takes *--diff*, *--normalize* and *--folded* as *report* does.
 
 *-o*, *--output* _FILE_

@@ -1,5 +1,6 @@
 """An hour with incidents that burn little CPU, for the views of vital signs."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from .made_store import Load, MadeStore, Vital
@@ -7,13 +8,15 @@ from .made_store import Load, MadeStore, Vital
 MIB = 1 << 20
 NGINX, SHOP, DATABASE = (f"/system.slice/{name}.service" for name in ("nginx", "shop", "db"))
 CONTAINER = "/docker/" + "c0ffee" * 10 + "beef"
-# It is 15 bytes long, and markup to a browser and a terminal.
+# Markup to a browser and a terminal.
 LEAKER = "<b>py\x1b[31m</b>"
 
 
 def write_night(path: Path, start: int) -> MadeStore:
     """nginx is throttled from 600 s, db waits for I/O from 1200 s, shop grows from 1800 s until it is killed at
     2100 s, and a container is throttled from 2700 s. Only nginx and cron use the CPU."""
+    leak = [Vital("memory", 100 * MIB, end_s=1800, cgroup=SHOP), Vital("memory", 0, 2100, 2105, cgroup=SHOP),
+            Vital("memory", 100 * MIB, 1800, 2100, to=3100 * MIB, cgroup=SHOP)]
     store = MadeStore(path, start)
     store.write(3600, [
         Load("nginx", 100, cpus=0.5),
@@ -26,10 +29,7 @@ def write_night(path: Path, start: int) -> MadeStore:
         Vital("steal", 50_000, 1200, 1230), Vital("swapped_out", 2 * MIB, 2070, 2100),
         Vital("memory_available", 6144 * MIB, end_s=1800), Vital("memory_available", 6144 * MIB, 2100),
         Vital("memory_available", 6144 * MIB, 1800, 2100, to=3144 * MIB),
-        *(vital for who in ({"name": "memory"}, {"name": "resident", "process": LEAKER, "pid": 200}) for vital in (
-            Vital(value=100 * MIB, end_s=1800, cgroup=SHOP, **who),
-            Vital(value=100 * MIB, start_s=1800, end_s=2100, to=3100 * MIB, cgroup=SHOP, **who),
-            Vital(value=0, start_s=2100, end_s=2105, cgroup=SHOP, **who))),
+        *leak, *(replace(vital, name="resident", process=LEAKER, pid=200) for vital in leak),
         Vital("oom_kills", 1, 2100, 2101), Vital("oom_kills", 1, 2100, 2101, cgroup=SHOP, step_s=1),
         Vital("throttled", 250_000, 2700, 2760, cgroup=CONTAINER),
         Vital("periods", 10, 2700, 2760, cgroup=CONTAINER),
