@@ -14,6 +14,7 @@ struct info {
         const struct census *census;
         const struct reader_file *file;
         struct account_row totals;
+        struct vital_counts vitals;
         uint64_t start_ns, end_ns;
         char start[INSTANT_TEXT_BYTES], end[INSTANT_TEXT_BYTES]; /* empty without a wall clock */
 };
@@ -47,7 +48,7 @@ static void find_span(struct info *info)
         if (!census_time_fact(info->census, FACT_START_NS, &info->start_ns))
                 info->start_ns = info->census->first_sample_ns;
         if (!census_time_fact(info->census, FACT_END_NS, &info->end_ns))
-                info->end_ns = MAX(info->census->last_sample_ns, info->start_ns);
+                info->end_ns = MAX(MAX(info->census->last_sample_ns, info->vitals.end_ns), info->start_ns);
 
         if (info->end_ns > 0 && feature_parse_clock_data(&info->file->features, &clock_id, &pair) >= 0 &&
             pair.wall_ns > 0) {
@@ -102,6 +103,11 @@ static void print_text(const struct info *info)
                                info->census->samples_by_event[i]);
         if (info->census->n_stalls > 0)
                 printf("%12s: %" PRIu64 " samples\n", "Stalls", info->census->n_stalls);
+        if (info->vitals.n_entries > 0)
+                printf("%12s: %" PRIu64 " values, of the machine, %" PRIu64 " cgroup%s and %" PRIu64 " process%s\n",
+                       "Vital signs", info->vitals.n_entries, info->vitals.n_cgroups,
+                       info->vitals.n_cgroups == 1 ? "" : "s", info->vitals.n_processes,
+                       info->vitals.n_processes == 1 ? "" : "es");
 
         printf("%12s: %" PRIu64 "\n", "Lost", census_lost(info->census));
         for (enum account account = ACCOUNT_LOST_IN_KERNEL; account < ACCOUNT_COUNT; account++)
@@ -135,6 +141,11 @@ static void add_counts(const struct info *info, json_object *object)
         json_set_u64(object, "samples", info->census->n_samples);
         json_set_u64(object, "stall_samples", info->census->n_stalls);
         json_set_u64(object, "lost", census_lost(info->census));
+
+        json_object *vitals = json_set(object, "vitals", json_object_new_object());
+        json_set_u64(vitals, "values", info->vitals.n_entries);
+        json_set_u64(vitals, "cgroups", info->vitals.n_cgroups);
+        json_set_u64(vitals, "processes", info->vitals.n_processes);
 
         json_object *accounts = json_set(object, "accounts", json_object_new_object());
         for (enum account account = 0; account < ACCOUNT_COUNT; account++)
@@ -194,6 +205,7 @@ static int show_file(const char *path, bool json, struct error *error)
                 .file = reader_file(census.reader),
                 .totals = census_totals(&census),
         };
+        (void)vital_entries_count(&census.vitals, &info.vitals);
         find_span(&info);
         if (json)
                 print_json(&info);

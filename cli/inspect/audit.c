@@ -183,6 +183,20 @@ static int tell_span(const struct census *census, struct strings *faults)
         return 0;
 }
 
+static int tell_vitals(const struct census *census, struct strings *faults)
+{
+        struct vital_counts counts;
+        uint64_t end_ns;
+
+        int r = vital_entries_count(&census->vitals, &counts);
+        if (r == -EBADMSG)
+                return strings_addf(faults, "the vital signs are damaged after %" PRIu64 " values",
+                                    counts.n_entries);
+        if (r >= 0 && census_time_fact(census, FACT_END_NS, &end_ns) && counts.end_ns > end_ns)
+                return strings_add(faults, "vital signs lie after the time that the file claims to cover");
+        return r;
+}
+
 static int tell_formats(const struct reader_file *file, struct strings *faults)
 {
         ARRAY_FOREACH(event, &file->events)
@@ -233,7 +247,7 @@ int audit_end(const struct audit *audit, const struct census *census, bool whole
         /* An open file lists only the kernel's. */
         if (strings_value(&census->facts, FACT_END_NS) && tell_flaw(audit, FLAW_UNLISTED_BUILD_ID, faults) < 0)
                 return -ENOMEM;
-        if (tell_summary(audit, census, faults) < 0)
+        if (tell_vitals(census, faults) < 0 || tell_summary(audit, census, faults) < 0)
                 return -ENOMEM;
         return tell_samples(audit, census, faults) ?: tell_loss(census, faults) ?: tell_span(census, faults) ?: tell_formats(file, faults);
 }

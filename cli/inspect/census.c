@@ -31,6 +31,7 @@ void census_done(struct census *census)
         free(census->samples_by_event);
         strings_done(&census->facts);
         accounts_done(&census->accounts);
+        buffer_done(&census->vitals);
 }
 
 static void count_sample(struct census *census, const struct reader_record *record)
@@ -52,6 +53,7 @@ static int count_own(struct census *census, const struct reader_record *record, 
         const struct own_record *facts = own_record_cast(record->header, OWN_FACTS);
         const struct own_record *accounts = own_record_cast(record->header, OWN_ACCOUNTS);
 
+        vital_payloads_add(&census->vitals, record->header);
         if (!facts && !accounts)
                 return 0;
         census->ours = true;

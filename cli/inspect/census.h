@@ -3,6 +3,7 @@
 
 #include <perfrec/accounts.h>
 #include <perfrec/reader.h>
+#include <perfrec/vital-entry.h>
 
 #define CENSUS_MAX_FACT_BYTES (16U << 20)
 
@@ -20,6 +21,7 @@ struct census {
         struct strings facts;
         size_t fact_bytes;
         struct accounts accounts;
+        struct buffer vitals; /* the payloads */
 };
 
 static inline bool census_is_stall(const struct census *census, const struct reader_record *sample)

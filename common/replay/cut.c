@@ -3,6 +3,7 @@
 
 #include <perfrec/quantity.h>
 #include <perfrec/sink.h>
+#include <perfrec/vital-input.h>
 #include <perfrec/writer.h>
 
 /* Each commit is a round, which is also what a reader has to hold in memory. */
@@ -18,7 +19,10 @@ struct cutter {
         struct writer *writer;
         bool all_side_band;
         struct u64map event_maps; /* by the index of each source that is being read */
-        uint64_t *scratch;        /* room for one record */
+        struct vital_scope scope;
+        uint64_t scope_cgroup_id; /* the last that it was told of */
+        struct summary summary;
+        uint64_t *scratch; /* room for one record */
         uint64_t covered_ns, n_refused, n_stalls;
 };
 
@@ -28,6 +32,8 @@ static void cutter_done(struct cutter *cutter)
         writer_free(cutter->writer);
         united_done(&cutter->united);
         u64map_done_free(&cutter->event_maps);
+        vital_scope_done(&cutter->scope);
+        summary_done(&cutter->summary);
         free(cutter->scratch);
 }
 
@@ -63,6 +69,33 @@ static int on_begin(void *context, const struct replay_source *source)
         return 0;
 }
 
+static int learn_vital(void *context, const struct vital_entry *entry)
+{
+        return vital_scope_learn(&((struct cutter *)context)->scope, &entry->subject);
+}
+
+static int copy_vital(void *context, const struct vital_entry *entry)
+{
+        struct cutter *cutter = context;
+
+        if (!vital_scope_has(&cutter->scope, &entry->subject, entry->vital))
+                return 0;
+        /* An open file reaches as far as these, though its samples may end sooner. */
+        cutter->covered_ns = MAX(cutter->covered_ns, entry->until_ns);
+        return sink_vital(cutter->sink, entry) == -ENOMEM ? -ENOMEM : commit_if_due(cutter);
+}
+
+/* After the input's samples, which show the cgroups of the selected tasks. */
+static int copy_vitals(struct cutter *cutter, const struct replay_source *source)
+{
+        const struct selection *selection = cutter->scope.selection = source->selection;
+
+        int r = selection_filters_tasks(selection)
+                        ? input_visit_vitals(source->input, selection, &cutter->summary, false, learn_vital, cutter)
+                        : 0;
+        return r ?: input_visit_vitals(source->input, selection, &cutter->summary, false, copy_vital, cutter);
+}
+
 static int on_end(void *context, const struct replay_source *source)
 {
         struct cutter *cutter = context;
@@ -70,7 +103,7 @@ static int on_end(void *context, const struct replay_source *source)
         free(u64map_pointer(u64map_remove(&cutter->event_maps, source->index)));
         cutter->covered_ns = MAX(cutter->covered_ns, source->covered.until_ns);
         progress_add(cutter->cut->progress, 1);
-        return commit(cutter);
+        return copy_vitals(cutter, source) ?: commit(cutter);
 }
 
 static inline uint32_t united_event(const struct cutter *cutter, const struct replay_source *source, uint32_t event)
@@ -145,6 +178,13 @@ static int on_sample(void *context, const struct replay_source *source, struct r
         int r = filter->keeps ? filter->keeps(filter->context, source, record, view) : 1;
         if (r <= 0)
                 return r < 0 ? r : refuse_sample(cutter, source, record);
+
+        if (view->cgroup && view->cgroup->path && view->cgroup->id != cutter->scope_cgroup_id &&
+            selection_filters_tasks(source->selection)) {
+                cutter->scope_cgroup_id = view->cgroup->id;
+                if (vital_scope_add(&cutter->scope, view->cgroup->path) < 0)
+                        return -ENOMEM;
+        }
 
         uint64_t from_type = source->file->events.items[record->event].attr.sample_type;
         uint64_t to_type = cutter->united.description->events.items[event].attr.sample_type;

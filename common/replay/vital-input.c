@@ -63,12 +63,8 @@ static int read_records(const struct input *input, struct buffer *payloads)
         struct error ignored;
 
         int r = input_open_reader(input, &fd, &reader, &ignored);
-        while (r > 0 && payloads->size < VITALS_MAX_BYTES && (r = reader_next(reader, &record, &ignored)) > 0) {
-                const struct own_record *own = own_record_cast(record.header, OWN_VITALS);
-
-                if (own)
-                        buffer_append(payloads, own->payload, own->payload_bytes);
-        }
+        while (r > 0 && (r = reader_next(reader, &record, &ignored)) > 0)
+                vital_payloads_add(payloads, record.header);
         return r == -ENOMEM ? r : buffer_status(payloads);
 }
 

@@ -5,6 +5,7 @@
 #include <perfrec/quantity.h>
 #include <perfrec/reader.h>
 #include <perfrec/store.h>
+#include <perfrec/vital-entry.h>
 #include <perfrec/writer.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -13,6 +14,7 @@
 /* What the writer would have known at the file's end. */
 struct findings {
         struct file_summary summary;
+        struct buffer vitals;
         sd_id128_t boot_id;
         bool ended;
 };
@@ -20,6 +22,7 @@ struct findings {
 static void findings_done(struct findings *findings)
 {
         build_id_list_done(&findings->summary.build_ids);
+        buffer_done(&findings->vitals);
 }
 
 static int findings_add_facts(struct findings *findings, const struct own_record *record)
@@ -68,6 +71,7 @@ static int findings_add(struct findings *findings, const struct file_events *eve
         }
         if (header->type == PERF_RECORD_MMAP2 && (header->misc & PERF_RECORD_MISC_MMAP_BUILD_ID))
                 return findings_add_mapping(findings, (const struct record_mmap2 *)header);
+        vital_payloads_add(&findings->vitals, header);
         return facts ? findings_add_facts(findings, facts) : 0;
 }
 
@@ -84,6 +88,11 @@ static int findings_read(struct findings *findings, struct reader *reader, struc
                 if (r < 0)
                         return error_set(error, r, "record at offset %" PRIu64 ": %m", record.offset);
         }
+
+        /* Where nothing ran, they are all that shows how long the recording went on. */
+        struct vital_counts vitals;
+        (void)vital_entries_count(&findings->vitals, &vitals);
+        findings->summary.end_ns = MAX(findings->summary.end_ns, vitals.end_ns + 1);
         return r;
 }
 

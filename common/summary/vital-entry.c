@@ -1,8 +1,8 @@
 #include "cursor.h"
 
 #include <perfrec/clock.h>
+#include <perfrec/own-record.h>
 #include <perfrec/quantity.h>
-#include <perfrec/record.h>
 #include <perfrec/vital-entry.h>
 
 #define TIME_MAX_MS (UINT64_MAX / NS_PER_MS)
@@ -103,6 +103,14 @@ void vital_writer_done(struct vital_writer *writer)
         *writer = (struct vital_writer){ 0 };
 }
 
+void vital_payloads_add(struct buffer *payloads, const struct perf_event_header *record)
+{
+        const struct own_record *own = own_record_cast(record, OWN_VITALS);
+
+        if (own && payloads->size < VITALS_MAX_BYTES)
+                buffer_append(payloads, own->payload, own->payload_bytes);
+}
+
 struct parser {
         struct cursor cursor;
         ARRAY(struct vital_subject) subjects;
@@ -174,6 +182,23 @@ int vital_entries_parse(const void *payloads, size_t n_bytes, vital_visitor visi
                 r = take_item(&parser, visit, context);
         array_done(&parser.subjects);
         return MIN(r, 0);
+}
+
+static int count_entry(void *context, const struct vital_entry *entry)
+{
+        struct vital_counts *counts = context;
+
+        if (entry->number > counts->n_cgroups + counts->n_processes)
+                ++*(entry->subject.pid > 0 ? &counts->n_processes : &counts->n_cgroups);
+        counts->n_entries++;
+        counts->end_ns = MAX(counts->end_ns, entry->until_ns);
+        return 0;
+}
+
+int vital_entries_count(const struct buffer *payloads, struct vital_counts *counts)
+{
+        *counts = (struct vital_counts){ 0 };
+        return buffer_status(payloads) ?: vital_entries_parse(payloads->data, payloads->size, count_entry, counts);
 }
 
 bool vital_entry_clip(struct vital_entry *entry, uint64_t since_ns, uint64_t until_ns)

@@ -74,7 +74,13 @@ static int add_input(void *context, size_t index, unsigned number, struct error 
 
         timeline_sums_close_cells(&worker->sums);
         progress_add(builder->options->progress, 1);
-        return r < 0 ? r : add_vitals(builder, index, number, error);
+        if (r >= 0)
+                r = add_vitals(builder, index, number, error);
+
+        /* An open file reaches as far as its vital signs, though its samples may end sooner. */
+        if (input->end_ns == TIME_NEVER)
+                builder->covered[index].until_ns = MAX(builder->covered[index].until_ns, worker->vital_sums.end_ns);
+        return r;
 }
 
 static int add_inputs(struct builder *builder, struct coverage *coverage, struct error *error)

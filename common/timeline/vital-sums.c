@@ -97,6 +97,7 @@ static int add_entry(void *context, const struct vital_entry *entry)
         struct adder *adder = context;
         size_t place = (size_t)entry->number * VITAL_COUNT + entry->vital;
 
+        adder->sums->end_ns = MAX(adder->sums->end_ns, entry->until_ns);
         while (adder->leads.count <= place)
                 if (!array_push(&adder->leads))
                         return -ENOMEM;
@@ -129,6 +130,7 @@ int vital_sums_add(struct vital_sums *sums, const struct input *input, const str
 {
         struct adder adder = { .sums = sums, .input = input, .selection = selection };
 
+        sums->end_ns = 0;
         int r = input_visit_vitals(input, selection, summary, has_summary, add_entry, &adder);
         array_done(&adder.leads);
         return r ?: charge(sums, adder.n_pieces % PIECES_PER_CHECK * sizeof(struct vital_piece));

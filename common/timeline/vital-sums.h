@@ -21,6 +21,7 @@ struct vital_sums {
         struct interner series;      /* the vital and the pid, and then the host, cgroup and process with NULs */
         struct buffer key;
         ARRAY(struct vital_pieces) pieces; /* by series */
+        uint64_t end_ns; /* of the entries of the input that was added last, on its sample clock; or 0 */
 };
 
 /* The summary is as for input_visit_vitals(). */

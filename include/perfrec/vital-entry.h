@@ -2,6 +2,7 @@
 #pragma once
 
 #include <perfrec/interner.h>
+#include <perfrec/record.h>
 #include <perfrec/vitals.h>
 
 /* Of one file. */
@@ -39,10 +40,21 @@ struct vital_writer {
 int vital_writer_append(struct vital_writer *writer, const struct vital_entry *entry, struct buffer *payload);
 void vital_writer_done(struct vital_writer *writer);
 
-/* Reads the joined payloads of a file's OWN_VITALS records, into which the entries' texts point. It ends with the
+/* Appends the payload, if this is an OWN_VITALS record and the limit allows. */
+void vital_payloads_add(struct buffer *payloads, const struct perf_event_header *record);
+
+/* Reads the joined payloads of a file's records, into which the entries' texts point. It ends with the
  * visitor's first failure, or with -EBADMSG at damage. */
 typedef int (*vital_visitor)(void *context, const struct vital_entry *entry);
 int vital_entries_parse(const void *payloads, size_t n_bytes, vital_visitor visit, void *context);
+
+struct vital_counts {
+        uint64_t n_entries, n_cgroups, n_processes;
+        uint64_t end_ns; /* of the last entry */
+};
+
+/* Counts what precedes any damage. */
+int vital_entries_count(const struct buffer *payloads, struct vital_counts *counts);
 
 /* The part of a counter's growth that falls before this much of its time. The parts add up to the whole. */
 static inline uint64_t vital_part(uint64_t value, uint64_t elapsed, uint64_t duration)

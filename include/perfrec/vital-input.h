@@ -6,7 +6,7 @@
 
 /* Shows the entries in the selection's window, cut to it, and states the levels that hold at its start. That reads
  * the file's summary, or else all of its records. The summary is the caller's, who says if it is this file's
- * already. What is damaged is left out, since a replay reports that. */
+ * already. What is damaged is left out, since a replay reports that. Entries last for the call. */
 int input_visit_vitals(const struct input *input, const struct selection *selection, struct summary *summary,
                        bool has_summary, vital_visitor visit, void *context);
 

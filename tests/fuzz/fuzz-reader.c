@@ -84,7 +84,7 @@ static void check_timeline(int fd)
 
         if (inputs_add_fd(&inputs, fd, "input", &everything, &error) < 0 ||
             timeline_build(&(struct replay_part){ inputs.items, inputs.count, &everything },
-                           &(struct timeline_options){ 0 }, NULL, &timeline, &error) < 0)
+                           &(struct timeline_options){ .vitals = true }, NULL, &timeline, &error) < 0)
                 return;
         ARRAY_FOREACH(cell, &timeline.cells)
                 require(cell->second < timeline.n_seconds && cell->task < timeline.tasks.count);

@@ -24,6 +24,7 @@ fuzzers = {
   'unwind': common,
   'unwind-table': unwind_compiler,
   'v8': transcript,
+  'vitals': profile,
   'when': cli,
 }
 
