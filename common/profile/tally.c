@@ -212,6 +212,7 @@ int tally_input(const struct tally_order *order, struct error *error)
         _cleanup_(strings_done) struct strings problems = { 0 };
         const struct replay_handler handler = {
                 .context = &counter,
+                .cuts_stalls = profile_time_has_sleeps(order->options->time) || order->selection->events.count > 0,
                 .begin = begin_source,
                 .sample = take_sample,
                 .count = take_count,

@@ -324,6 +324,7 @@ int cut_write(const struct cut *cut, int fd, struct cut_result *ret, struct erro
         _cleanup_(cut_result_done) struct cut_result result = { 0 };
         const struct replay_handler handler = {
                 .context = &cutter,
+                .cuts_stalls = true,
                 .begin = on_begin,
                 .sample = on_sample,
                 .skipped = on_skipped,

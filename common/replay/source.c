@@ -3,6 +3,7 @@
 #include "input.h"
 #include "path-ids.h"
 
+#include <perfrec/off-cpu.h>
 #include <perfrec/quantity.h>
 
 #define KERNEL_TEXT_MAX_BYTES (256 * MIB)
@@ -30,6 +31,7 @@ struct source {
         bool entered; /* the window */
         bool filters_tasks, filters_cgroups, filters_cpus, filters_samples;
         bool *wanted_events;
+        uint32_t stall_event; /* if its samples are to be cut to the window; else READER_NO_EVENT */
         struct u64map cgroup_verdicts, thread_cgroups;
 
         struct path_ids path_ids;
@@ -92,6 +94,21 @@ static bool resume(struct source *source, struct replay_bookmark *bookmark)
         return true;
 }
 
+/* Each window of a bookmark takes the whole of the samples that end in it. */
+static uint32_t find_stall_event(const struct source *source)
+{
+        const struct file_events *events = &source->shown.file->events;
+        const struct file_event *last = &events->items[events->count - 1];
+        const uint64_t fields = SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD;
+        const uint64_t others = PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID;
+
+        if (!source->handler->cuts_stalls || source->shown.input->bookmark ||
+            !streq(last->name, STALL_EVENT_NAME) || (last->attr.sample_type & (fields | others)) != fields ||
+            !source->wanted_events[events->count - 1])
+                return READER_NO_EVENT;
+        return (uint32_t)events->count - 1;
+}
+
 int replay_source_open(const struct input *input, const struct selection *selection, size_t index,
                        const struct replay_handler *handler, struct source **ret, struct error *error)
 {
@@ -129,6 +146,7 @@ int replay_source_open(const struct input *input, const struct selection *select
                 return error_no_memory(error);
         for (size_t i = 0; i < file->events.count; i++)
                 source->wanted_events[i] = selection_has_event(selection, file->events.items[i].name);
+        source->stall_event = find_stall_event(source);
 
         *ret = TAKE_PTR(source);
         return 1;
@@ -182,6 +200,20 @@ static bool wants_cgroup(struct source *source, const struct cgroup *cgroup)
         return verdict == WANTED;
 }
 
+/* Returns whether anything is left. */
+static bool cut_stall(const struct source *source, struct reader_record *record)
+{
+        struct sample *sample = &record->sample;
+        struct sample_head *head = (struct sample_head *)sample->record;
+        uint64_t start_ns = saturating_sub(sample->time_ns, sample->period);
+        uint64_t early_ns = saturating_sub(source->window.since_ns, start_ns);
+
+        sample->time_ns = record->time_ns = MIN(sample->time_ns, source->window.until_ns - 1);
+        sample->period = *(uint64_t *)(head + 1) = saturating_sub(sample->time_ns, start_ns + early_ns);
+        sample_set_asleep_s(head, sample_asleep_s(sample) + early_ns / NS_PER_S);
+        return sample->period > 0;
+}
+
 static inline int play_sample(struct source *source)
 {
         const struct replay_handler *handler = source->handler;
@@ -189,6 +221,8 @@ static inline int play_sample(struct source *source)
         struct sample *sample = &record->sample;
         struct view view;
 
+        if (record->event == source->stall_event && !cut_stall(source, record))
+                return 0;
         if (source->entered && source->wanted_events[record->event] && wants_cpu(source, sample->cpu)) {
                 if (sample->cgroup_id == 0)
                         sample->cgroup_id = u64map_get(&source->thread_cgroups, sample->tid);
@@ -384,6 +418,31 @@ static inline int read_record(struct source *source)
         return r <= 0 ? r : reader_next(source->reader, &source->record, &source->damage);
 }
 
+/* Goes on from the first record after the window, and shows only stalls. They come at the window's last instant. */
+static int play_later_stalls(struct source *source, uint64_t limit_ns)
+{
+        uint64_t horizon_ns = saturating_add(source->window.until_ns, 2 * STALL_PART_MAX_NS);
+        int r = 1;
+
+        source->now_ns = source->window.until_ns - 1;
+        if (source->now_ns > limit_ns)
+                return 1;
+        if (!source->entered)
+                enter_window(source);
+
+        for (; r > 0 && source->record.time_ns < horizon_ns; r = read_record(source)) {
+                bool is_sample = source->record.header->type == PERF_RECORD_SAMPLE;
+
+                source->entered = is_sample && source->record.event == source->stall_event;
+                r = source->entered ? play_sample(source) : is_sample ? 0 : play_other(source);
+                if (r < 0)
+                        return r;
+        }
+        /* Damage behind the window takes nothing else from it. */
+        source->damage.text[0] = '\0';
+        return r == -ENOMEM ? r : finish(source);
+}
+
 int replay_source_play(struct source *source, uint64_t limit_ns)
 {
         for (;;) {
@@ -394,9 +453,11 @@ int replay_source_play(struct source *source, uint64_t limit_ns)
                         source->now_ns = MAX(source->now_ns, source->record.time_ns);
                         source->first_ns = source->first_ns ?: source->now_ns;
                 }
-                if (source->now_ns >= source->window.until_ns && source->window.until_ns != TIME_NEVER) {
+                if (MAX(source->now_ns, source->record.time_ns) >= source->window.until_ns &&
+                    source->window.until_ns != TIME_NEVER) {
                         source->waiting = true;
-                        return finish(source);
+                        return source->stall_event == READER_NO_EVENT ? finish(source)
+                                                                      : play_later_stalls(source, limit_ns);
                 }
                 source->waiting = source->now_ns > limit_ns;
                 if (source->waiting)

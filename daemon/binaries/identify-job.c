@@ -174,12 +174,9 @@ static bool is_selected(struct binaries *binaries, uint32_t tid)
 
         const char *whole_path = PATH_FORMAT("%s%s", binaries->cgroup_mount, path);
         LOCK_SCOPE(&binaries->lock);
-        ARRAY_FOREACH(cgroup, &binaries->selected_cgroups) {
-                const char *rest = startswith(whole_path, *cgroup);
-
-                if (rest && (*rest == '\0' || *rest == '/'))
+        ARRAY_FOREACH(cgroup, &binaries->selected_cgroups)
+                if (perf_cgroup_is_within(whole_path, *cgroup))
                         return true;
-        }
         return false;
 }
 

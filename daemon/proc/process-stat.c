@@ -16,11 +16,12 @@ enum {
         FIELD_FLAGS = 9,
         FIELD_THREADS = 20,
         FIELD_START = 22,
+        FIELD_CPU = 39,
 };
 
 int process_stat_read(int dir_fd, const char *path, struct process_stat *ret)
 {
-        const char *fields[FIELD_START + 1];
+        const char *fields[FIELD_CPU + 1];
         char text[2048];
 
         int r = file_read_text(dir_fd, path, text, sizeof(text));
@@ -34,14 +35,15 @@ int process_stat_read(int dir_fd, const char *path, struct process_stat *ret)
         *name_end = '\0';
 
         char *cursor = name_end + 2;
-        for (size_t i = FIELD_STATE; i <= FIELD_START; i++)
-                if (!(fields[i] = strsep(&cursor, " ")))
+        for (size_t i = FIELD_STATE; i <= FIELD_CPU; i++)
+                if (!(fields[i] = strsep(&cursor, " ")) && i <= FIELD_START)
                         return -EBADMSG;
 
         unsigned long flags = strtoul(fields[FIELD_FLAGS], NULL, 10);
         *ret = (struct process_stat){
                 .parent_pid = (uint32_t)strtoul(fields[FIELD_PARENT], NULL, 10),
                 .n_threads = (uint32_t)strtoul(fields[FIELD_THREADS], NULL, 10),
+                .cpu = (uint32_t)strtoul(fields[FIELD_CPU] ?: "", NULL, 10),
                 .start_boot_ns =
                         strtoull(fields[FIELD_START], NULL, 10) * (NS_PER_S / (uint64_t)sysconf(_SC_CLK_TCK)),
                 .exited = fields[FIELD_STATE][0] == 'Z' || fields[FIELD_STATE][0] == 'X',
@@ -54,4 +56,9 @@ int process_stat_read(int dir_fd, const char *path, struct process_stat *ret)
         };
         text_copy(ret->name, sizeof(ret->name), name + 1);
         return 0;
+}
+
+int process_stat_read_thread(uint32_t pid, uint32_t tid, struct process_stat *ret)
+{
+        return process_stat_read(AT_FDCWD, PATH_FORMAT("/proc/%u/task/%u/stat", pid, tid), ret);
 }

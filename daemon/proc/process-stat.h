@@ -6,6 +6,7 @@
 struct process_stat {
         char name[COMM_BYTES];
         uint32_t parent_pid, n_threads;
+        uint32_t cpu;                /* on which it ran last */
         uint64_t start_boot_ns;      /* on CLOCK_BOOTTIME, rounded down to a hundredth of a second */
         bool exited;                 /* this thread has; others of its process may live on */
         bool exiting;                /* it has begun to exit, or has exited */
@@ -16,3 +17,4 @@ struct process_stat {
 };
 
 int process_stat_read(int dir_fd, const char *path, struct process_stat *ret);
+int process_stat_read_thread(uint32_t pid, uint32_t tid, struct process_stat *ret);

@@ -117,3 +117,12 @@ char *process_read_cgroup(uint32_t pid, bool of_units)
                 return strdup("");
         return strdup(find_unit_path((char *)text.data, room) ?: "");
 }
+
+bool perf_cgroup_is_within(const char *path, const char *other)
+{
+        size_t length = strlen(other);
+
+        while (length > 0 && other[length - 1] == '/')
+                length--;
+        return strncmp(path, other, length) == 0 && (path[length] == '\0' || path[length] == '/');
+}

@@ -12,3 +12,5 @@ int scan_process_cgroup(int proc_fd, struct snapshot *snapshot);
 int process_read_perf_cgroup(uint32_t tid, char ret_path[static PATH_MAX]);
 /* That path, or the one that scan_process_cgroup() gives. Empty if it is unknown, and NULL without memory. */
 char *process_read_cgroup(uint32_t pid, bool of_units);
+/* Whether a cgroup is the other one, or below it. */
+bool perf_cgroup_is_within(const char *path, const char *other);

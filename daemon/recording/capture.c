@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <perfrec/file.h>
 
+#define READ_POLL_NS (20 * NS_PER_MS)
+
 static void capture_free(struct capture *capture)
 {
         struct captures *captures = capture->captures;
@@ -32,9 +34,25 @@ static void end(struct capture *capture, enum capture_ending ending)
         (void)recording_end(capture->recording);
 }
 
+/* A thread that has slept all along must be read while its switches are still seen. That takes a moment, or seconds
+ * for many thousands. */
+static void end_when_read(struct capture *capture)
+{
+        const struct setup *setup = capture->recording ? capture->recording->setup : NULL;
+        uint64_t now_ns = clock_now_ns();
+
+        if (!setup || !setup->sleepers || !setup->sleepers->is_reading ||
+            now_ns >= capture->start.sample_ns + SLEEPERS_PATIENCE_NS + TICK_NS) {
+                end(capture, capture->ending);
+                return;
+        }
+        sd_event_source_set_time(capture->timer, clock_to_local_ns(now_ns + READ_POLL_NS) / NS_PER_US);
+        sd_event_source_set_enabled(capture->timer, SD_EVENT_ONESHOT);
+}
+
 static int on_time_over(_unused_ sd_event_source *source, _unused_ uint64_t time_us, void *context)
 {
-        end(context, CAPTURE_RAN_ITS_TIME);
+        end_when_read(context);
         return 0;
 }
 
@@ -85,7 +103,9 @@ int capture_start(struct captures *captures, const struct capture_request *reque
 
 void capture_stop(struct capture *capture)
 {
-        end(capture, CAPTURE_STOPPED);
+        if (capture->end_ns == TIME_NEVER)
+                capture->ending = CAPTURE_STOPPED;
+        end_when_read(capture);
 }
 
 void capture_release(struct capture *capture)
@@ -94,7 +114,7 @@ void capture_release(struct capture *capture)
                 return;
         capture->released = true;
         if (capture->recording)
-                capture_stop(capture);
+                end(capture, CAPTURE_STOPPED);
         else
                 capture_free(capture);
 }

@@ -46,6 +46,13 @@ static int add_preempted_event(struct description *description, const struct eve
         return add_event(description, &event, setup);
 }
 
+static int add_stall_event(struct description *description, const struct setup *setup)
+{
+        char name[] = STALL_EVENT_NAME;
+
+        return add_event(description, &(struct event){ .name = name, .attr = setup->sleepers->attr }, setup);
+}
+
 /* Only with the limit can a reader tell a stack that was cut. */
 static void state_depth_limits(struct file_events *events, const struct host *host)
 {
@@ -108,6 +115,8 @@ int describe_setup(const struct setup *setup, const struct host *host, struct de
                 if (add_event(description, event, setup) < 0 ||
                     (event->times_sleeps && add_preempted_event(description, event, setup) < 0))
                         return error_no_memory(error);
+        if (setup->finds_stalls && add_stall_event(description, setup) < 0)
+                return error_no_memory(error);
         state_depth_limits(&description->events, host);
         if (add_facts(&description->facts, setup) < 0 || make_command_line(&command_line, setup, host) < 0 ||
             build_id_list_add(&description->build_ids, binaries_kernel_id(host->binaries), true, KERNEL_NAME) < 0 ||

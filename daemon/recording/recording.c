@@ -2,6 +2,7 @@
 #include "events/cgroup.h"
 #include "recording/describe.h"
 #include "recording/governor.h"
+#include "recording/setup-sleepers.h"
 #include "recording/vital-filter.h"
 
 /* Each flush wakes every CPU and ends a compressed frame, so those who ask in quick succession share one. */
@@ -65,9 +66,9 @@ void recording_set_queue_limit(struct recording *recording, size_t limit_bytes)
 
 int recording_prepare(struct recording *recording, const struct recording_config *config, struct error *error)
 {
-        const struct setup_context context = { recording->host,       recording->number,   recording->share,
-                                               recording->setup,      recording->halvings, recording->paused,
-                                               recording->has_overrun };
+        const struct setup_context context = { recording->host,        recording->number,    recording->share,
+                                               recording->setup,       recording->halvings,  recording->paused,
+                                               recording->has_overrun, recording->is_capture };
 
         recording_abandon(recording);
         return setup_new(config, &context, &recording->prepared, error);
@@ -96,10 +97,10 @@ static void log_changes(const struct recording *recording, const struct setup *b
                               after->cgroup_path);
 }
 
-/* Only the timing of sleeps needs to know when the events are on. */
+/* Only the timing of sleeps and stalls needs to know when the events are on. */
 static int post_switch(struct recording *recording, enum command_kind kind)
 {
-        if (!setup_times_sleeps(recording->setup))
+        if (!recording->setup->sleepers)
                 return 0;
         return stream_post(recording->host->stream,
                            (struct command){ .kind = kind, .recording = recording->number });
@@ -361,6 +362,7 @@ void recording_watch(struct recording *recording, uint64_t now_ns)
         loss_log_update(&recording->loss_log, recording->name, &totals.accounts, now_ns);
         if (!recording->paused)
                 setup_watch_multiplexing(recording->setup, now_ns);
+        setup_watch_stalls(recording->setup, now_ns);
         recording_follow(recording, now_ns);
 }
 

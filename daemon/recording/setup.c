@@ -4,6 +4,7 @@
 #include "recording/describe.h"
 #include "recording/governor.h"
 #include "recording/ring-size.h"
+#include "recording/setup-sleepers.h"
 #include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/generic-events.h>
@@ -17,6 +18,7 @@ void setup_free(struct setup *setup)
         if (!setup)
                 return;
         event_set_free(setup->event_set);
+        sleeper_scope_unref(setup->sleepers);
         description_unref(setup->description);
         free(setup->cgroup_path);
         strings_done(&setup->notes);
@@ -76,6 +78,16 @@ static struct cpuset cpus_in_reach(const struct setup *setup, const struct host 
 
         CPUSET_FOREACH(cpu, &host->cpus)
                 if (!cpuset_has(&host->isolation.cpus, cpu) || cpuset_has(&setup->config.cpus, cpu))
+                        cpuset_add(&cpus, cpu);
+        return cpus;
+}
+
+struct cpuset setup_sampled_cpus(const struct setup *setup, const struct host *host)
+{
+        struct cpuset in_reach = cpus_in_reach(setup, host), cpus = { 0 };
+
+        CPUSET_FOREACH(cpu, &in_reach)
+                if (cpuset_allows(&setup->config.cpus, cpu))
                         cpuset_add(&cpus, cpu);
         return cpus;
 }
@@ -177,10 +189,8 @@ static int open_event_set(struct setup *setup, const struct setup_context *conte
                 .witness = &dummies.items[1],
                 .side_band = setup->all_side_band && cgroup_fd >= 0 ? host->side_band : NULL,
         };
-        struct cpuset cpus = cpus_in_reach(setup, host);
-        CPUSET_FOREACH(cpu, &cpus)
-                if (cpuset_allows(&setup->config.cpus, cpu) && (cgroup_fd >= 0 || !setup->cgroup_path))
-                        cpuset_add(&request.cpus, cpu);
+        if (cgroup_fd >= 0 || !setup->cgroup_path)
+                request.cpus = setup_sampled_cpus(setup, host);
         if (setup_times_sleeps(setup) && cpuset_count(&request.cpus) > 0) {
                 request.switches = &dummies.items[2];
                 request.switch_cpus = host->cpus;
@@ -301,6 +311,8 @@ int setup_new(const struct recording_config *config, const struct setup_context 
         if (r >= 0)
                 r = open_fitting_event_set(setup, context, cgroup_fd, error);
         if (r >= 0)
+                r = setup_add_sleepers(setup, context, error);
+        if (r >= 0)
                 r = describe_setup(setup, host, &setup->description, error);
         if (r < 0)
                 return r;
@@ -337,6 +349,20 @@ static struct plan_off_cpu plan_off_cpu(const struct setup *setup)
                 .preempted_event = event + 1,
                 .key = hash_bytes(key, &config->cpus, sizeof(config->cpus)),
                 .cpus_key = hash_bytes(0, &watched, sizeof(watched)),
+                .scope = sleeper_scope_ref(setup->sleepers),
+        };
+}
+
+static struct plan_off_cpu plan_stalls(const struct setup *setup)
+{
+        const struct sleeper_scope *scope = setup->sleepers;
+        uint64_t key = hash_bytes(setup->cgroup_id, &scope->attr, sizeof(scope->attr));
+
+        return (struct plan_off_cpu){
+                .event = (uint32_t)setup->events.count,
+                .key = hash_bytes(key, &scope->cpus, sizeof(scope->cpus)),
+                .finds_stalls = true,
+                .scope = sleeper_scope_ref(setup->sleepers),
         };
 }
 
@@ -351,6 +377,11 @@ struct plan *setup_make_plan(const struct setup *setup, const struct host *host)
                         return NULL;
         if (setup_times_sleeps(setup))
                 plan->off_cpu = plan_off_cpu(setup);
+        if (setup->finds_stalls) {
+                plan->off_cpu = plan_stalls(setup);
+                if (array_append(&plan->events, (struct plan_event){ .attr = setup->sleepers->attr }) < 0)
+                        return NULL;
+        }
         plan->rotate_ns = setup->config.rotate_ns;
         plan->rotate_bytes = MIN(setup->config.rotate_bytes, retention_file_limit_bytes(setup->config.keep));
         plan->all_side_band = setup->all_side_band;

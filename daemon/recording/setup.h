@@ -16,7 +16,9 @@ struct setup {
         uint32_t halvings;
         bool is_slowed;
         bool paused;          /* as its description says */
-        bool notes_are_stale; /* an event has begun or ceased to be multiplexed */
+        bool notes_are_stale; /* an event has begun or ceased to be multiplexed, or stalls to be missed */
+        bool finds_stalls, misses_stalls;
+        struct sleeper_scope *sleepers; /* NULL unless it finds stalls or times sleeps */
         struct description *description;
         struct event_set *event_set;
 };
@@ -30,6 +32,7 @@ struct setup_context {
         uint32_t halvings;               /* of the rates */
         bool paused;
         bool has_overrun; /* copies of the stacks of sleeps have cost too much */
+        bool is_capture;
 };
 
 /* Shares with the predecessor what has not changed, and leaves that running. */
@@ -42,6 +45,9 @@ static inline bool setup_times_sleeps(const struct setup *setup)
 {
         return setup->config.request.off_cpu_threshold_ns > 0;
 }
+
+/* Those that it selects, also while its cgroup does not exist. */
+struct cpuset setup_sampled_cpus(const struct setup *setup, const struct host *host);
 
 /* Looks at how its events have run since the last time. A successor has the notes that follow from it. */
 void setup_watch_multiplexing(struct setup *setup, uint64_t now_ns);

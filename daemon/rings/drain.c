@@ -192,7 +192,7 @@ int drain_start(struct merge_queue *queue, struct binaries *binaries, struct sca
                 return drain->wake_fd;
 
         char name[COMM_BYTES];
-        snprintf(name, sizeof(name), "drain/%u", cpu % CPUS_MAX);
+        snprintf(name, sizeof(name), DRAIN_NAME_PREFIX "%u", cpu % CPUS_MAX);
         int r = thread_start(&drain->thread, name, run, drain);
         if (r < 0) {
                 merge_queue_publish(queue, cpu, TIME_NEVER);

@@ -12,6 +12,9 @@
 
 #define DRAIN_NICE (-15)
 
+/* Of its thread, before the CPU's number. */
+#define DRAIN_NAME_PREFIX "drain/"
+
 struct drain;
 
 /* The scanner may be NULL. Else it is asked for the cgroup of each process that calls exec, before that can exit.

@@ -33,15 +33,17 @@ struct raw_frames {
         struct buffer record;
 };
 
-/* Raw frames end the record of a sample that is yet to be unwound, and its reserved field has their size. */
+/* Raw frames end the record of a sample that is yet to be unwound, and the lower half of its reserved field has
+ * their size. */
 static inline uint32_t record_raw_frames_bytes(const struct perf_event_header *record)
 {
-        return ((const struct sample_head *)record)->reserved;
+        return ((const struct sample_head *)record)->reserved & UINT16_MAX;
 }
 
 static inline void record_drop_raw_frames(struct perf_event_header *record)
 {
-        record->size -= (uint16_t)TAKE_STRUCT(((struct sample_head *)record)->reserved);
+        record->size -= (uint16_t)record_raw_frames_bytes(record);
+        ((struct sample_head *)record)->reserved &= ~(uint32_t)UINT16_MAX;
 }
 
 /* Copies so many bytes of records from the ring's tail. The target needs room for the raw frames that wait, too.

@@ -6,6 +6,7 @@
 #define CUT_RETRY_NS (100 * NS_PER_MS)
 /* A CPU that was sampled in an interrupt this lately is taken to have work. */
 #define INTERRUPT_RECENT_NS (100 * NS_PER_MS)
+#define NEWS_SPACING_NS NS_PER_S
 /* Reused pids can make a cycle of parents. */
 #define GENERATIONS_MAX 64U
 
@@ -39,17 +40,23 @@ static void synthesize(void *context, const struct view *view)
                 push(synthesizing->intake, &item);
 }
 
-void intake_process_found(struct intake *intake, uint32_t pid, uint64_t time_ns)
+static void synthesize_process(struct intake *intake, uint32_t pid, uint64_t time_ns)
 {
         if (intake->plan->all_side_band)
                 task_table_visit_process(intake->tasks, pid, synthesize, &(struct synthesizing){ intake, time_ns });
+}
+
+void intake_process_found(struct intake *intake, uint32_t pid, uint64_t time_ns)
+{
+        synthesize_process(intake, pid, time_ns);
+        sleepers_process_found(intake, pid, time_ns);
 }
 
 /* The set is bounded by the pids that there are. */
 static void admit_member(struct intake *intake, uint32_t pid, uint64_t time_ns)
 {
         if (!is_member(intake, pid) && u64map_put(&intake->plan->members, pid, true) >= 0)
-                intake_process_found(intake, pid, time_ns);
+                synthesize_process(intake, pid, time_ns);
 }
 
 /* A sample brings the kernel's mapping with it. Of a file that ends without one, perf would blame kptr_restrict. */
@@ -84,7 +91,7 @@ static void push_sleep_part(void *context, const struct sleep_part *part)
                 push(intake, &item);
 }
 
-static struct sleep_listener sleep_listener(struct intake *intake)
+struct sleep_listener intake_sleep_listener(struct intake *intake)
 {
         return (struct sleep_listener){ push_sleep_part, intake };
 }
@@ -92,50 +99,66 @@ static struct sleep_listener sleep_listener(struct intake *intake)
 /* The instant of a cut belongs to the next file. */
 static void settle_sleeps_before(struct intake *intake, uint64_t time_ns)
 {
-        sleeps_settle(&intake->sleeps, saturating_sub(time_ns, 1), sleep_listener(intake));
+        sleeps_settle(&intake->sleeps, saturating_sub(time_ns, 1), intake_sleep_listener(intake));
 }
 
 static void end_sleeps(struct intake *intake, uint64_t time_ns)
 {
+        sleepers_interrupt(intake, saturating_sub(time_ns, 1));
         settle_sleeps_before(intake, time_ns);
         sleeps_forget(&intake->sleeps);
 }
 
 void intake_switch(struct intake *intake, struct perf_event_header *record)
 {
-        sleeps_switch(&intake->sleeps, record, sleep_listener(intake));
+        sleeps_switch(&intake->sleeps, record, intake_sleep_listener(intake));
 }
 
 void intake_set_paused(struct intake *intake, bool paused, uint64_t time_ns)
 {
         end_sleeps(intake, time_ns);
         intake->plan->off_cpu.paused = paused;
+        sleepers_restart(intake, time_ns);
 }
 
 void intake_lose_switches(struct intake *intake, uint64_t time_ns, uint64_t until_ns)
 {
-        sleeps_settle(&intake->sleeps, time_ns, sleep_listener(intake));
+        if (intake->plan->off_cpu.threshold_ns == 0)
+                return;
+        sleepers_interrupt(intake, time_ns);
+        sleeps_settle(&intake->sleeps, time_ns, intake_sleep_listener(intake));
         sleeps_forget(&intake->sleeps);
         intake->sleeps.blind_until_ns = MAX(intake->sleeps.blind_until_ns, until_ns);
+        sleepers_restart_later(intake, intake->sleeps.blind_until_ns);
 }
 
-void intake_settle_long_sleeps(struct intake *intake, uint64_t time_ns)
+bool intake_has_sleeps(struct intake *intake)
 {
-        sleeps_settle_long(&intake->sleeps, time_ns, sleep_listener(intake));
+        return sleepers_are_due(intake) || (intake->sleeps.by_tid.count > 0 && !intake->plan->off_cpu.finds_stalls);
 }
 
-/* While the old plan holds, whose events the open file has. */
-static void hand_over_sleeps(struct intake *intake, const struct plan *next, uint64_t time_ns)
+void intake_advance_sleeps(struct intake *intake, uint64_t time_ns)
+{
+        sleepers_advance(intake, time_ns);
+        if (!intake->plan->off_cpu.finds_stalls)
+                sleeps_settle_long(&intake->sleeps, time_ns, intake_sleep_listener(intake));
+}
+
+/* While the old plan holds, whose events the open file has. Returns whether the sleeps go on. */
+static bool hand_over_sleeps(struct intake *intake, const struct plan *next, uint64_t time_ns)
 {
         const struct plan_off_cpu *before = &intake->plan->off_cpu, *after = &next->off_cpu;
 
         /* A CPU that came online has been running threads unseen. */
         if (before->key == after->key && before->cpus_key != after->cpus_key)
                 sleeps_forget(&intake->sleeps);
-        else if (before->key != after->key)
+        if (before->key != after->key || before->cpus_key != after->cpus_key) {
                 end_sleeps(intake, time_ns);
-        else if (intake->plan->description != next->description)
+                return false;
+        }
+        if (intake->plan->description != next->description)
                 settle_sleeps_before(intake, time_ns);
+        return true;
 }
 
 static void cut(struct intake *intake, uint64_t time_ns, bool forced)
@@ -197,11 +220,10 @@ static void add_descendants(struct task_table *tasks, struct u64map *pids)
 void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
 {
         _cleanup_(plan_freep) struct plan *previous = intake->plan;
+        bool sleeps_go_on = previous && hand_over_sleeps(intake, plan, time_ns);
 
-        if (previous) {
-                hand_over_sleeps(intake, plan, time_ns);
+        if (previous)
                 intake->replanned_ns = time_ns;
-        }
         intake->plan = plan;
         memset(intake->samples, 0, sizeof(intake->samples));
         if (plan->descendants_only && previous) {
@@ -216,12 +238,16 @@ void intake_set_plan(struct intake *intake, struct plan *plan, uint64_t time_ns)
         /* After the cut, or a lower one would let sleeps into the old file under the new plan's events. */
         intake->sleeps.threshold_ns = plan->off_cpu.threshold_ns;
         intake->sleeps.sums_short = plan->off_cpu.sums_short_sleeps;
+        if (!sleeps_go_on)
+                sleepers_restart(intake, time_ns);
 }
 
 void intake_flush(struct intake *intake, uint64_t time_ns)
 {
         struct item item = item_at(ITEM_FLUSH, time_ns);
 
+        if (intake->plan->off_cpu.finds_stalls)
+                sleeps_settle_most(&intake->sleeps, time_ns, intake_sleep_listener(intake));
         push(intake, &item);
 }
 
@@ -234,6 +260,7 @@ void intake_end(struct intake *intake, uint64_t time_ns)
         synthesize_kernel(intake, time_ns);
 
         push(intake, &item);
+        sleepers_done(&intake->sleepers);
         plan_free(TAKE_PTR(intake->plan));
         u64map_done(&intake->interrupt_ns);
         u64map_done(&intake->idle_throttles);
@@ -320,6 +347,9 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
              recorder_wants_cut(intake->recorder)) &&
             !admit_sample(intake, item, record, time_ns))
                 return;
+
+        /* A thread that keeps its CPU is no news. */
+        bool is_news = item->view.tid != head->tid || time_ns > item->sample.time_ns + NEWS_SPACING_NS;
         if (sample_parse(&intake->plan->events.items[item->event].attr, record, &item->sample) < 0) {
                 intake_count(intake, head->cpu, ACCOUNT_DROPPED_QUEUE, 1, time_ns);
                 return;
@@ -333,6 +363,8 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
         item->language_frames = NULL;
         item->sample.time_ns = time_ns;
         task_table_renew_view(intake->tasks, head->pid, head->tid, item->sample.cgroup_id, time_ns, &item->view);
+        if (is_news && intake->sleepers.watch)
+                sleepers_note_sample(&intake->sleepers, &item->view, time_ns);
 
         if (intake->plan->off_cpu.threshold_ns > 0 && item->event == intake->plan->off_cpu.event)
                 begin_sleep(intake, item);
@@ -413,6 +445,7 @@ static void inherit_membership(struct intake *intake, const struct record_task *
 
 void intake_side_band(struct intake *intake, struct perf_event_header *record)
 {
+        sleepers_side_band(intake, record);
         if (record->type == PERF_RECORD_FORK && intake->plan->members_only)
                 inherit_membership(intake, (const void *)record);
         if (!intake->plan->all_side_band)

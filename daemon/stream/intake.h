@@ -3,6 +3,7 @@
 
 #include "stream/plan.h"
 #include "stream/recorder.h"
+#include "stream/sleepers.h"
 #include "stream/sleeps.h"
 #include "stream/wait-queue.h"
 #include <perfrec/tasks.h>
@@ -19,6 +20,7 @@ struct intake {
         uint64_t replanned_ns; /* when the plan took the place of another, or 0 */
         uint64_t file_start_ns, cut_ns;
         struct sleeps sleeps;
+        struct sleepers sleepers;
         struct u64map interrupt_ns;      /* by CPU, its last sample of an interrupt on the idle task */
         struct u64map idle_throttles;    /* by CPU and event, where a THROTTLE was left out */
         struct item samples[VIEW_SLOTS]; /* by CPU, the last one; its event and its view often serve the next */
@@ -40,14 +42,18 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
 bool intake_throttle(struct intake *intake, struct perf_event_header *record);
 void intake_count(struct intake *intake, uint32_t cpu, enum account account, uint64_t count, uint64_t time_ns);
 
-/* These matter to --off-cpu. */
+/* These matter to --off-cpu and to stalls. */
+struct sleep_listener intake_sleep_listener(struct intake *intake);
 void intake_switch(struct intake *intake, struct perf_event_header *record);
 void intake_set_paused(struct intake *intake, bool paused, uint64_t time_ns);
 /* Switch records may be missing between the two times. */
 void intake_lose_switches(struct intake *intake, uint64_t time_ns, uint64_t until_ns);
-void intake_settle_long_sleeps(struct intake *intake, uint64_t time_ns);
+/* Whether the next function has anything to do. */
+bool intake_has_sleeps(struct intake *intake);
+void intake_advance_sleeps(struct intake *intake, uint64_t time_ns);
 
-/* These three matter to --side-band all. The task table has already taken in the record or the snapshot. */
+/* These three matter to --side-band all and to sleepers. The task table has already taken in the record or the
+ * snapshot. */
 void intake_side_band(struct intake *intake, struct perf_event_header *record);
 void intake_witness(struct intake *intake, struct perf_event_header *record);
 void intake_process_found(struct intake *intake, uint32_t pid, uint64_t time_ns);

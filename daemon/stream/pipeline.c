@@ -87,6 +87,8 @@ uint64_t pipeline_deadline_ns(struct pipeline *pipeline)
 
                 deadline_ns = MIN(deadline_ns, MIN(intake->flush_due_ns, wait_queue_deadline_ns(queue)));
                 deadline_ns = MIN(deadline_ns, queue->retry_ns ?: TIME_NEVER);
+                if (sleepers_are_awaited(intake))
+                        deadline_ns = MIN(deadline_ns, pipeline->waits.now_ns);
         }
         return deadline_ns;
 }
@@ -423,9 +425,12 @@ void pipeline_advance(struct pipeline *pipeline, uint64_t time_ns, bool flush)
         cut_until(pipeline, time_ns);
         if (flush)
                 repair_losses(pipeline, time_ns);
-        RUNNING_INTAKE_FOREACH(intake, pipeline)
-                if (intake->sleeps.by_tid.count > 0)
-                        intake_settle_long_sleeps(intake, move_to(pipeline, time_ns));
+        RUNNING_INTAKE_FOREACH(intake, pipeline) {
+                if (intake_has_sleeps(intake))
+                        intake_advance_sleeps(intake, move_to(pipeline, time_ns));
+                if (flush)
+                        sleepers_tick(intake);
+        }
         INTAKE_FOREACH(intake, pipeline)
                 release(pipeline, intake, flush);
         if (pipeline->client.jit)

@@ -20,6 +20,7 @@ void plan_free(struct plan *plan)
                 return;
         vital_filter_free(plan->vital_filter);
         description_unref(plan->description);
+        sleeper_scope_unref(plan->off_cpu.scope);
         array_done(&plan->events);
         u64map_done(&plan->routes);
         u64map_done(&plan->members);

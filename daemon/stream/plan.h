@@ -3,6 +3,7 @@
 
 #include "events/idle-filter.h"
 #include "rings/event-set.h"
+#include "stream/sleeper-job.h"
 #include <perfrec/description.h>
 
 struct plan_event {
@@ -16,6 +17,9 @@ struct plan_off_cpu {
         uint32_t event, preempted_event; /* only the description has the second */
         uint64_t key;                    /* equal for plans between which a sleep can go on */
         uint64_t cpus_key;               /* equal for plans that see the switches of the same CPUs */
+        /* Without a threshold, the event is that of stalls. */
+        bool finds_stalls;
+        struct sleeper_scope *scope;     /* NULL if there are neither sleeps nor stalls */
         bool paused;                     /* the events are not on until a COMMAND_RESUME */
 };
 

@@ -20,6 +20,7 @@ struct sleep_listener {
 /* All zeroes is empty. */
 struct sleeps {
         struct u64map by_tid;
+        struct u64map expected; /* likewise, those that have no sample yet */
         size_t held_bytes;
         uint64_t threshold_ns;
         bool sums_short;         /* sleeps up to the threshold are sampled, and not left out */
@@ -34,7 +35,40 @@ int sleeps_begin(struct sleeps *sleeps, const struct sample *sample, const struc
 void sleeps_switch(struct sleeps *sleeps, struct perf_event_header *record, struct sleep_listener listener);
 /* Reports, up to this time, the sleeps that have passed the threshold. They go on. */
 void sleeps_settle(struct sleeps *sleeps, uint64_t time_ns, struct sleep_listener listener);
+/* The same for those that have gone unreported for a second. */
+void sleeps_settle_most(struct sleeps *sleeps, uint64_t time_ns, struct sleep_listener listener);
 /* The same for those that have gone unreported for long, so that any window of a recording shows them. */
 void sleeps_settle_long(struct sleeps *sleeps, uint64_t time_ns, struct sleep_listener listener);
+
+/* The rest is for sleeps whose start no sample has shown, so that their threads have to be read. */
+
+struct sleep_span {
+        uint64_t start_ns; /* tells it from the thread's other sleeps */
+        /* What is to be reported. Where a switch ends the sleep, the second is TIME_NEVER. Otherwise it is a stall,
+         * whose times fall behind the stream's by what the thread has spent awake. */
+        uint64_t from_ns, until_ns;
+};
+
+struct sleep_reading {
+        uint32_t tid, cpu;
+        uint64_t start_ns;
+        uint64_t since_ns, read_ns; /* it had not run between these two */
+        const struct perf_event_attr *attr;
+        struct perf_event_header *record; /* NULL if it could not be read */
+        bool was_awake;                   /* that is why */
+        struct view view;
+};
+
+/* Returns 1 if the sleep is new, and then a reading or a cancellation must follow. */
+int sleeps_expect(struct sleeps *sleeps, uint32_t tid, struct sleep_span span);
+/* Gives the sleep its sample, or a stall another. -ENOBUFS if there is no room to keep it. */
+int sleeps_fill(struct sleeps *sleeps, const struct sleep_reading *reading, uint64_t time_ns,
+                struct sleep_listener listener);
+void sleeps_cancel(struct sleeps *sleeps, uint32_t tid, uint64_t start_ns);
+/* A stall is known to have lasted longer. Reports it if it is over, or has gone unreported for long. */
+void sleeps_extend(struct sleeps *sleeps, uint32_t tid, struct sleep_span span, bool is_over, uint64_t time_ns,
+                   struct sleep_listener listener);
+void sleeps_settle_one(struct sleeps *sleeps, uint32_t tid, uint64_t time_ns, struct sleep_listener listener);
+
 /* Drops every sleep, and frees all. */
 void sleeps_forget(struct sleeps *sleeps);

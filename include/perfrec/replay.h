@@ -40,6 +40,8 @@ struct replay_source {
  * Records and views last for the call. Serials in views differ from one input to the next. */
 struct replay_handler {
         void *context;
+        /* A stall's samples are cut to the window. For those that end after it, the file is read on for a while. */
+        bool cuts_stalls;
         int (*begin)(void *context, const struct replay_source *source);
         /* record->sample has its cgroup id, however the file stores it. For the wall clock, see input->clock. */
         int (*sample)(void *context, const struct replay_source *source, struct reader_record *record,

@@ -77,6 +77,7 @@ static void set_cpus(struct recording_config *config, uint32_t cpus)
 void wish_to_config(const struct wish *wish, const char *name, struct recording_config *ret)
 {
         assert_ok(recording_config_init(ret, name));
+        set(ret, "stalls", "no"); /* the model has no /proc */
         for (uint32_t kind = 0; kind < N_KINDS; kind++)
                 if (has_bit(wish->kinds, kind))
                         set(ret, "event", "%s", kind_names[kind]);

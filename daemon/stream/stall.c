@@ -1,0 +1,92 @@
+#include "stream/stall.h"
+#include <perfrec/off-cpu.h>
+
+/* A thread that is on a CPU for more than this part of the time is working, wherever it blocks in between. */
+#define BUSY_PERCENT 3U
+/* What it takes to wake, check and block again: once in a while, and each time in a loop. */
+#define RECHECK_NS NS_PER_MS
+#define LOOP_RECHECK_NS (150 * NS_PER_US)
+/* One wake-up may be preempted, or come with a signal. */
+#define RUNS_OF_WAKEUP 4U
+/* Wake-ups that are a second apart may seem closer. */
+#define WAKEUP_SPACING_NS (STALL_MIN_NS / 4 * 3)
+
+void stall_confirm(struct stall *stall, uint64_t time_ns)
+{
+        if (stall->last.place.hash == 0 || time_ns <= stall->last.end_ns)
+                return;
+        stall->blocked_ns += time_ns - stall->last.end_ns;
+        stall->last.end_ns = time_ns;
+}
+
+static bool begin_anew(struct stall *stall, enum stall_state state, const struct thread_look *look)
+{
+        *stall = (struct stall){ .state = state,
+                                 .may_be_older = true,
+                                 .last = *look,
+                                 .earliest_ns = stall->last.end_ns,
+                                 .since_ns = look->end_ns };
+        return true;
+}
+
+/* It has run a little, and is back where it was. A lock may be waited for with a short timeout. Elsewhere, frequent
+ * wake-ups are those of a timer or of an event loop. */
+static bool judge_wakeups(struct stall *stall, const struct thread_look *look, struct thread_times spent)
+{
+        bool is_recheck = spent.run_ns <= RECHECK_NS + (look->place.is_futex ? spent.n_runs * LOOP_RECHECK_NS : 0);
+        bool is_rare = spent.n_runs <= RUNS_OF_WAKEUP + (look->begin_ns - stall->last.end_ns) / STALL_MIN_NS &&
+                       look->begin_ns >= stall->woken_ns + WAKEUP_SPACING_NS;
+
+        if (is_recheck && !is_rare && !look->place.is_futex)
+                return begin_anew(stall, STALL_IDLE, look);
+        /* A periodic job stays one stall, or each round would cost a stack and several samples. */
+        if (!is_recheck && (!is_rare || stall->state < STALL_ON))
+                return begin_anew(stall, STALL_WORKED, look);
+
+        if (is_recheck)
+                stall->blocked_ns += look->begin_ns - stall->last.end_ns - spent.run_ns - spent.wait_ns;
+        stall->last = *look;
+        stall->woken_ns = look->begin_ns;
+        stall->has_woken = true;
+        stall->may_be_older = false;
+        return false;
+}
+
+bool stall_look(struct stall *stall, const struct thread_look *look)
+{
+        const struct thread_look *last = &stall->last;
+        uint64_t elapsed_ns = saturating_sub(look->begin_ns, last->end_ns);
+        /* Another thread under the same tid may have less, which wraps around and counts as work. */
+        struct thread_times spent = { look->times.run_ns - last->times.run_ns,
+                                      look->times.wait_ns - last->times.wait_ns,
+                                      look->times.n_runs - last->times.n_runs };
+
+        if (last->place.hash == 0 || spent.run_ns > elapsed_ns / 100 * BUSY_PERCENT ||
+            spent.wait_ns > elapsed_ns / 2)
+                return begin_anew(stall, STALL_WORKED, look);
+        /* It is rechecking, or it is starved. A later look tells. */
+        if (look->place.hash == 0)
+                return false;
+        if (look->place.hash != last->place.hash)
+                return begin_anew(stall, STALL_WORKED, look);
+        if (spent.run_ns > 0 || spent.n_runs > 0)
+                return judge_wakeups(stall, look, spent);
+        stall_confirm(stall, look->begin_ns);
+        return false;
+}
+
+void stall_backdate(struct stall *stall, uint64_t time_ns)
+{
+        uint64_t gain_ns = saturating_sub(stall->since_ns, MAX(time_ns, stall->earliest_ns));
+
+        if (!TAKE_STRUCT(stall->may_be_older))
+                return;
+        stall->since_ns -= gain_ns;
+        stall->blocked_ns += gain_ns;
+}
+
+bool stall_needs_new_stack(const struct stall *stall, uint64_t read_ns, uint64_t now_ns)
+{
+        return stall->has_woken &&
+               now_ns - read_ns >= MIN(MAX(STALL_MIN_NS, stall->blocked_ns / 4), STALL_PART_MAX_NS);
+}
