@@ -115,6 +115,8 @@ int verb_waits(struct cli *cli, struct error *error)
                                                        .time = PROFILE_WALL,
                                                        .allows_missing_time = true };
         r = profiling_run(profiling, cli, error);
+        if (r == -ENODATA && profiling->profile.sleeps == SLEEPS_NONE && profiling->profile.events.count == 0)
+                return error_prefix(error, r, "The files have neither stalls nor sleeps");
         if (r < 0 || (r = explain(&waits, cli, error)) < 0)
                 return r;
 
