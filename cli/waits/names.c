@@ -195,6 +195,9 @@ static enum frame_role find_role(const char *name, const char *binary)
                 return ROLE_POOL;
         if (matches(request_functions, name))
                 return ROLE_REQUEST;
+        /* The interpreter's loop is in a stack only if Python's own frames are missing. */
+        if (streq(name, runtime_names[RUNTIME_PYTHON].symbol))
+                return ROLE_NAMELESS;
         if (matches(runtime_binaries, binary) || matches(runtime_functions, name))
                 return ROLE_RUNTIME;
         return *name == '[' || symbol_name_is_bounds(name) ? ROLE_NAMELESS : ROLE_APPLICATION;

@@ -163,24 +163,17 @@ static void play_client_and_upstream(int fd)
 
 int main(void)
 {
-        static const struct {
-                const char *name;
-                void *(*run)(void *office);
-        } threads[] = { { "server", server },         { "clerk-1", clerk },      { "clerk-2", clerk },
-                        { "loop", event_loop },       { "ticker", ticker },      { "builder", builder },
-                        { "subscriber", subscriber }, { "latecomer", latecomer } };
+        static void *(*const threads[])(void *office) = { server, clerk,   clerk,      event_loop,
+                                                          ticker, builder, subscriber, latecomer };
         struct office office = { .lock = PTHREAD_MUTEX_INITIALIZER, .never = PTHREAD_COND_INITIALIZER };
         pthread_t thread;
 
         if (socketpair(AF_UNIX, SOCK_STREAM, 0, office.jobs) < 0 ||
             socketpair(AF_UNIX, SOCK_STREAM, 0, office.silent) < 0)
                 err(1, "socketpair");
-        /* A thread has the name of its creator from its first instant. */
         for (size_t i = 0; i < ELEMENTSOF(threads); i++)
-                if (prctl(PR_SET_NAME, threads[i].name) < 0 ||
-                    pthread_create(&thread, NULL, threads[i].run, &office) != 0)
+                if (pthread_create(&thread, NULL, threads[i], &office) != 0)
                         errx(1, "cannot start a thread");
-        prctl(PR_SET_NAME, "clerks");
 
         pid_t pid = fork();
         if (pid == 0)
