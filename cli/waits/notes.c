@@ -88,6 +88,23 @@ static int add_pressure(struct strings *notes, const struct waits *waits, bool o
                      : 0;
 }
 
+static int add_wakeups(struct strings *notes, const struct waits *waits)
+{
+        uint64_t most_ns = waits->report.profiling.profile.coverage.recorded_ns / PRESSURE_MIN_DIVISOR;
+        const char *worst = NULL;
+
+        ARRAY_FOREACH(cgroup, &waits->vitals[SIDE_PROFILE].cgroups)
+                if (cgroup->woken_ns > most_ns) {
+                        most_ns = cgroup->woken_ns;
+                        worst = cgroup->cgroup;
+                }
+        return worst ? strings_addf(notes,
+                                    "By its CPU pressure, %s waited %.3fs more for a CPU, after wakeups; that time "
+                                    "counts under what the threads had slept for",
+                                    worst, ns_to_seconds(most_ns))
+                     : 0;
+}
+
 static int add_goroutines(struct strings *notes, const struct sites *sites)
 {
         ARRAY_FOREACH(site, &sites->all)
@@ -104,7 +121,7 @@ int waits_add_notes(struct waits *waits)
         _cleanup_(strings_done) struct strings notes = { 0 };
         struct strings *common = &waits->report.profiling.notes;
 
-        int r = add_quotas(&notes, &waits->vitals[SIDE_PROFILE]) ?: add_pressure(&notes, waits, false) ?: add_pressure(&notes, waits, true) ?: add_basis(&notes, waits) ?: add_goroutines(&notes, &waits->sites) ?: strings_extend(&notes, common);
+        int r = add_quotas(&notes, &waits->vitals[SIDE_PROFILE]) ?: add_pressure(&notes, waits, false) ?: add_pressure(&notes, waits, true) ?: add_wakeups(&notes, waits) ?: add_basis(&notes, waits) ?: add_goroutines(&notes, &waits->sites) ?: strings_extend(&notes, common);
         if (r < 0)
                 return r;
         strings_done(common);

@@ -89,12 +89,14 @@ static void link_nodes(struct tree *tree)
                         struct cgroup_vitals *above = &node->parent->vitals;
 
                         above->cpu_pressure_ns = saturating_sub(above->cpu_pressure_ns, own->cpu_pressure_ns);
+                        above->woken_ns = saturating_sub(above->woken_ns, own->cpu_pressure_ns);
                         above->io_pressure_ns = saturating_sub(above->io_pressure_ns, own->io_pressure_ns);
                         above->memory_pressure_ns =
                                 saturating_sub(above->memory_pressure_ns, own->memory_pressure_ns);
                 }
 
                 const struct node *quota = find_quota(node);
+                own->woken_ns = own->cpu_pressure_ns;
                 own->cpu_pressure_ns = saturating_sub(own->cpu_pressure_ns, quota ? quota->vitals.throttled_ns : 0);
         }
 }
@@ -119,13 +121,15 @@ static double estimate_throttled_part(const struct node *quota)
 static void divide_preemptions(const struct tree *tree, const struct profile *profile, double *throttled_part)
 {
         const struct profile_entry *before = NULL;
-        struct node *quota = NULL;
+        struct node *own = NULL, *quota = NULL;
 
         ARRAY_FOREACH(entry, &profile->entries) {
                 bool is_new_task = !before || before->task != entry->task;
 
                 if (is_new_task)
-                        quota = find_quota(node_of_task(tree, &profile->tasks.items[entry->task]));
+                        quota = find_quota(own = node_of_task(tree, &profile->tasks.items[entry->task]));
+                if (own && entry->state == STATE_PREEMPTED)
+                        own->vitals.woken_ns = saturating_sub(own->vitals.woken_ns, entry->period);
                 if (quota && entry->state == STATE_RUNNING)
                         quota->running_ns = saturating_add(quota->running_ns, entry->period);
                 if (quota && entry->state == STATE_PREEMPTED) {
@@ -158,6 +162,8 @@ static int keep_selected(struct wait_vitals *vitals, struct tree *tree, const st
                 struct cgroup_vitals kept = node->vitals;
 
                 kept.has_sleeps = has_sleeps;
+                if (!has_sleeps || !keeps_all || selection->ignore.count > 0)
+                        kept.woken_ns = 0;
                 if (!keeps_all && !node->is_selected)
                         kept.cpu_pressure_ns = kept.io_pressure_ns = kept.memory_pressure_ns = 0;
                 if ((keeps_all || node->holds_selected) && array_append(&vitals->cgroups, kept) < 0)
@@ -189,7 +195,8 @@ static int read_part(struct wait_vitals *vitals, const struct query *query, stru
                 return 0;
 
         int r = timeline_build(&(struct replay_part){ inputs, n_inputs, &cgroups },
-                               &(struct timeline_options){ .vitals = true }, NULL, &timeline, error);
+                               &(struct timeline_options){ .vitals = true, .vitals_only = true }, NULL, &timeline,
+                               error);
         vitals->is_lacking |= timeline.vitals.count == 0;
         if (r == -ENODATA || r == -E2BIG)
                 return 0;

@@ -11,7 +11,9 @@ struct cgroup_vitals {
         uint64_t
                 cpu_pressure_ns; /* less its throttled time. A pressure is also less that of the cgroups below it */
         uint64_t io_pressure_ns, memory_pressure_ns;
-        bool has_sleeps; /* so that samples have this time too */
+        uint64_t
+                woken_ns; /* with every sleep: its waits for a CPU that were no preemptions, and so are in sleeps */
+        bool has_sleeps;  /* so that samples have this time too */
 };
 
 /* What the vital signs add to one profile. All zeroes is empty. */
