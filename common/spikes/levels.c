@@ -5,6 +5,8 @@
 #define START_MAX_S 30U
 /* A return to a size that was held so lately is a restart, or the cycle of a garbage collector. */
 #define REMEMBERED_S 600U
+/* A first reading may come at any time up to this after the start. */
+#define READING_S 5U
 #define DEPTH_MAX 6U
 
 struct level {
@@ -109,10 +111,10 @@ static const struct vital_point *end_of_start(const struct level *level, const s
                                               const struct vital_point *end)
 {
         for (const struct vital_point *point = first; end_of(point) - first->second <= START_MAX_S; point++) {
-                double pace = (double)point->value / (end_of(point) - first->second);
+                double pace = (double)point->value / MAX(end_of(point) - first->second, READING_S);
 
                 if (point + 1 == end ||
-                    height_of(level, point, point + 1) < pace / 4 * (end_of(point + 1) - end_of(point)))
+                    height_of(level, point, point + 1) < pace / 8 * (end_of(point + 1) - end_of(point)))
                         return point;
         }
         return first;

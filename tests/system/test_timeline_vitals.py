@@ -1,13 +1,18 @@
 """Vital signs in perfrec timeline: their rows, their spikes, and who suffered and who grew."""
 
+import json
+import os
 import re
 import shlex
+import subprocess
+import sys
 import time
 
 import pytest
 
-from support.cli import perfrec, perfrec_json
+from support.cli import PERFREC, perfrec, perfrec_json
 from support.made_store import Load, MadeStore, Vital
+from support.workloads import SPIN
 
 MIB = 1 << 20
 NGINX, DB, SHOP, BACKUP, CACHE = (f"/system.slice/{name}.service" for name in "nginx db shop backup cache".split())
@@ -146,7 +151,8 @@ def test_a_quiet_machine_has_none(tmp_path, seconds):
         Vital("swapped_out", 5 * MIB, 2000, 2001), Vital("memory_available", 4000 * MIB, swing=0.1),
         Vital("throttled", 10_000, cgroup=DB, swing=1),
         # Programs start, one ends soon, and one restarts.
-        *size(1, (100, 0), (105, 300), (115, 700), (3000, 720)), *size(2, (200, 0), (215, 500), (220, 0)),
+        *size(1, (100, 0), (105, 300), (115, 700), (3000, 720)), *size(4, (300, 0), (301, 300), (311, 700), step_s=1),
+        *size(2, (200, 0), (215, 500), (220, 0)),
         Vital("memory", 500 * MIB, 0, 1500, cgroup=SHOP),
         Vital("memory", 10 * MIB, 1500, 1620, to=510 * MIB, cgroup=SHOP),
         Vital("memory", 510 * MIB, 2200, 2210, to=910 * MIB, cgroup=SHOP), *size(3, (2200, 0), (2210, 400)),
@@ -214,3 +220,58 @@ def test_a_stuck_machine_has_no_samples(tmp_path):
     assert perfrec_json("timeline", made.path, "--since", made.at(60))["series"] == []
     assert "did you mean db" in perfrec("timeline", made.path, "--comm", "dv", status=1).stderr
     assert "did you mean db" in perfrec("timeline", made.path, "--unit", "dv", status=1).stderr
+
+
+GROWER = """
+import sys
+kept = [b"x" * (28 << 20)]
+while sys.stdin.readline():
+    kept.append(b"x" * (177 << 20))
+"""
+
+
+def resident_bytes(pid):
+    with open(f"/proc/{pid}/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+@pytest.mark.extended
+def test_a_real_process_that_grows_and_one_that_starts(secluded):
+    recorder = secluded()
+
+    def timeline():
+        result = subprocess.run([PERFREC, "timeline", "--store", recorder.store, "--json"], capture_output=True)
+        return json.loads(result.stdout) if result.returncode == 0 else {"vital_spikes": [], "recorded_ns": 0}
+
+    def growth():
+        return {one["pid"]: (one, spike["commands"]) for spike in timeline()["vital_spikes"]
+                for one in spike["grew"] if one["kind"] == spike["kind"] == "memory-growth"}
+
+    with (subprocess.Popen([sys.executable, "-c", GROWER], stdin=subprocess.PIPE, bufsize=0) as grower,
+          subprocess.Popen([sys.executable, "-c", GROWER], stdin=subprocess.PIPE, bufsize=0) as starter):
+        starter.stdin.write(b"\n")
+        recorder.wait_until(lambda: resident_bytes(grower.pid) > 28 * MIB, "its start")
+        enough_ns = timeline()["recorded_ns"] + 11e9
+        recorder.wait_until(lambda: timeline()["recorded_ns"] > enough_ns, "two readings of its usual size")
+        before = resident_bytes(grower.pid)
+        grower.stdin.write(b"\n")
+        recorder.wait_until(lambda: growth().get(grower.pid, [{"value": 0}])[0]["value"] > before + 170 * MIB,
+                            "its growth")
+
+        found = growth()
+        process, commands = found[grower.pid]
+        assert (process["before"], process["value"]) == pytest.approx((before, resident_bytes(grower.pid)), rel=0.1)
+        assert commands == [f"perfrec capture --memory --pid {grower.pid}"]
+        assert starter.pid not in found
+
+
+@pytest.mark.extended
+def test_a_trigger_on_pressure_names_who_suffered(daemon, config, cgroup, background):
+    config.write_text(f"[recording default]\ncgroup = {cgroup.path}\n"
+                      f"[trigger rivals]\ncgroup = {cgroup.path}\ncpu-pressure = 50%\nwindow = 2s\nafter = 10s")
+    recorder = daemon("--config", config)
+    for _ in range(2):
+        background(*cgroup.wrap("taskset", "-c", min(os.sched_getaffinity(0)), SPIN, 60_000))
+
+    recorder.wait_for_log("Trigger rivals saved /")
+    assert re.search(rf" the firing, .*{cgroup.path} waited for a CPU \d+% of the time", recorder.log())
