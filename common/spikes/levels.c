@@ -5,7 +5,7 @@
 #define START_MAX_S 30U
 /* A return to a size that was held so lately is a restart, or the cycle of a garbage collector. */
 #define REMEMBERED_S 600U
-/* A first reading may come at any time up to this after the start. */
+/* Between two readings of a size. */
 #define READING_S 5U
 #define DEPTH_MAX 6U
 
@@ -113,7 +113,7 @@ static const struct vital_point *end_of_start(const struct level *level, const s
         for (const struct vital_point *point = first; end_of(point) - first->second <= START_MAX_S; point++) {
                 double pace = (double)point->value / MAX(end_of(point) - first->second, READING_S);
 
-                if (point + 1 == end ||
+                if (point + 1 == end || point[1].second > end_of(point) + READING_S / 2 ||
                     height_of(level, point, point + 1) < pace / 8 * (end_of(point + 1) - end_of(point)))
                         return point;
         }

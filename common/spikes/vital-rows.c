@@ -149,7 +149,8 @@ static void fill_row(const struct timeline *timeline, struct columns columns, st
                         *value /= fmin(ceil(recorded_s), length_s(span));
                 if (!isnan(*value) && (row->kind == SYMPTOM_THROTTLING || symptom_is_pressure(row->kind)))
                         *value = fmin(*value, 1);
-                row->low = fmin(row->low, *value);
+                if (row->kind != SYMPTOM_MEMORY_GROWTH || *value > 0)
+                        row->low = fmin(row->low, *value);
                 row->high = fmax(row->high, *value);
         }
         row->full = fmax(row->high, is_level ? 1 : least_full(row->kind));

@@ -194,6 +194,9 @@ static int add_level(struct vital_series *series, const struct vital_piece *piec
                 return 0;
         end = MIN(MAX(end, second + 1), n_seconds);
         second = MAX(second, last ? last->second + last->n_seconds : 0);
+        /* The 0 before a start is all that tells it from growth. */
+        if (last && last->value == 0)
+                end = MIN(MAX(end, second + 1), n_seconds);
         if (!last || second < end)
                 return array_append(
                         &series->points,

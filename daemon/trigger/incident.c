@@ -107,7 +107,6 @@ static uint64_t watched_kinds(const struct trigger_config *config)
                 [GAUGE_CPU_PRESSURE] = 1U << SYMPTOM_CPU_PRESSURE,
                 [GAUGE_MEMORY_PRESSURE] = 1U << SYMPTOM_MEMORY_PRESSURE,
                 [GAUGE_IO_PRESSURE] = 1U << SYMPTOM_IO_PRESSURE,
-                [GAUGE_CPU_USE] = 1U << SYMPTOM_CPU_USE,
         };
         uint64_t kinds = 0;
 

@@ -165,7 +165,7 @@ struct vital_row {
         /* For each column: the average of a rate, the number of kills, the largest size or the least available
          * memory. NAN where nothing was recorded. */
         double *values;
-        double low, high; /* among the values */
+        double low, high; /* among the values, but for the 0 of a size */
         double full;      /* what a full bar should stand for, so that a trifle looks like one; above 0 */
 };
 

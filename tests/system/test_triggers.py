@@ -82,10 +82,10 @@ def test_the_log_names_what_grew(start, socket, own, background):
     burst_ns = uptime_ns() - start_ns
     wait_until(lambda: uptime_ns() > 3 * burst_ns, "more quiet seconds than busy ones")
     perfrec(*socket, "trigger", "alert", "--wait")
-    recorder.wait_for_log(" before the firing, ")
+    recorder.wait_for_log("Trigger alert saved /", 2)
 
     assert re.search(rf"From [\w ]+ before the firing, spin \(pid {burst.pid}, {cgroup.folder.name}\) grew by "
-                     r"[\d.]+ CPUs in shuffle\.$", recorder.log(), re.M)
+                     r"[\d.]+ CPUs in shuffle[.;]", recorder.log())
 
 
 def test_a_stop_saves_what_was_awaited_even_after_a_reload(start, socket, config, actor):

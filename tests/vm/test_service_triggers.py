@@ -42,6 +42,6 @@ def test_a_failure_and_pressure_fire_triggers(guest: Guest, service: Service) ->
         return [entry["MESSAGE"] for entry in service.journal() if entry.get("PERFRECD_EVENT") == "capture-saved"]
 
     guest.wait_until(lambda: len(saved()) >= len(reasons), "the entries of the saved files")
-    assert all(" the firing, " in message or message.endswith("CPU use has no spike.") for message in saved())
+    assert all(" grew by " in message or "CPU use has no spike." in message for message in saved())
     assert not [entry for entry in service.journal() if entry.get("PERFRECD_EVENT") == "trigger-not-raised"]
     assert guest.ask(f"find {STORE}/captures -perm /027 -o ! -user perfrecd -o ! -group perfrec") == ""

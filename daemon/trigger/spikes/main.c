@@ -54,12 +54,12 @@ static bool is_of_kinds(const struct spike *spike, uint64_t kinds)
         ARRAY_FOREACH(symptom, &spike->symptoms)
                 if (kinds & 1U << symptom->kind)
                         return true;
-        return spike_has_cpu(spike) && kinds & 1U << SYMPTOM_CPU_USE;
+        return false;
 }
 
 /* What the trigger watches counts more than any rank. Of equal ranks, the larger comes first. */
 static struct spike *choose_spike(const struct spikes *spikes, const struct timeline *timeline,
-                                  struct spikes_request *request)
+                                  struct spikes_request *request, bool of_cpu)
 {
         const struct selection watched = { .cgroups = { (char *[]){ request->cgroup }, .count = 1 } };
         struct spike *best = NULL;
@@ -71,7 +71,7 @@ static struct spike *choose_spike(const struct spikes *spikes, const struct time
                                            request->fired_wall_ns);
 
                 rank += rank > 0 && is_of_kinds(spike, request->kinds) ? UINT8_MAX : 0;
-                if (rank > best_rank) {
+                if (rank > best_rank && (of_cpu ? spike_has_cpu(spike) : spike->symptoms.count > 0)) {
                         best = spike;
                         best_rank = rank;
                 }
@@ -79,13 +79,15 @@ static struct spike *choose_spike(const struct spikes *spikes, const struct time
         return best;
 }
 
+/* Appends a sentence. */
 static void describe(const struct spike *spike, const struct timeline *timeline, uint64_t fired_ns,
                      char text[static SPIKES_TEXT_BYTES])
 {
         uint64_t since_ns = spike->span.since_ns, distance_ns = MAX(since_ns, fired_ns) - MIN(since_ns, fired_ns);
 
         text_copy(text, SPIKES_TEXT_BYTES,
-                  PATH_FORMAT("From %s %s the firing, %s.", FORMAT_DURATION(ALIGN_TO(distance_ns ?: 1, NS_PER_S)),
+                  PATH_FORMAT("%s%sFrom %s %s the firing, %s.", text, *text ? " " : "",
+                              FORMAT_DURATION(ALIGN_TO(distance_ns ?: 1, NS_PER_S)),
                               since_ns > fired_ns ? "after" : "before", SPIKE_TEXT(spike, timeline)));
 }
 
@@ -113,15 +115,20 @@ static int answer(struct spikes_request *request, char text[static SPIKES_TEXT_B
         if (spikes_find(&timeline, &spikes) < 0 || spikes_add_vitals(&timeline, &spikes) < 0)
                 return error_no_memory(error);
 
-        struct spike *spike = choose_spike(&spikes, &timeline, request);
-        if (!spike) {
+        struct spike *of_cpu = choose_spike(&spikes, &timeline, request, true);
+        struct spike *of_vitals = choose_spike(&spikes, &timeline, request, false);
+        r = of_cpu ? spikes_explain(of_cpu, 1, &timeline, &part, &(struct profile_options){ 0 }, symbolizer, error)
+                   : 0;
+        if (r < 0)
+                return r;
+
+        if (of_cpu)
+                describe(of_cpu, &timeline, request->fired_wall_ns, text);
+        else
                 text_copy(text, SPIKES_TEXT_BYTES, "CPU use has no spike.");
-                return 0;
-        }
-        r = spikes_explain(spike, 1, &timeline, &part, &(struct profile_options){ 0 }, symbolizer, error);
-        if (r >= 0)
-                describe(spike, &timeline, request->fired_wall_ns, text);
-        return r;
+        if (of_vitals && of_vitals != of_cpu)
+                describe(of_vitals, &timeline, request->fired_wall_ns, text);
+        return 0;
 }
 
 static int serve(void)
