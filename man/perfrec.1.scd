@@ -414,9 +414,13 @@ The members are:
 *events*, *samples_by_event*
 	The events' names, and their counts in the same order.
 
+*vitals*
+	How many *values* of vital signs the file has, and of how many *cgroups* and
+	*processes*.
+
 *start*, *end*, *start_ns*, *end_ns*
 	The time covered, in RFC 3339 and on the sample clock. An open file ends at
-	its last sample. perf's files reach from their first sample to their last, and
+	its last sample or vital sign. perf's files reach from their first sample to their last, and
 	have dates only if recorded with *--clockid*.
 
 *labels*, *notes*

@@ -99,6 +99,12 @@ a unit (64M, 90s). docs/events.md explains events and call graphs.
 	for tracepoints, fixed periods and unwound counters. Where stacks are unwound, it grows to hold
 	an eighth of a second of samples, up to 8M.
 
+*--vitals* yes|no
+	Record vital signs: the pressure, steal, swapping and available memory of
+	the machine; the throttling, memory, pressure and OOM kills of units and
+	containers; and the size of processes that grow. See docs/vitals.md.
+	Default: yes.
+
 *--side-band* needed|all
 	Write only the tasks and mappings that samples need, or all of them. The
 	default is all if there is a sched: tracepoint.

@@ -205,29 +205,33 @@ static int add_level(struct vital_series *series, const struct vital_piece *piec
         return 0;
 }
 
+/* Of those that begin together, a level that is only stated comes first, and then the longest. */
 static int compare_pieces(const void *left, const void *right)
 {
         const struct vital_piece *a = left, *b = right;
+        uint64_t a_rank = a->since_ms - a->until_ms, b_rank = b->since_ms - b->until_ms;
 
-        return (a->since_ms > b->since_ms) - (a->since_ms < b->since_ms) ?: (a->until_ms > b->until_ms) - (a->until_ms < b->until_ms) ?: (a->value > b->value) - (a->value < b->value);
+        if (a->since_ms != b->since_ms)
+                return a->since_ms < b->since_ms ? -1 : 1;
+        return (a_rank > b_rank) - (a_rank < b_rank) ?: (a->value > b->value) - (a->value < b->value);
 }
 
 /* Pieces that overlap are of files that tell of the same time, which counts once. */
 static int make_points(const struct timeline *timeline, struct vital_pieces *pieces, struct vital_series *series)
 {
         uint64_t origin_ms = timeline->start_ns / NS_PER_MS, end_ms = origin_ms + timeline->n_seconds * MS_PER_S;
-        uint64_t told_ms = MAX(origin_ms, timeline->coverage.extent.since_ns / NS_PER_MS);
+        uint64_t first_ms = MAX(origin_ms, timeline->coverage.extent.since_ns / NS_PER_MS), told_ms = 0;
         int r = 0;
 
         array_sort(pieces, compare_pieces);
-        for (const struct vital_piece *piece = pieces->items; r >= 0 && piece < pieces->items + pieces->count;
-             piece++) {
-                uint64_t until_ms = MIN(MAX(piece->until_ms, piece->since_ms + 1), end_ms);
-
+        ARRAY_FOREACH(piece, pieces) {
+                if (r < 0 || (piece->since_ms < told_ms && piece->until_ms <= told_ms))
+                        continue;
                 r = vital_is_level(series->vital)
                             ? add_level(series, piece, origin_ms, timeline->n_seconds)
-                            : add_counter(series, piece, origin_ms, MAX(piece->since_ms, told_ms), until_ms);
-                told_ms = MAX(told_ms, until_ms);
+                            : add_counter(series, piece, origin_ms, MAX(piece->since_ms, MAX(told_ms, first_ms)),
+                                          MIN(MAX(piece->until_ms, piece->since_ms + 1), end_ms));
+                told_ms = piece->until_ms;
         }
         return r;
 }

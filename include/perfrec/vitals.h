@@ -67,6 +67,6 @@ const struct vital_series *vitals_find(const struct vitals *vitals, const char *
 
 /* How much a counter grew, with its share of a point that the span cuts. Spans that meet add up. NULL gives 0. */
 uint64_t vital_series_growth(const struct vital_series *series, uint64_t since_ns, uint64_t until_ns);
-/* A level at an instant, on a straight line within a point. Before the first point it is that point's value, and
- * NULL gives 0. */
+/* A level at an instant, on a straight line within a point; a limit changes at the point's end. Before the first
+ * point it is that point's value, and NULL gives 0. */
 uint64_t vital_series_level(const struct vital_series *series, uint64_t time_ns);

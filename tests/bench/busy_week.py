@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from support.made_store import KERNEL, Binary, Frame, Load, MadeStore, Stack
+from support.made_store import KERNEL, Binary, Frame, Load, MadeStore, Stack, Vital
 
 FILES, SAMPLES = 10_000, 15_000_000
 WEEK_S = 60 * FILES
 SERVICES, JOBS_PER_MINUTE, BURSTS, BURST_S = 48, 5, 20, 3
+IDLE_SERVICES = 40
 LIBC = Binary("/usr/lib/x86_64-linux-gnu/libc.so.6")
 # With how many functions each has.
 PROGRAMS = {"postgres": 20_000, "shop": 40_000, "nginx": 2_000, "redis-server": 4_000, "envoy": 60_000,
@@ -78,8 +79,18 @@ class Week:
             yield Load(name, 10_000 + number, 0.1 * SAMPLES / 99 / count, start_s, start_s + 1, self.stacks[name],
                        cgroup=f"/system.slice/job-{number % 12}.service", noisy=True)
 
+    def vitals(self) -> Iterator[Vital]:
+        """The machine always has some pressure, and each service some too. The busiest have memory that moves."""
+        yield from (Vital(name, 30_000, swing=0.9) for name in ("cpu_pressure", "io_pressure", "steal"))
+        yield Vital("memory_available", 20 << 30, swing=0.01, step_s=5)
+        for number, cgroup in enumerate(dict.fromkeys(load.cgroup for load in self.services)):
+            yield Vital("cpu_pressure", 30_000, swing=0.8, cgroup=cgroup)
+            yield Vital("memory", 500 << 20, swing=0.05 * (number < 8), cgroup=cgroup)
+        for number in range(IDLE_SERVICES):
+            yield Vital("memory", 10 + number << 20, cgroup=f"/system.slice/idle-{number}.service", step_s=60)
+
     def write(self) -> None:
-        self.store.write(WEEK_S, [*self.services, *self.bursts, *self.jobs()])
+        self.store.write(WEEK_S, [*self.services, *self.bursts, *self.jobs(), *self.vitals()])
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from support.vitals import Hierarchies
 from support.workloads import SPIN, Workload
 
 from .figures import Benchmark, Figure, Values
-from .measure import SHIPPED_CONFIG, recording
+from .measure import recording
 
 CPU, BYTES, RATE = "more CPU, % of a core", "more bytes, %", "more bytes a second"
 CGROUPS, FILE_S, SETTLE_S = 200, 60, 12
@@ -37,13 +37,12 @@ def measure(n_awake: int, side: str) -> Values:
         paths = [hierarchies.make(f"{top}/docker-{uuid.uuid4().hex}{uuid.uuid4().hex}.scope", 100, 1 << 30)
                  if number % 2 else hierarchies.make(f"{top}/{uuid.uuid4().hex[:10]}.service")
                  for number in range(CGROUPS)]
-        children = stack.enter_context(closing(Workload(
-            sys.executable, "-c", CHILDREN, n_awake, *(":".join(map(str, hierarchies.folders(path))) for path in paths))))
-        children.read_line()
-        stack.enter_context(closing(Workload(*hierarchies.wrap(hierarchies.make(f"{top}/busy.service"), SPIN, 10**6))))
+        folders = (":".join(map(str, hierarchies.folders(path))) for path in paths)
+        stack.enter_context(closing(Workload(sys.executable, "-c", CHILDREN, n_awake, *folders))).read_line()
+        busy = hierarchies.make(f"{top}/busy.service")
+        stack.enter_context(closing(Workload(*hierarchies.wrap(busy, SPIN, 10**6))))
 
-        subjects = [stack.enter_context(recording(side, ["--config", SHIPPED_CONFIG, "-G", top, "--vitals", choice]))
-                    for choice in ("yes", "no")]
+        subjects = [stack.enter_context(recording(side, ["-G", top, "--vitals", choice])) for choice in ("yes", "no")]
         subjects[0].warm_up(SETTLE_S)
         before_s = [subject.cgroup.cpu_s() for subject in subjects]
         subjects[0].warm_up(2 * FILE_S - SETTLE_S + 1)
@@ -54,8 +53,8 @@ def measure(n_awake: int, side: str) -> Values:
 
 
 BENCHMARKS = [
-    Benchmark(f"vitals-{name}", f"what vital signs add, with one busy CPU and {CGROUPS} cgroups, {n_awake} of them awake",
-              partial(measure, n_awake), [Figure(CPU, at_most=0.15), Figure(BYTES, at_most=10), Figure(RATE)], runs=1,
-              beside_perf=False)
+    Benchmark(f"vitals-{name}", f"what vital signs add to one busy CPU, with {n_awake} of {CGROUPS} cgroups awake",
+              partial(measure, n_awake), [Figure(CPU, at_most=0.15), Figure(BYTES, at_most=10), Figure(RATE)],
+              runs=1, beside_perf=False)
     for name, n_awake in (("calm", 20), ("awake", CGROUPS))
 ]

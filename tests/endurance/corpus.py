@@ -164,6 +164,7 @@ MAKERS: dict[str, Callable[[Path], Iterable[bytes]]] = {
     "unwind": unwind_inputs,
     "unwind-table": elf_files,
     "v8": transcripts.of_v8,
-    "vitals": lambda _: [b"\2\x80\1\xe8\7\3\x64\0\0/a.service\0\0\x0e\x7f\2\0\x88\x27\x0a\5\x0e\0\0\7/a\0b\0\x10\1\1\0\6\1"],
+    "vitals": lambda _: [b"\2\x80\1\xe8\7\3\x64\0\0/a.service\0\0\x0e\x7f"
+                         b"\2\0\x88\x27\x0a\5\x0e\0\0\7/a\0b\0\x10\1\1\0\6\1"],
     "when": texts(*INSTANTS),
 }

@@ -91,7 +91,7 @@ class Hierarchies:
 
     def have_controllers(self) -> bool:
         enabled = (self.v2 / "cgroup.subtree_control").read_text().split()
-        return all(mount != self.v2 or name in enabled for name, mount in (("cpu", self.cpu), ("memory", self.memory)))
+        return (self.cpu != self.v2 or "cpu" in enabled) and (self.memory != self.v2 or "memory" in enabled)
 
     def folders(self, path: str) -> list[Path]:
         return [mount / path[1:] for mount in dict.fromkeys((self.v2, self.cpu, self.memory))]

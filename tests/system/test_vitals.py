@@ -86,13 +86,15 @@ def scene(tmp_path_factory):
         it.web = hierarchies.make(f"{it.slice}/web.service")
         it.leak = hierarchies.make(f"{it.top}/leak.service", limit_bytes=300 * MIB)
         other = hierarchies.make(f"{top}/other.service", quota_percent=50)
-        web, leak, stranger = (own(Workload(*hierarchies.wrap(path, *OBEDIENT))) for path in (it.web, it.leak, other))
+        web, leak, stranger = (own(Workload(*hierarchies.wrap(path, *OBEDIENT)))
+                               for path in (it.web, it.leak, other))
         for process in web, stranger, leak:
             ask(process, "take(28)")
         it.web_pid, it.leak_pid, it.small_bytes = web.pid, leak.pid, resident_bytes(leak)
 
         it.readings = [settled(hierarchies, it.slice)]
         recorder = own(Daemon(folder / "store", "--socket", folder / "store/control", "-G", it.top))
+        wait_until(lambda: values(dump(), "memory", it.web), "a reading after the one that growth counts from")
         ask(web, "burn(0.1)")
         ask(stranger, "burn(0.1), take(50)")
         ask(leak, "take(177), burn(0.05)")
@@ -229,9 +231,9 @@ def test_files_of_one_time_count_once_and_a_bundle_has_it_all(night, tmp_path):
 
 def test_they_follow_a_step_of_the_wall_clock_through_a_dump(tmp_path):
     made = MadeStore(tmp_path / "store", start=time.time() // 60 * 60 - 900)
-    made.write(60, NIGHT)
+    made.write(60, NIGHT[:-1])
     made.start += 300
-    made.write(180, NIGHT, start_s=60)
+    made.write(180, NIGHT[:-1], start_s=60)
     perfrec("dump", made.folder, "-o", tmp_path / "dump")
     assert b"clock_step=" in (tmp_path / "dump").read_bytes()
     assert shown(tmp_path / "dump") == shown(made.folder) != {}

@@ -44,6 +44,7 @@ unit_tests = {
   'scanner': {'suite': 'threads'},
   'maps': {},
   'unwind': {'needs': [unwind_compiler]},
+  'vitals': {},
   'workload': {},
   'task-model': {'sources': files('tasks-rig.c'), 'link_args': ['-Wl,--wrap=calloc']},
   'task-views': {'sources': files('tasks-rig.c')},
