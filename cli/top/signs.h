@@ -26,7 +26,7 @@ int signs_narrow(const struct timeline *timeline, const struct row *scope, struc
 void signs_narrowed_done(struct timeline *narrowed);
 
 /* Gives the rows their signs, and adds rows for what is in trouble without using the CPU. */
-int top_signs_make(struct top_signs *signs, const struct timeline *timeline, struct time_span span,
+int top_signs_make(struct top_signs *all, const struct timeline *timeline, struct time_span span,
                    struct top_rows *rows);
 void top_signs_done(struct top_signs *signs);
 
