@@ -97,7 +97,8 @@ static void take_series(struct signs *signs, const struct timeline *timeline, co
                 signs->of[kind] = add_known(signs->of[kind], vital_average(timeline, series, span));
 }
 
-static void weigh(struct signs *signs, struct time_span span)
+/* Of a cgroup that holds others, pressure and growth would repeat theirs. */
+static void weigh(struct signs *signs, struct time_span span, bool repeats)
 {
         double length_s = (double)(span.until_ns - span.since_ns) / (double)NS_PER_S;
 
@@ -105,8 +106,9 @@ static void weigh(struct signs *signs, struct time_span span)
                 bool is_growth = kind == SYMPTOM_MEMORY_GROWTH, is_rate = !is_growth && kind != SYMPTOM_OOM_KILL;
                 double value = signs->of[kind];
 
-                if (kind != SYMPTOM_AVAILABLE_MEMORY &&
-                    value >= (is_growth ? GROWTH_MIN_BYTES : symptom_floor(kind)))
+                if (kind == SYMPTOM_AVAILABLE_MEMORY || (repeats && (is_growth || symptom_is_pressure(kind))))
+                        continue;
+                if (value >= (is_growth ? GROWTH_MIN_BYTES : symptom_floor(kind)))
                         signs->weight_s =
                                 fmax(signs->weight_s, symptom_weight(kind, is_rate ? value * length_s : value));
         }
@@ -143,23 +145,21 @@ static void join(struct signs *sum, const struct signs *more)
         sum->weight_s = fmax(sum->weight_s, more->weight_s);
 }
 
-static int add_subject(struct top_signs *all, struct signs signs, struct top_rows *rows)
+static int add_subject(struct top_signs *all, struct signs signs, bool holds_others, struct top_rows *rows)
 {
+        const struct workload workload = workload_from_cgroup(signs.subject.cgroup);
+        const struct row row = row_of(&signs.subject, &workload);
         double *of = signs.of;
 
         /* A kernel has all kinds of pressure or none, and one that stands still is not recorded. */
         if (fmax(fmax(of[SYMPTOM_CPU_PRESSURE], of[SYMPTOM_MEMORY_PRESSURE]), of[SYMPTOM_IO_PRESSURE]) >= 0)
                 for (enum symptom_kind kind = 0; kind < SYMPTOM_KINDS; kind++)
                         of[kind] = symptom_is_pressure(kind) ? fmax(of[kind], 0) : of[kind];
-        weigh(&signs, all->span);
+        weigh(&signs, all->span, holds_others && row.kind == ROW_CGROUP && !subject_is_machine(&signs.subject));
         if (subject_is_machine(&signs.subject))
                 return array_append(&all->machines, signs);
-        if (signs.weight_s > 0) {
-                const struct workload workload = workload_from_cgroup(signs.subject.cgroup);
-
-                if (top_rows_add_in_unit(rows, row_of(&signs.subject, &workload)) < 0)
-                        return -ENOMEM;
-        }
+        if (signs.weight_s > 0 && top_rows_add_in_unit(rows, row) < 0)
+                return -ENOMEM;
         return array_append(&all->of_rows, signs);
 }
 
@@ -167,6 +167,19 @@ static bool is_of(const struct vital_series *series, const struct subject *subje
 {
         return series->pid == subject->pid && series->cgroup == subject->cgroup && series->host == subject->host &&
                series->process == subject->process;
+}
+
+/* Those in it are among the next series. */
+static bool holds_another(const struct vitals *vitals, size_t next, const struct subject *subject)
+{
+        for (; subject->pid == 0 && next < vitals->count && startswith(vitals->items[next].cgroup, subject->cgroup);
+             next++) {
+                const struct subject other = subject_of(&vitals->items[next]);
+
+                if (other.pid == 0 && subject_holds(subject, &other))
+                        return true;
+        }
+        return false;
 }
 
 int top_signs_make(struct top_signs *all, const struct timeline *timeline, struct time_span span,
@@ -180,7 +193,7 @@ int top_signs_make(struct top_signs *all, const struct timeline *timeline, struc
 
                 for (; i < timeline->vitals.count && is_of(&series[i], &signs.subject); i++)
                         take_series(&signs, timeline, &series[i], span);
-                if (add_subject(all, signs, rows) < 0)
+                if (add_subject(all, signs, holds_another(&timeline->vitals, i, &signs.subject), rows) < 0)
                         return -ENOMEM;
         }
         ARRAY_FOREACH(signs, &all->of_rows) {

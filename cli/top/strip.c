@@ -96,15 +96,31 @@ static int read_spikes(struct top_files *files, const struct row *scope, struct 
         return find_spikes(scope, timeline, spikes) < 0 ? error_no_memory(error) : 0;
 }
 
+/* The counters' last points tell how far apart the readings are. Each lacks the second that it shares. */
+static uint64_t vitals_lag_ns(const struct timeline *timeline)
+{
+        uint32_t lag_s = VITALS_LAG_MIN_S;
+
+        ARRAY_FOREACH(series, &timeline->vitals)
+                ARRAY_FOREACH(point, &series->points)
+                        if (!vital_is_level(series->vital) &&
+                            point->second + point->n_seconds + 2 * VITALS_LAG_MAX_S > timeline->n_seconds)
+                                lag_s = MAX(lag_s, point->n_seconds + 3);
+        return MIN(lag_s, VITALS_LAG_MAX_S) * NS_PER_S;
+}
+
 static void take_vitals(struct strip *strip, const struct top_files *files, struct timeline *timeline)
 {
+        const struct query *query = &files->profiling.query;
+        /* A flush makes the daemon take a reading. */
+        uint64_t written_ns =
+                MAX(files->extent.until_ns - vitals_lag_ns(timeline), query->flushed ? query->now_wall_ns : 0);
+
+        strip->vitals_until_ns =
+                MIN(strip->span.until_ns, files->recording ? written_ns / NS_PER_S * NS_PER_S : TIME_NEVER);
         timeline_done(&strip->vitals);
         strip->vitals = TAKE_STRUCT(*timeline);
         array_done(&strip->vitals.cells);
-        strip->vitals_until_ns = strip->span.until_ns;
-        if (files->recording)
-                strip->vitals_until_ns =
-                        MIN(strip->span.until_ns, (files->extent.until_ns - VITALS_LAG_NS) / NS_PER_S * NS_PER_S);
 }
 
 int strip_read_vitals(struct strip *strip, struct top_files *files, struct error *error)

@@ -6,8 +6,9 @@
 
 #include <perfrec/spikes.h>
 
-/* The daemon reads the vital signs of cgroups every 5 s, and writes them within 2 s. */
-#define VITALS_LAG_NS (7 * NS_PER_S)
+/* The daemon reads the vital signs of cgroups every 5 to 60 s, as their cost allows, and writes them within 2 s. */
+#define VITALS_LAG_MIN_S 7U
+#define VITALS_LAG_MAX_S 62U
 
 struct strip_second {
         uint64_t cpu_us, recorded_us;

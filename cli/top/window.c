@@ -100,7 +100,7 @@ static struct time_span strip_span(const struct top *top)
 {
         if (top->for_json)
                 return (struct time_span){ saturating_sub(top->window.since_ns / NS_PER_S * NS_PER_S,
-                                                          VITALS_LAG_NS + NS_PER_S),
+                                                          (VITALS_LAG_MAX_S + 1) * NS_PER_S),
                                            ALIGN_TO(top->window.until_ns, NS_PER_S) };
         return strip_span_for(top->strip.span, top->window, &top->files, top->live);
 }

@@ -26,6 +26,7 @@ def write_night(path: Path, start: int) -> MadeStore:
         Vital("throttled", 500_000, 600, 660, cgroup=NGINX), Vital("periods", 10, 600, 660, cgroup=NGINX),
         Vital("throttled_periods", 9, 600, 660, cgroup=NGINX),
         Vital("io_pressure", 450_000, 1200, 1230), Vital("io_pressure", 800_000, 1200, 1230, cgroup=DATABASE),
+        Vital("io_pressure", 800_000, 1200, 1230, cgroup="/system.slice"),
         Vital("steal", 50_000, 1200, 1230), Vital("swapped_out", 2 * MIB, 2070, 2100),
         Vital("memory_available", 6144 * MIB, end_s=1800), Vital("memory_available", 6144 * MIB, 2100),
         Vital("memory_available", 6144 * MIB, 1800, 2100, to=3144 * MIB),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.cli import PERFREC, folded, perfrec, perfrec_json
+from support.cli import PERFREC, folded, page_data, perfrec, perfrec_json
 from support.machine import run, wait_until
 from support.made_night import CONTAINER, MIB, NGINX, write_night
 from support.made_store import Load, MadeStore, Vital
@@ -225,6 +225,7 @@ def test_vital_signs_in_json_and_in_a_pipe(night, store, monkeypatch):
         "memory_available_bytes": 6144 * MIB, "memory_limit_bytes": 8192 * MIB, "swapped_bytes_per_s": 0,
         "oom_kills": 0}]
     assert [top["units"][place]["name"] for place in (0, -1)] == ["nginx.service", "db.service"]
+    assert not any(unit["cgroups"] for unit in top["units"])
     assert (top["units"][-1]["cpus"], top["units"][-1]["vitals"]["io_pressure"]) == (0, 0.533)
     nginx = units(590, 630)["nginx.service"]["vitals"]
     assert (nginx["throttled"], nginx["memory_bytes"]) == (0.375, 40 * MIB)
@@ -272,9 +273,10 @@ def test_goes_to_the_spikes_of_vital_signs(night, terminal):
 
 
 def test_live_vital_signs_are_of_a_window_that_is_written(terminal, tmp_path):
-    made = MadeStore(tmp_path / "store", time.time() - 100)
+    """With many cgroups, the daemon reads them seldom. The last reading is 20 s old."""
+    made = MadeStore(tmp_path / "store", time.time() - 110)
     with made.live([Load("nginx", 100, cpus=0.5), Vital("cpu_pressure", 200_000),
-                    Vital("throttled", 400_000, cgroup=NGINX)]):
+                    Vital("throttled", 400_000, cgroup=NGINX, step_s=30)]):
         terminal.start(PERFREC, "top", "--store", made.path)
         wanted = "^Live", "^Pressure: CPU 20%", r"nginx.service +40%$"
         first = re.search("vital signs up to .*", terminal.wait_for("vital signs up to", *wanted))[0]
@@ -438,3 +440,22 @@ def test_follows_a_daemon(secluded, background, terminal):
     terminal.wait_for("^Live", rf"^> +(?!0\.00)\S+ +{first} +spin")
     pid = terminal.job_pid()
     assert not [fd for fd in Path(f"/proc/{pid}/fd").iterdir() if "perf.data (deleted)" in os.path.realpath(fd)]
+
+
+@pytest.mark.extended
+def test_a_real_process_that_grows_and_then_stalls(secluded, background):
+    recorder = secluded()
+    script = "import sys\nkept = [(sum(range(10**6)), b'x' * (4 << 20)) for _ in range(40)]\nsys.stdin.read()"
+    pid = background("/usr/bin/python3", "-c", script).pid
+    selection = "--socket", recorder.socket, "--last", "5min", "--pid", pid
+
+    def has_grown():
+        top = perfrec_json("top", *selection)
+        return top["vitals_end"] == top["end"] and any(
+            one["pid"] == pid and one.get("vitals", {}).get("growth_bytes", 0) > 128 * MIB
+            for unit in top["units"] for one in unit["processes"])
+
+    wait_until(has_grown, "top to show the growth")
+    wait_until(lambda: perfrec_json("waits", *selection)["rests_on"] == "stalls", "the stall")
+    timeline = page_data(*selection, "--time", "off-cpu")["timeline"]
+    assert any(row["kind"] == "memory-growth" and f"pid {pid}" in row["subject"] for row in timeline["vitals"])
