@@ -1,5 +1,6 @@
 """What it costs to look through a week: timeline, top and report, on a made-up store that is in the page cache."""
 
+import json
 import os
 import pty
 import select
@@ -14,7 +15,7 @@ from datetime import datetime
 from functools import cache, partial
 from pathlib import Path
 
-from support.cli import PERFREC, perfrec, perfrec_json
+from support.cli import PERFREC, page_data, perfrec, perfrec_json
 from support.machine import PATIENCE_S, Argument, Cgroup, words
 
 from .busy_week import BURST_S, FILES, SAMPLES, WEEK_S, Week
@@ -25,6 +26,7 @@ from .measure import OURS
 MISSED, FALSE = "planted bursts not found", "other spikes of a CPU or more"
 ON_ONE, SPEEDUP, BUSY = "elapsed on one CPU, s", "elapsed, on all / on one", "CPUs left idle"
 FIRST, UNITS, FUNCTIONS = "first screen, s", "units, % of a core", "all functions, % of a core"
+WITH_VITALS, STRIPS = "with bars and vital signs, s", "vital signs on the page, KiB"
 HOUR_S, BUSY_CPUS, WATCH_S = 3600, 8, 30
 # top reads the samples of the open file, so it starts when that is nearly full.
 OPEN_FILE_AGE_S = 50
@@ -91,6 +93,11 @@ def measure_report(_side: str) -> Values:
                      BUSY: len(cpus) - values[CPU] / values[ELAPSED]}
 
 
+def measure_page(_side: str) -> Values:
+    strips = page_data(*last(WEEK_S))["timeline"]["vitals"]
+    return {STRIPS: len(json.dumps(strips, separators=(",", ":"))) / 1024}
+
+
 @contextmanager
 def going_on() -> Iterator[None]:
     """The week's services get busy, and are recorded up to the present and beyond."""
@@ -98,7 +105,7 @@ def going_on() -> Iterator[None]:
     scale = BUSY_CPUS / sum(load.cpus for load in services)
     open_s = time.time() - store.start - OPEN_FILE_AGE_S
     try:
-        with store.live([replace(load, cpus=load.cpus * scale) for load in services],
+        with store.live([*(replace(load, cpus=load.cpus * scale) for load in services), *week().vitals()],
                         start_s=open_s - min(open_s - WEEK_S, HOUR_S) // 60 * 60):
             time.sleep(1)
             yield
@@ -112,6 +119,7 @@ class Top:
 
     def __init__(self, stack: ExitStack) -> None:
         self.cgroup = stack.enter_context(closing(Cgroup()))
+        self.shown = b""
         self.fd, theirs = pty.openpty()
         stack.callback(os.close, self.fd)
         termios.tcsetwinsize(theirs, (24, 80))
@@ -131,8 +139,9 @@ class Top:
         return shown
 
     def wait_for(self, text: bytes) -> None:
-        shown = self.read(PATIENCE_S, text)
-        assert text in shown, shown
+        if text not in self.shown:
+            self.shown = self.read(PATIENCE_S, text)
+        assert text in self.shown, self.shown
 
     def percent_of_a_core(self) -> float:
         self.read(5)
@@ -146,7 +155,9 @@ def measure_top(_side: str) -> Values:
         start_s = time.monotonic()
         top = Top(stack)
         top.wait_for(b"postgres@0.service")
-        values = {FIRST: time.monotonic() - start_s, UNITS: top.percent_of_a_core()}
+        values = {FIRST: time.monotonic() - start_s}
+        top.wait_for(b"Pressure:")
+        values |= {WITH_VITALS: time.monotonic() - start_s, UNITS: top.percent_of_a_core()}
         os.write(top.fd, b"\r")
         top.wait_for(b"libc.so.6")
         values[FUNCTIONS] = top.percent_of_a_core()
@@ -165,6 +176,8 @@ BENCHMARKS = [
     Benchmark("week-report", "a report over all of them, on one CPU and on all", measure_report,
               [Figure(name) for name in (ON_ONE, ELAPSED, SPEEDUP, CPU, BUSY, MEMORY)], runs=1, beside_perf=False),
     Benchmark("week-top", f"top on that store, while it grows by the samples of {BUSY_CPUS} busy CPUs", measure_top,
-              [Figure(FIRST, at_most=0.2), Figure(UNITS, at_most=1), Figure(FUNCTIONS, at_most=1)], runs=1,
-              beside_perf=False),
+              [Figure(FIRST, at_most=0.2), Figure(WITH_VITALS), Figure(UNITS, at_most=1),
+               Figure(FUNCTIONS, at_most=1)], runs=1, beside_perf=False),
+    Benchmark("week-page", "what the week's vital signs add to its flame graph", measure_page, [Figure(STRIPS)],
+              runs=1, beside_perf=False),
 ]
