@@ -112,12 +112,12 @@ static uint64_t vitals_lag_ns(const struct timeline *timeline)
 static void take_vitals(struct strip *strip, const struct top_files *files, struct timeline *timeline)
 {
         const struct query *query = &files->profiling.query;
-        /* A flush makes the daemon take a reading. */
-        uint64_t written_ns =
-                MAX(files->extent.until_ns - vitals_lag_ns(timeline), query->flushed ? query->now_wall_ns : 0);
+        uint64_t written_ns = (files->extent.until_ns - vitals_lag_ns(timeline)) / NS_PER_S * NS_PER_S;
 
-        strip->vitals_until_ns =
-                MIN(strip->span.until_ns, files->recording ? written_ns / NS_PER_S * NS_PER_S : TIME_NEVER);
+        /* A flush makes the daemon take a reading. */
+        if (query->flushed)
+                written_ns = MAX(written_ns, query->now_wall_ns);
+        strip->vitals_until_ns = MIN(strip->span.until_ns, files->recording ? written_ns : TIME_NEVER);
         timeline_done(&strip->vitals);
         strip->vitals = TAKE_STRUCT(*timeline);
         array_done(&strip->vitals.cells);

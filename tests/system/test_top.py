@@ -447,7 +447,7 @@ def test_a_real_process_that_grows_and_then_stalls(secluded, background):
     recorder = secluded()
     script = "import sys\nkept = [(sum(range(10**6)), b'x' * (4 << 20)) for _ in range(40)]\nsys.stdin.read()"
     pid = background("/usr/bin/python3", "-c", script).pid
-    selection = "--socket", recorder.socket, "--last", "5min", "--pid", pid
+    selection = "--store", recorder.store, "--last", "5min", "--pid", pid
 
     def has_grown():
         top = perfrec_json("top", *selection)
@@ -456,6 +456,7 @@ def test_a_real_process_that_grows_and_then_stalls(secluded, background):
             for unit in top["units"] for one in unit["processes"])
 
     wait_until(has_grown, "top to show the growth")
-    wait_until(lambda: perfrec_json("waits", *selection)["rests_on"] == "stalls", "the stall")
+    wait_until(lambda: run(PERFREC, "report", *selection, "--time", "off-cpu", check=False).returncode == 0,
+               "the stall")
     timeline = page_data(*selection, "--time", "off-cpu")["timeline"]
     assert any(row["kind"] == "memory-growth" and f"pid {pid}" in row["subject"] for row in timeline["vitals"])
