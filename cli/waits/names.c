@@ -57,7 +57,7 @@ static const struct wait_rule user_rules[] = {
         RULE(DISK, YES, "fsync fdatasync msync", RULE_SYNC),
         RULE(DISK, YES,
              "sync syncfs sync_file_range pread pread64 preadv* pwrite pwrite64 pwritev* "
-             "fallocate* posix_fallocate* ftruncate* getdents*"),
+             "fallocate* posix_fallocate* ftruncate* getdents*", RULE_WEAK),
         RULE(NETWORK, YES, "connect send sendto sendmsg sendmmsg getaddrinfo getnameinfo gethostby*"),
         RULE(NETWORK, NO, "accept accept4 epoll_*wait epoll_pwait2 io_uring_enter* io_uring_*wait*"),
         RULE(NETWORK, LIKELY, "recv", RULE_WEAK),
@@ -104,7 +104,7 @@ static const struct wait_rule user_rules[] = {
         RULE(LOCK, UNKNOWN, "java.lang.Object.wait java.*.await* java.*LockSupport.park*"),
         RULE(CHILD, UNKNOWN, "java.lang.Thread.join java.lang.*Process*.waitFor"),
         RULE(TIMER, UNKNOWN, "JVM_Sleep* java.lang.Thread.sleep*"),
-        RULE(NETWORK, YES, "sun.net.www.http.* java.net.Socket.connect jdk.internal.net.http.*Impl.send"),
+        RULE(NETWORK, YES, "sun.net.www.http.HttpClient.* java.net.Socket.connect jdk.internal.net.http.*Impl.send"),
         RULE(NETWORK, LIKELY, "java.net.*SocketInputStream.read"),
         RULE(NETWORK, NO, "java.net.ServerSocket.accept sun.nio.ch.ServerSocket*.accept"),
 

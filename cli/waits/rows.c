@@ -22,6 +22,7 @@ const struct wording cause_wordings[CAUSE_COUNT] = {
 };
 
 const struct wording reason_wordings[REASON_COUNT] = {
+        [REASON_NO_STACK] = { "no-stack", "no stack" },
         [REASON_NO_SIGN_OF_WORK] = { "no-sign-of-work", "no sign of work" },
         [REASON_AS_BEFORE] = { "as-before", "as before" },
         [REASON_MAIN_LOOP] = { "main-loop", "in its main loop" },

@@ -16,6 +16,9 @@ static int load_stack(struct sites *sites, struct site_side *side, uint32_t stac
                 const struct profile_binary *binary = &profile->binaries.items[function->binary];
                 bool is_user = binary->kind == BINARY_FILE || binary->kind == BINARY_ANONYMOUS;
 
+                /* A stack that could not be read is one such frame. */
+                if (depth == 0 && streq(function->name, PROFILE_UNKNOWN) && profile->stacks.items[stack].depth == 1)
+                        break;
                 if (!side->frames[index].name)
                         side->frames[index] = wait_frame_make(function->name, is_user ? binary->name : NULL);
                 if (array_append(&sites->stack, side->frames[index]) < 0)
@@ -133,7 +136,7 @@ static enum reason judge(const struct site *site, double baseline_scale)
         if (site->holdup == HOLDUP_NO)
                 return REASON_IDLE;
         if (site->n_own_frames == 0)
-                return site->n_functions > 0 ? REASON_RUNTIME : REASON_NO_SIGN_OF_WORK;
+                return site->n_functions > 0 ? REASON_RUNTIME : REASON_NO_STACK;
         if (site->in_work_ns > site->in_loop_ns)
                 return REASON_NONE;
         if (site->in_loop_ns > 0)

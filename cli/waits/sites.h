@@ -11,6 +11,7 @@
 /* Why a wait is set apart, the least certain first. */
 enum reason {
         REASON_NONE,
+        REASON_NO_STACK,
         REASON_NO_SIGN_OF_WORK,
         REASON_AS_BEFORE,
         REASON_MAIN_LOOP,
