@@ -7,6 +7,8 @@
 /* Enough to tell what a thread did after a wait from what it did at its start. */
 #define BUCKETS_MAX 16U
 #define BUCKET_MIN_NS (100 * NS_PER_MS)
+/* CPU samples only help to judge waits. In a long window, all of them by thread would outgrow the memory. */
+#define WHOLE_INPUTS_MAX 15U
 
 static void waits_done(struct waits *waits)
 {
@@ -114,7 +116,10 @@ int verb_waits(struct cli *cli, struct error *error)
                                                        .ignores_addresses = true,
                                                        .time = PROFILE_WALL,
                                                        .allows_missing_time = true };
-        r = profiling_run(profiling, cli, error);
+        r = profiling_find(profiling, cli, error);
+        profiling->options.skips_running = profiling->query.inputs.count > WHOLE_INPUTS_MAX;
+        if (r >= 0)
+                r = profiling_build(profiling, error);
         if (r == -ENODATA && profiling->profile.sleeps == SLEEPS_NONE && profiling->profile.events.count == 0)
                 return error_prefix(error, r, "The files have neither stalls nor sleeps");
         if (r < 0 || (r = explain(&waits, cli, error)) < 0)

@@ -40,7 +40,7 @@ struct wait_rule {
 
 enum frame_role {
         ROLE_KERNEL,
-        ROLE_LIBC,
+        ROLE_LIBC,     /* or no code at all */
         ROLE_RUNTIME,  /* a language's runtime or standard library */
         ROLE_POOL,     /* the loop of a runtime's pool of threads */
         ROLE_NAMELESS, /* of the application, as are the next two */

@@ -140,7 +140,7 @@ static const char runtime_binaries[] =
 static const char runtime_functions[] =
         "std::* core::* runtime.* runtime/* internal/* os.(* java.* jdk.* sun.* "
         "threading:* queue:* socket:* ssl:* selectors:* concurrent.futures.* multiprocessing.* asyncio.* urllib.* "
-        "urllib3.* requests.* fs:* events:* _http_* ?stack?truncated?";
+        "urllib3.* requests.* fs:* events:* _http_*";
 
 static const char pool_functions[] = "concurrent.futures.thread:_worker java.util.concurrent.*Pool*.runWorker";
 
@@ -189,6 +189,9 @@ static const char *plain_name(const char *name, char text[static PLAIN_NAME_BYTE
 
 static enum frame_role find_role(const char *name, const char *binary)
 {
+        /* A frame outside of all mappings is what a broken chain of frame pointers ends in. */
+        if (streq(name, PROFILE_UNKNOWN) || streq(name, PROFILE_TRUNCATED))
+                return ROLE_LIBC;
         if (matches(libc_binaries, binary) || matches(libc_functions, name))
                 return ROLE_LIBC;
         if (matches(pool_functions, name))

@@ -105,6 +105,21 @@ static int add_wakeups(struct strings *notes, const struct waits *waits)
                      : 0;
 }
 
+static int add_missing_stacks(struct strings *notes, const struct waits *waits)
+{
+        uint64_t ns = 0;
+
+        ARRAY_FOREACH(row, &waits->rows)
+                if (row->is_set_apart && row->reason == REASON_NO_STACK)
+                        ns = saturating_add(ns, row->ns[SIDE_PROFILE]);
+        return ns > waits->report.profiling.profile.coverage.recorded_ns / 2
+                       ? strings_addf(notes,
+                                      "%.3fs are set apart only because their stacks end in the C library or are "
+                                      "missing; capture with --call-graph unwind",
+                                      ns_to_seconds(ns))
+                       : 0;
+}
+
 static int add_goroutines(struct strings *notes, const struct sites *sites)
 {
         ARRAY_FOREACH(site, &sites->all)
@@ -121,7 +136,7 @@ int waits_add_notes(struct waits *waits)
         _cleanup_(strings_done) struct strings notes = { 0 };
         struct strings *common = &waits->report.profiling.notes;
 
-        int r = add_quotas(&notes, &waits->vitals[SIDE_PROFILE]) ?: add_pressure(&notes, waits, false) ?: add_pressure(&notes, waits, true) ?: add_wakeups(&notes, waits) ?: add_basis(&notes, waits) ?: add_goroutines(&notes, &waits->sites) ?: strings_extend(&notes, common);
+        int r = add_quotas(&notes, &waits->vitals[SIDE_PROFILE]) ?: add_pressure(&notes, waits, false) ?: add_pressure(&notes, waits, true) ?: add_wakeups(&notes, waits) ?: add_missing_stacks(&notes, waits) ?: add_basis(&notes, waits) ?: add_goroutines(&notes, &waits->sites) ?: strings_extend(&notes, common);
         if (r < 0)
                 return r;
         strings_done(common);

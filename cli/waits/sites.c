@@ -16,9 +16,6 @@ static int load_stack(struct sites *sites, struct site_side *side, uint32_t stac
                 const struct profile_binary *binary = &profile->binaries.items[function->binary];
                 bool is_user = binary->kind == BINARY_FILE || binary->kind == BINARY_ANONYMOUS;
 
-                /* A stack that could not be read is one such frame. */
-                if (depth == 0 && streq(function->name, PROFILE_UNKNOWN) && profile->stacks.items[stack].depth == 1)
-                        break;
                 if (!side->frames[index].name)
                         side->frames[index] = wait_frame_make(function->name, is_user ? binary->name : NULL);
                 if (array_append(&sites->stack, side->frames[index]) < 0)
@@ -39,7 +36,7 @@ static int list_functions(struct sites *sites, const struct wait *wait, size_t l
                         lowest = MAX(lowest, MIN(frames[i].role, ROLE_APPLICATION));
                 }
         for (size_t i = wait->n_to_call; i < sites->stack.count && site->n_functions < limit; i++) {
-                if (frames[i].role < lowest || streq(frames[i].name, PROFILE_TRUNCATED))
+                if (frames[i].role < lowest)
                         continue;
                 if (array_append(&sites->functions, frames[i].name) < 0)
                         return -ENOMEM;

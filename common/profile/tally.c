@@ -4,6 +4,7 @@
 #include "events.h"
 
 #define PROGRESS_STEP_BYTES (1U << 20)
+#define SAMPLES_PER_STRIDE 4U
 
 struct counter {
         const struct tally_order *order;
@@ -13,12 +14,14 @@ struct counter {
         struct stack_copies copies;
         struct time_span bucket; /* of the sample before */
         uint64_t reported_bytes;
+        struct u64map n_running; /* by thread, if the options skip some of those samples */
 };
 
 static void counter_done(struct counter *counter)
 {
         tally_free(counter->tally);
         free(counter->uses);
+        u64map_done(&counter->n_running);
         stack_copies_done(&counter->copies);
 }
 
@@ -134,7 +137,7 @@ static int add_entry(struct tally *tally, const struct profile_entry *entry)
 }
 
 static int count_sample(struct counter *counter, const struct perf_event_attr *attr,
-                        const struct reader_record *record, const struct view *view)
+                        const struct reader_record *record, const struct view *view, uint64_t n_samples)
 {
         const struct event_use *use = &counter->uses[record->event];
         struct tally *tally = counter->tally;
@@ -144,8 +147,8 @@ static int count_sample(struct counter *counter, const struct perf_event_attr *a
                 .event = record->event,
                 .state = use->state,
                 .wall_ns = use->state == STATE_RUNNING ? bucket_start(counter, time_ns) : time_ns,
-                .samples = 1,
-                .period = use->ns_each ?: record->sample.period ?: 1,
+                .samples = n_samples,
+                .period = (use->ns_each ?: record->sample.period ?: 1) * n_samples,
         };
 
         event->min_period = MIN(event->min_period ?: entry.period, entry.period);
@@ -159,6 +162,18 @@ static int count_sample(struct counter *counter, const struct perf_event_attr *a
             chains_add(&tally->chains, tally->input, attr, &record->sample, view, &entry.stack) < 0)
                 return -ENOMEM;
         return add_entry(tally, &entry);
+}
+
+/* How many samples a thread's next stands for, which is 0 for most of a busy thread's. The stride doubles whenever
+ * their number has. */
+static int count_stride(struct counter *counter, uint32_t tid, uint64_t *ret)
+{
+        uint64_t number = u64map_get(&counter->n_running, tid) + 1, stride = 1;
+
+        while (stride * 2 * SAMPLES_PER_STRIDE < number)
+                stride *= 2;
+        *ret = number % stride == 0 ? stride : 0;
+        return u64map_put(&counter->n_running, tid, number);
 }
 
 static int take_sample(void *context, const struct replay_source *source, struct reader_record *record,
@@ -182,11 +197,18 @@ static int take_sample(void *context, const struct replay_source *source, struct
                 return 0;
         }
 
+        uint64_t n_samples = 1;
+        if (counter->order->options->skips_running && use->state == STATE_RUNNING &&
+            count_stride(counter, view->tid, &n_samples) < 0)
+                return -ENOMEM;
+        if (n_samples == 0)
+                return 0;
+
         if (record->sample.user_stack_bytes > 0 &&
             stack_copies_unwind(&counter->copies, attr, view, &record->sample) < 0)
                 return -ENOMEM;
 
-        int r = count_sample(counter, attr, record, view);
+        int r = count_sample(counter, attr, record, view, n_samples);
         return r < 0 || tally_bytes(counter->tally) < CHAINS_FULL_BYTES ? r : start_afresh(counter);
 }
 

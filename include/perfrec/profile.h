@@ -177,6 +177,9 @@ struct profile_options {
         /* For a user of functions alone, who gets far fewer stacks: a location stands for all with its functions.
          */
         bool ignores_addresses;
+        /* For a user who needs only a sketch of what threads ran: a few of each one's samples stand for the rest.
+         */
+        bool skips_running;
         enum profile_time time;
         bool allows_missing_time;  /* a file that lacks a part of that time gives the rest */
         const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */

@@ -168,7 +168,7 @@ def test_vital_signs_tell_a_quota_from_other_tasks(tmp_path):
             (pod, "throttled", 700_000), (pod, "periods", 10), (pod, "throttled_periods", 9),
             (pod, "cpu_pressure", 800_000), (web, "cpu_pressure", 800_000), (shop, "cpu_pressure", 500_000),
             (batch, "io_pressure", 400_000)]),
-    ])
+    ], file_s=5)  # of so many files, only some CPU samples are read
 
     def seconds(*selection):
         answer = perfrec_json("waits", store.folder, *selection)

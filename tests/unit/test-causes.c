@@ -87,7 +87,7 @@ TEST(a_stack_tells_its_cause)
                 { CAUSE_DISK, HOLDUP_YES, "jbd2_log_wait_commit", "k: jbd2_log_wait_commit" },
                 { CAUSE_NETWORK, HOLDUP_UNKNOWN, "poll_schedule_timeout.constprop.0", "k: poll_schedule_timeout.constprop.0" },
                 { CAUSE_OTHER, HOLDUP_UNKNOWN, "ioctl", "c: ioctl a: main" },
-                { CAUSE_OTHER, HOLDUP_UNKNOWN, "", "[unknown]: [unknown]" },
+                { CAUSE_OTHER, HOLDUP_UNKNOWN, "[unknown]", "[unknown]: [unknown]" },
         };
         /* clang-format on */
 
