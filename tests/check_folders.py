@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # elf is a program of its own. The daemon may know only its protocol, and the other helpers its sandbox.
-ORDER = ("elf work proc vitals store binaries runtimes events config rings stream "
+ORDER = ("elf work proc vitals store binaries runtimes events config rings memory stream "
          "recording trigger control manager").split()
 
 

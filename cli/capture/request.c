@@ -45,6 +45,13 @@ static int take_time(void *context, const struct flag *flag, const char *value, 
                 value, streq(flag->name, "before") ? &request->before_ns : &request->duration_ns, error);
 }
 
+static int take_memory(void *context, _unused_ const struct flag *flag, _unused_ const char *value,
+                       _unused_ struct error *error)
+{
+        ((struct capture_request *)context)->memory = true;
+        return 0;
+}
+
 static int take_nothing(_unused_ void *context, _unused_ const struct flag *flag, _unused_ const char *value,
                         _unused_ struct error *error)
 {
@@ -61,6 +68,7 @@ static const struct flag capture_flags[] = {
         { "call-graph", 0, "MODE", "auto, fp, unwind, dwarf, lbr or none (auto)", take_setting },
         { "idle", 0, NULL, "keep samples of the idle loop too", take_setting },
         { "off-cpu", 0, "[=TIME]", "also record sleeps that are longer than this (1ms)", take_setting },
+        { "memory", 0, NULL, "find a leak: growth in bytes, by stack (-o memory.perf.data)", take_memory },
         { "cpu", 'C', "CPUS", "only these CPUs, such as 0-3,8 (all but isolated ones)", take_scope },
         { "cgroup", 'G', "CGROUP", "only this cgroup and those below it", take_scope },
         { "unit", 'u', "UNIT", "only this systemd unit", take_filter },
@@ -117,6 +125,10 @@ int capture_request_parse(struct capture_request *request, struct cli *cli, stru
                         cli->operands[0]);
         if (request->past.selection.recording && request->before_ns == 0)
                 return error_set(error, -EINVAL, "--recording needs --before");
+        if (request->memory && request->before_ns > 0)
+                return error_set(error, -EINVAL, "--memory takes no --before, since no recording has page faults");
+        if (request->memory && !request->output)
+                request->output = "memory.perf.data";
         if (!request->output)
                 return error_set(error, -EINVAL, "Name the file to write with -o");
 
@@ -137,6 +149,8 @@ json_object *capture_request_parameters(const struct capture_request *request)
                                                                                             : "side-band=needed"));
         ARRAY_FOREACH(pid, &request->past.selection.pids)
                 json_append(pids, json_object_new_int64(*pid));
+        if (request->memory)
+                json_set_bool(parameters, "memory", true);
         if (request->duration_ns > 0)
                 json_set_u64(parameters, "duration_ns", request->duration_ns);
         return parameters;

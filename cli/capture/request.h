@@ -10,6 +10,7 @@ struct capture_request {
         struct strings settings; /* for the daemon, as KEY=VALUE */
         struct query past;       /* the same scope, for --before */
         uint64_t duration_ns, before_ns;
+        bool memory;
         const char *output;
         struct cut cut; /* without parts */
 };

@@ -20,6 +20,7 @@ int capture_run_start(struct capture_run *run, json_object *parameters, struct e
         _cleanup_json_ json_object *request = parameters, *reply = NULL;
         sigset_t signals;
 
+        run->is_of_memory = json_get_bool(parameters, "memory");
         int r = client_connect(&run->client, run->cli, error);
         if (r < 0)
                 return r;
@@ -84,11 +85,14 @@ static void show_progress(json_object *reply, uint64_t duration_ns)
                                  json_get_u64(reply, "samples"), json_get_u64(reply, "lost")));
 }
 
-static void explain_ending(json_object *reply, uint64_t duration_ns)
+static int explain_ending(const struct capture_run *run, json_object *reply, uint64_t duration_ns,
+                          struct error *error)
 {
         const char *ending = json_get_text(reply, "ending"), *cause = NULL;
 
-        if (streq(ending, "size"))
+        if (streq(ending, "size") && run->is_of_memory)
+                cause = "it ran out of room, on the disk or for pages to follow";
+        else if (streq(ending, "size"))
                 cause = "it reached the daemon's capture-size, or the room that keep-free leaves";
         else if (streq(ending, "shutdown"))
                 cause = "the daemon is stopping";
@@ -97,9 +101,13 @@ static void explain_ending(json_object *reply, uint64_t duration_ns)
         if (cause)
                 log_warning(0, "The capture ended after %s: %s.",
                             FORMAT_DURATION(json_get_u64(reply, "elapsed_ns")), cause);
-        if (*json_get_text(reply, "write_error"))
-                log_warning(0, "The daemon could not write all of the capture: %s",
-                            json_get_text(reply, "write_error"));
+
+        const char *write_error = json_get_text(reply, "write_error");
+        if (*write_error && run->is_of_memory)
+                return error_set(error, -EIO, "The daemon could not write the capture: %s", write_error);
+        if (*write_error)
+                log_warning(0, "The daemon could not write all of the capture: %s", write_error);
+        return 0;
 }
 
 int capture_run_wait(struct capture_run *run, uint64_t duration_ns, struct error *error)
@@ -117,8 +125,7 @@ int capture_run_wait(struct capture_run *run, uint64_t duration_ns, struct error
                         return r;
                 if (r == 0) {
                         log_progress("");
-                        explain_ending(reply, duration_ns);
-                        return 0;
+                        return explain_ending(run, reply, duration_ns, error);
                 }
                 show_progress(reply, duration_ns);
         }

@@ -11,6 +11,7 @@ struct capture_run {
         uint64_t id, start_ns;
         struct strings notes; /* those that have been printed */
         char *folder;
+        bool is_of_memory;
 };
 
 /* Takes the parameters, and returns once the daemon is sampling. From here on, SIGINT and SIGTERM only end the

@@ -149,7 +149,10 @@ int flame_read_profile(struct flame *flame, const struct profile *profile, uint3
                           shown->min_period == other->min_period;
 
         if (profile->folded_scale == 0)
-                flame->unit = by_samples ? "samples" : shown->nanoseconds ? "µs" : "events";
+                flame->unit = by_samples           ? "samples"
+                              : shown->nanoseconds ? "µs"
+                              : shown->bytes       ? "bytes"
+                                                   : "events";
         flame->unit_period = by_samples ? shown->min_period ?: 1 : shown->nanoseconds ? NS_PER_US : 1;
         flame->has_baseline = baseline;
         flame->folded_scale = profile->folded_scale;

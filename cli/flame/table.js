@@ -8,7 +8,8 @@ import { rankCallees, rankCallers, rankFunctions, sortRows } from "./ranking.js"
 const capitalized = text => text[0].toUpperCase() + text.slice(1);
 // A figure must fit its column.
 const decimals = value => value.toFixed(Math.abs(value) < 1000 ? 3 : 0);
-const count = (weight, unit) => weight < 1e7 || (unit === "µs" && weight < 1e10) ? amount(weight, unit) :
+const count = (weight, unit) =>
+  weight < 1e7 || unit === "bytes" || (unit === "µs" && weight < 1e10) ? amount(weight, unit) :
   unit === "µs" ? `${compact(weight / 1e6)} s` : compact(weight);
 
 // For the weight "self" or "total". A narrow window leaves out the columns that are wide, and then the extra ones.

@@ -8,7 +8,7 @@
 const char *event_rate_unit(const struct profile_event *event)
 {
         if (!event->nanoseconds)
-                return "events/s";
+                return event->bytes ? "bytes/s" : "events/s";
         return event->time == PROFILE_WALL      ? "threads"
                : event->time == PROFILE_OFF_CPU ? "threads waiting"
                                                 : "CPUs";

@@ -36,6 +36,8 @@ static const char *describe_sum(const struct report_section *section, enum side 
         bool is_clock = event->nanoseconds && event->time == PROFILE_EVENTS, has_rate = section_has_rates(section);
         uint64_t rounded_ns = event->period - (event->period > NS_PER_MS ? event->period % NS_PER_MS : 0);
 
+        if (event->bytes)
+                return path_format(text, " (%s of growth)", FORMAT_SIZE(event->period));
         if (!is_clock && !has_rate)
                 return "";
         return path_format(text, " (%s%s%s)",

@@ -184,7 +184,7 @@ void report_json_add_section(json_object *root, const struct report *report, con
 
         json_object *object = json_append(json_object_object_get(root, "events"), json_object_new_object());
         json_set_text(object, "name", event->name);
-        json_set_text(object, "unit", event->nanoseconds ? "nanoseconds" : "count");
+        json_set_text(object, "unit", event->nanoseconds ? "nanoseconds" : event->bytes ? "bytes" : "count");
         describe_event(object, &report->profiling.profile, event);
         set_rate_of(object, section, NULL, SIDE_PROFILE, event->period);
         if (section->baseline) {

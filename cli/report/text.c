@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <perfrec/file.h>
+#include <perfrec/quantity.h>
 #include <perfrec/shorten.h>
 #include <perfrec/text.h>
 
@@ -47,6 +48,8 @@ static void append_weight_titles(const struct table *table, const char *title, b
         append(text, PATH_FORMAT("%7s ", title));
         if (table->section->baseline)
                 append(text, "  CHANGE    RATIO  ");
+        else if (table->section->event->bytes)
+                append(text, "      SIZE ");
         else if (has_rate)
                 append(text, PATH_FORMAT("%7s ", table->rate_title));
 }
@@ -78,7 +81,9 @@ static void print_weight(const struct table *table, const struct rank *rank,
 
         if (!section->baseline) {
                 printf("%6.2f%% ", sides[SIDE_PROFILE].percent);
-                if (has_rate)
+                if (section->event->bytes)
+                        printf("%10s ", FORMAT_SIZE(sides[SIDE_PROFILE].period));
+                else if (has_rate)
                         printf("%7s ",
                                FORMAT_RATE(section_rate(section, rank, SIDE_PROFILE, sides[SIDE_PROFILE].period),
                                            section->rates.measure));

@@ -47,6 +47,7 @@ static int add_event(struct profile_builder *builder, const struct profile_event
 {
         const struct profile_event empty = { .name = profile_text(&builder->profile, more->name),
                                              .nanoseconds = more->nanoseconds,
+                                             .bytes = more->bytes,
                                              .time = more->time };
         const uint64_t key[] = { (uintptr_t)empty.name, empty.nanoseconds };
 

@@ -1,6 +1,7 @@
 #include "events.h"
 
 #include <perfrec/cpu-time.h>
+#include <perfrec/memory.h>
 #include <perfrec/off-cpu.h>
 
 enum profile_state profile_event_state(const struct file_event *event)
@@ -86,6 +87,7 @@ int profile_plan_events(const struct replay_source *source, const struct profile
                 use->counted = !off_cpu || source->selection->events.count > 0;
                 use->sum = (struct profile_event){ .name = name_of(source, event, use),
                                                    .nanoseconds = off_cpu || event_is_clock(&event->attr),
+                                                   .bytes = streq(event->name, MEMORY_EVENT_NAME),
                                                    .time = off_cpu ? PROFILE_OFF_CPU : PROFILE_EVENTS };
         }
 

@@ -141,10 +141,10 @@ static void write_type(struct encoder *encoder, unsigned field, const char *name
 
 static const char *weight_unit(const struct profile_event *event)
 {
-        return event->nanoseconds ? "nanoseconds" : "count";
+        return event->nanoseconds ? "nanoseconds" : event->bytes ? "bytes" : "count";
 }
 
-/* Profile stores know CPU time by the name that Go gives it. */
+/* Profile stores know CPU time and memory by the names that Go gives them. */
 static const char *weight_name(const struct profile *profile, const struct profile_event *event)
 {
         static const char *const names[] = {
@@ -153,7 +153,9 @@ static const char *weight_name(const struct profile *profile, const struct profi
         bool is_cpu_time =
                 event->nanoseconds && (strstr(event->name, "cpu-clock") || strstr(event->name, "task-clock"));
 
-        return profile->events.count > 1 ? event->name : names[is_cpu_time ? PROFILE_ON_CPU : event->time] ?: event->name;
+        if (profile->events.count > 1)
+                return event->name;
+        return event->bytes ? "inuse_space" : names[is_cpu_time ? PROFILE_ON_CPU : event->time] ?: event->name;
 }
 
 static void write_header(struct encoder *encoder)

@@ -46,6 +46,8 @@ static void print_trigger(const struct trigger_config *config, FILE *stream)
                         print_threshold(gauge, config->thresholds[gauge], stream);
         if (trigger_watches_gauge(config))
                 fprintf(stream, "  window: %s\n", FORMAT_DURATION(config->window_ns));
+        if (config->memory)
+                fputs("  memory: yes\n", stream);
         if (config->every_ns > 0)
                 fprintf(stream, "  every: %s\n  jitter: %s\n", FORMAT_DURATION(config->every_ns),
                         FORMAT_DURATION(config->jitter_ns));

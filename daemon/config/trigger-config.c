@@ -6,7 +6,8 @@
 #include <perfrec/text.h>
 #include <perfrec/value.h>
 
-const char *const gauge_names[GAUGES_COUNT] = { "cpu-pressure", "memory-pressure", "io-pressure", "cpu-use" };
+const char *const gauge_names[GAUGES_COUNT] = { "cpu-pressure", "memory-pressure", "io-pressure", "cpu-use",
+                                                "memory-use" };
 
 static const char *const base_keys[] = { "cgroup", "freq", "compress", "keep", "label", NULL };
 
@@ -70,6 +71,16 @@ static int set_cpu_use(void *threshold, const char *value, struct error *error)
         return set_threshold(threshold, false, value, error);
 }
 
+static int set_memory_use(void *field, const char *value, struct error *error)
+{
+        uint32_t ppm = 0;
+
+        if (!value_is_none(value) && (value_parse_percent(value, &ppm, error) < 0 || ppm == 0))
+                return error_set(error, -EINVAL, "'%s' is not a share of the memory limit, such as 80%%", value);
+        *(struct threshold *)field = (struct threshold){ .ppm = ppm };
+        return 0;
+}
+
 static int set_recording(void *name, const char *value, struct error *error)
 {
         text_copy(name, RECORDING_NAME_MAX_BYTES + 1, value);
@@ -92,6 +103,9 @@ static const struct config_key trigger_keys[] = {
         { "io-pressure", .preset = "none", FIELD(KEY_CUSTOM, thresholds[GAUGE_IO_PRESSURE]),
           .parse = set_pressure },
         { "cpu-use", .preset = "none", FIELD(KEY_CUSTOM, thresholds[GAUGE_CPU_USE]), .parse = set_cpu_use },
+        { "memory-use", .preset = "none", FIELD(KEY_CUSTOM, thresholds[GAUGE_MEMORY_USE]),
+          .parse = set_memory_use },
+        { "memory", .preset = "no", FIELD(KEY_BOOLEAN, memory) },
         { "recording", .preset = "", FIELD(KEY_CUSTOM, recording), .parse = set_recording },
         { "enabled", .preset = "yes", FIELD(KEY_BOOLEAN, enabled) },
         { 0 },
@@ -162,6 +176,9 @@ static int finish_trigger(struct trigger_config *trigger, const struct config *c
         const struct recording_config *recording = find_recording(config, trigger->recording);
         const struct threshold *cpu_pressure = &trigger->thresholds[GAUGE_CPU_PRESSURE];
 
+        trigger->memory |= trigger->thresholds[GAUGE_MEMORY_USE].ppm > 0;
+        if (trigger->memory && trigger->after_ns == 0)
+                return error_set(error, -EINVAL, "a capture of memory runs for the time after, but after is zero");
         if (!recording && *trigger->recording)
                 return error_set(error, -EINVAL, "recording: no recording named '%s' is enabled",
                                  trigger->recording);
@@ -169,13 +186,13 @@ static int finish_trigger(struct trigger_config *trigger, const struct config *c
                 return error_set(error, -EINVAL, "before and after are both zero, so there is nothing to save");
         if (trigger->base.request.freq_hz > 0 && trigger->after_ns == 0)
                 return error_set(error, -EINVAL, "freq is the rate of the time after, but after is zero");
-        if (trigger->base.request.freq_hz > 0 && recording && recording->request.period > 0)
+        if (trigger->base.request.freq_hz > 0 && !trigger->memory && recording && recording->request.period > 0)
                 return error_set(error, -EINVAL,
                                  "freq: the recording %s samples by count, so it has no rate to raise",
                                  recording->name);
         if (trigger->jitter_ns > trigger->every_ns)
                 return error_set(error, -EINVAL, "jitter needs an every that is at least as long");
-        if (trigger->base.cgroup && !trigger_watches_gauge(trigger))
+        if (trigger->base.cgroup && !trigger->memory && !trigger_watches_gauge(trigger))
                 return error_set(error, -EINVAL,
                                  "cgroup says whose pressure or CPU use is watched, but neither has a threshold");
         if (!trigger->base.cgroup && cpu_pressure->ppm > 0 && cpu_pressure->full)

@@ -6,12 +6,14 @@
 
 #define TRIGGERS_MAX 128U
 
-/* What the kernel counts in time, and a trigger can watch. */
+/* What a trigger can watch. The kernel counts the first ones in time. */
 enum gauge {
         GAUGE_CPU_PRESSURE,
         GAUGE_MEMORY_PRESSURE,
         GAUGE_IO_PRESSURE,
         GAUGE_CPU_USE,
+        GAUGES_OF_TIME,
+        GAUGE_MEMORY_USE = GAUGES_OF_TIME,
         GAUGES_COUNT,
 };
 
@@ -19,7 +21,7 @@ enum gauge {
 extern const char *const gauge_names[GAUGES_COUNT];
 
 struct threshold {
-        uint64_t ppm;    /* of the window; 0 if the gauge is not watched */
+        uint64_t ppm;    /* of the window, or of the memory limit; 0 if the gauge is not watched */
         bool full;       /* of pressure: all tasks were stalled, and not just some */
         bool of_one_cpu; /* of CPU use: a share of one CPU, and not of all together */
 };
@@ -28,6 +30,7 @@ struct trigger_config {
         /* The name, the origin, and the keys that a recording has too: cgroup, freq, compress, keep and label. */
         struct recording_config base;
         bool enabled;
+        bool memory; /* it saves a capture of memory instead of the recording */
         char recording[RECORDING_NAME_MAX_BYTES + 1];
         struct threshold thresholds[GAUGES_COUNT];
         uint64_t window_ns;

@@ -5,9 +5,15 @@
 #include "events/lookup.h"
 #include "events/sampling.h"
 
+#include <inttypes.h>
+#include <perfrec/file.h>
+#include <perfrec/memory.h>
 #include <perfrec/off-cpu.h>
 
 #define DEFAULT_EVENT "cpu-clock"
+/* Filling a megabyte takes some 50 µs, and the clock has to meet that within a few seconds. */
+#define MEMORY_CLOCK_HZ 3989U
+#define MEMORY_STACKS_HZ 997U
 
 struct builder {
         const struct event_request *request;
@@ -265,6 +271,42 @@ static int builder_add_off_cpu(struct builder *builder, struct error *error)
         return 0;
 }
 
+static int check_memory(const struct event_request *request, struct error *error)
+{
+        enum call_graph_mode mode = request->call_graph.mode;
+
+        if (request->specs.count > 0 || request->period > 0 || request->idle || request->off_cpu_threshold_ns > 0)
+                return error_set(error, -EINVAL,
+                                 "a capture of memory has events of its own, so it takes no event, count, idle or "
+                                 "off-cpu");
+        if (mode != CALL_GRAPH_AUTO && mode != CALL_GRAPH_FP && mode != CALL_GRAPH_UNWIND)
+                return error_set(error, -EINVAL,
+                                 "a capture of memory needs the call graph mode auto, fp or unwind");
+        return 0;
+}
+
+static int builder_add_memory(struct builder *builder, struct error *error)
+{
+        uint64_t clock_hz = builder->request->freq_hz ?: MEMORY_CLOCK_HZ;
+
+        int r = check_memory(builder->request, error)
+                        ?: builder_add_list(builder,
+                                            PATH_FORMAT("minor-faults/name='" MEMORY_EVENT_NAME "',freq=%" PRIu64
+                                                        "/,cpu-clock/freq=%" PRIu64
+                                                        "/,page-faults/period=1,call-graph=none/",
+                                                        MIN(clock_hz, MEMORY_STACKS_HZ), clock_hz),
+                                            error);
+        if (r < 0)
+                return r;
+
+        struct event *events = builder->list.items;
+        events[MEMORY_EVENT_STACKS].attr.exclude_callchain_kernel = true;
+        events[MEMORY_EVENT_CLOCK].attr.exclude_callchain_kernel = true;
+        events[MEMORY_EVENT_FAULTS].attr.sample_type =
+                SAMPLE_TYPE_COMMON | PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_PAGE_SIZE;
+        return 0;
+}
+
 static bool needs_counter(const struct perf_event_attr *attr)
 {
         return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT;
@@ -293,7 +335,9 @@ int event_list_parse(const struct event_request *request, int root_fd, struct ev
                 return error_set(error, -EINVAL, "a period must be below 2^63");
 
         int r = pmus_read(root_fd, &builder.pmus, error);
-        if (r >= 0 && request->specs.count == 0)
+        if (r >= 0 && request->memory)
+                r = builder_add_memory(&builder, error);
+        else if (r >= 0 && request->specs.count == 0)
                 r = builder_add_list(&builder, DEFAULT_EVENT, error);
         for (size_t i = 0; r >= 0 && i < request->specs.count; i++)
                 r = builder_add_list(&builder, request->specs.items[i], error);

@@ -36,8 +36,16 @@ struct event_request {
         struct strings specs;     /* one per -e, each perhaps a list; none means the default event */
         uint64_t freq_hz, period; /* at most one is set; with neither, each event has its own default */
         struct call_graph call_graph;
+        bool memory;                   /* of a capture: the events are those of enum memory_event */
         bool idle;                     /* keep time and cycle samples of the idle loop */
         uint64_t off_cpu_threshold_ns; /* above 0, an event that times sleeps follows the others */
+};
+
+/* The events of a capture of memory, in their order. The first two are laid out alike. */
+enum memory_event {
+        MEMORY_EVENT_STACKS, /* samples faults as they end; the file's event */
+        MEMORY_EVENT_CLOCK,
+        MEMORY_EVENT_FAULTS, /* has the address of each as it begins, and no stack */
 };
 
 struct event {

@@ -151,6 +151,8 @@ static int read_request(const struct manager *manager, json_object *parameters, 
 
         int r = json_read_u64(parameters, "duration_ns", duration_ns, error);
         if (r >= 0)
+                r = json_read_bool(parameters, "memory", &config->request.memory, error);
+        if (r >= 0)
                 r = read_settings(parameters, config, error);
         if (r >= 0)
                 r = read_pids(parameters, root_fd, config, error);

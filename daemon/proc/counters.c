@@ -1,5 +1,6 @@
 #include "proc/counters.h"
 
+#include <ctype.h>
 #include <perfrec/file.h>
 
 #define US_PER_S 1000000U
@@ -20,7 +21,7 @@ static char *find_line(char *text, const char *key)
         size_t length = strlen(key);
 
         for (char *line = text; (line = strstr(line, key)); line++)
-                if ((line == text || line[-1] == '\n') && line[length] == ' ')
+                if ((line == text || line[-1] == '\n') && isblank((unsigned char)line[length]))
                         return line + length;
         return NULL;
 }

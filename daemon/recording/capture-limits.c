@@ -45,6 +45,10 @@ int capture_limits_check(const struct capture_limits *limits, const struct recor
                 return error_set(error, -EPERM, "Only root may ask for rings above %s",
                                  FORMAT_SIZE(RING_MAX_BYTES));
 
+        if (config->request.memory && cpuset_count(&config->cpus) > 0)
+                return error_set(error, -EINVAL,
+                                 "A capture of memory takes no cpu, since it must see every fault of a process");
+
         ARRAY_FOREACH(event, events) {
                 if (rate_hz(&event->attr) > limits->freq_hz)
                         return error_set(error, -EINVAL,

@@ -22,6 +22,12 @@ static void capture_free(struct capture *capture)
 
 DEFINE_CLEANUP(struct capture *, capture_free)
 
+static void set_timer(struct capture *capture, uint64_t time_ns)
+{
+        sd_event_source_set_time(capture->timer, clock_to_local_ns(time_ns) / NS_PER_US + 1);
+        sd_event_source_set_enabled(capture->timer, SD_EVENT_ONESHOT);
+}
+
 static void end(struct capture *capture, enum capture_ending ending)
 {
         if (!capture->recording || capture->recording->ending)
@@ -29,6 +35,13 @@ static void end(struct capture *capture, enum capture_ending ending)
         if (capture->end_ns == TIME_NEVER) {
                 capture->ending = ending;
                 capture->end_ns = clock_now_ns();
+        }
+        if (capture->recording->memory) {
+                memory_tracker_end(capture->recording->memory, capture->end_ns);
+                if (clock_now_ns() < capture->end_ns + MEMORY_SETTLE_NS) {
+                        set_timer(capture, capture->end_ns + MEMORY_SETTLE_NS);
+                        return;
+                }
         }
         /* After a failure, the next tick tries again. */
         (void)recording_end(capture->recording);
@@ -95,8 +108,7 @@ int capture_start(struct captures *captures, const struct capture_request *reque
 
         uint64_t start_ns = capture->recording->plan_ns;
         capture->start = (struct clock_pair){ clock_pair_to_wall(clock_pair_now(), start_ns), start_ns };
-        sd_event_source_set_time(capture->timer,
-                                 clock_to_local_ns(saturating_add(start_ns, request->duration_ns)) / NS_PER_US + 1);
+        set_timer(capture, saturating_add(start_ns, request->duration_ns));
         *ret = TAKE_PTR(capture);
         return 0;
 }
@@ -140,9 +152,11 @@ static void watch(struct capture *capture)
         capture->totals = recording_totals(recording);
         capture->n_bytes = usage.n_bytes;
         capture->write_error = capture->write_error ?: output_error(recording->output);
-        if (capture->end_ns != TIME_NEVER || capture->n_bytes >= max_bytes)
+        if (capture->end_ns != TIME_NEVER || capture->n_bytes >= max_bytes ||
+            (recording->memory && memory_tracker_is_full(recording->memory)))
                 end(capture, CAPTURE_FULL);
-        else if (capture->request.progress)
+        /* Rewriting the files of a long capture of memory could take longer than a client waits for a reply. */
+        if ((capture->end_ns == TIME_NEVER || recording->memory) && capture->request.progress && !capture->released)
                 capture->request.progress(capture->request.context, capture);
 }
 

@@ -11,6 +11,8 @@
 #define FLUSH_VITALS_AGE_NS (250 * NS_PER_MS)
 #define WRITE_RATE_WINDOW_NS (2 * NS_PER_S)
 #define STALL_NS (5 * NS_PER_S)
+/* Beyond CLOSE_PATIENCE_NS, for the files of a capture of memory. */
+#define REWRITE_PATIENCE_NS (50 * NS_PER_S)
 
 int recording_new(struct host *host, uint32_t number, const char *name, const char *folder, struct recording **ret,
                   struct error *error)
@@ -51,6 +53,7 @@ void recording_free(struct recording *recording)
         if (recording->output)
                 (void)output_stop(recording->output, clock_now_ns() + NS_PER_S, &n_unwritten);
         recorder_free(recording->recorder);
+        memory_tracker_release(recording->memory);
         share_unref(recording->share);
         free(recording->vitals_cgroup);
         free(recording->name);
@@ -157,6 +160,7 @@ static int post_plan(struct recording *recording, const struct setup *setup, str
                 return error_no_memory(error);
         }
         command.plan->end_ns = recording->end_ns;
+        command.plan->fault_log = recording->memory ? memory_tracker_log(recording->memory) : NULL;
         command.plan->off_cpu.paused = recording->paused || (!recording->setup && !recording->is_capture);
         return stream_post_timed(recording->host->stream, command, &recording->plan_ns) < 0 ? error_no_memory(error)
                                                                                             : 0;
@@ -424,6 +428,10 @@ bool recording_wind_down(struct recording *recording, uint64_t now_ns)
                 recording->close_deadline_ns = now_ns + CLOSE_PATIENCE_NS;
                 output_finish(recording->output);
         }
+        if (recording->memory && output_is_finished(recording->output) &&
+            memory_tracker_finish(recording->memory) == 0 &&
+            now_ns < recording->close_deadline_ns + REWRITE_PATIENCE_NS)
+                return false;
         return binaries_have_caught_up(recording->host->binaries, &recording->symbols_wait_ns) &&
                (output_is_finished(recording->output) || now_ns >= recording->close_deadline_ns);
 }
@@ -435,5 +443,5 @@ int recording_close(struct recording *recording, struct recorder_totals *ret)
 
         *ret = totals_after_disk(recording, n_unwritten);
         loss_log_finish(&recording->loss_log, recording->name, &ret->accounts);
-        return r;
+        return r < 0 || !recording->memory ? r : MIN(memory_tracker_finish(recording->memory) ?: -ETIMEDOUT, 0);
 }

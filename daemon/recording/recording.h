@@ -1,6 +1,7 @@
 /* A recording, as the manager's thread sees it. */
 #pragma once
 
+#include "memory/tracker.h"
 #include "recording/loss-log.h"
 #include "recording/setup.h"
 #include "stream/recorder.h"
@@ -17,6 +18,7 @@ struct recording {
         struct share *share;
         struct output *output;
         struct recorder *recorder;
+        struct memory_tracker *memory; /* of a capture of memory, or NULL */
 
         struct setup *setup; /* in use; NULL before the first commit */
         struct setup *prepared;

@@ -1,5 +1,6 @@
 #include "recording/recordings.h"
 #include "stream/pipeline.h"
+#include <perfrec/file.h>
 #include <perfrec/log.h>
 #include <perfrec/quantity.h>
 
@@ -91,6 +92,11 @@ static void weigh(struct load *load, struct recording *recording)
 
         *(recording->is_capture ? &load->of_captures : &load->of_rates) += n_by_rate * weight;
         *(recording->is_capture ? &load->of_captures : &load->of_others) += (n_new - n_by_rate) * weight;
+        if (recording->memory) {
+                struct fault_log_work work = fault_log_take_work(memory_tracker_log(recording->memory));
+
+                load->of_captures += work.n_faults * LOAD_OF_SAMPLE + work.n_samples * weight;
+        }
         recording->n_weighed_samples = n_samples;
         recording->weighed_ns = now_ns;
 }
@@ -175,6 +181,13 @@ int recordings_start_capture(struct recordings *recordings, const struct recordi
 
         r = recording_prepare(recording, config, error);
         recordings_select_processes(recordings);
+        if (r >= 0 && config->request.memory) {
+                const struct host *host = recordings->host;
+
+                recording->memory = memory_tracker_start(host->pool, host->root_fd, host->notify_fd,
+                                                         PATH_FORMAT("%s/%s", store_location(host->store), folder));
+                r = recording->memory ? 0 : error_no_memory(error);
+        }
         if (r >= 0)
                 r = recording_commit(recording, error);
         if (r < 0) {

@@ -513,6 +513,11 @@ struct store_health store_health(struct store *store)
         return store->health;
 }
 
+const char *store_location(const struct store *store)
+{
+        return store->store_path;
+}
+
 uint64_t store_cpu_ns(const struct store *store)
 {
         return thread_cpu_ns(store->thread);

@@ -18,6 +18,9 @@ void store_stop(struct store *store, uint64_t deadline_ns);
 struct store *store_ref(struct store *store);
 void store_unref(struct store *store);
 
+/* As it was given. */
+const char *store_location(const struct store *store);
+
 /* None of these four waits for the disk. Until limits are set, nothing is deleted. A folder's limits hold while it
  * has a writer; after that it is left alone, except that keep-free may recycle a recording's files. */
 void store_set_retention(struct store *store, const char *folder, struct retention retention);

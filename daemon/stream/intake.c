@@ -338,11 +338,35 @@ __attribute__((noinline)) static bool admit_sample(struct intake *intake, struct
         return true;
 }
 
+/* Returns whether it was the address of a page fault. Such a sample starts like others only up to its time. */
+static bool take_fault(struct intake *intake, const struct sample_head *head, uint64_t time_ns)
+{
+        if (u64map_get(&intake->plan->routes, head->id) != MEMORY_EVENT_FAULTS + 1)
+                return false;
+        if (head->pid != 0 && (!intake->plan->descendants_only || is_member(intake, head->pid)) &&
+            fault_log_add_fault(intake->plan->fault_log, &head->header) < 0)
+                intake_count(intake, 0, ACCOUNT_DROPPED_QUEUE, 1, time_ns);
+        return true;
+}
+
+static void take_memory_sample(struct intake *intake, struct item item)
+{
+        int r = fault_log_add_sample(intake->plan->fault_log, &item.sample, item.event == MEMORY_EVENT_CLOCK);
+
+        item.event = MEMORY_EVENT_STACKS;
+        if (r > 0)
+                push(intake, &item);
+        else if (r < 0)
+                intake_count(intake, item.sample.cpu, ACCOUNT_DROPPED_QUEUE, 1, item.sample.time_ns);
+}
+
 void intake_sample(struct intake *intake, struct perf_event_header *record, uint64_t time_ns)
 {
         const struct sample_head *head = (const void *)record;
         struct item *item = &intake->samples[head->cpu % VIEW_SLOTS];
 
+        if (intake->plan->fault_log && take_fault(intake, head, time_ns))
+                return;
         if ((item->sample.id != head->id || head->pid == 0 || intake->plan->members_only ||
              recorder_wants_cut(intake->recorder)) &&
             !admit_sample(intake, item, record, time_ns))
@@ -368,6 +392,8 @@ void intake_sample(struct intake *intake, struct perf_event_header *record, uint
 
         if (intake->plan->off_cpu.threshold_ns > 0 && item->event == intake->plan->off_cpu.event)
                 begin_sleep(intake, item);
+        else if (intake->plan->fault_log)
+                take_memory_sample(intake, *item);
         else
                 push(intake, item);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "events/idle-filter.h"
+#include "memory/fault-log.h"
 #include "rings/event-set.h"
 #include "stream/sleeper-job.h"
 #include <perfrec/description.h>
@@ -19,8 +20,8 @@ struct plan_off_cpu {
         uint64_t cpus_key;               /* equal for plans that see the switches of the same CPUs */
         /* Without a threshold, the event is that of stalls. */
         bool finds_stalls;
-        struct sleeper_scope *scope;     /* NULL if there are neither sleeps nor stalls */
-        bool paused;                     /* the events are not on until a COMMAND_RESUME */
+        struct sleeper_scope *scope; /* NULL if there are neither sleeps nor stalls */
+        bool paused;                 /* the events are not on until a COMMAND_RESUME */
 };
 
 struct plan {
@@ -30,6 +31,7 @@ struct plan {
                 routes; /* from the kernel's ids to the event's index plus one; others' samples are not ours */
         struct plan_off_cpu off_cpu;
         struct vital_filter *vital_filter; /* NULL if it takes no vital signs */
+        struct fault_log *fault_log;       /* of a capture of memory, or NULL; borrowed */
         uint64_t rotate_ns, rotate_bytes;
         uint64_t end_ns; /* when it is meant to end, so that no file is begun just then; or TIME_NEVER */
         bool all_side_band;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <perfrec/file.h>
 #include <perfrec/log.h>
+#include <perfrec/mounts.h>
 #include <perfrec/own-record.h>
 #include <perfrec/spikes.h>
 #include <perfrec/text.h>
@@ -12,6 +13,16 @@
 /* incident_ripen() finds it finished. */
 static void on_raised_finished(_unused_ void *context, _unused_ struct capture *capture)
 {
+}
+
+static int start_raised(struct incident *incident, const struct recording_config *config, struct error *error)
+{
+        const struct capture_request request = { .config = config,
+                                                 .duration_ns = incident->config.after_ns,
+                                                 .max_bytes = incident->config.base.keep.max_bytes,
+                                                 .finished = on_raised_finished };
+
+        return capture_start(incident->captures, &request, &incident->raised, error);
 }
 
 static int raise_rate(struct incident *incident, struct error *error)
@@ -24,18 +35,57 @@ static int raise_rate(struct incident *incident, struct error *error)
 
         struct recording_config config = recording->setup->config;
         config.request.freq_hz = trigger->base.request.freq_hz;
-        const struct capture_request request = { .config = &config,
-                                                 .duration_ns = trigger->after_ns,
-                                                 .max_bytes = trigger->base.keep.max_bytes,
-                                                 .finished = on_raised_finished };
-        return capture_start(incident->captures, &request, &incident->raised, error);
+        return start_raised(incident, &config, error);
+}
+
+/* With cgroup v1, events cannot be limited to a cgroup that only the memory controller has. */
+static int select_by_pids(int root_fd, struct recording_config *config, struct error *error)
+{
+        _cleanup_(u64map_done) struct u64map pids = { 0 };
+        _cleanup_free_ char *of_events = NULL;
+        char mount[PATH_MAX];
+
+        if ((cgroup_locate(root_fd, config->cgroup, &of_events, error) >= 0 &&
+             cgroup_identify(root_fd, of_events) != 0) ||
+            mounts_find_controller(root_fd, "memory", mount) < 0)
+                return 0;
+
+        _cleanup_free_ char *of_memory = cgroup_path_in(mount, config->cgroup);
+        if (!of_memory || cgroup_list_processes(root_fd, of_memory, &pids) < 0)
+                return error_no_memory(error);
+        if (pids.count == 0 || pids.count > CAPTURE_PIDS_MAX)
+                return error_set(error, -E2BIG, "with cgroup v1, the cgroup must have from 1 to %u processes",
+                                 CAPTURE_PIDS_MAX);
+        U64MAP_FOREACH(pid, &pids)
+                config->pids[config->n_pids++] = (uint32_t)pid->key;
+        config->cgroup = NULL;
+        return 0;
+}
+
+/* It looks no further than the recording may, unless the trigger names a cgroup. */
+static int capture_memory(struct incident *incident, struct error *error)
+{
+        const struct recordings *recordings = incident->captures->recordings;
+        const struct recording *recording = recordings_find(recordings, incident->config.recording);
+        struct recording_config config = incident->config.base;
+
+        if (recording && recording->setup) {
+                config.cgroup = config.cgroup ?: recording->setup->config.cgroup;
+                if (recording->setup->config.request.call_graph.mode == CALL_GRAPH_FP)
+                        config.request.call_graph = recording->setup->config.request.call_graph;
+        }
+        config.request.memory = true;
+        config.compression_level = 1;
+
+        int r = config.cgroup ? select_by_pids(recordings->host->root_fd, &config, error) : 0;
+        return r < 0 ? r : start_raised(incident, &config, error);
 }
 
 struct incident *incident_new(struct captures *captures, const struct trigger_config *config,
                               struct clock_pair fired, const char *reason, bool may_raise)
 {
         _cleanup_(incident_freep) struct incident *incident = malloc(sizeof(*incident));
-        struct error error = { "too many other triggers have raised it" };
+        struct error error = { "too many other triggers have captures of their own" };
 
         if (!incident)
                 return NULL;
@@ -51,10 +101,13 @@ struct incident *incident_new(struct captures *captures, const struct trigger_co
                 if (strings_addf(&incident->facts, FACT_LABEL "%s", *label) < 0)
                         return NULL;
 
-        if (config->base.request.freq_hz > 0 && (!may_raise || raise_rate(incident, &error) < 0)) {
-                log_event(LOG_WARNING, "trigger-not-raised", "Trigger %s: Not raising the rate: %s",
-                          config->base.name, error.text);
-                if (strings_addf(&incident->facts, FACT_NOTE "=the rate was not raised: %s", error.text) < 0)
+        if ((config->memory || config->base.request.freq_hz > 0) &&
+            (!may_raise || (config->memory ? capture_memory : raise_rate)(incident, &error) < 0)) {
+                log_event(LOG_WARNING, "trigger-not-raised", "Trigger %s: Not %s: %s", config->base.name,
+                          config->memory ? "capturing memory" : "raising the rate", error.text);
+                if (strings_addf(&incident->facts, FACT_NOTE "=%s: %s",
+                                 config->memory ? "memory was not captured" : "the rate was not raised",
+                                 error.text) < 0)
                         return NULL;
         }
         return TAKE_PTR(incident);
@@ -107,6 +160,7 @@ static uint64_t watched_kinds(const struct trigger_config *config)
                 [GAUGE_CPU_PRESSURE] = 1U << SYMPTOM_CPU_PRESSURE,
                 [GAUGE_MEMORY_PRESSURE] = 1U << SYMPTOM_MEMORY_PRESSURE,
                 [GAUGE_IO_PRESSURE] = 1U << SYMPTOM_IO_PRESSURE,
+                [GAUGE_MEMORY_USE] = 1U << SYMPTOM_MEMORY_GROWTH | 1U << SYMPTOM_OOM_KILL,
         };
         uint64_t kinds = 0;
 
@@ -143,6 +197,13 @@ struct save *incident_make_save(const struct incident *incident, struct store *s
         if (raised && raised->write_error == 0) {
                 path_format(save->raised_path, "%s", raised->path);
                 save->raised = (struct time_span){ raised->start.sample_ns, raised->end_ns };
+                if (config->memory)
+                        save->window = save->raised =
+                                (struct time_span){ incident->fired.sample_ns, raised->end_ns };
+        } else if (raised && config->memory &&
+                   strings_addf(&save->facts, FACT_NOTE "=memory was not captured: %s",
+                                strerrordesc_np(-raised->write_error)) < 0) {
+                return NULL;
         }
         return TAKE_PTR(save);
 }

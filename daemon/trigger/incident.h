@@ -18,7 +18,7 @@ struct incident {
         struct trigger_config config; /* its own, so that it outlasts a reload */
         struct clock_pair fired;
         uint64_t end_ns;
-        struct capture *raised; /* NULL at the recording's own rate */
+        struct capture *raised; /* at a higher rate, or of memory; NULL if the recording alone is saved */
         struct strings facts;
         uint64_t n_merged;
         LIST_HEAD(, incident_waiter) waiters;

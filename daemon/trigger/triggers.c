@@ -94,6 +94,8 @@ int triggers_configure(struct triggers *triggers, const struct config *config, s
 {
         if (mounts_find_cgroup2(triggers->host->root_fd, triggers->cgroup_mount) < 0)
                 triggers->cgroup_mount[0] = '\0';
+        if (mounts_find_controller(triggers->host->root_fd, "memory", triggers->memory_mount) < 0)
+                triggers->memory_mount[0] = '\0';
 
         for (size_t i = triggers->all.count; i-- > 0;)
                 if (!is_configured(config, triggers->all.items[i]))
@@ -235,7 +237,7 @@ void triggers_advance(struct triggers *triggers, uint64_t now_ns)
 void triggers_watch(struct triggers *triggers, uint64_t now_ns)
 {
         const struct host *host = triggers->host;
-        const struct surroundings surroundings = { host->root_fd, triggers->cgroup_mount,
+        const struct surroundings surroundings = { host->root_fd, triggers->cgroup_mount, triggers->memory_mount,
                                                    cpuset_count(&host->cpus) };
         struct error reason, refusal;
 

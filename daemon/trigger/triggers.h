@@ -22,7 +22,7 @@ struct trigger {
 struct triggers {
         const struct host *host;
         struct captures *captures;
-        char cgroup_mount[PATH_MAX];
+        char cgroup_mount[PATH_MAX], memory_mount[PATH_MAX]; /* as in struct surroundings */
         ARRAY(struct trigger *) all;
         ARRAY(struct incident *) incidents; /* oldest first */
 

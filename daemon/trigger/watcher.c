@@ -34,7 +34,7 @@ static int gauge_read(int root_fd, const char *folder, enum gauge gauge, bool fu
 static void follow_cgroup(struct watcher *watcher, uint64_t cgroup_id)
 {
         if (cgroup_id != watcher->cgroup_id)
-                for (enum gauge gauge = 0; gauge < GAUGES_COUNT; gauge++) {
+                for (enum gauge gauge = 0; gauge < GAUGES_OF_TIME; gauge++) {
                         watcher->meters[gauge] = (struct meter){ .readings = { { watcher->checked_ns, 0 } },
                                                                  .count = watcher->checked_ns > 0 };
                         watcher->shares_ppm[gauge] = 0;
@@ -83,14 +83,12 @@ static bool check_gauge(struct watcher *watcher, const struct trigger_config *co
         return watcher->shares_ppm[gauge] >= threshold.ppm;
 }
 
-bool watcher_check_gauges(struct watcher *watcher, const struct trigger_config *config,
-                          const struct surroundings *surroundings, uint64_t now_ns, struct error *reason)
+static bool check_times(struct watcher *watcher, const struct trigger_config *config,
+                        const struct surroundings *surroundings, struct error *reason)
 {
         const char *cgroup = config->base.cgroup;
         bool crossed = false;
 
-        if (watcher->checked_ns > 0 && now_ns - watcher->checked_ns < config->window_ns / METER_STEPS)
-                return false;
         if (cgroup && !*surroundings->cgroup_mount) {
                 error_set(&watcher->problem, 0, "cannot watch cgroup %s: cgroup2 is not mounted", cgroup);
                 complain(watcher, config);
@@ -100,19 +98,83 @@ bool watcher_check_gauges(struct watcher *watcher, const struct trigger_config *
         _cleanup_free_ char *folder = cgroup ? cgroup_path_in(surroundings->cgroup_mount, cgroup) : NULL;
         if (cgroup)
                 follow_cgroup(watcher, folder ? cgroup_identify(surroundings->root_fd, folder) : 0);
-        watcher->checked_ns = now_ns;
         if (cgroup && watcher->cgroup_id == 0) {
                 error_set(&watcher->problem, 0, "waiting for cgroup %s", cgroup);
                 return false;
         }
 
-        watcher->problem.text[0] = '\0';
-        for (enum gauge gauge = 0; gauge < GAUGES_COUNT; gauge++)
+        for (enum gauge gauge = 0; gauge < GAUGES_OF_TIME; gauge++)
                 if (config->thresholds[gauge].ppm > 0 &&
                     check_gauge(watcher, config, gauge, surroundings, folder) && !crossed) {
                         explain(config, gauge, watcher->shares_ppm[gauge], reason);
                         crossed = true;
                 }
+        return crossed;
+}
+
+static int read_machine_memory(int root_fd, uint64_t *ret_used_bytes, uint64_t *ret_limit_bytes)
+{
+        uint64_t total_kib = 0, available_kib = 0;
+
+        int r = counters_read(
+                root_fd, "proc/meminfo",
+                (struct counter[]){ { "MemTotal:", &total_kib }, { "MemAvailable:", &available_kib } }, 2);
+        *ret_used_bytes = saturating_sub(total_kib, available_kib) * KIB;
+        *ret_limit_bytes = total_kib * KIB;
+        return r;
+}
+
+static bool check_memory(struct watcher *watcher, const struct trigger_config *config,
+                         const struct surroundings *surroundings, struct error *reason)
+{
+        const char *cgroup = config->base.cgroup;
+        bool is_v1 = *surroundings->memory_mount;
+        _cleanup_free_ char *folder =
+                cgroup ? cgroup_path_in(is_v1 ? surroundings->memory_mount : surroundings->cgroup_mount, cgroup)
+                       : NULL;
+        uint64_t used_bytes = 0, limit_bytes = 0, threshold_ppm = config->thresholds[GAUGE_MEMORY_USE].ppm;
+        int root_fd = surroundings->root_fd;
+
+        if (cgroup && (!folder || cgroup_identify(root_fd, folder) == 0)) {
+                error_set(&watcher->problem, 0, "waiting for cgroup %s", cgroup);
+                return false;
+        }
+
+        int r = cgroup ? cgroup_memory_limit_read(root_fd, folder, is_v1, &limit_bytes)
+                                 ?: cgroup_memory_read(root_fd, folder, is_v1, &used_bytes)
+                       : read_machine_memory(root_fd, &used_bytes, &limit_bytes);
+        if (r < 0 || limit_bytes == 0) {
+                error_set(&watcher->problem, r, "cannot watch memory-use of %s: %s", cgroup ?: "the machine",
+                          r < 0 ? strerrordesc_np(-r) : "it has no memory limit");
+                complain(watcher, config);
+                return false;
+        }
+        if ((double)used_bytes * 1e6 < (double)limit_bytes * (double)threshold_ppm)
+                return false;
+        error_set(reason, 0, "memory-use of %s was %s of %s, with the threshold at %g%%", cgroup ?: "the machine",
+                  FORMAT_SIZE(used_bytes), FORMAT_SIZE(limit_bytes), (double)threshold_ppm / 1e4);
+        return true;
+}
+
+static bool watches_time(const struct trigger_config *config)
+{
+        for (enum gauge gauge = 0; gauge < GAUGES_OF_TIME; gauge++)
+                if (config->thresholds[gauge].ppm > 0)
+                        return true;
+        return false;
+}
+
+bool watcher_check_gauges(struct watcher *watcher, const struct trigger_config *config,
+                          const struct surroundings *surroundings, uint64_t now_ns, struct error *reason)
+{
+        if (watcher->checked_ns > 0 && now_ns - watcher->checked_ns < config->window_ns / METER_STEPS)
+                return false;
+
+        watcher->problem.text[0] = '\0';
+        bool crossed = watches_time(config) && check_times(watcher, config, surroundings, reason);
+        crossed |=
+                config->thresholds[GAUGE_MEMORY_USE].ppm > 0 && check_memory(watcher, config, surroundings, reason);
+        watcher->checked_ns = now_ns;
         return crossed;
 }
 

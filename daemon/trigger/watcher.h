@@ -6,8 +6,8 @@
 
 /* All zeroes is one that has checked nothing yet. */
 struct watcher {
-        struct meter meters[GAUGES_COUNT];
-        uint64_t shares_ppm[GAUGES_COUNT]; /* the last, in the threshold's terms */
+        struct meter meters[GAUGES_OF_TIME];
+        uint64_t shares_ppm[GAUGES_OF_TIME]; /* the last, in the threshold's terms */
         struct schedule schedule;
         uint64_t checked_ns, cgroup_id;
         struct error problem; /* why a gauge cannot be read now, or empty */
@@ -17,6 +17,7 @@ struct watcher {
 struct surroundings {
         int root_fd;
         const char *cgroup_mount; /* empty if there is no cgroup2 */
+        const char *memory_mount; /* of the memory controller's version 1, or empty */
         uint32_t n_cpus;
 };
 

@@ -106,7 +106,7 @@ enum profile_sleeps {
 /* Events of one name are one. Weights of different events must not be added, unless both are nanoseconds. */
 struct profile_event {
         const char *name;
-        bool nanoseconds; /* the unit of its period; otherwise that counts events */
+        bool nanoseconds, bytes; /* the unit of its period; with neither, that counts events */
         enum profile_time time;
         uint64_t samples, period;
         uint64_t selected_samples, selected_period; /* the same before the selection's focus and ignore */
@@ -237,7 +237,7 @@ char *format_count(uint64_t count, uint64_t folded_scale, char text[static COUNT
 /* Whether counting samples gives the same answer as adding up their periods. */
 static inline bool profile_event_is_steady(const struct profile_event *event)
 {
-        return event->time == PROFILE_EVENTS && event->min_period == event->max_period;
+        return event->time == PROFILE_EVENTS && !event->bytes && event->min_period == event->max_period;
 }
 
 /* What tops the stack of a thread that is off the CPU. */

@@ -7,7 +7,7 @@ foreach name : ['clerks', 'crowd', 'emit', 'jit', 'launcher', 'packets', 'spin',
   executable(name, name + '.c', clock_source, c_args: workload_args, dependencies: workload_needs)
 endforeach
 
-foreach name : ['big-numbers', 'fibers', 'secretive']
+foreach name : ['big-numbers', 'fibers', 'leak', 'secretive']
   executable(
     name,
     name + '.c',
