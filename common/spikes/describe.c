@@ -96,8 +96,10 @@ char *symptom_describe(const struct symptom *symptom, char text[static SPIKE_TEX
                 break;
         case SYMPTOM_MEMORY_GROWTH:
                 snprintf(what, sizeof(what), "%.60s %s%.60s%s",
-                         symptom->before > 0 ? PATH_FORMAT("grew from %s to", before) : "started and took", value,
-                         limit, symptom->has_ended ? ", and ended" : "");
+                         symptom->before == 0               ? "started and took"
+                         : symptom->before < symptom->value ? PATH_FORMAT("grew from %s to", before)
+                                                            : "had",
+                         value, limit, symptom->has_ended ? ", and ended" : "");
                 break;
         case SYMPTOM_AVAILABLE_MEMORY:
                 snprintf(what, sizeof(what), "went from %s of available memory to %s", before, value);

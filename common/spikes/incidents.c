@@ -11,6 +11,8 @@
 #define SLACK_NS (6 * NS_PER_S)
 /* Memory may be short for a while before anyone suffers. */
 #define GROWTH_SLACK_NS NS_PER_MINUTE
+/* Pressure that lasts longer is more than the run-up to a kill. */
+#define BEFORE_KILL_MAX_S 600
 #define USUAL_MIN_NS (3 * NS_PER_S)
 
 #define KIND(name) (1U << SYMPTOM_##name)
@@ -117,16 +119,40 @@ static bool coincide(struct time_span a, struct time_span b, double share)
                overlap_s(widened(b, SLACK_NS), a) >= share * length_s(a);
 }
 
-static bool comes_with(const struct symptom *first, const struct symptom *other)
+static bool comes_with(const struct symptom *first, const struct finding *finding)
 {
-        if (is_of_level(other) && !is_of_level(first))
+        const struct symptom *other = &finding->symptom;
+        struct time_span near = widened(first->span, SLACK_NS);
+
+        if (first->kind == SYMPTOM_OOM_KILL && overlap_s(near, finding->ending) > 0)
+                return true;
+        if (is_of_level(first))
+                return overlap_s(near, other->span) > 0;
+        if (is_of_level(other))
                 return overlap_s(widened(first->span, GROWTH_SLACK_NS), other->span) > 0 &&
                        other->span.since_ns <= first->span.until_ns;
-        if (first->kind == SYMPTOM_OOM_KILL || is_of_level(first))
-                return overlap_s(widened(first->span, SLACK_NS), other->span) > 0 &&
-                       (is_of_level(first) || other->kind == first->kind ||
-                        length_s(other->span) < length_s(first->span) + 600);
+        if (first->kind == SYMPTOM_OOM_KILL)
+                return overlap_s(near, other->span) > 0 &&
+                       (other->kind == first->kind ||
+                        length_s(other->span) < length_s(first->span) + BEFORE_KILL_MAX_S);
         return coincide(first->span, other->span, 0.25);
+}
+
+/* A bystander must not be named, and a little throttling must not hide a noisy neighbour. */
+static bool is_in_proportion(const struct symptom *first, const struct finding *finding)
+{
+        const struct symptom *other = &finding->symptom;
+
+        if (first->kind == SYMPTOM_THROTTLING)
+                return other->value <= 2 * first->value;
+        if (is_of_level(first) && (first->kind != other->kind || finding->is_minor))
+                return weight_of(other) <= 4 * weight_of(first) && weight_of(other) >= weight_of(first) / 4;
+        if (!finding->is_minor)
+                return true;
+        if (first->kind == SYMPTOM_OOM_KILL && symptom_is_growth(other))
+                return overlap_s(widened(first->span, SLACK_NS), finding->ending) > 0 ||
+                       (first->limit_bytes > 0 && other->value - other->before > (double)first->limit_bytes / 4);
+        return weight_of(other) >= symptom_weight(other->kind, symptom_floor(other->kind));
 }
 
 static bool explains(const struct symptom *first, const struct finding *finding)
@@ -134,14 +160,10 @@ static bool explains(const struct symptom *first, const struct finding *finding)
         const struct symptom *other = &finding->symptom;
         struct subject a = first->subject, b = other->subject;
 
-        if (!(companions[first->kind] & 1U << other->kind) || !comes_with(first, other) || !streq(a.host, b.host))
+        if (!(companions[first->kind] & 1U << other->kind) || !comes_with(first, finding) ||
+            !streq(a.host, b.host) || !is_in_proportion(first, finding))
                 return false;
-        /* A little throttling does not explain much pressure, nor a little growth a large fall. */
-        if (first->kind == SYMPTOM_THROTTLING && other->value > 2 * first->value)
-                return false;
-        if (is_of_level(first) && (first->kind != other->kind || finding->is_minor) &&
-            (weight_of(other) > 4 * weight_of(first) || weight_of(other) < weight_of(first) / 4))
-                return false;
+        /* Two jumps of one process are two spikes. */
         if (symptom_is_growth(first) && subject_holds(&a, &b) && subject_holds(&b, &a))
                 return false;
         /* Without a limit of its own, a unit is killed for what anyone took. */

@@ -17,7 +17,7 @@ struct level {
 
         const struct vital_point *usual; /* the size that is nothing new */
         uint32_t usual_until_s;
-        bool has_ended;
+        struct time_span ending;
 };
 
 struct rise {
@@ -57,14 +57,15 @@ static bool find_rest(const struct level *level, struct rise rise, struct rise *
 
 static int add_finding(const struct level *level, struct rise rise, bool is_minor)
 {
-        if (height_of(level, rise.low, rise.high) < symptom_floor(level->kind) / 4)
-                return 0;
         return array_append(
                 level->findings,
                 (struct finding){ { level->kind, subject_of(level->series),
-                                    span_of_seconds(level->timeline, rise.low[1].second, end_of(rise.high)),
+                                    rise.low == rise.high ? level->ending
+                                                          : span_of_seconds(level->timeline, rise.low[1].second,
+                                                                            end_of(rise.high)),
                                     (double)rise.low->value, (double)rise.high->value,
-                                    .has_ended = level->has_ended },
+                                    .has_ended = level->ending.until_ns > 0 },
+                                  level->ending,
                                   .is_minor = is_minor });
 }
 
@@ -103,6 +104,8 @@ static int take_rise(struct level *level, struct rise rise, uint32_t until_s, un
                 level->usual = rise.high;
         if (!is_notable(level, rise.high, level->usual))
                 level->usual_until_s = until_s;
+        if (height_of(level, rise.low, rise.high) < symptom_floor(level->kind) / 4)
+                return 0;
         return add_finding(level, rise, !is_notable(level, rise.low, rise.high) || !is_new);
 }
 
@@ -132,6 +135,10 @@ static int search_life(struct level *level, const struct vital_point *first, con
                 first = start.high;
         }
 
+        /* A unit that is killed may be gone before its growth is seen. */
+        if (r >= 0 && level->ending.until_ns > 0 && level->series->pid == 0)
+                r = add_finding(level, (struct rise){ end - 1, end - 1 }, true);
+
         struct rise rise = { first, first };
         for (const struct vital_point *point = first + 1; r >= 0 && point < end; point++) {
                 double height = height_of(level, rise.low, point);
@@ -144,7 +151,7 @@ static int search_life(struct level *level, const struct vital_point *first, con
                         rise = (struct rise){ point, point };
                 }
         }
-        return r ?: take_rise(level, rise, end_of(level->has_ended ? end : end - 1), 0);
+        return r ?: take_rise(level, rise, end_of(level->ending.until_ns > 0 ? end : end - 1), 0);
 }
 
 int level_search(const struct timeline *timeline, const struct vital_series *series, struct findings *findings)
@@ -157,7 +164,8 @@ int level_search(const struct timeline *timeline, const struct vital_series *ser
              first = end + (end < last)) {
                 for (end = first; end < last && (end->value > 0 || level.kind == SYMPTOM_AVAILABLE_MEMORY);)
                         end++;
-                level.has_ended = end < last;
+                level.ending =
+                        end < last ? span_of_seconds(timeline, end->second, end_of(end)) : (struct time_span){ 0 };
                 if (end > first)
                         r = search_life(&level, first, end);
         }

@@ -11,7 +11,8 @@ bool change_is_notable(enum symptom_kind kind, double before_bytes, double after
 
 struct finding {
         struct symptom symptom;
-        bool is_minor; /* it is no spike by itself, but may explain one */
+        struct time_span ending; /* in which a process or cgroup ended, or empty */
+        bool is_minor;           /* it is no spike by itself, but may explain one */
         bool is_taken;
 };
 

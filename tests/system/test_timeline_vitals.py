@@ -209,6 +209,15 @@ def test_kills_are_not_crowded_out_and_crowd_out_nothing(tmp_path):
     assert "36 more, 13 of them OOM kills" in text
 
 
+def test_a_unit_that_is_gone_with_its_kill(tmp_path):
+    assert texts(tmp_path, 600, Vital("oom_kills", 1, 502, 503),
+                 Vital("oom_kills", 1, 502, 503, cgroup="/system.slice", step_s=1),
+                 Vital("memory", 90 * MIB, 0, 500, cgroup=CACHE),
+                 Vital("memory", 90 * MIB, 500, 505, to=0, cgroup=CACHE),
+                 *size(1, (480, 0), (485, 100), (600, 100))) == [
+        "/system.slice had 1 OOM kill; cache.service had 90 MiB, and ended"]
+
+
 def test_a_stuck_machine_has_no_samples(tmp_path):
     made = MadeStore(tmp_path, start=time.time() - 600)
     made.write(120, [Load("db", 110, end_s=30), Vital("io_pressure", 990_000, 30),
