@@ -15,7 +15,7 @@ static const struct verb {
         { "reload", "read the configuration again", verb_reload },
         { "pause", "stop sampling", verb_pause },
         { "resume", "sample again", verb_resume },
-        { "timeline", "draw CPU use over time, and list its spikes", verb_timeline },
+        { "timeline", "draw CPU use and vital signs, and list their spikes", verb_timeline },
         { "top", "watch units, processes and functions, now or in the past", verb_top },
         { "dump", "save a window of time as one file", verb_dump },
         { "report", "list the functions that took the most", verb_report },
