@@ -165,14 +165,29 @@ static bool read_pressure(const struct cgroup_tree *tree, struct cgroup_node *no
         return has_grown;
 }
 
+/* Returns false if none of its tasks has run. */
+static bool read_activity(const struct walker *walker, struct cgroup_node *node)
+{
+        const struct cgroup_walk *walk = walker->walk;
+        enum hierarchy hierarchy = walker->tree->hierarchy;
+        uint64_t key = hash_bytes(0, node->path, strlen(node->path));
+
+        if (hierarchy != HIERARCHY_V2 && !walk->is_thorough && !node->is_new && u64map_get(walk->idle_paths, key))
+                return false;
+        if (hierarchy == HIERARCHY_V1_MEMORY || read_cpu(walker->tree, node) || node == walker->tree->root)
+                return true;
+        /* One that has never had a task may not be the same as in version 1. */
+        if (node->usage_us > 0)
+                (void)u64map_put(walk->idle_paths, key, true);
+        return false;
+}
+
 /* Takes what may have changed in the cgroup, and returns what may have below it. */
 static uint32_t read_node(const struct walker *walker, struct cgroup_node *node, uint32_t changed)
 {
         const struct cgroup_tree *tree = walker->tree;
-        bool is_root = node == tree->root;
 
-        if (changed & CHANGED_BY_TASKS && tree->hierarchy != HIERARCHY_V1_MEMORY && !read_cpu(tree, node) &&
-            !is_root)
+        if (changed & CHANGED_BY_TASKS && !read_activity(walker, node))
                 changed &= ~(CHANGED_BY_TASKS | CHANGED(VITAL_CPU_PRESSURE));
         node->is_stale |= changed & CHANGED_BY_TASKS && tree->hierarchy == HIERARCHY_V2;
         if (tree->hierarchy != HIERARCHY_V1_CPU && (changed & CHANGED_BY_TASKS || walker->walk->is_thorough))

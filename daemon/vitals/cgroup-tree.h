@@ -54,6 +54,9 @@ struct cgroup_walk {
         const struct strings *wanted; /* paths of cgroups that matter, whatever they are */
         bool is_thorough;             /* it also finds what changes while a cgroup sleeps, and new limits */
         bool has_oom_kills;           /* the machine has had some since the last walk */
+        /* Hashes of the paths of cgroups whose tasks have not run. Version 2 adds them, which saves the same
+         * cgroups of version 1 from being read. */
+        struct u64map *idle_paths;
         /* Called for each cgroup that is gone, just before it is freed. */
         void (*bury)(void *context, const struct cgroup_node *node);
         void *context;

@@ -46,9 +46,10 @@ static void tell_end(void *context, const struct cgroup_node *node)
                 vital_news_add_level(teller->news, entry, node->told_limit_bytes);
 }
 
+/* Returns whether it has been short of memory. */
 static bool tell_counters(const struct teller *teller, struct cgroup_node *node)
 {
-        bool has_told = false;
+        bool is_short = false;
 
         if (node->growth[VITAL_THROTTLED_PERIODS] > 0)
                 node->throttled_ns = teller->until_ns;
@@ -64,9 +65,10 @@ static bool tell_counters(const struct teller *teller, struct cgroup_node *node)
                 struct vital_entry entry = entry_of(teller, node, vital, growth);
                 if (vital == VITAL_OOM_KILLS)
                         entry.since_ns = teller->request->oom_since_ns;
-                has_told |= vital_news_add_growth(teller->news, entry);
+                if (vital_news_add_growth(teller->news, entry))
+                        is_short |= vital == VITAL_MEMORY_PRESSURE || vital == VITAL_OOM_KILLS;
         }
-        return has_told;
+        return is_short;
 }
 
 static void tell_levels(const struct teller *teller, struct cgroup_node *node, bool states)
@@ -122,10 +124,12 @@ void cgroup_vitals_read(struct cgroup_vitals *cgroups, const struct cgroup_reque
 {
         bool is_first = cgroups->read_ns == 0;
         struct teller teller = { request, news, cgroups->read_ns ?: now_ns, now_ns };
+        _cleanup_(u64map_done) struct u64map idle_paths = { 0 };
         const struct cgroup_walk walk = { .wanted = request->wanted,
                                           .is_thorough =
                                                   is_first || now_ns >= cgroups->thorough_ns + THOROUGH_INTERVAL_NS,
                                           .has_oom_kills = is_first || request->oom_since_ns > 0,
+                                          .idle_paths = &idle_paths,
                                           .bury = tell_end,
                                           .context = &teller };
         struct cgroup_nodes list = { 0 };
@@ -139,13 +143,13 @@ void cgroup_vitals_read(struct cgroup_vitals *cgroups, const struct cgroup_reque
         uint64_t large_bytes = find_large_bytes(&list);
         ARRAY_FOREACH(slot, &list) {
                 struct cgroup_node *node = *slot;
-                bool has_told = tell_counters(&teller, node);
+                bool is_short = tell_counters(&teller, node);
 
                 if (!cgroup_node_matters(node))
                         node->told_bytes = node->totals[VITAL_MEMORY];
                 else if (node->totals[VITAL_MEMORY] > 0 || node->told_bytes > 0)
                         tell_levels(&teller, node,
-                                    !is_first && (has_told || node->is_wanted || node->told_bytes >= large_bytes));
+                                    !is_first && (is_short || node->is_wanted || node->told_bytes >= large_bytes));
                 node->is_new = false;
                 node->was_empty = node->charge_bytes == 0;
         }

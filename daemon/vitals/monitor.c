@@ -9,10 +9,13 @@
 #define EARLY_NS (200 * NS_PER_MS)
 #define MACHINE_INTERVAL_NS NS_PER_S
 #define JOB_INTERVAL_NS (5 * NS_PER_S)
-#define JOB_INTERVAL_MAX_NS NS_PER_MINUTE
-/* The job waits this many times its own CPU time for the next turn, or the second if there is a reason to hurry. */
-#define JOB_REST_FACTOR 1100U
-#define JOB_HURRIED_REST_FACTOR 200U
+/* The job pays for its CPU time with this many times as much rest. It can save some of that up, and owe some. */
+#define REST_FACTOR 1300U
+#define REST_SAVED_MAX_NS (15 * NS_PER_S)
+#define REST_OWED_MAX_NS NS_PER_MINUTE
+/* What it may owe for a reading ahead of its time: when memory is going fast, and for a kill or a file's end. */
+#define ADVANCE_NS (5 * NS_PER_S)
+#define URGENT_ADVANCE_NS (30 * NS_PER_S)
 #define PATIENCE_NS NS_PER_S
 
 struct monitor {
@@ -30,7 +33,7 @@ struct monitor {
         struct strings wanted_cgroups;
         uint64_t oom_since_ns;
         uint64_t served_ns; /* when the last job that has delivered began */
-        uint64_t cost_ns;   /* of a job, on average */
+        uint64_t rested_ns; /* when it will have rested for all that it has cost */
 
         /* The job's. */
         struct cgroup_vitals cgroups;
@@ -57,7 +60,9 @@ static void serve(struct monitor *monitor, uint64_t begun_ns, uint64_t cost_ns)
         LOCK_SCOPE(&monitor->mutex);
 
         monitor->served_ns = begun_ns;
-        monitor->cost_ns = monitor->cost_ns > 0 ? (3 * monitor->cost_ns + cost_ns) / 4 : cost_ns;
+        monitor->rested_ns =
+                MIN(MAX(monitor->rested_ns, saturating_sub(begun_ns, REST_SAVED_MAX_NS)) + cost_ns * REST_FACTOR,
+                    begun_ns + REST_OWED_MAX_NS);
         pthread_cond_broadcast(&monitor->has_served);
 }
 
@@ -144,13 +149,15 @@ static void submit(struct monitor *monitor, uint64_t now_ns)
         pool_submit(monitor->setup.pool, &monitor->job, 0, TIME_NEVER);
 }
 
-static uint64_t job_interval_ns(struct monitor *monitor, bool hurries)
+static bool job_is_due(struct monitor *monitor, uint64_t now_ns, enum machine_state state, bool file_ends)
 {
         LOCK_SCOPE(&monitor->mutex);
 
-        return MIN(hurries ? monitor->cost_ns * JOB_HURRIED_REST_FACTOR
-                           : MAX(monitor->cost_ns * JOB_REST_FACTOR, JOB_INTERVAL_NS),
-                   JOB_INTERVAL_MAX_NS);
+        if (file_ends || state == MACHINE_HAS_KILLED)
+                return now_ns + URGENT_ADVANCE_NS >= monitor->rested_ns;
+        if (state == MACHINE_LOSES_MEMORY)
+                return now_ns + ADVANCE_NS >= monitor->rested_ns;
+        return now_ns >= MAX(monitor->asked_ns + JOB_INTERVAL_NS, monitor->rested_ns);
 }
 
 void monitor_watch(struct monitor *monitor, uint64_t now_ns, bool file_ends)
@@ -161,8 +168,7 @@ void monitor_watch(struct monitor *monitor, uint64_t now_ns, bool file_ends)
                 return;
 
         enum machine_state state = read_machine(monitor, now_ns);
-        bool is_due =
-                soon_ns >= monitor->asked_ns + job_interval_ns(monitor, file_ends || state >= MACHINE_LOSES_MEMORY);
+        bool is_due = job_is_due(monitor, soon_ns, state, file_ends);
         if (is_due || file_ends || state != MACHINE_CALM || soon_ns >= monitor->posted_ns + JOB_INTERVAL_NS)
                 post_machine(monitor, now_ns);
         if (is_due)

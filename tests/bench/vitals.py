@@ -42,7 +42,8 @@ def measure(n_awake: int, side: str) -> Values:
         busy = hierarchies.make(f"{top}/busy.service")
         stack.enter_context(closing(Workload(*hierarchies.wrap(busy, SPIN, 10**6))))
 
-        subjects = [stack.enter_context(recording(side, ["-G", top, "--vitals", choice])) for choice in ("yes", "no")]
+        subjects = [stack.enter_context(recording(side, ["-G", top, "--vitals", choice]))
+                    for choice in ("yes", "no")]
         subjects[0].warm_up(SETTLE_S)
         before_s = [subject.cgroup.cpu_s() for subject in subjects]
         subjects[0].warm_up(2 * FILE_S - SETTLE_S + 1)
