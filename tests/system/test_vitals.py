@@ -94,8 +94,8 @@ def scene(tmp_path_factory):
 
         it.readings = [settled(hierarchies, it.slice)]
         recorder = own(Daemon(folder / "store", "--socket", folder / "store/control", "-G", it.top))
-        wait_until(lambda: values(dump(), "memory", it.web), "a reading after the one that growth counts from")
         ask(web, "burn(0.1)")
+        wait_until(lambda: values(dump(), "memory", it.web), "a reading after the one that growth counts from")
         ask(stranger, "burn(0.1), take(50)")
         ask(leak, "take(177), burn(0.05)")
         it.large_bytes = resident_bytes(leak)
