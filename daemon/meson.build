@@ -119,6 +119,7 @@ daemon_sources = files(
   'stream/sleeper-job.c',
   'stream/sleepers.c',
   'stream/sleeps.c',
+  'stream/stall-looks.c',
   'stream/stall-watch.c',
   'stream/stall.c',
   'stream/stream.c',

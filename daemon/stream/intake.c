@@ -132,7 +132,7 @@ void intake_lose_switches(struct intake *intake, uint64_t time_ns, uint64_t unti
         sleepers_restart_later(intake, intake->sleeps.blind_until_ns);
 }
 
-bool intake_has_sleeps(struct intake *intake)
+bool intake_has_sleeps(const struct intake *intake)
 {
         return sleepers_are_due(intake) || (intake->sleeps.by_tid.count > 0 && !intake->plan->off_cpu.finds_stalls);
 }

@@ -49,7 +49,7 @@ void intake_set_paused(struct intake *intake, bool paused, uint64_t time_ns);
 /* Switch records may be missing between the two times. */
 void intake_lose_switches(struct intake *intake, uint64_t time_ns, uint64_t until_ns);
 /* Whether the next function has anything to do. */
-bool intake_has_sleeps(struct intake *intake);
+bool intake_has_sleeps(const struct intake *intake);
 void intake_advance_sleeps(struct intake *intake, uint64_t time_ns);
 
 /* These three matter to --side-band all and to sleepers. The task table has already taken in the record or the

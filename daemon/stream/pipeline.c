@@ -87,10 +87,16 @@ uint64_t pipeline_deadline_ns(struct pipeline *pipeline)
 
                 deadline_ns = MIN(deadline_ns, MIN(intake->flush_due_ns, wait_queue_deadline_ns(queue)));
                 deadline_ns = MIN(deadline_ns, queue->retry_ns ?: TIME_NEVER);
-                if (sleepers_are_awaited(intake))
-                        deadline_ns = MIN(deadline_ns, pipeline->waits.now_ns);
         }
         return deadline_ns;
+}
+
+bool pipeline_awaits_sleepers(struct pipeline *pipeline)
+{
+        RUNNING_INTAKE_FOREACH(intake, pipeline)
+                if (sleepers_are_awaited(intake))
+                        return true;
+        return false;
 }
 
 static inline struct intake *find_intake(struct pipeline *pipeline, uint32_t recording)

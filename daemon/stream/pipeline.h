@@ -85,3 +85,5 @@ uint64_t pipeline_next_cut_ns(const struct pipeline *pipeline);
 /* When pipeline_advance() must be called again, unless a snapshot, an id or a table comes sooner. TIME_NEVER if
  * nothing waits. */
 uint64_t pipeline_deadline_ns(struct pipeline *pipeline);
+/* Blocked threads are about to be read, or the stream must catch up with that. It should go on in small steps. */
+bool pipeline_awaits_sleepers(struct pipeline *pipeline);

@@ -264,15 +264,14 @@ static void take_findings(struct intake *intake, uint64_t time_ns)
         end_gathering(&gathering);
 }
 
-bool sleepers_are_due(struct intake *intake)
+bool sleepers_are_due(const struct intake *intake)
 {
         const struct sleepers *sleepers = &intake->sleepers;
         const struct stall_round *round = sleepers->watch ? stall_watch_round(sleepers->watch) : NULL;
-        struct sleeper_scope *scope = intake->plan->off_cpu.scope;
+        const struct sleeper_scope *scope = intake->plan->off_cpu.scope;
 
-        if (scope && scope->is_reading && !sleepers_are_awaited(intake))
-                scope->is_reading = false;
-        return sleepers->orders.count > 0 || sleepers->list_due_ns > 0 || (round && round->findings.count > 0);
+        return (scope && scope->is_reading) || sleepers->orders.count > 0 || sleepers->list_due_ns > 0 ||
+               (round && round->findings.count > 0);
 }
 
 void sleepers_advance(struct intake *intake, uint64_t time_ns)
@@ -281,6 +280,8 @@ void sleepers_advance(struct intake *intake, uint64_t time_ns)
                 sleepers_restart(intake, time_ns);
         take_findings(intake, time_ns);
         advance_orders(intake, time_ns);
+        if (intake->plan->off_cpu.scope && !sleepers_are_awaited(intake))
+                intake->plan->off_cpu.scope->is_reading = false;
 }
 
 void sleepers_tick(struct intake *intake)
@@ -298,10 +299,12 @@ void sleepers_tick(struct intake *intake)
 
 bool sleepers_are_awaited(const struct intake *intake)
 {
+        uint64_t now_ns = intake->wait_queue.context->now_ns;
+
+        /* A stall's sample can wait for the next tick. */
         ARRAY_FOREACH(order, &intake->sleepers.orders)
-                if (!order->is_running ||
-                    (!intake->sleepers.watch && (!order->job->is_done || order->job->only_selects) &&
-                     intake->wait_queue.context->now_ns < order->ordered_ns + SLEEPERS_PATIENCE_NS))
+                if ((!order->is_running || !intake->sleepers.watch) &&
+                    now_ns < order->ordered_ns + SLEEPERS_PATIENCE_NS)
                         return true;
         return false;
 }

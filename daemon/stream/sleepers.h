@@ -29,8 +29,8 @@ void sleepers_side_band(struct intake *intake, struct perf_event_header *record)
 void sleepers_process_found(struct intake *intake, uint32_t pid, uint64_t time_ns);
 void sleepers_note_sample(struct sleepers *sleepers, const struct view *view, uint64_t time_ns);
 
-/* Whether sleepers_advance() may have samples to pass on. */
-bool sleepers_are_due(struct intake *intake);
+/* Whether sleepers_advance() has anything to do. */
+bool sleepers_are_due(const struct intake *intake);
 void sleepers_advance(struct intake *intake, uint64_t time_ns);
 /* Starts a round of the watch. */
 void sleepers_tick(struct intake *intake);

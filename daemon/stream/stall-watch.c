@@ -1,73 +1,21 @@
-#include "rings/merge-queue.h"
-#include "stream/watched.h"
-#include <perfrec/off-cpu.h>
+#include "stream/stall-looks.h"
 
-#define ROUNDS(duration_ns) ((uint32_t)((duration_ns) / TICK_NS))
-/* For so long after it has run, a process is looked at in each round, and a thread is among the first to be read.
- */
-#define ACTIVE_ROUNDS ROUNDS(10 * NS_PER_S)
-#define RECENT_ROUNDS ROUNDS(NS_PER_MINUTE)
-/* A process that runs may have changed its cgroup. */
-#define SELECTION_ROUNDS ROUNDS(2 * NS_PER_S)
-/* Work that is found later than this may have been followed by a stall that nobody saw. */
-#define LATE_ROUNDS ROUNDS(3 * NS_PER_S)
-#define OLD_STALL_ROUNDS ROUNDS(2 * NS_PER_S)
 #define CENSUS_ROUNDS ROUNDS(10 * NS_PER_S)
 
-/* The kernel adds up the threads for each reading of a clock, so that of a huge process skips rounds. */
-#define THREADS_PER_CLOCK_ROUND 2000U
-/* So many births in a round are a pool that starts, and not work, unless a thread has used so much CPU time. */
-#define POOL_BIRTHS_MIN 64U
+/* So many births by one process in a round are a pool that starts, and no work unless they take so much CPU time.
+ */
+#define POOL_BIRTHS_MIN 256U
 #define POOL_WORK_NS (2 * NS_PER_MS)
-/* Only a look tells a thread that is blocked from one that has been woken and gets no CPU. So many young stalls,
- * and so many old ones, get one in each round, though their clocks stand still. */
-#define CHECKS_PER_ROUND 4U
-/* What other threads spend on reading, unwinding and writing one stack. */
-#define STACK_COST_NS (200 * NS_PER_US)
-#define CHARGE_THREADS 16U
-
-enum purpose {
-        FOR_WORKING,   /* threads that run */
-        FOR_STALLS,    /* threads that have stopped running */
-        FOR_IDLE,      /* clocks at PACE_IDLE */
-        FOR_CROWDS,    /* clocks at PACE_CROWD */
-        FOR_NEWCOMERS, /* the first look at each thread, which has no limit */
-        PURPOSES,
-};
-
 /* CPU time for each round, and how much of it can be saved up. The first two grow with every four CPUs. */
 static const struct {
         uint64_t per_round_ns, most_ns;
 } budgets[PURPOSES] = {
         [FOR_WORKING] = { 1000 * NS_PER_US, 100 * NS_PER_MS },
-        [FOR_STALLS] = { 750 * NS_PER_US, 400 * NS_PER_MS },
-        [FOR_IDLE] = { 150 * NS_PER_US, 2 * NS_PER_MS },
-        [FOR_CROWDS] = { 100 * NS_PER_US, 200 * NS_PER_US },
+        [FOR_STALLS] = { 750 * NS_PER_US, STALLS_CREDIT_MAX_NS },
+        [FOR_IDLE] = { 225 * NS_PER_US, 225 * NS_PER_US },
+        [FOR_CROWDS] = { 25 * NS_PER_US, 250 * NS_PER_US },
+        [FOR_OUTSIDERS] = { 25 * NS_PER_US, NS_PER_MS },
 };
-
-struct stall_watch {
-        struct job job;
-        atomic_uint references;
-        atomic_bool is_running;
-        struct sleeper_scope *scope;
-        struct stall_round exchange;
-
-        struct watched watched;
-        uint32_t round, scope_round; /* the second is the first of this scope */
-        int64_t credit_ns[PURPOSES];
-        uint64_t charged_ns; /* on the worker's CPU clock */
-        size_t n_uncharged;  /* threads whose processes' clocks have been read since */
-        size_t n_stalls, n_old_stalls;
-};
-
-static void charge(struct stall_watch *watch, enum purpose purpose)
-{
-        uint64_t now_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
-
-        watch->credit_ns[purpose] -= (int64_t)(now_ns - watch->charged_ns);
-        watch->charged_ns = now_ns;
-        watch->n_uncharged = 0;
-}
 
 static void grant_credit(struct stall_watch *watch)
 {
@@ -81,55 +29,19 @@ static void grant_credit(struct stall_watch *watch)
         watch->charged_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 }
 
-static bool is_old(const struct stall *stall)
-{
-        return stall->last.end_ns - stall->since_ns > STALL_PART_MAX_NS;
-}
-
-/* An old stall must leave credit for the young ones, and those for stalls that begin. */
-static bool can_afford(const struct stall_watch *watch, const struct stall *stall)
-{
-        return watch->credit_ns[FOR_STALLS] > (int64_t)budgets[FOR_STALLS].most_ns / (is_old(stall) ? 2 : 8);
-}
-
-static void tell(struct stall_watch *watch, uint32_t pid, uint32_t tid, const struct stall *stall, bool is_over,
-                 bool needs_new_stack)
-{
-        if (stall->state != STALL_ON)
-                return;
-        watch->n_stalls -= is_over;
-        (void)array_append(&watch->exchange.findings,
-                           (struct stall_finding){ pid, tid, stall->last.place.hash, is_over, needs_new_stack,
-                                                   stall->since_ns, stall->blocked_ns });
-}
-
-static void end_stall(struct stall_watch *watch, uint32_t pid, struct watched_thread *thread,
-                      enum stall_state state)
-{
-        tell(watch, pid, thread->tid, &thread->stall, true, false);
-        thread->stall.state = state;
-}
-
-static void remove_process(struct stall_watch *watch, struct watched_process *process)
-{
-        ARRAY_FOREACH(thread, &process->threads)
-                end_stall(watch, process->pid, thread, STALL_IDLE);
-        watched_remove_process(&watch->watched, process);
-}
-
 static void take_news(struct stall_watch *watch, const struct thread_news *news, bool is_pool)
 {
         struct watched_process *process = u64map_get_pointer(&watch->watched.by_pid, news->pid);
 
         if (process && news->kind == NEWS_BORN && news->pid == news->tid && process->round > 0)
-                remove_process(watch, process);
+                looks_remove_process(watch, process);
         process = watched_add_process(&watch->watched, news->pid, news->parent_pid);
         struct watched_thread *thread = process ? watched_add_thread(&watch->watched, process, news->tid) : NULL;
         if (!thread)
                 return;
 
         if (news->kind == NEWS_BORN || (news->kind == NEWS_RUNS && thread->is_new)) {
-                end_stall(watch, process->pid, thread, STALL_IDLE);
+                looks_end_stall(watch, process->pid, thread, STALL_IDLE);
                 *thread = (struct watched_thread){ .tid = news->tid,
                                                    .is_new = true,
                                                    .least_work_ns = is_pool ? POOL_WORK_NS : 0,
@@ -146,296 +58,15 @@ static void take_news(struct stall_watch *watch, const struct thread_news *news,
 
 static void take_all_news(struct stall_watch *watch)
 {
-        size_t n_births = 0;
+        _cleanup_(u64map_done) struct u64map n_births = { 0 };
 
         ARRAY_FOREACH(news, &watch->exchange.news)
-                n_births += news->kind == NEWS_BORN;
+                if (news->kind == NEWS_BORN)
+                        (void)u64map_put(&n_births, news->parent_pid, u64map_get(&n_births, news->parent_pid) + 1);
         ARRAY_FOREACH(news, &watch->exchange.news)
-                take_news(watch, news, n_births >= POOL_BIRTHS_MIN);
+                take_news(watch, news, u64map_get(&n_births, news->parent_pid) >= POOL_BIRTHS_MIN);
         array_done(&watch->exchange.news);
-        charge(watch, FOR_NEWCOMERS);
-}
-
-/* A thread that has worked, and has been found blocked twice since. */
-static void follow_candidate(struct stall_watch *watch, struct watched_process *process,
-                             struct watched_thread *thread)
-{
-        struct stall *stall = &thread->stall;
-        struct process_stat stat;
-        uint64_t since_ns;
-
-        if (stall->may_be_older || stall->blocked_ns > STALL_MIN_NS) {
-                if (!sleeper_scope_has_thread(watch->scope, process->pid, thread->tid, &stat, &since_ns)) {
-                        stall->state = STALL_IDLE;
-                        return;
-                }
-                stall_backdate(stall, since_ns);
-        }
-        if (stall->blocked_ns <= STALL_MIN_NS)
-                return;
-
-        if (!sleeper_scope_has_cgroup(watch->scope, process->pid, NULL)) {
-                stall->state = STALL_IDLE;
-        } else if (watch->n_stalls >= STALLS_MAX) {
-                stall->state = STALL_DROPPED;
-                watch->scope->missed_ns = stall->last.end_ns;
-        } else {
-                stall->state = STALL_ON;
-                watch->n_stalls++;
-        }
-}
-
-/* What is known of the thread is up to date. */
-static void follow_thread(struct stall_watch *watch, struct watched_process *process, struct watched_thread *thread)
-{
-        struct stall *stall = &thread->stall;
-        bool is_candidate = stall->state == STALL_WORKED && stall->blocked_ns > 0;
-
-        thread->round = watch->round;
-        process->has_waiting_threads |= stall->state != STALL_IDLE;
-        if (is_candidate && watch->credit_ns[FOR_STALLS] <= 0) {
-                watch->scope->missed_ns = stall->last.end_ns;
-        } else if (is_candidate) {
-                follow_candidate(watch, process, thread);
-                charge(watch, FOR_STALLS);
-        }
-        if (stall->state == STALL_WORKED ||
-            (stall->state == STALL_ON && stall->blocked_ns < ACTIVE_ROUNDS * TICK_NS))
-                process->active_until_round = MAX(process->active_until_round, watch->round + 2);
-        if (stall->state != STALL_ON)
-                return;
-
-        bool needs_stack =
-                is_candidate || (can_afford(watch, stall) &&
-                                 stall_needs_new_stack(stall, thread->stack_read_ns, stall->last.end_ns));
-        if (needs_stack) {
-                watch->credit_ns[FOR_STALLS] -= (int64_t)STACK_COST_NS;
-                thread->stack_read_ns = stall->last.end_ns;
-                stall->has_woken = false;
-        }
-        tell(watch, process->pid, thread->tid, stall, false, needs_stack);
-}
-
-static void judge_look(struct stall_watch *watch, struct watched_process *process, struct watched_thread *thread,
-                       const struct thread_look *look)
-{
-        struct stall *stall = &thread->stall;
-
-        if (thread->is_new) {
-                bool has_worked = look->times.run_ns >= thread->least_work_ns;
-
-                /* A pool's thread may still be on its way to its first wait. */
-                thread->is_new = !has_worked && look->place.hash == 0 && thread->least_work_ns != TIME_NEVER;
-                process->has_new_threads |= thread->is_new;
-                if (has_worked)
-                        stall_look(stall, look);
-                else
-                        stall->last = *look;
-                return;
-        }
-
-        if (!thread->is_runnable)
-                stall_confirm(stall, process->quiet_ns);
-
-        const struct stall before = *stall;
-        if (!stall_look(stall, look))
-                return;
-        tell(watch, process->pid, thread->tid, &before, true, false);
-        if (stall->state == STALL_WORKED &&
-            watch->round > MAX(thread->round, process->explained_round) + LATE_ROUNDS)
-                watch->scope->missed_ns = look->end_ns;
-}
-
-static void look_at_thread(struct stall_watch *watch, struct watched_process *process,
-                           struct watched_thread *thread, enum purpose purpose)
-{
-        struct thread_look look = { .begin_ns = clock_now_ns() };
-
-        int r = thread_read_times(process->pid, thread->tid, &look.times)
-                        ?: thread_read_place(process->pid, thread->tid, &look.place);
-        look.end_ns = clock_now_ns();
-        charge(watch, purpose);
-        thread->round = watch->round;
-        if (look.times.run_ns > thread->run_ns) {
-                process->unexplained_ns -= (int64_t)(look.times.run_ns - thread->run_ns);
-                thread->run_ns = look.times.run_ns;
-                thread->ran_round = thread->is_new ? 0 : watch->round;
-        }
-        if (r == -ESRCH || r == -ENOEXEC) {
-                end_stall(watch, process->pid, thread, STALL_IDLE);
-                thread->is_gone = process->has_gone_threads = true;
-        } else if (r >= 0) {
-                judge_look(watch, process, thread, &look);
-                thread->is_runnable = look.place.hash == 0;
-                follow_thread(watch, process, thread);
-        }
-}
-
-static bool is_waiting(const struct watched_thread *thread)
-{
-        return thread->stall.state == STALL_WORKED || thread->stall.state == STALL_ON;
-}
-
-static bool is_in_sweep(const struct stall_watch *watch, const struct watched_thread *thread, enum sweep sweep)
-{
-        bool is_recent = thread->ran_round > 0 && watch->round - thread->ran_round < RECENT_ROUNDS;
-
-        if (thread->round == watch->round)
-                return false;
-        return sweep == SWEEP_WORKED ? thread->stall.state == STALL_WORKED : is_recent == (sweep == SWEEP_RECENT);
-}
-
-/* A process may take half of what there is, and goes on in a later round. Returns whether it got anything. */
-static bool sweep_threads(struct stall_watch *watch, struct watched_process *process, enum sweep sweep,
-                          enum purpose purpose)
-{
-        int64_t floor_ns = MAX(watch->credit_ns[purpose] / 2, 0);
-        size_t *next = &process->next[sweep], count = process->threads.count;
-        bool has_looked = false;
-
-        for (size_t n = 0; n < count && (sweep == SWEEP_WORKED || process->unexplained_ns > 0); n++, ++*next) {
-                /* What a whole sweep does not explain was spent by threads that have exited. */
-                if (sweep == SWEEP_REST && *next >= count) {
-                        process->unexplained_ns -= MIN(process->least_unexplained_ns, process->unexplained_ns);
-                        process->least_unexplained_ns = process->unexplained_ns;
-                }
-                *next = *next < count ? *next : 0;
-
-                struct watched_thread *thread = &process->threads.items[*next];
-                if (!is_in_sweep(watch, thread, sweep))
-                        continue;
-
-                if (watch->credit_ns[purpose] <= floor_ns) {
-                        if (sweep == SWEEP_RECENT)
-                                process->least_unexplained_ns = 0;
-                        break;
-                }
-                look_at_thread(watch, process, thread, purpose);
-                has_looked = true;
-        }
-        return has_looked;
-}
-
-static bool is_due_for_check(const struct stall_watch *watch, const struct watched_thread *thread)
-{
-        size_t n_alike =
-                is_old(&thread->stall) ? watch->n_old_stalls : saturating_sub(watch->n_stalls, watch->n_old_stalls);
-
-        return thread->stall.state == STALL_ON &&
-               (watch->round + thread->tid) % (1 + n_alike / CHECKS_PER_ROUND) == 0;
-}
-
-/* No thread has run since it was last looked at. */
-static void confirm_threads(struct stall_watch *watch, struct watched_process *process, uint64_t time_ns)
-{
-        if (TAKE_STRUCT(process->has_waiting_threads))
-                ARRAY_FOREACH(thread, &process->threads) {
-                        process->has_waiting_threads |= thread->stall.state != STALL_IDLE;
-                        if (!is_waiting(thread) || thread->round == watch->round)
-                                continue;
-                        if (can_afford(watch, &thread->stall) &&
-                            (thread->is_runnable || is_due_for_check(watch, thread))) {
-                                look_at_thread(watch, process, thread, FOR_STALLS);
-                        } else if (!thread->is_runnable) {
-                                stall_confirm(&thread->stall, time_ns);
-                                follow_thread(watch, process, thread);
-                        }
-                }
-        process->quiet_ns = time_ns;
-}
-
-/* Where the clock proves nothing, each stall needs a look of its own. */
-static void look_at_stalls(struct stall_watch *watch, struct watched_process *process)
-{
-        ARRAY_FOREACH(thread, &process->threads)
-                if (thread->stall.state == STALL_ON && can_afford(watch, &thread->stall) &&
-                    watch->round >= thread->round + (is_old(&thread->stall) ? OLD_STALL_ROUNDS : 1))
-                        look_at_thread(watch, process, thread, FOR_STALLS);
-}
-
-static bool is_selected(struct stall_watch *watch, struct watched_process *process, bool has_run)
-{
-        bool was_selected = process->is_selected;
-
-        if (process->selected_round >= watch->scope_round &&
-            (!has_run || watch->round < process->selected_round + SELECTION_ROUNDS))
-                return was_selected;
-
-        process->is_selected = sleeper_scope_has_cgroup(watch->scope, process->pid, NULL);
-        process->selected_round = watch->round;
-        if (process->is_selected != was_selected)
-                ARRAY_FOREACH(thread, &process->threads) {
-                        end_stall(watch, process->pid, thread, STALL_IDLE);
-                        if (!thread->is_new)
-                                thread->least_work_ns = TIME_NEVER;
-                        thread->is_new = process->has_new_threads = true;
-                }
-        return process->is_selected;
-}
-
-/* The time is when its clock was read, or 0 if it was not. Returns whether it has had its turn. */
-static bool look_at_threads(struct stall_watch *watch, struct watched_process *process, bool has_run,
-                            uint64_t clocked_ns)
-{
-        /* When a busy process stops, it may be stalled. */
-        enum purpose purpose = has_run ? FOR_WORKING : FOR_STALLS;
-        bool has_looked = false;
-
-        if (TAKE_STRUCT(process->has_new_threads))
-                ARRAY_FOREACH(thread, &process->threads)
-                        if (thread->is_new)
-                                look_at_thread(watch, process, thread, FOR_NEWCOMERS);
-        has_looked |= sweep_threads(watch, process, SWEEP_RECENT, purpose);
-        has_looked |= sweep_threads(watch, process, SWEEP_REST, purpose);
-        process->least_unexplained_ns = MAX(MIN(process->least_unexplained_ns, process->unexplained_ns), 0);
-
-        if (clocked_ns > 0 && process->unexplained_ns == 0) {
-                confirm_threads(watch, process, clocked_ns);
-        } else if (process->has_waiting_threads) {
-                look_at_stalls(watch, process);
-                has_looked |= sweep_threads(watch, process, SWEEP_WORKED, purpose);
-        }
-        if (clocked_ns > 0 && process->unexplained_ns <= 0)
-                process->explained_round = watch->round;
-        return has_looked || process->unexplained_ns <= 0;
-}
-
-static void look_at_process(struct stall_watch *watch, struct watched_process *process, enum purpose purpose)
-{
-        size_t n_threads = process->threads.count;
-        bool reads_clock = purpose != FOR_WORKING || process->has_new_threads ||
-                           watch->round % (1 + n_threads / THREADS_PER_CLOCK_ROUND) == 0;
-        uint64_t time_ns = reads_clock ? clock_now_ns() : 0;
-        uint64_t clock_ns = reads_clock ? clock_read_ns(process->clock) : process->clock_ns;
-        bool has_run = !reads_clock || clock_ns != process->clock_ns, has_had_turn = true;
-        struct timespec ignored;
-
-        if (clock_ns == 0 && clock_gettime(process->clock, &ignored) < 0) {
-                remove_process(watch, process);
-                return;
-        }
-        if (reads_clock) {
-                /* Threads are read after the clock, and may have been ahead of it then. */
-                process->unexplained_ns = MAX(process->unexplained_ns + (int64_t)(clock_ns - process->clock_ns), 0);
-                if (has_run && process->round > 0)
-                        process->active_until_round = watch->round + ACTIVE_ROUNDS;
-                process->clock_ns = clock_ns;
-        }
-        if (process->round > 0 && purpose == FOR_WORKING && watch->credit_ns[purpose] <= 0)
-                purpose = FOR_STALLS;
-        bool is_wanted = is_selected(watch, process, has_run);
-        /* Reading our own clock costs about as much as reading another. */
-        if (has_run || (watch->n_uncharged += n_threads) >= CHARGE_THREADS)
-                charge(watch, process->round > 0 ? purpose : FOR_NEWCOMERS);
-
-        process->round = watch->round;
-        if (is_wanted)
-                has_had_turn = look_at_threads(watch, process, has_run, time_ns);
-        watched_remove_gone_threads(&watch->watched, process);
-        if (process->threads.count == 0)
-                remove_process(watch, process);
-        else if (has_had_turn || process->pace != PACE_ACTIVE)
-                watched_requeue(&watch->watched, process, watch->round);
+        looks_charge(watch, FOR_NEWCOMERS);
 }
 
 static void look_at_list(struct stall_watch *watch, enum pace pace, enum purpose purpose)
@@ -445,12 +76,12 @@ static void look_at_list(struct stall_watch *watch, enum pace pace, enum purpose
         for (; process && process->round != watch->round; process = next) {
                 next = TAILQ_NEXT(process, link);
                 if (watch->credit_ns[purpose] > 0 || process->round == 0 ||
-                    (pace == PACE_ACTIVE && watch->credit_ns[FOR_STALLS] > 0))
-                        look_at_process(watch, process, purpose);
+                    (pace == PACE_ACTIVE && watch->credit_ns[FOR_STALLS] > STALLS_CREDIT_MAX_NS / 2))
+                        looks_take_turn(watch, process, purpose);
                 else if (pace != PACE_ACTIVE)
                         break;
         }
-        charge(watch, purpose);
+        looks_charge(watch, purpose);
 }
 
 struct old_stall {
@@ -480,7 +111,7 @@ static void limit_old_stalls(struct stall_watch *watch)
                 ARRAY_FOREACH(thread, &process->threads)
                         if (thread->stall.state == STALL_DROPPED)
                                 watch->scope->missed_ns = clock_now_ns();
-                        else if (thread->stall.state == STALL_ON && is_old(&thread->stall))
+                        else if (thread->stall.state == STALL_ON && stall_is_old(&thread->stall))
                                 (void)array_append(&stalls,
                                                    (struct old_stall){ thread->run_ns, process->pid, thread });
                 for (size_t i = first; i < stalls.count; i++)
@@ -489,9 +120,18 @@ static void limit_old_stalls(struct stall_watch *watch)
 
         array_sort(&stalls, compare_worth);
         for (size_t i = OLD_STALLS_MAX; i < stalls.count; i++)
-                end_stall(watch, stalls.items[i].pid, stalls.items[i].thread, STALL_DROPPED);
+                looks_end_stall(watch, stalls.items[i].pid, stalls.items[i].thread, STALL_DROPPED);
         watch->n_old_stalls = MIN(stalls.count, OLD_STALLS_MAX);
         array_done(&stalls);
+}
+
+/* That an old stall goes on can wait for the next tick. */
+static bool has_urgent_findings(const struct stall_round *round)
+{
+        ARRAY_FOREACH(finding, &round->findings)
+                if (finding->is_over || finding->needs_new_stack || finding->blocked_ns < YOUNG_STALL_NS)
+                        return true;
+        return false;
 }
 
 static void run(struct job *job)
@@ -504,13 +144,17 @@ static void run(struct job *job)
         take_all_news(watch);
         look_at_list(watch, PACE_ACTIVE, FOR_WORKING);
         look_at_list(watch, PACE_IDLE, FOR_IDLE);
+        /* Crowds get what is left. */
+        if (watch->credit_ns[FOR_IDLE] > 0)
+                watch->credit_ns[FOR_CROWDS] += TAKE_STRUCT(watch->credit_ns[FOR_IDLE]);
         look_at_list(watch, PACE_CROWD, FOR_CROWDS);
+        look_at_list(watch, PACE_OUTSIDE, FOR_OUTSIDERS);
         if (watch->round % CENSUS_ROUNDS == 0)
                 limit_old_stalls(watch);
 
-        bool has_findings = watch->exchange.findings.count > 0;
+        bool is_urgent = has_urgent_findings(&watch->exchange);
         watch->is_running = false;
-        if (has_findings)
+        if (is_urgent)
                 merge_queue_wake(queue);
         stall_watch_unref(watch);
 }

@@ -42,5 +42,5 @@ struct stall_watch *stall_watch_new(void);
 void stall_watch_unref(struct stall_watch *watch);
 /* NULL while the job runs. */
 struct stall_round *stall_watch_round(struct stall_watch *watch);
-/* The job takes the news, and wakes the merge if it has findings. */
+/* The job takes the news, and wakes the merge if it has findings that cannot wait for the next tick. */
 void stall_watch_start(struct stall_watch *watch, struct sleeper_scope *scope);

@@ -85,6 +85,11 @@ void stall_backdate(struct stall *stall, uint64_t time_ns)
         stall->blocked_ns += gain_ns;
 }
 
+bool stall_is_old(const struct stall *stall)
+{
+        return stall->last.end_ns - stall->since_ns > NS_PER_MINUTE;
+}
+
 bool stall_needs_new_stack(const struct stall *stall, uint64_t read_ns, uint64_t now_ns)
 {
         return stall->has_woken &&

@@ -37,5 +37,7 @@ bool stall_look(struct stall *stall, const struct thread_look *look);
 void stall_confirm(struct stall *stall, uint64_t time_ns);
 /* It has not run since this time. */
 void stall_backdate(struct stall *stall, uint64_t time_ns);
+/* It has lasted for over a minute. */
+bool stall_is_old(const struct stall *stall);
 /* A thread that has woken may be back under another caller. The older the stall, the less likely that is. */
 bool stall_needs_new_stack(const struct stall *stall, uint64_t read_ns, uint64_t now_ns);

@@ -75,7 +75,8 @@ static int enqueue(struct stream *stream, struct command *command, bool urgent)
 int stream_post_timed(struct stream *stream, struct command command, uint64_t *ret_ns)
 {
         bool urgent = command.kind == COMMAND_PLAN || command.kind == COMMAND_CUT ||
-                      command.kind == COMMAND_FLUSH || command.kind == COMMAND_END;
+                      command.kind == COMMAND_FLUSH || command.kind == COMMAND_RESUME ||
+                      command.kind == COMMAND_END;
         int r = enqueue(stream, &command, urgent);
 
         if (r < 0)
@@ -255,6 +256,8 @@ static void *run(void *argument)
                 now_ns = clock_now_ns();
                 uint64_t deadline_ns = pipeline_deadline_ns(stream->pipeline);
                 uint64_t due_ns = choose_due_ns(stream, backlog_until_ns, deadline_ns != TIME_NEVER);
+                if (pipeline_awaits_sleepers(stream->pipeline))
+                        due_ns = MIN(due_ns, until_ns + DEADLINE_SPACING_NS);
                 if (now_ns >= due_ns + OVERDUE_NS)
                         notify_manager(stream);
                 merge_queue_wait(

@@ -96,7 +96,9 @@ void watched_remove_gone_threads(struct watched *watched, struct watched_process
 void watched_requeue(struct watched *watched, struct watched_process *process, uint32_t round)
 {
         TAILQ_REMOVE(&watched->lists[process->pace], process, link);
-        if (round < process->active_until_round)
+        if (!process->is_selected && process->selected_round > 0)
+                process->pace = PACE_OUTSIDE;
+        else if (round < process->active_until_round)
                 process->pace = PACE_ACTIVE;
         else if (process->threads.count >= CROWD_MIN || count_siblings(watched, process) >= CROWD_MIN)
                 process->pace = PACE_CROWD;

@@ -17,7 +17,8 @@ struct watched_thread {
 enum pace {
         PACE_ACTIVE,
         PACE_IDLE,
-        PACE_CROWD, /* idle, and one of very many siblings, or with very many threads */
+        PACE_CROWD,   /* idle, and one of very many siblings, or with very many threads */
+        PACE_OUTSIDE, /* of the recording's cgroup */
         PACES,
 };
 
@@ -34,7 +35,9 @@ struct watched_process {
         enum pace pace;
         uint32_t pid, parent_pid;
         clockid_t clock;
-        uint32_t round, active_until_round, explained_round, selected_round;
+        uint32_t round, active_until_round;
+        uint32_t explained_round; /* the last in which its threads accounted for its clock */
+        uint32_t selected_round;  /* the last that read its cgroup, or 0 if that is due */
         bool is_selected, has_new_threads, has_gone_threads, has_waiting_threads;
         uint64_t clock_ns;
         uint64_t quiet_ns; /* no thread had run by then, since it was last looked at */

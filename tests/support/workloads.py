@@ -10,7 +10,7 @@ from .machine import BUILD, Argument, words
 
 WORKLOADS = BUILD / "tests/workloads"
 CROWD, EMIT, SPIN, STACKS = (WORKLOADS / name for name in ("crowd", "emit", "spin", "stacks"))
-LAUNCHER, WAITS = WORKLOADS / "launcher", WORKLOADS / "waits"
+LAUNCHER, STUCK, WAITS = (WORKLOADS / name for name in ("launcher", "stuck", "waits"))
 ALPHA, BETA, GAMMA, DELTA = (WORKLOADS / f"actor-{name}" for name in ("alpha", "beta", "gamma", "delta"))
 UNWOUND = {name: WORKLOADS / f"unwound-{name}" for name in ("pie", "fixed", "joined", "static")}
 SECRETIVE = WORKLOADS / "secretive"

@@ -8,7 +8,7 @@ import pytest
 
 from judge import perf_of
 from support.capture import Capture
-from support.cli import PERFREC, perfrec
+from support.cli import PERFREC, now, perfrec
 from support.machine import run, task_status, wait_until
 from support.perf import PerfFile
 from support.recorders import PERFRECD
@@ -73,6 +73,12 @@ def sleeper(background, cgroup):
 
 def ask(recorder, *words):
     return perfrec("--socket", recorder.store / "control", *words)
+
+
+def wait_for_sleep(recorder, sleeper):
+    """Until the daemon has read a sleep whose start it has not seen."""
+    report = (PERFREC, "--store", recorder.store, "report", "--time", "off-cpu", "--since", now(), "-p", sleeper.pid)
+    wait_until(lambda: run(*report, check=False).returncode == 0, "a part of the sleep")
 
 
 @pytest.mark.parametrize("mode, places", [("fp", KERNEL_PLACES), ("dwarf", PLACES), ("unwind", PLACES)])
@@ -162,14 +168,16 @@ def test_a_sleep_ends_on_another_cpu_and_in_another_cgroup(daemon, sleeper, cgro
 def test_a_sleep_outlasts_a_reload_and_ends_with_a_pause(daemon, sleeper, cgroup, config):
     config.write_text(f"[recording default]\noff-cpu = 1us\ncgroup = {cgroup.path}\n")
     recorder = daemon("--config", config)
+    wait_for_sleep(recorder, sleeper)
     _, asleep_ns = sleeper.nudge()
     config.write_text(config.read_text() + "event = cpu-clock\nevent = page-faults\n")
     recorder.reload()
     pausing_ns = time.monotonic_ns()
     ask(recorder, "pause")
-    paused_ns, _ = sleeper.nudge()
+    paused_ns, resuming_ns = sleeper.nudge()
     ask(recorder, "resume")
-    resumed_ns, _ = sleeper.nudge()
+    resumed_ns = time.monotonic_ns()
+    wait_for_sleep(recorder, sleeper)
     samples = waits_of(sleeper.pid, recorder.stop())
     before = [sample for sample in samples if asleep_ns < sample.time_ns < paused_ns]
     after = [sample for sample in samples if sample.time_ns > paused_ns]
@@ -177,21 +185,25 @@ def test_a_sleep_outlasts_a_reload_and_ends_with_a_pause(daemon, sleeper, cgroup
     assert len(before) >= 2 and before[-1].time_ns >= pausing_ns
     assert before[-1].time_ns - total(before) < asleep_ns
     assert_disjoint(samples)
-    assert after and all(sample.time_ns - sample.period > resumed_ns for sample in after)
+    assert resuming_ns < after[0].time_ns - after[0].period < resumed_ns
 
 
 @pytest.mark.alone
+@pytest.mark.extended
 def test_a_lost_wakeup_invents_no_sleep(daemon, sleeper, cgroup):
     os.sched_setaffinity(sleeper.pid, CPUS[:1])
-    recorder = daemon("--off-cpu=1us", "-G", cgroup.path, "-m", "64K", "--rotate", "20ms")
+    recorder = daemon("--off-cpu=1us", "-G", cgroup.path, "-m", "64K")
+    wait_for_sleep(recorder, sleeper)
     sleeper.nudge()
     with recorder.frozen():
         run("taskset", "-c", CPUS[0], WAITS, "pingpong", 2000)
-        woken_ns, _ = sleeper.nudge()
+        woken_ns, asleep_ns = sleeper.nudge()
         run("taskset", "-c", CPUS[0], WAITS, "pingpong", 10000)
+    wait_for_sleep(recorder, sleeper)
     samples = waits_of(sleeper.pid, recorder.stop(), lossy=True)
 
-    assert samples and samples[-1].time_ns < woken_ns
+    assert samples[0].time_ns < woken_ns < samples[-1].time_ns
+    assert all(sample.time_ns < woken_ns or sample.time_ns - sample.period > asleep_ns for sample in samples)
 
 
 @pytest.mark.parametrize("value", ["0", "5", "soon", ""])

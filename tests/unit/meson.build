@@ -26,6 +26,7 @@ unit_tests = {
   'python': {'needs': [readers]},
   'sleeper': {},
   'sleeps': {},
+  'stall': {},
   'starvation': {},
   'merge': {},
   'multiplexing': {},

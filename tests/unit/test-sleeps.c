@@ -8,6 +8,7 @@
 
 struct tally {
         uint64_t n_parts, blocked_ns, preempted_ns;
+        uint64_t unread_ns, overlap_ns, end_ns;
 };
 
 struct switch_sample {
@@ -22,6 +23,9 @@ static void add_part(void *context, const struct sleep_part *part)
 
         assert_int_equal(sample->head.time_ns, part->end_ns);
         tally->n_parts++;
+        tally->unread_ns += sample->frames[0] == 0 ? sample->period : 0;
+        tally->overlap_ns += saturating_sub(tally->end_ns, part->end_ns - sample->period);
+        tally->end_ns = part->end_ns;
         *(part->preempted ? &tally->preempted_ns : &tally->blocked_ns) += sample->period;
 }
 
@@ -100,6 +104,94 @@ TEST(a_missed_wakeup_or_an_exit_counts_for_nothing)
         assert_int_equal(tally.preempted_ns, 200);
 }
 
+static void fill(struct sleeps *sleeps, uint64_t start_ns, uint64_t read_ns, bool was_awake, uint64_t time_ns,
+                 struct tally *tally)
+{
+        const struct perf_event_attr attr = { .sample_type = SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD |
+                                                             PERF_SAMPLE_CALLCHAIN };
+        struct switch_sample record = { .head = { .header.size = sizeof(record), .ip = 0x1000 },
+                                        .frames = { 1, 0x1000 } };
+        const struct sleep_reading reading = { .tid = TID,
+                                               .start_ns = start_ns,
+                                               .since_ns = read_ns,
+                                               .read_ns = read_ns,
+                                               .attr = &attr,
+                                               .record = was_awake ? NULL : &record.head.header,
+                                               .was_awake = was_awake };
+
+        assert_ok(sleeps_fill(sleeps, &reading, time_ns, (struct sleep_listener){ add_part, tally }));
+}
+
+/* The recording begins at 1000 and ends at 9000. The thread's reading arrives at 5000. */
+static struct tally time_earlier_sleep(uint64_t woken_ns, uint64_t left_ns, uint64_t read_ns, bool was_awake)
+{
+        _cleanup_(sleeps_forget) struct sleeps sleeps = { .threshold_ns = THRESHOLD_NS };
+        const struct sleep_span span = { 1000, 1000, TIME_NEVER };
+        struct tally tally = { 0 };
+
+        assert_int_equal(sleeps_expect(&sleeps, TID, span), 1);
+        assert_int_equal(sleeps_expect(&sleeps, TID, span), 0);
+        for (uint64_t time_ns = 1000; time_ns < 9000; time_ns += 1000) {
+                if (time_ns == woken_ns)
+                        send_switch(&sleeps, 0, time_ns, &tally);
+                if (time_ns == left_ns) {
+                        leave(&sleeps, TID, time_ns, PERF_CONTEXT_USER);
+                        send_switch(&sleeps, PERF_RECORD_MISC_SWITCH_OUT, time_ns, &tally);
+                }
+                if (time_ns == 5000)
+                        fill(&sleeps, 1000, read_ns, was_awake, time_ns, &tally);
+        }
+        sleeps_settle(&sleeps, 9000, (struct sleep_listener){ add_part, &tally });
+        return tally;
+}
+
+TEST(an_earlier_sleep_counts_once_whenever_it_ends)
+{
+        static const struct {
+                uint64_t woken_ns, left_ns, read_ns;
+                bool was_awake;
+                uint64_t blocked_ns, unread_ns;
+        } cases[] = {
+                { 0, 0, 1500, false, 8000, 0 },          /* it sleeps on */
+                { 7000, 0, 1500, false, 6000, 0 },       /* it wakes later */
+                { 3000, 4000, 1500, false, 7000, 0 },    /* it wakes while its reading is on the way */
+                { 3000, 4000, 4500, false, 7000, 2000 }, /* the reading is of its next sleep */
+                { 3000, 0, 4500, true, 2000, 2000 },     /* it has been running since */
+                { 0, 4000, 4500, false, 5000, 0 },       /* it was running at first */
+                { 0, 0, 1500, true, 0, 0 },              /* it runs all the time */
+        };
+
+        for (size_t i = 0; i < ELEMENTSOF(cases); i++) {
+                struct tally tally = time_earlier_sleep(cases[i].woken_ns, cases[i].left_ns, cases[i].read_ns,
+                                                        cases[i].was_awake);
+
+                assert_int_equal(tally.blocked_ns, cases[i].blocked_ns);
+                assert_int_equal(tally.unread_ns, cases[i].unread_ns);
+        }
+}
+
+TEST(the_parts_of_a_stall_grow_and_never_overlap)
+{
+        _cleanup_(sleeps_forget) struct sleeps sleeps = { 0 };
+        struct tally tally = { 0 };
+        const struct sleep_listener listener = { add_part, &tally };
+        struct sleep_span span = { NS_PER_S, NS_PER_S, 2 * NS_PER_S };
+
+        assert_int_equal(sleeps_expect(&sleeps, TID, span), 1);
+        fill(&sleeps, span.start_ns, span.until_ns, false, span.until_ns, &tally);
+        while ((span.until_ns += NS_PER_S / 2) <= NS_PER_HOUR) {
+                sleeps_extend(&sleeps, TID, span, false, span.until_ns, listener);
+                if (span.until_ns % (10 * NS_PER_MINUTE) == 0)
+                        sleeps_settle(&sleeps, span.until_ns + 400 * NS_PER_MS, listener);
+        }
+        sleeps_extend(&sleeps, TID, span, true, span.until_ns + NS_PER_S / 2, listener);
+
+        assert_int_equal(tally.blocked_ns, span.until_ns - span.start_ns);
+        assert_int_equal(tally.overlap_ns, 0);
+        assert_in_range(tally.n_parts, 60, 80);
+        assert_int_equal(sleeps.held_bytes, 0);
+}
+
 TEST(a_crowd_is_bounded_and_reported_less_often)
 {
         _cleanup_(sleeps_forget) struct sleeps sleeps = { .threshold_ns = THRESHOLD_NS };
@@ -141,6 +233,8 @@ int main(void)
                 cmocka_unit_test(the_threshold_is_for_the_whole_sleep),
                 cmocka_unit_test(short_sleeps_keep_their_shares),
                 cmocka_unit_test(a_missed_wakeup_or_an_exit_counts_for_nothing),
+                cmocka_unit_test(an_earlier_sleep_counts_once_whenever_it_ends),
+                cmocka_unit_test(the_parts_of_a_stall_grow_and_never_overlap),
                 cmocka_unit_test(a_crowd_is_bounded_and_reported_less_often),
                 cmocka_unit_test(a_crowd_with_deep_stacks_loses_depth_and_no_sleep),
         };

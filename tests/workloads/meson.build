@@ -3,7 +3,7 @@ workload_args = ['-O0']
 workload_needs = [common.partial_dependency(includes: true), threads]
 clock_source = files('../../common/base/clock.c')
 
-foreach name : ['clerks', 'crowd', 'emit', 'jit', 'launcher', 'packets', 'spin', 'stacks', 'stall-fs', 'waits']
+foreach name : ['clerks', 'crowd', 'emit', 'jit', 'launcher', 'packets', 'spin', 'stacks', 'stall-fs', 'stuck', 'waits']
   executable(name, name + '.c', clock_source, c_args: workload_args, dependencies: workload_needs)
 endforeach
 
