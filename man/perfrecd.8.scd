@@ -79,8 +79,13 @@ a unit (64M, 90s). docs/events.md explains events and call graphs.
 	Keep samples of the idle loop too.
 
 *--off-cpu*[=_TIME_]
-	Also record where threads wait for longer than _TIME_, by default 1ms. This
-	slows every context switch.
+	Also record where threads wait, or only where they wait for longer than
+	_TIME_. This slows every context switch.
+
+*--stalls* yes|no
+	Record threads that have been working and then stay blocked for over a
+	second. The default is yes. It has no effect with *--off-cpu*, or with
+	*--call-graph none*.
 
 *-C*, *--cpu* _CPUS_
 	Only these CPUs, such as 0-3,8. The default is all but the isolated and

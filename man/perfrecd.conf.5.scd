@@ -104,8 +104,8 @@ are one recording. There can be 64 recordings; if there is no such section, ther
 	Lets a drop-in switch the recording off. Default: yes.
 
 The other keys are the long flags of *perfrecd*(8), which has their meanings and defaults: *event*, *freq*, *count*,
-*call-graph*, *idle*, *off-cpu*, *cpu*, *cgroup*, *all-cgroups*, *mmap-pages*, *vitals*, *side-band*, *compress*, *rotate*, *keep*
-and *label*. *idle*, *all-cgroups* and *vitals* take yes or no. *off-cpu* takes yes, no or a time.
+*call-graph*, *idle*, *off-cpu*, *stalls*, *cpu*, *cgroup*, *all-cgroups*, *mmap-pages*, *vitals*, *side-band*, *compress*, *rotate*, *keep*
+and *label*. *idle*, *stalls*, *all-cgroups* and *vitals* take yes or no. *off-cpu* takes yes, no or a time.
 
 # THE [trigger NAME] SECTIONS
 

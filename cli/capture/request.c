@@ -67,7 +67,7 @@ static const struct flag capture_flags[] = {
         { "count", 'c', "PERIOD", "sample every so many events instead", take_setting },
         { "call-graph", 0, "MODE", "auto, fp, unwind, dwarf, lbr or none (auto)", take_setting },
         { "idle", 0, NULL, "keep samples of the idle loop too", take_setting },
-        { "off-cpu", 0, "[=TIME]", "also record sleeps that are longer than this (1ms)", take_setting },
+        { "off-cpu", 0, "[=TIME]", "also record sleeps, or those longer than this", take_setting },
         { "memory", 0, NULL, "find a leak: growth in bytes, by stack (-o memory.perf.data)", take_memory },
         { "cpu", 'C', "CPUS", "only these CPUs, such as 0-3,8 (all but isolated ones)", take_scope },
         { "cgroup", 'G', "CGROUP", "only this cgroup and those below it", take_scope },

@@ -99,7 +99,10 @@ static void note(struct sleepers *sleepers, struct thread_news fresh)
 
 static void note_existence(void *context, const struct view *view)
 {
-        note(context, (struct thread_news){ view->pid, view->tid, view_parent_pid(view), NEWS_EXISTS, 0 });
+        struct sleepers *sleepers = context;
+
+        note(sleepers,
+             (struct thread_news){ view->pid, view->tid, view_parent_pid(view), NEWS_EXISTS, sleepers->from_ns });
 }
 
 void sleepers_note_sample(struct sleepers *sleepers, const struct view *view, uint64_t time_ns)

@@ -4,8 +4,6 @@
  */
 #define ACTIVE_ROUNDS ROUNDS(10 * NS_PER_S)
 #define RECENT_ROUNDS ROUNDS(NS_PER_MINUTE)
-/* A process that runs may have changed its cgroup. */
-#define SELECTION_ROUNDS ROUNDS(2 * NS_PER_S)
 /* Work that is found later than this may have been followed by a stall that nobody saw. */
 #define LATE_ROUNDS ROUNDS(3 * NS_PER_S)
 #define OLD_STALL_ROUNDS ROUNDS(2 * NS_PER_S)
@@ -13,8 +11,8 @@
 /* The kernel adds up the threads for each reading of a clock, so that of a huge process skips rounds. */
 #define THREADS_PER_CLOCK_ROUND 2000U
 /* Only a look tells a thread that is blocked from one that has been woken and gets no CPU. So many young stalls,
- * and so many old ones, get one in each round, though their clocks stand still. */
-#define CHECKS_PER_ROUND 4U
+ * and one other, get a look in each round, though their clocks stand still. */
+#define YOUNG_CHECKS_PER_ROUND 8U
 /* What other threads spend on reading, unwinding and writing one stack. */
 #define STACK_COST_NS (200 * NS_PER_US)
 #define CHARGE_THREADS 16U
@@ -78,6 +76,7 @@ static void follow_candidate(struct stall_watch *watch, struct watched_process *
 
         if (!sleeper_scope_has_cgroup(watch->scope, process->pid, NULL)) {
                 stall->state = STALL_IDLE;
+                process->selected_round = 0;
         } else if (watch->n_stalls >= STALLS_MAX) {
                 stall->state = STALL_DROPPED;
                 watch->scope->missed_ns = stall->last.end_ns;
@@ -117,23 +116,39 @@ static void follow_thread(struct stall_watch *watch, struct watched_process *pro
         tell(watch, process->pid, thread->tid, stall, false, needs_stack);
 }
 
+/* A thread that is older than the watch may have blocked just before its first look. */
+static bool has_run_since(const struct stall_watch *watch, const struct watched_process *process, uint32_t tid,
+                          uint64_t time_ns)
+{
+        struct process_stat stat;
+        uint64_t since_ns;
+
+        return !watched_is_crowd(&watch->watched, process) &&
+               sleeper_scope_has_thread(watch->scope, process->pid, tid, &stat, &since_ns) && since_ns > time_ns;
+}
+
+static void judge_first_look(const struct stall_watch *watch, struct watched_process *process,
+                             struct watched_thread *thread, const struct thread_look *look)
+{
+        struct stall *stall = &thread->stall;
+        bool is_older = thread->least_work_ns == TIME_NEVER;
+        bool has_worked = is_older ? has_run_since(watch, process, thread->tid, stall->last.end_ns)
+                                   : look->times.run_ns >= thread->least_work_ns;
+
+        /* A pool's thread may still be on its way to its first wait. */
+        thread->is_new = !has_worked && !is_older && look->place.hash == 0;
+        process->has_new_threads |= thread->is_new;
+        stall->last.place.hash = 0;
+        if (has_worked)
+                stall_look(stall, look);
+        else
+                stall->last = *look;
+}
+
 static void judge_look(struct stall_watch *watch, struct watched_process *process, struct watched_thread *thread,
                        const struct thread_look *look)
 {
         struct stall *stall = &thread->stall;
-
-        if (thread->is_new) {
-                bool has_worked = look->times.run_ns >= thread->least_work_ns;
-
-                /* A pool's thread may still be on its way to its first wait. */
-                thread->is_new = !has_worked && look->place.hash == 0 && thread->least_work_ns != TIME_NEVER;
-                process->has_new_threads |= thread->is_new;
-                if (has_worked)
-                        stall_look(stall, look);
-                else
-                        stall->last = *look;
-                return;
-        }
 
         if (!thread->is_runnable)
                 stall_confirm(stall, process->quiet_ns);
@@ -166,7 +181,10 @@ static void look_at_thread(struct stall_watch *watch, struct watched_process *pr
                 looks_end_stall(watch, process->pid, thread, STALL_IDLE);
                 thread->is_gone = process->has_gone_threads = true;
         } else if (r >= 0) {
-                judge_look(watch, process, thread, &look);
+                if (thread->is_new)
+                        judge_first_look(watch, process, thread, &look);
+                else
+                        judge_look(watch, process, thread, &look);
                 thread->is_runnable = look.place.hash == 0;
                 follow_thread(watch, process, thread);
         }
@@ -190,7 +208,7 @@ static bool is_in_sweep(const struct stall_watch *watch, const struct watched_th
 static bool sweep_threads(struct stall_watch *watch, struct watched_process *process, enum sweep sweep,
                           enum purpose purpose)
 {
-        int64_t floor_ns = MAX(watch->credit_ns[purpose] / 2, 0);
+        int64_t floor_ns = MAX(purpose == FOR_STALLS ? STALLS_CREDIT_MAX_NS : watch->credit_ns[purpose], 0) / 2;
         size_t *next = &process->next[sweep], count = process->threads.count;
         bool has_looked = false;
 
@@ -219,11 +237,10 @@ static bool sweep_threads(struct stall_watch *watch, struct watched_process *pro
 
 static bool is_due_for_check(const struct stall_watch *watch, const struct watched_thread *thread)
 {
-        size_t n_alike = stall_is_old(&thread->stall) ? watch->n_old_stalls
-                                                      : saturating_sub(watch->n_stalls, watch->n_old_stalls);
+        size_t n_rounds =
+                1 + watch->n_stalls / (thread->stall.blocked_ns < YOUNG_STALL_NS ? YOUNG_CHECKS_PER_ROUND : 1);
 
-        return thread->stall.state == STALL_ON &&
-               (watch->round + thread->tid) % (1 + n_alike / CHECKS_PER_ROUND) == 0;
+        return thread->stall.state == STALL_ON && (watch->round + thread->tid) % n_rounds == 0;
 }
 
 /* No thread has run since it was last looked at. */
@@ -258,8 +275,8 @@ static bool is_selected(struct stall_watch *watch, struct watched_process *proce
 {
         bool was_selected = process->is_selected;
 
-        if (process->selected_round >= watch->scope_round &&
-            (!has_run || watch->round < process->selected_round + SELECTION_ROUNDS))
+        /* One that leaves the cgroup is found out when it stalls. */
+        if (process->selected_round >= watch->scope_round && (was_selected || !has_run))
                 return was_selected;
 
         process->is_selected = sleeper_scope_has_cgroup(watch->scope, process->pid, NULL);

@@ -32,7 +32,8 @@ struct stall_watch {
         int64_t credit_ns[PURPOSES];
         uint64_t charged_ns; /* on the worker's CPU clock */
         size_t n_uncharged;  /* threads whose processes' clocks have been read since */
-        size_t n_stalls, n_old_stalls;
+        size_t n_stalls;
+        struct u64map n_births; /* in the last round, by the pid that forked */
 };
 
 /* Takes the worker's CPU time since the last call from a budget. */

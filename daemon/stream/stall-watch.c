@@ -2,7 +2,8 @@
 
 #define CENSUS_ROUNDS ROUNDS(10 * NS_PER_S)
 
-/* So many births by one process in a round are a pool that starts, and no work unless they take so much CPU time.
+/* So many births by one process in two rounds are a pool that starts, and no work unless they take so much CPU
+ * time.
  */
 #define POOL_BIRTHS_MIN 256U
 #define POOL_WORK_NS (2 * NS_PER_MS)
@@ -49,6 +50,8 @@ static void take_news(struct stall_watch *watch, const struct thread_news *news,
                 process->has_new_threads = true;
         } else if (news->kind == NEWS_RUNS) {
                 thread->ran_round = watch->round;
+        } else if (thread->stall.last.end_ns == 0) {
+                thread->stall.last.end_ns = news->time_ns;
         }
         if (!process->is_selected)
                 process->selected_round = 0;
@@ -56,16 +59,39 @@ static void take_news(struct stall_watch *watch, const struct thread_news *news,
         watched_requeue(&watch->watched, process, watch->round);
 }
 
+static bool starts_pool(const struct stall_watch *watch, const struct u64map *n_births, uint32_t pid)
+{
+        return u64map_get(n_births, pid) + u64map_get(&watch->n_births, pid) >= POOL_BIRTHS_MIN;
+}
+
+/* The first of a pool may have been born in the round before. */
+static void excuse_pools(struct stall_watch *watch, const struct u64map *n_births)
+{
+        struct watched_process *process;
+
+        TAILQ_FOREACH(process, &watch->watched.lists[PACE_ACTIVE], link)
+                if (starts_pool(watch, n_births, process->pid) || starts_pool(watch, n_births, process->parent_pid))
+                        ARRAY_FOREACH(thread, &process->threads)
+                                if (thread->stall.state == STALL_WORKED && thread->least_work_ns == 0 &&
+                                    thread->run_ns < POOL_WORK_NS)
+                                        thread->stall.state = STALL_IDLE;
+}
+
 static void take_all_news(struct stall_watch *watch)
 {
-        _cleanup_(u64map_done) struct u64map n_births = { 0 };
+        struct u64map n_births = { 0 };
 
         ARRAY_FOREACH(news, &watch->exchange.news)
                 if (news->kind == NEWS_BORN)
                         (void)u64map_put(&n_births, news->parent_pid, u64map_get(&n_births, news->parent_pid) + 1);
+        if (watch->n_births.count > 0 && n_births.count > 0)
+                excuse_pools(watch, &n_births);
         ARRAY_FOREACH(news, &watch->exchange.news)
-                take_news(watch, news, u64map_get(&n_births, news->parent_pid) >= POOL_BIRTHS_MIN);
+                take_news(watch, news, starts_pool(watch, &n_births, news->parent_pid));
+
         array_done(&watch->exchange.news);
+        u64map_done(&watch->n_births);
+        watch->n_births = n_births;
         looks_charge(watch, FOR_NEWCOMERS);
 }
 
@@ -121,7 +147,6 @@ static void limit_old_stalls(struct stall_watch *watch)
         array_sort(&stalls, compare_worth);
         for (size_t i = OLD_STALLS_MAX; i < stalls.count; i++)
                 looks_end_stall(watch, stalls.items[i].pid, stalls.items[i].thread, STALL_DROPPED);
-        watch->n_old_stalls = MIN(stalls.count, OLD_STALLS_MAX);
         array_done(&stalls);
 }
 
@@ -144,9 +169,8 @@ static void run(struct job *job)
         take_all_news(watch);
         look_at_list(watch, PACE_ACTIVE, FOR_WORKING);
         look_at_list(watch, PACE_IDLE, FOR_IDLE);
-        /* Crowds get what is left. */
-        if (watch->credit_ns[FOR_IDLE] > 0)
-                watch->credit_ns[FOR_CROWDS] += TAKE_STRUCT(watch->credit_ns[FOR_IDLE]);
+        /* Crowds get half of what is left. */
+        watch->credit_ns[FOR_CROWDS] += MAX(watch->credit_ns[FOR_IDLE], 0) / 2;
         look_at_list(watch, PACE_CROWD, FOR_CROWDS);
         look_at_list(watch, PACE_OUTSIDE, FOR_OUTSIDERS);
         if (watch->round % CENSUS_ROUNDS == 0)
@@ -178,6 +202,7 @@ void stall_watch_unref(struct stall_watch *watch)
         if (!watch || --watch->references > 0)
                 return;
         watched_done(&watch->watched);
+        u64map_done(&watch->n_births);
         array_done(&watch->exchange.news);
         array_done(&watch->exchange.findings);
         sleeper_scope_unref(watch->scope);

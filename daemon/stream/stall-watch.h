@@ -19,7 +19,7 @@ enum thread_news_kind {
 struct thread_news {
         uint32_t pid, tid, parent_pid;
         enum thread_news_kind kind;
-        uint64_t time_ns;
+        uint64_t time_ns; /* what it has done since then counts */
 };
 
 struct stall_finding {

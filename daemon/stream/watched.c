@@ -93,6 +93,11 @@ void watched_remove_gone_threads(struct watched *watched, struct watched_process
         }
 }
 
+bool watched_is_crowd(const struct watched *watched, const struct watched_process *process)
+{
+        return process->threads.count >= CROWD_MIN || count_siblings(watched, process) >= CROWD_MIN;
+}
+
 void watched_requeue(struct watched *watched, struct watched_process *process, uint32_t round)
 {
         TAILQ_REMOVE(&watched->lists[process->pace], process, link);
@@ -100,7 +105,7 @@ void watched_requeue(struct watched *watched, struct watched_process *process, u
                 process->pace = PACE_OUTSIDE;
         else if (round < process->active_until_round)
                 process->pace = PACE_ACTIVE;
-        else if (process->threads.count >= CROWD_MIN || count_siblings(watched, process) >= CROWD_MIN)
+        else if (watched_is_crowd(watched, process))
                 process->pace = PACE_CROWD;
         else
                 process->pace = PACE_IDLE;

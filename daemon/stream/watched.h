@@ -17,7 +17,7 @@ struct watched_thread {
 enum pace {
         PACE_ACTIVE,
         PACE_IDLE,
-        PACE_CROWD,   /* idle, and one of very many siblings, or with very many threads */
+        PACE_CROWD,   /* idle, and a crowd */
         PACE_OUTSIDE, /* of the recording's cgroup */
         PACES,
 };
@@ -64,5 +64,7 @@ void watched_remove_process(struct watched *watched, struct watched_process *pro
 /* Others take their places. */
 void watched_remove_gone_threads(struct watched *watched, struct watched_process *process);
 
+/* It is one of very many siblings, or has very many threads. */
+bool watched_is_crowd(const struct watched *watched, const struct watched_process *process);
 /* Puts the process at the end of the list where it belongs in this round. */
 void watched_requeue(struct watched *watched, struct watched_process *process, uint32_t round);

@@ -12,15 +12,15 @@ from support.machine import isolate, run
 from support.workloads import CROWD, Workload
 
 from . import (browsing, capture, churning, copying, desktop, dumping, endurance, idling, launching, leaking,
-               merging, mixing, profiling, programs, reporting, runtimes, scaling, shipping, stacks, start,
-               switching, tracing, unwinder, vitals)
+               merging, mixing, profiling, programs, reporting, runtimes, scaling, shipping, stacks, stalling,
+               start, switching, tracing, unwinder, vitals)
 from .figures import Benchmark, Values, table
 from .measure import NEW_PERF, OURS, PERF, perf_program
 
 BENCHMARKS = {benchmark.name: benchmark
               for module in (programs, desktop, copying, profiling, mixing, launching, idling, scaling, stacks,
                              tracing, merging, switching, start, capture, dumping, reporting, browsing, churning,
-                             endurance, shipping, unwinder, runtimes, leaking, vitals)
+                             endurance, shipping, unwinder, runtimes, leaking, vitals, stalling)
               for benchmark in module.BENCHMARKS}
 IDLE_PROCESSES, IDLE_THREADS = 2000, 5000
 

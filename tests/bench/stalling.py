@@ -13,7 +13,7 @@ from support.machine import Argument, Cgroup
 from support.programs import Program, nginx, postgresql, redis
 from support.recorders import Daemon
 from support.services import GUNICORN, JETTY, NODE_SERVER, serving
-from support.table_lock import database
+from support.table_lock import Connection, database
 from support.workloads import CROWD, WAITS, Workload
 
 from .figures import Benchmark, Figure, Values
@@ -58,7 +58,7 @@ def beside_crowd(n_processes: int, n_threads: int, side: str) -> Values:
         with closing(Workload(*cgroup.wrap(CROWD, n_processes, n_threads))) as crowd:
             crowd.read_line()
             values, waits = cost(subject, control), {}
-            for name, connections in ((NEW_MISSED, []), (POOLED_MISSED, pool)):
+            for name, connections in ((NEW_MISSED, list[Connection]()), (POOLED_MISSED, pool)):
                 with server.locked(connections) as waits[name]:
                     time.sleep(LOCKED_S)
             time.sleep(1)
@@ -90,15 +90,16 @@ def beside_services(is_busy: bool, side: str) -> Values:
             server = stack.enter_context(database(cgroup))
             for _ in range(10):
                 server.connect()
-        return cost(*subjects, settle_s=SETTLE_S if is_busy else 120)
+        values = cost(*subjects, settle_s=SETTLE_S if is_busy else 120)
+    return values
 
 
 COSTS = [Figure(BYTES), Figure(OTHER_CPU), Figure(OTHER_BYTES)]
 BENCHMARKS = [
     *(Benchmark(f"stalls-{name}", f"PostgreSQL's table lock, beside {N_IDLE:,} idle {name}",
                 partial(beside_crowd, *sizes),
-                [Figure(CPU, at_most=0.1), *COSTS, Figure(NEW_MISSED, at_most=20), Figure(POOLED_MISSED, at_most=20)],
-                runs=1, beside_perf=False)
+                [Figure(CPU, at_most=0.1), *COSTS, Figure(NEW_MISSED, at_most=20),
+                 Figure(POOLED_MISSED, at_most=20)], runs=1, beside_perf=False)
       for name, sizes in (("threads", (0, N_IDLE)), ("processes", (N_IDLE, 0)))),
     Benchmark("stalls-switches", "beside two threads that wake each other", beside_switches,
               [Figure(CPU, at_most=0.1), *COSTS], runs=1, beside_perf=False),

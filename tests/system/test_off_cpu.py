@@ -77,7 +77,7 @@ def ask(recorder, *words):
 
 def wait_for_sleep(recorder, sleeper):
     """Until the daemon has read a sleep whose start it has not seen."""
-    report = (PERFREC, "--store", recorder.store, "report", "--time", "off-cpu", "--since", now(), "-p", sleeper.pid)
+    report = (PERFREC, "--store", recorder.store, "report", "--time=off-cpu", "--since", now(), "-p", sleeper.pid)
     wait_until(lambda: run(*report, check=False).returncode == 0, "a part of the sleep")
 
 

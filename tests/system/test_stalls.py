@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from support.capture import Capture
+from support.capture import capture_command
 from support.cli import PERFREC, folded, now, perfrec
 from support.go import Go
-from support.machine import BUILD, Cgroup, run, wait_until
+from support.machine import BUILD, Cgroup, run
 from support.perf import PerfFile
 from support.programs import postgresql_programs
 from support.runtimes import JAVA, NODE, PYTHON
@@ -26,7 +26,7 @@ S = 10**9
 def waited_ns(pattern, *selection):
     """Below the functions that match."""
     result = run(PERFREC, "export", "--format", "folded", "--time", "off-cpu", *selection, check=False)
-    return sum(1000 * int(line.rpartition(" ")[2]) for line in result.stdout.splitlines() if re.search(pattern, line))
+    return 1000 * sum(int(line.split()[-1]) for line in result.stdout.splitlines() if re.search(pattern, line))
 
 
 def wait_for_stalls(recorder, least_ns, pattern, *selection):
@@ -45,6 +45,11 @@ def span_ns(since, until):
     return int(until.strip("@").replace(".", "")) - int(since.strip("@").replace(".", ""))
 
 
+def capture_second(recorder, cgroup, folder):
+    run(*capture_command(recorder, folder / "capture", "--off-cpu", "-G", cgroup.path, "--duration", "1s"))
+    return folder / "capture"
+
+
 def sleeps_by_thread(path):
     sleeps = Counter()
     for sample in PerfFile(path).samples("period"):
@@ -54,7 +59,7 @@ def sleeps_by_thread(path):
 
 
 @pytest.mark.parametrize("load", ["quiet", pytest.param("pgbench", marks=pytest.mark.extended)])
-def test_backends_that_wait_for_a_table(daemon, own, cgroup, tmp_path, load):
+def test_backends_that_wait_for_a_table(daemon, cgroup, tmp_path, load):
     with database(cgroup) as server:
         pooled = [server.connect() for _ in range(4)]
         for connection in pooled:
@@ -70,8 +75,7 @@ def test_backends_that_wait_for_a_table(daemon, own, cgroup, tmp_path, load):
         with server.locked(pooled + fresh) as waited:
             wait_for_stalls(recorder, 8 * 2 * S, "LockAcquire")
             since = now()
-            capture = own(Capture(recorder, tmp_path / "capture", "--off-cpu", "-G", cgroup.path, "--duration", "1s"))
-            capture.wait()
+            capture = capture_second(recorder, cgroup, tmp_path)
             until = now()
             wait_for_stalls(recorder, 8 * 4 * S, "LockAcquire")
             recorder.rotate()
@@ -89,7 +93,7 @@ def test_backends_that_wait_for_a_table(daemon, own, cgroup, tmp_path, load):
     assert 0.5 <= in_window_ns / (8 * span_ns(since, until)) <= 1.001
     assert waited_ns("LockAcquire", tmp_path / "dump", *waiters) == in_window_ns
 
-    assert 0.95 * 8 * S <= waited_ns("LockAcquire", capture.output, *waiters) <= 8 * span_ns(since, until)
+    assert 0.95 * 8 * S <= waited_ns("LockAcquire", capture, *waiters) <= 8 * span_ns(since, until)
 
     # Stock perf has the CPU's samples, and nothing else.
     for path in files:
@@ -138,7 +142,7 @@ def test_a_mutex_through_a_pause_and_a_reload(daemon, background, own, cgroup, c
 
 @pytest.mark.parametrize("language", ["python", *(pytest.param(name, marks=pytest.mark.extended)
                                                   for name in ("java", "node", "go"))])
-def test_a_stall_has_its_languages_frames(daemon, background, own, cgroup, tmp_path, language):
+def test_a_stall_has_its_languages_frames(daemon, background, cgroup, tmp_path, language):
     command = {"python": [PYTHON, BLOCKED / "stuck.py"], "node": [NODE, BLOCKED / "stuck.js"],
                "java": [JAVA, "-cp", tmp_path, "Stuck"], "go": [tmp_path / "stuck"]}[language]
     if language == "java":
@@ -154,13 +158,11 @@ def test_a_stall_has_its_languages_frames(daemon, background, own, cgroup, tmp_p
 
     # This daemon has never seen it run.
     recorder = daemon("-G", cgroup.path)
-    capture = own(Capture(recorder, tmp_path / "capture", "--off-cpu", "-G", cgroup.path, "--duration", "1s"))
-    assert waited_ns(frames, "--store", recorder.store, *capture.wait()) >= 0.95 * S
+    assert waited_ns(frames, "--store", recorder.store, capture_second(recorder, cgroup, tmp_path)) >= 0.95 * S
 
 
 @pytest.mark.alone
-def test_a_short_capture_has_thousands_of_sleepers_and_too_many_stalls_are_told(daemon, background, own, cgroup,
-                                                                                tmp_path):
+def test_thousands_are_too_many_for_stalls_and_not_for_a_capture(daemon, background, cgroup, tmp_path):
     recorder = daemon("-G", cgroup.path)
     workloads = []
     for _ in range(10):
@@ -169,12 +171,12 @@ def test_a_short_capture_has_thousands_of_sleepers_and_too_many_stalls_are_told(
     recorder.wait_for_log("some stalls are missing")
 
     start_ns = time.monotonic_ns()
-    capture = own(Capture(recorder, tmp_path / "capture", "--off-cpu", "-G", cgroup.path, "--duration", "1s"))
-    sleeps = sleeps_by_thread(*capture.wait())
+    capture = capture_second(recorder, cgroup, tmp_path)
     most_ns = time.monotonic_ns() - start_ns
+    sleeps = sleeps_by_thread(capture)
 
     for workload in workloads:
         tids = [int(task.name) for task in Path(f"/proc/{workload.pid}/task").iterdir()]
         assert sum(S <= sleeps[tid] for tid in tids) >= 201 and all(sleeps[tid] <= most_ns for tid in tids)
-    assert waited_ns("clone.*;wait_for_mutex", capture.output) >= 2000 * S
+    assert waited_ns("clone.*;wait_for_mutex", capture) >= 2000 * S
     assert "some stalls are missing" in perfrec("info", recorder.stop()[-1]).stdout
