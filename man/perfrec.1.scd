@@ -183,6 +183,13 @@ ends after the duration, or on SIGINT or SIGTERM. See docs/incidents.md.
 *--event*, *--freq*, *--count*, *--call-graph*, *--idle*, *--off-cpu*, *--cpu*, *--cgroup*, *--mmap-pages*, *--label*
 	As in *perfrecd*(8), with the same short forms and defaults.
 
+*--memory*
+	Find a leak: sample the stacks under which the resident size grows, weighed
+	in bytes. The file is *memory.perf.data* unless *-o* names another. *--freq*
+	is 3989 by default. It does not go with *--event*, *--count*, *--idle*,
+	*--off-cpu*, *--cpu* or *--before*, and *--call-graph* must be auto, fp or
+	unwind. See docs/memory.md.
+
 *-p*, *--pid* _PIDS_
 	Only these processes, up to 64, with their threads and descendants.
 

@@ -118,12 +118,19 @@ docs/incidents.md. There can be 128 triggers. Names are as for recordings, but n
 *cpu-use* = _N_%|_N_ CPUs
 	Fire if CPU use during the window reaches this share of all online CPUs, or this number of CPUs.
 
+*memory-use* = _N_%
+	Fire if this share of the cgroup's memory limit, or of the machine's memory, is in use. It implies *memory*.
+
+*memory* = yes|no
+	Run *perfrec capture --memory* during *after*, at the rate *freq*, and save that instead of the recording. It
+	is limited to *cgroup*, or else to the recording's. See docs/memory.md. Default: no.
+
 *window* = _TIME_
 	The time over which thresholds are measured, from 1s to 1h. Default: 2s.
 
 *cgroup* = _CGROUP_
 	Measure the thresholds on this cgroup, whenever it exists, instead of the machine. The saved file is not
-	limited to the cgroup.
+	limited to the cgroup, except with *memory*.
 
 *every* = _TIME_, *jitter* = _TIME_
 	Fire at each multiple of *every* in UTC, delayed by a random time up to *jitter*. *jitter* may not exceed *every*.

@@ -243,8 +243,10 @@ void triggers_watch(struct triggers *triggers, uint64_t now_ns)
 
         ARRAY_FOREACH(slot, &triggers->all) {
                 struct trigger *trigger = *slot;
+                uint64_t cooled_ns = firing_cooled_ns(trigger->firing, trigger->config.cooldown_ns);
 
-                if (watcher_check_gauges(&trigger->watcher, &trigger->config, &surroundings, now_ns, &reason))
+                if (watcher_check_gauges(&trigger->watcher, &trigger->config, &surroundings, cooled_ns, now_ns,
+                                         &reason))
                         fire(triggers, trigger, trigger->config.cooldown_ns, reason.text, &refusal);
                 /* A schedule says itself how often it is meant to fire. */
                 if (watcher_check_schedule(&trigger->watcher, &trigger->config, &reason))

@@ -165,15 +165,16 @@ static bool watches_time(const struct trigger_config *config)
 }
 
 bool watcher_check_gauges(struct watcher *watcher, const struct trigger_config *config,
-                          const struct surroundings *surroundings, uint64_t now_ns, struct error *reason)
+                          const struct surroundings *surroundings, uint64_t cooled_ns, uint64_t now_ns,
+                          struct error *reason)
 {
         if (watcher->checked_ns > 0 && now_ns - watcher->checked_ns < config->window_ns / METER_STEPS)
                 return false;
 
         watcher->problem.text[0] = '\0';
         bool crossed = watches_time(config) && check_times(watcher, config, surroundings, reason);
-        crossed |=
-                config->thresholds[GAUGE_MEMORY_USE].ppm > 0 && check_memory(watcher, config, surroundings, reason);
+        crossed |= config->thresholds[GAUGE_MEMORY_USE].ppm > 0 && now_ns >= cooled_ns &&
+                   check_memory(watcher, config, surroundings, reason);
         watcher->checked_ns = now_ns;
         return crossed;
 }

@@ -21,7 +21,9 @@ struct surroundings {
         uint32_t n_cpus;
 };
 
-/* Both are to be called each tick. They return true with the reason if the trigger should fire. */
+/* Both are to be called each tick. They return true with the reason if the trigger should fire. Memory stays above
+ * its threshold, so it is no reason until the last firing has cooled down. */
 bool watcher_check_gauges(struct watcher *watcher, const struct trigger_config *config,
-                          const struct surroundings *surroundings, uint64_t now_ns, struct error *reason);
+                          const struct surroundings *surroundings, uint64_t cooled_ns, uint64_t now_ns,
+                          struct error *reason);
 bool watcher_check_schedule(struct watcher *watcher, const struct trigger_config *config, struct error *reason);

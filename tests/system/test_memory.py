@@ -155,4 +155,5 @@ def test_a_trigger_saves_the_growth_of_a_process_that_is_killed(limited, cgroup,
     source = "--symbols", recorder.store / "symbols", path
 
     assert_keeper_has_it(folded(*source), room_bytes)
-    assert any("OOM killer" in note for note in perfrec_json("report", *source)["notes"])
+    notes = "\n".join(perfrec_json("report", *source)["notes"])
+    assert "OOM killer" in notes and "fired again" not in notes

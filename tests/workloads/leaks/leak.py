@@ -47,6 +47,12 @@ def looked_at(size: int) -> object:
     return area
 
 
+arena = mmap.mmap(-1, 4096 * MIB, mmap.MAP_PRIVATE)
+arena.madvise(mmap.MADV_HUGEPAGE)
+block, log = b"x" * MIB, bytearray()
+kept: list[object] = []
+old = mapped(10 * MIB)
+zeroes = open("/dev/zero", "rb", buffering=0)
 WAYS: dict[str, Callable[[int], object]] = {
     "mmap": mapped,
     "shared": lambda size: mapped(size, mmap.MAP_SHARED),
@@ -63,12 +69,6 @@ WAYS: dict[str, Callable[[int], object]] = {
 }
 allocate = WAYS[sys.argv[1]]
 pause = 1 / float(sys.argv[2]) if sys.argv[2:] else 0
-arena = mmap.mmap(-1, 4096 * MIB, mmap.MAP_PRIVATE)
-arena.madvise(mmap.MADV_HUGEPAGE)
-block, log = b"x" * MIB, bytearray()
-kept: list[object] = []
-old = mapped(10 * MIB)
-zeroes = open("/dev/zero", "rb", buffering=0)
 
 
 def keep() -> None:
