@@ -82,18 +82,25 @@ int spike_add_cpu_user(const struct timeline *timeline, struct spike *spike)
         const struct symptom *first = spike->symptoms.items;
         struct subject within = { first->subject.host,
                                   first->kind == SYMPTOM_THROTTLING ? first->subject.cgroup : "", "", 0 };
-        struct time_span span = { spike->span.since_ns,
-                                  MIN(spike->span.until_ns, spike->span.since_ns + COMPARED_NS) };
-        struct symptom user = { SYMPTOM_CPU_USE, .span = spike->span };
+        struct time_span whole = first->span;
+
+        /* On a machine that had pressure anyway, what matters is who came when a unit began to suffer. */
+        for (const struct symptom *other = first + spike->symptoms.count - 1;
+             subject_is_machine(&first->subject) && other > first; other--)
+                whole = other->kind == first->kind ? other->span : whole;
+
+        struct time_span span = { whole.since_ns, MIN(whole.until_ns, whole.since_ns + COMPARED_NS) };
+        struct time_span usual = usual_before(timeline, within.host, span.since_ns);
+        struct symptom user = { SYMPTOM_CPU_USE, .span = whole };
         _cleanup_(uses_done) struct uses uses = { 0 };
 
         if (first->kind != SYMPTOM_THROTTLING && first->kind != SYMPTOM_CPU_PRESSURE &&
             first->kind != SYMPTOM_IO_PRESSURE)
                 return 0;
         if (add_uses(timeline, &within, span, false, &uses) < 0 ||
-            add_uses(timeline, &within, spike->usual, true, &uses) < 0)
+            add_uses(timeline, &within, usual, true, &uses) < 0)
                 return -ENOMEM;
-        if ((spike->usual.until_ns > 0 && pick_user(timeline, &uses, true, &user) >= SPIKE_MIN_CPUS) ||
+        if ((usual.until_ns > 0 && pick_user(timeline, &uses, true, &user) >= SPIKE_MIN_CPUS) ||
             (first->kind != SYMPTOM_IO_PRESSURE && pick_user(timeline, &uses, false, &user) > 0))
                 return array_append(&spike->symptoms, user);
         return 0;

@@ -13,7 +13,6 @@
 #define GROWTH_SLACK_NS NS_PER_MINUTE
 /* Pressure that lasts longer is more than the run-up to a kill. */
 #define BEFORE_KILL_MAX_S 600
-#define USUAL_MIN_NS (3 * NS_PER_S)
 
 #define KIND(name) (1U << SYMPTOM_##name)
 #define SHORTAGE (KIND(SWAPPING) | KIND(MEMORY_GROWTH) | KIND(AVAILABLE_MEMORY))
@@ -217,16 +216,13 @@ static void place(const struct timeline *timeline, struct spike *spike)
 {
         const struct symptom *first = spike->symptoms.items;
         const struct time_spans *recorded = recorded_by(timeline, first->subject.host);
-        struct time_span usual = { saturating_sub(first->span.since_ns, COMPARED_NS), first->span.since_ns };
         uint64_t end_ns = recorded->count > 0 ? recorded->items[recorded->count - 1].until_ns : TIME_NEVER;
 
         spike->span = first->span;
         spike->is_step =
                 first->kind != SYMPTOM_OOM_KILL && !first->has_ended &&
                 spike->span.until_ns + (subject_is_machine(&first->subject) ? 2 * NS_PER_S : SLACK_NS) >= end_ns;
-        usual.since_ns = MAX(usual.since_ns, timeline->start_ns);
-        if (time_spans_within_ns(recorded, usual) >= USUAL_MIN_NS)
-                spike->usual = usual;
+        spike->usual = usual_before(timeline, first->subject.host, first->span.since_ns);
 }
 
 static int gather(const struct timeline *timeline, struct findings *findings, const struct finding *first,

@@ -4,6 +4,7 @@
 /* So many bytes of growth or of swapping rank like a second of CPU time. */
 #define BYTES_PER_WEIGHT (8.0 * (double)MIB)
 #define KILL_WEIGHT 1e9
+#define USUAL_MIN_NS (3 * NS_PER_S)
 
 enum symptom_kind symptom_kind_of(enum vital vital)
 {
@@ -109,4 +110,12 @@ const struct time_spans *recorded_by(const struct timeline *timeline, const char
                 if (streq(machine->host, host))
                         return &machine->spans;
         return &timeline->coverage.spans;
+}
+
+struct time_span usual_before(const struct timeline *timeline, const char *host, uint64_t time_ns)
+{
+        struct time_span usual = { MAX(saturating_sub(time_ns, COMPARED_NS), timeline->start_ns), time_ns };
+
+        return time_spans_within_ns(recorded_by(timeline, host), usual) >= USUAL_MIN_NS ? usual
+                                                                                        : (struct time_span){ 0 };
 }

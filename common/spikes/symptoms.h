@@ -27,6 +27,8 @@ int level_search(const struct timeline *timeline, const struct vital_series *ser
 
 /* So much of a spike's beginning is compared with as much before it. */
 #define COMPARED_NS (30 * NS_PER_S)
+/* Empty if too little of that was recorded. */
+struct time_span usual_before(const struct timeline *timeline, const char *host, uint64_t time_ns);
 /* Appends a symptom for who grew most in CPU use. If nobody grew, it is for who used the most. */
 int spike_add_cpu_user(const struct timeline *timeline, struct spike *spike);
 

@@ -191,6 +191,11 @@ def test_what_lasts_the_whole_window(tmp_path):
     assert neighbour.endswith("; nginx.service waited for a CPU 70% of the time; "
                               "gzip (pid 120, backup.service) used 2.00 CPUs")
 
+    [late] = texts(tmp_path / "late", 300, Load("build", 130, cpus=3),
+                   Load("gzip", 120, start_s=150, cgroup=BACKUP),
+                   Vital("cpu_pressure", 400_000), Vital("cpu_pressure", 700_000, 150, cgroup=NGINX))
+    assert late.endswith("gzip (pid 120, backup.service) grew by 1.00 CPUs")
+
     assert texts(tmp_path / "burst", 1200, Vital("io_pressure", 200_000, 0, 600, swing=0.5),
                  Vital("io_pressure", 900_000, 600, 610), Vital("io_pressure", 200_000, 610, swing=0.5)) == [
         "the machine waited for I/O 21% of the time", "the machine waited for I/O 90% of the time"]

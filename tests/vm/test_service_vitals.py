@@ -27,7 +27,8 @@ def wait_for_spike(guest: Guest, kind: str, unit: str | None = None) -> Any:
 
     def find() -> list[Any]:
         result = guest.run("perfrec timeline --json --limit 5", check=False)
-        found.extend(spike for spike in (json.loads(result.stdout)["vital_spikes"] if result.returncode == 0 else [])
+        spikes = json.loads(result.stdout)["vital_spikes"] if result.returncode == 0 else []
+        found.extend(spike for spike in spikes
                      if spike["kind"] == kind and any(unit in (None, one["unit"]) for one in spike["suffered"]))
         return found
 
