@@ -6,7 +6,7 @@
 /* What a stretch has above the floor must be as much as the floor gives in this time. */
 #define EXCESS_MIN_S 7.5
 /* A lull of this length ends a stretch. For a long one it takes a tenth of that one's length more. */
-#define LULL_S 20
+#define LULL_S 10
 #define LULL_MAX_S 300
 /* Kills that follow each other sooner are one spike. */
 #define KILLS_APART_S 60U

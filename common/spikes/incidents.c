@@ -165,11 +165,18 @@ static bool explains(const struct symptom *first, const struct finding *finding)
         /* Two jumps of one process are two spikes. */
         if (symptom_is_growth(first) && subject_holds(&a, &b) && subject_holds(&b, &a))
                 return false;
-        /* Without a limit of its own, a unit is killed for what anyone took. */
+        /* A unit with a limit is killed for what it took, and any other for what anyone took. */
         if (first->kind == SYMPTOM_OOM_KILL && first->limit_bytes == 0 && symptom_is_growth(other) &&
             !finding->is_minor)
                 return true;
+        /* Units share the CPUs and disks. */
+        if (first->kind == other->kind &&
+            (first->kind == SYMPTOM_CPU_PRESSURE || first->kind == SYMPTOM_IO_PRESSURE) &&
+            coincide(first->span, other->span, 0.75))
+                return true;
         a.pid = b.pid = 0;
+        if (first->kind == SYMPTOM_OOM_KILL && first->limit_bytes > 0 && is_of_level(other))
+                return subject_holds(&a, &b);
         return subject_holds(&a, &b) || subject_holds(&b, &a);
 }
 
@@ -182,7 +189,9 @@ static void merge(struct symptom *known, const struct symptom *other)
         if (is_of_level(known)) {
                 bool is_growth = symptom_is_growth(known);
 
-                known->before = (is_growth ? fmin : fmax)(known->before, other->before);
+                /* A start says less than the growth after it. */
+                known->before = (is_growth && known->before > 0 && other->before > 0 ? fmin : fmax)(known->before,
+                                                                                                    other->before);
                 known->value = (is_growth ? fmax : fmin)(known->value, other->value);
         } else if (known->kind == SYMPTOM_SWAPPING) {
                 known->value = (known->value * length_s(known->span) + other->value * length_s(other->span)) /
@@ -212,6 +221,25 @@ static int add_symptom(struct spike *spike, const struct symptom *symptom)
         return array_append(&spike->symptoms, *symptom);
 }
 
+/* A slice only repeats its units, unless it has the limit. */
+static void drop_slices(struct spike *spike)
+{
+        struct symptom *symptoms = spike->symptoms.items;
+
+        for (size_t i = spike->symptoms.count; i-- > 1;) {
+                const struct symptom *outer = &symptoms[i];
+                bool repeats = false;
+
+                if (!*outer->subject.cgroup || outer->limit_bytes > 0 || outer->kind == SYMPTOM_OOM_KILL)
+                        continue;
+                ARRAY_FOREACH(inner, &spike->symptoms)
+                        repeats |= inner->kind == outer->kind && inner->subject.cgroup != outer->subject.cgroup &&
+                                   subject_holds(&outer->subject, &inner->subject);
+                if (repeats)
+                        symptoms[i] = symptoms[--spike->symptoms.count];
+        }
+}
+
 static void place(const struct timeline *timeline, struct spike *spike)
 {
         const struct symptom *first = spike->symptoms.items;
@@ -237,6 +265,7 @@ static int gather(const struct timeline *timeline, struct findings *findings, co
                 }
         if (r < 0)
                 return r;
+        drop_slices(spike);
         qsort(spike->symptoms.items + 1, spike->symptoms.count - 1, sizeof(struct symptom), compare_symptoms);
         place(timeline, spike);
         return spike_add_cpu_user(timeline, spike);
@@ -308,21 +337,24 @@ static int rank(struct spikes *spikes)
         return 0;
 }
 
-/* A unit grows when a program starts in it. */
-static bool is_only_starts(const struct findings *findings, const struct symptom *symptom)
+/* A cgroup grows with the programs that start in it, and with what another spike has named. */
+static bool is_nothing_new(const struct findings *findings, const struct symptom *symptom)
 {
-        double left_bytes = symptom->value - symptom->before;
+        double of_processes = 0, of_cgroups = 0;
 
         if (!symptom_is_growth(symptom) || symptom->subject.pid > 0)
                 return false;
         ARRAY_FOREACH(finding, findings) {
                 const struct symptom *other = &finding->symptom;
+                double share = overlap_s(widened(symptom->span, SLACK_NS), other->span) / length_s(other->span);
 
-                if (symptom_is_growth(other) && other->before == 0 && coincide(symptom->span, other->span, 0.5) &&
-                    subject_holds(&symptom->subject, &other->subject))
-                        left_bytes -= other->value;
+                if (share > 0 && symptom_is_growth(other) && (other->before == 0 || finding->is_taken) &&
+                    subject_holds(&symptom->subject, &other->subject) &&
+                    !subject_holds(&other->subject, &symptom->subject))
+                        *(other->subject.pid > 0 ? &of_processes : &of_cgroups) +=
+                                share * (other->value - other->before);
         }
-        return !change_is_notable(symptom->kind, symptom->before, symptom->before + left_bytes);
+        return !change_is_notable(symptom->kind, symptom->before, symptom->value - fmax(of_processes, of_cgroups));
 }
 
 static void findings_done(struct findings *findings)
@@ -338,7 +370,7 @@ int spikes_add_vitals(const struct timeline *timeline, struct spikes *spikes)
         if (find_symptoms(timeline, &findings) < 0)
                 return -ENOMEM;
         ARRAY_FOREACH(finding, &findings) {
-                if (finding->is_taken || finding->is_minor || is_only_starts(&findings, &finding->symptom))
+                if (finding->is_taken || finding->is_minor || is_nothing_new(&findings, &finding->symptom))
                         continue;
                 finding->is_taken = true;
 

@@ -214,6 +214,12 @@ def test_kills_are_not_crowded_out_and_crowd_out_nothing(tmp_path):
     assert "36 more, 13 of them OOM kills" in text
 
 
+def test_units_that_suffer_together(tmp_path):
+    assert texts(tmp_path, 300, *(Vital("io_pressure", share, 100, 120, cgroup=cgroup) for share, cgroup in
+                                  ((600_000, DB), (400_000, SHOP), (500_000, "/system.slice")))) == [
+        "db.service waited for I/O 60% of the time; shop.service waited for I/O 40% of the time"]
+
+
 def test_a_unit_that_is_gone_with_its_kill(tmp_path):
     assert texts(tmp_path, 600, Vital("oom_kills", 1, 502, 503),
                  Vital("oom_kills", 1, 502, 503, cgroup="/system.slice", step_s=1),
