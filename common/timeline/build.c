@@ -71,6 +71,9 @@ static int add_input(void *context, size_t index, unsigned number, struct error 
                 r = timeline_add_samples(worker, input, selection, &builder->covered[index], error);
         else
                 builder->covered[index] = input_overlap(input, selection);
+        /* An open file has no end of its own. */
+        if (skips_samples)
+                builder->covered[index].until_ns = MIN(builder->covered[index].until_ns, input->flushed_ns);
 
         timeline_sums_close_cells(&worker->sums);
         progress_add(builder->options->progress, 1);

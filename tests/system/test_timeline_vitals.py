@@ -289,9 +289,12 @@ def test_a_real_process_that_grows_and_one_that_starts(secluded):
 def test_a_trigger_on_pressure_names_who_suffered(daemon, config, cgroup, background):
     config.write_text(f"[recording default]\ncgroup = {cgroup.path}\n"
                       f"[trigger rivals]\ncgroup = {cgroup.path}\ncpu-pressure = 50%\nwindow = 2s\nafter = 10s")
-    recorder = daemon("--config", config)
+    recorder = daemon("--config", config, "--socket", config.with_name("control"))
     for _ in range(2):
         background(*cgroup.wrap("taskset", "-c", min(os.sched_getaffinity(0)), SPIN, 60_000))
 
     recorder.wait_for_log("Trigger rivals saved /")
     assert re.search(rf" the firing, .*{cgroup.path} waited for a CPU \d+% of the time", recorder.log())
+    # From the open file, and with no end to the window.
+    waits = perfrec_json("--socket", config.with_name("control"), "waits")
+    assert waits["causes"][0]["name"] == "other-tasks"
