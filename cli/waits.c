@@ -110,6 +110,7 @@ int verb_waits(struct cli *cli, struct error *error)
         report->limit = report->limit ?: report->json ? UINT64_MAX : DEFAULT_LIMIT;
         report->n_columns = terminal_columns();
         profiling->symbols.no_inline = true;
+        profiling->shows_no_functions = true; /* of the CPU samples; see waits_add_notes() */
         profiling->options = (struct profile_options){ .bucket_ns = BUCKET_MIN_NS,
                                                        .max_buckets = BUCKETS_MAX,
                                                        .threads = true,

@@ -52,16 +52,16 @@ static void find_cause(struct walk *walk, const struct wait_frame *frames, size_
                 else if (frame->is_python && walk->rule && walk->rule->kind == RULE_PYTHON_LOCK)
                         walk->wait.holdup = HOLDUP_YES;
 
-                if (frame->role == ROLE_NAMELESS)
-                        n_nameless++;
-                else if (frame->role >= ROLE_POOL)
+                /* Above the application, the C library starts a thread or a signal's handler. */
+                n_nameless += frame->role == ROLE_NAMELESS;
+                if (frame->role == ROLE_POOL || frame->role > ROLE_NAMELESS ||
+                    (n_nameless > 0 && frame->role == ROLE_LIBC))
                         return;
-                else if (n_nameless > 0 && frame->role == ROLE_LIBC) /* the start of a thread, or of a handler */
-                        return;
-                else if (n_nameless == 0 && frame->role != ROLE_KERNEL && !walk->has_user_call)
+                if (n_nameless > 0)
+                        continue;
+                if (frame->role != ROLE_KERNEL && !walk->has_user_call)
                         set_call(walk, frames, i);
-                if (n_nameless == 0)
-                        walk->wait.n_inner = i + 1;
+                walk->wait.n_inner = i + 1;
         }
 }
 

@@ -1,4 +1,5 @@
 /* What the answer rests on, and what it cannot show. */
+#include "query/notes.h"
 #include "waits/waits.h"
 
 #include <inttypes.h>
@@ -131,12 +132,33 @@ static int add_goroutines(struct strings *notes, const struct sites *sites)
         return 0;
 }
 
+/* Nobody misses the names of code that only ran. */
+static int add_names(struct strings *notes, const struct profiling *profiling)
+{
+        struct profile sleeps = profiling->profile; /* borrows all but its entries */
+        int r = 0;
+
+        if (selection_filters_functions(&profiling->query.selection))
+                return 0; /* then the notes have all names already */
+        memset(&sleeps.entries, 0, sizeof(sleeps.entries));
+        ARRAY_FOREACH(entry, &profiling->profile.entries)
+                if (r >= 0 && entry->state == STATE_BLOCKED)
+                        r = array_append(&sleeps.entries, *entry);
+        r = r ?: notes_add_names(notes, &sleeps);
+        array_done(&sleeps.entries);
+        return r;
+}
+
 int waits_add_notes(struct waits *waits)
 {
         _cleanup_(strings_done) struct strings notes = { 0 };
         struct strings *common = &waits->report.profiling.notes;
 
-        int r = add_quotas(&notes, &waits->vitals[SIDE_PROFILE]) ?: add_pressure(&notes, waits, false) ?: add_pressure(&notes, waits, true) ?: add_wakeups(&notes, waits) ?: add_missing_stacks(&notes, waits) ?: add_basis(&notes, waits) ?: add_goroutines(&notes, &waits->sites) ?: strings_extend(&notes, common);
+        int r = add_quotas(&notes, &waits->vitals[SIDE_PROFILE]);
+        r = r ?: add_pressure(&notes, waits, false) ?: add_pressure(&notes, waits, true);
+        r = r ?: add_wakeups(&notes, waits) ?: add_missing_stacks(&notes, waits);
+        r = r ?: add_basis(&notes, waits) ?: add_goroutines(&notes, &waits->sites);
+        r = r ?: strings_extend(&notes, common) ?: add_names(&notes, &waits->report.profiling);
         if (r < 0)
                 return r;
         strings_done(common);

@@ -33,8 +33,8 @@ struct site {
         /* What its threads do otherwise; see threads.c. */
         uint32_t n_threads;
         uint64_t in_work_ns, in_loop_ns;
-        bool has_ended;   /* a thread went on from it */
-        bool was_watched; /* the baseline would show it, had it been there */
+        bool interrupts_work; /* a weaker sign than those */
+        bool was_watched;     /* the baseline would show it, had it been there */
 
         /* From sites_judge(). */
         enum reason reason;
@@ -64,7 +64,7 @@ struct sites {
 /* Each side is added once. The profile has wall time by thread, in a few buckets. This sorts its entries. */
 int sites_add(struct sites *sites, enum side side, struct profile *profile);
 /* For an entry that is off the CPU. */
-int sites_find(struct sites *sites, enum side side, const struct profile_entry *entry, struct site_place *ret);
+int sites_find(struct sites *sites, enum side which, const struct profile_entry *entry, struct site_place *ret);
 /* Whether a baseline could still change a verdict. */
 bool sites_have_doubts(const struct sites *sites);
 /* After the additions. */

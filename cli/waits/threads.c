@@ -3,8 +3,8 @@
 
 /* Comparing a wait with the rest of its thread is costly, so only the longest get that. */
 #define COMPARED_WAITS_MAX 8U
-/* A wait that is so much shorter than another may be from the program's start, and says nothing of that one. */
-#define MINOR_WAIT_DIVISOR 20U
+/* What is so much shorter than a wait, such as a part of the program's start, says nothing of that wait. */
+#define MINOR_DIVISOR 20U
 
 /* All that one thread was blocked at one stack. */
 struct thread_wait {
@@ -86,7 +86,7 @@ static bool is_below_a_loop(const struct survey *survey, const struct thread_wai
 
         for (uint32_t level = 0; level + 1 < wait->place.depth; level++) {
                 hash = hash_level(survey, hash, wait, level);
-                if (u64map_get(&survey->loop_ns, hash) > wait->ns / MINOR_WAIT_DIVISOR)
+                if (u64map_get(&survey->loop_ns, hash) > wait->ns / MINOR_DIVISOR)
                         return true;
         }
         return false;
@@ -121,12 +121,18 @@ static bool is_in_busy_branch(const struct survey *survey, const struct thread *
         return branch_ns > rest_ns;
 }
 
-static bool goes_on(const struct thread *thread, const struct thread_wait *wait)
+/* A parent does nothing once it waits for a long-lived child, and a timer's loop does next to nothing. */
+static bool interrupts_work(const struct thread *thread, const struct thread_wait *wait, enum cause cause)
 {
+        uint64_t running_ns = 0;
+        bool goes_on = false;
+
         for (const struct profile_entry *entry = thread->entries; entry < thread->end; entry++)
-                if (entry->wall_ns > wait->first_bucket_ns && entry->stack != wait->stack)
-                        return true;
-        return false;
+                if (entry->wall_ns > wait->first_bucket_ns && entry->stack != wait->stack) {
+                        goes_on = true;
+                        running_ns += entry->state == STATE_RUNNING ? entry->period : 0;
+                }
+        return cause == CAUSE_CHILD ? goes_on : cause == CAUSE_TIMER && running_ns > wait->ns / MINOR_DIVISOR;
 }
 
 static void examine_thread(const struct survey *survey, const struct thread *thread, struct thread_wait *waits,
@@ -150,7 +156,7 @@ static void examine_thread(const struct survey *survey, const struct thread *thr
                 bool is_compared = n_compared++ < COMPARED_WAITS_MAX;
                 wait->is_in_work = (idles && site->cause != CAUSE_CHILD) || is_below_a_loop(survey, wait) ||
                                    (is_compared && is_in_busy_branch(survey, thread, wait));
-                site->has_ended |= is_compared && goes_on(thread, wait);
+                site->interrupts_work |= is_compared && interrupts_work(thread, wait, site->cause);
                 in_work_ns += wait->is_in_work ? wait->ns : 0;
         }
 
@@ -158,7 +164,7 @@ static void examine_thread(const struct survey *survey, const struct thread *thr
         for (const struct thread_wait *wait = waits; wait < waits + n_waits; wait++)
                 if (wait->is_in_work)
                         site_of(survey, wait)->in_work_ns += wait->ns;
-                else if (in_work_ns > wait->ns / MINOR_WAIT_DIVISOR)
+                else if (in_work_ns > wait->ns / MINOR_DIVISOR)
                         site_of(survey, wait)->in_loop_ns += wait->ns;
 }
 

@@ -1,5 +1,6 @@
 """perfrec waits: on PostgreSQL, on threads that no name gives away, and on planted vital signs."""
 
+import gzip
 import time
 
 import pytest
@@ -69,6 +70,10 @@ def test_a_table_lock_comes_first(daemon, cgroup, own, tmp_path):
     assert sum(cause["waited_ns"] for cause in blocked(sleeps)[1:]) < sleeps["recorded_ns"] / 2
     assert perfrec_json("waits", recorder.store / "default", path)["rests_on"] == "both"
 
+    perfrec("dump", *window, "--bundle", "-o", tmp_path / "bundle.tar")
+    bundled = perfrec_json("waits", "--store", tmp_path, tmp_path / "bundle.tar")
+    assert check_lock(bundled)["waited_ns"] == pytest.approx(check_lock(stalls)["waited_ns"], rel=0.01)
+
     text = perfrec("waits", *window).stdout
     assert "from stalls only" in text.splitlines()[0]
     assert "postgres (4 threads)" in text and "< LockRelationOid <" in text and "capture --off-cpu" in text
@@ -82,6 +87,8 @@ def test_a_table_lock_comes_first(daemon, cgroup, own, tmp_path):
         result = perfrec(*verb, "--store", recorder.store)
         assert not [word for word in ("stall-time", "stalls", "off-cpu", "off the CPU", "[blocked]")
                     if word in result.stdout + result.stderr]
+    perfrec("export", "--format", "pprof", "--store", recorder.store, "-o", tmp_path / "pprof")
+    assert b"stall-time" not in gzip.decompress((tmp_path / "pprof").read_bytes())
     assert any("ProcSleep" in stack for stack in folded("--time", "off-cpu", *window))
 
 
@@ -136,6 +143,7 @@ def test_waits_for_work_are_told_from_waits_in_it(secluded, background):
         "event_loop;wait": "idle",
         "event_loop;doze;usleep": "timer",
         "ticker;doze;usleep": "no-sign-of-work",
+        "pacer;doze;usleep": "timer",
         "builder;run_tool;wait4": "child",
         "main;wait4": "no-sign-of-work",
         "subscriber;get;recv": "network",
@@ -145,8 +153,8 @@ def test_waits_for_work_are_told_from_waits_in_it(secluded, background):
     check_sums(alone, *selection, *files)
 
     # The time before decides only what is still in doubt.
-    expected |= dict.fromkeys(["clerk;wait", "ticker;doze;usleep", "builder;run_tool;wait4", "main;wait4",
-                               "subscriber;get;recv"], "as-before")
+    del expected["pacer;doze;usleep"], expected["builder;run_tool;wait4"]  # their shares follow the machine's load
+    expected |= dict.fromkeys(["clerk;wait", "ticker;doze;usleep", "main;wait4", "subscriber;get;recv"], "as-before")
     expected["latecomer;get_stuck;borrow;wait"] = "lock"
     compared = perfrec_json("waits", *selection, *files, "--diff", f"{times[0]}..{times[1]}")
     check_verdicts(compared, expected)

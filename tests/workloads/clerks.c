@@ -108,6 +108,13 @@ static void *ticker(_unused_ void *office)
         return NULL;
 }
 
+static void *pacer(_unused_ void *office)
+{
+        for (;; compute())
+                doze();
+        return NULL;
+}
+
 static void run_tool(void)
 {
         pid_t pid = fork();
@@ -163,8 +170,8 @@ static void play_client_and_upstream(int fd)
 
 int main(void)
 {
-        static void *(*const threads[])(void *office) = { server, clerk,   clerk,      event_loop,
-                                                          ticker, builder, subscriber, latecomer };
+        static void *(*const threads[])(void *office) = { server, clerk,   clerk,      event_loop, ticker,
+                                                          pacer,  builder, subscriber, latecomer };
         struct office office = { .lock = PTHREAD_MUTEX_INITIALIZER, .never = PTHREAD_COND_INITIALIZER };
         pthread_t thread;
 
