@@ -121,8 +121,6 @@ int verb_waits(struct cli *cli, struct error *error)
         profiling->options.skips_running = profiling->query.inputs.count > WHOLE_INPUTS_MAX;
         if (r >= 0)
                 r = profiling_build(profiling, error);
-        if (r == -ENODATA && profiling->profile.sleeps == SLEEPS_NONE && profiling->profile.events.count == 0)
-                return error_prefix(error, r, "The files have neither stalls nor sleeps");
         if (r < 0 || (r = explain(&waits, cli, error)) < 0)
                 return r;
 

@@ -208,7 +208,7 @@ static int blame_file_filter(const struct query *query, struct error *error)
                        : 0;
 }
 
-int query_explain_nothing(const struct query *query, struct error *error)
+int query_explain_missing(const struct query *query, const char *if_some_match, struct error *error)
 {
         _cleanup_(survey_done) struct survey survey = { 0 };
         const struct inputs *inputs = &query->inputs;
@@ -216,6 +216,8 @@ int query_explain_nothing(const struct query *query, struct error *error)
 
         int r = inputs->count > 0 ? filtered_explain_query(query, error) ?: survey_window(query, &survey, error)
                                   : blame_file_filter(query, error);
+        if (r >= 0 && survey.seen[0] && if_some_match)
+                return error_set(error, -ENODATA, "%s", if_some_match);
         if (r >= 0 && some_sample_passes(&survey, 0))
                 r = blame_sample_filter(&survey, error);
         if (r < 0)

@@ -169,7 +169,15 @@ static int refuse_empty(const struct query *query, const struct profile *profile
                                  "All samples that match are off the CPU; see them with --time off-cpu");
         if (profile->hidden_stalls > 0)
                 return error_set(error, -ENODATA, "All samples that match are stalls; see them with perfrec waits");
-        return query_explain_nothing(query, error);
+        if (profile->empty_events.count == 0 || !profile_time_has_sleeps(profile->empty_events.items[0].time))
+                return query_explain_nothing(query, error);
+        return query_explain_missing(
+                query,
+                profile->sleeps & SLEEPS_STALLS
+                        ? "No selected thread stalled, and the files have no shorter waits; perfrec capture "
+                          "--off-cpu records every sleep"
+                        : "No sample that matches is of time off the CPU; perfrec capture --off-cpu records that",
+                error);
 }
 
 static bool events_match(const struct profile_event *a, const struct profile_event *b)

@@ -46,7 +46,13 @@ static inline struct replay_part query_part(const struct query *query)
 }
 
 /* Says why nothing was found, for which it may read the inputs again. Returns a negative errno. */
-int query_explain_nothing(const struct query *query, struct error *error);
+int query_explain_missing(const struct query *query, const char *if_some_match, struct error *error);
+
+/* The same where any sample that matches would have been found. */
+static inline int query_explain_nothing(const struct query *query, struct error *error)
+{
+        return query_explain_missing(query, NULL, error);
+}
 
 /* Adds the symbols of the store at this path, if it has any. */
 int symbol_folders_add(struct strings *folders, const char *parent);

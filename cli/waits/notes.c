@@ -30,6 +30,8 @@ static int add_basis(struct strings *notes, const struct waits *waits)
                                  sleeps == SLEEPS_NONE ? "The files have" : "Some files have");
         if (r >= 0 && profiling->has_baseline && profiling->baseline.sleeps != sleeps)
                 r = strings_add(notes, "The two sides were not recorded alike, so a wait may be missing from one");
+        if (r >= 0 && profiling->query.selection.events.count > 0)
+                r = strings_add(notes, "--event leaves out the waits of all other events");
         if (r >= 0 && lacks_vitals && (sleeps & SLEEPS_ALL))
                 return strings_add(notes, "Without vital signs, throttling counts as other tasks on the CPU");
         if (r >= 0 && sleeps != SLEEPS_ALL)

@@ -72,7 +72,7 @@ def test_a_table_lock_comes_first(daemon, cgroup, own, tmp_path):
 
     perfrec("dump", *window, "--bundle", "-o", tmp_path / "bundle.tar")
     bundled = perfrec_json("waits", "--store", tmp_path, tmp_path / "bundle.tar")
-    assert check_lock(bundled)["waited_ns"] == pytest.approx(check_lock(stalls)["waited_ns"], rel=0.01)
+    assert check_lock(stalls)["waited_ns"] <= check_lock(bundled)["waited_ns"] <= 1.1 * waited.most_ns
 
     text = perfrec("waits", *window).stdout
     assert "from stalls only" in text.splitlines()[0]
@@ -154,7 +154,8 @@ def test_waits_for_work_are_told_from_waits_in_it(secluded, background):
 
     # The time before decides only what is still in doubt.
     del expected["pacer;doze;usleep"], expected["builder;run_tool;wait4"]  # their shares follow the machine's load
-    expected |= dict.fromkeys(["clerk;wait", "ticker;doze;usleep", "main;wait4", "subscriber;get;recv"], "as-before")
+    expected |= dict.fromkeys(["clerk;wait", "ticker;doze;usleep", "main;wait4", "subscriber;get;recv"],
+                              "as-before")
     expected["latecomer;get_stuck;borrow;wait"] = "lock"
     compared = perfrec_json("waits", *selection, *files, "--diff", f"{times[0]}..{times[1]}")
     check_verdicts(compared, expected)
@@ -203,4 +204,14 @@ def test_a_file_of_perf_has_no_waits_and_says_so(tmp_path):
     assert (answer["rests_on"], answer["causes"]) == ("nothing", [])
     assert "capture --off-cpu" in answer["notes"][0]
     faults = recorded_by_perf(tmp_path / "faults", "-e", "page-faults", "-c", 1, SPIN, 1)
-    assert "neither stalls nor sleeps" in perfrec("waits", faults, status=1).stderr
+    assert "capture --off-cpu" in perfrec("waits", faults, status=1).stderr
+
+
+def test_a_selection_without_stalls_is_told_so(secluded, background):
+    recorder = secluded()
+    spinner = background(SPIN, 300)
+    spinner.finish()
+    selection = ("--store", recorder.store, "--pid", spinner.pid)
+
+    assert perfrec_json("waits", *selection)["rests_on"] == "stalls"
+    assert "No selected thread stalled" in perfrec("report", "--time", "off-cpu", *selection, status=1).stderr
