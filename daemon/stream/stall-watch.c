@@ -80,14 +80,17 @@ static void excuse_pools(struct stall_watch *watch, const struct u64map *n_birth
 static void take_all_news(struct stall_watch *watch)
 {
         struct u64map n_births = { 0 };
+        uint32_t own_pid = (uint32_t)getpid();
 
         ARRAY_FOREACH(news, &watch->exchange.news)
                 if (news->kind == NEWS_BORN)
                         (void)u64map_put(&n_births, news->parent_pid, u64map_get(&n_births, news->parent_pid) + 1);
         if (watch->n_births.count > 0 && n_births.count > 0)
                 excuse_pools(watch, &n_births);
+        /* Our own threads and helpers would cost looks in each round. */
         ARRAY_FOREACH(news, &watch->exchange.news)
-                take_news(watch, news, starts_pool(watch, &n_births, news->parent_pid));
+                if (news->pid != own_pid && news->parent_pid != own_pid)
+                        take_news(watch, news, starts_pool(watch, &n_births, news->parent_pid));
 
         array_done(&watch->exchange.news);
         u64map_done(&watch->n_births);
