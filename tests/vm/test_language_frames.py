@@ -75,7 +75,7 @@ def test_the_service_records_another_users_stall(guest: Guest, service: Service)
     service.systemctl("start")
     pid = guest.ask(f"{AS_NOBODY} --clear-groups python3 /opt/stuck.py >/dev/null 2>&1 & echo $!")
     export = f"perfrec export --store {STORE} --format folded --time off-cpu --pid {pid}"
-    whole = "'_start;.*;outer[^;]*;inner.*;futex_wait'"
+    whole = "'_start;.*;stuck:outer;stuck:inner;.*;futex_wait'"
     try:
         guest.wait_until(lambda: guest.run(f"sleep 1; {export} | grep {whole}", check=False).returncode == 0,
                          "the stall")
