@@ -50,13 +50,16 @@ def cgroups_of(found):
     return {entry.cgroup for entry in found} - {""}
 
 
-def settled(hierarchies, cgroup):
-    """The kernel counts a throttled period at its end."""
-    readings = [None, hierarchies.throttling(cgroup)]
-    while readings[-1] != readings[-2]:
+def settled(hierarchies, cgroup, process):
+    """The kernel counts a period at its end, and stops counting once the cgroup has been idle for one."""
+    def is_still():
+        before = (hierarchies.cpu / cgroup[1:] / "cpu.stat").read_text()
         time.sleep(0.25)
-        readings.append(hierarchies.throttling(cgroup))
-    return readings[-1]
+        return (hierarchies.cpu / cgroup[1:] / "cpu.stat").read_text() == before
+
+    wait_until(lambda: Path(f"/proc/{process.pid}/syscall").read_text().split()[1:2] == ["0x0"], "it to read again")
+    wait_until(is_still, "the periods to end")
+    return hierarchies.throttling(cgroup)
 
 
 def assert_throttling(found, cgroup, before, after):
@@ -92,7 +95,7 @@ def scene(tmp_path_factory):
             ask(process, "take(28)")
         it.web_pid, it.leak_pid, it.small_bytes = web.pid, leak.pid, resident_bytes(leak)
 
-        it.readings = [settled(hierarchies, it.slice)]
+        it.readings = [settled(hierarchies, it.slice, web)]
         recorder = own(Daemon(folder / "store", "--socket", folder / "store/control", "-G", it.top))
         ask(web, "burn(0.1)")
         wait_until(lambda: values(dump(), "memory", it.web), "a reading after the one that growth counts from")
@@ -102,17 +105,17 @@ def scene(tmp_path_factory):
         wait_until(lambda: max(values(dump(), "resident", it.leak, leak.pid), default=0) > 200 * MIB, "the leak")
         recorder.rotate()
 
-        it.readings.append(settled(hierarchies, it.slice))
+        it.readings.append(settled(hierarchies, it.slice, web))
         capture = own(Capture(recorder, folder / "capture", "-G", it.top))
         of_process = own(Capture(recorder, folder / "process", "-p", web.pid, "--before", "1h"))
         ask(web, "burn(0.1)")
-        it.readings.append(settled(hierarchies, it.slice))
+        it.readings.append(settled(hierarchies, it.slice, web))
         capture.stop()
         of_process.stop()
 
         perfrec("--store", recorder.store, "pause")
         ask(web, "burn(0.05)")
-        it.readings.append(settled(hierarchies, it.slice))
+        it.readings.append(settled(hierarchies, it.slice, web))
         perfrec("--store", recorder.store, "resume")
 
         leak.write_line("take(200)")
