@@ -37,6 +37,7 @@ static void rewriter_done(struct rewriter *rewriter)
 /* Again whenever the samples have been reordered. */
 static int index_samples(struct rewriter *rewriter)
 {
+        u64map_done(&rewriter->samples);
         ARRAY_FOREACH(process, &rewriter->processes->all) {
                 struct page_samples *lists[] = { &(*process)->kept, &(*process)->pages.left,
                                                  &(*process)->pages.writes };

@@ -14,16 +14,13 @@ enum size_class {
 #define GROWTH_NOISE 0.25
 /* About how far code that fills memory gets from one sample to the next. */
 #define NEAR_BYTES (8 * MIB)
+#define MOVED_FACTOR_MAX 4
 #define NEIGHBOURS_MAX 256U
 #define WRITES_FOR_PROOF 8U
 /* Code that fills resident memory is no slower than the first, and with ample room for chance no faster than the
  * second. */
 #define FILL_MIN_BYTES_PER_NS 4
 #define FILL_MAX_BYTES_PER_NS 256
-
-#define SAMPLE_FOREACH(sample, samples)                                                                            \
-        ARRAY_FOREACH(sample, samples)                                                                             \
-                if ((sample)->stack)
 
 static enum size_class class_of(uint32_t order)
 {
@@ -61,10 +58,9 @@ static double weigh_faults(struct followed_process *process, double page_bytes, 
                 all_bytes += around_bytes[kind];
         }
 
-        SAMPLE_FOREACH(sample, &process->kept)
-        shares[class_of(sample->order)] += share_of(sample);
-        SAMPLE_FOREACH(sample, &process->kept)
-        {
+        ARRAY_FOREACH(sample, &process->kept)
+                shares[class_of(sample->order)] += share_of(sample);
+        ARRAY_FOREACH(sample, &process->kept) {
                 enum size_class kind = class_of(sample->order);
 
                 if (!sample->is_unconfirmed || !gives_back(sample->stack))
@@ -75,18 +71,19 @@ static double weigh_faults(struct followed_process *process, double page_bytes, 
 }
 
 /* realloc() moves the pages of a large buffer with mremap(), of which no event tells. They then seem to have left,
- * while the process is as large as before. Pages that move soon after their fault are not among those, hence the
- * factor. */
+ * while the process is as large as before. Pages that move soon after their fault are not among those, so the
+ * others may stand for more than themselves. */
 static void weigh_moved_pages(struct page_samples *left, double page_bytes, double unexplained_bytes)
 {
         double left_bytes = 0;
 
-        SAMPLE_FOREACH(sample, left)
-        if (!gives_back(sample->stack))
-                left_bytes += page_bytes * tag_period(sample->tag);
-        SAMPLE_FOREACH(sample, left)
-        if (!gives_back(sample->stack))
-                sample->n_bytes = page_bytes * tag_period(sample->tag) * MIN(unexplained_bytes / left_bytes, 4);
+        ARRAY_FOREACH(sample, left)
+                if (!gives_back(sample->stack))
+                        left_bytes += page_bytes * tag_period(sample->tag);
+        ARRAY_FOREACH(sample, left)
+                if (!gives_back(sample->stack))
+                        sample->n_bytes = page_bytes * tag_period(sample->tag) *
+                                          MIN(unexplained_bytes / left_bytes, MOVED_FACTOR_MAX);
 }
 
 static int compare_addresses(const void *left, const void *right)
@@ -120,8 +117,7 @@ static bool has_later_neighbour(const struct page_samples *writes, size_t index,
 static void find_overwritten(struct page_samples *writes)
 {
         array_sort(writes, compare_addresses);
-        SAMPLE_FOREACH(write, writes)
-        {
+        ARRAY_FOREACH(write, writes) {
                 size_t index = (size_t)(write - writes->items);
 
                 write->is_overwritten =
@@ -140,9 +136,8 @@ static bool is_mostly_overwritten(const struct stack_use *stack)
 /* Most of its pages go again. Or it fills far more memory than it has brought in, and others write over that. */
 static bool is_temporary(const struct stack_use *stack)
 {
-        return stack &&
-               (gives_back(stack) || (stack->n_writes >= WRITES_FOR_PROOF && is_mostly_overwritten(stack) &&
-                                      (double)stack->writing_ns * FILL_MIN_BYTES_PER_NS >= stack->n_bytes));
+        return gives_back(stack) || (stack->n_writes >= WRITES_FOR_PROOF && is_mostly_overwritten(stack) &&
+                                     (double)stack->writing_ns * FILL_MIN_BYTES_PER_NS >= stack->n_bytes);
 }
 
 /* Takes the sampled fault that is nearest to the write. Code that gives back most of what it touches may yet be the
@@ -172,23 +167,33 @@ static double hand_on(struct page_samples *kept, struct page_samples *writes)
         size_t cursor = 0;
 
         find_overwritten(writes);
-        SAMPLE_FOREACH(sample, kept)
-        temporary_bytes += is_temporary(sample->stack) ? sample->n_bytes : 0;
+        ARRAY_FOREACH(sample, kept)
+                temporary_bytes += is_temporary(sample->stack) ? sample->n_bytes : 0;
         if (temporary_bytes == 0)
                 return 0;
 
         array_sort(kept, compare_addresses);
-        SAMPLE_FOREACH(write, writes)
-        if (inherits(write, find_nearest(kept, &cursor, write->address)))
-                heirs_ns += write->n_bytes = tag_period(write->tag);
+        ARRAY_FOREACH(write, writes)
+                if (inherits(write, find_nearest(kept, &cursor, write->address)))
+                        heirs_ns += write->n_bytes = tag_period(write->tag);
 
         double moved_bytes = MIN(temporary_bytes, heirs_ns * FILL_MAX_BYTES_PER_NS);
-        SAMPLE_FOREACH(write, writes)
-        write->n_bytes *= moved_bytes / MAX(heirs_ns, 1);
-        SAMPLE_FOREACH(sample, kept)
-        if (is_temporary(sample->stack))
-                sample->n_bytes *= 1 - moved_bytes / temporary_bytes;
+        ARRAY_FOREACH(write, writes)
+                write->n_bytes *= moved_bytes / MAX(heirs_ns, 1);
+        ARRAY_FOREACH(sample, kept)
+                if (is_temporary(sample->stack))
+                        sample->n_bytes *= 1 - moved_bytes / temporary_bytes;
         return moved_bytes;
+}
+
+static void drop_stackless(struct page_samples *samples)
+{
+        size_t n_kept = 0;
+
+        ARRAY_FOREACH(sample, samples)
+                if (sample->stack)
+                        samples->items[n_kept++] = *sample;
+        samples->count = n_kept;
 }
 
 void weigh_process(struct followed_process *process, uint64_t page_bytes, struct growth_sums *sums)
@@ -196,10 +201,13 @@ void weigh_process(struct followed_process *process, uint64_t page_bytes, struct
         struct pages *pages = &process->pages;
         double growth_bytes = (double)saturating_sub(process->resident_bytes, process->initial_bytes);
 
-        SAMPLE_FOREACH(sample, &process->kept)
-        sample->stack->n_held_faults += tag_period(sample->tag);
-        SAMPLE_FOREACH(sample, &pages->left)
-        sample->stack->n_held_faults += tag_period(sample->tag);
+        drop_stackless(&process->kept);
+        drop_stackless(&pages->left);
+        drop_stackless(&pages->writes);
+        ARRAY_FOREACH(sample, &process->kept)
+                sample->stack->n_held_faults += tag_period(sample->tag);
+        ARRAY_FOREACH(sample, &pages->left)
+                sample->stack->n_held_faults += tag_period(sample->tag);
 
         double unexplained_bytes = growth_bytes - weigh_faults(process, (double)page_bytes, growth_bytes);
         if (unexplained_bytes > growth_bytes * GROWTH_NOISE / 2)
@@ -207,10 +215,9 @@ void weigh_process(struct followed_process *process, uint64_t page_bytes, struct
 
         double sampled_bytes = hand_on(&process->kept, &pages->writes);
         sums->handed_on_bytes += sampled_bytes;
-        SAMPLE_FOREACH(sample, &pages->left)
-        sampled_bytes += sample->n_bytes;
-        SAMPLE_FOREACH(sample, &process->kept)
-        {
+        ARRAY_FOREACH(sample, &pages->left)
+                sampled_bytes += sample->n_bytes;
+        ARRAY_FOREACH(sample, &process->kept) {
                 sampled_bytes += sample->n_bytes;
                 if (is_temporary(sample->stack))
                         sums->doubtful_bytes += sample->n_bytes;

@@ -21,6 +21,6 @@ struct growth_sums {
         double doubtful_bytes;  /* left with code that does not keep most of what it touches */
 };
 
-/* The process has its faults counted and its samples listed, each with its stack. Sets their bytes, and reorders
- * them. */
+/* The process has its faults counted and its samples listed. Drops those without a stack, reorders the others, and
+ * sets their bytes. */
 void weigh_process(struct followed_process *process, uint64_t page_bytes, struct growth_sums *sums);
