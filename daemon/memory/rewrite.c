@@ -125,8 +125,8 @@ static const char *explain_difference(const struct growth_sums *sums)
         if (is_notable(sums->resident_bytes - sums->sampled_bytes, sums->resident_bytes))
                 return ". The rest came with no page fault, as by MAP_POPULATE or mlock(), or with too few to be "
                        "sampled, or it was in use only for a moment";
-        if (is_notable(sums->sampled_bytes - sums->resident_bytes, sums->resident_bytes))
-                return ". They differ since older memory was given back meanwhile, or came back from swap";
+        if (is_notable(sums->replacing_bytes, sums->sampled_bytes))
+                return ". They touched more, but older memory was given back meanwhile, so they are scaled down";
         return "";
 }
 

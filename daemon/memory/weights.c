@@ -133,20 +133,19 @@ static bool is_mostly_overwritten(const struct stack_use *stack)
         return 2 * stack->n_overwritten > stack->n_writes;
 }
 
-/* Most of its pages go again. Or it fills far more memory than it has brought in, and others write over that. */
+/* It fills far more memory than it has brought in, and most of that is overwritten or goes. The last alone would be
+ * no proof, since it may be the code that leaks the rest. */
 static bool is_temporary(const struct stack_use *stack)
 {
-        return gives_back(stack) || (stack->n_writes >= WRITES_FOR_PROOF && is_mostly_overwritten(stack) &&
-                                     (double)stack->writing_ns * FILL_MIN_BYTES_PER_NS >= stack->n_bytes);
+        return stack->n_writes >= WRITES_FOR_PROOF && (is_mostly_overwritten(stack) || gives_back(stack)) &&
+               (double)stack->writing_ns * FILL_MIN_BYTES_PER_NS >= stack->n_bytes;
 }
 
-/* Takes the sampled fault that is nearest to the write. Code that gives back most of what it touches may yet be the
- * one that leaks the rest, so it takes more than a stray write to overrule it. */
+/* Takes the sampled fault that is nearest to the write. */
 static bool inherits(const struct page_sample *write, const struct page_sample *fault)
 {
         return !write->is_overwritten && !is_mostly_overwritten(write->stack) && !gives_back(write->stack) &&
-               is_temporary(fault->stack) && fault->time_ns < write->time_ns && are_near(write, fault) &&
-               (!gives_back(fault->stack) || write->stack->n_writes >= WRITES_FOR_PROOF);
+               is_temporary(fault->stack) && fault->time_ns < write->time_ns && are_near(write, fault);
 }
 
 /* Takes samples that are sorted by address, and moves the cursor up to the one that is nearest. */
@@ -156,6 +155,12 @@ static const struct page_sample *find_nearest(const struct page_samples *samples
                samples->items[*cursor].address / 2 + samples->items[*cursor + 1].address / 2 < address)
                 ++*cursor;
         return &samples->items[*cursor];
+}
+
+static void scale(struct page_samples *samples, double factor)
+{
+        ARRAY_FOREACH(sample, samples)
+                sample->n_bytes *= factor;
 }
 
 /* An allocator hands freed pages to the next caller with no new fault. A heap then grows in the code that needs the
@@ -178,8 +183,7 @@ static double hand_on(struct page_samples *kept, struct page_samples *writes)
                         heirs_ns += write->n_bytes = tag_period(write->tag);
 
         double moved_bytes = MIN(temporary_bytes, heirs_ns * FILL_MAX_BYTES_PER_NS);
-        ARRAY_FOREACH(write, writes)
-                write->n_bytes *= moved_bytes / MAX(heirs_ns, 1);
+        scale(writes, moved_bytes / MAX(heirs_ns, 1));
         ARRAY_FOREACH(sample, kept)
                 if (is_temporary(sample->stack))
                         sample->n_bytes *= 1 - moved_bytes / temporary_bytes;
@@ -213,18 +217,29 @@ void weigh_process(struct followed_process *process, uint64_t page_bytes, struct
         if (unexplained_bytes > growth_bytes * GROWTH_NOISE / 2)
                 weigh_moved_pages(&pages->left, (double)page_bytes, unexplained_bytes);
 
-        double sampled_bytes = hand_on(&process->kept, &pages->writes);
-        sums->handed_on_bytes += sampled_bytes;
+        double handed_on_bytes = hand_on(&process->kept, &pages->writes);
+        double sampled_bytes = handed_on_bytes, doubtful_bytes = 0;
         ARRAY_FOREACH(sample, &pages->left)
                 sampled_bytes += sample->n_bytes;
         ARRAY_FOREACH(sample, &process->kept) {
                 sampled_bytes += sample->n_bytes;
-                if (is_temporary(sample->stack))
-                        sums->doubtful_bytes += sample->n_bytes;
+                if (is_temporary(sample->stack) || gives_back(sample->stack))
+                        doubtful_bytes += sample->n_bytes;
         }
 
         /* The last size that was read of a process is older than its last faults. */
-        sums->resident_bytes += process->ended_ns > 0 ? MAX(growth_bytes, sampled_bytes) : growth_bytes;
-        sums->sampled_bytes += sampled_bytes;
-        sums->ended_bytes += process->ended_ns > 0 ? sampled_bytes : 0;
+        if (process->ended_ns > 0) {
+                growth_bytes = MAX(growth_bytes, sampled_bytes);
+                sums->ended_bytes += sampled_bytes;
+        }
+
+        /* New pages that only take the place of old ones are no growth, or each busy collector would be a leak. */
+        double share = sampled_bytes > growth_bytes * (1 + GROWTH_NOISE / 2) ? growth_bytes / sampled_bytes : 1;
+        scale(&process->kept, share);
+        scale(&pages->writes, share);
+        sums->resident_bytes += growth_bytes;
+        sums->sampled_bytes += sampled_bytes * share;
+        sums->replacing_bytes += sampled_bytes * (1 - share);
+        sums->handed_on_bytes += handed_on_bytes * share;
+        sums->doubtful_bytes += doubtful_bytes * share;
 }

@@ -12,8 +12,9 @@ struct stack_use {
 };
 
 struct growth_sums {
-        double resident_bytes; /* by which the processes grew */
-        double sampled_bytes;  /* that the samples stand for */
+        double resident_bytes;  /* by which the processes grew */
+        double sampled_bytes;   /* that the samples stand for */
+        double replacing_bytes; /* that are new too, but came in place of older memory */
 
         /* Parts of the second. */
         double ended_bytes;     /* of processes that have ended */

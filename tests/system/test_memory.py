@@ -17,7 +17,7 @@ from support.recorders import PERFRECD, Daemon
 
 # With bytearray, malloc() hands the keeper pages that the other function has touched, so only the clock sees it.
 WAYS = {"mmap": 40, "shared": 40, "huge": 80, "huge-among-small": 80, "bytearray": 200, "realloc": 60, "read": 40,
-        "zero-page": 40, "fork": 40}
+        "zero-page": 40, "fork": 40, "tenth": 40}
 MEMORY_V1 = Path("/sys/fs/cgroup/memory")
 
 
@@ -71,7 +71,8 @@ def test_every_reader_shows_the_same_bytes(leaked):
     [growth] = re.findall(rb"resident_growth=(\d+)", leaked.path.read_bytes())
     assert int(growth) == pytest.approx(sum(leaked.grown.values()), rel=0.05)
     assert re.fullmatch(r"The resident size grew by [\d.]+ MiB, and the stacks have [\d.]+ MiB", report["notes"][0])
-    assert report["notes"][0] in leaked.log and "CPU samples saw write it last" in report["notes"][1]
+    assert report["notes"][0] in leaked.log
+    assert any("CPU samples saw write it last" in note for note in report["notes"])
 
 
 @pytest.mark.extended
@@ -93,6 +94,18 @@ def test_it_says_what_it_cannot_see(secluded, cgroup, own, tmp_path, way, note):
     capture.stop()
 
     assert note in capture.log()
+
+
+def test_new_memory_in_place_of_old_is_no_growth(secluded, cgroup, own, tmp_path):
+    leak = own(Leak("replace"))
+    leak.grow(30)
+    recorder = secluded()
+    capture = own(Capture(recorder, tmp_path / "perf.data", "--memory", "-G", cgroup.path))
+    leak.grow(30)
+    samples = PerfFile(capture.stop()[0]).samples("period")
+
+    assert sum(sample.period for sample in samples if sample.pid == leak.pid) < MIB
+    assert "older memory was given back" in capture.log()
 
 
 def test_only_the_selected_process_counts(secluded, own, tmp_path, monkeypatch):

@@ -20,6 +20,13 @@ def mapped(size: int, flags: int = mmap.MAP_PRIVATE, advice: int = mmap.MADV_NOR
     return area
 
 
+def replacing(size: int) -> object:
+    """The keeper gives back as much of what it had before."""
+    if size == MIB and len(kept) >= 30:
+        kept.pop(0)
+    return mapped(size)
+
+
 def shared_with_a_child(size: int) -> object:
     """After a fork, each write takes a fault and adds nothing."""
     if size == MIB:
@@ -30,6 +37,17 @@ def shared_with_a_child(size: int) -> object:
     for offset in range(0, size, mmap.PAGESIZE):
         old[offset] = 1
     return old
+
+
+def strings(size: int) -> list[str]:
+    return [str(number) for number in range(10 ** 6, 10 ** 6 + size // 72)]
+
+
+def a_tenth(size: int) -> object:
+    """Here the keeper is the one that gives back most."""
+    if size == MIB:
+        return strings(10 * size)[:size // 72]
+    return sum(len(strings(MIB // 4)) for _ in range(8))
 
 
 def read(size: int) -> object:
@@ -60,11 +78,13 @@ WAYS: dict[str, Callable[[int], object]] = {
     "huge-among-small": lambda size: mapped(size) if size > MIB else arena.write(block),
     "bytearray": bytearray,
     "bytes": lambda size: b"x" * size,
-    "objects": lambda size: [str(number) for number in range(10 ** 6, 10 ** 6 + size // 72)],
+    "objects": strings,
+    "tenth": a_tenth,
     "realloc": lambda size: mapped(size) if size > MIB else log.extend(block),
     "read": read,
     "zero-page": looked_at,
     "fork": shared_with_a_child,
+    "replace": replacing,
     "populate": lambda size: mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE),
 }
 allocate = WAYS[sys.argv[1]]
