@@ -17,9 +17,9 @@ enum size_class {
 #define MOVED_FACTOR_MAX 4
 #define NEIGHBOURS_MAX 256U
 #define WRITES_FOR_PROOF 8U
-/* Code that fills resident memory is no slower than the first, and with ample room for chance no faster than the
- * second. */
-#define FILL_MIN_BYTES_PER_NS 4
+/* Code that fills resident memory is hardly slower than the first, and with ample room for chance no faster than
+ * the second. */
+#define FILL_MIN_BYTES_PER_NS 8
 #define FILL_MAX_BYTES_PER_NS 256
 
 static enum size_class class_of(uint32_t order)

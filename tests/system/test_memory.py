@@ -87,24 +87,23 @@ def test_pprof_has_the_bytes_in_use(leaked, tmp_path):
 
 @pytest.mark.parametrize("way, note", [("objects", "These stacks may not be the leak"),
                                        ("populate", "The rest came with no page fault")])
-def test_it_says_what_it_cannot_see(secluded, cgroup, own, tmp_path, way, note):
-    leak = own(Leak(way))
-    capture = own(Capture(secluded(), tmp_path / "perf.data", "--memory", "-G", cgroup.path))
+def test_it_says_what_it_cannot_see(daemon, cgroup, own, tmp_path, way, note):
+    leak = own(Leak(way, wrapper=cgroup.wrap()))
+    capture = own(Capture(daemon("-G", cgroup.path), tmp_path / "perf.data", "--memory", "-G", cgroup.path))
     leak.grow(30)
     capture.stop()
 
     assert note in capture.log()
 
 
-def test_new_memory_in_place_of_old_is_no_growth(secluded, cgroup, own, tmp_path):
-    leak = own(Leak("replace"))
+def test_new_memory_in_place_of_old_is_no_growth(daemon, cgroup, own, tmp_path):
+    leak = own(Leak("replace", wrapper=cgroup.wrap()))
     leak.grow(30)
-    recorder = secluded()
-    capture = own(Capture(recorder, tmp_path / "perf.data", "--memory", "-G", cgroup.path))
+    capture = own(Capture(daemon("-G", cgroup.path), tmp_path / "perf.data", "--memory", "-G", cgroup.path))
     leak.grow(30)
     samples = PerfFile(capture.stop()[0]).samples("period")
 
-    assert sum(sample.period for sample in samples if sample.pid == leak.pid) < MIB
+    assert sum(sample.period for sample in samples) < MIB
     assert "older memory was given back" in capture.log()
 
 
