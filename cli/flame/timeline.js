@@ -1,7 +1,7 @@
 // The timeline's labels, its spikes, and the picking of a range. A range is the slices from first to before end.
 import { Bars } from "./bars.js";
 import { byId, clamp, cycle, legendEntry, onKeys, showTooltip, textElement } from "./drawing.js";
-import { number, quantity, rate } from "./figures.js";
+import { quantity, rate } from "./figures.js";
 import { Strips } from "./strips.js";
 import { Slices } from "./time.js";
 
@@ -37,7 +37,7 @@ export class Timeline {
   use(weightPerMs) {
     const { unit, timeline } = this.tree.data;
     return timeline.ms_each > 0 ? `${rate(weightPerMs * timeline.ms_each)} ${timeline.rate_unit}` :
-      `${number(weightPerMs * 1000)} ${unit}/s`;
+      `${quantity(weightPerMs * 1000, unit)}/s`;
   }
 
   showLegend(onZoom) {

@@ -159,7 +159,7 @@ static int add_notes_on_sums(struct rewriter *rewriter)
                                             "first touched it only used it for a moment; those shares are rough",
                                             FORMAT_BYTES(sums->handed_on_bytes)));
         r = r
-                    ?: add_note(rewriter, !is_doubtful && !is_handed_on,
+                    ?: add_note(rewriter, sums->sampled_bytes > 0 && !is_doubtful && !is_handed_on,
                                 "Pages count for the code that first touched them, which may not be the code that "
                                 "keeps them: "
                                 "malloc() and garbage collectors hand freed pages on with no new fault");
