@@ -2,6 +2,9 @@
 #include "series.h"
 #include "symptoms.h"
 
+/* Who uses less, and has not grown, is no noisy neighbour. */
+#define NEIGHBOUR_MIN_CPUS 0.25
+
 /* The CPUs of a task or a cgroup. */
 struct use {
         double before, now;
@@ -101,7 +104,9 @@ int spike_add_cpu_user(const struct timeline *timeline, struct spike *spike)
             add_uses(timeline, &within, usual, true, &uses) < 0)
                 return -ENOMEM;
         if ((usual.until_ns > 0 && pick_user(timeline, &uses, true, &user) >= SPIKE_MIN_CPUS) ||
-            (first->kind != SYMPTOM_IO_PRESSURE && pick_user(timeline, &uses, false, &user) > 0))
+            (first->kind != SYMPTOM_IO_PRESSURE &&
+             pick_user(timeline, &uses, false, &user) >
+                     (first->kind == SYMPTOM_THROTTLING ? 0 : NEIGHBOUR_MIN_CPUS)))
                 return array_append(&spike->symptoms, user);
         return 0;
 }

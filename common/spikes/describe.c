@@ -85,8 +85,10 @@ char *symptom_describe(const struct symptom *symptom, char text[static SPIKE_TEX
                 snprintf(what, sizeof(what), "had %s OOM kill%s%.60s", value, symptom->value > 1 ? "s" : "", limit);
                 break;
         case SYMPTOM_THROTTLING:
-                snprintf(what, sizeof(what), "was throttled by its CPU quota in %" PRIu64 " of %" PRIu64 " periods",
-                         symptom->n_throttled, symptom->n_periods);
+                snprintf(what, sizeof(what), "was throttled by its CPU quota %.100s",
+                         symptom->n_periods > 0 ? PATH_FORMAT("in %" PRIu64 " of %" PRIu64 " periods",
+                                                              symptom->n_throttled, symptom->n_periods)
+                                                : PATH_FORMAT("%s of the time", value));
                 break;
         case SYMPTOM_STEAL:
                 snprintf(what, sizeof(what), "lost %s to its hypervisor", value);

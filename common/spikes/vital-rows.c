@@ -176,6 +176,20 @@ static void picker_done(struct picker *picker)
         vital_rows_done(&picker->rows);
 }
 
+/* Many units with one trouble must not hide another. */
+static bool has_room(const struct picker *picker, const struct choice *choice, size_t n_rows_max)
+{
+        size_t n_alike = 0;
+
+        for (size_t i = 0; i < picker->rows.count; i++) {
+                if (repeats(choice, &picker->choices.items[i]))
+                        return false;
+                n_alike += *choice->series->cgroup &&
+                           picker->rows.items[i].kind == symptom_kind_of(choice->series->vital);
+        }
+        return picker->rows.count < n_rows_max && n_alike < MAX(n_rows_max / 3, 2);
+}
+
 int vital_rows_build(const struct timeline *timeline, struct columns columns, size_t n_rows_max,
                      struct vital_rows *ret)
 {
@@ -189,11 +203,7 @@ int vital_rows_build(const struct timeline *timeline, struct columns columns, si
         }
         array_sort(&picker.choices, compare_choices);
         ARRAY_FOREACH(choice, &picker.choices) {
-                bool is_wanted = picker.rows.count < n_rows_max;
-
-                for (size_t i = 0; is_wanted && i < picker.rows.count; i++)
-                        is_wanted = !repeats(choice, &picker.choices.items[i]);
-                if (!is_wanted)
+                if (!has_room(&picker, choice, n_rows_max))
                         continue;
 
                 struct vital_row *row = array_push(&picker.rows);

@@ -220,6 +220,16 @@ def test_units_that_suffer_together(tmp_path):
         "db.service waited for I/O 60% of the time; shop.service waited for I/O 40% of the time"]
 
 
+def test_many_units_of_a_kind_leave_room_for_other_rows(tmp_path):
+    made = MadeStore(tmp_path, start=time.time() - 600)
+    made.write(300, [*QUIET, Vital("io_pressure", 500_000, 100, 104),
+                     *(Vital("throttled", 500_000, cgroup=f"/u{i}.service") for i in range(20))])
+
+    text = perfrec("timeline", made.path).stdout
+    assert re.findall(r"^ *([a-z]\w+) \|", text, re.M) == ["io", "quota", "quota2", "quota3"]
+    assert "u0.service was throttled by its CPU quota 50% of the time" in text
+
+
 def test_a_unit_that_is_gone_with_its_kill(tmp_path):
     assert texts(tmp_path, 600, Vital("oom_kills", 1, 502, 503),
                  Vital("oom_kills", 1, 502, 503, cgroup="/system.slice", step_s=1),
