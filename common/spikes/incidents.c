@@ -134,6 +134,9 @@ static bool comes_with(const struct symptom *first, const struct finding *findin
                 return overlap_s(near, other->span) > 0 &&
                        (other->kind == first->kind ||
                         length_s(other->span) < length_s(first->span) + BEFORE_KILL_MAX_S);
+        /* Pressure that outlasts the throttling has another cause too. */
+        if (first->kind == SYMPTOM_THROTTLING)
+                return overlap_s(near, other->span) >= 0.75 * length_s(other->span);
         return coincide(first->span, other->span, 0.25);
 }
 

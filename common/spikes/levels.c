@@ -69,6 +69,13 @@ static int add_finding(const struct level *level, struct rise rise, bool is_mino
                                   .is_minor = is_minor });
 }
 
+static int add_rise(const struct level *level, struct rise rise, bool is_minor)
+{
+        return height_of(level, rise.low, rise.high) < symptom_floor(level->kind) / 4
+                       ? 0
+                       : add_finding(level, rise, is_minor);
+}
+
 /* Parts it at a rest, so that a jump has its own time. No part may be left that matters but is no spike. */
 static bool split(const struct level *level, struct rise rise, struct rise parts[static 3])
 {
@@ -104,9 +111,7 @@ static int take_rise(struct level *level, struct rise rise, uint32_t until_s, un
                 level->usual = rise.high;
         if (!is_notable(level, rise.high, level->usual))
                 level->usual_until_s = until_s;
-        if (height_of(level, rise.low, rise.high) < symptom_floor(level->kind) / 4)
-                return 0;
-        return add_finding(level, rise, !is_notable(level, rise.low, rise.high) || !is_new);
+        return add_rise(level, rise, !is_notable(level, rise.low, rise.high) || !is_new);
 }
 
 /* The last point of a program's start. That is the first, if it grows on at the same pace. */
@@ -131,7 +136,7 @@ static int search_life(struct level *level, const struct vital_point *first, con
         if (first > level->series->points.items && level->kind == SYMPTOM_MEMORY_GROWTH) {
                 struct rise start = { first - 1, end_of_start(level, first, end) };
 
-                r = add_finding(level, start, true);
+                r = add_rise(level, start, true);
                 first = start.high;
         }
 

@@ -196,6 +196,10 @@ def test_what_lasts_the_whole_window(tmp_path):
                    Vital("cpu_pressure", 400_000), Vital("cpu_pressure", 700_000, 150, cgroup=NGINX))
     assert late.endswith("gzip (pid 120, backup.service) grew by 1.00 CPUs")
 
+    both = texts(tmp_path / "both", 300, *QUIET, Load("gzip", 120, start_s=100, end_s=130, cgroup=BACKUP),
+                 Vital("cpu_pressure", 700_000, 100, 130, cgroup=NGINX), *throttling(NGINX, 130, 140))
+    assert [("gzip" in text, "throttled" in text) for text in both] == [(True, False), (False, True)]
+
     assert texts(tmp_path / "burst", 1200, Vital("io_pressure", 200_000, 0, 600, swing=0.5),
                  Vital("io_pressure", 900_000, 600, 610), Vital("io_pressure", 200_000, 610, swing=0.5)) == [
         "the machine waited for I/O 21% of the time", "the machine waited for I/O 90% of the time"]

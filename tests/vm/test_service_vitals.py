@@ -61,7 +61,12 @@ def test_a_neighbour_a_quota_and_a_kill(guest: Guest, service: Service) -> None:
         for found in causes(guest, "perfrec waits --unit web"), causes_in_capture(guest, "/tmp/crowded.data"):
             assert found[0] == "other-tasks" and "cpu-quota" not in found
 
-        guest.run("systemctl stop neighbour; systemctl set-property --runtime web CPUQuota=2%; touch /tmp/leak-now")
+        # A query takes a reading, which parts the neighbour's time from the quota's.
+        guest.run("""
+            systemctl stop neighbour
+            perfrec timeline --limit 1
+            systemctl set-property --runtime web CPUQuota=2%
+            touch /tmp/leak-now""")
         spike = wait_for_spike(guest, "throttling", "web.service")
         quota = spike["suffered"][0]
         assert quota["periods"] >= quota["throttled_periods"] > quota["periods"] / 2
