@@ -116,6 +116,7 @@ int verb_waits(struct cli *cli, struct error *error)
                                                        .threads = true,
                                                        .ignores_addresses = true,
                                                        .time = PROFILE_WALL,
+                                                       .cuts_sleeps = true,
                                                        .allows_missing_time = true };
         r = profiling_find(profiling, cli, error);
         profiling->options.skips_running = profiling->query.inputs.count > WHOLE_INPUTS_MAX;

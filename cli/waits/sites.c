@@ -142,7 +142,7 @@ static enum reason judge(const struct site *site, double baseline_scale)
                 return REASON_AS_BEFORE;
         if (baseline_scale > 0 && site->was_watched && is_deep)
                 return REASON_NONE;
-        if (site->interrupts_work)
+        if (site->interrupting_ns > saturating_add(site->ns[SIDE_PROFILE], site->ns[SIDE_BASELINE]) / 3)
                 return REASON_NONE;
         return site->holdup == HOLDUP_LIKELY && site->n_own_frames > 1 ? REASON_NONE : REASON_NO_SIGN_OF_WORK;
 }

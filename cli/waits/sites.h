@@ -33,8 +33,8 @@ struct site {
         /* What its threads do otherwise; see threads.c. */
         uint32_t n_threads;
         uint64_t in_work_ns, in_loop_ns;
-        bool interrupts_work; /* a weaker sign than those */
-        bool was_watched;     /* the baseline would show it, had it been there */
+        uint64_t interrupting_ns; /* a weaker sign than those */
+        bool was_watched;         /* the baseline would show it, had it been there */
 
         /* From sites_judge(). */
         enum reason reason;

@@ -156,7 +156,8 @@ static void examine_thread(const struct survey *survey, const struct thread *thr
                 bool is_compared = n_compared++ < COMPARED_WAITS_MAX;
                 wait->is_in_work = (idles && site->cause != CAUSE_CHILD) || is_below_a_loop(survey, wait) ||
                                    (is_compared && is_in_busy_branch(survey, thread, wait));
-                site->interrupts_work |= is_compared && interrupts_work(thread, wait, site->cause);
+                if (is_compared && interrupts_work(thread, wait, site->cause))
+                        site->interrupting_ns += wait->ns;
                 in_work_ns += wait->is_in_work ? wait->ns : 0;
         }
 

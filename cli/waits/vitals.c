@@ -1,6 +1,7 @@
 /* Waits for a CPU. Their stacks are the same under a quota and beside other tasks, and stalls have none of them. */
 #include "waits/waits.h"
 
+#include <perfrec/log.h>
 #include <perfrec/timeline.h>
 
 struct node {
@@ -198,6 +199,8 @@ static int read_part(struct wait_vitals *vitals, const struct query *query, stru
                                &(struct timeline_options){ .vitals = true, .vitals_only = true }, NULL, &timeline,
                                error);
         vitals->is_lacking |= timeline.vitals.count == 0;
+        if (r == -E2BIG)
+                log_warning(0, "Cannot read the vital signs: %s", error->text);
         if (r == -ENODATA || r == -E2BIG)
                 return 0;
         ARRAY_FOREACH(series, &timeline.vitals)

@@ -235,6 +235,7 @@ int tally_input(const struct tally_order *order, struct error *error)
         const struct replay_handler handler = {
                 .context = &counter,
                 .cuts_stalls = profile_time_has_sleeps(order->options->time) || order->selection->events.count > 0,
+                .cuts_sleeps = order->options->cuts_sleeps,
                 .begin = begin_source,
                 .sample = take_sample,
                 .count = take_count,

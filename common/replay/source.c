@@ -98,15 +98,20 @@ static bool resume(struct source *source, struct replay_bookmark *bookmark)
 static uint32_t find_stall_event(const struct source *source)
 {
         const struct file_events *events = &source->shown.file->events;
-        const struct file_event *last = &events->items[events->count - 1];
         const uint64_t fields = SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD;
         const uint64_t others = PERF_SAMPLE_ADDR | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID;
+        bool cuts_sleeps = source->handler->cuts_sleeps && source->shown.input->ours;
 
-        if (!source->handler->cuts_stalls || source->shown.input->bookmark ||
-            !streq(last->name, STALL_EVENT_NAME) || (last->attr.sample_type & (fields | others)) != fields ||
-            !source->wanted_events[events->count - 1])
-                return READER_NO_EVENT;
-        return (uint32_t)events->count - 1;
+        for (uint32_t i = 0; source->handler->cuts_stalls && !source->shown.input->bookmark && i < events->count;
+             i++) {
+                const struct file_event *event = &events->items[i];
+
+                if ((streq(event->name, STALL_EVENT_NAME) ||
+                     (cuts_sleeps && streq(event->name, OFF_CPU_EVENT_NAME))) &&
+                    (event->attr.sample_type & (fields | others)) == fields && source->wanted_events[i])
+                        return i;
+        }
+        return READER_NO_EVENT;
 }
 
 int replay_source_open(const struct input *input, const struct selection *selection, size_t index,

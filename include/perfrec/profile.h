@@ -181,6 +181,7 @@ struct profile_options {
          */
         bool skips_running;
         enum profile_time time;
+        bool cuts_sleeps;          /* to the window, as stalls are; otherwise they sum as in perf, by their ends */
         bool allows_missing_time;  /* a file that lacks a part of that time gives the rest */
         const atomic_bool *cancel; /* ends the build with -ECANCELED; may be NULL */
         bool parallel;             /* read several inputs at once, on all CPUs; the result is the same */

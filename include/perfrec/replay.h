@@ -42,6 +42,7 @@ struct replay_handler {
         void *context;
         /* A stall's samples are cut to the window. For those that end after it, the file is read on for a while. */
         bool cuts_stalls;
+        bool cuts_sleeps; /* with that, the same for the blocked time in a file of ours that has every sleep */
         int (*begin)(void *context, const struct replay_source *source);
         /* record->sample has its cgroup id, however the file stores it. For the wall clock, see input->clock. */
         int (*sample)(void *context, const struct replay_source *source, struct reader_record *record,

@@ -150,7 +150,8 @@ def test_waits_for_work_are_told_from_waits_in_it(secluded, background):
         "latecomer;get_stuck;borrow;wait": "no-sign-of-work",
     }
     check_verdicts(alone, expected)
-    check_sums(alone, *selection, *files)
+    [stuck] = [wait for wait in alone["set_apart"]["waits"] if wait["functions"] == ["clerk"]]
+    assert stuck["waited_ns"] == pytest.approx(alone["recorded_ns"], rel=0.001)
 
     # The time before decides only what is still in doubt.
     del expected["pacer;doze;usleep"], expected["builder;run_tool;wait4"]  # their shares follow the machine's load
