@@ -6,7 +6,6 @@
 
 /* /proc/stat is long where there are many CPUs, and real hardware has no steal. */
 #define NO_STEAL_INTERVAL_NS NS_PER_MINUTE
-#define STRAIN_DIVISOR 10U
 #define FAST_LOSS_BYTES (64 * MIB)
 
 /* Leaves alone what it cannot read. */
@@ -41,8 +40,7 @@ enum machine_state machine_vitals_read(struct machine_vitals *machine, int root_
 {
         const struct machine_vitals before = *machine;
         struct vital_entry entry = { .subject = VITAL_MACHINE, .since_ns = before.read_ns, .until_ns = now_ns };
-        uint64_t *values = machine->values, strain_us = (now_ns - before.read_ns) / NS_PER_US / STRAIN_DIVISOR;
-        bool is_strained = false;
+        uint64_t *values = machine->values;
 
         read_values(machine, root_fd, now_ns);
         machine->read_ns = now_ns;
@@ -55,7 +53,6 @@ enum machine_state machine_vitals_read(struct machine_vitals *machine, int root_
                 if (!vital_is_level(entry.vital)) {
                         entry.value = saturating_sub(values[entry.vital], old);
                         vital_news_add_growth(news, entry);
-                        is_strained |= entry.vital <= VITAL_IO_PRESSURE && entry.value > strain_us;
                 } else if (old > 0) {
                         if (!vital_level_has_moved(old, values[entry.vital]))
                                 values[entry.vital] = old;
@@ -67,5 +64,5 @@ enum machine_state machine_vitals_read(struct machine_vitals *machine, int root_
                 return MACHINE_HAS_KILLED;
         if (values[VITAL_MEMORY_AVAILABLE] + FAST_LOSS_BYTES < before.values[VITAL_MEMORY_AVAILABLE])
                 return MACHINE_LOSES_MEMORY;
-        return is_strained ? MACHINE_STRAINED : MACHINE_CALM;
+        return MACHINE_CALM;
 }

@@ -12,7 +12,6 @@ struct machine_vitals {
 
 enum machine_state {
         MACHINE_CALM,
-        MACHINE_STRAINED,     /* readers should not have to wait for this news */
         MACHINE_LOSES_MEMORY, /* fast, so whoever takes it may not live long */
         MACHINE_HAS_KILLED,   /* for lack of memory */
 };

@@ -169,7 +169,7 @@ void monitor_watch(struct monitor *monitor, uint64_t now_ns, bool file_ends)
 
         enum machine_state state = read_machine(monitor, now_ns);
         bool is_due = job_is_due(monitor, soon_ns, state, file_ends);
-        if (is_due || file_ends || state != MACHINE_CALM || soon_ns >= monitor->posted_ns + JOB_INTERVAL_NS)
+        if (is_due || file_ends || state == MACHINE_HAS_KILLED || soon_ns >= monitor->posted_ns + JOB_INTERVAL_NS)
                 post_machine(monitor, now_ns);
         if (is_due)
                 submit(monitor, now_ns);

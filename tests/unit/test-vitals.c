@@ -180,7 +180,7 @@ TEST(a_machine_without_pressure_has_the_rest)
                                  i == 1 ? MACHINE_CALM : MACHINE_LOSES_MEMORY);
         }
         assert_string_equal(told(&rig, "", VITAL_STEAL), "1000000");
-        assert_int_equal(atol(told(&rig, "", VITAL_SWAPPED_OUT)), sysconf(_SC_PAGESIZE));
+        assert_int_equal(strtol(told(&rig, "", VITAL_SWAPPED_OUT), NULL, 10), sysconf(_SC_PAGESIZE));
         assert_string_equal(told(&rig, "", VITAL_MEMORY_AVAILABLE), "1000 500");
         assert_string_equal(told(&rig, "", VITAL_OOM_KILLS), "");
         assert_string_equal(told(&rig, "", VITAL_CPU_PRESSURE), "");
