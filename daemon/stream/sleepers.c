@@ -72,7 +72,7 @@ static void end_gathering(const struct gathering *gathering)
 
         for (size_t i = gathering->first_order; i < sleepers->orders.count; i++)
                 sleepers->orders.items[i].job->stack_limit_bytes =
-                        (uint32_t)MAX(STACKS_MAX_BYTES / gathering->n_threads / 8 * 8, STACK_MIN_BYTES);
+                        (uint32_t)MAX(STACKS_MAX_BYTES / MAX(gathering->n_threads, 1) / 8 * 8, STACK_MIN_BYTES);
 }
 
 static void gather_earlier_sleep(void *context, const struct view *view)
