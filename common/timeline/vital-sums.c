@@ -55,11 +55,15 @@ struct lead {
         uint64_t first_value;
 };
 
+struct leads {
+        struct lead of[VITAL_COUNT];
+};
+
 struct adder {
         struct vital_sums *sums;
         const struct input *input;
         const struct selection *selection;
-        ARRAY(struct lead) leads; /* by subject and vital */
+        ARRAY(struct leads) leads; /* by subject */
         size_t n_pieces;
 };
 
@@ -95,14 +99,13 @@ static int find_series(struct adder *adder, const struct vital_entry *entry, uin
 static int add_entry(void *context, const struct vital_entry *entry)
 {
         struct adder *adder = context;
-        size_t place = (size_t)entry->number * VITAL_COUNT + entry->vital;
 
         adder->sums->end_ns = MAX(adder->sums->end_ns, entry->until_ns);
-        while (adder->leads.count <= place)
+        while (adder->leads.count <= entry->number)
                 if (!array_push(&adder->leads))
                         return -ENOMEM;
 
-        struct lead *lead = &adder->leads.items[place];
+        struct lead *lead = &adder->leads.items[entry->number].of[entry->vital];
         int r = lead->number > 0 ? 0 : find_series(adder, entry, &lead->number);
         if (r < 0 || lead->number == NOT_SELECTED)
                 return r;
