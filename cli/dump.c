@@ -103,21 +103,29 @@ static int add_notes(const struct dump *dump, int fd, struct piece *piece)
         return notes_add_file(&piece->notes, &dump->query, fd, dump->symbolizer, &interrupted);
 }
 
+static bool has_match(const struct cut_result *result, const struct selection *selection)
+{
+        if (result->n_samples + result->n_stalls > 0)
+                return true;
+        if (selection_filters_functions(selection))
+                return false;
+        /* Nobody knows whose a lost sample was, so losses alone do not show that a filter matches. */
+        if (result->n_lost > 0 && !selection_filters_tasks(selection))
+                return true;
+        return result->has_vitals && selection->events.count == 0 && cpuset_count(&selection->cpus) == 0;
+}
+
 /* Returns 0 if the boot has nothing that was selected, and else 1. */
 static int write_piece(const struct dump *dump, const struct cut *cut, const char *target, struct piece *piece,
                        struct error *error)
 {
         _cleanup_close_ int scratch_fd = dump->bundle ? scratch_file_open(error) : -1;
         int fd = dump->bundle ? scratch_fd : piece->draft.fd;
-        const struct selection *selection = &dump->query.selection;
-        const struct cut_result *result = &piece->result;
 
         int r = fd < 0 ? fd : profile_cut_write(cut, dump->filter_symbolizer, fd, &piece->result, error);
         if (r < 0)
                 return r == -ENODATA ? 0 : r;
-        /* Nobody knows whose a lost sample was, so losses alone do not show that a filter matches. */
-        if (result->n_samples + result->n_stalls == 0 &&
-            (result->n_lost == 0 || selection_filters_tasks(selection) || selection_filters_functions(selection)))
+        if (!has_match(&piece->result, &dump->query.selection))
                 return 0;
         if (add_notes(dump, fd, piece) < 0)
                 return error_no_memory(error);
@@ -133,7 +141,7 @@ static int write_piece(const struct dump *dump, const struct cut *cut, const cha
         return r < 0 ? r : 1;
 }
 
-/* Adds a piece if the boot has a selected sample. */
+/* Adds a piece if the boot has something that was selected. */
 static int cut_boot(struct dump *dump, const struct replay_part *part, const char *target, struct error *error)
 {
         _cleanup_(piece_done) struct piece piece = { .draft.fd = -1, .host = part->inputs->host };

@@ -172,6 +172,7 @@ flag, any one of its values may match. Names may be shell patterns.
 	*perfrec* unpacks it in *$TMPDIR*. It refuses one that would take over half of the
 	free space there, or over 256M plus 1000 times the bundle's size.
 
+A time or a unit that has vital signs is saved even if it has no sample.
 If nothing matches, *dump* writes no file and exits 1. If an input is damaged, it
 writes what it can, prints the offset and the cause, and exits 1.
 

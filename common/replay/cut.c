@@ -24,6 +24,7 @@ struct cutter {
         struct summary summary;
         uint64_t *scratch; /* room for one record */
         uint64_t covered_ns, n_refused, n_stalls;
+        bool has_vitals;
 };
 
 static void cutter_done(struct cutter *cutter)
@@ -80,6 +81,7 @@ static int copy_vital(void *context, const struct vital_entry *entry)
 
         if (!vital_scope_has(&cutter->scope, &entry->subject, entry->vital))
                 return 0;
+        cutter->has_vitals = true;
         /* An open file reaches as far as these, though its samples may end sooner. */
         cutter->covered_ns = MAX(cutter->covered_ns, entry->until_ns);
         return sink_vital(cutter->sink, entry) == -ENOMEM ? -ENOMEM : commit_if_due(cutter);
@@ -308,6 +310,8 @@ static int cutter_end(struct cutter *cutter, struct cut_result *result)
         result->n_samples = totals.of[ACCOUNT_WRITTEN];
         result->n_lost = account_row_lost(&totals);
         result->n_stalls = cutter->n_stalls;
+        result->has_vitals = cutter->has_vitals &&
+                             (cutter->scope.cgroups.count > 0 || !selection_filters_tasks(cutter->scope.selection));
         result->n_refused = cutter->n_refused;
         result->file_bytes = writer_file_bytes(cutter->writer);
         result->start = cutter->united.start;

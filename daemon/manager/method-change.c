@@ -6,9 +6,10 @@
 
 #define FLUSH_PATIENCE_NS (5 * NS_PER_S)
 
-/* A call whose reply waits for the files. */
+/* A call whose reply waits for the files, or a pause that waits for the last vital signs. */
 struct flush {
         LIST_ENTRY(flush) link;
+        struct recordings *to_pause; /* NULL unless it is a pause */
         struct call *call;
         struct strings names; /* empty for all */
         uint64_t asked_ns;
@@ -63,27 +64,16 @@ static int resume_one(struct recording *recording, struct error *error)
         return recording_set_paused(recording, false, error);
 }
 
-static int act_and_reply(struct manager *manager, struct call *call, json_object *parameters, recording_action *act,
-                         struct error *error)
+int method_resume(struct manager *manager, struct call *call, json_object *parameters, struct error *error)
 {
         _cleanup_(strings_done) struct strings names = { 0 };
 
         int r = choice_read(&manager->recordings, parameters, &names, error);
         if (r >= 0)
-                r = choice_apply(&manager->recordings, &names, act, error);
+                r = choice_apply(&manager->recordings, &names, resume_one, error);
         if (r >= 0)
                 call_reply(call, NULL);
         return r;
-}
-
-int method_pause(struct manager *manager, struct call *call, json_object *parameters, struct error *error)
-{
-        return act_and_reply(manager, call, parameters, pause_one, error);
-}
-
-int method_resume(struct manager *manager, struct call *call, json_object *parameters, struct error *error)
-{
-        return act_and_reply(manager, call, parameters, resume_one, error);
 }
 
 int method_reload(struct manager *manager, struct call *call, _unused_ json_object *parameters, struct error *error)
@@ -104,6 +94,26 @@ static void flush_free(void *context)
 }
 
 DEFINE_CLEANUP(struct flush *, flush_free)
+
+/* A client need not stay for its pause. */
+static void flush_abandon(void *context)
+{
+        struct flush *flush = context;
+        struct error ignored;
+
+        if (flush->to_pause)
+                (void)choice_apply(flush->to_pause, &flush->names, pause_one, &ignored);
+        flush_free(flush);
+}
+
+static int pause_when_read(const struct flush *flush, struct error *error)
+{
+        ARRAY_FOREACH(recording, &flush->to_pause->all)
+                if (choice_includes(&flush->names, *recording) &&
+                    !recording_catch_up_vitals(*recording, flush->asked_ns))
+                        return 0;
+        return choice_apply(flush->to_pause, &flush->names, pause_one, error) ?: 1;
+}
 
 /* 1 once all is written, 0 while there is hope. */
 static int flush_check(const struct manager *manager, struct flush *flush, struct error *error)
@@ -136,7 +146,7 @@ void flushes_advance(struct manager *manager)
                 struct error error;
 
                 next = LIST_NEXT(flush, link);
-                int r = flush_check(manager, flush, &error);
+                int r = flush->to_pause ? pause_when_read(flush, &error) : flush_check(manager, flush, &error);
                 if (r == 0)
                         continue;
                 if (r < 0)
@@ -147,31 +157,36 @@ void flushes_advance(struct manager *manager)
         }
 }
 
-/* The action may be NULL. */
+/* The action may be NULL. A pause comes in place of the flush. */
 static int act_and_flush(struct manager *manager, struct call *call, json_object *parameters, recording_action *act,
                          struct error *error)
 {
         _cleanup_(flush_freep) struct flush *flush = malloc(sizeof(*flush));
         if (!flush)
                 return error_no_memory(error);
-        *flush = (struct flush){ .call = call };
+        *flush = (struct flush){ .call = call, .to_pause = act == pause_one ? &manager->recordings : NULL };
         LIST_INSERT_HEAD(&manager->flushes, flush, link);
 
         int r = choice_read(&manager->recordings, parameters, &flush->names, error);
-        if (r >= 0 && act)
+        if (r >= 0 && act && !flush->to_pause)
                 r = choice_apply(&manager->recordings, &flush->names, act, error);
         if (r < 0)
                 return r;
 
         flush->asked_ns = clock_now_ns();
         eventfd_write(manager->notify_fd, 1);
-        call_defer(call, flush_free, TAKE_PTR(flush));
+        call_defer(call, flush_abandon, TAKE_PTR(flush));
         return 0;
 }
 
 int method_flush(struct manager *manager, struct call *call, json_object *parameters, struct error *error)
 {
         return act_and_flush(manager, call, parameters, NULL, error);
+}
+
+int method_pause(struct manager *manager, struct call *call, json_object *parameters, struct error *error)
+{
+        return act_and_flush(manager, call, parameters, pause_one, error);
 }
 
 static int rotate(struct recording *recording, struct error *error)

@@ -214,9 +214,13 @@ static int set_up_stream(struct host *host, struct error *error)
         if (r < 0)
                 return r;
 
-        const struct monitor_setup setup = { host->root_fd,         host->pool,
-                                             host->reads_cgroups,   stream_sampled_pids(host->stream),
-                                             stream_deliver_vitals, host->stream };
+        const struct monitor_setup setup = { .root_fd = host->root_fd,
+                                             .notify_fd = host->notify_fd,
+                                             .pool = host->pool,
+                                             .reads_cgroups = host->reads_cgroups,
+                                             .sampled = stream_sampled_pids(host->stream),
+                                             .deliver = stream_deliver_vitals,
+                                             .context = host->stream };
         r = monitor_new(&setup, &host->monitor)
                     ?: drain_threads_new(host->queue, host->binaries, host->reads_cgroups ? host->scanner : NULL,
                                          host->n_possible_cpus, &host->drains);

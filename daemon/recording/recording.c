@@ -124,13 +124,19 @@ static bool takes_vitals(const struct setup *setup)
 
 bool recording_takes_vitals(const struct recording *recording)
 {
-        return !recording->ending && takes_vitals(recording->setup);
+        return (!recording->ending || recording->stop_ns > 0) && takes_vitals(recording->setup);
 }
 
-/* A reading at the start and one at the end give a recording the counters of exactly its own time. */
-static void catch_up_vitals(const struct recording *recording)
+bool recording_catch_up_vitals(const struct recording *recording, uint64_t until_ns)
 {
-        monitor_catch_up(recording->host->monitor, 0);
+        return !recording_takes_vitals(recording) || monitor_catch_up(recording->host->monitor, until_ns);
+}
+
+/* A reading at the start and one at the end give a recording the counters of its own time. */
+static void begin_vitals(struct recording *recording)
+{
+        recording->vitals_since_ns = clock_now_ns();
+        monitor_catch_up(recording->host->monitor, recording->vitals_since_ns);
 }
 
 static int plan_vitals(struct recording *recording, const struct setup *setup, struct plan *plan)
@@ -140,6 +146,7 @@ static int plan_vitals(struct recording *recording, const struct setup *setup, s
         plan->vital_filter = setup_make_vital_filter(setup, recording->host);
         if (!plan->vital_filter)
                 return -ENOMEM;
+        plan->vital_filter->since_ns = recording->vitals_since_ns;
 
         const struct strings *cgroups = &plan->vital_filter->selection.cgroups;
         free(recording->vitals_cgroup);
@@ -182,8 +189,8 @@ int recording_commit(struct recording *recording, struct error *error)
 {
         _cleanup_(setup_freep) struct setup *successor = TAKE_PTR(recording->prepared);
         setup_attach_bpf(successor, recording->host);
-        if (takes_vitals(successor) != takes_vitals(recording->setup))
-                catch_up_vitals(recording);
+        if (takes_vitals(successor) && !takes_vitals(recording->setup))
+                begin_vitals(recording);
 
         /* A capture takes over from the past of another recording, so all its CPUs begin at one instant. */
         bool first = !recording->setup && !recording->is_capture;
@@ -250,8 +257,8 @@ int recording_set_paused(struct recording *recording, bool paused, struct error 
         if (recording->paused == paused)
                 return 0;
 
-        if (recording->setup->config.vitals)
-                catch_up_vitals(recording);
+        if (!paused && recording->setup->config.vitals)
+                begin_vitals(recording);
         if (paused && post_switch(recording, COMMAND_PAUSE) < 0)
                 return error_no_memory(error);
 
@@ -275,9 +282,8 @@ bool recording_flush(struct recording *recording, uint64_t until_ns)
 
         if (recording->flush_posted_ns < until_ns)
                 recording->flush_due_ns = recording->flush_posted_ns + FLUSH_SPACING_NS;
-        if (recording->flush_posted_ns < until_ns && now_ns >= recording->flush_due_ns) {
-                if (recording_takes_vitals(recording))
-                        monitor_catch_up(recording->host->monitor, FLUSH_VITALS_AGE_NS);
+        if (recording->flush_posted_ns < until_ns && now_ns >= recording->flush_due_ns &&
+            recording_catch_up_vitals(recording, saturating_sub(until_ns, FLUSH_VITALS_AGE_NS))) {
                 stream_post_losses(stream, recording->setup->event_set, true);
                 if (stream_post(stream,
                                 (struct command){ .kind = COMMAND_FLUSH, .recording = recording->number }) >= 0)
@@ -399,29 +405,36 @@ static void note_last_multiplexing(struct recording *recording)
                 (void)reopen(recording, &ignored);
 }
 
-int recording_end(struct recording *recording)
+static int stop_when_read(struct recording *recording)
 {
         struct stream *stream = recording->host->stream;
 
+        if (recording->stop_ns == 0 || !recording_catch_up_vitals(recording, recording->stop_ns))
+                return 0;
+        (void)post_switch(recording, COMMAND_PAUSE);
+        event_set_disable(recording->setup->event_set);
+        stream_post_losses(stream, recording->setup->event_set, true);
+        stream_post_losses(stream, recording->host->side_band, false);
+        int r = stream_post(stream, (struct command){ .kind = COMMAND_END, .recording = recording->number });
+        if (r >= 0)
+                recording->stop_ns = 0;
+        return r;
+}
+
+int recording_end(struct recording *recording)
+{
         if (recording_is_running(recording)) {
                 note_last_multiplexing(recording);
-                if (recording_takes_vitals(recording))
-                        catch_up_vitals(recording);
-                (void)post_switch(recording, COMMAND_PAUSE);
-                event_set_disable(recording->setup->event_set);
-                stream_post_losses(stream, recording->setup->event_set, true);
-                stream_post_losses(stream, recording->host->side_band, false);
-                int r = stream_post(stream,
-                                    (struct command){ .kind = COMMAND_END, .recording = recording->number });
-                if (r < 0)
-                        return r;
+                recording->stop_ns = clock_now_ns();
         }
         recording->ending = true;
-        return 0;
+        return stop_when_read(recording);
 }
 
 bool recording_wind_down(struct recording *recording, uint64_t now_ns)
 {
+        /* After a failure, the next tick tries again. */
+        (void)stop_when_read(recording);
         if (!recording->ending || (recording->setup && !recorder_is_handed_back(recording->recorder)))
                 return false;
         if (recording->close_deadline_ns == 0) {

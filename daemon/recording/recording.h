@@ -25,6 +25,8 @@ struct recording {
         char *vitals_cgroup; /* the plan's cgroup as samples have it, or NULL */
         uint64_t end_ns;     /* when it is meant to end, or TIME_NEVER */
         uint64_t plan_ns;    /* from when the setup in use counts */
+        uint64_t vitals_since_ns;
+        uint64_t stop_ns; /* when it was told to end, until its events are off; else 0 */
         uint64_t symbols_wait_ns;
         uint64_t close_deadline_ns; /* 0 until only the writer is left */
         uint32_t halvings;          /* of its rates, as the CPU budget asks; it follows at the next tick */
@@ -59,6 +61,8 @@ int recording_commit(struct recording *recording, struct error *error);
 void recording_abandon(struct recording *recording);
 
 bool recording_takes_vitals(const struct recording *recording);
+/* See monitor_catch_up(). */
+bool recording_catch_up_vitals(const struct recording *recording, uint64_t until_ns);
 bool recording_is_running(const struct recording *recording);
 /* Half is for records on their way to the merge, and half for those on their way to the disk. */
 void recording_set_queue_limit(struct recording *recording, size_t limit_bytes);
@@ -80,7 +84,7 @@ void recording_follow(struct recording *recording, uint64_t now_ns);
 /* To be called each tick: does the above, and reports losses. */
 void recording_watch(struct recording *recording, uint64_t now_ns);
 
-/* Stops its events. */
+/* Stops its events, or leaves that to the winding down if vital signs have yet to be read. */
 int recording_end(struct recording *recording);
 /* Ends the writer once the stream has carried the last samples. True when that has finished and their binaries are
  * stored, or either is overdue. */

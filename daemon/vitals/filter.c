@@ -29,6 +29,8 @@ struct vital_news *vital_filter_apply(const struct vital_filter *filter, const s
 {
         struct vital_news *passed = NULL;
 
+        if (news->since_ns > 0 && news->since_ns < filter->since_ns)
+                return NULL;
         ARRAY_FOREACH(entry, &news->entries) {
                 const struct vital_subject *subject = &entry->subject;
 

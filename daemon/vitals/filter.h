@@ -7,6 +7,8 @@
 struct vital_filter {
         struct selection selection;
         struct vital_scope scope;
+        uint64_t since_ns; /* when the recording began to take them; a reading that reaches further back is not its
+                              own */
 };
 
 /* The cgroup is a path as samples have it, or NULL. NULL without memory. */

@@ -4,6 +4,7 @@
 #include "vitals/machine.h"
 #include "vitals/processes.h"
 #include "work/thread.h"
+#include <sys/eventfd.h>
 
 /* Ticks are never quite on time. */
 #define EARLY_NS (200 * NS_PER_MS)
@@ -27,13 +28,14 @@ struct monitor {
         struct machine_vitals machine;
         struct vital_news *held; /* of the machine; each write costs more bytes than a few seconds of it */
         uint64_t posted_ns, asked_ns;
+        uint64_t unserved_ns; /* when it was first asked for since it last delivered */
 
         pthread_mutex_t mutex;
-        pthread_cond_t has_served;
         struct strings wanted_cgroups;
         uint64_t oom_since_ns;
         uint64_t served_ns; /* when the last job that has delivered began */
         uint64_t rested_ns; /* when it will have rested for all that it has cost */
+        bool is_awaited;
 
         /* The job's. */
         struct cgroup_vitals cgroups;
@@ -55,15 +57,18 @@ static uint64_t take_request(struct monitor *monitor, struct strings *wanted, ui
         return clock_now_ns();
 }
 
+/* A reading that somebody waits for is free. Else a few queries during an incident would put off the next ones. */
 static void serve(struct monitor *monitor, uint64_t begun_ns, uint64_t cost_ns)
 {
         LOCK_SCOPE(&monitor->mutex);
 
         monitor->served_ns = begun_ns;
-        monitor->rested_ns =
-                MIN(MAX(monitor->rested_ns, saturating_sub(begun_ns, REST_SAVED_MAX_NS)) + cost_ns * REST_FACTOR,
-                    begun_ns + REST_OWED_MAX_NS);
-        pthread_cond_broadcast(&monitor->has_served);
+        if (TAKE_STRUCT(monitor->is_awaited))
+                eventfd_write(monitor->setup.notify_fd, 1);
+        else
+                monitor->rested_ns = MIN(MAX(monitor->rested_ns, saturating_sub(begun_ns, REST_SAVED_MAX_NS)) +
+                                                 cost_ns * REST_FACTOR,
+                                         begun_ns + REST_OWED_MAX_NS);
 }
 
 static void run(struct job *job)
@@ -72,13 +77,16 @@ static void run(struct job *job)
         _cleanup_(strings_done) struct strings wanted = { 0 };
         struct cgroup_request request = { .root_fd = monitor->setup.root_fd, .wanted = &wanted };
         struct vital_news *news = NULL;
-        bool is_first = monitor->cgroups.read_ns == 0;
+        uint64_t since_ns = monitor->cgroups.read_ns;
+        bool is_first = since_ns == 0;
         uint64_t before_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
         uint64_t now_ns = take_request(monitor, &wanted, &request.oom_since_ns);
 
         cgroup_vitals_read(&monitor->cgroups, &request, now_ns, &news);
         if (!is_first)
                 process_vitals_read(&monitor->processes, monitor->setup.sampled, now_ns, &news);
+        if (news)
+                news->since_ns = since_ns;
         deliver(monitor, news);
         serve(monitor, now_ns, is_first ? 0 : clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - before_ns);
 
@@ -97,7 +105,6 @@ int monitor_new(const struct monitor_setup *setup, struct monitor **ret)
                 .setup = *setup,
                 .job = { .run = run, .key = (uintptr_t)monitor, .priority = JOB_URGENT },
                 .mutex = PTHREAD_MUTEX_INITIALIZER,
-                .has_served = PTHREAD_COND_INITIALIZER,
         };
         *ret = monitor;
         return 0;
@@ -143,8 +150,18 @@ static void post_machine(struct monitor *monitor, uint64_t now_ns)
         monitor->posted_ns = now_ns;
 }
 
+static bool has_served(struct monitor *monitor, uint64_t time_ns, bool awaits)
+{
+        LOCK_SCOPE(&monitor->mutex);
+
+        monitor->is_awaited |= awaits && monitor->served_ns < time_ns;
+        return monitor->served_ns >= time_ns;
+}
+
 static void submit(struct monitor *monitor, uint64_t now_ns)
 {
+        if (has_served(monitor, monitor->unserved_ns, false))
+                monitor->unserved_ns = now_ns;
         monitor->asked_ns = now_ns;
         pool_submit(monitor->setup.pool, &monitor->job, 0, TIME_NEVER);
 }
@@ -175,31 +192,18 @@ void monitor_watch(struct monitor *monitor, uint64_t now_ns, bool file_ends)
                 submit(monitor, now_ns);
 }
 
-/* Whether a job that began at this time or later has delivered by the deadline. */
-static bool await_job(struct monitor *monitor, uint64_t since_ns, uint64_t deadline_ns)
-{
-        LOCK_SCOPE(&monitor->mutex);
-
-        while (monitor->served_ns < since_ns)
-                if (condition_wait_until(&monitor->has_served, &monitor->mutex, deadline_ns) < 0)
-                        return false;
-        return true;
-}
-
-void monitor_catch_up(struct monitor *monitor, uint64_t max_age_ns)
+bool monitor_catch_up(struct monitor *monitor, uint64_t until_ns)
 {
         uint64_t now_ns = clock_now_ns();
 
-        /* A job that is overdue has had its second. */
-        bool is_stuck = !await_job(monitor, monitor->asked_ns, monitor->asked_ns + PATIENCE_NS);
-        if (!is_stuck && monitor->asked_ns > 0 && now_ns <= monitor->asked_ns + max_age_ns)
-                return;
-
-        now_ns = clock_now_ns();
-        read_machine(monitor, now_ns);
-        post_machine(monitor, now_ns);
-        if (is_stuck)
-                return;
-        submit(monitor, now_ns);
-        await_job(monitor, now_ns, now_ns + PATIENCE_NS);
+        if (has_served(monitor, until_ns, true))
+                return true;
+        if (monitor->asked_ns < until_ns) {
+                read_machine(monitor, now_ns);
+                post_machine(monitor, now_ns);
+                submit(monitor, now_ns);
+        }
+        return now_ns >=
+               (has_served(monitor, monitor->unserved_ns, false) ? monitor->asked_ns : monitor->unserved_ns) +
+                       PATIENCE_NS;
 }

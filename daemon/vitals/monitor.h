@@ -1,5 +1,5 @@
 /* Decides when vital signs are read. The manager reads the machine's itself, which saves waking a worker each
- * second. Cgroups and processes are a job. All calls are the manager's. */
+ * second. Cgroups and processes are a job. All calls are the manager's, and none waits. */
 #pragma once
 
 #include "vitals/news.h"
@@ -9,7 +9,7 @@
 struct monitor;
 
 struct monitor_setup {
-        int root_fd;
+        int root_fd, notify_fd;
         struct pool *pool;
         bool reads_cgroups; /* see struct host */
         struct sampled_pids *sampled;
@@ -25,5 +25,6 @@ void monitor_free(struct monitor *monitor);
 void monitor_select(struct monitor *monitor, bool is_wanted, const struct strings *cgroups);
 /* To be called each tick. It says so if a file ends before the next, which should have all of its time. */
 void monitor_watch(struct monitor *monitor, uint64_t now_ns, bool file_ends);
-/* Delivers all up to now, unless the last reading is no older than this. It waits a second at most. */
-void monitor_catch_up(struct monitor *monitor, uint64_t max_age_ns);
+/* Has a reading taken, unless there is one of this past instant or later, and says whether that has been delivered
+ * or is overdue. Until then, to be called again when the eventfd is written, and at each tick. */
+bool monitor_catch_up(struct monitor *monitor, uint64_t until_ns);

@@ -8,6 +8,7 @@
 struct vital_news {
         ARRAY(struct vital_entry) entries;
         struct strings texts; /* of their subjects */
+        uint64_t since_ns;    /* the reading before, if this one was a job; else 0 */
 };
 
 void vital_news_free(struct vital_news *news);

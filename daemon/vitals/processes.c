@@ -106,7 +106,7 @@ static struct grower *find_place(struct process_vitals *processes, uint32_t pid)
 
 /* One that was born since the last look has grown from nothing, or after a fork from what its parent has. */
 static void admit(const struct reading *reading, struct grower *place, uint32_t pid, struct process_size before,
-                  uint64_t bytes)
+                  uint64_t idle_until_ns, uint64_t bytes)
 {
         const struct process_vitals *processes = reading->processes;
         struct process_stat stat;
@@ -134,12 +134,13 @@ static void admit(const struct reading *reading, struct grower *place, uint32_t 
                 tell(reading, place, before.least_bytes, before.read_ns);
         if (!is_unseen) {
                 place->told_bytes = before.least_bytes;
-                place->read_ns = before.read_ns;
+                place->read_ns = MAX(before.read_ns, idle_until_ns);
         }
         tell(reading, place, bytes, reading->now_ns);
 }
 
-static void look_at(const struct reading *reading, uint32_t pid)
+/* Growth takes CPU time. So it is put after the time up to which the process is known to have had no sample. */
+static void look_at(const struct reading *reading, uint32_t pid, uint64_t idle_until_ns)
 {
         struct process_vitals *processes = reading->processes;
         struct grower *place = find_place(processes, pid);
@@ -156,7 +157,7 @@ static void look_at(const struct reading *reading, uint32_t pid)
         if (is_candidate && place->grown_ns == reading->now_ns)
                 return;
         if (is_candidate)
-                admit(reading, place, pid, before, bytes);
+                admit(reading, place, pid, before, idle_until_ns, bytes);
 
         size = size ?: u64map_ensure(&processes->sizes, pid, sizeof(*size));
         if (size)
@@ -192,7 +193,7 @@ static bool take_turn(const struct reading *reading)
                 uint64_t pid;
 
                 if (parse_u64(entry + offsetof(struct dirent64, d_name), 10, &pid) >= 0)
-                        look_at(reading, (uint32_t)pid);
+                        look_at(reading, (uint32_t)pid, 0);
                 memcpy(&entry_bytes, entry + offsetof(struct dirent64, d_reclen), sizeof(entry_bytes));
                 offset += entry_bytes;
         }
@@ -220,13 +221,14 @@ void process_vitals_read(struct process_vitals *processes, struct sampled_pids *
                 if (grower->pid > 0)
                         follow(&reading, grower);
         for (uint32_t i = 0, n_taken = 0; i < SAMPLED_PIDS_SLOTS && n_taken < SAMPLED_PER_READING; i++) {
-                uint32_t pid = atomic_exchange_explicit(
-                        &sampled->slots[processes->next_slot++ % SAMPLED_PIDS_SLOTS], 0, memory_order_relaxed);
+                uint32_t slot = processes->next_slot++ % SAMPLED_PIDS_SLOTS;
+                uint32_t pid = atomic_exchange_explicit(&sampled->slots[slot], 0, memory_order_relaxed);
 
                 if (pid > 0) {
-                        look_at(&reading, pid);
+                        look_at(&reading, pid, processes->emptied_ns[slot]);
                         n_taken++;
                 }
+                processes->emptied_ns[slot] = now_ns;
         }
         if (!take_turn(&reading))
                 take_turn(&reading);

@@ -21,6 +21,7 @@ struct process_vitals {
         uint64_t first_ns;   /* when it first looked at all of them */
         struct u64map sizes; /* a struct process_size for each pid */
         uint32_t pass, next_slot;
+        uint64_t emptied_ns[SAMPLED_PIDS_SLOTS];
         struct grower growers[GROWERS_MAX];
 };
 

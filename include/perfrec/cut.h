@@ -39,6 +39,7 @@ struct cut_result {
         uint64_t n_samples, n_lost, file_bytes;
         uint64_t n_stalls;       /* which are not among the samples */
         uint64_t n_refused;      /* by the filter */
+        bool has_vitals;         /* of a selected cgroup or process, or of anything if none is selected */
         struct clock_pair start; /* wall_ns is 0 if unknown */
         uint64_t end_ns, end_wall_ns;
         uint32_t n_clock_steps;  /* of the wall clock, which only our own readers follow */

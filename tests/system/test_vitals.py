@@ -97,6 +97,7 @@ def scene(tmp_path_factory):
 
         it.readings = [settled(hierarchies, it.slice, web)]
         recorder = own(Daemon(folder / "store", "--socket", folder / "store/control", "-G", it.top))
+        dump()  # waits for the first reading
         ask(web, "burn(0.1)")
         wait_until(lambda: values(dump(), "memory", it.web), "a reading after the one that growth counts from")
         ask(stranger, "burn(0.1), take(50)")
@@ -248,6 +249,16 @@ def test_a_file_left_open_reaches_as_far_as_they_do(tmp_path):
     perfrec("dump", made.folder, "-o", tmp_path / "dump")
     for path in made.folder, tmp_path / "dump":
         assert shown(path)["io-pressure", None, None][30:] == [0.9] * 10
+
+
+def test_they_are_dumped_without_a_sample_but_no_stranger_is(tmp_path):
+    made = MadeStore(tmp_path / "store", start=time.time() // 60 * 60 - 600)
+    made.write(180, [Load("web", 100, end_s=5, cgroup=WEB), *NIGHT[2:]])
+    for selection in ("--since", made.at(60)), ("-u", "db"), ("-p", 200), ("-G", DB, "--bundle"):
+        perfrec("dump", made.folder, *selection, "-o", tmp_path / "dump")
+        assert shown(tmp_path / "dump") == shown(made.folder, *selection[:2]) != {}
+    for selection in ("-u", "bd"), ("-p", 300), ("--comm", "bd"), ("-u", "db", "--cpu", 1):
+        assert "No sample matches" in perfrec("dump", made.folder, *selection, "-o", tmp_path / "no", status=1).stderr
 
 
 def test_verify_finds_damage(night, tmp_path):

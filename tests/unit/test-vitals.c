@@ -205,10 +205,13 @@ TEST(a_slow_leak_is_found_without_a_sample_and_a_fast_one_by_its_sample)
                 put_process(&rig, pid, "idle", 36 * KIB);
         process_vitals_begin(&processes, rig.tree.fd, false);
 
+        process_vitals_read(&processes, &sampled, rig.now_ns, &rig.news);
+        rig.now_ns += 5 * NS_PER_S;
         put_process(&rig, 400, "fast", 213 * KIB);
         sampled_pids_note(&sampled, 400);
         process_vitals_read(&processes, &sampled, rig.now_ns, &rig.news);
         assert_string_equal(told(&rig, "fast", VITAL_RESIDENT), "36 213");
+        assert_int_equal(rig.news->entries.items[1].since_ns, rig.now_ns - 5 * NS_PER_S);
 
         /* No two looks at it differ by as much as counts. */
         while (!*told(&rig, "slow", VITAL_RESIDENT) && ++n_readings < 100) {
