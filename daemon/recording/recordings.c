@@ -168,6 +168,28 @@ int recordings_prepare(struct recordings *recordings, const struct config *confi
         return 0;
 }
 
+/* Where two events sample one fault, some kernels, such as 6.12, give both samples the id of the first. */
+static int track_memory(const struct recordings *recordings, struct recording *capture, struct error *error)
+{
+        const struct host *host = recordings->host;
+        const char *ours = capture->prepared->cgroup_path ?: "";
+
+        ARRAY_FOREACH(other, &recordings->all) {
+                if (!(*other)->memory || !recording_is_running(*other))
+                        continue;
+
+                const char *theirs = (*other)->setup->cgroup_path ?: "";
+                if (startswith(ours, theirs) || startswith(theirs, ours))
+                        return error_set(
+                                error, -EBUSY,
+                                "Another capture of memory is running; only those of separate cgroups can run "
+                                "together");
+        }
+        capture->memory = memory_tracker_start(host->pool, host->root_fd, host->notify_fd,
+                                               PATH_FORMAT("%s/%s", store_location(host->store), capture->folder));
+        return capture->memory ? 0 : error_no_memory(error);
+}
+
 int recordings_start_capture(struct recordings *recordings, const struct recording_config *config,
                              const char *folder, struct recording **ret, struct error *error)
 {
@@ -181,13 +203,8 @@ int recordings_start_capture(struct recordings *recordings, const struct recordi
 
         r = recording_prepare(recording, config, error);
         recordings_select_processes(recordings);
-        if (r >= 0 && config->request.memory) {
-                const struct host *host = recordings->host;
-
-                recording->memory = memory_tracker_start(host->pool, host->root_fd, host->notify_fd,
-                                                         PATH_FORMAT("%s/%s", store_location(host->store), folder));
-                r = recording->memory ? 0 : error_no_memory(error);
-        }
+        if (r >= 0 && config->request.memory)
+                r = track_memory(recordings, recording, error);
         if (r >= 0)
                 r = recording_commit(recording, error);
         if (r < 0) {

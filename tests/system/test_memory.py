@@ -113,6 +113,8 @@ def test_only_the_selected_process_counts(secluded, own, tmp_path, monkeypatch):
     capture = own(Capture(recorder, tmp_path / "perf.data", "--memory", "-p", chosen.pid))
     grown_bytes = chosen.grow(20)
     other.grow(20)
+    second = run(*capture_command(recorder, tmp_path / "second", "--memory", "-p", other.pid), check=False)
+    assert second.returncode == 1 and "Another capture of memory is running" in second.stderr
     samples = PerfFile(capture.stop()[0]).samples("period")
 
     assert {sample.pid for sample in samples} == {chosen.pid}
