@@ -16,16 +16,16 @@ static const struct {
         const char *name, *title;
         const char *awaited; /* in a pressure */
 } kinds[SYMPTOM_KINDS] = {
-        [SYMPTOM_OOM_KILL] = { "oom-kill", "OOM kill" },
-        [SYMPTOM_THROTTLING] = { "throttling", "throttled" },
-        [SYMPTOM_STEAL] = { "steal", "steal" },
+        [SYMPTOM_OOM_KILL] = { "oom-kill", "OOM kill", NULL },
+        [SYMPTOM_THROTTLING] = { "throttling", "throttled", NULL },
+        [SYMPTOM_STEAL] = { "steal", "steal", NULL },
         [SYMPTOM_MEMORY_PRESSURE] = { "memory-pressure", "memory pressure", "memory" },
-        [SYMPTOM_SWAPPING] = { "swapping", "swapping" },
-        [SYMPTOM_MEMORY_GROWTH] = { "memory-growth", "memory" },
-        [SYMPTOM_AVAILABLE_MEMORY] = { "available-memory", "available memory" },
+        [SYMPTOM_SWAPPING] = { "swapping", "swapping", NULL },
+        [SYMPTOM_MEMORY_GROWTH] = { "memory-growth", "memory", NULL },
+        [SYMPTOM_AVAILABLE_MEMORY] = { "available-memory", "available memory", NULL },
         [SYMPTOM_IO_PRESSURE] = { "io-pressure", "I/O pressure", "I/O" },
         [SYMPTOM_CPU_PRESSURE] = { "cpu-pressure", "CPU pressure", "a CPU" },
-        [SYMPTOM_CPU_USE] = { "cpu", "CPU use" },
+        [SYMPTOM_CPU_USE] = { "cpu", "CPU use", NULL },
 };
 
 const char *symptom_kind_name(enum symptom_kind kind)

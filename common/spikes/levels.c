@@ -141,7 +141,8 @@ static int search_life(struct level *level, const struct vital_point *first, con
         }
 
         /* A unit that is killed may be gone before its growth is seen. */
-        if (r >= 0 && level->ending.until_ns > 0 && level->series->pid == 0)
+        if (r >= 0 && level->ending.until_ns > 0 && level->series->pid == 0 &&
+            (double)end[-1].value >= symptom_floor(level->kind) / 4)
                 r = add_finding(level, (struct rise){ end - 1, end - 1 }, true);
 
         struct rise rise = { first, first };
