@@ -47,7 +47,8 @@ static __noinline bool write_head(struct seq_file *out, struct task_struct *task
 
         read_thread(task, &head.thread);
         bpf_find_vma(task, head.thread.sp, note_mapping, &stack, 0);
-        head.stack_end = stack.end;
+        /* A read in a file could wait for its file system, and the daemon could then not exit. */
+        head.stack_end = stack.has_file ? head.thread.sp : stack.end;
         bpf_seq_write(out, &head, sizeof(head));
         *ret_pc = head.thread.pc;
         *ret_fp = head.thread.fp;

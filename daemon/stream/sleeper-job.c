@@ -44,15 +44,25 @@ bool sleeper_scope_has_cgroup(const struct sleeper_scope *scope, uint32_t tid, u
 }
 
 bool sleeper_scope_has_thread(const struct sleeper_scope *scope, uint32_t pid, uint32_t tid,
-                              struct process_stat *ret_stat, uint64_t *ret_since_ns)
+                              struct process_stat *ret_stat)
 {
-        if (process_stat_read_thread(pid, tid, ret_stat) < 0 || ret_stat->kernel_thread || ret_stat->exiting ||
-            !cpuset_has(&scope->cpus, ret_stat->cpu))
-                return false;
+        return process_stat_read_thread(pid, tid, ret_stat) >= 0 && !ret_stat->kernel_thread &&
+               !ret_stat->exiting && cpuset_has(&scope->cpus, ret_stat->cpu);
+}
 
-        uint64_t idle_ns = thread_read_idle_ns(pid, tid, ret_stat->cpu, &scope->drain_tids);
-        *ret_since_ns = saturating_sub(clock_now_ns(), idle_ns);
-        return true;
+uint64_t sleeper_scope_last_run_ns(const struct sleeper_scope *scope, uint32_t pid, uint32_t tid, uint32_t cpu)
+{
+        uint64_t idle_ns = thread_read_idle_ns(pid, tid, cpu, &scope->drain_tids);
+
+        return saturating_sub(clock_now_ns(), idle_ns);
+}
+
+static bool has_lasted(uint32_t pid, const struct sleeper *sleeper)
+{
+        struct thread_times times;
+
+        return sleeper->due_ns > 0 && sleeper->read_ns >= sleeper->due_ns &&
+               thread_read_times(pid, sleeper->tid, &times) >= 0 && times.n_runs == sleeper->n_runs;
 }
 
 static int read_sleeper(const struct sleeper_job *job, struct sleeper *sleeper)
@@ -65,9 +75,11 @@ static int read_sleeper(const struct sleeper_job *job, struct sleeper *sleeper)
         struct process_stat stat;
         int r = -EAGAIN;
 
-        if (!sleeper_scope_has_thread(scope, job->pid, sleeper->tid, &stat, &sleeper->since_ns))
+        if (!sleeper_scope_has_thread(scope, job->pid, sleeper->tid, &stat))
                 return -ESRCH;
         sleeper->cpu = stat.cpu;
+        if (!sleeper->place_hash)
+                sleeper->since_ns = sleeper_scope_last_run_ns(scope, job->pid, sleeper->tid, stat.cpu);
 
         attr.sample_stack_user = MIN(attr.sample_stack_user, job->stack_limit_bytes);
         for (uint32_t i = 0; r == -EAGAIN && i < (sleeper->place_hash ? TRIES_MAX : 1); i++)
@@ -79,6 +91,7 @@ static int read_sleeper(const struct sleeper_job *job, struct sleeper *sleeper)
         if (r < 0)
                 return r;
 
+        sleeper->has_lasted = has_lasted(job->pid, sleeper);
         sleeper->record = malloc(record->size);
         if (!sleeper->record)
                 return -ENOMEM;
@@ -130,5 +143,6 @@ void sleeper_job_start(struct sleeper_job *job)
 {
         job->references++;
         job->is_done = false;
-        pool_submit(job->scope->pool, &job->job, 0, TIME_NEVER);
+        pool_submit(job->scope->pool, &job->job, job->sleepers.count > 0 ? job->sleepers.items[0].due_ns : 0,
+                    TIME_NEVER);
 }

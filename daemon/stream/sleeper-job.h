@@ -34,25 +34,29 @@ struct sleeper_scope *sleeper_scope_ref(struct sleeper_scope *scope);
 void sleeper_scope_unref(struct sleeper_scope *scope);
 DEFINE_CLEANUP(struct sleeper_scope *, sleeper_scope_unref)
 
-/* These two read /proc. The id may be NULL, and is 0 if it is unknown. */
+/* These three read /proc. The id may be NULL, and is 0 if it is unknown. */
 bool sleeper_scope_has_cgroup(const struct sleeper_scope *scope, uint32_t tid, uint64_t *ret_id);
-/* Also gives a time since which the thread has not run. */
 bool sleeper_scope_has_thread(const struct sleeper_scope *scope, uint32_t pid, uint32_t tid,
-                              struct process_stat *ret_stat, uint64_t *ret_since_ns);
+                              struct process_stat *ret_stat);
+/* A time since which the thread has not run. The CPU is the one that it left. */
+uint64_t sleeper_scope_last_run_ns(const struct sleeper_scope *scope, uint32_t pid, uint32_t tid, uint32_t cpu);
 
 struct sleeper {
         uint32_t tid;
         uint32_t place_hash; /* where it must be, or 0 for anywhere */
         uint64_t start_ns;   /* of its sleep, by which the owner knows that */
+        /* When a stall that is not yet a second old will be, if the thread has had no more runs by then; or 0. */
+        uint64_t due_ns, n_runs;
 
         /* The job's. -ESRCH if it is gone or out of scope, and -EAGAIN if it has moved on. */
         int result;
         struct perf_event_header *record; /* NULL after a failure */
         uint32_t cpu;
-        uint64_t since_ns, read_ns;
+        uint64_t since_ns, read_ns; /* the first is 0 for a stall */
+        bool has_lasted;            /* until it was due */
 };
 
-/* For threads of one process. The owner leaves it alone from its start until it is done. */
+/* For threads of one process that are due together. The owner leaves it alone from its start until it is done. */
 struct sleeper_job {
         struct job job;
         atomic_uint references;

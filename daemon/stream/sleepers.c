@@ -48,9 +48,12 @@ static int gather(struct gathering *gathering, const struct view *view, struct s
 {
         struct sleepers *sleepers = &gathering->intake->sleepers;
         struct sleeper_scope *scope = gathering->intake->plan->off_cpu.scope;
+        const struct sleeper_job *last = sleepers->orders.count > gathering->first_order
+                                                 ? sleepers->orders.items[sleepers->orders.count - 1].job
+                                                 : NULL;
 
-        if (sleepers->orders.count == gathering->first_order ||
-            sleepers->orders.items[sleepers->orders.count - 1].job->pid != view->pid) {
+        if (!last || last->pid != view->pid || last->sleepers.count == 0 ||
+            last->sleepers.items[0].due_ns != sleeper.due_ns) {
                 struct sleeper_order order = { sleeper_job_new(scope, view->pid), *view, gathering->time_ns,
                                                false };
 
@@ -182,7 +185,8 @@ static void take_sleeper(struct intake *intake, const struct sleeper_order *orde
                                          .attr = &job->scope->attr,
                                          .record = sleeper->record,
                                          .cpu = sleeper->cpu,
-                                         .was_awake = sleeper->result == -EAGAIN };
+                                         .was_awake = sleeper->result == -EAGAIN,
+                                         .until_ns = sleeper->has_lasted ? sleeper->start_ns + STALL_MIN_NS : 0 };
 
         if (sleeper->result != -ESRCH)
                 task_table_view(intake->tasks, job->pid, sleeper->tid, job->cgroup_id, time_ns, &reading.view);
@@ -246,10 +250,14 @@ static void take_finding(struct gathering *gathering, const struct stall_finding
         if (!is_new && !finding->needs_new_stack)
                 return;
 
+        struct sleeper sleeper = { .tid = finding->tid,
+                                   .place_hash = finding->place_hash,
+                                   .start_ns = span.start_ns,
+                                   .n_runs = finding->n_runs };
+        if (finding->blocked_ns < STALL_MIN_NS)
+                sleeper.due_ns = finding->seen_ns + STALL_MIN_NS - finding->blocked_ns;
         task_table_view(intake->tasks, finding->pid, finding->tid, 0, time_ns, &view);
-        if (gather(gathering, &view,
-                   (struct sleeper){
-                           .tid = finding->tid, .place_hash = finding->place_hash, .start_ns = span.start_ns }) < 0)
+        if (gather(gathering, &view, sleeper) < 0)
                 sleeps_cancel(&intake->sleeps, finding->tid, span.start_ns);
 }
 

@@ -116,6 +116,8 @@ static void send_part(struct sleep *sleep, uint64_t time_ns, uint64_t period_ns,
 
 static bool is_short(const struct sleeps *sleeps, const struct sleep *sleep, uint64_t time_ns)
 {
+        if (sleep->is_stall)
+                return time_ns - sleep->start_ns < STALL_MIN_NS;
         return sleep->reported_until_ns == sleep->start_ns && time_ns - sleep->start_ns <= sleeps->threshold_ns;
 }
 
@@ -284,6 +286,7 @@ int sleeps_fill(struct sleeps *sleeps, const struct sleep_reading *reading, uint
                 return 0;
 
         bool is_in_time = model->is_stall || reading->read_ns <= model->until_ns;
+        model->until_ns = MAX(model->until_ns, reading->until_ns);
         if (is_in_time && !model->is_stall)
                 model->asleep_since_ns = MIN(reading->since_ns, model->start_ns);
 
@@ -308,7 +311,7 @@ void sleeps_extend(struct sleeps *sleeps, uint32_t tid, struct sleep_span span, 
                 uint64_t least_ns = MAX((sleep->reported_until_ns - sleep->start_ns) / 2,
                                         MAX(PART_NS, sleeps->by_tid.count * (NS_PER_S / STALL_PARTS_PER_S_MAX)));
 
-                sleep->until_ns = span.until_ns;
+                sleep->until_ns = MAX(sleep->until_ns, span.until_ns);
                 if (is_over || span.until_ns >= sleep->reported_until_ns + MIN(least_ns, STALL_PART_MAX_NS))
                         report(sleeps, sleep, time_ns, listener);
                 if (is_over)

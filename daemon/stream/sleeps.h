@@ -42,6 +42,8 @@ void sleeps_settle_long(struct sleeps *sleeps, uint64_t time_ns, struct sleep_li
 
 /* The rest is for sleeps whose start no sample has shown, so that their threads have to be read. */
 
+#define STALL_MIN_NS NS_PER_S
+
 struct sleep_span {
         uint64_t start_ns; /* tells it from the thread's other sleeps */
         /* What is to be reported. Where a switch ends the sleep, the second is TIME_NEVER. Otherwise it is a stall,
@@ -56,6 +58,7 @@ struct sleep_reading {
         const struct perf_event_attr *attr;
         struct perf_event_header *record; /* NULL if it could not be read */
         bool was_awake;                   /* that is why */
+        uint64_t until_ns;                /* a stall has lasted so long, as the reading proves; or 0 */
         struct view view;
 };
 

@@ -35,18 +35,20 @@ static bool can_afford(const struct stall_watch *watch, const struct stall *stal
 static void tell(struct stall_watch *watch, uint32_t pid, uint32_t tid, const struct stall *stall, bool is_over,
                  bool needs_new_stack)
 {
-        if (stall->state != STALL_ON)
+        if (!stall->is_told)
                 return;
         watch->n_stalls -= is_over;
         (void)array_append(&watch->exchange.findings,
                            (struct stall_finding){ pid, tid, stall->last.place.hash, is_over, needs_new_stack,
-                                                   stall->since_ns, stall->blocked_ns });
+                                                   stall->since_ns, stall->blocked_ns, stall->last.end_ns,
+                                                   stall->last.times.n_runs });
 }
 
 void looks_end_stall(struct stall_watch *watch, uint32_t pid, struct watched_thread *thread, enum stall_state state)
 {
         tell(watch, pid, thread->tid, &thread->stall, true, false);
         thread->stall.state = state;
+        thread->stall.is_told = false;
 }
 
 void looks_remove_process(struct stall_watch *watch, struct watched_process *process)
@@ -56,64 +58,68 @@ void looks_remove_process(struct stall_watch *watch, struct watched_process *pro
         watched_remove_process(&watch->watched, process);
 }
 
-/* A thread that has worked, and has been found blocked twice since. */
-static void follow_candidate(struct stall_watch *watch, struct watched_process *process,
-                             struct watched_thread *thread)
+static bool is_waiting(const struct watched_thread *thread)
+{
+        return thread->stall.state != STALL_IDLE && thread->stall.state != STALL_DROPPED;
+}
+
+/* A thread that has worked, and has not run between two looks since. Returns whether it may be read. */
+static bool admit_candidate(struct stall_watch *watch, struct watched_process *process,
+                            struct watched_thread *thread)
 {
         struct stall *stall = &thread->stall;
         struct process_stat stat;
-        uint64_t since_ns;
 
-        if (stall->may_be_older || stall->blocked_ns > STALL_MIN_NS) {
-                if (!sleeper_scope_has_thread(watch->scope, process->pid, thread->tid, &stat, &since_ns)) {
-                        stall->state = STALL_IDLE;
-                        return;
-                }
-                stall_backdate(stall, since_ns);
+        if (watch->credit_ns[FOR_STALLS] <= 0) {
+                watch->scope->missed_ns = stall->last.end_ns;
+                return false;
         }
-        if (stall->blocked_ns <= STALL_MIN_NS)
-                return;
-
-        if (!sleeper_scope_has_cgroup(watch->scope, process->pid, NULL)) {
+        if (!sleeper_scope_has_thread(watch->scope, process->pid, thread->tid, &stat)) {
+                stall->state = STALL_IDLE;
+        } else if (!sleeper_scope_has_cgroup(watch->scope, process->pid, NULL)) {
                 stall->state = STALL_IDLE;
                 process->selected_round = 0;
         } else if (watch->n_stalls >= STALLS_MAX) {
                 stall->state = STALL_DROPPED;
                 watch->scope->missed_ns = stall->last.end_ns;
         } else {
-                stall->state = STALL_ON;
+                if (stall->may_be_older)
+                        stall_backdate(stall, sleeper_scope_last_run_ns(watch->scope, process->pid, thread->tid,
+                                                                        stat.cpu));
+                stall->is_told = true;
                 watch->n_stalls++;
         }
+        looks_charge(watch, FOR_STALLS);
+        return stall->is_told;
 }
 
 /* What is known of the thread is up to date. */
 static void follow_thread(struct stall_watch *watch, struct watched_process *process, struct watched_thread *thread)
 {
         struct stall *stall = &thread->stall;
-        bool is_candidate = stall->state == STALL_WORKED && stall->blocked_ns > 0;
+        /* Of one that has woken, only the next look can tell whether it gets to a second. */
+        bool is_new = stall->state == STALL_WORKED && !stall->is_told &&
+                      stall->blocked_ns > (stall->may_be_older ? 0 : STALL_MIN_NS) &&
+                      admit_candidate(watch, process, thread);
 
         thread->round = watch->round;
         process->has_waiting_threads |= stall->state != STALL_IDLE;
-        if (is_candidate && watch->credit_ns[FOR_STALLS] <= 0) {
-                watch->scope->missed_ns = stall->last.end_ns;
-        } else if (is_candidate) {
-                follow_candidate(watch, process, thread);
-                looks_charge(watch, FOR_STALLS);
-        }
-        if (stall->state == STALL_WORKED || (stall->state == STALL_ON && stall->blocked_ns < YOUNG_STALL_NS))
+        if (is_waiting(thread) && stall->blocked_ns < YOUNG_STALL_NS)
                 process->active_until_round = MAX(process->active_until_round, watch->round + 2);
-        if (stall->state != STALL_ON)
+        if (!stall->is_told)
                 return;
+        if (stall->blocked_ns > STALL_MIN_NS)
+                stall->state = STALL_ON;
 
-        bool needs_stack =
-                is_candidate || (can_afford(watch, stall) &&
-                                 stall_needs_new_stack(stall, thread->stack_read_ns, stall->last.end_ns));
+        bool needs_stack = is_new || (stall->state == STALL_ON && can_afford(watch, stall) &&
+                                      stall_needs_new_stack(stall, thread->stack_read_ns, stall->last.end_ns));
         if (needs_stack) {
                 watch->credit_ns[FOR_STALLS] -= (int64_t)STACK_COST_NS;
-                thread->stack_read_ns = stall->last.end_ns;
+                thread->stack_read_ns = stall->last.end_ns + saturating_sub(STALL_MIN_NS, stall->blocked_ns);
                 stall->has_woken = false;
         }
-        tell(watch, process->pid, thread->tid, stall, false, needs_stack);
+        if (is_new || stall->state == STALL_ON)
+                tell(watch, process->pid, thread->tid, stall, false, needs_stack);
 }
 
 /* A thread that is older than the watch may have blocked just before its first look. */
@@ -121,10 +127,10 @@ static bool has_run_since(const struct stall_watch *watch, const struct watched_
                           uint64_t time_ns)
 {
         struct process_stat stat;
-        uint64_t since_ns;
 
         return !watched_is_crowd(&watch->watched, process) &&
-               sleeper_scope_has_thread(watch->scope, process->pid, tid, &stat, &since_ns) && since_ns > time_ns;
+               sleeper_scope_has_thread(watch->scope, process->pid, tid, &stat) &&
+               sleeper_scope_last_run_ns(watch->scope, process->pid, tid, stat.cpu) > time_ns;
 }
 
 static void judge_first_look(const struct stall_watch *watch, struct watched_process *process,
@@ -162,13 +168,35 @@ static void judge_look(struct stall_watch *watch, struct watched_process *proces
                 watch->scope->missed_ns = look->end_ns;
 }
 
+static bool is_due_for_check(const struct stall_watch *watch, const struct watched_thread *thread)
+{
+        size_t n_rounds =
+                1 + watch->n_stalls / (thread->stall.blocked_ns < YOUNG_STALL_NS ? YOUNG_CHECKS_PER_ROUND : 1);
+
+        return thread->stall.state == STALL_ON && (watch->round + thread->tid) % n_rounds == 0;
+}
+
+/* The place costs as much as the times, so it is read only where it can change the judgement. */
+static int read_look(const struct stall_watch *watch, uint32_t pid, const struct watched_thread *thread,
+                     struct thread_look *look)
+{
+        int r = thread_read_times(pid, thread->tid, &look->times);
+
+        if (r < 0 || (!thread->is_new && stall_has_plainly_worked(&thread->stall, look)))
+                return r;
+        if (thread->is_new || thread->is_runnable || stall_has_run(&thread->stall, look) ||
+            is_due_for_check(watch, thread))
+                return thread_read_place(pid, thread->tid, &look->place);
+        look->place = thread->stall.last.place;
+        return 0;
+}
+
 static void look_at_thread(struct stall_watch *watch, struct watched_process *process,
                            struct watched_thread *thread, enum purpose purpose)
 {
         struct thread_look look = { .begin_ns = clock_now_ns() };
 
-        int r = thread_read_times(process->pid, thread->tid, &look.times)
-                        ?: thread_read_place(process->pid, thread->tid, &look.place);
+        int r = read_look(watch, process->pid, thread, &look);
         look.end_ns = clock_now_ns();
         looks_charge(watch, purpose);
         thread->round = watch->round;
@@ -190,18 +218,15 @@ static void look_at_thread(struct stall_watch *watch, struct watched_process *pr
         }
 }
 
-static bool is_waiting(const struct watched_thread *thread)
-{
-        return thread->stall.state == STALL_WORKED || thread->stall.state == STALL_ON;
-}
-
 static bool is_in_sweep(const struct stall_watch *watch, const struct watched_thread *thread, enum sweep sweep)
 {
-        bool is_recent = thread->ran_round > 0 && watch->round - thread->ran_round < RECENT_ROUNDS;
+        uint32_t n_rounds = thread->ran_round > 0 ? watch->round - thread->ran_round : UINT32_MAX;
 
         if (thread->round == watch->round)
                 return false;
-        return sweep == SWEEP_WORKED ? thread->stall.state == STALL_WORKED : is_recent == (sweep == SWEEP_RECENT);
+        if (sweep == SWEEP_WORKED)
+                return is_waiting(thread) && thread->stall.state != STALL_ON;
+        return sweep == (n_rounds <= 1 ? SWEEP_RUNNING : n_rounds < RECENT_ROUNDS ? SWEEP_RECENT : SWEEP_REST);
 }
 
 /* A process may take half of what there is, and goes on in a later round. Returns whether it got anything. */
@@ -225,7 +250,7 @@ static bool sweep_threads(struct stall_watch *watch, struct watched_process *pro
                         continue;
 
                 if (watch->credit_ns[purpose] <= floor_ns) {
-                        if (sweep == SWEEP_RECENT)
+                        if (sweep < SWEEP_REST)
                                 process->least_unexplained_ns = 0;
                         break;
                 }
@@ -233,14 +258,6 @@ static bool sweep_threads(struct stall_watch *watch, struct watched_process *pro
                 has_looked = true;
         }
         return has_looked;
-}
-
-static bool is_due_for_check(const struct stall_watch *watch, const struct watched_thread *thread)
-{
-        size_t n_rounds =
-                1 + watch->n_stalls / (thread->stall.blocked_ns < YOUNG_STALL_NS ? YOUNG_CHECKS_PER_ROUND : 1);
-
-        return thread->stall.state == STALL_ON && (watch->round + thread->tid) % n_rounds == 0;
 }
 
 /* No thread has run since it was last looked at. */
@@ -257,6 +274,8 @@ static void confirm_threads(struct stall_watch *watch, struct watched_process *p
                         } else if (!thread->is_runnable) {
                                 stall_confirm(&thread->stall, time_ns);
                                 follow_thread(watch, process, thread);
+                        } else {
+                                watch->scope->missed_ns = time_ns;
                         }
                 }
         process->quiet_ns = time_ns;
@@ -303,8 +322,8 @@ static bool look_at_threads(struct stall_watch *watch, struct watched_process *p
                 ARRAY_FOREACH(thread, &process->threads)
                         if (thread->is_new)
                                 look_at_thread(watch, process, thread, FOR_NEWCOMERS);
-        has_looked |= sweep_threads(watch, process, SWEEP_RECENT, purpose);
-        has_looked |= sweep_threads(watch, process, SWEEP_REST, purpose);
+        for (enum sweep sweep = SWEEP_RUNNING; sweep <= SWEEP_REST; sweep++)
+                has_looked |= sweep_threads(watch, process, sweep, purpose);
         process->least_unexplained_ns = MAX(MIN(process->least_unexplained_ns, process->unexplained_ns), 0);
 
         if (clocked_ns > 0 && process->unexplained_ns == 0) {

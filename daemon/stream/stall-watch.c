@@ -74,7 +74,7 @@ static void excuse_pools(struct stall_watch *watch, const struct u64map *n_birth
                         ARRAY_FOREACH(thread, &process->threads)
                                 if (thread->stall.state == STALL_WORKED && thread->least_work_ns == 0 &&
                                     thread->run_ns < POOL_WORK_NS)
-                                        thread->stall.state = STALL_IDLE;
+                                        looks_end_stall(watch, process->pid, thread, STALL_IDLE);
 }
 
 static void take_all_news(struct stall_watch *watch)

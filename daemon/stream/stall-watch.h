@@ -25,7 +25,8 @@ struct thread_news {
 struct stall_finding {
         uint32_t pid, tid, place_hash;
         bool is_over, needs_new_stack;
-        uint64_t since_ns, blocked_ns;
+        uint64_t since_ns, blocked_ns; /* the second is under a second if the next look could come too late */
+        uint64_t seen_ns, n_runs;      /* of the last look */
 };
 
 /* What passes between the merge and the job. */

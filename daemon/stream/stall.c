@@ -10,6 +10,8 @@
 #define RUNS_OF_WAKEUP 4U
 /* Wake-ups that are a second apart may seem closer. */
 #define WAKEUP_SPACING_NS (STALL_MIN_NS / 4 * 3)
+/* A thread that polls has missed its turn after this long. */
+#define POLL_SILENCE_NS (2 * STALL_MIN_NS)
 
 void stall_confirm(struct stall *stall, uint64_t time_ns)
 {
@@ -17,6 +19,8 @@ void stall_confirm(struct stall *stall, uint64_t time_ns)
                 return;
         stall->blocked_ns += time_ns - stall->last.end_ns;
         stall->last.end_ns = time_ns;
+        if (stall->state == STALL_POLLING && stall->blocked_ns > POLL_SILENCE_NS)
+                stall->state = STALL_WORKED;
 }
 
 static bool begin_anew(struct stall *stall, enum stall_state state, const struct thread_look *look)
@@ -29,16 +33,41 @@ static bool begin_anew(struct stall *stall, enum stall_state state, const struct
         return true;
 }
 
+/* Another thread under the same tid may have less, which wraps around and counts as work. */
+static struct thread_times spent_since(const struct thread_look *last, const struct thread_look *look)
+{
+        return (struct thread_times){ look->times.run_ns - last->times.run_ns,
+                                      look->times.wait_ns - last->times.wait_ns,
+                                      look->times.n_runs - last->times.n_runs };
+}
+
+bool stall_has_run(const struct stall *stall, const struct thread_look *look)
+{
+        struct thread_times spent = spent_since(&stall->last, look);
+
+        return spent.run_ns > 0 || spent.n_runs > 0;
+}
+
+bool stall_has_plainly_worked(const struct stall *stall, const struct thread_look *look)
+{
+        uint64_t elapsed_ns = saturating_sub(look->begin_ns, stall->last.end_ns);
+        struct thread_times spent = spent_since(&stall->last, look);
+
+        return spent.run_ns > elapsed_ns / 100 * BUSY_PERCENT || spent.wait_ns > elapsed_ns / 2 ||
+               (stall->state < STALL_ON && spent.run_ns > RECHECK_NS + spent.n_runs * LOOP_RECHECK_NS);
+}
+
 /* It has run a little, and is back where it was. A lock may be waited for with a short timeout. Elsewhere, frequent
  * wake-ups are those of a timer or of an event loop. */
-static bool judge_wakeups(struct stall *stall, const struct thread_look *look, struct thread_times spent)
+static bool judge_wakeups(struct stall *stall, const struct thread_look *look)
 {
+        struct thread_times spent = spent_since(&stall->last, look);
         bool is_recheck = spent.run_ns <= RECHECK_NS + (look->place.is_futex ? spent.n_runs * LOOP_RECHECK_NS : 0);
         bool is_rare = spent.n_runs <= RUNS_OF_WAKEUP + (look->begin_ns - stall->last.end_ns) / STALL_MIN_NS &&
                        look->begin_ns >= stall->woken_ns + WAKEUP_SPACING_NS;
 
-        if (is_recheck && !is_rare && !look->place.is_futex)
-                return begin_anew(stall, STALL_IDLE, look);
+        if (is_recheck && (stall->state == STALL_POLLING || (!is_rare && !look->place.is_futex)))
+                return begin_anew(stall, stall->state == STALL_IDLE ? STALL_IDLE : STALL_POLLING, look);
         /* A periodic job stays one stall, or each round would cost a stack and several samples. */
         if (!is_recheck && (!is_rare || stall->state < STALL_ON))
                 return begin_anew(stall, STALL_WORKED, look);
@@ -54,23 +83,21 @@ static bool judge_wakeups(struct stall *stall, const struct thread_look *look, s
 
 bool stall_look(struct stall *stall, const struct thread_look *look)
 {
-        const struct thread_look *last = &stall->last;
-        uint64_t elapsed_ns = saturating_sub(look->begin_ns, last->end_ns);
-        /* Another thread under the same tid may have less, which wraps around and counts as work. */
-        struct thread_times spent = { look->times.run_ns - last->times.run_ns,
-                                      look->times.wait_ns - last->times.wait_ns,
-                                      look->times.n_runs - last->times.n_runs };
+        struct thread_look *last = &stall->last;
+        bool has_run = stall_has_run(stall, look);
 
-        if (last->place.hash == 0 || spent.run_ns > elapsed_ns / 100 * BUSY_PERCENT ||
-            spent.wait_ns > elapsed_ns / 2)
+        /* No thread can block without running, so it was there at the last look. */
+        if (last->place.hash == 0 && !has_run)
+                last->place = look->place;
+        if (last->place.hash == 0 || stall_has_plainly_worked(stall, look))
                 return begin_anew(stall, STALL_WORKED, look);
         /* It is rechecking, or it is starved. A later look tells. */
         if (look->place.hash == 0)
                 return false;
         if (look->place.hash != last->place.hash)
                 return begin_anew(stall, STALL_WORKED, look);
-        if (spent.run_ns > 0 || spent.n_runs > 0)
-                return judge_wakeups(stall, look, spent);
+        if (has_run)
+                return judge_wakeups(stall, look);
         stall_confirm(stall, look->begin_ns);
         return false;
 }
@@ -93,5 +120,5 @@ bool stall_is_old(const struct stall *stall)
 bool stall_needs_new_stack(const struct stall *stall, uint64_t read_ns, uint64_t now_ns)
 {
         return stall->has_woken &&
-               now_ns - read_ns >= MIN(MAX(STALL_MIN_NS, stall->blocked_ns / 4), STALL_PART_MAX_NS);
+               saturating_sub(now_ns, read_ns) >= MIN(MAX(STALL_MIN_NS, stall->blocked_ns / 4), STALL_PART_MAX_NS);
 }

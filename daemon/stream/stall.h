@@ -3,9 +3,8 @@
 #pragma once
 
 #include "proc/thread-state.h"
+#include "stream/sleeps.h"
 #include <perfrec/clock.h>
-
-#define STALL_MIN_NS NS_PER_S
 
 struct thread_look {
         uint64_t begin_ns, end_ns;
@@ -15,6 +14,7 @@ struct thread_look {
 
 enum stall_state {
         STALL_IDLE,    /* it has not worked, so its waiting is no news */
+        STALL_POLLING, /* it has, and now wakes often in one place, where it may yet hang */
         STALL_WORKED,  /* it has, and may have blocked since */
         STALL_ON,      /* its owner sets this, once the stall is long enough */
         STALL_DROPPED, /* its owner sets this, where there is no room for it */
@@ -23,6 +23,7 @@ enum stall_state {
 /* All zeroes, but for the last look, is an idle thread. */
 struct stall {
         enum stall_state state;
+        bool is_told;      /* its owner sets this, once the merge knows of it */
         bool has_woken;    /* since its stack was read */
         bool may_be_older; /* than since_ns, as it has not run after that */
         struct thread_look last;
@@ -31,7 +32,10 @@ struct stall {
         uint64_t woken_ns; /* the last look that found it had woken, or 0 */
 };
 
-/* True if it has worked, or has become idle. Either ends a stall. */
+/* These two need only the look's times. After plain work, its place is of no use, and may be left 0. */
+bool stall_has_run(const struct stall *stall, const struct thread_look *look);
+bool stall_has_plainly_worked(const struct stall *stall, const struct thread_look *look);
+/* True if it has worked or polled. Either ends a stall. */
 bool stall_look(struct stall *stall, const struct thread_look *look);
 /* The same as a look that finds it unchanged. */
 void stall_confirm(struct stall *stall, uint64_t time_ns);

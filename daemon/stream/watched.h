@@ -7,7 +7,8 @@
 struct watched_thread {
         uint32_t tid;
         uint32_t round, ran_round; /* the last that looked at it, and the last that found it had run; or 0 */
-        bool is_new, is_runnable, is_gone;
+        bool is_new, is_gone;
+        bool is_runnable;       /* or its place was not read */
         uint64_t least_work_ns; /* for its first look to count as work; TIME_NEVER unless we saw it begin */
         uint64_t run_ns, stack_read_ns;
         struct stall stall;
@@ -24,9 +25,10 @@ enum pace {
 
 /* Which threads are read. */
 enum sweep {
-        SWEEP_RECENT, /* those that ran lately, until the clock is explained */
-        SWEEP_REST,   /* likewise, the others */
-        SWEEP_WORKED, /* those that have worked, and may have blocked since */
+        SWEEP_RUNNING, /* those that had run in the last round, until the clock is explained */
+        SWEEP_RECENT,  /* likewise, those that ran lately */
+        SWEEP_REST,    /* likewise, the others */
+        SWEEP_WORKED,  /* those that have worked, and may have blocked since */
         SWEEPS,
 };
 

@@ -62,12 +62,39 @@ TEST(a_lock_with_a_timeout_is_a_stall_and_a_timer_is_none)
 
         stall = stalled_at(at_lock, &look);
         assert_true(pass(&stall, &look, at_lock, 10, 300, 0));
-        assert_int_equal(stall.state, STALL_IDLE);
+        assert_int_equal(stall.state, STALL_POLLING);
 
         stall = stalled_at(at_lock, &look);
         assert_false(pass(&stall, &look, at_lock, 1, 30, 0));
         assert_true(pass(&stall, &look, at_lock, 1, 30, 0));
-        assert_int_equal(stall.state, STALL_IDLE);
+        assert_int_equal(stall.state, STALL_POLLING);
+}
+
+TEST(a_slow_loop_that_hangs_in_its_usual_place_is_a_stall)
+{
+        struct thread_look look;
+        struct stall stall = stalled_at(at_lock, &look);
+
+        assert_true(pass(&stall, &look, at_lock, 10, 300, 0));
+        for (uint64_t i = 0; i < 10; i++) {
+                pass(&stall, &look, at_lock, i % 2, i % 2 * 30, 0);
+                assert_int_equal(stall.state, STALL_POLLING);
+        }
+        for (int i = 0; i < 5; i++)
+                assert_false(pass(&stall, &look, at_lock, 0, 0, 0));
+        assert_int_equal(stall.state, STALL_WORKED);
+        assert_int_equal(stall.blocked_ns, 5 * STEP_NS);
+}
+
+TEST(the_place_after_work_can_be_read_a_look_later)
+{
+        struct thread_look look;
+        struct stall stall = idle_at(at_client, &look);
+
+        assert_true(pass(&stall, &look, runnable, 1, 5000, 0));
+        assert_false(pass(&stall, &look, at_lock, 0, 0, 0));
+        stall_backdate(&stall, 0);
+        assert_int_equal(stall.blocked_ns, 2 * STEP_NS);
 }
 
 TEST(a_timer_is_no_work_and_a_job_is)
@@ -139,6 +166,8 @@ int main(void)
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(a_recheck_costs_only_its_own_time),
                 cmocka_unit_test(a_lock_with_a_timeout_is_a_stall_and_a_timer_is_none),
+                cmocka_unit_test(a_slow_loop_that_hangs_in_its_usual_place_is_a_stall),
+                cmocka_unit_test(the_place_after_work_can_be_read_a_look_later),
                 cmocka_unit_test(a_timer_is_no_work_and_a_job_is),
                 cmocka_unit_test(a_periodic_job_stays_one_stall_without_the_time_around_it),
                 cmocka_unit_test(waiting_for_a_cpu_is_no_stall),
