@@ -63,7 +63,8 @@ int thread_read_place(uint32_t pid, uint32_t tid, struct thread_place *ret)
                 return -ENOEXEC;
 
         const uint64_t place[] = { words[0], words[1], words[n - 2], words[n - 1] };
-        *ret = (struct thread_place){ (uint32_t)hash_bytes(0, place, sizeof(place)) ?: 1, words[0] == SYS_futex };
+        *ret = (struct thread_place){ (uint32_t)hash_bytes(0, place, sizeof(place)) ?: 1, words[0] == SYS_futex,
+                                      words[n - 2], words[n - 1] };
         return 0;
 }
 

@@ -8,10 +8,10 @@ struct thread_times {
         uint64_t n_runs;
 };
 
-/* The system call, its first argument, the stack pointer and the instruction pointer. */
 struct thread_place {
-        uint32_t hash; /* 0 while the thread is runnable */
+        uint32_t hash; /* of the system call, its first argument and the pointers; 0 while the thread is runnable */
         bool is_futex;
+        uint64_t sp, pc; /* 0 if we may not see them */
 };
 
 /* Both give -ESRCH if the thread is gone. The second gives -ENOEXEC if it runs no user code. */

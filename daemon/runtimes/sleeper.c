@@ -1,5 +1,6 @@
 #include "runtimes/sleeper.h"
 #include "binaries/mapped-file.h"
+#include "proc/thread-state.h"
 #include "runtimes/process.h"
 #include <perfrec/file.h>
 #include <perfrec/log.h>
@@ -11,6 +12,9 @@
 #define SLEEPER_FRAMES_MAX 512U
 /* The iterator does not wait for a process's lock on its mappings. */
 #define LOOKS_MAX 3U
+/* In an entry of /proc/PID/pagemap. */
+#define PAGE_IS_FILE (UINT64_C(1) << 61)
+#define PAGE_IS_SWAPPED_OR_PRESENT (UINT64_C(3) << 62)
 
 struct sleeper {
         struct sleeper_head head;
@@ -52,24 +56,21 @@ static int look_through_bpf(int program_fd, uint32_t tid, struct sleeper *sleepe
         return sleeper->has_all_registers = true;
 }
 
-/* The file says "running", or ends with the stack pointer and the instruction pointer. */
 static int look_through_proc(uint32_t pid, uint32_t tid, struct sleeper *sleeper)
 {
-        struct user_thread *thread = &sleeper->head.thread;
-        char text[256], *last;
+        struct thread_place place;
 
-        int r = file_read_text(AT_FDCWD, PATH_FORMAT("/proc/%u/task/%u/syscall", pid, tid), text, sizeof(text));
-        if (r < 0)
-                return r == -ENOENT ? -ESRCH : r;
+        if (thread_read_place(pid, tid, &place) < 0)
+                return -ESRCH;
+        if (place.hash != 0 && place.pc == 0)
+                return -EACCES;
 
-        sleeper->head = (struct sleeper_head){ .pid = pid, .stack_end = UINT64_MAX };
-        for (uint32_t i = 0; i < 2 && (last = strrchr(text, ' ')); i++) {
-                *(i == 0 ? &thread->pc : &thread->sp) = strtoull(last, NULL, 16);
-                *last = '\0';
-                sleeper->head.is_blocked = true;
-        }
+        sleeper->head = (struct sleeper_head){ .pid = pid,
+                                               .is_blocked = place.hash != 0,
+                                               .stack_end = UINT64_MAX,
+                                               .thread = { .sp = place.sp, .pc = place.pc } };
         sleeper->frames[0] = PERF_CONTEXT_USER;
-        sleeper->frames[1] = thread->pc;
+        sleeper->frames[1] = place.pc;
         sleeper->n_frames = 2;
         return 1;
 }
@@ -124,12 +125,41 @@ static uint64_t *put_registers(const struct user_thread *thread, uint64_t mask, 
         return next;
 }
 
+/* For a stack whose end is unknown. A file may be mapped behind it, and a read there could wait for its file
+ * system. So only pages that hold anonymous memory are read. */
+static ssize_t read_anonymous(int fd, uint32_t pid, uint32_t tid, uint8_t *ret, size_t wanted_bytes, uint64_t start)
+{
+        _cleanup_close_ int map_fd = foreign_file_open(PATH_FORMAT("/proc/%u/task/%u/pagemap", pid, tid));
+        uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE), entry;
+        size_t n_read_bytes = 0;
+
+        for (size_t offset = 0, n_bytes; map_fd >= 0 && offset < wanted_bytes; offset += n_bytes) {
+                uint64_t address = start + offset;
+
+                n_bytes = MIN(wanted_bytes - offset, page_bytes - address % page_bytes);
+                if (pread(map_fd, &entry, sizeof(entry), (off_t)(address / page_bytes * sizeof(entry))) <= 0 ||
+                    (entry & PAGE_IS_FILE))
+                        break;
+                if (!(entry & PAGE_IS_SWAPPED_OR_PRESENT))
+                        memset(ret + offset, 0, n_bytes);
+                else if (pread(fd, ret + offset, n_bytes, (off_t)address) == (ssize_t)n_bytes)
+                        n_read_bytes = offset + n_bytes;
+                else
+                        break;
+        }
+        return (ssize_t)n_read_bytes;
+}
+
 /* The bytes are only passed on, as those that the kernel copies are. */
 static uint64_t *put_stack(const struct sleeper_head *head, uint32_t tid, size_t limit_bytes, uint64_t *next)
 {
         size_t wanted_bytes = MIN(limit_bytes, saturating_sub(head->stack_end, head->thread.sp));
         _cleanup_close_ int fd = wanted_bytes > 0 ? process_memory_open(head->pid, tid) : -1;
-        ssize_t n_bytes = fd < 0 ? 0 : pread(fd, next + 1, wanted_bytes, (off_t)head->thread.sp);
+        ssize_t n_bytes =
+                fd < 0 ? 0
+                : head->stack_end == UINT64_MAX
+                        ? read_anonymous(fd, head->pid, tid, (uint8_t *)(next + 1), wanted_bytes, head->thread.sp)
+                        : pread(fd, next + 1, wanted_bytes, (off_t)head->thread.sp);
         size_t n_words = n_bytes > 0 ? (size_t)n_bytes / sizeof(*next) : 0;
 
         next[0] = next[1 + n_words] = n_words * sizeof(*next);
@@ -162,8 +192,7 @@ static void make_sample(const struct sleeper *sleeper, uint32_t tid, const struc
 int sleeper_read(struct runtimes *runtimes, uint32_t pid, uint32_t tid, const struct perf_event_attr *attr,
                  bool reads_memory, struct perf_event_header *record)
 {
-        const char *path = PATH_FORMAT("/proc/%u/task/%u/schedstat", pid, tid);
-        char before[96], after[96];
+        struct thread_times before, after;
         struct sleeper sleeper = { 0 };
         struct sample_head *head = (struct sample_head *)record;
 
@@ -171,7 +200,7 @@ int sleeper_read(struct runtimes *runtimes, uint32_t pid, uint32_t tid, const st
                 return -EOPNOTSUPP;
 
         int program_fd = reads_memory && runtimes && runtimes->is_enabled ? iterator_fd(runtimes) : -ENOSYS;
-        if (file_read_text(AT_FDCWD, path, before, sizeof(before)) < 0)
+        if (thread_read_times(pid, tid, &before) < 0)
                 return -ESRCH;
 
         int r = (program_fd >= 0 ? look_through_bpf(program_fd, tid, &sleeper) : 0)
@@ -189,7 +218,7 @@ int sleeper_read(struct runtimes *runtimes, uint32_t pid, uint32_t tid, const st
                                                  (uint8_t *)record + record->size, RECORD_MAX_BYTES - record->size);
                 record->size += (uint16_t)head->reserved;
         }
-        if (file_read_text(AT_FDCWD, path, after, sizeof(after)) < 0)
+        if (thread_read_times(pid, tid, &after) < 0)
                 return -ESRCH;
-        return streq(before, after) ? 0 : -EAGAIN;
+        return before.n_runs == after.n_runs && before.run_ns == after.run_ns ? 0 : -EAGAIN;
 }

@@ -3,16 +3,21 @@
 Two daemons record one cgroup at the same time, one of them with --stalls no, so that the machine's other load falls
 on both."""
 
+import random
+import shutil
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from http.client import HTTPConnection
 
 from support.cli import folded
 from support.machine import Argument, Cgroup
 from support.programs import Program, nginx, postgresql, redis
 from support.recorders import Daemon
-from support.services import GUNICORN, JETTY, NODE_SERVER, serving
+from support.servers import LOOPBACK, free_ports
+from support.services import GUNICORN, JETTY, NODE_SERVER, SOURCES, WRK, serving
 from support.table_lock import Connection, database
 from support.workloads import CROWD, WAITS, Workload
 
@@ -23,6 +28,9 @@ CPU, BYTES = "% of a core for stalls", "KiB a minute for stalls"
 OTHER_CPU, OTHER_BYTES = "% of a core without stalls", "KiB a minute without stalls"
 NEW_MISSED, POOLED_MISSED = "% missed of new connections' waits", "% missed of pooled connections' waits"
 N_IDLE, SETTLE_S, WATCH_S, LOCKED_S = 5000, 15, 60, 6
+UNSEEN, MISSED_OF = "waits without a stall", "% missed of waits of {} s"
+WAITS_S, N_LANES = (1.1, 1.5, 2, 2.5, 4), 8
+BLOCKED = SOURCES.with_name("blocked")
 
 
 @contextmanager
@@ -94,6 +102,32 @@ def beside_services(is_busy: bool, side: str) -> Values:
     return values
 
 
+def short_waits(flags: list[Argument], side: str) -> Values:
+    """Each wait has a function of its own, and the server has other requests meanwhile."""
+    def plant(lane: int) -> None:
+        for i, wait_s in enumerate(WAITS_S):
+            time.sleep(random.random() * 0.5)
+            with closing(HTTPConnection(LOOPBACK, port)) as client:
+                client.request("GET", f"/wait_{i}_{lane}/{wait_s}")
+                client.getresponse().read()
+
+    with closing(Cgroup()) as cgroup, recording(side, ["-G", cgroup.path]) as subject, ExitStack() as stack:
+        program, [port] = Program(cgroup, stack), free_ports(1)
+        shutil.copy(BLOCKED / "slow_site.py", program.folder)
+        program.serve(port, "gunicorn", *flags, "--bind", f"{LOOPBACK}:{port}", "slow_site")
+        program.repeat(*WRK, "--connections", 2, "--duration", "1h", f"http://{LOOPBACK}:{port}", 20)
+        with ThreadPoolExecutor(N_LANES) as lanes:
+            list(lanes.map(plant, range(N_LANES)))
+        time.sleep(1)
+        stacks = folded(*subject.recorder.stop(), "--time", "off-cpu")
+
+    found_s = [[sum(us for stack, us in stacks.items() if f"slow_site:wait_{i}_{lane}" in stack) / 1e6
+                for lane in range(N_LANES)] for i in range(len(WAITS_S))]
+    return {UNSEEN: sum(lanes_s.count(0) for lanes_s in found_s),
+            **{MISSED_OF.format(wait_s): 100 - 100 * sum(lanes_s) / (N_LANES * wait_s)
+               for wait_s, lanes_s in zip(WAITS_S, found_s)}}
+
+
 COSTS = [Figure(BYTES), Figure(OTHER_CPU), Figure(OTHER_BYTES)]
 BENCHMARKS = [
     *(Benchmark(f"stalls-{name}", f"PostgreSQL's table lock, beside {N_IDLE:,} idle {name}",
@@ -107,4 +141,8 @@ BENCHMARKS = [
                 beside_perf=False)
       for name, summary in (("idle", "beside three shops and PostgreSQL with 10 connections, all idle"),
                             ("busy", "beside three shops, nginx, Redis and PostgreSQL, all under load"))),
+    *(Benchmark(f"stalls-short-{name}", f"short waits in gunicorn with {name}",
+                partial(short_waits, [f"--{name}", N_LANES + 2]),
+                [Figure(UNSEEN, at_most=0), *(Figure(MISSED_OF.format(wait_s)) for wait_s in WAITS_S)], runs=1,
+                beside_perf=False) for name in ("workers", "threads")),
 ]

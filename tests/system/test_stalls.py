@@ -140,6 +140,16 @@ def test_a_mutex_through_a_pause_and_a_reload(daemon, background, own, cgroup, c
     assert waited_ns("", *recorder.files("without")) == 0
 
 
+def test_a_thread_that_cannot_be_killed_holds_up_no_stop(daemon, background, cgroup, stall_fs):
+    (stall_fs.source / "file").touch()
+    recorder = daemon("-G", cgroup.path)
+    with stall_fs.stalled():
+        reader = background(*cgroup.wrap("cat", stall_fs.path / "file"))
+        wait_for_stalls(recorder, S, "open", "--pid", reader.pid)
+        recorder.stop()
+        assert stall_fs.held() == [reader.pid] and reader.process.poll() is None
+
+
 @pytest.mark.parametrize("language", ["python", *(pytest.param(name, marks=pytest.mark.extended)
                                                   for name in ("java", "node", "go"))])
 def test_a_stall_has_its_languages_frames(daemon, background, cgroup, tmp_path, language):

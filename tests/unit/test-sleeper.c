@@ -2,17 +2,19 @@
 #include "fixture.h"
 #include "runtimes/runtimes.h"
 #include "runtimes/sleeper.h"
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
 #define MARK UINT64_C(0x5eed5eed5eed5eed)
-#define STACK_BYTES 8192U
+#define STACK_BYTES 32768U
+#define REGION_BYTES ((size_t)1024 * 1024)
 
 struct child {
         _Atomic(uint32_t) sleeper_tid, spinner_tid;
-        _Atomic(uintptr_t) return_address, mark_address;
+        _Atomic(uintptr_t) return_address, mark_address, stack_end;
         pid_t pid;
         struct runtimes *runtimes;
         bool has_bpf;
@@ -35,15 +37,28 @@ static void *run_sleeper(void *child)
         return NULL;
 }
 
+/* Its stack has a file right behind it, of which no page is mapped yet. */
+static void start_sleeper(struct child *child)
+{
+        uint8_t *stack = mmap(NULL, 2 * REGION_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        pthread_attr_t attr;
+        pthread_t thread;
+
+        child->stack_end = (uintptr_t)mmap(stack + REGION_BYTES, REGION_BYTES, PROT_READ, MAP_PRIVATE | MAP_FIXED,
+                                           open("/proc/self/exe", O_RDONLY | O_CLOEXEC), 0);
+        pthread_attr_init(&attr);
+        pthread_attr_setstack(&attr, stack, REGION_BYTES);
+        pthread_create(&thread, &attr, run_sleeper, child);
+}
+
 static int start_child(void **state)
 {
         struct child *child = mmap(NULL, sizeof(*child), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
         _cleanup_close_ int program_fd = sleeper_bpf_load();
         pid_t pid = fork();
-        pthread_t thread;
 
         if (pid == 0) {
-                pthread_create(&thread, NULL, run_sleeper, child);
+                start_sleeper(child);
                 for (;;)
                         child->spinner_tid = (uint32_t)getpid();
         }
@@ -90,9 +105,8 @@ static bool has_frame(const struct sample *sample, uint64_t address)
         return memmem(sample->frames, sample->n_frames * sizeof(address), &address, sizeof(address));
 }
 
-static void the_copy_starts_at_the_stack_pointer(void **state)
+static void check_copy(const struct child *child)
 {
-        const struct child *child = *state;
         uint64_t room[RECORD_MAX_BYTES / 8], mask = unwind_register_mask(UNWIND_ARCH_NATIVE), mark;
         const struct perf_event_attr attr = { .sample_type = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER,
                                               .sample_regs_user = mask,
@@ -107,10 +121,22 @@ static void the_copy_starts_at_the_stack_pointer(void **state)
         uint64_t offset = child->mark_address - registers[mask >> 31 ? 31 : 7];
 
         assert_int_equal(registers[-1], PERF_SAMPLE_REGS_ABI_64);
-        assert_in_range(sample.user_stack_bytes, offset + sizeof(mark), STACK_BYTES);
+        assert_in_range(sample.user_stack_bytes, offset + sizeof(mark),
+                        child->stack_end - (child->mark_address - offset));
         memcpy(&mark, stack + offset, sizeof(mark));
         assert_int_equal(mark, MARK);
         assert_int_equal(read_sleeper(child, attr, false, room).user_stack_bytes, 0);
+}
+
+static void the_copy_starts_at_the_stack_pointer_and_touches_no_file(void **state)
+{
+        struct child *child = *state;
+
+        check_copy(child);
+        /* Without BPF, the end of the stack is unknown. */
+        struct runtimes *runtimes = TAKE_PTR(child->runtimes);
+        check_copy(child);
+        child->runtimes = runtimes;
 }
 
 static void frame_pointers_are_followed_or_the_chain_says_that_it_is_cut(void **state)
@@ -146,7 +172,7 @@ static void only_a_blocked_thread_of_that_process_is_read(void **state)
 int main(void)
 {
         const struct CMUnitTest tests[] = {
-                cmocka_unit_test(the_copy_starts_at_the_stack_pointer),
+                cmocka_unit_test(the_copy_starts_at_the_stack_pointer_and_touches_no_file),
                 cmocka_unit_test(frame_pointers_are_followed_or_the_chain_says_that_it_is_cut),
                 cmocka_unit_test(only_a_blocked_thread_of_that_process_is_read),
         };

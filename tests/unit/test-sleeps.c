@@ -170,6 +170,27 @@ TEST(an_earlier_sleep_counts_once_whenever_it_ends)
         }
 }
 
+TEST(a_stall_under_a_second_counts_only_if_its_reading_proves_the_rest)
+{
+        const struct perf_event_attr attr = { .sample_type = SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD };
+        const struct sleep_span span = { NS_PER_S, NS_PER_S, 1700 * NS_PER_MS };
+
+        for (uint64_t is_proven = 0; is_proven <= 1; is_proven++) {
+                _cleanup_(sleeps_forget) struct sleeps sleeps = { 0 };
+                struct tally tally = { 0 };
+                const struct sleep_listener listener = { add_part, &tally };
+                const struct sleep_reading reading = {
+                        .tid = TID, .start_ns = span.start_ns, .attr = &attr, .until_ns = is_proven * 2 * NS_PER_S
+                };
+
+                assert_int_equal(sleeps_expect(&sleeps, TID, span), 1);
+                assert_ok(sleeps_fill(&sleeps, &reading, 2 * NS_PER_S, listener));
+                sleeps_extend(&sleeps, TID, span, true, 2200 * NS_PER_MS, listener);
+                assert_int_equal(tally.blocked_ns, is_proven * NS_PER_S);
+                assert_int_equal(sleeps.held_bytes, 0);
+        }
+}
+
 TEST(the_parts_of_a_stall_grow_and_never_overlap)
 {
         _cleanup_(sleeps_forget) struct sleeps sleeps = { 0 };
@@ -234,6 +255,7 @@ int main(void)
                 cmocka_unit_test(short_sleeps_keep_their_shares),
                 cmocka_unit_test(a_missed_wakeup_or_an_exit_counts_for_nothing),
                 cmocka_unit_test(an_earlier_sleep_counts_once_whenever_it_ends),
+                cmocka_unit_test(a_stall_under_a_second_counts_only_if_its_reading_proves_the_rest),
                 cmocka_unit_test(the_parts_of_a_stall_grow_and_never_overlap),
                 cmocka_unit_test(a_crowd_is_bounded_and_reported_less_often),
                 cmocka_unit_test(a_crowd_with_deep_stacks_loses_depth_and_no_sleep),

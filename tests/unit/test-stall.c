@@ -3,8 +3,8 @@
 
 #define STEP_NS (500 * NS_PER_MS)
 
-static const struct thread_place runnable = { 0 }, at_client = { 1, false }, at_lock = { 2, false },
-                                 at_futex = { 3, true };
+static const struct thread_place runnable = { 0 }, at_client = { .hash = 1 }, at_lock = { .hash = 2 },
+                                 at_futex = { .hash = 3, .is_futex = true };
 
 /* Half a second passes, in which the thread does this. Returns whether that ends a stall. */
 static bool pass(struct stall *stall, struct thread_look *look, struct thread_place place, uint64_t n_runs,

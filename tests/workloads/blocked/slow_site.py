@@ -1,0 +1,17 @@
+"""A site that sleeps for /wait_NAME/SECONDS in a function of that name, and works for any other path."""
+
+import time
+from collections.abc import Callable
+from types import FunctionType
+
+
+def wait(duration_s: float) -> None:
+    time.sleep(duration_s)
+
+
+def application(request: dict[str, str], begin: Callable[[str, list[str]], object]) -> list[bytes]:
+    name, _, duration_s = request["PATH_INFO"][1:].partition("/")
+    if name.startswith("wait_"):
+        FunctionType(wait.__code__.replace(co_name=name, co_qualname=name), globals())(float(duration_s))
+    begin("200 OK", [])
+    return [str(sum(range(20000))).encode()]
