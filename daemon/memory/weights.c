@@ -14,7 +14,6 @@ enum size_class {
 #define GROWTH_NOISE 0.25
 /* About how far code that fills memory gets from one sample to the next. */
 #define NEAR_BYTES (8 * MIB)
-#define MOVED_FACTOR_MAX 4
 #define NEIGHBOURS_MAX 256U
 #define WRITES_FOR_PROOF 8U
 /* Code that fills resident memory is hardly slower than the first, and with ample room for chance no faster than
@@ -70,20 +69,49 @@ static double weigh_faults(struct followed_process *process, double page_bytes, 
         return all_bytes;
 }
 
-/* realloc() moves the pages of a large buffer with mremap(), of which no event tells. They then seem to have left,
- * while the process is as large as before. Pages that move soon after their fault are not among those, so the
- * others may stand for more than themselves. */
-static void weigh_moved_pages(struct page_samples *left, double page_bytes, double unexplained_bytes)
+/* A buffer is moved when it has about doubled, so much of it has been seen to stay. */
+static bool may_have_moved(const struct stack_use *stack)
 {
-        double left_bytes = 0;
+        return 4 * stack->n_held_faults >= stack->n_faults;
+}
+
+/* The sample's part of the pages that its stack may have had moved. */
+static double count_moved_pages(const struct page_sample *sample)
+{
+        const struct stack_use *stack = sample->stack;
+
+        return may_have_moved(stack) ? (double)saturating_sub(stack->n_faults, stack->n_kept_faults) *
+                                               tag_period(sample->tag) / (double)MAX(stack->n_held_faults, 1)
+                                     : 0;
+}
+
+/* realloc() moves the pages of a large buffer with mremap(), of which no event tells. They then seem to have left,
+ * while the process is as large as before. Some land where other code has just given pages back, which then seem to
+ * have stayed. */
+static void weigh_moved_pages(struct page_samples *left, struct page_samples *kept, double page_bytes,
+                              double unexplained_bytes)
+{
+        double n_pages = 0, suspect_bytes = 0;
 
         ARRAY_FOREACH(sample, left)
-                if (!gives_back(sample->stack))
-                        left_bytes += page_bytes * tag_period(sample->tag);
+                n_pages += count_moved_pages(sample);
+        ARRAY_FOREACH(sample, kept) {
+                n_pages += count_moved_pages(sample);
+                suspect_bytes += may_have_moved(sample->stack) ? 0 : sample->n_bytes;
+        }
+        if (n_pages == 0)
+                return;
+
+        /* The count is an estimate, so it gets some room. */
+        double moved_bytes = MIN(unexplained_bytes + MIN(suspect_bytes, unexplained_bytes),
+                                 n_pages * page_bytes * (1 + GROWTH_NOISE));
         ARRAY_FOREACH(sample, left)
-                if (!gives_back(sample->stack))
-                        sample->n_bytes = page_bytes * tag_period(sample->tag) *
-                                          MIN(unexplained_bytes / left_bytes, MOVED_FACTOR_MAX);
+                sample->n_bytes = moved_bytes * count_moved_pages(sample) / n_pages;
+        ARRAY_FOREACH(sample, kept)
+                if (may_have_moved(sample->stack))
+                        sample->n_bytes += moved_bytes * count_moved_pages(sample) / n_pages;
+                else if (moved_bytes > unexplained_bytes)
+                        sample->n_bytes *= 1 - (moved_bytes - unexplained_bytes) / suspect_bytes;
 }
 
 static int compare_addresses(const void *left, const void *right)
@@ -208,14 +236,16 @@ void weigh_process(struct followed_process *process, uint64_t page_bytes, struct
         drop_stackless(&process->kept);
         drop_stackless(&pages->left);
         drop_stackless(&pages->writes);
-        ARRAY_FOREACH(sample, &process->kept)
+        ARRAY_FOREACH(sample, &process->kept) {
+                sample->stack->n_kept_faults += tag_period(sample->tag);
                 sample->stack->n_held_faults += tag_period(sample->tag);
+        }
         ARRAY_FOREACH(sample, &pages->left)
                 sample->stack->n_held_faults += tag_period(sample->tag);
 
         double unexplained_bytes = growth_bytes - weigh_faults(process, (double)page_bytes, growth_bytes);
         if (unexplained_bytes > growth_bytes * GROWTH_NOISE / 2)
-                weigh_moved_pages(&pages->left, (double)page_bytes, unexplained_bytes);
+                weigh_moved_pages(&pages->left, &process->kept, (double)page_bytes, unexplained_bytes);
 
         double handed_on_bytes = hand_on(&process->kept, &pages->writes);
         double sampled_bytes = handed_on_bytes, doubtful_bytes = 0;
@@ -236,6 +266,7 @@ void weigh_process(struct followed_process *process, uint64_t page_bytes, struct
         /* New pages that only take the place of old ones are no growth, or each busy collector would be a leak. */
         double share = sampled_bytes > growth_bytes * (1 + GROWTH_NOISE / 2) ? growth_bytes / sampled_bytes : 1;
         scale(&process->kept, share);
+        scale(&pages->left, share);
         scale(&pages->writes, share);
         sums->resident_bytes += growth_bytes;
         sums->sampled_bytes += sampled_bytes * share;

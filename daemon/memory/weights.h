@@ -6,7 +6,8 @@
 /* What the samples of one stack in one process come to. All zeroes at first, but for the faults. */
 struct stack_use {
         uint64_t n_faults;      /* that they stand for */
-        uint64_t n_held_faults; /* those whose pages stayed */
+        uint64_t n_held_faults; /* those whose pages stayed for a while */
+        uint64_t n_kept_faults; /* or to the end */
         uint64_t n_writes, n_overwritten, writing_ns;
         double n_bytes;
 };
