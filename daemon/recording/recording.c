@@ -279,11 +279,13 @@ bool recording_flush(struct recording *recording, uint64_t until_ns)
 {
         struct stream *stream = recording->host->stream;
         uint64_t now_ns = clock_now_ns();
+        /* The reading at its start has told it nothing. */
+        uint64_t vitals_ns = MAX(saturating_sub(until_ns, FLUSH_VITALS_AGE_NS), MIN(recording->plan_ns, until_ns));
 
         if (recording->flush_posted_ns < until_ns)
                 recording->flush_due_ns = recording->flush_posted_ns + FLUSH_SPACING_NS;
         if (recording->flush_posted_ns < until_ns && now_ns >= recording->flush_due_ns &&
-            recording_catch_up_vitals(recording, saturating_sub(until_ns, FLUSH_VITALS_AGE_NS))) {
+            recording_catch_up_vitals(recording, vitals_ns)) {
                 stream_post_losses(stream, recording->setup->event_set, true);
                 if (stream_post(stream,
                                 (struct command){ .kind = COMMAND_FLUSH, .recording = recording->number }) >= 0)
@@ -405,14 +407,20 @@ static void note_last_multiplexing(struct recording *recording)
                 (void)reopen(recording, &ignored);
 }
 
+static void switch_off(struct recording *recording)
+{
+        (void)post_switch(recording, COMMAND_PAUSE);
+        event_set_disable(recording->setup->event_set);
+}
+
 static int stop_when_read(struct recording *recording)
 {
         struct stream *stream = recording->host->stream;
 
         if (recording->stop_ns == 0 || !recording_catch_up_vitals(recording, recording->stop_ns))
                 return 0;
-        (void)post_switch(recording, COMMAND_PAUSE);
-        event_set_disable(recording->setup->event_set);
+        if (recording->is_capture)
+                switch_off(recording);
         stream_post_losses(stream, recording->setup->event_set, true);
         stream_post_losses(stream, recording->host->side_band, false);
         int r = stream_post(stream, (struct command){ .kind = COMMAND_END, .recording = recording->number });
@@ -426,6 +434,9 @@ int recording_end(struct recording *recording)
         if (recording_is_running(recording)) {
                 note_last_multiplexing(recording);
                 recording->stop_ns = clock_now_ns();
+                /* A reload's reply says that it is off. A capture is short, so it samples up to its file's end. */
+                if (!recording->is_capture)
+                        switch_off(recording);
         }
         recording->ending = true;
         return stop_when_read(recording);

@@ -26,7 +26,7 @@ struct recording {
         uint64_t end_ns;     /* when it is meant to end, or TIME_NEVER */
         uint64_t plan_ns;    /* from when the setup in use counts */
         uint64_t vitals_since_ns;
-        uint64_t stop_ns; /* when it was told to end, until its events are off; else 0 */
+        uint64_t stop_ns; /* when it was told to end, until the stream knows; else 0 */
         uint64_t symbols_wait_ns;
         uint64_t close_deadline_ns; /* 0 until only the writer is left */
         uint32_t halvings;          /* of its rates, as the CPU budget asks; it follows at the next tick */
@@ -84,7 +84,7 @@ void recording_follow(struct recording *recording, uint64_t now_ns);
 /* To be called each tick: does the above, and reports losses. */
 void recording_watch(struct recording *recording, uint64_t now_ns);
 
-/* Stops its events, or leaves that to the winding down if vital signs have yet to be read. */
+/* Stops its events. Its last file ends, and a capture stops, once the vital signs have been read. */
 int recording_end(struct recording *recording);
 /* Ends the writer once the stream has carried the last samples. True when that has finished and their binaries are
  * stored, or either is overdue. */

@@ -196,13 +196,13 @@ bool monitor_catch_up(struct monitor *monitor, uint64_t until_ns)
 {
         uint64_t now_ns = clock_now_ns();
 
-        if (has_served(monitor, until_ns, true))
-                return true;
         if (monitor->asked_ns < until_ns) {
                 read_machine(monitor, now_ns);
                 post_machine(monitor, now_ns);
                 submit(monitor, now_ns);
         }
+        if (has_served(monitor, until_ns, true))
+                return true;
         return now_ns >=
                (has_served(monitor, monitor->unserved_ns, false) ? monitor->asked_ns : monitor->unserved_ns) +
                        PATIENCE_NS;

@@ -3,10 +3,13 @@
 
 #include "vitals/cgroups.h"
 #include "vitals/machine.h"
+#include "vitals/monitor.h"
 #include "vitals/processes.h"
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
 #include <perfrec/quantity.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #define SLICE "/system.slice"
 #define UNIT SLICE "/a.service"
@@ -186,6 +189,38 @@ TEST(a_machine_without_pressure_has_the_rest)
         assert_string_equal(told(&rig, "", VITAL_CPU_PRESSURE), "");
 }
 
+static void drop_news(_unused_ void *context, struct vital_news *news)
+{
+        vital_news_free(news);
+}
+
+TEST(a_reading_that_hangs_holds_nobody_up)
+{
+        _cleanup_(rig_done) struct rig rig = rig_with_cgroups();
+        _cleanup_close_ int notify_fd = eventfd(0, EFD_CLOEXEC), pool_fd = eventfd(0, EFD_CLOEXEC);
+        static struct sampled_pids sampled;
+        struct monitor_setup setup = {
+                .root_fd = rig.tree.fd, .notify_fd = notify_fd, .sampled = &sampled, .deliver = drop_news
+        };
+        struct monitor *monitor;
+        struct error error;
+        eventfd_t count;
+
+        assert_int_equal(mkfifoat(rig.tree.fd, "cg/cpu.stat", 0600), 0);
+        assert_int_equal(pool_start(pool_fd, &setup.pool, &error), 0);
+        assert_int_equal(monitor_new(&setup, &monitor), 0);
+
+        uint64_t asked_ns = clock_now_ns();
+        assert_false(monitor_catch_up(monitor, asked_ns));
+        while (!monitor_catch_up(monitor, asked_ns))
+                usleep(10000);
+
+        close(openat(rig.tree.fd, "cg/cpu.stat", O_WRONLY | O_CLOEXEC));
+        assert_int_equal(eventfd_read(notify_fd, &count), 0);
+        assert_true(pool_stop(setup.pool, TIME_NEVER));
+        monitor_free(monitor);
+}
+
 static void put_process(const struct rig *rig, uint32_t pid, const char *name, uint64_t resident_kib)
 {
         tree_write(&rig->tree, PATH_FORMAT("proc/%u/statm", pid),
@@ -233,6 +268,7 @@ int main(void)
                 cmocka_unit_test(a_kill_counts_once_and_stays_with_the_parent_of_a_unit_that_restarts),
                 cmocka_unit_test(a_unit_that_never_gets_to_run_has_its_pressure),
                 cmocka_unit_test(a_machine_without_pressure_has_the_rest),
+                cmocka_unit_test(a_reading_that_hangs_holds_nobody_up),
                 cmocka_unit_test(a_slow_leak_is_found_without_a_sample_and_a_fast_one_by_its_sample),
         };
 

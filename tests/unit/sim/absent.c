@@ -19,7 +19,6 @@ ABSENT(binaries_note_mapping)
 ABSENT(binaries_select)
 ABSENT(binaries_stop)
 ABSENT(binaries_touch)
-ABSENT(monitor_catch_up)
 ABSENT(monitor_watch)
 ABSENT(pool_start)
 ABSENT(pthread_setaffinity_np)
@@ -64,4 +63,10 @@ _printf_(4, 5) int __wrap_log_full(int priority, int code, UNUSED struct log_fie
         vfprintf(stderr, format, arguments);
         va_end(arguments);
         abort();
+}
+
+bool __wrap_monitor_catch_up(void);
+bool __wrap_monitor_catch_up(void)
+{
+        return true;
 }
