@@ -151,21 +151,21 @@ static void fill_columns(const struct timeline *timeline, const struct sorter *s
         uint64_t step_ns = chart->step_s * NS_PER_S;
         uint32_t n_before = (uint32_t)((timeline->start_ns - chart->start_ns) / NS_PER_S);
         uint64_t whole_ns = time_spans_within_ns(&timeline->coverage.spans, (struct time_span){ 0, TIME_NEVER });
+        const struct timeline_cell *cell = timeline->cells.items;
+        size_t n_left = timeline->cells.count;
 
-        ARRAY_FOREACH(cell, &timeline->cells) {
-                size_t place = MIN(sorter->places[sorter->numbers[cell->task]], chart->n_groups - 1);
-
-                if (cell->cpu_us > 0)
-                        chart->groups[place].load[(n_before + cell->second) / chart->step_s] += cell->cpu_us;
-        }
         for (uint32_t column = 0; column < chart->n_columns; column++) {
                 uint64_t since_ns = chart->start_ns + column * step_ns;
                 double recorded_ns = (double)time_spans_within_ns(
                         &timeline->coverage.spans, (struct time_span){ since_ns, since_ns + step_ns });
+                uint64_t used_us[ELEMENTSOF(chart->groups)] = { 0 };
 
+                for (; n_left > 0 && n_before + cell->second < (column + 1) * chart->step_s; cell++, n_left--)
+                        used_us[sorter->places[sorter->numbers[cell->task]]] += cell->cpu_us;
                 chart->recorded[column] = recorded_ns / (double)step_ns;
                 for (struct chart_group *group = chart->groups; group < chart->groups + chart->n_groups; group++) {
-                        double used_ns = group->load[column] * (double)NS_PER_US;
+                        double used_ns = (double)used_us[group->name ? group - chart->groups : CHART_GROUPS_MAX] *
+                                         (double)NS_PER_US;
 
                         /* One sample would make a tower of a sliver of a second. */
                         group->load[column] = used_ns / MAX(recorded_ns, (double)NS_PER_S / 5);

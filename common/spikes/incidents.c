@@ -256,13 +256,43 @@ static void place(const struct timeline *timeline, struct spike *spike)
         spike->usual = usual_before(timeline, first->subject.host, first->span.since_ns);
 }
 
+/* Then a kill was at some cgroup's limit, though we may not know whose. */
+static bool had_memory_to_spare(const struct timeline *timeline, const struct symptom *kill)
+{
+        const char *host = kill->subject.host;
+        const struct vital_series *available = vitals_find(&timeline->vitals, host, "", VITAL_MEMORY_AVAILABLE);
+        struct time_span near = widened(kill->span, SLACK_NS);
+        uint64_t since_ns = saturating_sub(near.since_ns, timeline->start_ns);
+        uint64_t until_ns = near.until_ns - timeline->start_ns, least_bytes = UINT64_MAX;
+        uint64_t total_bytes =
+                vital_series_level(vitals_find(&timeline->vitals, host, "", VITAL_MEMORY_LIMIT), since_ns);
+
+        for (uint64_t time_ns = since_ns; time_ns <= until_ns;
+             time_ns += MAX(NS_PER_S, (until_ns - since_ns) / 1000))
+                least_bytes = MIN(least_bytes, vital_series_level(available, time_ns));
+        return total_bytes > 0 && least_bytes > total_bytes / 4;
+}
+
+static bool is_bystander(const struct symptom *kill, const struct finding *finding)
+{
+        const struct symptom *other = &finding->symptom;
+
+        if (!symptom_is_growth(other))
+                return finding->is_minor;
+        return other->subject.cgroup != kill->subject.cgroup &&
+               overlap_s(widened(kill->span, SLACK_NS), finding->ending) == 0;
+}
+
 static int gather(const struct timeline *timeline, struct findings *findings, const struct finding *first,
                   struct spike *spike)
 {
+        bool has_unknown_limit = first->symptom.kind == SYMPTOM_OOM_KILL && first->symptom.limit_bytes == 0 &&
+                                 had_memory_to_spare(timeline, &first->symptom);
         int r = array_append(&spike->symptoms, first->symptom);
 
         ARRAY_FOREACH(finding, findings)
-                if (r >= 0 && !finding->is_taken && explains(&first->symptom, finding)) {
+                if (r >= 0 && !finding->is_taken && explains(&first->symptom, finding) &&
+                    !(has_unknown_limit && is_bystander(&first->symptom, finding))) {
                         finding->is_taken = true;
                         r = add_symptom(spike, &finding->symptom);
                 }

@@ -2,10 +2,11 @@
 
 #include "sums.h"
 
+#include <math.h>
 #include <perfrec/quantity.h>
 
 #define MS_PER_S UINT64_C(1000)
-#define NOT_SELECTED UINT64_MAX
+#define NOT_SELECTED UINT32_MAX
 /* Levels are alike within this part of themselves, and counters within this part of what is much of them. */
 #define ALIKE_DIVISOR 16U
 #define PIECES_PER_CHECK 4096U
@@ -18,9 +19,9 @@ static uint64_t much_of(enum vital vital)
         return vital == VITAL_SWAPPED_IN || vital == VITAL_SWAPPED_OUT ? 16 * MIB : NS_PER_S / NS_PER_US;
 }
 
-static double rate_of(const struct vital_piece *piece)
+static double duration_ms_of(const struct vital_piece *piece)
 {
-        return (double)piece->value * MS_PER_S / (double)MAX(piece->until_ms - piece->since_ms, 1);
+        return (double)(int64_t)MAX(piece->until_ms - piece->since_ms, 1);
 }
 
 static bool levels_are_alike(uint64_t first, uint64_t next)
@@ -38,9 +39,12 @@ static bool absorb(struct vital_piece *last, const struct vital_piece *next, enu
                         return false;
                 last->value = next->value;
         } else {
-                double a = rate_of(last), b = rate_of(next), low = next->since_ms > last->until_ms ? 0 : MIN(a, b);
+                /* The rates, times both durations. A week has millions of pieces, and dividing is slow. */
+                double last_ms = duration_ms_of(last), next_ms = duration_ms_of(next);
+                double a = (double)last->value * next_ms, b = (double)next->value * last_ms;
+                double difference = next->since_ms > last->until_ms ? MAX(a, b) : fabs(a - b);
 
-                if ((MAX(a, b) - low) * ALIKE_DIVISOR > (double)much_of(vital))
+                if (difference * (MS_PER_S * ALIKE_DIVISOR) > (double)much_of(vital) * last_ms * next_ms)
                         return false;
                 last->value = saturating_add(last->value, next->value);
         }
@@ -50,7 +54,7 @@ static bool absorb(struct vital_piece *last, const struct vital_piece *next, enu
 
 /* What one input knows of a series. */
 struct lead {
-        uint64_t number; /* the index plus one, or NOT_SELECTED */
+        uint32_t number; /* the index plus one, or NOT_SELECTED */
         bool is_open;    /* its last piece may take in more */
         uint64_t first_value;
 };
@@ -73,7 +77,7 @@ static int charge(const struct vital_sums *sums, size_t n_bytes)
         return atomic_fetch_add(sums->shared_bytes, 2 * n_bytes) > PROFILE_MAX_BYTES ? -E2BIG : 0;
 }
 
-static int find_series(struct adder *adder, const struct vital_entry *entry, uint64_t *ret_number)
+static int find_series(struct adder *adder, const struct vital_entry *entry, uint32_t *ret_number)
 {
         struct vital_sums *sums = adder->sums;
         struct buffer *key = &sums->key;
@@ -90,7 +94,7 @@ static int find_series(struct adder *adder, const struct vital_entry *entry, uin
         buffer_append_string(key, entry->subject.process);
 
         int r = buffer_status(key) ?: interner_add(&sums->series, key->data, key->size, &index);
-        *ret_number = index + UINT64_C(1);
+        *ret_number = index + 1;
         if (r <= 0)
                 return r;
         return array_push(&sums->pieces) ? charge(sums, key->size + sizeof(struct vital_series)) : -ENOMEM;
@@ -197,8 +201,8 @@ static int add_level(struct vital_series *series, const struct vital_piece *piec
                 return 0;
         end = MIN(MAX(end, second + 1), n_seconds);
         second = MAX(second, last ? last->second + last->n_seconds : 0);
-        /* The 0 before a start is all that tells it from growth. */
-        if (last && last->value == 0)
+        /* These keep a second of their own: the size that growth counts from, and the last before an end. */
+        if (last && (series->points.count == 1 || last->value == 0 || piece->value == 0))
                 end = MIN(MAX(end, second + 1), n_seconds);
         if (!last || second < end)
                 return array_append(

@@ -243,6 +243,24 @@ def test_a_unit_that_is_gone_with_its_kill(tmp_path):
         "/system.slice had 1 OOM kill; cache.service had 90 MiB, and ended"]
 
 
+def test_a_kill_names_a_survivor_only_if_the_machine_was_short(tmp_path):
+    def told(available_mib):
+        return texts(tmp_path / str(available_mib), 600, Vital("oom_kills", 1, 502, 503),
+                     Vital("memory_limit", 8000 * MIB), Vital("memory_available", available_mib * MIB),
+                     *size(1, (0, 36), (480, 36), (485, 213), (600, 213)))
+
+    kill, growth = "the machine had 1 OOM kill", "shop (pid 1, shop.service) grew from 36 MiB to 213 MiB"
+    assert told(6000) == [kill, growth]
+    assert told(100) == [f"{kill}; {growth}"]
+
+
+def test_readings_within_one_second_keep_the_first_size_and_the_peak(tmp_path):
+    assert texts(tmp_path / "first", 600, *size(1, (300.1, 36), (300.6, 213))) == [
+        "shop (pid 1, shop.service) grew from 36 MiB to 213 MiB"]
+    [peak] = texts(tmp_path / "peak", 600, *size(1, (0, 36), (300, 36), (300.4, 213), (300.8, 0)))
+    assert "grew from 36 MiB to 213 MiB" in peak
+
+
 def test_a_stuck_machine_has_no_samples(tmp_path):
     made = MadeStore(tmp_path, start=time.time() - 600)
     made.write(120, [Load("db", 110, end_s=30), Vital("io_pressure", 990_000, 30),

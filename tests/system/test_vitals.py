@@ -258,7 +258,8 @@ def test_they_are_dumped_without_a_sample_but_no_stranger_is(tmp_path):
         perfrec("dump", made.folder, *selection, "-o", tmp_path / "dump")
         assert shown(tmp_path / "dump") == shown(made.folder, *selection[:2]) != {}
     for selection in ("-u", "bd"), ("-p", 300), ("--comm", "bd"), ("-u", "db", "--cpu", 1):
-        assert "No sample matches" in perfrec("dump", made.folder, *selection, "-o", tmp_path / "no", status=1).stderr
+        refusal = perfrec("dump", made.folder, *selection, "-o", tmp_path / "no", status=1)
+        assert "No sample matches" in refusal.stderr
 
 
 def test_verify_finds_damage(night, tmp_path):
