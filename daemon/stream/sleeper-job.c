@@ -30,15 +30,16 @@ void sleeper_scope_unref(struct sleeper_scope *scope)
 bool sleeper_scope_has_cgroup(const struct sleeper_scope *scope, uint32_t tid, uint64_t *ret_id)
 {
         char path[PATH_MAX];
+        bool wants_id = ret_id && (scope->attr.sample_type & PERF_SAMPLE_CGROUP);
 
         if (ret_id)
                 *ret_id = 0;
-        if ((!ret_id && !scope->cgroup_path) || !scope->cgroup_mount || process_read_perf_cgroup(tid, path) < 0)
+        if ((!wants_id && !scope->cgroup_path) || !scope->cgroup_mount || process_read_perf_cgroup(tid, path) < 0)
                 return !scope->cgroup_path;
 
         /* From inside a cgroup namespace, the way to a cgroup outside it begins with steps up. */
         const char *whole_path = PATH_FORMAT("/%s%s", scope->cgroup_mount, path);
-        if (ret_id && (scope->attr.sample_type & PERF_SAMPLE_CGROUP) && !startswith(path, "/../"))
+        if (wants_id && !startswith(path, "/../"))
                 *ret_id = cgroup_identify(AT_FDCWD, whole_path);
         return !scope->cgroup_path || perf_cgroup_is_within(whole_path + 1, scope->cgroup_path);
 }
@@ -57,12 +58,14 @@ uint64_t sleeper_scope_last_run_ns(const struct sleeper_scope *scope, uint32_t p
         return saturating_sub(clock_now_ns(), idle_ns);
 }
 
-static bool has_lasted(uint32_t pid, const struct sleeper *sleeper)
+/* Whether a thread has ended its wait before it could become a stall. */
+static bool is_too_short(uint32_t pid, const struct sleeper *sleeper)
 {
         struct thread_times times;
 
-        return sleeper->due_ns > 0 && sleeper->read_ns >= sleeper->due_ns &&
-               thread_read_times(pid, sleeper->tid, &times) >= 0 && times.n_runs == sleeper->n_runs;
+        return sleeper->due_ns > 0 &&
+               (clock_now_ns() < sleeper->due_ns || thread_read_times(pid, sleeper->tid, &times) < 0 ||
+                times.n_runs != sleeper->n_runs);
 }
 
 static int read_sleeper(const struct sleeper_job *job, struct sleeper *sleeper)
@@ -91,7 +94,6 @@ static int read_sleeper(const struct sleeper_job *job, struct sleeper *sleeper)
         if (r < 0)
                 return r;
 
-        sleeper->has_lasted = has_lasted(job->pid, sleeper);
         sleeper->record = malloc(record->size);
         if (!sleeper->record)
                 return -ENOMEM;
@@ -102,12 +104,18 @@ static int read_sleeper(const struct sleeper_job *job, struct sleeper *sleeper)
 static void run(struct job *pool_job)
 {
         struct sleeper_job *job = JOB_OWNER(pool_job, struct sleeper_job, job);
+        bool knows_cgroup = false;
 
-        job->is_selected = job->references > 1 && sleeper_scope_has_cgroup(job->scope, job->pid, &job->cgroup_id);
-        ARRAY_FOREACH(sleeper, &job->sleepers)
-                sleeper->result = job->is_selected && !job->only_selects && job->references > 1
-                                          ? read_sleeper(job, sleeper)
-                                          : -ESRCH;
+        ARRAY_FOREACH(sleeper, &job->sleepers) {
+                sleeper->result = -ESRCH;
+                if (job->references == 1 || is_too_short(job->pid, sleeper))
+                        continue;
+                if (!knows_cgroup)
+                        job->is_selected = sleeper_scope_has_cgroup(job->scope, job->pid, &job->cgroup_id);
+                knows_cgroup = true;
+                if (job->is_selected && !job->only_selects)
+                        sleeper->result = read_sleeper(job, sleeper);
+        }
         job->done_ns = clock_now_ns();
         job->is_done = true;
         sleeper_job_unref(job);

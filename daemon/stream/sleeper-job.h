@@ -48,12 +48,11 @@ struct sleeper {
         /* When a stall that is not yet a second old will be, if the thread has had no more runs by then; or 0. */
         uint64_t due_ns, n_runs;
 
-        /* The job's. -ESRCH if it is gone or out of scope, and -EAGAIN if it has moved on. */
+        /* The job's. -ESRCH if it is gone, out of scope or no stall after all, and -EAGAIN if it has moved on. */
         int result;
         struct perf_event_header *record; /* NULL after a failure */
         uint32_t cpu;
         uint64_t since_ns, read_ns; /* the first is 0 for a stall */
-        bool has_lasted;            /* until it was due */
 };
 
 /* For threads of one process that are due together. The owner leaves it alone from its start until it is done. */

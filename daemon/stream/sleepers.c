@@ -186,7 +186,7 @@ static void take_sleeper(struct intake *intake, const struct sleeper_order *orde
                                          .record = sleeper->record,
                                          .cpu = sleeper->cpu,
                                          .was_awake = sleeper->result == -EAGAIN,
-                                         .until_ns = sleeper->has_lasted ? sleeper->start_ns + STALL_MIN_NS : 0 };
+                                         .until_ns = sleeper->due_ns > 0 ? sleeper->start_ns + STALL_MIN_NS : 0 };
 
         if (sleeper->result != -ESRCH)
                 task_table_view(intake->tasks, job->pid, sleeper->tid, job->cgroup_id, time_ns, &reading.view);

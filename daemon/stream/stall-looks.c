@@ -6,7 +6,7 @@
 #define RECENT_ROUNDS ROUNDS(NS_PER_MINUTE)
 /* Work that is found later than this may have been followed by a stall that nobody saw. */
 #define LATE_ROUNDS ROUNDS(3 * NS_PER_S)
-#define OLD_STALL_ROUNDS ROUNDS(2 * NS_PER_S)
+#define LOOK_SPACING_MAX_ROUNDS ROUNDS(4 * NS_PER_S)
 
 /* The kernel adds up the threads for each reading of a clock, so that of a huge process skips rounds. */
 #define THREADS_PER_CLOCK_ROUND 2000U
@@ -26,9 +26,11 @@ void looks_charge(struct stall_watch *watch, enum purpose purpose)
         watch->n_uncharged = 0;
 }
 
-/* An old stall must leave credit for the young ones, and those for stalls that begin. */
+/* An old stall must leave credit for the young ones, and those for stalls that may begin. */
 static bool can_afford(const struct stall_watch *watch, const struct stall *stall)
 {
+        if (stall->state != STALL_ON)
+                return watch->credit_ns[FOR_STALLS] > 0;
         return watch->credit_ns[FOR_STALLS] > STALLS_CREDIT_MAX_NS / (stall_is_old(stall) ? 2 : 8);
 }
 
@@ -233,7 +235,7 @@ static bool is_in_sweep(const struct stall_watch *watch, const struct watched_th
 static bool sweep_threads(struct stall_watch *watch, struct watched_process *process, enum sweep sweep,
                           enum purpose purpose)
 {
-        int64_t floor_ns = MAX(purpose == FOR_STALLS ? STALLS_CREDIT_MAX_NS : watch->credit_ns[purpose], 0) / 2;
+        int64_t floor_ns = MAX(watch->credit_ns[purpose], 0) / 2;
         size_t *next = &process->next[sweep], count = process->threads.count;
         bool has_looked = false;
 
@@ -274,19 +276,20 @@ static void confirm_threads(struct stall_watch *watch, struct watched_process *p
                         } else if (!thread->is_runnable) {
                                 stall_confirm(&thread->stall, time_ns);
                                 follow_thread(watch, process, thread);
-                        } else {
+                        } else if (thread->stall.state == STALL_WORKED) {
                                 watch->scope->missed_ns = time_ns;
                         }
                 }
         process->quiet_ns = time_ns;
 }
 
-/* Where the clock proves nothing, each stall needs a look of its own. */
+/* Where the clock proves nothing, each stall needs a look of its own. Its end may cost it a tenth. */
 static void look_at_stalls(struct stall_watch *watch, struct watched_process *process)
 {
         ARRAY_FOREACH(thread, &process->threads)
                 if (thread->stall.state == STALL_ON && can_afford(watch, &thread->stall) &&
-                    watch->round >= thread->round + (stall_is_old(&thread->stall) ? OLD_STALL_ROUNDS : 1))
+                    watch->round >= thread->round + MIN(MAX(ROUNDS(thread->stall.blocked_ns / 10), 1U),
+                                                        LOOK_SPACING_MAX_ROUNDS))
                         look_at_thread(watch, process, thread, FOR_STALLS);
 }
 

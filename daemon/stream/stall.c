@@ -10,6 +10,7 @@
 #define RUNS_OF_WAKEUP 4U
 /* Wake-ups that are a second apart may seem closer. */
 #define WAKEUP_SPACING_NS (STALL_MIN_NS / 4 * 3)
+#define REREAD_FACTOR 10U
 /* A thread that polls has missed its turn after this long. */
 #define POLL_SILENCE_NS (2 * STALL_MIN_NS)
 
@@ -119,6 +120,8 @@ bool stall_is_old(const struct stall *stall)
 
 bool stall_needs_new_stack(const struct stall *stall, uint64_t read_ns, uint64_t now_ns)
 {
+        if (stall->blocked_ns >= REREAD_FACTOR * MAX(saturating_sub(read_ns, stall->since_ns), STALL_MIN_NS))
+                return true;
         return stall->has_woken &&
                saturating_sub(now_ns, read_ns) >= MIN(MAX(STALL_MIN_NS, stall->blocked_ns / 4), STALL_PART_MAX_NS);
 }

@@ -43,5 +43,6 @@ void stall_confirm(struct stall *stall, uint64_t time_ns);
 void stall_backdate(struct stall *stall, uint64_t time_ns);
 /* It has lasted for over a minute. */
 bool stall_is_old(const struct stall *stall);
-/* A thread that has woken may be back under another caller. The older the stall, the less likely that is. */
+/* A thread that has woken may be back under another caller. The older the stall, the less likely that is.
+ * Any stack is read again at ten times its age, in case its language's frames could not be had. */
 bool stall_needs_new_stack(const struct stall *stall, uint64_t read_ns, uint64_t now_ns);

@@ -50,6 +50,22 @@ TEST(a_recheck_costs_only_its_own_time)
         assert_true(pass(&stall, &look, at_client, 1, 100, 0));
 }
 
+TEST(a_stack_is_read_again_at_ten_times_its_age)
+{
+        struct thread_look look;
+        struct stall stall = stalled_at(at_lock, &look);
+        uint64_t read_ns = look.end_ns + NS_PER_S, n_reads = 0;
+
+        while (stall.blocked_ns < NS_PER_HOUR) {
+                pass(&stall, &look, at_lock, 0, 0, 0);
+                if (stall_needs_new_stack(&stall, read_ns, look.end_ns)) {
+                        read_ns = look.end_ns;
+                        n_reads++;
+                }
+        }
+        assert_int_equal(n_reads, 3);
+}
+
 TEST(a_lock_with_a_timeout_is_a_stall_and_a_timer_is_none)
 {
         struct thread_look look;
@@ -165,6 +181,7 @@ int main(void)
 {
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(a_recheck_costs_only_its_own_time),
+                cmocka_unit_test(a_stack_is_read_again_at_ten_times_its_age),
                 cmocka_unit_test(a_lock_with_a_timeout_is_a_stall_and_a_timer_is_none),
                 cmocka_unit_test(a_slow_loop_that_hangs_in_its_usual_place_is_a_stall),
                 cmocka_unit_test(the_place_after_work_can_be_read_a_look_later),
