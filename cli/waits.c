@@ -3,7 +3,6 @@
 #include "verbs.h"
 
 #define DEFAULT_LIMIT 5U
-#define EARLIER_NS (10 * NS_PER_MINUTE)
 /* Enough to tell what a thread did after a wait from what it did at its start. */
 #define BUCKETS_MAX 16U
 #define BUCKET_MIN_NS (100 * NS_PER_MS)
@@ -51,12 +50,12 @@ static int read_earlier(struct waits *waits, const struct cli *cli)
         uint64_t since_ns = profiling->query.selection.since_wall_ns;
         struct error error;
 
-        if (cli->n_operands > 0 || since_ns <= EARLIER_NS || !sites_have_doubts(&waits->sites))
+        if (cli->n_operands > 0 || since_ns <= USUAL_NS || !sites_have_doubts(&waits->sites))
                 return 0;
 
         /* The filters are borrowed. */
         query->selection = profiling->query.selection;
-        query->selection.since_wall_ns = since_ns - EARLIER_NS;
+        query->selection.since_wall_ns = since_ns - USUAL_NS;
         query->selection.until_wall_ns = since_ns;
         if (query_find_inputs(query, cli, NULL, 0, &error) < 0)
                 return 0;

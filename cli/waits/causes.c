@@ -24,6 +24,7 @@ static void apply_rule(struct walk *walk, const struct wait_frame *frames, size_
         bool counts = rule->cause == CAUSE_PAGE_FAULT || (is_weak ? !walk->rule : !is_final);
 
         walk->wait.is_sync |= rule->kind == RULE_SYNC;
+        walk->wait.is_row_lock |= rule->kind == RULE_ROW_LOCK;
         if (counts) {
                 walk->rule = rule;
                 walk->wait.cause = rule->cause;

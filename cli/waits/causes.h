@@ -34,6 +34,7 @@ struct wait_rule {
                 RULE_PLAIN,
                 RULE_WEAK,        /* it names the call, and counts only if no callee has a rule */
                 RULE_SYNC,        /* it commits data, which programs do while they hold a lock */
+                RULE_ROW_LOCK,    /* a transaction holds it until it has committed */
                 RULE_PYTHON_LOCK, /* a holdup if Python code calls it, and not a queue or a condition */
         } kind;
 };
@@ -64,7 +65,7 @@ struct wait {
         const char *call; /* the function that tells the cause; may be NULL */
         size_t n_to_call; /* the frames up to and with it */
         size_t n_inner;   /* the frames below the application's, or a pool's loop, that waits */
-        bool is_sync;
+        bool is_sync, is_row_lock;
 };
 
 /* The frames are those of a blocked thread, the innermost first. */

@@ -32,6 +32,8 @@ static json_object *describe_wait(const struct waits *waits, const struct wait_r
                 json_set_text(object, "reason", reason_wordings[row->reason].name);
         }
         set_figures(object, waits, row);
+        json_set_time(object, "since", row->when.since_ns);
+        json_set_time(object, "until", row->when.until_ns);
         json_set_text(object, "source", row->process ? "samples" : "vital-signs");
         report_json_set_name(object, "host", row->host);
         report_json_set_name(object, "process", row->process ?: "");
@@ -45,7 +47,7 @@ static json_object *describe_wait(const struct waits *waits, const struct wait_r
         if (row->queue_ns > 0) {
                 json_object *queue = json_set(object, "queue", json_object_new_object());
 
-                report_json_set_name(queue, "call", row->queue_call ?: "");
+                report_json_set_name(queue, "call", row->queue->call ?: "");
                 json_set_u64(queue, "waited_ns", row->queue_ns);
         }
         return object;

@@ -50,7 +50,9 @@ static const struct wait_rule kernel_rules[] = {
 
 static const struct wait_rule user_rules[] = {
         /* The C library. */
-        RULE(LOCK, YES, "pthread_mutex_*lock pthread_rwlock_*lock lll_lock_wait* flock lockf* fcntl fcntl64"),
+        RULE(LOCK, YES,
+             "pthread_mutex_*lock* pthread_rwlock_*lock* mtx_*lock lll_*lock_wait* futex_clocklock* "
+             "flock lockf* fcntl fcntl64"),
         RULE(LOCK, UNKNOWN, "pthread_cond_timedwait", RULE_PYTHON_LOCK), /* there, it waits for the GIL */
         RULE(LOCK, UNKNOWN,
              "pthread_cond_*wait pthread_barrier_wait sem_*wait new_sem_wait* semop semtimedop futex_*wait*"),
@@ -70,7 +72,7 @@ static const struct wait_rule user_rules[] = {
 
         /* C++, Rust and Go. */
         RULE(LOCK, YES,
-             "std::*mutex::lock* std::*::lock_contended std::*::read_contended std::*::write_contended "
+             "std::*mutex::*lock* std::*::lock_contended std::*::read_contended std::*::write_contended "
              "parking_lot::*::lock_*slow absl::*Mutex::*Lock* syscall.Flock syscall.FcntlFlock"),
         RULE(LOCK, LIKELY, "std::__future_base::* std::__atomic_futex_unsigned_base::*"),
         RULE(LOCK, UNKNOWN, "std::*::futex_wait parking_lot* runtime.futexsleep"),
@@ -116,6 +118,7 @@ static const struct wait_rule user_rules[] = {
         RULE(LOCK, YES,
              "ProcSleep WaitOnLock LockAcquire* LWLockAcquire* LWLockWaitForVar PGSemaphoreLock ProcWaitForSignal "
              "perform_spin_delay s_lock"),
+        RULE(LOCK, YES, "XactLockTableWait LockTuple", RULE_ROW_LOCK),
         RULE(LOCK, UNKNOWN, "ConditionVariable*Sleep"),
         RULE(NETWORK, YES, "SyncRepWaitForLSN secure_write PQexec* PQgetResult PQconnectdb*"),
         RULE(TIMER, UNKNOWN, "pg_usleep pg_sleep"),

@@ -5,8 +5,8 @@
 #include <inttypes.h>
 
 #define CGROUP_NOTES_MAX 3U
-/* Of the window. Less pressure than this explains no slowness. */
-#define PRESSURE_MIN_DIVISOR 20U
+/* Of the window. Less waiting than this explains no slowness. */
+#define LITTLE_DIVISOR 20U
 
 static uint64_t time_of_cause(const struct waits *waits, enum cause cause)
 {
@@ -20,7 +20,6 @@ static int add_basis(struct strings *notes, const struct waits *waits)
 {
         const struct profiling *profiling = &waits->report.profiling;
         enum profile_sleeps sleeps = profiling->profile.sleeps;
-        bool lacks_vitals = waits->vitals[SIDE_PROFILE].is_lacking;
         int r = 0;
 
         if (sleeps & SLEEPS_NONE)
@@ -32,14 +31,23 @@ static int add_basis(struct strings *notes, const struct waits *waits)
                 r = strings_add(notes, "The two sides were not recorded alike, so a wait may be missing from one");
         if (r >= 0 && profiling->query.selection.events.count > 0)
                 r = strings_add(notes, "--event leaves out the waits of all other events");
-        if (r >= 0 && lacks_vitals && (sleeps & SLEEPS_ALL))
-                return strings_add(notes, "Without vital signs, throttling counts as other tasks on the CPU");
-        if (r >= 0 && sleeps != SLEEPS_ALL)
-                return strings_add(notes, lacks_vitals
-                                                  ? "Without vital signs, waits for a CPU are missing"
-                                                  : "Without every sleep, CPU quota and other tasks on the CPU "
-                                                    "come from the vital signs, and are those of a whole cgroup");
-        return r;
+        if (r < 0 || !waits->vitals[SIDE_PROFILE].is_lacking)
+                return r;
+        return strings_add(notes, sleeps & SLEEPS_ALL
+                                          ? "Without vital signs, throttling counts as other tasks on the CPU"
+                                          : "Without vital signs, waits for a CPU are missing");
+}
+
+/* Short waits are everywhere, and one of them always has the largest share. */
+static int add_smallness(struct strings *notes, const struct waits *waits)
+{
+        uint64_t ns = waits->waited_ns[SIDE_PROFILE],
+                 recorded_ns = waits->report.profiling.profile.coverage.recorded_ns;
+
+        if (ns == 0 || ns >= MIN(recorded_ns / LITTLE_DIVISOR, NS_PER_S))
+                return 0;
+        return strings_addf(notes, "These waits are only %.1f%% of one thread's time, which explains little",
+                            100 * (double)ns / (double)recorded_ns);
 }
 
 static int compare_throttled(const void *left, const void *right)
@@ -72,7 +80,7 @@ static int add_pressure(struct strings *notes, const struct waits *waits, bool o
 {
         uint64_t found_ns =
                 saturating_add(time_of_cause(waits, CAUSE_DISK), time_of_cause(waits, CAUSE_PAGE_FAULT));
-        uint64_t most_ns = MAX(waits->report.profiling.profile.coverage.recorded_ns / PRESSURE_MIN_DIVISOR,
+        uint64_t most_ns = MAX(waits->report.profiling.profile.coverage.recorded_ns / LITTLE_DIVISOR,
                                saturating_add(found_ns, found_ns));
         const char *worst = NULL;
 
@@ -93,7 +101,7 @@ static int add_pressure(struct strings *notes, const struct waits *waits, bool o
 
 static int add_wakeups(struct strings *notes, const struct waits *waits)
 {
-        uint64_t most_ns = waits->report.profiling.profile.coverage.recorded_ns / PRESSURE_MIN_DIVISOR;
+        uint64_t most_ns = waits->report.profiling.profile.coverage.recorded_ns / LITTLE_DIVISOR;
         const char *worst = NULL;
 
         ARRAY_FOREACH(cgroup, &waits->vitals[SIDE_PROFILE].cgroups)
@@ -123,6 +131,23 @@ static int add_missing_stacks(struct strings *notes, const struct waits *waits)
                        : 0;
 }
 
+static int add_guesses(struct strings *notes, const struct waits *waits)
+{
+        const struct site *longest = NULL;
+
+        ARRAY_FOREACH(site, &waits->sites.all)
+                if (site->is_guess &&
+                    span_fills_window(site->when[SIDE_PROFILE], &waits->report.profiling.profile) &&
+                    (!longest || site->ns[SIDE_PROFILE] > longest->ns[SIDE_PROFILE]))
+                        longest = site;
+        return longest && longest->ns[SIDE_PROFILE] > waits->waited_ns[SIDE_PROFILE] / LITTLE_DIVISOR
+                       ? strings_addf(notes,
+                                      "Some waits, such as that of %s, last through the window and may be usual; "
+                                      "--diff with a good time would tell",
+                                      longest->process)
+                       : 0;
+}
+
 static int add_goroutines(struct strings *notes, const struct sites *sites)
 {
         ARRAY_FOREACH(site, &sites->all)
@@ -134,20 +159,29 @@ static int add_goroutines(struct strings *notes, const struct sites *sites)
         return 0;
 }
 
-/* Nobody misses the names of code that only ran. */
-static int add_names(struct strings *notes, const struct profiling *profiling)
+/* Names are missed only where a wait has none of the application, and counts, or else is the next best guess. */
+static int add_names(struct strings *notes, struct waits *waits)
 {
-        struct profile sleeps = profiling->profile; /* borrows all but its entries */
+        const struct profiling *profiling = &waits->report.profiling;
+        struct profile nameless = profiling->profile; /* borrows all but its entries */
+        enum reason last_reason = waits->waited_ns[SIDE_PROFILE] > 0 ? REASON_NONE : REASON_NO_SIGN_OF_WORK;
+        struct site_place place;
         int r = 0;
 
         if (selection_filters_functions(&profiling->query.selection))
                 return 0; /* then the notes have all names already */
-        memset(&sleeps.entries, 0, sizeof(sleeps.entries));
-        ARRAY_FOREACH(entry, &profiling->profile.entries)
-                if (r >= 0 && entry->state == STATE_BLOCKED)
-                        r = array_append(&sleeps.entries, *entry);
-        r = r ?: notes_add_names(notes, &sleeps);
-        array_done(&sleeps.entries);
+        memset(&nameless.entries, 0, sizeof(nameless.entries));
+        ARRAY_FOREACH(entry, &profiling->profile.entries) {
+                if (r < 0 || entry->state != STATE_BLOCKED ||
+                    (r = sites_find(&waits->sites, SIDE_PROFILE, entry, &place)) < 0)
+                        continue;
+
+                const struct site *site = &waits->sites.all.items[place.site];
+                if (site->lacks_names && site->reason <= last_reason)
+                        r = array_append(&nameless.entries, *entry);
+        }
+        r = r ?: notes_add_names(notes, &nameless);
+        array_done(&nameless.entries);
         return r;
 }
 
@@ -156,11 +190,11 @@ int waits_add_notes(struct waits *waits)
         _cleanup_(strings_done) struct strings notes = { 0 };
         struct strings *common = &waits->report.profiling.notes;
 
-        int r = add_quotas(&notes, &waits->vitals[SIDE_PROFILE]);
+        int r = add_smallness(&notes, waits) ?: add_quotas(&notes, &waits->vitals[SIDE_PROFILE]);
         r = r ?: add_pressure(&notes, waits, false) ?: add_pressure(&notes, waits, true);
         r = r ?: add_wakeups(&notes, waits) ?: add_missing_stacks(&notes, waits);
-        r = r ?: add_basis(&notes, waits) ?: add_goroutines(&notes, &waits->sites);
-        r = r ?: strings_extend(&notes, common) ?: add_names(&notes, &waits->report.profiling);
+        r = r ?: add_guesses(&notes, waits) ?: add_basis(&notes, waits) ?: add_goroutines(&notes, &waits->sites);
+        r = r ?: strings_extend(&notes, common) ?: add_names(&notes, waits);
         if (r < 0)
                 return r;
         strings_done(common);

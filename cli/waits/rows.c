@@ -28,6 +28,7 @@ const struct wording reason_wordings[REASON_COUNT] = {
         [REASON_MAIN_LOOP] = { "main-loop", "in its main loop" },
         [REASON_IDLE] = { "idle", "idle" },
         [REASON_RUNTIME] = { "runtime", "the runtime's own" },
+        [REASON_SLIGHT] = { "slight", "slight" },
 };
 
 struct wording sleeps_wording(enum profile_sleeps sleeps)
@@ -73,7 +74,8 @@ static int find_rows(struct builder *builder, struct wait_row *model)
 {
         struct buffer *key = &builder->key;
 
-        for (enum row_level level = 0; level < (model->process ? ROW_LEVELS : ROW_PLACE); level++) {
+        for (enum row_level level = 0; level < (model->process || model->is_set_apart ? ROW_LEVELS : ROW_PLACE);
+             level++) {
                 buffer_clear(key);
                 buffer_append_u32(key, level > 0 ? model->path[level - 1] : UINT32_MAX);
                 if (level == ROW_SECTION || level == ROW_CAUSE)
@@ -90,24 +92,29 @@ static int find_rows(struct builder *builder, struct wait_row *model)
         return 0;
 }
 
-/* The task may be NULL. Returns the number of the lowest row, or -ENOMEM. */
+/* The entry is NULL for vital signs. Returns the number of the lowest row, or -ENOMEM. */
 static int64_t add_time(struct builder *builder, enum side side, struct wait_row model,
-                        const struct profile_task *task, uint64_t ns)
+                        const struct profile_entry *entry, uint64_t ns)
 {
+        const struct profile *profile = builder->waits->sites.sides[side].profile;
+
         if (find_rows(builder, &model) < 0)
                 return -ENOMEM;
 
         for (enum row_level level = 0; level <= model.level; level++) {
                 struct wait_row *row = &builder->waits->rows.items[model.path[level]];
-                const uint64_t thread[] = { model.path[level], task ? hash_thread(task) : 0 };
                 uint32_t n_shared = 0;
 
-                int r = task && side == SIDE_PROFILE
-                                ? interner_add(&builder->threads, thread, sizeof(thread), &(uint32_t){ 0 })
-                                : 0;
-                if (r < 0)
-                        return r;
-                row->n_threads += (uint32_t)r;
+                if (entry && side == SIDE_PROFILE) {
+                        const uint64_t thread[] = { model.path[level],
+                                                    hash_thread(&profile->tasks.items[entry->task]) };
+                        int r = interner_add(&builder->threads, thread, sizeof(thread), &(uint32_t){ 0 });
+
+                        if (r < 0)
+                                return r;
+                        row->n_threads += (uint32_t)r;
+                        span_add_entry(&row->when, profile, entry);
+                }
                 row->ns[side] = saturating_add(row->ns[side], ns);
                 while (n_shared < MIN(row->n_functions, model.n_functions) &&
                        streq(row->functions[n_shared], model.functions[n_shared]))
@@ -127,7 +134,7 @@ static int add_sleeps(struct builder *builder, enum side side, const struct prof
                 return -ENOMEM;
 
         const struct site *own = &waits->sites.all.items[place.site];
-        const struct site *site = own->holder != SITE_NONE ? &waits->sites.all.items[own->holder] : own;
+        const struct site *site = sites_blame(&waits->sites, side, own, entry);
         struct wait_row model = { .is_set_apart = site->reason != REASON_NONE,
                                   .cause = site->cause,
                                   .host = task->host,
@@ -142,24 +149,44 @@ static int add_sleeps(struct builder *builder, enum side side, const struct prof
         double part = entry->state == STATE_PREEMPTED ? waits->vitals[side].throttled_part[entry->task] : 0;
         uint64_t ns = entry->period, throttled_ns = part < 1 ? (uint64_t)((double)ns * part) : ns;
 
-        int64_t number = ns > throttled_ns ? add_time(builder, side, model, task, ns - throttled_ns) : 0;
+        int64_t number = ns > throttled_ns ? add_time(builder, side, model, entry, ns - throttled_ns) : 0;
         if (number >= 0 && site != own && side == SIDE_PROFILE && ns > 0) {
                 struct wait_row *row = &waits->rows.items[number];
 
-                row->queue_call = row->queue_call ?: own->call;
+                if (!row->queue || own->ns[side] > row->queue->ns[side])
+                        row->queue = own;
                 row->queue_ns = saturating_add(row->queue_ns, ns);
         }
         model.cause = CAUSE_CPU_QUOTA;
-        return number < 0 || (throttled_ns > 0 && add_time(builder, side, model, task, throttled_ns) < 0) ? -ENOMEM
-                                                                                                          : 0;
+        if (number >= 0 && throttled_ns > 0)
+                number = add_time(builder, side, model, entry, throttled_ns);
+        return number < 0 ? -ENOMEM : 0;
 }
 
-static int add_counter(struct builder *builder, enum side side, enum cause cause,
-                       const struct cgroup_vitals *vitals, uint64_t ns)
+static int add_vitals(struct builder *builder, enum side side, const struct cgroup_vitals *vitals)
 {
-        const struct wait_row model = { .cause = cause, .host = vitals->host, .cgroup = vitals->cgroup };
+        uint64_t slight_ns = MIN(vitals->slight_ns, vitals->cpu_pressure_ns);
+        const struct {
+                enum cause cause;
+                enum reason reason;
+                uint64_t ns;
+        } parts[] = {
+                { CAUSE_CPU_QUOTA, REASON_NONE, vitals->throttled_ns },
+                { CAUSE_OTHER_TASKS, REASON_NONE, vitals->cpu_pressure_ns - slight_ns },
+                { CAUSE_OTHER_TASKS, REASON_SLIGHT, slight_ns },
+        };
 
-        return ns > 0 && !vitals->has_sleeps && add_time(builder, side, model, NULL, ns) < 0 ? -ENOMEM : 0;
+        for (size_t i = 0; i < ELEMENTSOF(parts); i++) {
+                const struct wait_row model = { .is_set_apart = parts[i].reason != REASON_NONE,
+                                                .cause = parts[i].cause,
+                                                .host = vitals->host,
+                                                .cgroup = vitals->cgroup,
+                                                .reason = parts[i].reason };
+
+                if (parts[i].ns > 0 && add_time(builder, side, model, NULL, parts[i].ns) < 0)
+                        return -ENOMEM;
+        }
+        return 0;
 }
 
 static int add_side(struct builder *builder, enum side side)
@@ -171,8 +198,8 @@ static int add_side(struct builder *builder, enum side side)
                 if (r >= 0 && entry->state != STATE_RUNNING)
                         r = add_sleeps(builder, side, entry);
         ARRAY_FOREACH(vitals, &builder->waits->vitals[side].cgroups)
-                r = r ?: add_counter(builder, side, CAUSE_CPU_QUOTA, vitals, vitals->throttled_ns)
-                      ?: add_counter(builder, side, CAUSE_OTHER_TASKS, vitals, vitals->cpu_pressure_ns);
+                if (r >= 0 && !vitals->has_sleeps)
+                        r = add_vitals(builder, side, vitals);
         return r;
 }
 
@@ -200,8 +227,16 @@ static void make_comparison(struct waits *waits)
         }
 }
 
-/* As in a report: the heaviest or most changed first. What is set apart is one list, with the doubtful at its top.
- */
+static void clip_to_window(struct wait_row *row, const struct profile *profile)
+{
+        struct time_span window = coverage_extent(&profile->coverage);
+
+        row->when.until_ns = MIN(row->when.until_ns, window.until_ns);
+        row->when.since_ns = MIN(MAX(row->when.since_ns, window.since_ns), row->when.until_ns);
+        row->is_passing = row->when.until_ns > 0 && !span_fills_window(row->when, profile);
+}
+
+/* As in a report: the heaviest or most changed first. */
 static void set_scores(const struct waits *waits, struct wait_row *row)
 {
         struct change change = waits_change(waits, row->ns);
@@ -213,20 +248,30 @@ static void set_scores(const struct waits *waits, struct wait_row *row)
                 fabs(change.value[SIDE_PROFILE] - change.value[SIDE_BASELINE]) * (is_relayed ? RELAYED_WEIGHT : 1);
 }
 
+/* What is set apart is one list, and what may be the trouble after all is at its top. */
+static int rank_of(const struct wait_row *row)
+{
+        if (!row->is_set_apart)
+                return 0;
+        if (row->reason <= REASON_NO_SIGN_OF_WORK)
+                return row->is_passing && row->ns[SIDE_PROFILE] >= NS_PER_S ? 1 : 2;
+        return row->reason < REASON_IDLE ? 3 : 4;
+}
+
 static int compare_rows(const void *left, const void *right)
 {
         const struct wait_row *a = left, *b = right;
 
-        if (a->is_set_apart != b->is_set_apart)
-                return a->is_set_apart - b->is_set_apart;
-        if (a->is_set_apart && (a->reason < REASON_IDLE) != (b->reason < REASON_IDLE))
-                return a->reason < b->reason ? -1 : 1;
+        if (rank_of(a) != rank_of(b))
+                return rank_of(a) - rank_of(b);
         for (enum row_level level = a->is_set_apart ? ROW_PLACE : ROW_CAUSE; level <= MIN(a->level, b->level);
-             level++)
-                if (a->path[level] != b->path[level])
-                        return (a->scores[level] < b->scores[level]) - (a->scores[level] > b->scores[level])
-                                       ?: a->path[level] < b->path[level] ? -1
-                                                                          : 1;
+             level++) {
+                if (a->path[level] == b->path[level])
+                        continue;
+                if (a->scores[level] != b->scores[level])
+                        return a->scores[level] > b->scores[level] ? -1 : 1;
+                return a->path[level] < b->path[level] ? -1 : 1;
+        }
         return (int)a->level - (int)b->level;
 }
 
@@ -246,8 +291,10 @@ int waits_make_rows(struct waits *waits)
                         memcpy(row->is_set_apart ? waits->set_apart_ns : waits->waited_ns, row->ns,
                                sizeof(row->ns));
         make_comparison(waits);
-        ARRAY_FOREACH(row, &waits->rows)
+        ARRAY_FOREACH(row, &waits->rows) {
                 set_scores(waits, row);
+                clip_to_window(row, &waits->report.profiling.profile);
+        }
         ARRAY_FOREACH(row, &waits->rows)
                 if (row->is_set_apart ? row->level == ROW_PLACE : row->level != ROW_SECTION)
                         waits->rows.items[n_kept++] = *row;

@@ -4,6 +4,11 @@
 #define LOOP_FRAMES_MAX 2U
 /* How far above a sync the function may be that holds a lock meanwhile. */
 #define HOLDER_FRAMES_MAX 6U
+/* A holder also runs, and waits for its client or a CPU. Its syncs explain a queue if they take this part of its
+ * time. */
+#define HOLDER_SYNC_DIVISOR 4U
+/* In a queue, a thread waits for about one sync of each other thread. Some wait for so many times as long. */
+#define QUEUE_UNFAIRNESS 10
 
 static int load_stack(struct sites *sites, struct site_side *side, uint32_t stack)
 {
@@ -35,6 +40,7 @@ static int list_functions(struct sites *sites, const struct wait *wait, size_t l
                         site->n_own_frames++;
                         lowest = MAX(lowest, MIN(frames[i].role, ROLE_APPLICATION));
                 }
+        site->lacks_names = lowest == ROLE_NAMELESS || (lowest == ROLE_RUNTIME && !wait->call);
         for (size_t i = wait->n_to_call; i < sites->stack.count && site->n_functions < limit; i++) {
                 if (frames[i].role < lowest)
                         continue;
@@ -55,6 +61,7 @@ static int add_site(struct sites *sites, const char *process, bool is_preempted,
                              .cause = wait.cause,
                              .holdup = wait.holdup,
                              .is_sync = wait.is_sync,
+                             .is_row_lock = wait.is_row_lock,
                              .first_function = (uint32_t)sites->functions.count,
                              .holder = SITE_NONE };
 
@@ -113,20 +120,35 @@ int sites_add(struct sites *sites, enum side side, struct profile *profile)
         return threads_examine(sites, side);
 }
 
+static bool needs_baseline(const struct site *site)
+{
+        return site_is_in_doubt(site) && site->in_work_ns <= site->in_loop_ns;
+}
+
 bool sites_have_doubts(const struct sites *sites)
 {
         ARRAY_FOREACH(site, &sites->all)
-                if (site_is_in_doubt(site) && site->in_work_ns <= site->in_loop_ns)
+                if (needs_baseline(site))
                         return true;
         return false;
 }
 
+/* Without a baseline, a long window shows by itself what is usual. */
+static bool is_steady(const struct site *site, const struct profile *profile)
+{
+        return profile->coverage.recorded_ns >= USUAL_NS &&
+               site->ns[SIDE_PROFILE] >= profile->coverage.recorded_ns / 2 &&
+               span_fills_window(site->when[SIDE_PROFILE], profile);
+}
+
 /* The scale turns the baseline's times into those of as long a window, and is 0 without a baseline. An incident may
  * be older than the window, so the baseline has its say only after the stack and the threads. */
-static enum reason judge(const struct site *site, double baseline_scale)
+static enum reason judge(const struct site *site, const struct profile *profile, double baseline_scale)
 {
         bool is_deep = site->n_own_frames > LOOP_FRAMES_MAX;
-        bool is_usual = 2 * (double)site->ns[SIDE_BASELINE] * baseline_scale >= (double)site->ns[SIDE_PROFILE];
+        bool is_usual = baseline_scale > 0 ? 2 * (double)site->ns[SIDE_BASELINE] * baseline_scale >=
+                                                     (double)site->ns[SIDE_PROFILE]
+                                           : is_steady(site, profile);
 
         if (site->holdup == HOLDUP_YES)
                 return REASON_NONE;
@@ -147,48 +169,85 @@ static enum reason judge(const struct site *site, double baseline_scale)
         return site->holdup == HOLDUP_LIKELY && site->n_own_frames > 1 ? REASON_NONE : REASON_NO_SIGN_OF_WORK;
 }
 
-static uint64_t hash_caller(const struct sites *sites, const struct site *site, uint32_t index)
-{
-        return hash_text(hash_text(0, site->process), sites->functions.items[site->first_function + index]);
-}
-
 static uint64_t total_ns(const struct site *site)
 {
         return site->ns[SIDE_PROFILE] ?: site->ns[SIDE_BASELINE];
 }
 
-/* If the function that takes a lock also syncs a file, for long enough to explain the queue, then the disk is
- * what the queue waits for. A database's commits do so. */
+/* The syncs of the processes of one name: those below one function, or all. */
+struct syncs {
+        struct u64map ns, longest; /* the second has a site's number plus one */
+};
+
+static void syncs_done(struct syncs *syncs)
+{
+        u64map_done(&syncs->ns);
+        u64map_done(&syncs->longest);
+}
+
+static uint64_t hash_process(const struct site *site)
+{
+        return hash_text(0, site->process);
+}
+
+static uint64_t hash_caller(const struct sites *sites, const struct site *site, uint32_t index)
+{
+        return hash_text(hash_process(site), sites->functions.items[site->first_function + index]);
+}
+
+static int syncs_add(struct syncs *syncs, uint64_t key, const struct site *all, const struct site *site)
+{
+        uint64_t longest = u64map_get(&syncs->longest, key);
+
+        if (longest == 0 || total_ns(site) > total_ns(&all[longest - 1]))
+                longest = (uint64_t)(site - all) + 1;
+        return u64map_put(&syncs->longest, key, longest)
+                       ?: u64map_put(&syncs->ns, key, saturating_add(u64map_get(&syncs->ns, key), total_ns(site)));
+}
+
+/* If the holders of a lock sync a file, for long enough to explain the queue, then the disk is what the queue waits
+ * for. They are taken to be in the function that takes the lock or, for a row's lock, in any commit. */
 static int find_holders(struct sites *sites)
 {
-        _cleanup_(u64map_done) struct u64map by_caller = { 0 }; /* the number plus one of its longest sync */
-        _cleanup_(u64map_done) struct u64map disk_ns = { 0 };
-        struct site *all = sites->all.items;
+        _cleanup_(syncs_done) struct syncs syncs = { 0 };
+        int r = 0;
 
         ARRAY_FOREACH(site, &sites->all) {
-                bool counts = site->cause == CAUSE_DISK && site->is_sync && total_ns(site) > 0;
-
-                for (uint32_t i = 0; counts && i < MIN(site->n_functions, HOLDER_FRAMES_MAX); i++) {
-                        uint64_t key = hash_caller(sites, site, i), longest = u64map_get(&by_caller, key);
-
-                        if (longest == 0 || total_ns(site) > total_ns(&all[longest - 1]))
-                                longest = (uint64_t)(site - all) + 1;
-                        if (u64map_put(&by_caller, key, longest) < 0 ||
-                            u64map_put(&disk_ns, key, saturating_add(u64map_get(&disk_ns, key), total_ns(site))) <
-                                    0)
-                                return -ENOMEM;
-                }
+                if (site->cause != CAUSE_DISK || !site->is_sync || total_ns(site) == 0)
+                        continue;
+                r = r ?: syncs_add(&syncs, hash_process(site), sites->all.items, site);
+                for (uint32_t i = 0; i < MIN(site->n_functions, HOLDER_FRAMES_MAX); i++)
+                        r = r ?: syncs_add(&syncs, hash_caller(sites, site, i), sites->all.items, site);
         }
+        if (r < 0)
+                return r;
+
         ARRAY_FOREACH(site, &sites->all) {
                 if (site->cause != CAUSE_LOCK || site->holdup != HOLDUP_YES || site->n_functions == 0)
                         continue;
 
-                /* The holder also runs, and waits for a CPU. */
-                uint64_t key = hash_caller(sites, site, 0), held_ns = u64map_get(&disk_ns, key);
-                if (held_ns > 0 && held_ns >= total_ns(site) / MAX(site->n_threads, 1U) / 4)
-                        site->holder = (uint32_t)(u64map_get(&by_caller, key) - 1);
+                uint64_t key = site->is_row_lock ? hash_process(site) : hash_caller(sites, site, 0);
+                uint64_t sync_ns = u64map_get(&syncs.ns, key);
+                if (sync_ns > 0 && sync_ns >= total_ns(site) / MAX(site->n_threads, 1U) / HOLDER_SYNC_DIVISOR)
+                        site->holder = (uint32_t)(u64map_get(&syncs.longest, key) - 1);
         }
         return 0;
+}
+
+/* One long wait beside many short syncs has another holder, such as a transaction that was left open. */
+const struct site *sites_blame(const struct sites *sites, enum side side, const struct site *own,
+                               const struct profile_entry *entry)
+{
+        if (own->holder == SITE_NONE)
+                return own;
+
+        const struct site *holder = &sites->all.items[own->holder];
+        double sync_ns = (double)holder->ns[side] / (double)MAX(holder->n_samples[side], 1U),
+               wait_ns = (double)entry->period / (double)MAX(entry->samples, 1U);
+        bool is_meanwhile =
+                entry->wall_ns >= holder->when[side].since_ns && entry->wall_ns < holder->when[side].until_ns;
+
+        return is_meanwhile && wait_ns <= sync_ns * MAX(own->n_threads, 1U) * QUEUE_UNFAIRNESS ? holder : own;
 }
 
 int sites_judge(struct sites *sites)
@@ -199,8 +258,10 @@ int sites_judge(struct sites *sites)
         double scale =
                 is_comparable ? (double)profile->coverage.recorded_ns / (double)baseline->coverage.recorded_ns : 0;
 
-        ARRAY_FOREACH(site, &sites->all)
-                site->reason = judge(site, scale);
+        ARRAY_FOREACH(site, &sites->all) {
+                site->reason = judge(site, profile, scale);
+                site->is_guess = !is_comparable && site->reason == REASON_NONE && needs_baseline(site);
+        }
         return find_holders(sites);
 }
 

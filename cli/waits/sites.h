@@ -7,6 +7,8 @@
 #include <perfrec/interner.h>
 
 #define SITE_NONE UINT32_MAX
+/* So much time shows what is usual. */
+#define USUAL_NS (10 * NS_PER_MINUTE)
 
 /* Why a wait is set apart, the least certain first. */
 enum reason {
@@ -17,6 +19,7 @@ enum reason {
         REASON_MAIN_LOOP,
         REASON_IDLE,
         REASON_RUNTIME,
+        REASON_SLIGHT, /* of CPU pressure */
         REASON_COUNT,
 };
 
@@ -25,10 +28,11 @@ struct site {
         const char *process, *call; /* the second may be NULL */
         enum cause cause;
         enum holdup holdup;
-        bool is_sync;
+        bool is_sync, is_row_lock, lacks_names;
         uint32_t first_function, n_functions; /* the application's or, without any, the runtime's */
         uint32_t n_own_frames;                /* of the application, with or without names */
-        uint64_t ns[SIDE_COUNT];
+        uint64_t ns[SIDE_COUNT], n_samples[SIDE_COUNT];
+        struct time_span when[SIDE_COUNT];
 
         /* What its threads do otherwise; see threads.c. */
         uint32_t n_threads;
@@ -38,7 +42,8 @@ struct site {
 
         /* From sites_judge(). */
         enum reason reason;
-        uint32_t holder; /* for a lock, the site that syncs a file while it has the lock; or SITE_NONE */
+        bool is_guess;   /* it counts, but would not if it were known to be usual */
+        uint32_t holder; /* for a lock, the site that may sync a file while it has the lock; or SITE_NONE */
 };
 
 struct site_place {
@@ -69,6 +74,9 @@ int sites_find(struct sites *sites, enum side which, const struct profile_entry 
 bool sites_have_doubts(const struct sites *sites);
 /* After the additions. */
 int sites_judge(struct sites *sites);
+/* The site at which the entry's time counts: its own, or that of the sync behind which it was queued. */
+const struct site *sites_blame(const struct sites *sites, enum side side, const struct site *own,
+                               const struct profile_entry *entry);
 void sites_done(struct sites *sites);
 
 /* The part of sites_add() that looks at each thread. */
@@ -85,6 +93,22 @@ static inline uint32_t stack_function(const struct profile *profile, uint32_t st
 static inline bool site_is_in_doubt(const struct site *site)
 {
         return site->n_own_frames > 0 && (site->holdup == HOLDUP_UNKNOWN || site->holdup == HOLDUP_LIKELY);
+}
+
+/* Widens the span by the entry's bucket. All zeroes is empty. */
+static inline void span_add_entry(struct time_span *span, const struct profile *profile,
+                                  const struct profile_entry *entry)
+{
+        span->since_ns = span->until_ns > 0 ? MIN(span->since_ns, entry->wall_ns) : entry->wall_ns;
+        span->until_ns = MAX(span->until_ns, saturating_add(entry->wall_ns, profile->bucket_ns));
+}
+
+/* Or nearly so. */
+static inline bool span_fills_window(struct time_span span, const struct profile *profile)
+{
+        struct time_span window = profile->coverage.extent;
+
+        return span.until_ns - span.since_ns >= (window.until_ns - window.since_ns) / 4 * 3;
 }
 
 static inline uint64_t hash_text(uint64_t seed, const char *text)

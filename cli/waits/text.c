@@ -73,6 +73,18 @@ static void print_figures(const struct waits *waits, const struct wait_row *row)
         putchar(' ');
 }
 
+/* Whole seconds that hold the span, in a form that --since and --until take. */
+static void add_when(struct paragraph *line, const struct waits *waits, struct time_span when)
+{
+        struct time_span window = waits->report.profiling.profile.coverage.extent;
+        bool is_one_day =
+                strncmp(FORMAT_WHEN(window.since_ns), FORMAT_WHEN(window.until_ns), strlen("2026-12-25")) == 0;
+        enum when_form form = is_one_day ? WHEN_CLOCK : WHEN_DATE;
+
+        paragraph_add(line, PATH_FORMAT("between %s", FORMAT_WHEN_AS(when.since_ns, form, 0)));
+        paragraph_add(line, PATH_FORMAT("and %s)", FORMAT_WHEN_AS(when.until_ns + NS_PER_S - 1, form, 0)));
+}
+
 static void add_waiter(struct paragraph *line, const struct waits *waits, const struct wait_row *row)
 {
         struct workload workload = workload_from_cgroup(row->cgroup);
@@ -81,14 +93,17 @@ static void add_waiter(struct paragraph *line, const struct waits *waits, const 
                                                  ?: *workload.unit && endswith(row->cgroup, workload.unit)
                                                     ? workload.unit
                                                     : row->cgroup));
-        if (row->process && *workload.unit && (!row->is_set_apart || waits->report.unlimited))
+        if (row->process && *workload.unit)
                 paragraph_add(line, PATH_FORMAT("in %s", TEXT_ESCAPED(workload.unit)));
         if (waits->report.profiling.profile.coverage.machines.count > 1)
                 paragraph_add(line, PATH_FORMAT("on %s", TEXT_ESCAPED(group_or_none(row->host))));
         if (!row->process)
                 paragraph_add(line, row->cause == CAUSE_CPU_QUOTA ? "(its throttled time)" : "(its CPU pressure)");
         else if (row->n_threads > 0)
-                paragraph_add(line, PATH_FORMAT("(%" PRIu32 " thread%s)", row->n_threads, plural(row->n_threads)));
+                paragraph_add(line, PATH_FORMAT("(%" PRIu32 " thread%s%s", row->n_threads, plural(row->n_threads),
+                                                row->is_passing ? "," : ")"));
+        if (row->is_passing)
+                add_when(line, waits, row->when);
 }
 
 static void add_function(struct paragraph *line, const char *name, bool is_first)
@@ -110,7 +125,7 @@ static void add_place(struct paragraph *line, const struct waits *waits, const s
                 add_function(line, row->functions[i], i == 0 && !row->call);
         if (row->queue_ns > 0) {
                 paragraph_add(line, PATH_FORMAT("(%.3fs of it queued behind that,", ns_to_seconds(row->queue_ns)));
-                paragraph_add(line, PATH_FORMAT("in %s)", TEXT_ESCAPED(row->queue_call ?: "a lock")));
+                paragraph_add(line, PATH_FORMAT("in %s)", TEXT_ESCAPED(row->queue->call ?: "a lock")));
         }
 }
 
@@ -129,9 +144,9 @@ static void print_row(const struct waits *waits, const struct wait_row *row)
         if (row->level == ROW_WAITER || row->is_set_apart)
                 add_waiter(&line, waits, row);
         if (row->is_set_apart)
-                paragraph_add(&line, PATH_FORMAT("%s, %s:", cause_wordings[row->cause].words,
-                                                 reason_wordings[row->reason].words));
-        if (row->level == ROW_PLACE)
+                paragraph_add(&line, PATH_FORMAT("%s, %s%s", cause_wordings[row->cause].words,
+                                                 reason_wordings[row->reason].words, row->process ? ":" : ""));
+        if (row->level == ROW_PLACE && row->process)
                 add_place(&line, waits, row);
         putchar('\n');
 }
@@ -169,7 +184,7 @@ static uint64_t print_set_apart(const struct waits *waits)
 
         ARRAY_FOREACH(row, &waits->rows) {
                 if (row->is_set_apart && count == 0)
-                        printf("\nSet apart, as threads that wait as they always do: %.3fs\n",
+                        printf("\nSet apart, since they seem to hold up no work: %.3fs\n",
                                ns_to_seconds(waits->set_apart_ns[SIDE_PROFILE]));
                 if (row->is_set_apart && count++ < waits->report.limit)
                         print_row(waits, row);
@@ -190,6 +205,8 @@ void waits_print(const struct waits *waits)
                 print_side(waits, SIDE_BASELINE);
         if (waits->rows.count > 0 && !waits->rows.items[0].is_set_apart)
                 print_hidden(print_causes(waits));
+        else if (waits->report.profiling.profile.sleeps == SLEEPS_NONE)
+                puts("\nThe files do not tell what threads waited for.");
         else
                 puts("\nNo wait that holds up work was found.");
         print_hidden(print_set_apart(waits));

@@ -193,8 +193,12 @@ static int list_waits(struct survey *survey, enum side side)
                                 return -ENOMEM;
                         site_of(survey, wait)->n_threads += side == SIDE_PROFILE;
                 }
+
+                struct site *site = site_of(survey, wait);
                 wait->ns = saturating_add(wait->ns, entry->period);
-                site_of(survey, wait)->ns[side] = saturating_add(site_of(survey, wait)->ns[side], entry->period);
+                site->ns[side] = saturating_add(site->ns[side], entry->period);
+                site->n_samples[side] += entry->samples;
+                span_add_entry(&site->when[side], survey->profile, entry);
         }
         array_sort(&survey->waits, compare_waits);
         return 0;

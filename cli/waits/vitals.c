@@ -4,6 +4,9 @@
 #include <perfrec/log.h>
 #include <perfrec/timeline.h>
 
+/* Any service waits for a CPU now and then. Under this part of the time, that explains no slowness. */
+#define SLIGHT_US_PER_S UINT64_C(100000)
+
 struct node {
         struct cgroup_vitals vitals;
         struct node *parent; /* the nearest cgroup above it that has vital signs */
@@ -42,6 +45,16 @@ static struct node *find_node(const struct tree *tree, const char *host, const c
         return NULL;
 }
 
+static uint64_t count_slight_ns(const struct vital_series *series)
+{
+        uint64_t us = 0;
+
+        for (size_t i = 0; series && i < series->points.count; i++)
+                if (series->points.items[i].value < series->points.items[i].n_seconds * SLIGHT_US_PER_S)
+                        us += series->points.items[i].value;
+        return us * NS_PER_US;
+}
+
 static int add_node(struct tree *tree, const struct vitals *vitals, const struct vital_series *series,
                     struct profile *profile)
 {
@@ -54,12 +67,14 @@ static int add_node(struct tree *tree, const struct vitals *vitals, const struct
                                                         TIME_NEVER),
                                     UINT64_MAX / NS_PER_US);
 
+        const struct vital_series *pressure = vitals_find(vitals, series->host, series->cgroup, VITAL_CPU_PRESSURE);
         const struct node node = { .vitals = { .host = profile_text(profile, series->host),
                                                .cgroup = profile_text(profile, series->cgroup),
                                                .throttled_ns = growth[VITAL_THROTTLED] * NS_PER_US,
                                                .periods = growth[VITAL_PERIODS],
                                                .throttled_periods = growth[VITAL_THROTTLED_PERIODS],
                                                .cpu_pressure_ns = growth[VITAL_CPU_PRESSURE] * NS_PER_US,
+                                               .slight_ns = count_slight_ns(pressure),
                                                .io_pressure_ns = growth[VITAL_IO_PRESSURE] * NS_PER_US,
                                                .memory_pressure_ns = growth[VITAL_MEMORY_PRESSURE] * NS_PER_US } };
         if (!node.vitals.host || !node.vitals.cgroup)

@@ -8,12 +8,11 @@
 struct cgroup_vitals {
         const char *host, *cgroup; /* the profile's */
         uint64_t throttled_ns, periods, throttled_periods;
-        uint64_t
-                cpu_pressure_ns; /* less its throttled time. A pressure is also less that of the cgroups below it */
-        uint64_t io_pressure_ns, memory_pressure_ns;
-        uint64_t
-                woken_ns; /* with every sleep: its waits for a CPU that were no preemptions, and so are in sleeps */
-        bool has_sleeps;  /* so that samples have this time too */
+        /* A pressure is less that of the cgroups below. That of the CPU is also less the throttled time. */
+        uint64_t cpu_pressure_ns, io_pressure_ns, memory_pressure_ns;
+        uint64_t slight_ns; /* the CPU pressure of the seconds that had little */
+        uint64_t woken_ns;  /* waits for a CPU that were no preemptions, and so are in sleeps */
+        bool has_sleeps;    /* so that samples have the waits for a CPU too */
 };
 
 /* What the vital signs add to one profile. All zeroes is empty. */
@@ -42,6 +41,8 @@ struct wait_row {
         double scores[ROW_LEVELS]; /* of those */
         uint64_t ns[SIDE_COUNT];
         uint32_t n_threads;
+        struct time_span when; /* to the bucket, within the window; all zeroes without a process or a wall clock */
+        bool is_passing;       /* it came or went in the window */
 
         bool is_set_apart;
         enum cause cause;
@@ -50,8 +51,8 @@ struct wait_row {
         const char *call;
         const char *const *functions; /* those that all of its stacks begin with, the innermost first */
         uint32_t n_functions;
-        const char *queue_call; /* NULL unless threads wait for a lock that is held meanwhile */
-        uint64_t queue_ns;      /* which is part of the time */
+        const struct site *queue; /* of the locks that are held meanwhile, the one with most waits; may be NULL */
+        uint64_t queue_ns;        /* for all of those. It is part of the time */
 };
 
 struct waits {

@@ -75,8 +75,8 @@ def test_a_table_lock_comes_first(daemon, cgroup, own, tmp_path):
     assert check_lock(stalls)["waited_ns"] <= check_lock(bundled)["waited_ns"] <= 1.1 * waited.most_ns
 
     text = perfrec("waits", *window).stdout
-    assert "from stalls only" in text.splitlines()[0]
-    assert "postgres (4 threads)" in text and "< LockRelationOid <" in text and "capture --off-cpu" in text
+    assert "from stalls only" in text.splitlines()[0] and "Names are missing" not in text
+    assert "postgres (4 threads" in text and "< LockRelationOid <" in text and "capture --off-cpu" in text
 
     # The other verbs show stalls only when asked, and then say what those are.
     for kind in ("off-cpu", "wall"):
@@ -93,25 +93,42 @@ def test_a_table_lock_comes_first(daemon, cgroup, own, tmp_path):
 
 
 def test_commits_wait_for_fdatasync(daemon, cgroup, own, tmp_path):
-    recorder, script = daemon("-G", cgroup.path), tmp_path / "insert.sql"
-    script.write_text("INSERT INTO orders VALUES (1)")
+    recorder, script = daemon("-G", cgroup.path), tmp_path / "script.sql"
+    insert, update = "INSERT INTO orders VALUES (1)", "UPDATE stock SET n = n + 1"
+
+    def capture_load(name, n_clients, statement):
+        script.write_text(statement)
+        capture = own(Capture(recorder, tmp_path / name, "--off-cpu", "-G", cgroup.path))
+        run(*cgroup.wrap(postgresql_programs() / "pgbench", "--no-vacuum", "--client", n_clients, "--time", 2,
+                         "--file", script, db.address))
+        capture.stop()
+        return "waits", "--store", recorder.store, tmp_path / name
 
     with database(cgroup, fsync=True) as db:
         if run("stat", "--file-system", "--format=%T", db.program.folder).stdout.strip() == "tmpfs":
             pytest.skip("the temporary folder is on no disk")
-        for n_clients in (1, 4):
-            path = tmp_path / f"{n_clients}.data"
-            capture = own(Capture(recorder, path, "--off-cpu", "-G", cgroup.path))
-            run(*cgroup.wrap(postgresql_programs() / "pgbench", "--no-vacuum", "--client", n_clients,
-                             "--time", 2, "--file", script, db.address))
-            capture.stop()
-
+        holder, waiter = db.connect(), db.connect()
+        holder.ask("CREATE TABLE stock AS SELECT 0 AS n; SELECT 1")
+        for name, n_clients, statement, queue in [("one", 1, insert, None),
+                                                  ("log", 4, insert, ["LWLockAcquireOrWait"]),
+                                                  ("row", 4, update, ["XactLockTableWait", "LockTuple"])]:
+            command = capture_load(name, n_clients, statement)
             for selection in ([], ["--comm", "postgres"]):
-                cause = blocked(perfrec_json("waits", "--store", recorder.store, path, *selection))[0]
+                cause = blocked(perfrec_json(*command, *selection))[0]
                 wait = cause["waits"][0]
                 assert (cause["name"], wait["call"]) == ("disk", "fdatasync")
                 assert "XLogFlush" in wait["functions"]
-                assert n_clients == 1 or wait["queue"]["call"] == "LWLockAcquireOrWait"
+                assert not queue or wait["queue"]["call"] in queue
+
+        # Others' commits do not explain the wait for a transaction that was left open.
+        holder.ask(f"BEGIN; {update}; SELECT 1")
+        waiter.send(f"{update}; SELECT 1")
+        wait_until(lambda: holder.ask("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1", "the row's lock")
+        answer = perfrec_json(*capture_load("open", 1, insert))
+        [lock] = [cause["waits"][0] for cause in answer["causes"] if cause["name"] == "lock"]
+        assert lock["call"] == "XactLockTableWait"
+        assert lock["waited_ns"] == pytest.approx(answer["recorded_ns"], rel=0.1)
+        holder.ask("COMMIT; SELECT 1")
 
 
 def check_verdicts(answer, expected):
@@ -152,6 +169,9 @@ def test_waits_for_work_are_told_from_waits_in_it(secluded, background):
     check_verdicts(alone, expected)
     [stuck] = [wait for wait in alone["set_apart"]["waits"] if wait["functions"] == ["clerk"]]
     assert stuck["waited_ns"] == pytest.approx(alone["recorded_ns"], rel=0.001)
+    assert [cause["name"] for cause in blocked(alone) for wait in cause["waits"]
+            if wait["functions"] == ["knocker"]] == ["lock"]
+    assert any("may be usual" in note for note in alone["notes"])
 
     # The time before decides only what is still in doubt.
     del expected["pacer;doze;usleep"], expected["builder;run_tool;wait4"]  # their shares follow the machine's load
@@ -161,8 +181,17 @@ def test_waits_for_work_are_told_from_waits_in_it(secluded, background):
     compared = perfrec_json("waits", *selection, *files, "--diff", f"{times[0]}..{times[1]}")
     check_verdicts(compared, expected)
     check_verdicts(perfrec_json("waits", *selection), expected)
+    assert not any("may be usual" in note for note in compared["notes"])
     grown = blocked(compared)[0]["waits"][0]
     assert (grown["functions"][1], grown["baseline"]["waited_ns"]) == ("get_stuck", 0)
+
+    # Over both rounds, what began midway says when, and leads the doubtful.
+    both = perfrec_json("waits", *selection[:4], "--since", times[0], "--until", end, *files)
+    [late] = [wait for wait in both["set_apart"]["waits"] if "get_stuck" in wait["functions"]]
+    [steady] = [wait for wait in both["set_apart"]["waits"] if wait["functions"] == ["clerk"]]
+    assert steady["since"] < late["since"] < late["until"] == steady["until"]
+    threads = [wait["functions"][-1] for wait in both["set_apart"]["waits"] if wait["functions"]]
+    assert threads.index("latecomer") < threads.index("clerk")
 
     listed = perfrec("waits", *selection, "--limit", "none").stdout
     assert "doze < ticker" in listed.partition("Set apart")[2] and "more with" not in listed
@@ -178,6 +207,7 @@ def test_vital_signs_tell_a_quota_from_other_tasks(tmp_path):
             (pod, "throttled", 700_000), (pod, "periods", 10), (pod, "throttled_periods", 9),
             (pod, "cpu_pressure", 800_000), (web, "cpu_pressure", 800_000), (shop, "cpu_pressure", 500_000),
             (batch, "io_pressure", 400_000)]),
+        Vital("cpu_pressure", 50_000, cgroup=batch),
     ], file_s=5)  # of so many files, only some CPU samples are read
 
     def seconds(*selection):
@@ -190,9 +220,12 @@ def test_vital_signs_tell_a_quota_from_other_tasks(tmp_path):
     assert seconds("-u", "web") == seconds("--pid", 100) == throttled
     assert seconds("--comm", "shop", "--since", store.at(90)) == [("other-tasks", shop, 15)]
     assert seconds("--until", store.at(60)) == []
+    [slight] = perfrec_json("waits", store.folder)["set_apart"]["waits"]
+    assert (slight["reason"], slight["cgroup"], round(slight["waited_ns"] / S)) == ("slight", batch, 6)
+    assert seconds("-u", "batch") == []
 
     text = perfrec("waits", store.folder, "-u", "web").stdout
-    assert "throttled in 540 of 600 periods" in text and "come from the vital signs" in text
+    assert "throttled in 540 of 600 periods" in text and "web.service (its CPU pressure)" in text
     assert "I/O pressure" not in text
     assert "24.000s of I/O pressure" in perfrec("waits", store.folder, "-u", "batch").stdout
     compared = perfrec_json("waits", store.folder, "--since", store.at(60), "--diff", f"..{store.at(60)}")
@@ -201,7 +234,9 @@ def test_vital_signs_tell_a_quota_from_other_tasks(tmp_path):
 
 
 def test_a_file_of_perf_has_no_waits_and_says_so(tmp_path):
-    answer = perfrec_json("waits", recorded_by_perf(tmp_path / "clock", *TIMER, SPIN, 100))
+    path = recorded_by_perf(tmp_path / "clock", *TIMER, SPIN, 100)
+    assert "do not tell what threads waited for" in perfrec("waits", path).stdout
+    answer = perfrec_json("waits", path)
     assert (answer["rests_on"], answer["causes"]) == ("nothing", [])
     assert "capture --off-cpu" in answer["notes"][0]
     faults = recorded_by_perf(tmp_path / "faults", "-e", "page-faults", "-c", 1, SPIN, 1)

@@ -17,7 +17,7 @@
 struct office {
         int jobs[2], silent[2];
         atomic_int n_jobs;
-        pthread_mutex_t lock;
+        pthread_mutex_t lock, taken;
         pthread_cond_t never;
 };
 
@@ -154,6 +154,18 @@ static void *latecomer(void *context)
         return NULL;
 }
 
+static void *knocker(void *context)
+{
+        struct office *office = context;
+        struct timespec deadline;
+
+        do {
+                clock_gettime(CLOCK_REALTIME, &deadline);
+                deadline.tv_sec++;
+        } while (pthread_mutex_timedlock(&office->taken, &deadline) != 0);
+        return NULL;
+}
+
 static void play_client_and_upstream(int fd)
 {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -171,13 +183,16 @@ static void play_client_and_upstream(int fd)
 int main(void)
 {
         static void *(*const threads[])(void *office) = { server, clerk,   clerk,      event_loop, ticker,
-                                                          pacer,  builder, subscriber, latecomer };
-        struct office office = { .lock = PTHREAD_MUTEX_INITIALIZER, .never = PTHREAD_COND_INITIALIZER };
+                                                          pacer,  builder, subscriber, latecomer,  knocker };
+        struct office office = { .lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .taken = PTHREAD_MUTEX_INITIALIZER,
+                                 .never = PTHREAD_COND_INITIALIZER };
         pthread_t thread;
 
         if (socketpair(AF_UNIX, SOCK_STREAM, 0, office.jobs) < 0 ||
             socketpair(AF_UNIX, SOCK_STREAM, 0, office.silent) < 0)
                 err(1, "socketpair");
+        pthread_mutex_lock(&office.taken);
         for (size_t i = 0; i < ELEMENTSOF(threads); i++)
                 if (pthread_create(&thread, NULL, threads[i], &office) != 0)
                         errx(1, "cannot start a thread");
