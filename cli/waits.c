@@ -2,6 +2,8 @@
 #include "query/paragraph.h"
 #include "verbs.h"
 
+#include <sys/stat.h>
+
 #define DEFAULT_LIMIT 5U
 /* Enough to tell what a thread did after a wait from what it did at its start. */
 #define BUCKETS_MAX 16U
@@ -42,7 +44,18 @@ static struct flag symbol_flag(const char *name)
         return *flag;
 }
 
-/* The store may show that a wait was there before the window. The answer does not need that, so nothing fails. */
+static bool reads_only_folders(const struct cli *cli)
+{
+        struct stat status;
+
+        for (size_t i = 0; i < cli->n_operands; i++)
+                if (streq(cli->operands[i], "-") || stat(cli->operands[i], &status) < 0 || !S_ISDIR(status.st_mode))
+                        return false;
+        return true;
+}
+
+/* The store or a bucket may show that a wait was there before the window. The answer does not need that, so nothing
+ * fails. */
 static int read_earlier(struct waits *waits, const struct cli *cli)
 {
         const struct profiling *profiling = &waits->report.profiling;
@@ -50,14 +63,14 @@ static int read_earlier(struct waits *waits, const struct cli *cli)
         uint64_t since_ns = profiling->query.selection.since_wall_ns;
         struct error error;
 
-        if (cli->n_operands > 0 || since_ns <= USUAL_NS || !sites_have_doubts(&waits->sites))
+        if (!reads_only_folders(cli) || since_ns <= USUAL_NS || !sites_have_doubts(&waits->sites))
                 return 0;
 
         /* The filters are borrowed. */
         query->selection = profiling->query.selection;
         query->selection.since_wall_ns = since_ns - USUAL_NS;
         query->selection.until_wall_ns = since_ns;
-        if (query_find_inputs(query, cli, NULL, 0, &error) < 0)
+        if (query_find_inputs(query, cli, cli->operands, cli->n_operands, &error) < 0)
                 return 0;
 
         const struct replay_part part = query_part(query);

@@ -75,45 +75,51 @@ static int add_quotas(struct strings *notes, struct wait_vitals *vitals)
         return r;
 }
 
-/* Most waits for the disk and for memory are too short to be stalls. */
-static int add_pressure(struct strings *notes, const struct waits *waits, bool of_memory)
+/* It begins with no cgroup, and the time that one must exceed. */
+struct worst {
+        const char *cgroup;
+        uint64_t ns;
+};
+
+static void worst_add(struct worst *worst, const char *cgroup, uint64_t ns)
+{
+        if (ns > worst->ns)
+                *worst = (struct worst){ cgroup, ns };
+}
+
+static int add_pressure(struct strings *notes, struct worst worst, const char *kind)
+{
+        return worst.cgroup
+                       ? strings_addf(notes,
+                                      "%s had %.3fs of %s pressure, which stalls do not explain; perfrec capture "
+                                      "--off-cpu shows where",
+                                      worst.cgroup, ns_to_seconds(worst.ns), kind)
+                       : 0;
+}
+
+/* Most waits for the disk and for memory are too short to be stalls. A wait for a CPU may hide in a sleep. */
+static int add_pressures(struct strings *notes, const struct waits *waits)
 {
         uint64_t found_ns =
                 saturating_add(time_of_cause(waits, CAUSE_DISK), time_of_cause(waits, CAUSE_PAGE_FAULT));
-        uint64_t most_ns = MAX(waits->report.profiling.profile.coverage.recorded_ns / LITTLE_DIVISOR,
-                               saturating_add(found_ns, found_ns));
-        const char *worst = NULL;
+        struct worst woken = { .ns = waits->report.profiling.profile.coverage.recorded_ns / LITTLE_DIVISOR };
+        struct worst io = { .ns = MAX(woken.ns, saturating_add(found_ns, found_ns)) }, memory = io;
 
         ARRAY_FOREACH(cgroup, &waits->vitals[SIDE_PROFILE].cgroups) {
-                uint64_t ns = of_memory ? cgroup->memory_pressure_ns : cgroup->io_pressure_ns;
-
-                if (!cgroup->has_sleeps && ns > most_ns) {
-                        most_ns = ns;
-                        worst = cgroup->cgroup;
-                }
+                worst_add(&woken, cgroup->cgroup, cgroup->woken_ns);
+                if (cgroup->has_sleeps)
+                        continue;
+                worst_add(&io, cgroup->cgroup, cgroup->io_pressure_ns);
+                worst_add(&memory, cgroup->cgroup, cgroup->memory_pressure_ns);
         }
-        return worst ? strings_addf(notes,
-                                    "%s had %.3fs of %s pressure, which stalls do not explain; perfrec capture "
-                                    "--off-cpu shows where",
-                                    worst, ns_to_seconds(most_ns), of_memory ? "memory" : "I/O")
-                     : 0;
-}
 
-static int add_wakeups(struct strings *notes, const struct waits *waits)
-{
-        uint64_t most_ns = waits->report.profiling.profile.coverage.recorded_ns / LITTLE_DIVISOR;
-        const char *worst = NULL;
-
-        ARRAY_FOREACH(cgroup, &waits->vitals[SIDE_PROFILE].cgroups)
-                if (cgroup->woken_ns > most_ns) {
-                        most_ns = cgroup->woken_ns;
-                        worst = cgroup->cgroup;
-                }
-        return worst ? strings_addf(notes,
-                                    "By its CPU pressure, %s waited %.3fs more for a CPU, after wakeups; that time "
-                                    "counts under what the threads had slept for",
-                                    worst, ns_to_seconds(most_ns))
-                     : 0;
+        int r = add_pressure(notes, io, "I/O") ?: add_pressure(notes, memory, "memory");
+        if (r < 0 || !woken.cgroup)
+                return r;
+        return strings_addf(notes,
+                            "By its CPU pressure, %s waited %.3fs more for a CPU, after wakeups; that time "
+                            "counts under what the threads had slept for",
+                            woken.cgroup, ns_to_seconds(woken.ns));
 }
 
 static int add_missing_stacks(struct strings *notes, const struct waits *waits)
@@ -159,7 +165,7 @@ static int add_goroutines(struct strings *notes, const struct sites *sites)
         return 0;
 }
 
-/* Names are missed only where a wait has none of the application, and counts, or else is the next best guess. */
+/* Names are missed only for the waits that count or, if there are none, for the doubtful ones. */
 static int add_names(struct strings *notes, struct waits *waits)
 {
         const struct profiling *profiling = &waits->report.profiling;
@@ -191,8 +197,7 @@ int waits_add_notes(struct waits *waits)
         struct strings *common = &waits->report.profiling.notes;
 
         int r = add_smallness(&notes, waits) ?: add_quotas(&notes, &waits->vitals[SIDE_PROFILE]);
-        r = r ?: add_pressure(&notes, waits, false) ?: add_pressure(&notes, waits, true);
-        r = r ?: add_wakeups(&notes, waits) ?: add_missing_stacks(&notes, waits);
+        r = r ?: add_pressures(&notes, waits) ?: add_missing_stacks(&notes, waits);
         r = r ?: add_guesses(&notes, waits) ?: add_basis(&notes, waits) ?: add_goroutines(&notes, &waits->sites);
         r = r ?: strings_extend(&notes, common) ?: add_names(&notes, waits);
         if (r < 0)

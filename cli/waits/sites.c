@@ -1,7 +1,10 @@
 #include "waits/sites.h"
 
+#include <perfrec/symbol-name.h>
+
 /* So near the start of its thread, a wait is that of a main loop. */
 #define LOOP_FRAMES_MAX 2U
+#define NEW_GROWTH_MIN 20
 /* How far above a sync the function may be that holds a lock meanwhile. */
 #define HOLDER_FRAMES_MAX 6U
 /* A holder also runs, and waits for its client or a CPU. Its syncs explain a queue if they take this part of its
@@ -40,7 +43,7 @@ static int list_functions(struct sites *sites, const struct wait *wait, size_t l
                         site->n_own_frames++;
                         lowest = MAX(lowest, MIN(frames[i].role, ROLE_APPLICATION));
                 }
-        site->lacks_names = lowest == ROLE_NAMELESS || (lowest == ROLE_RUNTIME && !wait->call);
+        site->lacks_names = lowest == ROLE_NAMELESS || !wait->call || symbol_name_is_bounds(wait->call);
         for (size_t i = wait->n_to_call; i < sites->stack.count && site->n_functions < limit; i++) {
                 if (frames[i].role < lowest)
                         continue;
@@ -146,9 +149,12 @@ static bool is_steady(const struct site *site, const struct profile *profile)
 static enum reason judge(const struct site *site, const struct profile *profile, double baseline_scale)
 {
         bool is_deep = site->n_own_frames > LOOP_FRAMES_MAX;
-        bool is_usual = baseline_scale > 0 ? 2 * (double)site->ns[SIDE_BASELINE] * baseline_scale >=
-                                                     (double)site->ns[SIDE_PROFILE]
-                                           : is_steady(site, profile);
+        double now_ns = (double)site->ns[SIDE_PROFILE],
+               before_ns = (double)site->ns[SIDE_BASELINE] * baseline_scale;
+        bool is_usual = baseline_scale > 0 ? before_ns >= now_ns / 2 : is_steady(site, profile);
+        /* An idle thread has stalls only since it last worked, so a wait that merely grew may be as it always was.
+         */
+        bool is_new = baseline_scale > 0 && site->was_watched && before_ns <= now_ns / NEW_GROWTH_MIN;
 
         if (site->holdup == HOLDUP_YES)
                 return REASON_NONE;
@@ -162,7 +168,7 @@ static enum reason judge(const struct site *site, const struct profile *profile,
                 return REASON_MAIN_LOOP;
         if (is_usual && site->ns[SIDE_PROFILE] > 0)
                 return REASON_AS_BEFORE;
-        if (baseline_scale > 0 && site->was_watched && is_deep)
+        if (is_new && is_deep)
                 return REASON_NONE;
         if (site->interrupting_ns > saturating_add(site->ns[SIDE_PROFILE], site->ns[SIDE_BASELINE]) / 3)
                 return REASON_NONE;

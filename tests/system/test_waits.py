@@ -169,8 +169,10 @@ def test_waits_for_work_are_told_from_waits_in_it(secluded, background):
     check_verdicts(alone, expected)
     [stuck] = [wait for wait in alone["set_apart"]["waits"] if wait["functions"] == ["clerk"]]
     assert stuck["waited_ns"] == pytest.approx(alone["recorded_ns"], rel=0.001)
-    assert [cause["name"] for cause in blocked(alone) for wait in cause["waits"]
-            if wait["functions"] == ["knocker"]] == ["lock"]
+    knockers = [(cause.get("name"), wait["call"]) for cause in (*blocked(alone), alone["set_apart"])
+                for wait in cause["waits"] if wait["functions"] == ["knocker"]]
+    # Only its debug symbols name the function in which glibc waits for a mutex with a timeout.
+    assert knockers and all(cause == "lock" or call.startswith("libc.so") for cause, call in knockers)
     assert any("may be usual" in note for note in alone["notes"])
 
     # The time before decides only what is still in doubt.
@@ -180,7 +182,8 @@ def test_waits_for_work_are_told_from_waits_in_it(secluded, background):
     expected["latecomer;get_stuck;borrow;wait"] = "lock"
     compared = perfrec_json("waits", *selection, *files, "--diff", f"{times[0]}..{times[1]}")
     check_verdicts(compared, expected)
-    check_verdicts(perfrec_json("waits", *selection), expected)
+    for folders in ([], [recorder.store / "default"]):
+        check_verdicts(perfrec_json("waits", *selection, *folders), expected)
     assert not any("may be usual" in note for note in compared["notes"])
     grown = blocked(compared)[0]["waits"][0]
     assert (grown["functions"][1], grown["baseline"]["waited_ns"]) == ("get_stuck", 0)
