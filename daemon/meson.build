@@ -88,6 +88,7 @@ daemon_sources = files(
   'rings/event-set.c',
   'rings/group.c',
   'rings/merge-queue.c',
+  'rings/reclaim.c',
   'rings/ring-buffer.c',
   'rings/ring-owner.c',
   'rings/ring.c',

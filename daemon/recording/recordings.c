@@ -168,23 +168,10 @@ int recordings_prepare(struct recordings *recordings, const struct config *confi
         return 0;
 }
 
-/* Where two events sample one fault, some kernels, such as 6.12, give both samples the id of the first. */
-static int track_memory(const struct recordings *recordings, struct recording *capture, struct error *error)
+static int track_memory(struct recording *capture, struct error *error)
 {
-        const struct host *host = recordings->host;
-        const char *ours = capture->prepared->cgroup_path ?: "";
+        const struct host *host = capture->host;
 
-        ARRAY_FOREACH(other, &recordings->all) {
-                if (!(*other)->memory || !recording_is_running(*other))
-                        continue;
-
-                const char *theirs = (*other)->setup->cgroup_path ?: "";
-                if (startswith(ours, theirs) || startswith(theirs, ours))
-                        return error_set(
-                                error, -EBUSY,
-                                "Another capture of memory is running; only those of separate cgroups can run "
-                                "together");
-        }
         capture->memory = memory_tracker_start(host->pool, host->root_fd, host->notify_fd,
                                                PATH_FORMAT("%s/%s", store_location(host->store), capture->folder));
         return capture->memory ? 0 : error_no_memory(error);
@@ -204,7 +191,7 @@ int recordings_start_capture(struct recordings *recordings, const struct recordi
         r = recording_prepare(recording, config, error);
         recordings_select_processes(recordings);
         if (r >= 0 && config->request.memory)
-                r = track_memory(recordings, recording, error);
+                r = track_memory(recording, error);
         if (r >= 0)
                 r = recording_commit(recording, error);
         if (r < 0) {

@@ -4,6 +4,8 @@
 
 /* Longer than a jiffy, the coarsest step of the clock that times events. */
 #define ALIVE_PATIENCE_NS (12 * NS_PER_MS)
+/* The samples of an event may still be in the ring when it has been replaced more than once. */
+#define RECENT_IDS_MAX (4 * (size_t)EVENTS_MAX)
 
 struct member {
         struct group *group;
@@ -153,22 +155,40 @@ static uint64_t most_bytes_per_s(const struct perf_event_attr *attr)
                                                  : UINT64_MAX;
 }
 
-/* Without memory, samples merely go untrimmed. */
+static int remember_id(struct ring_owner *ring_owner, uint64_t id)
+{
+        if (ring_owner->recent_ids.count == RECENT_IDS_MAX)
+                memmove(ring_owner->recent_ids.items, ring_owner->recent_ids.items + 1,
+                        --ring_owner->recent_ids.count * sizeof(id));
+        return array_append(&ring_owner->recent_ids, id);
+}
+
+/* Without memory, samples merely go untrimmed, and are not reclaimed. */
 static void send_trim_rules(const struct cpu_events *on_cpu)
 {
         struct trim_rules *rules = calloc(1, sizeof(*rules));
+        bool shares_samples = false;
+        int r = 0;
+
         if (!rules)
                 return;
-
+        rules->cpu = on_cpu->ring_owner->ring->cpu;
         ARRAY_FOREACH(member, &on_cpu->members)
                 for (uint32_t i = 0; i < member->group->n_events; i++) {
                         const struct perf_event_attr *attr = &member->group->events[i].attr;
 
                         rules->bytes_per_s = saturating_add(rules->bytes_per_s, most_bytes_per_s(attr));
-                        if (attr_is_unwound(attr))
+                        r = r < 0 ? r : remember_id(on_cpu->ring_owner, member->group->events[i].id);
+                        shares_samples |= attr_shares_samples(attr);
+                        if (attr_is_unwound(attr) || attr_shares_samples(attr))
                                 (void)array_append(&rules->events,
                                                    (struct trim_event){ member->group->events[i].id, *attr });
                 }
+        if (shares_samples)
+                ARRAY_FOREACH(id, &on_cpu->ring_owner->recent_ids)
+                        r = r < 0 ? r : u64map_put(&rules->own_ids, *id, true);
+        if (r < 0)
+                u64map_done(&rules->own_ids);
         ring_set_trim_rules(on_cpu->ring_owner->ring, rules);
 }
 

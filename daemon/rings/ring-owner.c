@@ -66,6 +66,7 @@ void ring_owner_unref(struct ring_owner *ring_owner)
         if (ring_owner->is_drained)
                 drain_remove(ring_owner->drain, ring_owner->ring);
         ring_unref(ring_owner->ring);
+        array_done(&ring_owner->recent_ids);
         free(ring_owner);
 }
 

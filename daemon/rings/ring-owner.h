@@ -13,6 +13,7 @@ struct ring_owner {
         bool is_drained;
 
         uint64_t n_lost_by_closed_events;
+        ARRAY(uint64_t) recent_ids; /* of the events that have been enabled on it, oldest first */
 
         /* The event through which the BPF program writes to the ring, once it does. */
         struct perf_event_attr attr; /* the dummy's */

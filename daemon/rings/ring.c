@@ -240,8 +240,8 @@ static struct batch *take_span(struct ring *ring, size_t n_bytes, size_t *ret_fi
                 share_has_room(share) ? batch_new(ring, n_bytes + ring->raw_frames.record.size) : NULL;
 
         if (batch && (ring->raw_frames.id != 0 || (ring->trim_rules && ring->trim_rules->events.count > 0)))
-                batch = batch_shrink(batch, trim_copy(ring->trim_rules, &ring->raw_frames, &ring->buffer, n_bytes,
-                                                      stack_limit_bytes, batch->data));
+                batch = batch_shrink(batch, trim_copy(ring->trim_rules, &ring->raw_frames, &ring->reclaim,
+                                                      &ring->buffer, n_bytes, stack_limit_bytes, batch->data));
         else if (batch)
                 ring_buffer_copy(&ring->buffer, 0, batch->data, n_bytes);
         else
@@ -280,6 +280,12 @@ static void drain_samples(struct ring *ring, uint64_t head, const struct ring_cl
         size_t fill_bytes;
         uint64_t first_ns = ring->has_switches ? peek_time_ns(ring, 0) : 0;
         struct batch *batch = take_span(ring, ring_buffer_span(&ring->buffer, head, BATCH_MAX_BYTES), &fill_bytes);
+
+        if (batch && ring->reclaim.has_doubtful_times)
+                reclaim_times(&ring->reclaim, batch->data, batch->size, client->now_ns(client->context));
+        if (ring->reclaim.n_unclaimed > 0)
+                shortfall_at(ring, batch && batch->size > 0 ? last_time_ns(batch) : client->now_ns(client->context))
+                        ->n_dropped += TAKE_STRUCT(ring->reclaim.n_unclaimed);
 
         ring->has_overflowed |= fill_bytes + SWITCH_HEADROOM_BYTES > ring->buffer.size_bytes;
         bool gap = ring->has_switches && (!batch || (ring->has_overflowed && ring->buffer.tail == head));

@@ -79,6 +79,7 @@ struct ring {
         /* The drain thread's. */
         struct trim_rules *trim_rules; /* may be NULL */
         struct raw_frames raw_frames;
+        struct reclaim reclaim;
         struct ring_buffer buffer;
         struct ring *next_new;
         struct record_shortfall shortfall; /* yet to be sent, if it has a size */

@@ -4,8 +4,10 @@
 
 void trim_rules_free(struct trim_rules *rules)
 {
-        if (rules)
-                array_done(&rules->events);
+        if (!rules)
+                return;
+        array_done(&rules->events);
+        u64map_done(&rules->own_ids);
         free(rules);
 }
 
@@ -66,8 +68,8 @@ static void join_raw_frames(const struct buffer *raw, struct sample_head *sample
         sample->reserved = (uint32_t)n_bytes;
 }
 
-static size_t copy_record(const struct trim_rules *rules, struct raw_frames *raw, struct perf_event_header *record,
-                          size_t stack_limit_bytes, uint8_t *target)
+static size_t copy_record(const struct trim_rules *rules, struct raw_frames *raw, struct reclaim *reclaim,
+                          struct perf_event_header *record, size_t stack_limit_bytes, uint8_t *target)
 {
         bool is_sample = record->type == PERF_RECORD_SAMPLE, is_loss = record->type == PERF_RECORD_LOST;
         struct sample sample;
@@ -75,6 +77,10 @@ static size_t copy_record(const struct trim_rules *rules, struct raw_frames *raw
         if (is_sample && ((const struct sample_head *)record)->id == raw->id) {
                 buffer_clear(&raw->record);
                 buffer_append(&raw->record, record, record->size);
+                return 0;
+        }
+        if (is_sample && !(record = reclaim_sample(reclaim, rules, record, target))) {
+                buffer_clear(&raw->record);
                 return 0;
         }
 
@@ -89,8 +95,8 @@ static size_t copy_record(const struct trim_rules *rules, struct raw_frames *raw
         return ((const struct perf_event_header *)target)->size;
 }
 
-size_t trim_copy(const struct trim_rules *rules, struct raw_frames *raw, const struct ring_buffer *ring,
-                 size_t n_bytes, size_t stack_limit_bytes, uint8_t *target)
+size_t trim_copy(const struct trim_rules *rules, struct raw_frames *raw, struct reclaim *reclaim,
+                 const struct ring_buffer *ring, size_t n_bytes, size_t stack_limit_bytes, uint8_t *target)
 {
         size_t n_copied_bytes = 0;
 
@@ -103,7 +109,8 @@ size_t trim_copy(const struct trim_rules *rules, struct raw_frames *raw, const s
                         record = (struct perf_event_header *)(target + n_copied_bytes);
                         ring_buffer_copy(ring, offset, record, record_bytes);
                 }
-                n_copied_bytes += copy_record(rules, raw, record, stack_limit_bytes, target + n_copied_bytes);
+                n_copied_bytes +=
+                        copy_record(rules, raw, reclaim, record, stack_limit_bytes, target + n_copied_bytes);
                 offset += record_bytes;
         }
         return n_copied_bytes;

@@ -2,10 +2,12 @@
  * the raw frames that the BPF program has written to the sample that follows them. */
 #pragma once
 
+#include "rings/reclaim.h"
 #include "rings/ring-buffer.h"
 #include <perfrec/attrs.h>
 #include <perfrec/buffer.h>
 #include <perfrec/record.h>
+#include <perfrec/u64map.h>
 #include <stdatomic.h>
 
 struct trim_event {
@@ -13,10 +15,12 @@ struct trim_event {
         struct perf_event_attr attr;
 };
 
-/* The events of one ring whose samples are trimmed. */
+/* The events of one ring whose samples are trimmed or reclaimed. */
 struct trim_rules {
         ARRAY(struct trim_event) events;
-        uint64_t bytes_per_s; /* at which the ring fills at most; UINT64_MAX if that is up to the workload */
+        uint64_t bytes_per_s;  /* at which the ring fills at most; UINT64_MAX if that is up to the workload */
+        struct u64map own_ids; /* of all that write to the ring or lately did; empty if none shares its samples */
+        uint32_t cpu;
 };
 
 void trim_rules_free(struct trim_rules *rules);
@@ -48,5 +52,5 @@ static inline void record_drop_raw_frames(struct perf_event_header *record)
 
 /* Copies so many bytes of records from the ring's tail. The target needs room for the raw frames that wait, too.
  * The rules may be NULL. */
-size_t trim_copy(const struct trim_rules *rules, struct raw_frames *raw, const struct ring_buffer *ring,
-                 size_t n_bytes, size_t stack_limit_bytes, uint8_t *target);
+size_t trim_copy(const struct trim_rules *rules, struct raw_frames *raw, struct reclaim *reclaim,
+                 const struct ring_buffer *ring, size_t n_bytes, size_t stack_limit_bytes, uint8_t *target);

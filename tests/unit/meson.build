@@ -18,6 +18,7 @@ unit_tests = {
   'spike-trials': {'sources': ['made-timeline.c'], 'needs': [profile]},
   'ring': {},
   'raw-frames': {},
+  'reclaim': {},
   'chain': {
     'sources': files('../../daemon/runtimes/reader/memory.c'),
     'needs': [readers],
