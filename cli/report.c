@@ -112,8 +112,13 @@ static int show(const struct report *report, struct error *error)
 {
         _cleanup_json_ json_object *root = report->json ? report_json_new(report) : NULL;
         const struct profiling *profiling = &report->profiling;
+        /* Those of a capture of memory say how far to trust the table. */
+        bool notes_lead =
+                !report->json && profiling->profile.events.count > 0 && profiling->profile.events.items[0].bytes;
         size_t n_shown = 0;
 
+        if (notes_lead)
+                report_print_leading_notes(report);
         for (uint32_t i = 0, baseline = 0; i < profiling->profile.events.count; i++) {
                 _cleanup_(section_done) struct report_section section = { 0 };
 
@@ -135,7 +140,7 @@ static int show(const struct report *report, struct error *error)
         }
         if (report->json)
                 json_print(root);
-        else
+        else if (!notes_lead)
                 report_print_notes(report);
         return profiling_exit_status(profiling);
 }

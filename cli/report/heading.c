@@ -143,13 +143,25 @@ void report_print_heading(const struct report *report, const struct report_secti
                 print_comparison(report, section);
 }
 
-void report_print_notes(const struct report *report)
+static void print_notes(const struct report *report, const char *before, const char *after)
 {
         const struct strings *notes = &report->profiling.notes;
         size_t count = MIN(notes->count, MAX(report->limit, NOTES_SHOWN));
 
         for (size_t i = 0; i < count; i++)
-                printf("%sNote: %s\n", i == 0 ? "\n" : "", TEXT_ESCAPED(notes->items[i]));
+                printf("%sNote: %s\n", i == 0 ? before : "", TEXT_ESCAPED(notes->items[i]));
         if (count < notes->count)
                 printf("%zu more notes with --limit none\n", notes->count - count);
+        if (count > 0)
+                fputs(after, stdout);
+}
+
+void report_print_leading_notes(const struct report *report)
+{
+        print_notes(report, "", "\n");
+}
+
+void report_print_notes(const struct report *report)
+{
+        print_notes(report, "\n", "");
 }

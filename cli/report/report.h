@@ -52,6 +52,8 @@ char *format_rate(double rate, enum measure measure, char text[static FIGURE_TEX
 void report_print_heading(const struct report *report, const struct report_section *section);
 void report_print_table(const struct report *report, const struct report_section *section);
 void report_print_notes(const struct report *report);
+/* The same above the table. */
+void report_print_leading_notes(const struct report *report);
 
 /* The whole of it, with an empty list of events. */
 json_object *report_json_new(const struct report *report);

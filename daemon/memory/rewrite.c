@@ -130,68 +130,52 @@ static const char *explain_difference(const struct growth_sums *sums)
         return "";
 }
 
-static int add_note(struct rewriter *rewriter, bool applies, const char *text)
-{
-        return applies ? strings_addf(&rewriter->facts, FACT_NOTE "=%s", text) : 0;
-}
-
-static int add_notes_on_sums(struct rewriter *rewriter)
-{
-        const struct growth_sums *sums = &rewriter->sums;
-        bool is_doubtful = is_notable(sums->doubtful_bytes, sums->sampled_bytes);
-        bool is_handed_on = is_notable(sums->handed_on_bytes, sums->sampled_bytes);
-
-        int r = add_note(rewriter, true,
-                         PATH_FORMAT("The resident size grew by %s, and the stacks have %s%s",
-                                     FORMAT_BYTES(sums->resident_bytes), FORMAT_BYTES(sums->sampled_bytes),
-                                     explain_difference(sums)));
-        r = r
-                    ?: add_note(
-                               rewriter, is_doubtful,
-                               PATH_FORMAT("These stacks may not be the leak: %s is under code that gives back "
-                                           "most of what "
-                                           "it touches, and an allocator may have handed those pages to other code",
-                                           FORMAT_BYTES(sums->doubtful_bytes)));
-        r = r
-                    ?: add_note(rewriter, is_handed_on,
-                                PATH_FORMAT("%s is under the code that CPU samples saw write it last, since the "
-                                            "code that "
-                                            "first touched it only used it for a moment; those shares are rough",
-                                            FORMAT_BYTES(sums->handed_on_bytes)));
-        r = r
-                    ?: add_note(rewriter, sums->sampled_bytes > 0 && !is_doubtful && !is_handed_on,
-                                "Pages count for the code that first touched them, which may not be the code that "
-                                "keeps them: "
-                                "malloc() and garbage collectors hand freed pages on with no new fault");
-        return r
-                       ?: add_note(rewriter, is_notable(sums->ended_bytes, sums->sampled_bytes),
-                                   PATH_FORMAT("%s is of processes that have ended%s, as they were last seen",
-                                               FORMAT_BYTES(sums->ended_bytes),
-                                               rewriter->processes->oom_kill_ns > 0 ? ", perhaps by the OOM killer"
-                                                                                    : ""));
-}
-
-static int add_notes_on_gaps(struct rewriter *rewriter)
+/* No capture can rule out that pages were reused, so the first note always speaks of that. */
+static int add_facts(struct rewriter *rewriter)
 {
         const struct followed_processes *processes = rewriter->processes;
+        const struct growth_sums *sums = &rewriter->sums;
+        bool is_doubtful = is_notable(sums->doubtful_bytes, sums->sampled_bytes);
+        const struct {
+                bool applies;
+                const char *text;
+        } notes[] = {
+                { is_doubtful,
+                  PATH_FORMAT("These stacks may not be the leak: %s is under code that gives back most of what it "
+                              "touches, and an allocator may have handed those pages to other code",
+                              FORMAT_BYTES(sums->doubtful_bytes)) },
+                { !is_doubtful && sums->sampled_bytes > 0,
+                  "These stacks may not be the leak if the process also frees much: malloc() and garbage "
+                  "collectors hand pages on unseen, and those count for the code that touched them first" },
+                { true, PATH_FORMAT("The resident size grew by %s, and the stacks have %s%s",
+                                    FORMAT_BYTES(sums->resident_bytes), FORMAT_BYTES(sums->sampled_bytes),
+                                    explain_difference(sums)) },
+                { is_notable(sums->handed_on_bytes, sums->sampled_bytes),
+                  PATH_FORMAT("%s is under the code that CPU samples saw write it last, since the code that first "
+                              "touched it only used it for a moment; those shares are rough",
+                              FORMAT_BYTES(sums->handed_on_bytes)) },
+                { is_notable(sums->ended_bytes, sums->sampled_bytes),
+                  PATH_FORMAT("%s is of processes that have ended%s, as they were last seen",
+                              FORMAT_BYTES(sums->ended_bytes),
+                              processes->oom_kill_ns > 0 ? ", perhaps by the OOM killer" : "") },
+                { processes->n_short_lived > 0,
+                  PATH_FORMAT("Processes that began and soon ended are left out: %" PRIu64,
+                              processes->n_short_lived) },
+                { processes->n_unreadable > 0,
+                  PATH_FORMAT("Processes whose /proc/PID/pagemap cannot be read are left out: %" PRIu64,
+                              processes->n_unreadable) },
+                { processes->is_full,
+                  "The capture ended early, since it could follow no more processes or pages; select fewer" },
+                { rewriter->n_lost > 0,
+                  "Page faults were lost, so pages may be missing or under code that had them earlier; select "
+                  "fewer processes, or lower -F" },
+        };
 
-        int r = add_note(rewriter, processes->n_short_lived > 0,
-                         PATH_FORMAT("Processes that began and soon ended are left out: %" PRIu64,
-                                     processes->n_short_lived));
-        r = r
-                    ?: add_note(rewriter, processes->n_unreadable > 0,
-                                PATH_FORMAT(
-                                        "Processes whose /proc/PID/pagemap cannot be read are left out: %" PRIu64,
-                                        processes->n_unreadable));
-        r = r
-                    ?: add_note(rewriter, processes->is_full,
-                                "The capture ended early, since it could follow no more processes or pages; select "
-                                "fewer");
-        return r
-                       ?: add_note(rewriter, rewriter->n_lost > 0,
-                                   "Page faults were lost, so pages may be missing or under code that had them "
-                                   "earlier; "
-                                   "select fewer processes, or lower -F");
+        int r = strings_addf(&rewriter->facts, FACT_RESIDENT_GROWTH "=%.0f", sums->resident_bytes);
+        for (size_t i = 0; r >= 0 && i < ELEMENTSOF(notes); i++)
+                if (notes[i].applies)
+                        r = strings_addf(&rewriter->facts, FACT_NOTE "=%s", notes[i].text);
+        return r;
 }
 
 static int set_period(void *context, _unused_ const struct replay_source *source,
@@ -239,8 +223,7 @@ int memory_rewrite(const char *folder_path, struct followed_processes *processes
         if (r >= 0)
                 r = weigh(&rewriter, &part, &ignored);
         if (r >= 0)
-                r = strings_addf(&rewriter.facts, FACT_RESIDENT_GROWTH "=%.0f", rewriter.sums.resident_bytes)
-                            ?: add_notes_on_sums(&rewriter) ?: add_notes_on_gaps(&rewriter);
+                r = add_facts(&rewriter);
 
         const struct cut cut = { .parts = &part,
                                  .n_parts = 1,

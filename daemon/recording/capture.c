@@ -59,8 +59,7 @@ static void end_when_read(struct capture *capture)
                 end(capture, capture->ending);
                 return;
         }
-        sd_event_source_set_time(capture->timer, clock_to_local_ns(now_ns + READ_POLL_NS) / NS_PER_US);
-        sd_event_source_set_enabled(capture->timer, SD_EVENT_ONESHOT);
+        set_timer(capture, now_ns + READ_POLL_NS);
 }
 
 static int on_time_over(_unused_ sd_event_source *source, _unused_ uint64_t time_us, void *context)

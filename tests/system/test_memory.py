@@ -70,8 +70,11 @@ def test_every_reader_shows_the_same_bytes(leaked):
 
     [growth] = re.findall(rb"resident_growth=(\d+)", leaked.path.read_bytes())
     assert int(growth) == pytest.approx(sum(leaked.grown.values()), rel=0.05)
-    assert re.fullmatch(r"The resident size grew by [\d.]+ MiB, and the stacks have [\d.]+ MiB", report["notes"][0])
-    assert report["notes"][0] in leaked.log
+    assert re.fullmatch(r"The resident size grew by [\d.]+ MiB, and the stacks have [\d.]+ MiB", report["notes"][1])
+    assert report["notes"][0].startswith("These stacks may not be the leak")
+    assert all(note in leaked.log for note in report["notes"][:2])
+    assert perfrec("report", *leaked.source).stdout.startswith(f"Note: {report['notes'][0]}")
+    assert page_data(*leaked.source)["notes"][0] == report["notes"][0]
     assert any("CPU samples saw write it last" in note for note in report["notes"])
 
 
@@ -85,7 +88,7 @@ def test_pprof_has_the_bytes_in_use(leaked, tmp_path):
     assert re.search(rf"(?m) {bytes_below(folded(*leaked.source), 'leak:keep')}B +[\d.]+%  leak:keep$", top)
 
 
-@pytest.mark.parametrize("way, note", [("objects", "These stacks may not be the leak"),
+@pytest.mark.parametrize("way, note", [("objects", "gives back most of what it touches"),
                                        ("populate", "The rest came with no page fault")])
 def test_it_says_what_it_cannot_see(daemon, cgroup, own, tmp_path, way, note):
     leak = own(Leak(way, wrapper=cgroup.wrap()))
@@ -107,17 +110,18 @@ def test_new_memory_in_place_of_old_is_no_growth(daemon, cgroup, own, tmp_path):
     assert "older memory was given back" in capture.log()
 
 
-def test_only_the_selected_process_counts(secluded, own, tmp_path, monkeypatch):
-    chosen, other = own(Leak("mmap")), own(Leak("mmap"))
+def test_only_the_selected_processes_count(secluded, own, tmp_path, monkeypatch):
+    chosen, other, still = own(Leak("child")), own(Leak("mmap")), own(Leak("mmap"))
     recorder = secluded()
     capture = own(Capture(recorder, tmp_path / "perf.data", "--memory", "-p", chosen.pid))
+    second = own(Capture(recorder, tmp_path / "second", "--memory", "-p", still.pid))
     grown_bytes = chosen.grow(20)
     other.grow(20)
-    second = run(*capture_command(recorder, tmp_path / "second", "--memory", "-p", other.pid), check=False)
-    assert second.returncode == 1 and "Another capture of memory is running" in second.stderr
+    [child_pid] = Path(f"/proc/{chosen.pid}/task/{chosen.pid}/children").read_text().split()
+    assert not PerfFile(second.stop()[0]).samples("period") and "grew by 0 B" in second.log()
     samples = PerfFile(capture.stop()[0]).samples("period")
 
-    assert {sample.pid for sample in samples} == {chosen.pid}
+    assert {sample.pid for sample in samples} - {chosen.pid} == {int(child_pid)}
     assert sum(sample.period for sample in samples) == pytest.approx(grown_bytes, rel=0.15)
 
     # The timeline suggests the command without -o.
@@ -171,3 +175,24 @@ def test_a_trigger_saves_the_growth_of_a_process_that_is_killed(limited, cgroup,
     assert_keeper_has_it(folded(*source), room_bytes)
     notes = "\n".join(perfrec_json("report", *source)["notes"])
     assert "OOM killer" in notes and "fired again" not in notes
+
+
+@pytest.mark.parametrize("of_machine", [True, False])
+def test_a_trigger_watches_the_machine_or_a_cgroup_that_events_cannot_select(of_machine, limited, cgroup, daemon,
+                                                                             config):
+    folder = limited / "only-here"
+    folder.mkdir()
+    with ExitStack() as stack:
+        stack.callback(folder.rmdir)
+        (folder / "memory.limit_in_bytes").write_text(str(150 * MIB))
+        watched = "" if of_machine else f"cgroup = {cgroup.path}/only-here\n"
+        config.write_text(f"[recording default]\ncgroup = {cgroup.path}\ncall-graph = fp\n"
+                          f"[trigger leak]\n{watched}memory-use = 0.01%\nafter = 10min\n")
+        leak = stack.enter_context(closing(Leak("mmap", wrapper=cgroup.wrap(*in_cgroup(folder)))))
+        recorder = daemon("--config", config, "--socket", config.with_name("control"))
+        recorder.wait_for_log("Trigger leak fired: memory-use")
+        grown_bytes = leak.grow(20)
+        recorder.stop()
+    [path] = recorder.files("captures/leak")
+
+    assert sum(folded(path).values()) == pytest.approx(grown_bytes, rel=0.15)

@@ -84,6 +84,7 @@ WAYS: dict[str, Callable[[int], object]] = {
     "read": read,
     "zero-page": looked_at,
     "fork": shared_with_a_child,
+    "child": mapped,
     "replace": replacing,
     "populate": lambda size: mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE),
 }
@@ -114,5 +115,8 @@ def serve(rounds: int) -> None:
 serve(3)
 print(resident_bytes(), flush=True)
 for line in sys.stdin:
+    if sys.argv[1] == "child" and os.fork() > 0:
+        os.wait()
+        break
     serve(int(line))
     print(resident_bytes(), flush=True)
