@@ -42,11 +42,22 @@ static double weight_of(const struct symptom *symptom)
                                                      : symptom->value * length_s(symptom->span));
 }
 
-/* The machine's pressure leads that of the units, which did not cause it. */
+static unsigned depth_of(const char *cgroup)
+{
+        unsigned depth = 0;
+
+        for (; *cgroup; cgroup++)
+                depth += *cgroup == '/';
+        return depth;
+}
+
+/* The machine's pressure leads that of the units, which did not cause it. A unit leads a slice that has little
+ * more. */
 static double precedence_of(const struct symptom *symptom)
 {
         if (symptom_is_pressure(symptom->kind))
-                return weight_of(symptom) * (subject_is_machine(&symptom->subject) ? 1e9 : 1);
+                return weight_of(symptom) *
+                       (subject_is_machine(&symptom->subject) ? 1e9 : 1 + 0.1 * depth_of(symptom->subject.cgroup));
         if (symptom->kind == SYMPTOM_OOM_KILL)
                 return (double)strlen(symptom->subject.cgroup);
         return weight_of(symptom) * subject_bonus(&symptom->subject);

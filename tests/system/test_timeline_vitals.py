@@ -234,6 +234,12 @@ def test_many_units_of_a_kind_leave_room_for_other_rows(tmp_path):
     assert "u0.service was throttled by its CPU quota 50% of the time" in text
 
 
+def test_a_slice_does_not_stand_in_for_its_unit(tmp_path):
+    assert texts(tmp_path, 600, Vital("io_pressure", 510_000, 300, 320, cgroup="/system.slice"),
+                 Vital("io_pressure", 500_000, 300, 320, cgroup=DB)) == [
+        "db.service waited for I/O 50% of the time"]
+
+
 def test_a_unit_that_is_gone_with_its_kill(tmp_path):
     assert texts(tmp_path, 600, Vital("oom_kills", 1, 502, 503),
                  Vital("oom_kills", 1, 502, 503, cgroup="/system.slice", step_s=1),
