@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from types import FunctionType
 
+functions: list[FunctionType] = []  # code that is freed has no name
+
 
 def wait(duration_s: float) -> None:
     time.sleep(duration_s)
@@ -11,7 +13,10 @@ def wait(duration_s: float) -> None:
 
 def application(request: dict[str, str], begin: Callable[[str, list[str]], object]) -> list[bytes]:
     name, _, duration_s = request["PATH_INFO"][1:].partition("/")
+    total = sum(range(200000 if name.startswith("wait_") else 20000))
     if name.startswith("wait_"):
-        FunctionType(wait.__code__.replace(co_name=name, co_qualname=name), globals())(float(duration_s))
+        function = FunctionType(wait.__code__.replace(co_name=name, co_qualname=name), globals())
+        functions.append(function)
+        function(float(duration_s))
     begin("200 OK", [])
-    return [str(sum(range(20000))).encode()]
+    return [str(total).encode()]
