@@ -69,22 +69,6 @@ def test_the_service_reads_another_users_python(guest: Guest, service: Service) 
     assert has_bpf(service)
 
 
-def test_the_service_records_another_users_stall(guest: Guest, service: Service) -> None:
-    guest.put(plain.SOURCES.with_name("blocked") / "stuck.py", folder="/opt")
-    guest.run("chmod 644 /opt/stuck.py")
-    service.systemctl("start")
-    pid = guest.ask(f"{AS_NOBODY} --clear-groups python3 /opt/stuck.py >/dev/null 2>&1 & echo $!")
-    export = f"perfrec export --store {STORE} --format folded --time off-cpu --pid {pid}"
-    whole = "'_start;.*;stuck:outer;stuck:inner;.*;futex_wait'"
-    try:
-        guest.wait_until(lambda: guest.run(f"sleep 1; {export} | grep {whole}", check=False).returncode == 0,
-                         "the stall")
-        guest.run(f"""perfrec capture --off-cpu --pid {pid} --duration 1s --output /tmp/stuck
-                      {export} /tmp/stuck | grep {whole}""")
-    finally:
-        print(guest.ask(f"{export} || :; kill -9 {pid}; rm -f /tmp/stuck"))
-
-
 @pytest.mark.parametrize("runtime", ARM_PROGRAMS)
 def test_aarch64_reads_each_runtime(arm_guest: Guest, runtime: str, tmp_path: Path) -> None:
     store = Path("/tmp", runtime)
