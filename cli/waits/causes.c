@@ -50,7 +50,8 @@ static void find_cause(struct walk *walk, const struct wait_frame *frames, size_
                 if (frame->role == ROLE_POOL && walk->wait.cause == CAUSE_LOCK &&
                     walk->wait.holdup == HOLDUP_UNKNOWN && n_nameless == 0)
                         walk->wait.holdup = HOLDUP_NO;
-                else if (frame->is_python && walk->rule && walk->rule->kind == RULE_PYTHON_LOCK)
+                else if (frame->is_python && frame->role != ROLE_NAMELESS && walk->rule &&
+                         walk->rule->kind == RULE_PYTHON_LOCK)
                         walk->wait.holdup = HOLDUP_YES;
 
                 /* Above the application, the C library starts a thread or a signal's handler. */

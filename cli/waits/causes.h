@@ -35,7 +35,7 @@ struct wait_rule {
                 RULE_WEAK,        /* it names the call, and counts only if no callee has a rule */
                 RULE_SYNC,        /* it commits data, which programs do while they hold a lock */
                 RULE_ROW_LOCK,    /* a transaction holds it until it has committed */
-                RULE_PYTHON_LOCK, /* a holdup if Python code calls it, and not a queue or a condition */
+                RULE_PYTHON_LOCK, /* a holdup if named Python code calls it, and not a queue or a condition */
         } kind;
 };
 

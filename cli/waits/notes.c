@@ -103,7 +103,7 @@ static int add_pressures(struct strings *notes, const struct waits *waits)
         uint64_t found_ns =
                 saturating_add(time_of_cause(waits, CAUSE_DISK), time_of_cause(waits, CAUSE_PAGE_FAULT));
         struct worst woken = { .ns = waits->report.profiling.profile.coverage.recorded_ns / LITTLE_DIVISOR };
-        struct worst io = { .ns = MAX(woken.ns, saturating_add(found_ns, found_ns)) }, memory = io;
+        struct worst io = { .ns = MAX(NS_PER_S, saturating_add(found_ns, found_ns)) }, memory = io;
 
         ARRAY_FOREACH(cgroup, &waits->vitals[SIDE_PROFILE].cgroups) {
                 worst_add(&woken, cgroup->cgroup, cgroup->woken_ns);

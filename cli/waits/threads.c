@@ -135,6 +135,12 @@ static bool interrupts_work(const struct thread *thread, const struct thread_wai
         return cause == CAUSE_CHILD ? goes_on : cause == CAUSE_TIMER && running_ns > wait->ns / MINOR_DIVISOR;
 }
 
+/* All unknown code of a binary is one function, so such stacks cannot be compared. */
+static bool has_distinct_frames(const struct survey *survey, const struct thread_wait *wait)
+{
+        return *survey->sites->functions.items[site_of(survey, wait)->first_function] != '[';
+}
+
 static void examine_thread(const struct survey *survey, const struct thread *thread, struct thread_wait *waits,
                            size_t n_waits)
 {
@@ -154,8 +160,10 @@ static void examine_thread(const struct survey *survey, const struct thread *thr
                 /* The third sign: the thread is known to wait for work elsewhere. A shell does so too, and then
                  * waits for a child for as long as that lives. */
                 bool is_compared = n_compared++ < COMPARED_WAITS_MAX;
-                wait->is_in_work = (idles && site->cause != CAUSE_CHILD) || is_below_a_loop(survey, wait) ||
-                                   (is_compared && is_in_busy_branch(survey, thread, wait));
+                wait->is_in_work = (idles && site->cause != CAUSE_CHILD) ||
+                                   (has_distinct_frames(survey, wait) &&
+                                    (is_below_a_loop(survey, wait) ||
+                                     (is_compared && is_in_busy_branch(survey, thread, wait))));
                 if (is_compared && interrupts_work(thread, wait, site->cause))
                         site->interrupting_ns += wait->ns;
                 in_work_ns += wait->is_in_work ? wait->ns : 0;

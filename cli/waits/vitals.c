@@ -4,7 +4,7 @@
 #include <perfrec/log.h>
 #include <perfrec/timeline.h>
 
-/* Any service waits for a CPU now and then. Under this part of the time, that explains no slowness. */
+/* Any service has some pressure. Under this part of the time, it explains no slowness. */
 #define SLIGHT_US_PER_S UINT64_C(100000)
 
 struct node {
@@ -45,41 +45,43 @@ static struct node *find_node(const struct tree *tree, const char *host, const c
         return NULL;
 }
 
-static uint64_t count_slight_ns(const struct vital_series *series)
+/* A counter's growth, in the points in which that was at least so fast. */
+static uint64_t growth_of(const struct vitals *vitals, const struct vital_series *sibling, enum vital vital,
+                          uint64_t min_per_s)
 {
-        uint64_t us = 0;
+        const struct vital_series *series = vitals_find(vitals, sibling->host, sibling->cgroup, vital);
+        uint64_t sum = 0;
 
         for (size_t i = 0; series && i < series->points.count; i++)
-                if (series->points.items[i].value < series->points.items[i].n_seconds * SLIGHT_US_PER_S)
-                        us += series->points.items[i].value;
-        return us * NS_PER_US;
+                if (series->points.items[i].value >= series->points.items[i].n_seconds * min_per_s)
+                        sum = saturating_add(sum, series->points.items[i].value);
+        return MIN(sum, UINT64_MAX / NS_PER_US);
 }
 
 static int add_node(struct tree *tree, const struct vitals *vitals, const struct vital_series *series,
                     struct profile *profile)
 {
-        uint64_t key = hash_path(series->host, series->cgroup, strlen(series->cgroup)), growth[VITAL_COUNT] = { 0 };
+        uint64_t key = hash_path(series->host, series->cgroup, strlen(series->cgroup));
 
         if (series->pid != 0 || !*series->cgroup || u64map_get(&tree->by_path, key))
                 return 0;
-        for (enum vital vital = 0; !vital_is_level(vital); vital++)
-                growth[vital] = MIN(vital_series_growth(vitals_find(vitals, series->host, series->cgroup, vital), 0,
-                                                        TIME_NEVER),
-                                    UINT64_MAX / NS_PER_US);
 
-        const struct vital_series *pressure = vitals_find(vitals, series->host, series->cgroup, VITAL_CPU_PRESSURE);
-        const struct node node = { .vitals = { .host = profile_text(profile, series->host),
-                                               .cgroup = profile_text(profile, series->cgroup),
-                                               .throttled_ns = growth[VITAL_THROTTLED] * NS_PER_US,
-                                               .periods = growth[VITAL_PERIODS],
-                                               .throttled_periods = growth[VITAL_THROTTLED_PERIODS],
-                                               .cpu_pressure_ns = growth[VITAL_CPU_PRESSURE] * NS_PER_US,
-                                               .slight_ns = count_slight_ns(pressure),
-                                               .io_pressure_ns = growth[VITAL_IO_PRESSURE] * NS_PER_US,
-                                               .memory_pressure_ns = growth[VITAL_MEMORY_PRESSURE] * NS_PER_US } };
-        if (!node.vitals.host || !node.vitals.cgroup)
+        uint64_t cpu_us = growth_of(vitals, series, VITAL_CPU_PRESSURE, 0);
+        const struct cgroup_vitals own = {
+                .host = profile_text(profile, series->host),
+                .cgroup = profile_text(profile, series->cgroup),
+                .throttled_ns = growth_of(vitals, series, VITAL_THROTTLED, 0) * NS_PER_US,
+                .periods = growth_of(vitals, series, VITAL_PERIODS, 0),
+                .throttled_periods = growth_of(vitals, series, VITAL_THROTTLED_PERIODS, 0),
+                .cpu_pressure_ns = cpu_us * NS_PER_US,
+                .slight_ns = (cpu_us - growth_of(vitals, series, VITAL_CPU_PRESSURE, SLIGHT_US_PER_S)) * NS_PER_US,
+                .io_pressure_ns = growth_of(vitals, series, VITAL_IO_PRESSURE, SLIGHT_US_PER_S) * NS_PER_US,
+                .memory_pressure_ns = growth_of(vitals, series, VITAL_MEMORY_PRESSURE, SLIGHT_US_PER_S) * NS_PER_US,
+        };
+        if (!own.host || !own.cgroup)
                 return -ENOMEM;
-        return array_append(&tree->nodes, node) ?: u64map_put(&tree->by_path, key, tree->nodes.count);
+        return array_append(&tree->nodes, ((struct node){ .vitals = own }))
+                       ?: u64map_put(&tree->by_path, key, tree->nodes.count);
 }
 
 /* The cgroup, at or above this one, whose quota held it back most. NULL if none did. */

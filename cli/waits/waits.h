@@ -8,11 +8,12 @@
 struct cgroup_vitals {
         const char *host, *cgroup; /* the profile's */
         uint64_t throttled_ns, periods, throttled_periods;
-        /* A pressure is less that of the cgroups below. That of the CPU is also less the throttled time. */
-        uint64_t cpu_pressure_ns, io_pressure_ns, memory_pressure_ns;
-        uint64_t slight_ns; /* the CPU pressure of the seconds that had little */
-        uint64_t woken_ns;  /* waits for a CPU that were no preemptions, and so are in sleeps */
-        bool has_sleeps;    /* so that samples have the waits for a CPU too */
+        /* A pressure is less that of the cgroups below. */
+        uint64_t cpu_pressure_ns;                    /* also less the throttled time */
+        uint64_t slight_ns;                          /* the CPU pressure of the seconds that had little */
+        uint64_t io_pressure_ns, memory_pressure_ns; /* without such seconds */
+        uint64_t woken_ns; /* waits for a CPU that were no preemptions, and so are in sleeps */
+        bool has_sleeps;   /* so that samples have the waits for a CPU too */
 };
 
 /* What the vital signs add to one profile. All zeroes is empty. */

@@ -1,6 +1,7 @@
 """perfrec waits: on PostgreSQL, on threads that no name gives away, and on planted vital signs."""
 
 import gzip
+import shutil
 import time
 
 import pytest
@@ -11,11 +12,27 @@ from support.cli import folded, now, page_data, perfrec, perfrec_json
 from support.machine import run, wait_until
 from support.made_store import Load, MadeStore, Vital
 from support.programs import postgresql_programs
+from support.runtimes import PYTHON
 from support.table_lock import database
 from support.workloads import SPIN, WORKLOADS
 
 S = 10**9
 STALLS_ONLY = "rests on stalls only"
+PYTHON_WAITERS = """
+import queue, threading
+lock, jobs = threading.Lock(), queue.Queue()
+def pay():
+    for _ in range(20):
+        lock.acquire(timeout=0.1)
+def serve():
+    while True:
+        try:
+            jobs.get(timeout=0.1)
+        except queue.Empty:
+            pass
+threading.Thread(target=serve, daemon=True).start()
+threading.Thread(target=pay).start()
+"""
 
 
 def blocked(answer):
@@ -210,7 +227,8 @@ def test_vital_signs_tell_a_quota_from_other_tasks(tmp_path):
             (pod, "throttled", 700_000), (pod, "periods", 10), (pod, "throttled_periods", 9),
             (pod, "cpu_pressure", 800_000), (web, "cpu_pressure", 800_000), (shop, "cpu_pressure", 500_000),
             (batch, "io_pressure", 400_000)]),
-        Vital("cpu_pressure", 50_000, cgroup=batch),
+        Vital("cpu_pressure", 50_000, cgroup=batch), Vital("io_pressure", 80_000, cgroup=web),
+        Vital("io_pressure", 500_000, start_s=20, end_s=25, cgroup=shop),
     ], file_s=5)  # of so many files, only some CPU samples are read
 
     def seconds(*selection):
@@ -231,6 +249,7 @@ def test_vital_signs_tell_a_quota_from_other_tasks(tmp_path):
     assert "throttled in 540 of 600 periods" in text and "web.service (its CPU pressure)" in text
     assert "I/O pressure" not in text
     assert "24.000s of I/O pressure" in perfrec("waits", store.folder, "-u", "batch").stdout
+    assert "2.500s of I/O pressure" in perfrec("waits", store.folder, "-u", "shop").stdout
     compared = perfrec_json("waits", store.folder, "--since", store.at(60), "--diff", f"..{store.at(60)}")
     assert compared["causes"][0]["change"]["difference"] == pytest.approx(0.7, rel=0.01)
     assert "did you mean web.service" in perfrec("waits", store.folder, "-u", "webb", status=1).stderr
@@ -254,3 +273,20 @@ def test_a_selection_without_stalls_is_told_so(secluded, background):
 
     assert perfrec_json("waits", *selection)["rests_on"] == "stalls"
     assert "No selected thread stalled" in perfrec("report", "--time", "off-cpu", *selection, status=1).stderr
+
+
+def test_pythons_lock_is_told_from_its_queue_only_by_names(secluded, background, tmp_path):
+    recorder = secluded("--off-cpu")
+    program = background(PYTHON, "-c", PYTHON_WAITERS)
+    program.finish()
+    files = recorder.stop()
+
+    def locks(store, *paths):
+        answer = perfrec_json("waits", "--store", store, *paths, "--pid", program.pid)
+        return [wait["functions"] for cause in answer["causes"] for wait in cause["waits"]
+                if cause["name"] == "lock" and wait["waited_ns"] > S / 2]
+
+    assert locks(recorder.store, *files) == [["<string>:pay"]]
+    # Away from the symbol store, an idle pool must not become a deadlock.
+    (tmp_path / "away/from/it").mkdir(parents=True)
+    assert locks(tmp_path / "away", *(shutil.copy(file, tmp_path / "away/from/it") for file in files)) == []
