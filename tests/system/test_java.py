@@ -59,7 +59,8 @@ def is_known(stack):
 
 
 def is_whole(stack):
-    return not stack.is_truncated and Path(stack.binaries[1]).name.startswith("libc.so")
+    """A thread that woke before its sleep could be read has one unknown frame."""
+    return not stack.is_truncated and any(Path(binary).name.startswith("libc.so") for binary in stack.binaries[1:2])
 
 
 def in_java(stacks):

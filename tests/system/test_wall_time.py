@@ -163,10 +163,10 @@ def test_a_recorded_sleep_has_perfs_sum_and_its_place_in_time(daemon, cgroup):
     for cells in data["cells"]:
         for place, us in zip(accumulate(cells[::2]), cells[1::2]):
             bars[place] += us
-    # One thread fills several slices, and none more than once.
+    # One thread fills several slices, and none more than once. A sample of short sleeps stands for a millisecond.
     full_us = data["timeline"]["slice_ms"] * 1000
     assert sum(us == pytest.approx(full_us, rel=0.001) for us in bars.values()) >= 3
-    assert max(bars.values()) <= full_us * 1.001
+    assert max(bars.values()) <= full_us * 1.001 + 1000
 
 
 def test_two_clocks_count_once(tmp_path):
