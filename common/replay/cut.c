@@ -18,6 +18,7 @@ struct cutter {
         struct sink *sink;
         struct writer *writer;
         bool all_side_band;
+        size_t n_inputs_left;
         struct u64map event_maps; /* by the index of each source that is being read */
         struct vital_scope scope;
         uint64_t scope_cgroup_id; /* the last that it was told of */
@@ -98,6 +99,18 @@ static int copy_vitals(struct cutter *cutter, const struct replay_source *source
         return r ?: input_visit_vitals(source->input, selection, &cutter->summary, false, copy_vital, cutter);
 }
 
+/* A sample brings the kernel's mapping with it. Of a file without one, perf would blame kptr_restrict. */
+static int synthesize_kernel(struct cutter *cutter, const struct replay_source *source)
+{
+        struct view view;
+
+        if (cutter->n_inputs_left > 0 || sink_totals(cutter->sink).of[ACCOUNT_WRITTEN] > 0)
+                return 0;
+        task_table_view(source->tasks, KERNEL_PID, KERNEL_PID, 0, source->covered.until_ns, &view);
+        sink_synthesize(cutter->sink, &view, cutter->united.start.sample_ns);
+        return commit(cutter);
+}
+
 static int on_end(void *context, const struct replay_source *source)
 {
         struct cutter *cutter = context;
@@ -105,7 +118,8 @@ static int on_end(void *context, const struct replay_source *source)
         free(u64map_pointer(u64map_remove(&cutter->event_maps, source->index)));
         cutter->covered_ns = MAX(cutter->covered_ns, source->covered.until_ns);
         progress_add(cutter->cut->progress, 1);
-        return copy_vitals(cutter, source) ?: commit(cutter);
+        cutter->n_inputs_left--;
+        return copy_vitals(cutter, source) ?: commit(cutter) ?: synthesize_kernel(cutter, source);
 }
 
 static inline uint32_t united_event(const struct cutter *cutter, const struct replay_source *source, uint32_t event)
@@ -337,11 +351,10 @@ int cut_write(const struct cut *cut, int fd, struct cut_result *ret, struct erro
                 .count = on_count,
                 .end = on_end,
         };
-        size_t n_inputs = 0;
 
         for (size_t i = 0; i < cut->n_parts; i++)
-                n_inputs += cut->parts[i].n_inputs;
-        progress_begin(cut->progress, n_inputs);
+                cutter.n_inputs_left += cut->parts[i].n_inputs;
+        progress_begin(cut->progress, cutter.n_inputs_left);
 
         int r = cutter_begin(&cutter, fd);
         if (r >= 0)

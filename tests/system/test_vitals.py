@@ -12,7 +12,7 @@ import pytest
 from support.bundle import Bundle
 from support.capture import Capture
 from support.cli import perfrec, perfrec_json
-from support.machine import wait_until
+from support.machine import run, wait_until
 from support.made_store import Load, MadeStore, Vital
 from support.perf import PerfFile
 from support.recorders import Daemon
@@ -260,6 +260,14 @@ def test_they_are_dumped_without_a_sample_but_no_stranger_is(tmp_path):
     for selection in ("-u", "bd"), ("-p", 300), ("--comm", "bd"), ("-u", "db", "--cpu", 1):
         refusal = perfrec("dump", made.folder, *selection, "-o", tmp_path / "no", status=1)
         assert "No sample matches" in refusal.stderr
+
+
+def test_perf_has_no_complaint_about_a_dump_without_a_sample(daemon, cgroup, tmp_path):
+    recorder = daemon("-G", cgroup.path, "--duration", "1500ms")
+    recorder.wait()
+    perfrec("dump", recorder.store, "-o", tmp_path / "dump")
+    complaint = run("perf", "report", "--stdio", "--input", tmp_path / "dump", check=False).stderr
+    assert "has no samples" in complaint and "kptr_restrict" not in complaint
 
 
 def test_verify_finds_damage(night, tmp_path):
