@@ -42,7 +42,7 @@ def test_a_unit_that_nears_its_limit_is_captured_until_it_is_killed(guest: Guest
 
 @pytest.mark.parametrize("guest", ["6.12"], indirect=True)
 def test_events_that_sample_one_fault_or_switch_all_get_it(guest: Guest, service: Service) -> None:
-    """This kernel gives them all the id and the time of the one that comes first, which here is perf's."""
+    """This kernel gives them all the id and the time of the one that comes first."""
     guest.put(WORKLOADS / "leak")
     service.configure("[daemon]\ncpu-budget = none\nmax-captures = 8\n")
     service.systemctl("start")
