@@ -511,7 +511,7 @@ def test_a_unit_that_grows_while_idle_has_all_of_its_time_on_a_small_page(tmp_pa
         for number in range(200))], file_s=3600)
     timeline = page_data(store.folder)["timeline"]
     assert timeline["edges_ms"][-1] - timeline["edges_ms"][0] == 6 * 3600_000
-    assert [row["subject"] for row in timeline["vitals"]] == ["shop0.service", "shop1.service"], "room for other kinds"
+    assert [row["subject"] for row in timeline["vitals"]] == ["shop0.service", "shop1.service"]
     assert len(perfrec("flamegraph", store.folder, "-o", "-").stdout) < 400_000
 
 
