@@ -84,8 +84,8 @@ a unit (64M, 90s). docs/events.md explains events and call graphs.
 
 *--stalls* yes|no
 	Record threads that have been working and then stay blocked for over a
-	second. The default is yes. It has no effect with *--off-cpu*, or with
-	*--call-graph none*.
+	second. The default is yes. It has no effect with *--off-cpu*, with
+	tracepoints alone, or with *--call-graph none*.
 
 *-C*, *--cpu* _CPUS_
 	Only these CPUs, such as 0-3,8. The default is all but the isolated and

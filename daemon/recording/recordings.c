@@ -67,6 +67,7 @@ void recordings_select_processes(struct recordings *recordings)
                         all = true;
                 ARRAY_FOREACH(event, &setup->events)
                         unwinds |= attr_is_unwound(&event->attr);
+                unwinds |= setup->finds_stalls && attr_is_unwound(&setup->sleepers->attr);
         }
         binaries_select(recordings->host->binaries, all, &cgroup_paths, unwinds);
         select_vitals(recordings);

@@ -12,9 +12,14 @@ static bool has_missed_lately(uint64_t missed_ns, uint64_t now_ns)
         return missed_ns > 0 && now_ns < missed_ns + MISSED_NOTE_NS;
 }
 
+/* They go with a profile. A recording of tracepoints beside it would only find the same ones again. */
 static bool wants_stalls(const struct setup *setup, const struct setup_context *context)
 {
-        return setup->config.stalls && !context->is_capture && !setup_times_sleeps(setup) &&
+        bool has_rate = false;
+
+        ARRAY_FOREACH(event, &setup->events)
+                has_rate |= event_rate_hz(event) > 0;
+        return setup->config.stalls && has_rate && !context->is_capture && !setup_times_sleeps(setup) &&
                setup->config.request.call_graph.mode != CALL_GRAPH_NONE;
 }
 

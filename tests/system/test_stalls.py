@@ -106,7 +106,8 @@ def test_backends_that_wait_for_a_table(daemon, cgroup, tmp_path, load):
 
 def test_a_mutex_through_a_pause_and_a_reload(daemon, background, own, cgroup, config):
     config.write_text(f"[recording default]\ncgroup = {cgroup.path}\n"
-                      f"[recording without]\ncgroup = {cgroup.path}\nstalls = no\n")
+                      f"[recording without]\ncgroup = {cgroup.path}\nstalls = no\n"
+                      f"[recording faults]\ncgroup = {cgroup.path}\nevent = page-faults\ncount = 1000\n")
     idle = background(*cgroup.wrap(CROWD, 0, 2))
     idle.read_line()
     recorder = daemon("--config", config)
@@ -137,7 +138,7 @@ def test_a_mutex_through_a_pause_and_a_reload(daemon, background, own, cgroup, c
     assert waited_ns("", *files, "--pid", stopped.pid) > 0
     assert waited_ns("take_naps", *files) == 0
     assert waited_ns("", *files, "--pid", outsider.pid, "--pid", idle.pid) == 0
-    assert waited_ns("", *recorder.files("without")) == 0
+    assert waited_ns("", *recorder.files("without")) == waited_ns("", *recorder.files("faults")) == 0
 
 
 def test_a_thread_that_cannot_be_killed_holds_up_no_stop(daemon, background, cgroup, stall_fs):

@@ -176,7 +176,7 @@ def test_the_counts(scene):
 def test_only_what_samples_touch_is_stored_and_again_once_removed(secluded, actor, tmp_path, side_band):
     recorder = secluded(*MARKS, "--side-band", side_band)
     quiet_id, busy_id = variant(tmp_path / "quiet"), variant(tmp_path / "busy")
-    actor(tmp_path / "quiet").finish()  # if it stayed, its stall would be a sample
+    actor(tmp_path / "quiet")
     busy = actor(tmp_path / "busy")
     (tmp_path / "busy").unlink()
     busy.do("mark")
