@@ -141,6 +141,12 @@ static bool has_distinct_frames(const struct survey *survey, const struct thread
         return *survey->sites->functions.items[site_of(survey, wait)->first_function] != '[';
 }
 
+/* A Python process's first sleeps lack its frames. Such a wait may be the very one at which the thread idles. */
+static bool lacks_language_frames(const struct survey *survey, const struct site *site)
+{
+        return streq(survey->sites->functions.items[site->first_function], runtime_names[RUNTIME_PYTHON].symbol);
+}
+
 static void examine_thread(const struct survey *survey, const struct thread *thread, struct thread_wait *waits,
                            size_t n_waits)
 {
@@ -154,7 +160,7 @@ static void examine_thread(const struct survey *survey, const struct thread *thr
         for (struct thread_wait *wait = waits; wait < waits + n_waits; wait++) {
                 struct site *site = site_of(survey, wait);
 
-                if (!site_is_in_doubt(site))
+                if (!site_is_in_doubt(site) || lacks_language_frames(survey, site))
                         continue;
 
                 /* The third sign: the thread is known to wait for work elsewhere. A shell does so too, and then

@@ -62,14 +62,14 @@ void followed_processes_done(struct followed_processes *processes)
         u64map_done(&processes->initial_bytes);
 }
 
-/* A child begins with its parent's pages, unless it calls exec. */
+/* A child begins with its parent's pages, unless it calls exec. It may have grown a lot before it is first seen. */
 static uint64_t newborn_size_bytes(int root_fd, uint32_t pid)
 {
         struct process_stat stat;
 
-        return process_stat_read(root_fd, PATH_FORMAT("proc/%u/stat", pid), &stat) >= 0 && stat.forked_only
-                       ? read_size_bytes(root_fd, pid)
-                       : 0;
+        if (process_stat_read(root_fd, PATH_FORMAT("proc/%u/stat", pid), &stat) < 0 || !stat.forked_only)
+                return 0;
+        return MIN(read_size_bytes(root_fd, pid), read_size_bytes(root_fd, stat.parent_pid) ?: UINT64_MAX);
 }
 
 /* The descriptor stands for one address space, so it shows an exec and outlasts the reuse of a pid. */
