@@ -172,7 +172,8 @@ TEST(an_earlier_sleep_counts_once_whenever_it_ends)
 
 TEST(a_stall_under_a_second_counts_only_if_its_reading_proves_the_rest)
 {
-        const struct perf_event_attr attr = { .sample_type = SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD };
+        const struct perf_event_attr attr = { .sample_type = SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD |
+                                                             PERF_SAMPLE_CALLCHAIN };
         const struct sleep_span span = { NS_PER_S, NS_PER_S, 1700 * NS_PER_MS };
 
         for (uint64_t is_proven = 0; is_proven <= 1; is_proven++) {
