@@ -1,4 +1,5 @@
 #include "memory/pages.h"
+#include "proc/pagemap.h"
 #include <perfrec/clock.h>
 #include <perfrec/file.h>
 
@@ -7,11 +8,6 @@
 /* Both only refine the answer, so further ones are passed over. */
 #define LEFT_MAX 16384U
 #define WRITES_MAX 65536U
-
-#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
-#define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
-#define PAGEMAP_FILE_OR_SHARED (UINT64_C(1) << 61)
-#define PAGEMAP_EXCLUSIVE (UINT64_C(1) << 56)
 
 struct block {
         uint64_t faulted[BLOCK_PAGES / 64];

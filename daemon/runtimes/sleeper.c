@@ -1,5 +1,6 @@
 #include "runtimes/sleeper.h"
 #include "binaries/mapped-file.h"
+#include "proc/pagemap.h"
 #include "proc/thread-state.h"
 #include "runtimes/process.h"
 #include <perfrec/file.h>
@@ -12,9 +13,6 @@
 #define SLEEPER_FRAMES_MAX 512U
 /* The iterator does not wait for a process's lock on its mappings. */
 #define LOOKS_MAX 3U
-/* In an entry of /proc/PID/pagemap. */
-#define PAGE_IS_FILE (UINT64_C(1) << 61)
-#define PAGE_IS_SWAPPED_OR_PRESENT (UINT64_C(3) << 62)
 
 struct sleeper {
         struct sleeper_head head;
@@ -138,9 +136,9 @@ static ssize_t read_anonymous(int fd, uint32_t pid, uint32_t tid, uint8_t *ret, 
 
                 n_bytes = MIN(wanted_bytes - offset, page_bytes - address % page_bytes);
                 if (pread(map_fd, &entry, sizeof(entry), (off_t)(address / page_bytes * sizeof(entry))) <= 0 ||
-                    (entry & PAGE_IS_FILE))
+                    (entry & PAGEMAP_FILE_OR_SHARED))
                         break;
-                if (!(entry & PAGE_IS_SWAPPED_OR_PRESENT))
+                if (!(entry & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)))
                         memset(ret + offset, 0, n_bytes);
                 else if (pread(fd, ret + offset, n_bytes, (off_t)address) == (ssize_t)n_bytes)
                         n_read_bytes = offset + n_bytes;
