@@ -1,33 +1,26 @@
 #include <perfrec/clock.h>
 #include <perfrec/vital-entry.h>
 
-static const struct {
-        const char *name, *words;
-} texts[VITAL_COUNT] = {
-        [VITAL_CPU_PRESSURE] = { "cpu_pressure", "CPU pressure" },
-        [VITAL_MEMORY_PRESSURE] = { "memory_pressure", "memory pressure" },
-        [VITAL_IO_PRESSURE] = { "io_pressure", "I/O pressure" },
-        [VITAL_OOM_KILLS] = { "oom_kills", "OOM kills" },
-        [VITAL_STEAL] = { "steal", "steal" },
-        [VITAL_SWAPPED_IN] = { "swapped_in", "swapped in" },
-        [VITAL_SWAPPED_OUT] = { "swapped_out", "swapped out" },
-        [VITAL_THROTTLED] = { "throttled", "throttled" },
-        [VITAL_PERIODS] = { "periods", "periods" },
-        [VITAL_THROTTLED_PERIODS] = { "throttled_periods", "throttled periods" },
-        [VITAL_MEMORY_AVAILABLE] = { "memory_available", "available memory" },
-        [VITAL_MEMORY] = { "memory", "memory" },
-        [VITAL_MEMORY_LIMIT] = { "memory_limit", "memory limit" },
-        [VITAL_RESIDENT] = { "resident", "resident size" },
+static const char *const names[VITAL_COUNT] = {
+        [VITAL_CPU_PRESSURE] = "cpu_pressure",
+        [VITAL_MEMORY_PRESSURE] = "memory_pressure",
+        [VITAL_IO_PRESSURE] = "io_pressure",
+        [VITAL_OOM_KILLS] = "oom_kills",
+        [VITAL_STEAL] = "steal",
+        [VITAL_SWAPPED_IN] = "swapped_in",
+        [VITAL_SWAPPED_OUT] = "swapped_out",
+        [VITAL_THROTTLED] = "throttled",
+        [VITAL_PERIODS] = "periods",
+        [VITAL_THROTTLED_PERIODS] = "throttled_periods",
+        [VITAL_MEMORY_AVAILABLE] = "memory_available",
+        [VITAL_MEMORY] = "memory",
+        [VITAL_MEMORY_LIMIT] = "memory_limit",
+        [VITAL_RESIDENT] = "resident",
 };
 
 const char *vital_name(enum vital vital)
 {
-        return texts[vital].name;
-}
-
-const char *vital_words(enum vital vital)
-{
-        return texts[vital].words;
+        return names[vital];
 }
 
 int vital_series_compare(const void *left, const void *right)

@@ -53,9 +53,8 @@ struct vitals {
         size_t count, capacity;
 };
 
-/* As JSON has it, such as "cpu_pressure", and for people, such as "CPU pressure". */
+/* As JSON has it, such as "cpu_pressure". */
 const char *vital_name(enum vital vital);
-const char *vital_words(enum vital vital);
 
 /* The order of a timeline's series: by host, cgroup, pid, process and vital. */
 int vital_series_compare(const void *left, const void *right);
