@@ -293,8 +293,15 @@ static void skip_sample(struct intake *intake, uint32_t event, struct perf_event
 
 static void begin_sleep(struct intake *intake, const struct item *item)
 {
-        if (!intake->plan->off_cpu.paused && sleeps_begin(&intake->sleeps, &item->sample, &item->view) < 0)
-                intake_count(intake, item->sample.cpu, ACCOUNT_DROPPED_QUEUE, 1, item->sample.time_ns);
+        const struct sample *sample = &item->sample;
+
+        if (intake->plan->off_cpu.paused)
+                return;
+        if (sleeps_fill_overdue(&intake->sleeps, &intake->plan->events.items[item->event].attr, sample, &item->view,
+                                intake_sleep_listener(intake)) < 0)
+                intake_count(intake, sample->cpu, ACCOUNT_DROPPED_QUEUE, 1, sample->time_ns);
+        if (sleeps_begin(&intake->sleeps, sample, &item->view) < 0)
+                intake_count(intake, sample->cpu, ACCOUNT_DROPPED_QUEUE, 1, sample->time_ns);
 }
 
 static bool is_filtered_as_idle(const struct intake *intake, const struct plan_event *event,

@@ -299,6 +299,23 @@ int sleeps_fill(struct sleeps *sleeps, const struct sleep_reading *reading, uint
         return 0;
 }
 
+int sleeps_fill_overdue(struct sleeps *sleeps, const struct perf_event_attr *attr, const struct sample *sample,
+                        const struct view *view, struct sleep_listener listener)
+{
+        const struct sleep *sleep = u64map_get_pointer(&sleeps->expected, sample->tid);
+
+        if (!sleep || !sleep->is_over || !has_user_memory(sample))
+                return 0;
+
+        const struct sleep_reading none = { .tid = sample->tid,
+                                            .cpu = sample->cpu,
+                                            .start_ns = sleep->start_ns,
+                                            .read_ns = TIME_NEVER,
+                                            .attr = attr,
+                                            .view = *view };
+        return sleeps_fill(sleeps, &none, sample->time_ns, listener);
+}
+
 void sleeps_extend(struct sleeps *sleeps, uint32_t tid, struct sleep_span span, bool is_over, uint64_t time_ns,
                    struct sleep_listener listener)
 {

@@ -67,6 +67,10 @@ int sleeps_expect(struct sleeps *sleeps, uint32_t tid, struct sleep_span span);
 /* Gives the sleep its sample, or a stall another. -ENOBUFS if there is no room to keep it. */
 int sleeps_fill(struct sleeps *sleeps, const struct sleep_reading *reading, uint64_t time_ns,
                 struct sleep_listener listener);
+/* Takes the sample of a context switch before sleeps_begin() does. A sleep that is over cannot wait for its reading
+ * any longer, or it would be reported in the midst of the thread's next one. So it gets no frames. */
+int sleeps_fill_overdue(struct sleeps *sleeps, const struct perf_event_attr *attr, const struct sample *sample,
+                        const struct view *view, struct sleep_listener listener);
 void sleeps_cancel(struct sleeps *sleeps, uint32_t tid, uint64_t start_ns);
 /* A stall is known to have lasted longer. Reports it if it is over, or has gone unreported for long. */
 void sleeps_extend(struct sleeps *sleeps, uint32_t tid, struct sleep_span span, bool is_over, uint64_t time_ns,

@@ -161,8 +161,10 @@ def test_a_sleep_ends_on_another_cpu_and_in_another_cgroup(daemon, sleeper, cgro
     os.sched_setaffinity(sleeper.pid, CPUS[1:2])
     (cgroup.folder.parent / "cgroup.procs").write_text(str(sleeper.pid))
     earliest_ns, latest_ns = sleeper.nudge()
+    samples = waits_of(sleeper.pid, recorder.stop())
 
-    assert earliest_ns < waits_of(sleeper.pid, recorder.stop())[-1].time_ns < latest_ns
+    assert earliest_ns < samples[-1].time_ns < latest_ns
+    assert_disjoint(samples)
 
 
 def test_a_sleep_outlasts_a_reload_and_ends_with_a_pause(daemon, sleeper, cgroup, config):

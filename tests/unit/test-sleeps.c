@@ -29,7 +29,10 @@ static void add_part(void *context, const struct sleep_part *part)
         *(part->preempted ? &tally->preempted_ns : &tally->blocked_ns) += sample->period;
 }
 
-static int leave(struct sleeps *sleeps, uint32_t tid, uint64_t time_ns, uint64_t context)
+static const struct perf_event_attr attr = { .sample_type = SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD |
+                                                            PERF_SAMPLE_CALLCHAIN };
+
+static int leave(struct sleeps *sleeps, uint32_t tid, uint64_t time_ns, uint64_t context, struct tally *tally)
 {
         struct switch_sample record = { .head.header.size = sizeof(record), .frames = { context, 0x1000 } };
         const struct sample sample = { .record = &record.head.header,
@@ -38,6 +41,8 @@ static int leave(struct sleeps *sleeps, uint32_t tid, uint64_t time_ns, uint64_t
                                        .n_frames = 2,
                                        .frames = record.frames };
 
+        assert_ok(sleeps_fill_overdue(sleeps, &attr, &sample, &(struct view){ 0 },
+                                      (struct sleep_listener){ add_part, tally }));
         return sleeps_begin(sleeps, &sample, &(struct view){ 0 });
 }
 
@@ -58,9 +63,9 @@ TEST(the_threshold_is_for_the_whole_sleep)
         _cleanup_(sleeps_forget) struct sleeps sleeps = { .threshold_ns = THRESHOLD_NS };
         struct tally tally = { 0 };
 
-        leave(&sleeps, TID, 1000, PERF_CONTEXT_USER);
+        leave(&sleeps, TID, 1000, PERF_CONTEXT_USER, &tally);
         send_switch(&sleeps, 0, 1100, &tally);
-        leave(&sleeps, TID, 2000, PERF_CONTEXT_USER);
+        leave(&sleeps, TID, 2000, PERF_CONTEXT_USER, &tally);
         sleeps_settle(&sleeps, 2050, (struct sleep_listener){ add_part, &tally });
         assert_int_equal(tally.n_parts, 0);
 
@@ -77,9 +82,9 @@ TEST(short_sleeps_keep_their_shares)
         struct tally of_short = { 0 }, of_longer = { 0 };
 
         for (uint64_t time_ns = 1000; time_ns <= 1000 * 1000; time_ns += 1000) {
-                leave(&sleeps, TID, time_ns, PERF_CONTEXT_USER);
+                leave(&sleeps, TID, time_ns, PERF_CONTEXT_USER, &of_short);
                 send_switch(&sleeps, 0, time_ns + 7, &of_short);
-                leave(&sleeps, TID, time_ns + 500, PERF_CONTEXT_USER);
+                leave(&sleeps, TID, time_ns + 500, PERF_CONTEXT_USER, &of_longer);
                 send_switch(&sleeps, 0, time_ns + 530, &of_longer);
         }
         assert_int_equal(of_short.blocked_ns, 7 * 1000);
@@ -92,12 +97,12 @@ TEST(a_missed_wakeup_or_an_exit_counts_for_nothing)
         _cleanup_(sleeps_forget) struct sleeps sleeps = { .threshold_ns = THRESHOLD_NS, .blind_until_ns = 900 };
         struct tally tally = { 0 };
 
-        leave(&sleeps, TID + 1, 899, PERF_CONTEXT_USER);
-        leave(&sleeps, TID, 1000, PERF_CONTEXT_USER);
-        leave(&sleeps, TID, 5000, PERF_CONTEXT_USER);
+        leave(&sleeps, TID + 1, 899, PERF_CONTEXT_USER, &tally);
+        leave(&sleeps, TID, 1000, PERF_CONTEXT_USER, &tally);
+        leave(&sleeps, TID, 5000, PERF_CONTEXT_USER, &tally);
         send_switch(&sleeps, PERF_RECORD_MISC_SWITCH_OUT | PERF_RECORD_MISC_SWITCH_OUT_PREEMPT, 5001, &tally);
         send_switch(&sleeps, 0, 5200, &tally);
-        leave(&sleeps, TID, 6000, PERF_CONTEXT_KERNEL);
+        leave(&sleeps, TID, 6000, PERF_CONTEXT_KERNEL, &tally);
         sleeps_settle(&sleeps, 9000, (struct sleep_listener){ add_part, &tally });
 
         assert_int_equal(tally.blocked_ns, 0);
@@ -107,8 +112,6 @@ TEST(a_missed_wakeup_or_an_exit_counts_for_nothing)
 static void fill(struct sleeps *sleeps, uint64_t start_ns, uint64_t read_ns, bool was_awake, uint64_t time_ns,
                  struct tally *tally)
 {
-        const struct perf_event_attr attr = { .sample_type = SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD |
-                                                             PERF_SAMPLE_CALLCHAIN };
         struct switch_sample record = { .head = { .header.size = sizeof(record), .ip = 0x1000 },
                                         .frames = { 1, 0x1000 } };
         const struct sleep_reading reading = { .tid = TID,
@@ -135,7 +138,7 @@ static struct tally time_earlier_sleep(uint64_t woken_ns, uint64_t left_ns, uint
                 if (time_ns == woken_ns)
                         send_switch(&sleeps, 0, time_ns, &tally);
                 if (time_ns == left_ns) {
-                        leave(&sleeps, TID, time_ns, PERF_CONTEXT_USER);
+                        leave(&sleeps, TID, time_ns, PERF_CONTEXT_USER, &tally);
                         send_switch(&sleeps, PERF_RECORD_MISC_SWITCH_OUT, time_ns, &tally);
                 }
                 if (time_ns == 5000)
@@ -154,7 +157,8 @@ TEST(an_earlier_sleep_counts_once_whenever_it_ends)
         } cases[] = {
                 { 0, 0, 1500, false, 8000, 0 },          /* it sleeps on */
                 { 7000, 0, 1500, false, 6000, 0 },       /* it wakes later */
-                { 3000, 4000, 1500, false, 7000, 0 },    /* it wakes while its reading is on the way */
+                { 3000, 0, 1500, false, 2000, 0 },       /* it wakes while its reading is on the way */
+                { 3000, 4000, 1500, false, 7000, 2000 }, /* and even sleeps again */
                 { 3000, 4000, 4500, false, 7000, 2000 }, /* the reading is of its next sleep */
                 { 3000, 0, 4500, true, 2000, 2000 },     /* it has been running since */
                 { 0, 4000, 4500, false, 5000, 0 },       /* it was running at first */
@@ -167,13 +171,12 @@ TEST(an_earlier_sleep_counts_once_whenever_it_ends)
 
                 assert_int_equal(tally.blocked_ns, cases[i].blocked_ns);
                 assert_int_equal(tally.unread_ns, cases[i].unread_ns);
+                assert_int_equal(tally.overlap_ns, 0);
         }
 }
 
 TEST(a_stall_under_a_second_counts_only_if_its_reading_proves_the_rest)
 {
-        const struct perf_event_attr attr = { .sample_type = SAMPLE_HEAD_FIELDS | PERF_SAMPLE_PERIOD |
-                                                             PERF_SAMPLE_CALLCHAIN };
         const struct sleep_span span = { NS_PER_S, NS_PER_S, 1700 * NS_PER_MS };
 
         for (uint64_t is_proven = 0; is_proven <= 1; is_proven++) {
@@ -220,7 +223,7 @@ TEST(a_crowd_is_bounded_and_reported_less_often)
         struct tally tally = { 0 };
         uint32_t n_held = 0;
 
-        while (leave(&sleeps, n_held + 1, 0, PERF_CONTEXT_USER) == 0)
+        while (leave(&sleeps, n_held + 1, 0, PERF_CONTEXT_USER, &tally) == 0)
                 assert_in_range(++n_held, 1, 1000000);
 
         sleeps_settle_long(&sleeps, n_held * NS_PER_MS / 2, (struct sleep_listener){ add_part, &tally });
