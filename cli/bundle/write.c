@@ -140,7 +140,7 @@ static int open_symbols(const struct packer *packer, const struct build_id *id, 
 static int add_symbol_file(struct packer *packer, const struct build_id *id, enum symbol_file file, int fd)
 {
         const char *name = PATH_FORMAT(SYMBOL_STORE_NAME "/%s", SYMBOL_PATH(id, file));
-        uint64_t key = hash_bytes(0, name, strlen(name));
+        uint64_t key = hash_text(0, name);
 
         if (fd == -ENOENT || u64map_get(&packer->added, key))
                 return 0;

@@ -29,7 +29,7 @@ void flame_done(struct flame *flame)
 
 int flame_frame(struct flame *flame, const char *name, const char *binary, enum flame_kind kind)
 {
-        uint64_t key = hash_bytes(hash_bytes(kind, name, strlen(name) + 1), binary, strlen(binary));
+        uint64_t key = hash_text(hash_text(kind, name), binary);
 
         for (uint64_t found; (found = u64map_get(&flame->frame_by_hash, key)); key++) {
                 const struct flame_frame *frame = &flame->frames.items[found - 1];

@@ -44,7 +44,7 @@ static void survey_done(struct survey *survey)
 /* Returns whether it is new. */
 static bool note_name(struct survey *survey, enum filter filter, const char *name)
 {
-        uint64_t hash = hash_bytes(filter, name, strlen(name));
+        uint64_t hash = hash_text(filter, name);
 
         return *name && survey->names[filter].count < NAMES_MAX && !u64map_get(&survey->hashes, hash) &&
                u64map_put(&survey->hashes, hash, true) >= 0 && strings_add(&survey->names[filter], name) >= 0;

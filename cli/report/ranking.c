@@ -212,7 +212,7 @@ void rank_set_percents(struct rank *rank, enum side side, const struct profile_e
 
 static uint64_t hash_host(const char *host)
 {
-        return hash_bytes(0, host, strlen(host));
+        return hash_text(0, host);
 }
 
 /* A host that recorded for a part of the fleet's time was not idle for the rest. */

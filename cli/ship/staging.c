@@ -68,8 +68,7 @@ static int meet_remote(struct ship_batch *batch, struct error *error)
         (void)gethostname(host, sizeof(host) - 1);
         (void)file_read_text(AT_FDCWD, "/etc/machine-id", id, sizeof(id));
         const char *sender = PATH_FORMAT("%s %s %s", host, id, batch->scratch_path);
-        remote_path(batch->config->remote,
-                    PATH_FORMAT(INCOMING_FOLDER "/%016" PRIx64, hash_bytes(0, sender, strlen(sender))),
+        remote_path(batch->config->remote, PATH_FORMAT(INCOMING_FOLDER "/%016" PRIx64, hash_text(0, sender)),
                     remote->incoming);
         return 0;
 }

@@ -11,14 +11,9 @@
 #define HEAD_FORMAT HEAD_VERSION "%016" PRIx64 "\n"
 #define SPARE_LINES 1024
 
-static uint64_t hash_text(const char *text)
-{
-        return hash_bytes(0, text, strlen(text));
-}
-
 struct upload_entry *upload_state_find(const struct upload_state *state, const char *path)
 {
-        return u64map_get_pointer(&state->entries, hash_text(path));
+        return u64map_get_pointer(&state->entries, hash_text(0, path));
 }
 
 static void append_line(struct buffer *lines, const struct upload_entry *entry)
@@ -33,7 +28,7 @@ static void append_line(struct buffer *lines, const struct upload_entry *entry)
 
 int upload_state_set(struct upload_state *state, const char *path, struct upload_facts facts)
 {
-        uint64_t key = hash_text(path);
+        uint64_t key = hash_text(0, path);
         size_t path_bytes = strlen(path) + 1;
         struct upload_entry *entry = u64map_get_pointer(&state->entries, key);
 
@@ -71,7 +66,7 @@ int upload_state_load(struct upload_state *state, const char *path, const char *
 {
         _cleanup_(buffer_done) struct buffer text = { 0 };
 
-        *state = (struct upload_state){ .path = strdup(path), .destination = hash_text(destination) };
+        *state = (struct upload_state){ .path = strdup(path), .destination = hash_text(0, destination) };
         if (!state->path)
                 return error_no_memory(error);
 

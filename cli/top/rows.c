@@ -9,7 +9,7 @@ struct row row_make(struct row row)
         row.key = (uint64_t)row.kind << 48 | (uint64_t)row.pid << 8;
         for (size_t i = 0; i < ELEMENTSOF(texts); i++) {
                 *texts[i] = *texts[i] ?: "";
-                row.key = **texts[i] ? hash_bytes(row.key, *texts[i], strlen(*texts[i])) : row.key + 1;
+                row.key = **texts[i] ? hash_text(row.key, *texts[i]) : row.key + 1;
         }
         return row;
 }

@@ -17,10 +17,9 @@ static bool is_in_scope(const struct timeline *timeline, const struct vital_seri
         if (scope->kind == ROW_ALL || subject_is_machine(&subject) ||
             scope_has_task(series->pid > 0 ? scope : &unit, &own))
                 return true;
-        if (series->vital < VITAL_THROTTLED || series->vital > VITAL_THROTTLED_PERIODS)
+        if (!vital_is_of_quota(series->vital))
                 return false;
 
-        /* A slice's quota holds back the units in it. */
         ARRAY_FOREACH(task, &timeline->tasks)
                 if (subject_holds(&subject, &(struct subject){ .host = task->host, .cgroup = task->cgroup }) &&
                     scope_has_task(scope, task))

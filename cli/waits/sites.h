@@ -111,11 +111,6 @@ static inline bool span_fills_window(struct time_span span, const struct profile
         return span.until_ns - span.since_ns >= (window.until_ns - window.since_ns) / 4 * 3;
 }
 
-static inline uint64_t hash_text(uint64_t seed, const char *text)
-{
-        return hash_bytes(seed, text, strlen(text) + 1);
-}
-
 /* The same in two profiles. */
 static inline uint64_t hash_thread(const struct profile_task *task)
 {

@@ -92,3 +92,8 @@ uint64_t hash_bytes(uint64_t seed, const void *data, size_t n_bytes)
         hash = (hash ^ (hash >> 32)) * UINT64_C(0x9e3779b97f4a7c15);
         return hash ^ (hash >> 29);
 }
+
+uint64_t hash_text(uint64_t seed, const char *text)
+{
+        return hash_bytes(seed, text, strlen(text));
+}

@@ -16,7 +16,7 @@ struct build_id build_id_make(const void *bytes, size_t n_bytes)
 struct build_id build_id_placeholder(const char *path, uint64_t device, uint64_t inode)
 {
         struct build_id id = { .size = BUILD_ID_MAX_BYTES };
-        uint64_t hash = hash_bytes(device, path, strlen(path));
+        uint64_t hash = hash_text(device, path);
         uint32_t short_inode = (uint32_t)(inode ^ (inode >> 32));
 
         memcpy(id.bytes, placeholder_prefix, sizeof(placeholder_prefix));
@@ -36,7 +36,7 @@ int build_id_list_add(struct build_id_list *list, const struct build_id *id, boo
         if (id->size == 0 || build_id_is_placeholder(id) || list->entries.count >= ENTRIES_MAX)
                 return 0;
 
-        uint64_t key = hash_bytes(hash_bytes(0, id->bytes, sizeof(id->bytes)), path, strlen(path));
+        uint64_t key = hash_text(hash_bytes(0, id->bytes, sizeof(id->bytes)), path);
         if (u64map_get(&list->seen, key))
                 return 0;
 

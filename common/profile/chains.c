@@ -17,11 +17,6 @@ struct walk {
         uint64_t start, end, shift;
 };
 
-static uint64_t hash_text(uint64_t seed, const char *text)
-{
-        return XXH3_64bits_withSeed(text, strlen(text), seed);
-}
-
 static uint64_t key_of(const struct chain_code *code)
 {
         const struct binary *binary = code->mapping.binary;
@@ -31,7 +26,7 @@ static uint64_t key_of(const struct chain_code *code)
                               build_id_is_function_table(&binary->id) ? code->mapping.file_offset : 0 };
 
         memcpy(&words[5], &binary->id, sizeof(binary->id));
-        return hash_text(XXH3_64bits(words, sizeof(words)), binary->path);
+        return XXH3_64bits_withSeed(binary->path, strlen(binary->path), XXH3_64bits(words, sizeof(words)));
 }
 
 static int add_jit_name(struct symbolizer *symbolizer, struct chain_code *code, uint64_t time_ns)
@@ -42,7 +37,7 @@ static int add_jit_name(struct symbolizer *symbolizer, struct chain_code *code, 
         symbolizer_lock(symbolizer);
         int r = symbolizer_find_jit_name(symbolizer, &site, &name, &code->valid.until_ns);
         if (r >= 0)
-                code->key = hash_text(code->key, name);
+                code->key = XXH3_64bits_withSeed(name, strlen(name), code->key);
         symbolizer_unlock(symbolizer);
         code->valid.since_ns = time_ns;
         return r;

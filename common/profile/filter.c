@@ -66,7 +66,7 @@ static unsigned match_name(const struct selection *selection, const char *name)
 int function_filter_mark(struct function_filter *filter, uint32_t location, const char *name,
                          const char *system_name, bool is_shown)
 {
-        uint64_t key = hash_bytes(hash_bytes(0, name, strlen(name)), system_name, strlen(system_name));
+        uint64_t key = hash_text(hash_text(0, name), system_name);
         uint64_t known = u64map_get(&filter->by_name, key);
 
         if (known == 0) {

@@ -115,7 +115,7 @@ static uint64_t text_id(struct encoder *encoder, const char *text)
         if (!*text || encoder->status < 0)
                 return 0;
 
-        uint64_t key = hash_bytes(0, text, strlen(text));
+        uint64_t key = hash_text(0, text);
         for (uint64_t id; (id = u64map_get(&encoder->text_ids, key)) != 0; key++)
                 if (strcmp(encoder->texts.items[id - 1], text) == 0)
                         return id;

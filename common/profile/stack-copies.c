@@ -95,8 +95,7 @@ static struct stored_table *find_shared(struct unwind_tables *shared, const stru
 static const struct stored_table *find_table(struct search *search, const struct binary *binary)
 {
         struct stack_copies *copies = search->copies;
-        uint64_t key =
-                hash_bytes(hash_bytes(0, &binary->id, sizeof(binary->id)), binary->path, strlen(binary->path));
+        uint64_t key = hash_text(hash_bytes(0, &binary->id, sizeof(binary->id)), binary->path);
 
         struct stored_table *stored = u64map_get_pointer(&copies->tables, key);
         if (stored)

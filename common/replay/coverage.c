@@ -60,7 +60,7 @@ uint64_t time_spans_within_ns(const struct time_spans *spans, struct time_span w
 static struct machine_coverage *machine_of(struct coverage *coverage, const struct input *input)
 {
         const char *id = strings_value(&input->facts, FACT_MACHINE_ID) ?: "";
-        uint64_t key = hash_bytes(hash_bytes(0, id, strlen(id)), input->host, strlen(input->host));
+        uint64_t key = hash_text(hash_text(0, id), input->host);
         uint64_t number = u64map_get(&coverage->machine_numbers, key);
 
         if (number > 0)

@@ -80,7 +80,7 @@ static uint64_t hash_feature(uint64_t seed, const struct feature_set *features, 
         const char *text = "";
 
         (void)feature_parse_string(features, feature, &text);
-        return hash_bytes(seed, text, strlen(text) + 1);
+        return hash_text(seed, text);
 }
 
 /* perf notes no boot id. Its files are taken to be of one boot if the host, the kernel and the clock are the same.
@@ -93,7 +93,7 @@ static uint64_t identify_boot(const struct input *input, const struct reader_fil
         uint64_t hash = hash_bytes(0, &clock, sizeof(clock));
 
         if (boot_id)
-                return hash_bytes(hash, boot_id, strlen(boot_id));
+                return hash_text(hash, boot_id);
         hash = hash_feature(hash, &file->features, FEATURE_HOSTNAME);
         hash = hash_feature(hash, &file->features, FEATURE_OSRELEASE);
         return hash_feature(hash, &file->features, FEATURE_ARCH);

@@ -4,7 +4,7 @@
 
 static uint64_t key_of(const char *path)
 {
-        return hash_bytes(0, path, strlen(path));
+        return hash_text(0, path);
 }
 
 static int add(struct path_ids *ids, const char *path, const struct build_id *id)

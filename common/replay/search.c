@@ -255,7 +255,7 @@ static int add_host(const struct search *search, const char *folder)
 {
         _cleanup_(listing_done) struct listing recordings = { 0 }, listing = { 0 };
         const char *name = basename(folder), *recording = NULL;
-        uint64_t key = hash_bytes(0, name, strlen(name));
+        uint64_t key = hash_text(0, name);
         char host[PATH_MAX];
 
         if (!bucket_host_may_match(name, &search->selection->hosts, host)) {

@@ -34,7 +34,7 @@ static uint64_t hash_event(uint64_t seed, const struct file_event *event)
                 attr->sample_regs_intr,
         };
 
-        return hash_bytes(hash_bytes(seed, words, sizeof(words)), event->name, strlen(event->name));
+        return hash_text(hash_bytes(seed, words, sizeof(words)), event->name);
 }
 
 /* Walks a file's groups, of which a lone event is one. */

@@ -7,11 +7,6 @@ enum relation {
         RELATION_OWN,       /* a selected task is in it, and not further down */
 };
 
-static bool is_throttling(enum vital vital)
-{
-        return vital == VITAL_THROTTLED || vital == VITAL_PERIODS || vital == VITAL_THROTTLED_PERIODS;
-}
-
 static bool names_tasks(const struct selection *selection)
 {
         return selection->pids.count + selection->names.count > 0;
@@ -69,7 +64,7 @@ bool vital_scope_may_have(const struct selection *selection, const struct vital_
 {
         if (subject->pid > 0)
                 return is_selected(selection, subject);
-        return !subject->cgroup[0] || is_throttling(vital) || selection_has_cgroup(selection, subject->cgroup);
+        return !subject->cgroup[0] || vital_is_of_quota(vital) || selection_has_cgroup(selection, subject->cgroup);
 }
 
 bool vital_scope_has(const struct vital_scope *scope, const struct vital_subject *subject, enum vital vital)
@@ -81,8 +76,8 @@ bool vital_scope_has(const struct vital_scope *scope, const struct vital_subject
         if (subject->pid > 0 || !path[0] || is_selected(scope->selection, subject))
                 return true;
 
-        uint64_t relation = u64map_get(&scope->cgroups, hash_bytes(0, path, strlen(path)));
-        if (is_throttling(vital))
+        uint64_t relation = u64map_get(&scope->cgroups, hash_text(0, path));
+        if (vital_is_of_quota(vital))
                 return relation || is_above_any(&scope->selection->cgroups, path);
         if (relation != RELATION_ABOVE)
                 return relation == RELATION_OWN;

@@ -46,21 +46,16 @@ static void matcher_done(struct matcher *matcher)
         u64map_done(&matcher->n_shared);
 }
 
-static uint64_t hash_text(const char *text)
-{
-        return hash_bytes(0, text, strlen(text));
-}
-
 static uint64_t hash_build(const struct profile_binary *binary)
 {
-        return hash_bytes(hash_text(binary->name), &binary->id, sizeof(binary->id));
+        return hash_bytes(hash_text(0, binary->name), &binary->id, sizeof(binary->id));
 }
 
 /* NULL for generated code, which has no builds. */
 static struct file *file_of(const struct matcher *matcher, const struct profile_binary *binary)
 {
         uint64_t number =
-                binary->kind == BINARY_ANONYMOUS ? 0 : u64map_get(&matcher->numbers, hash_text(binary->name));
+                binary->kind == BINARY_ANONYMOUS ? 0 : u64map_get(&matcher->numbers, hash_text(0, binary->name));
 
         return number > 0 ? &matcher->files.items[number - 1] : NULL;
 }
@@ -72,7 +67,7 @@ static int add_files(struct matcher *matcher, enum side side)
                         continue;
                 if (!file_of(matcher, binary) &&
                     (array_append(&matcher->files, (struct file){ .name = binary->name }) < 0 ||
-                     u64map_put(&matcher->numbers, hash_text(binary->name), matcher->files.count) < 0))
+                     u64map_put(&matcher->numbers, hash_text(0, binary->name), matcher->files.count) < 0))
                         return -ENOMEM;
                 file_of(matcher, binary)->present[side] = true;
                 file_of(matcher, binary)->has_id[side] |= binary->id.size > 0;
@@ -110,7 +105,7 @@ static int add_uses(struct matcher *matcher, enum side side)
                 if (binary->kind == BINARY_FILE && function->known && !is_commonplace(function->name) &&
                     !symbol_name_is_bounds(function->name) &&
                     array_append(&matcher->uses,
-                                 (struct use){ hash_text(function->name),
+                                 (struct use){ hash_text(0, function->name),
                                                (uint32_t)(file_of(matcher, binary) - matcher->files.items),
                                                side }) < 0)
                         return -ENOMEM;

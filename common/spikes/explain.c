@@ -145,7 +145,7 @@ static const struct profile_function *next_function(struct walk *walk)
 
 static uint64_t hash_name(uint64_t seed, const struct profile_function *function)
 {
-        return hash_bytes(seed, function->name, strlen(function->name) + 1);
+        return hash_text(seed, function->name);
 }
 
 struct tally {

@@ -208,7 +208,7 @@ static const char *text_of(Dwarf_Die *die, unsigned name)
 /* NULL without memory. */
 static const struct debug_sections *split_sections_of(struct source_index *index, const char *name)
 {
-        uint64_t key = hash_bytes(0, name, strlen(name));
+        uint64_t key = hash_text(0, name);
 
         struct debug_sections *sections = u64map_get_pointer(&index->split_sections, key);
         if (!sections && (sections = u64map_ensure(&index->split_sections, key, sizeof(*sections)))) {

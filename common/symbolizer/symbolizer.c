@@ -113,8 +113,7 @@ static uint64_t key_of(const struct symbol_site *site, bool with_source)
 {
         const struct binary *binary = site->mapping->binary;
         const uint64_t place[] = { site->input->boot, site->mapping->start };
-        uint64_t key =
-                hash_bytes(hash_bytes(0, &binary->id, sizeof(binary->id)), binary->path, strlen(binary->path));
+        uint64_t key = hash_text(hash_bytes(0, &binary->id, sizeof(binary->id)), binary->path);
 
         if (binary->kind == BINARY_FILE)
                 return key + with_source;

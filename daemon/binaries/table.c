@@ -101,8 +101,7 @@ static struct file_entry *add_entry(struct binaries *binaries, struct binary *bi
 struct file_entry *table_enter(struct binaries *binaries, struct binary *binary)
 {
         const uint64_t identity[] = { binary->device, binary->inode, binary->generation };
-        uint64_t key = hash_bytes(hash_bytes(binaries->salt, identity, sizeof(identity)), binary->path,
-                                  strlen(binary->path));
+        uint64_t key = hash_text(hash_bytes(binaries->salt, identity, sizeof(identity)), binary->path);
 
         struct file_entry *entry = u64map_get_pointer(&binaries->entries, key);
         if (entry && (entry->first->device != binary->device || entry->first->inode != binary->inode))

@@ -83,7 +83,7 @@ uint64_t scan_modules_fingerprint(int root_fd)
 
         for (char *cursor = (char *)text.data; next_module(&cursor, &module);) {
                 uint64_t marks[] = { module.start, module.size_bytes, module_inode(root_fd, module.name) };
-                hash = hash_bytes(hash_bytes(hash, marks, sizeof(marks)), module.name, strlen(module.name));
+                hash = hash_text(hash_bytes(hash, marks, sizeof(marks)), module.name);
         }
         return hash;
 }

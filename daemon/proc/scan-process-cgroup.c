@@ -54,7 +54,7 @@ static int add_cgroup(struct snapshot *snapshot, const char *text)
                 return 0;
 
         /* The top bit keeps it apart from the kernel's ids. */
-        struct snapshot_cgroup cgroup = { hash_bytes(0, path, strlen(path)) | UINT64_C(1) << 63, strdup(path) };
+        struct snapshot_cgroup cgroup = { hash_text(0, path) | UINT64_C(1) << 63, strdup(path) };
         if (!cgroup.path || array_append(&snapshot->cgroups, cgroup) < 0) {
                 free(cgroup.path);
                 return -ENOMEM;

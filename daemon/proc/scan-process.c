@@ -92,7 +92,7 @@ static uint64_t sharing_key(const struct maps_line *line)
 {
         const uint64_t identity[] = { line->device, line->inode, line->inode == 0 && line->start > UINT32_MAX };
 
-        return hash_bytes(hash_bytes(0, identity, sizeof(identity)), line->path, strlen(line->path));
+        return hash_text(hash_bytes(0, identity, sizeof(identity)), line->path);
 }
 
 static bool may_share(const struct binary *binary, const struct maps_line *line)

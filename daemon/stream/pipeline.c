@@ -307,8 +307,7 @@ static uint64_t module_key(const struct mapping *mapping)
 {
         const struct binary *binary = mapping->binary;
 
-        return hash_bytes(hash_bytes(mapping->start, binary->path, strlen(binary->path)), &binary->id,
-                          sizeof(binary->id));
+        return hash_bytes(hash_text(mapping->start, binary->path), &binary->id, sizeof(binary->id));
 }
 
 /* Says whether they differ from those of the last snapshot of the kernel. */

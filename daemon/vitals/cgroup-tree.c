@@ -170,7 +170,7 @@ static bool read_activity(const struct walker *walker, struct cgroup_node *node)
 {
         const struct cgroup_walk *walk = walker->walk;
         enum hierarchy hierarchy = walker->tree->hierarchy;
-        uint64_t key = hash_bytes(0, node->path, strlen(node->path));
+        uint64_t key = hash_text(0, node->path);
 
         if (hierarchy != HIERARCHY_V2 && !walk->is_thorough && !node->is_new && u64map_get(walk->idle_paths, key))
                 return false;

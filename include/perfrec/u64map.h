@@ -60,3 +60,4 @@ void u64map_done_free(struct u64map *map);
 
 /* Makes a key of longer data. Pass 0, or an earlier result to continue it. Not cryptographic. */
 uint64_t hash_bytes(uint64_t seed, const void *data, size_t n_bytes);
+uint64_t hash_text(uint64_t seed, const char *text);

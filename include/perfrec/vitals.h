@@ -30,6 +30,12 @@ static inline bool vital_is_level(enum vital vital)
         return vital >= VITAL_MEMORY_AVAILABLE;
 }
 
+/* Unlike the others, these of a cgroup bear on those in it, since its quota holds them back. */
+static inline bool vital_is_of_quota(enum vital vital)
+{
+        return vital == VITAL_THROTTLED || vital == VITAL_PERIODS || vital == VITAL_THROTTLED_PERIODS;
+}
+
 /* A counter grew by the value in these seconds, and stood still where it has no point. A level reached the value at
  * their end, and stayed about there until its next point begins. A level of 0 ends a cgroup or a process. */
 struct vital_point {

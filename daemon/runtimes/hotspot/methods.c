@@ -261,8 +261,8 @@ static uint64_t identify(const struct reading *reading)
 {
         uint64_t hash = hash_bytes(reading->const_method, reading->symbols, sizeof(reading->symbols));
 
-        hash = hash_bytes(hash, reading->class, strlen(reading->class));
-        return hash_bytes(hash, reading->name, strlen(reading->name));
+        hash = hash_text(hash, reading->class);
+        return hash_text(hash, reading->name);
 }
 
 /* If an nmethod holds it, it is what that was compiled from, however new it is to us. */
