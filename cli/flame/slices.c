@@ -68,14 +68,8 @@ int flame_make_slices(struct flame *flame, const struct profile *profile)
 
 uint32_t flame_slice_at(const struct flame *flame, uint64_t time_ns)
 {
-        size_t low = 0, high = saturating_sub(flame->edges_ns.count, 1);
-
-        while (high - low > 1) {
-                size_t middle = (low + high) / 2;
-
-                *(flame->edges_ns.items[middle] <= time_ns ? &low : &high) = middle;
-        }
-        return (uint32_t)low;
+        return (uint32_t)BISECT(i, 0, saturating_sub(flame->edges_ns.count, 2),
+                                flame->edges_ns.items[i + 1] <= time_ns);
 }
 
 int flame_widen_slices(struct flame *flame)

@@ -22,18 +22,12 @@ struct time_span profile_bucket_of(const struct profile_options *options, uint64
 {
         uint64_t start_ns = time_ns - time_ns % width_ns;
         struct time_span bucket = { start_ns, saturating_add(start_ns, width_ns) };
+        size_t next = BISECT(i, 0, options->n_cuts, options->cuts_ns[i] <= time_ns);
 
-        for (size_t low = 0, high = options->n_cuts; low < high;) {
-                size_t middle = (low + high) / 2;
-
-                if (options->cuts_ns[middle] <= time_ns) {
-                        bucket.since_ns = MAX(bucket.since_ns, options->cuts_ns[middle]);
-                        low = middle + 1;
-                } else {
-                        bucket.until_ns = MIN(bucket.until_ns, options->cuts_ns[middle]);
-                        high = middle;
-                }
-        }
+        if (next > 0)
+                bucket.since_ns = MAX(bucket.since_ns, options->cuts_ns[next - 1]);
+        if (next < options->n_cuts)
+                bucket.until_ns = MIN(bucket.until_ns, options->cuts_ns[next]);
         return bucket;
 }
 

@@ -27,16 +27,9 @@ static int add_uses(const struct timeline *timeline, const struct subject *withi
                 (double)MAX(time_spans_within_ns(recorded_by(timeline, within->host), span), NS_PER_S) /
                 (double)NS_PER_US;
         const struct timeline_cell *cells = timeline->cells.items;
-        size_t at = 0;
+        size_t at = BISECT(i, 0, timeline->cells.count,
+                           timeline->start_ns + cells[i].second * NS_PER_S < span.since_ns);
 
-        for (size_t end = timeline->cells.count; at < end;) {
-                size_t middle = at + (end - at) / 2;
-
-                if (timeline->start_ns + cells[middle].second * NS_PER_S < span.since_ns)
-                        at = middle + 1;
-                else
-                        end = middle;
-        }
         for (; at < timeline->cells.count && timeline->start_ns + cells[at].second * NS_PER_S < span.until_ns;
              at++) {
                 const struct profile_task *task = &timeline->tasks.items[cells[at].task];

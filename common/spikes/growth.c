@@ -60,17 +60,8 @@ static double grown(const struct use *use)
 /* The first cell in the second that is of this task or a later one. It spares reading all of a fleet's. */
 static size_t find_cell(const struct growth_meter *meter, uint32_t second, uint32_t task)
 {
-        size_t first = meter->rows->first_cells[second], end = meter->rows->first_cells[second + 1];
-
-        while (first < end) {
-                size_t middle = first + (end - first) / 2;
-
-                if (meter->timeline->cells.items[middle].task < task)
-                        first = middle + 1;
-                else
-                        end = middle;
-        }
-        return first;
+        return BISECT(i, meter->rows->first_cells[second], meter->rows->first_cells[second + 1],
+                      meter->timeline->cells.items[i].task < task);
 }
 
 /* Spreads them evenly. If shorter stretches fill most of this one, they are what it is made of. */

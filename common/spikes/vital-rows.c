@@ -70,22 +70,6 @@ static bool repeats(const struct choice *choice, const struct choice *picked)
                (kind == SYMPTOM_SWAPPING || choice->amount < 1.5 * picked->amount);
 }
 
-/* The first that ends after this time. */
-static uint32_t column_at(struct columns columns, uint64_t time_ns)
-{
-        uint32_t low = 0, high = columns.count;
-
-        while (low < high) {
-                uint32_t middle = low + (high - low) / 2;
-
-                if (columns.spans[middle].until_ns <= time_ns)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
-        return low;
-}
-
 static struct time_span span_of_point(const struct timeline *timeline, const struct vital_series *series,
                                       const struct vital_point *point)
 {
@@ -106,9 +90,9 @@ static void add_series(const struct timeline *timeline, const struct vital_serie
 {
         ARRAY_FOREACH(point, &series->points) {
                 struct time_span span = span_of_point(timeline, series, point);
+                size_t first = BISECT(i, 0, columns.count, columns.spans[i].until_ns <= span.since_ns);
 
-                for (uint32_t i = column_at(columns, span.since_ns);
-                     i < columns.count && columns.spans[i].since_ns < span.until_ns; i++) {
+                for (size_t i = first; i < columns.count && columns.spans[i].since_ns < span.until_ns; i++) {
                         double *value = &row->values[i];
 
                         if (row->kind == SYMPTOM_AVAILABLE_MEMORY)

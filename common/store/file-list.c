@@ -20,16 +20,8 @@ void file_list_clear(struct file_list *file_list)
 /* The index of the first file that starts at this time or later. */
 static size_t file_list_search(const struct file_list *file_list, uint64_t start_wall_ns)
 {
-        size_t low = file_list->first, high = file_list->files.count;
-
-        while (low < high) {
-                size_t middle = low + (high - low) / 2;
-                if (file_list->files.items[middle].file.start_wall_ns < start_wall_ns)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
-        return low;
+        return BISECT(i, file_list->first, file_list->files.count,
+                      file_list->files.items[i].file.start_wall_ns < start_wall_ns);
 }
 
 const struct listed_file *file_list_find(const struct file_list *file_list, uint64_t start_wall_ns)

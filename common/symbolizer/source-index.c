@@ -97,16 +97,8 @@ static void sort_ranges(struct ranges *ranges)
 static const struct range *find_range(const struct ranges *ranges, uint64_t address)
 {
         const struct range *found = NULL;
-        size_t low = 0;
+        size_t low = BISECT(i, 0, ranges->count, ranges->items[i].start <= address);
 
-        for (size_t high = ranges->count; low < high;) {
-                size_t middle = low + (high - low) / 2;
-
-                if (ranges->items[middle].start <= address)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
         while (low-- > 0 && ranges->items[low].reach > address)
                 if (ranges->items[low].end > address && (!found || ranges->items[low].depth > found->depth))
                         found = &ranges->items[low];
@@ -342,20 +334,12 @@ static void place_at_call(struct symbol_frame *caller, const struct unit *unit, 
 
 static void place_at_address(struct symbol_frame *frame, const struct unit *unit, uint64_t address)
 {
-        size_t low = 0;
+        Dwarf_Addr start;
         bool is_end;
         int number;
 
-        for (size_t high = unit->n_lines; low < high;) {
-                size_t middle = low + (high - low) / 2;
-                Dwarf_Addr start;
-
-                if (dwarf_lineaddr(dwarf_onesrcline(unit->lines, middle), &start) == 0 && start <= address)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
-
+        size_t low = BISECT(i, 0, unit->n_lines,
+                            dwarf_lineaddr(dwarf_onesrcline(unit->lines, i), &start) == 0 && start <= address);
         Dwarf_Line *line = low > 0 ? dwarf_onesrcline(unit->lines, low - 1) : NULL;
         if (line && dwarf_lineendsequence(line, &is_end) == 0 && !is_end && dwarf_lineno(line, &number) == 0) {
                 frame->file = dwarf_linesrc(line, NULL, NULL);

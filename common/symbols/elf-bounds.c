@@ -114,16 +114,8 @@ void bounds_sort(struct elf_functions *functions)
 const struct frame_entry *bounds_from(const struct elf_functions *functions, uint64_t address)
 {
         const struct frame_entry *entries = functions->unnamed.items;
-        size_t low = 0, high = functions->unnamed.count;
+        size_t low = BISECT(i, 0, functions->unnamed.count, entries[i].start + entries[i].n_bytes <= address);
 
-        while (low < high) {
-                size_t middle = low + (high - low) / 2;
-
-                if (entries[middle].start + entries[middle].n_bytes <= address)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
         return low < functions->unnamed.count ? &entries[low] : NULL;
 }
 

@@ -42,18 +42,10 @@ const struct vital_series *vitals_find(const struct vitals *vitals, const char *
 /* The index of the first point that ends after this time, or else their number. */
 static size_t find_point(const struct vital_series *series, uint64_t time_ns)
 {
-        size_t low = 0, high = series->points.count;
+        const struct vital_point *points = series->points.items;
 
-        while (low < high) {
-                size_t middle = low + (high - low) / 2;
-                const struct vital_point *point = &series->points.items[middle];
-
-                if ((uint64_t)point->second + point->n_seconds > time_ns / NS_PER_S)
-                        high = middle;
-                else
-                        low = middle + 1;
-        }
-        return low;
+        return BISECT(i, 0, series->points.count,
+                      (uint64_t)points[i].second + points[i].n_seconds <= time_ns / NS_PER_S);
 }
 
 static uint64_t part_before(const struct vital_point *point, uint64_t value, uint64_t time_ns)

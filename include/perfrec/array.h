@@ -31,6 +31,20 @@
 #define array_sort(array, compare)                                                                                 \
         ((array)->count > 1 ? qsort((array)->items, (array)->count, sizeof(*(array)->items), compare) : (void)0)
 
+/* The first index in a range for which the test fails, or else the range's end. All that pass must come first. */
+#define BISECT(index, first, end, ...)                                                                             \
+        __extension__({                                                                                            \
+                size_t low_ = (first), high_ = (end);                                                              \
+                while (low_ < high_) {                                                                             \
+                        size_t index = low_ + (high_ - low_) / 2;                                                  \
+                        if (__VA_ARGS__)                                                                           \
+                                low_ = index + 1;                                                                  \
+                        else                                                                                       \
+                                high_ = index;                                                                     \
+                }                                                                                                  \
+                low_;                                                                                              \
+        })
+
 #define array_done(array) (free((array)->items), (void)memset((array), 0, sizeof(*(array))))
 
 void *array_push_untyped(void *items_pointer, size_t *count, size_t *capacity, size_t item_bytes);

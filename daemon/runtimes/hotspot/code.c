@@ -276,18 +276,11 @@ static bool find_described_pcs(struct vm *vm, const struct blob *blob, uint64_t 
                                struct described_pc ret[static 2])
 {
         const struct pcs *pcs = read_pcs(vm, blob);
-        size_t low = 0;
 
         if (!pcs)
                 return false;
-        for (size_t high = pcs->count; low < high;) {
-                size_t middle = low + (high - low) / 2;
 
-                if (blob->code + pcs->items[middle].pc_offset < pc)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
+        size_t low = BISECT(i, 0, pcs->count, blob->code + pcs->items[i].pc_offset < pc);
         ret[0] = low > 0 ? pcs->items[low - 1] : (struct described_pc){ 0 };
         ret[1] = low < pcs->count ? pcs->items[low] : (struct described_pc){ 0 };
         return true;

@@ -66,16 +66,8 @@ static uint32_t decode_lines(struct compressed_stream *stream, struct method_lin
 /* As the VM does, it takes the first that starts at the bci, or else the last before it. */
 static uint32_t find_line(const struct method_line *lines, uint32_t n_lines, uint64_t bci)
 {
-        size_t low = 0;
+        size_t low = BISECT(i, 0, n_lines, lines[i].bci < bci);
 
-        for (size_t high = n_lines; low < high;) {
-                size_t middle = low + (high - low) / 2;
-
-                if (lines[middle].bci < bci)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
         if (low < n_lines && lines[low].bci == bci)
                 return lines[low].line;
         return low > 0 ? lines[low - 1].line : 0;

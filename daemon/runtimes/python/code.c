@@ -261,18 +261,10 @@ static const struct code *read_code(const struct python *python, struct target *
 
 static uint32_t line_of(const struct code *code, int32_t instruction)
 {
-        size_t low = 0, high = code->n_ranges;
-
         if (instruction < 0)
                 return code->first_line;
-        while (low < high) {
-                size_t middle = (low + high) / 2;
 
-                if (code->ranges[middle].end_bytes <= (uint32_t)instruction)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
+        size_t low = BISECT(i, 0, code->n_ranges, code->ranges[i].end_bytes <= (uint32_t)instruction);
         return low < code->n_ranges ? code->ranges[low].line : 0;
 }
 

@@ -43,16 +43,8 @@ size_t v8_rows_decode(const struct v8_version *version, struct v8_bytes table, s
 
 struct v8_row v8_rows_find(const struct v8_row *rows, size_t n_rows, uint32_t offset)
 {
-        size_t low = 0;
+        size_t low = BISECT(i, 0, n_rows, (int32_t)rows[i].offset <= (int32_t)offset);
 
-        for (size_t high = n_rows; low < high;) {
-                size_t middle = low + (high - low) / 2;
-
-                if ((int32_t)rows[middle].offset <= (int32_t)offset)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
         return low > 0 ? rows[low - 1] : (struct v8_row){ .position = V8_NO_POSITION };
 }
 

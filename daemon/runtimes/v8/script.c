@@ -248,7 +248,7 @@ static int read_block(struct v8_reading *reading, struct v8_script_id id, struct
 int v8_script_line(struct v8_reading *reading, struct v8_script_id id, uint32_t position, uint32_t *ret)
 {
         struct script *script = get_script(reading, id);
-        uint32_t index = position / BLOCK_UNITS, low = 0;
+        uint32_t index = position / BLOCK_UNITS;
 
         if (!script)
                 return -ENOMEM;
@@ -263,14 +263,7 @@ int v8_script_line(struct v8_reading *reading, struct v8_script_id id, uint32_t 
         if (r != 0)
                 return script->has_no_source ? 0 : r;
 
-        for (uint32_t high = block->n_ends; low < high;) {
-                uint32_t middle = low + (high - low) / 2;
-
-                if (block->line_ends[middle] < position % BLOCK_UNITS)
-                        low = middle + 1;
-                else
-                        high = middle;
-        }
-        *ret = script->first_lines[index] + low;
+        *ret = script->first_lines[index] +
+               (uint32_t)BISECT(i, 0, block->n_ends, block->line_ends[i] < position % BLOCK_UNITS);
         return 0;
 }
