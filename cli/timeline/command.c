@@ -74,13 +74,13 @@ static void add_tasks(struct buffer *line, const struct overview *overview, cons
 static void add_subject(struct buffer *line, const struct selection *selection, const struct subject *subject)
 {
         struct workload workload = workload_from_cgroup(subject->cgroup);
-        bool is_unit = *workload.unit && endswith(subject->cgroup, workload.unit);
 
         if (subject->pid > 0 && selection->pids.count == 0)
                 add_flag(line, "--pid", PATH_FORMAT("%" PRIu32, subject->pid));
         else if (subject->pid == 0 && *subject->cgroup && selection->units.count == 0 &&
                  selection->cgroups.count == 0)
-                add_flag(line, is_unit ? "--unit" : "--cgroup", is_unit ? workload.unit : subject->cgroup);
+                add_flag(line, workload.is_unit ? "--unit" : "--cgroup",
+                         workload.is_unit ? workload.unit : subject->cgroup);
 }
 
 static void add_times(struct buffer *line, const struct overview *overview, struct time_span span, bool is_step)

@@ -116,7 +116,6 @@ static void weigh(struct signs *signs, struct time_span span, bool repeats)
 /* A cgroup's counts include those of the cgroups in it. So a unit has those of its own, and others get a row. */
 static struct row row_of(const struct subject *subject, const struct workload *workload)
 {
-        const char *slash = strrchr(subject->cgroup, '/');
         struct row row = { .kind = ROW_UNIT, .unit = workload->unit };
 
         if (subject->pid > 0)
@@ -125,7 +124,7 @@ static struct row row_of(const struct subject *subject, const struct workload *w
                                     .name = subject->process,
                                     .unit = row.unit,
                                     .host = subject->host };
-        else if (!*row.unit || !slash || !streq(slash + 1, row.unit))
+        else if (!workload->is_unit)
                 row = (struct row){
                         .kind = ROW_CGROUP, .name = subject->cgroup, .unit = row.unit, .host = subject->host
                 };

@@ -89,10 +89,7 @@ static void add_waiter(struct paragraph *line, const struct waits *waits, const 
 {
         struct workload workload = workload_from_cgroup(row->cgroup);
 
-        paragraph_add(line, TEXT_ESCAPED(row->process
-                                                 ?: *workload.unit && endswith(row->cgroup, workload.unit)
-                                                    ? workload.unit
-                                                    : row->cgroup));
+        paragraph_add(line, TEXT_ESCAPED(row->process ?: workload.is_unit ? workload.unit : row->cgroup));
         if (row->process && *workload.unit)
                 paragraph_add(line, PATH_FORMAT("in %s", TEXT_ESCAPED(workload.unit)));
         if (waits->report.profiling.profile.coverage.machines.count > 1)

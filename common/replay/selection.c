@@ -66,12 +66,9 @@ bool selection_has_event(const struct selection *selection, const char *name)
 
 static bool is_below_any(const struct strings *cgroups, const char *path)
 {
-        ARRAY_FOREACH(cgroup, cgroups) {
-                const char *rest = startswith(path, *cgroup);
-
-                if (rest && (*rest == '\0' || *rest == '/'))
+        ARRAY_FOREACH(cgroup, cgroups)
+                if (path_startswith(path, *cgroup))
                         return true;
-        }
         return false;
 }
 

@@ -49,14 +49,11 @@ int vital_scope_learn(struct vital_scope *scope, const struct vital_subject *sub
                        : 0;
 }
 
-static bool is_above_any(const struct strings *cgroups, const char *path)
+static bool holds_any(const struct strings *cgroups, const char *path)
 {
-        ARRAY_FOREACH(cgroup, cgroups) {
-                const char *rest = startswith(*cgroup, path);
-
-                if (rest && *rest == '/')
+        ARRAY_FOREACH(cgroup, cgroups)
+                if (path_startswith(*cgroup, path))
                         return true;
-        }
         return false;
 }
 
@@ -78,7 +75,7 @@ bool vital_scope_has(const struct vital_scope *scope, const struct vital_subject
 
         uint64_t relation = u64map_get(&scope->cgroups, hash_text(0, path));
         if (vital_is_of_quota(vital))
-                return relation || is_above_any(&scope->selection->cgroups, path);
+                return relation || holds_any(&scope->selection->cgroups, path);
         if (relation != RELATION_ABOVE)
                 return relation == RELATION_OWN;
 

@@ -95,13 +95,11 @@ bool change_is_notable(enum symptom_kind kind, double before_bytes, double after
 
 bool subject_holds(const struct subject *whole, const struct subject *part)
 {
-        size_t length = strlen(whole->cgroup);
-
         if (!streq(whole->host, part->host))
                 return false;
         if (whole->pid > 0)
                 return whole->pid == part->pid;
-        return length == 0 || (startswith(part->cgroup, whole->cgroup) && strchr("/", part->cgroup[length]));
+        return !*whole->cgroup || path_startswith(part->cgroup, whole->cgroup);
 }
 
 const struct time_spans *recorded_by(const struct timeline *timeline, const char *host)

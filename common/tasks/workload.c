@@ -75,8 +75,10 @@ struct workload workload_from_cgroup(const char *path)
                 const char *name = component + (component[0] == '_');
                 if (wants_unit && !has_suffix(name, ".slice")) {
                         bool is_users_manager = workload.unit[0] && strcmp(name, "init.scope") == 0;
-                        if (cgroup_name_is_unit(name) && !is_users_manager)
+                        if (cgroup_name_is_unit(name) && !is_users_manager) {
                                 memcpy(workload.unit, name, strlen(name) + 1);
+                                workload.is_unit = !*path;
+                        }
                         /* A systemd that runs in a container has its tree below a cgroup that is no unit. */
                         wants_unit =
                                 !workload.unit[0] || (has_prefix(name, "user@") && has_suffix(name, ".service"));

@@ -15,8 +15,8 @@ char *cgroup_path_in(const char *mount, const char *name)
         char *path;
 
         name += strspn(name, "/");
-        const char *below_mount = startswith(name, mount);
-        if (below_mount && (*below_mount == '/' || *below_mount == '\0'))
+        const char *below_mount = path_startswith(name, mount);
+        if (below_mount)
                 name = below_mount + strspn(below_mount, "/");
         return asprintf(&path, "%s/%s", mount, name) < 0 ? NULL : path;
 }

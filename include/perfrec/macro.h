@@ -74,6 +74,13 @@ static inline const char *startswith(const char *text, const char *prefix)
         return strncmp(text, prefix, length) == 0 ? text + length : NULL;
 }
 
+/* What follows the folder in the path, or NULL if that is neither the folder nor in it. */
+static inline const char *path_startswith(const char *path, const char *folder)
+{
+        const char *rest = startswith(path, folder);
+        return rest && (*rest == '\0' || *rest == '/') ? rest : NULL;
+}
+
 /* Where the suffix starts, or NULL if the text does not end with it. */
 static inline const char *endswith(const char *text, const char *suffix)
 {

@@ -10,6 +10,7 @@ struct workload {
         char unit[256];
         char container[65]; /* the whole id; of nested containers, the innermost */
         char pod[37];       /* as Kubernetes shows the uid */
+        bool is_unit;       /* the cgroup is the unit's own, and not one in it */
 };
 
 struct workload workload_from_cgroup(const char *path);

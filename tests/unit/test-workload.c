@@ -60,8 +60,19 @@ static void test_paths(void **state)
         }
 }
 
+static void test_only_the_units_own_cgroup_is_the_unit(void **state)
+{
+        (void)state;
+        assert_true(workload_from_cgroup("/system.slice/_cpu.service").is_unit);
+        assert_true(workload_from_cgroup(USER "/app.slice/editor.service").is_unit);
+        assert_false(workload_from_cgroup("/system.slice").is_unit);
+        assert_false(workload_from_cgroup(USER "/init.scope").is_unit);
+        assert_false(workload_from_cgroup("/system.slice/db.service/old-db.service").is_unit);
+}
+
 int main(void)
 {
-        const struct CMUnitTest tests[] = { cmocka_unit_test(test_paths) };
+        const struct CMUnitTest tests[] = { cmocka_unit_test(test_paths),
+                                            cmocka_unit_test(test_only_the_units_own_cgroup_is_the_unit) };
         return cmocka_run_group_tests(tests, NULL, NULL);
 }
