@@ -34,7 +34,8 @@ static bool is_notable(const struct level *level, const struct vital_point *from
         return change_is_notable(level->kind, (double)from->value, (double)to->value);
 }
 
-/* Finds the longest part in which it rose at less than a quarter of its pace. That must be a third of the time. */
+/* Finds the longest part in which it rose at less than a quarter of its pace. That must be a third of the time, and
+ * more than the seconds that one reading touches, since that may have met the first or the last of a jump. */
 static bool find_rest(const struct level *level, struct rise rise, struct rise *ret)
 {
         uint32_t whole_s = end_of(rise.high) - rise.low[1].second, rest_s = 0;
@@ -48,11 +49,11 @@ static bool find_rest(const struct level *level, struct rise rise, struct rise *
                 sum = fmax(sum, 0) + pace * (until_s - end_of(point));
                 if (sum > best) {
                         best = sum;
-                        rest_s = until_s - end_of(first);
+                        rest_s = until_s - MAX(end_of(first), rise.low[1].second);
                         *ret = (struct rise){ first, point };
                 }
         }
-        return rest_s > 0 && rest_s >= whole_s / 3;
+        return rest_s > READING_S + 1 && rest_s >= whole_s / 3;
 }
 
 static int add_finding(const struct level *level, struct rise rise, bool is_minor)

@@ -182,6 +182,13 @@ def test_shapes_of_growth(tmp_path):
         "shop (pid 1, shop.service) started and took 700 MiB"]
 
 
+@pytest.mark.parametrize("step_s", [1, 5])
+@pytest.mark.parametrize("midway_mib", [50, 200])
+def test_a_reading_in_the_middle_of_a_jump_takes_nothing_off_it(tmp_path, step_s, midway_mib):
+    course = (0, 36), (300.5, 36), (300.5 + step_s, midway_mib), (300.5 + 2 * step_s, 213), (600, 213)
+    assert texts(tmp_path, 600, *size(1, *course)) == ["shop (pid 1, shop.service) grew from 36 MiB to 213 MiB"]
+
+
 def test_what_lasts_the_whole_window(tmp_path):
     [quota] = texts(tmp_path / "quota", 300, *QUIET, *throttling(NGINX, 0, 300), Vital("cpu_pressure", 400_000))
     assert quota.startswith("nginx.service was throttled by its CPU quota in 2700 of 3000 periods; ")
