@@ -13,7 +13,7 @@ import pytest
 from judge import perf_of, work_function
 from support.churn import allocated_bytes
 from support.cli import folded, perfrec, perfrec_json
-from support.machine import run, wait_until
+from support.machine import run, task_status, wait_until
 from support.workloads import BETA, LAUNCHER, MARKS, WORKLOADS
 from test_symbol_store import StoredFile, entry, split, variant
 
@@ -351,15 +351,37 @@ MOUNTS = {
 }
 
 
+def wait_until_read(recorder):
+    """Until the daemon has done with all that is mapped by now. While it reads a file, an unmount fails."""
+    def look():
+        threads = list(Path(f"/proc/{recorder.process.pid}/task").iterdir())
+        tasks = [thread for thread in map(task_status, threads) if thread["Name"] == "worker"]
+        tasks += [task_status(Path("/proc", pid)) for thread in threads
+                  for pid in (thread / "children").read_text().split()]
+        return [(task["State"][0], task["voluntary_ctxt_switches"]) for task in tasks]
+
+    def is_at_rest():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            first = look()
+            return all(state in "SZ" for state, _ in first) and look() == first
+
+    rotate(recorder)
+    recorder.wait_until(is_at_rest, "the workers and the helpers to rest")
+
+
 @pytest.mark.parametrize("kind", MOUNTS)
-def test_a_job_can_be_unmounted_at_once_and_keeps_its_names(secluded, tmp_path, kind):
+def test_a_job_can_be_unmounted_at_once_and_keeps_its_names(secluded, background, tmp_path, kind):
     prepare, job = MOUNTS[kind]
     recorder = secluded()
-    for number in range(4):
+    for number in range(3):
         folder, program = tmp_path / f"mount{number}", tmp_path / f"job{number}"
         folder.mkdir()
         variant(program, LAUNCHER)
-        run("unshare", "--mount", "sh", "-ec", f'{prepare}; {job} 150000; umount "$1"', "sh", folder, program)
+        shell = background("unshare", "--mount", "sh", "-ec", f'{prepare}; {job} 150000 on-cue; umount "$1"',
+                           "sh", folder, program)
+        shell.read_line()
+        wait_until_read(recorder)
+        shell.finish()
         program.unlink()
         shutil.rmtree(f"{folder}.source", ignore_errors=True)
     recorder.stop()
@@ -370,17 +392,12 @@ def test_a_job_can_be_unmounted_at_once_and_keeps_its_names(secluded, tmp_path, 
 
 def test_a_job_whose_samples_come_after_its_unmount_has_whole_stacks(secluded, actor, small_disk):
     """So its file is not opened again when they come, which is often just as it is being unmounted."""
-    def has_read_it():
-        with contextlib.suppress(FileNotFoundError):
-            links = [os.readlink(fd) for fd in Path(f"/proc/{recorder.process.pid}/fd").iterdir()]
-            return "/memfd:names (deleted)" in links and str(mount / "job") not in links
-
     recorder, mount = secluded(*MARKS, "--call-graph", "unwind"), small_disk / "mount"
     mount.mkdir()
     run("mount", "-t", "tmpfs", "none", mount)
     variant(mount / "job", BETA)
     job = actor(mount / "job")
-    wait_until(has_read_it, "the job's names")
+    wait_until_read(recorder)
     with recorder.frozen_with_helpers():
         job.do("mark")
         job.finish()

@@ -1,4 +1,6 @@
-/* Starts programs at a steady rate, in turn. They are copies of itself, which then use some CPU time in burn(). */
+/* Starts programs at a steady rate, in turn. They are copies of itself, which then use some CPU time in burn().
+ *
+ *   launcher MICROSECONDS [on-cue]    be such a copy; on cue, it says "ready" and begins at the end of its input */
 #include "workload.h"
 
 #include <limits.h>
@@ -15,6 +17,11 @@ static void burn(uint64_t duration_ns)
 
 int main(int argc, char **argv)
 {
+        if (argc == 3 && streq(argv[2], "on-cue")) {
+                say_ready();
+                wait_for_end_of_input();
+                argc--;
+        }
         if (argc == 2) {
                 burn(number_or_exit(argv[1]) * NS_PER_US);
                 return 0;
