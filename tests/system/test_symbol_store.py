@@ -179,8 +179,9 @@ def test_only_what_samples_touch_is_stored_and_again_once_removed(secluded, acto
     actor(tmp_path / "quiet")
     busy = actor(tmp_path / "busy")
     (tmp_path / "busy").unlink()
-    busy.do("mark")
-    wait_until(entry(recorder.store, busy_id).exists, "the copy at idle priority")
+    # A sample waits only briefly for its binary's id, and one that goes without has nothing stored.
+    wait_until(lambda: busy.do("mark", "nap 50") and entry(recorder.store, busy_id).exists(),
+               "the copy at idle priority")
     perfrec(recorder, "rotate")
     shutil.rmtree(entry(recorder.store, busy_id).parent)
     busy.do("mark")
