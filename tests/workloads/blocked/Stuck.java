@@ -11,6 +11,8 @@ public class Stuck {
     }
 
     public static synchronized void main(String[] arguments) throws InterruptedException {
+        // One of a monitor's waiters wakes every second to check it. The other never does.
+        new Thread(Stuck::outer).start();
         Thread thread = new Thread(Stuck::outer);
         thread.start();
         thread.join();
