@@ -16,7 +16,7 @@ from support.machine import BUILD, Cgroup, run
 from support.perf import PerfFile
 from support.programs import postgresql_programs
 from support.runtimes import JAVA, NODE, PYTHON
-from support.table_lock import database
+from support.table_lock import RINGS_FOR_PGBENCH, database
 from support.workloads import CROWD, STUCK
 
 BLOCKED = BUILD.parent / "tests/workloads/blocked"
@@ -45,8 +45,8 @@ def span_ns(since, until):
     return int(until.strip("@").replace(".", "")) - int(since.strip("@").replace(".", ""))
 
 
-def capture_second(recorder, cgroup, folder):
-    run(*capture_command(recorder, folder / "capture", "--off-cpu", "-G", cgroup.path, "--duration", "1s"))
+def capture_second(recorder, cgroup, folder, *flags):
+    run(*capture_command(recorder, folder / "capture", "--off-cpu", "-G", cgroup.path, "--duration", "1s", *flags))
     return folder / "capture"
 
 
@@ -75,17 +75,20 @@ def test_backends_that_wait_for_a_table(daemon, cgroup, tmp_path, load):
         with server.locked(pooled + fresh) as waited:
             wait_for_stalls(recorder, 8 * 2 * S, "LockAcquire")
             since = now()
-            capture = capture_second(recorder, cgroup, tmp_path)
+            capture = capture_second(recorder, cgroup, tmp_path, *(RINGS_FOR_PGBENCH if load == "pgbench" else ()))
             until = now()
             wait_for_stalls(recorder, 8 * 4 * S, "LockAcquire")
             recorder.rotate()
+            n_earlier = len(recorder.files())
             wait_for_stalls(recorder, 8 * 5.5 * S, "LockAcquire")
         files = recorder.stop()
 
     for connections in (pooled, fresh):
         whole_ns = waited_ns("PostgresMain;.*;LockAcquire.*;ProcSleep", *files, *only(connections))
         assert 0.8 * waited.least_ns / 2 <= whole_ns <= waited.most_ns / 2
-    assert all(waited_ns("LockAcquire", path) > 0 for path in files)
+    # A change of the rate begins a file too.
+    assert waited_ns("LockAcquire", *files[:n_earlier]) >= 8 * 4 * S
+    assert waited_ns("LockAcquire", *files[n_earlier:]) > 0
 
     window = ("--since", since, "--until", until)
     perfrec("dump", "--store", recorder.store, *window, "--output", tmp_path / "dump")
