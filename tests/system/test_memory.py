@@ -122,7 +122,8 @@ def test_only_the_selected_processes_count(secluded, own, tmp_path, monkeypatch)
     samples = PerfFile(capture.stop()[0]).samples("period")
 
     assert {sample.pid for sample in samples} - {chosen.pid} == {int(child_pid)}
-    assert sum(sample.period for sample in samples) == pytest.approx(grown_bytes, rel=0.15)
+    # A fork leaves the pages of files behind, so the child is ahead of its parent by less than it has kept.
+    assert 0.85 * grown_bytes <= sum(sample.period for sample in samples) <= 1.15 * 20 * MIB
 
     # The timeline suggests the command without -o.
     monkeypatch.chdir(tmp_path)

@@ -122,6 +122,7 @@ def scene(tmp_path_factory):
         leak.write_line("take(200)")
         assert leak.process.wait() == -9
         wait_until(lambda: values(dump(), "oom_kills", it.leak), "the kill")
+        wait_until(lambda: values(dump(), "resident", it.leak, leak.pid)[-1] == 0, "its end")
         recorder.kill()
         own(Daemon(recorder.store, "-G", it.top, "--vitals", "no")).stop()
         *it.files, it.without = recorder.files()
