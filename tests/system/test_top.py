@@ -389,7 +389,8 @@ def test_follows_an_open_file_without_reading_it_again(terminal, tmp_path):
         terminal.start(PERFREC, "top", "--store", made.path, "--last", "3s")
         terminal.wait_for("^Live", r"1\.00 +2 +even")
         terminal.press("End", "Enter")
-        terminal.wait_for("Functions in 2 even", "= shown")
+        # The bars are those of all processes until the file has been read for this one's.
+        terminal.wait_for("Functions in 2 even", r"^ +1\.\d\d .*█")
         pid = terminal.job_pid()
         before = read_bytes(pid)
         for _ in range(2):
