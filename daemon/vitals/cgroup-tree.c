@@ -12,6 +12,7 @@
 
 /* Whoever is delegated a cgroup can nest others below it without end. */
 #define DEPTH_MAX 32U
+#define QUOTA_PERIOD_MAX_NS NS_PER_S
 
 /* What may have changed in a cgroup: a pressure, with the bit of its vital, or anything that its tasks do. */
 #define CHANGED(vital) (1U << (vital))
@@ -182,6 +183,23 @@ static bool read_activity(const struct walker *walker, struct cgroup_node *node)
         return false;
 }
 
+/* The kernel counts a period of a quota at its end, when the tasks may have stopped running. */
+static void follow_last_period(const struct walker *walker, struct cgroup_node *node, bool has_run)
+{
+        uint64_t now_ns = walker->walk->now_ns, usage_us = node->usage_us;
+
+        if (has_run && node->totals[VITAL_PERIODS] > 0)
+                node->period_end_ns = now_ns + QUOTA_PERIOD_MAX_NS;
+        if (has_run || node->period_end_ns == 0)
+                return;
+
+        /* If it has run just now, that is left for the next walk to find. */
+        (void)read_cpu(walker->tree, node);
+        node->usage_us = usage_us;
+        if (now_ns >= node->period_end_ns)
+                node->period_end_ns = 0;
+}
+
 /* Takes what may have changed in the cgroup, and returns what may have below it. */
 static uint32_t read_node(const struct walker *walker, struct cgroup_node *node, uint32_t changed)
 {
@@ -189,6 +207,7 @@ static uint32_t read_node(const struct walker *walker, struct cgroup_node *node,
 
         if (changed & CHANGED_BY_TASKS && !read_activity(walker, node))
                 changed &= ~(CHANGED_BY_TASKS | CHANGED(VITAL_CPU_PRESSURE));
+        follow_last_period(walker, node, changed & CHANGED_BY_TASKS);
         node->is_stale |= changed & CHANGED_BY_TASKS && tree->hierarchy == HIERARCHY_V2;
         if (tree->hierarchy != HIERARCHY_V1_CPU && (changed & CHANGED_BY_TASKS || walker->walk->is_thorough))
                 read_memory(walker, node);

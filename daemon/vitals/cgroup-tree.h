@@ -21,10 +21,11 @@ struct cgroup_node {
         uint64_t totals[VITAL_COUNT]; /* the counters and the levels, as they were last read */
         uint64_t growth[VITAL_COUNT]; /* of the counters; the user takes it out */
         uint64_t usage_us, charge_bytes;
-        bool is_workload; /* by its name, a unit, a container or a pod */
-        bool is_wanted;   /* see the walk */
-        bool is_new;      /* it has been made since the walk before; the user clears this */
-        bool is_stale;    /* it has run since its memory was read */
+        uint64_t period_end_ns; /* by when its quota's last busy period is over; 0 once that has been read */
+        bool is_workload;       /* by its name, a unit, a container or a pod */
+        bool is_wanted;         /* see the walk */
+        bool is_new;            /* it has been made since the walk before; the user clears this */
+        bool is_stale;          /* it has run since its memory was read */
 
         /* The user's. */
         uint64_t told_bytes, told_limit_bytes, throttled_ns;
@@ -51,6 +52,7 @@ struct cgroup_tree {
 };
 
 struct cgroup_walk {
+        uint64_t now_ns;
         const struct strings *wanted; /* paths of cgroups that matter, whatever they are */
         bool is_thorough;             /* it also finds what changes while a cgroup sleeps, and new limits */
         bool has_oom_kills;           /* the machine has had some since the last walk */

@@ -125,7 +125,8 @@ void cgroup_vitals_read(struct cgroup_vitals *cgroups, const struct cgroup_reque
         bool is_first = cgroups->read_ns == 0;
         struct teller teller = { request, news, cgroups->read_ns ?: now_ns, now_ns };
         _cleanup_(u64map_done) struct u64map idle_paths = { 0 };
-        const struct cgroup_walk walk = { .wanted = request->wanted,
+        const struct cgroup_walk walk = { .now_ns = now_ns,
+                                          .wanted = request->wanted,
                                           .is_thorough =
                                                   is_first || now_ns >= cgroups->thorough_ns + THOROUGH_INTERVAL_NS,
                                           .has_oom_kills = is_first || request->oom_since_ns > 0,

@@ -129,6 +129,32 @@ TEST(a_plain_cgroup_counts_once_it_has_a_quota)
         assert_string_equal(told(&rig, PLAIN, VITAL_MEMORY), "50");
 }
 
+TEST(the_period_in_which_a_unit_falls_idle_counts_when_it_ends)
+{
+        _cleanup_(rig_done) struct rig rig = rig_with_cgroups();
+
+        put_run(&rig, SLICE, "");
+        put_run(&rig, UNIT, "nr_periods 904\nnr_throttled 804\n");
+        read_cgroups(&rig, false);
+        assert_string_equal(told(&rig, UNIT, VITAL_THROTTLED_PERIODS), "4");
+
+        /* Somebody asks for a reading before that. */
+        rig.now_ns -= 5 * NS_PER_S - 20 * NS_PER_MS;
+        read_cgroups(&rig, false);
+        assert_string_equal(told(&rig, UNIT, VITAL_THROTTLED_PERIODS), "");
+
+        rig.usage_us--;
+        put_run(&rig, UNIT, "nr_periods 905\nnr_throttled 805\n");
+        read_cgroups(&rig, false);
+        assert_string_equal(told(&rig, UNIT, VITAL_THROTTLED_PERIODS), "1");
+
+        /* From then on it is not read. */
+        rig.usage_us--;
+        put_run(&rig, UNIT, "nr_periods 906\nnr_throttled 806\n");
+        read_cgroups(&rig, false);
+        assert_string_equal(told(&rig, UNIT, VITAL_THROTTLED_PERIODS), "");
+}
+
 TEST(a_kill_counts_once_and_stays_with_the_parent_of_a_unit_that_restarts)
 {
         _cleanup_(rig_done) struct rig rig = rig_with_cgroups();
@@ -265,6 +291,7 @@ int main(void)
         const struct CMUnitTest tests[] = {
                 cmocka_unit_test(a_leak_shows_at_the_limit_where_the_charge_stands_still),
                 cmocka_unit_test(a_plain_cgroup_counts_once_it_has_a_quota),
+                cmocka_unit_test(the_period_in_which_a_unit_falls_idle_counts_when_it_ends),
                 cmocka_unit_test(a_kill_counts_once_and_stays_with_the_parent_of_a_unit_that_restarts),
                 cmocka_unit_test(a_unit_that_never_gets_to_run_has_its_pressure),
                 cmocka_unit_test(a_machine_without_pressure_has_the_rest),
