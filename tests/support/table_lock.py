@@ -43,8 +43,12 @@ class Connection:
 class Waited:
     """The sums over the backends, between which the truth lies. They are known once the lock is released."""
     pids: list[int]
+    blocked_ns: int  # by when all of them were waiting
     least_ns: int = 0
     most_ns: int = 0
+
+    def so_far_ns(self) -> int:
+        return len(self.pids) * (time.monotonic_ns() - self.blocked_ns)
 
 
 class Database:
@@ -66,9 +70,9 @@ class Database:
             waiter.send("SELECT count(*) FROM orders")
         wait_until(lambda: int(self._holder.ask("SELECT count(*) FROM pg_locks WHERE NOT granted")) >= len(waiters),
                    "the backends to wait")
-        blocked_ns, waited = time.monotonic_ns(), Waited([waiter.pid for waiter in waiters])
+        waited = Waited([waiter.pid for waiter in waiters], time.monotonic_ns())
         yield waited
-        waited.least_ns = len(waiters) * (time.monotonic_ns() - blocked_ns)
+        waited.least_ns = waited.so_far_ns()
         self._holder.ask("COMMIT; SELECT 1")
         for waiter in waiters:
             waiter.receive()

@@ -74,7 +74,8 @@ def test_a_table_lock_comes_first(daemon, cgroup, own, tmp_path):
             capture = own(Capture(recorder, path, "--off-cpu", "-G", cgroup.path))
             time.sleep(3)  # the length of the incident
             capture.stop()
-        wait_until(lambda: stalled_ns() >= 0.8 * waited.least_ns, "the stalls")
+            # A stall counts up to the last look at it, which a starved daemon takes late.
+            wait_until(lambda: stalled_ns() >= 0.85 * waited.so_far_ns(), "a recent look at the stalls")
         window = ("--store", recorder.store, "--since", start, "--until", now())
 
     stalls, sleeps = perfrec_json("waits", *window), perfrec_json("waits", "--store", recorder.store, path)
