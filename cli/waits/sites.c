@@ -12,6 +12,8 @@
 #define HOLDER_SYNC_DIVISOR 4U
 /* In a queue, a thread waits for about one sync of each other thread. Some wait for so many times as long. */
 #define QUEUE_UNFAIRNESS 10
+/* In a short bucket, a long sleep has at most the end of one of its parts, and its own. */
+#define PIECE_SAMPLES_MAX 2U
 
 static int load_stack(struct sites *sites, struct site_side *side, uint32_t stack)
 {
@@ -240,6 +242,31 @@ static int find_holders(struct sites *sites)
         return 0;
 }
 
+/* Whether an entry and the next may be pieces of one sleep. */
+static bool may_go_on(const struct profile *profile, const struct profile_entry *entry)
+{
+        const struct profile_entry *next = entry + 1;
+
+        return next < profile->entries.items + profile->entries.count && next->task == entry->task &&
+               next->state == entry->state && next->stack == entry->stack &&
+               next->wall_ns - entry->wall_ns <= profile->bucket_ns &&
+               MAX(entry->samples, next->samples) <= PIECE_SAMPLES_MAX;
+}
+
+/* How long the entry's sleeps were. A sleep is spread over the buckets, so an entry may have only a piece. */
+static double mean_sleep_ns(const struct profile *profile, const struct profile_entry *entry)
+{
+        while (entry > profile->entries.items && may_go_on(profile, entry - 1))
+                entry--;
+
+        uint64_t sum_ns = entry->period, n_samples = entry->samples;
+        while (may_go_on(profile, entry++)) {
+                sum_ns = saturating_add(sum_ns, entry->period);
+                n_samples += entry->samples;
+        }
+        return (double)sum_ns / (double)MAX(n_samples, 1U);
+}
+
 /* One long wait beside many short syncs has another holder, such as a transaction that was left open. */
 const struct site *sites_blame(const struct sites *sites, enum side side, const struct site *own,
                                const struct profile_entry *entry)
@@ -249,7 +276,7 @@ const struct site *sites_blame(const struct sites *sites, enum side side, const 
 
         const struct site *holder = &sites->all.items[own->holder];
         double sync_ns = (double)holder->ns[side] / (double)MAX(holder->n_samples[side], 1U),
-               wait_ns = (double)entry->period / (double)MAX(entry->samples, 1U);
+               wait_ns = mean_sleep_ns(sites->sides[side].profile, entry);
         bool is_meanwhile =
                 entry->wall_ns >= holder->when[side].since_ns && entry->wall_ns < holder->when[side].until_ns;
 

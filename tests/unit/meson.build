@@ -14,6 +14,15 @@ unit_tests = {
     'sources': files('../../cli/waits/causes.c', '../../cli/waits/names.c'),
     'needs': [declare_dependency(include_directories: cli_includes)],
   },
+  'sites': {
+    'sources': files(
+      '../../cli/waits/causes.c',
+      '../../cli/waits/names.c',
+      '../../cli/waits/sites.c',
+      '../../cli/waits/threads.c',
+    ),
+    'needs': [profile, declare_dependency(include_directories: cli_includes)],
+  },
   'spikes': {'sources': ['made-timeline.c'], 'needs': [profile]},
   'spike-trials': {'sources': ['made-timeline.c'], 'needs': [profile]},
   'ring': {},
