@@ -452,12 +452,14 @@ bool recording_wind_down(struct recording *recording, uint64_t now_ns)
                 recording->close_deadline_ns = now_ns + CLOSE_PATIENCE_NS;
                 output_finish(recording->output);
         }
-        if (recording->memory && output_is_finished(recording->output) &&
-            memory_tracker_finish(recording->memory) == 0 &&
+
+        /* Asked once, since the writer may end at any moment, and the rewriting must come between. */
+        bool is_written = output_is_finished(recording->output);
+        if (recording->memory && is_written && memory_tracker_finish(recording->memory) == 0 &&
             now_ns < recording->close_deadline_ns + REWRITE_PATIENCE_NS)
                 return false;
         return binaries_have_caught_up(recording->host->binaries, &recording->symbols_wait_ns) &&
-               (output_is_finished(recording->output) || now_ns >= recording->close_deadline_ns);
+               (is_written || now_ns >= recording->close_deadline_ns);
 }
 
 int recording_close(struct recording *recording, struct recorder_totals *ret)
