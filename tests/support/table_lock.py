@@ -61,6 +61,10 @@ class Database:
     def connect(self) -> Connection:
         return self._stack.enter_context(closing(Connection(self.address)))
 
+    def compute(self) -> None:
+        """For long enough to be sampled, which its other work need not be."""
+        self._holder.ask("SELECT count(*) FROM generate_series(1, 500000)")
+
     @contextmanager
     def locked(self, pool: Sequence[Connection] = ()) -> Iterator[Waited]:
         """Meanwhile these connections wait for the lock, or else four new ones."""

@@ -69,6 +69,7 @@ def test_backends_that_wait_for_a_table(daemon, cgroup, tmp_path, load):
             run(pgbench, "--initialize", server.address)
             server.program.repeat(pgbench, "--client", 8, "--time", 3600, server.address)
         recorder = daemon("-G", cgroup.path)
+        server.compute()
         fresh = [server.connect() for _ in range(4)]
         waiters = only(pooled + fresh)
 

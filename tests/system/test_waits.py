@@ -69,6 +69,7 @@ def test_a_table_lock_comes_first(daemon, cgroup, own, tmp_path):
         return sum(cause["waited_ns"] for cause in answer["causes"] if cause["name"] == "lock")
 
     with database(cgroup) as db:
+        db.compute()
         start = now()
         with db.locked() as waited:
             capture = own(Capture(recorder, path, "--off-cpu", "-G", cgroup.path))
