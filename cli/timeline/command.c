@@ -131,7 +131,8 @@ static int add_verb(struct strings *commands, const struct overview *overview, c
                     const struct spike *spike, const struct subject *subject)
 {
         _cleanup_(buffer_done) struct buffer line = { 0 };
-        struct time_span span = spike->span;
+        /* An entry that is also a spike of CPU use has the time of that, which may miss the suffering. */
+        struct time_span span = spike->symptoms.items->span;
 
         if (spike_is_kill(spike))
                 span.since_ns = saturating_sub(span.since_ns, BEFORE_KILL_NS);

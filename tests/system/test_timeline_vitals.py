@@ -225,6 +225,20 @@ def test_kills_are_not_crowded_out_and_crowd_out_nothing(tmp_path):
     assert "36 more, 13 of them OOM kills" in text
 
 
+def test_waits_are_asked_for_the_time_of_the_suffering(tmp_path):
+    """The rise of CPU use that shares its entry can be over by then."""
+    made = MadeStore(tmp_path, start=time.time() // 60 * 60 - 600)
+    made.write(300, [Load("nginx", 100, cpus=1, start_s=98, end_s=100, cgroup=NGINX),
+                     Load("nginx", 100, cpus=0.1, start_s=100, end_s=105, cgroup=NGINX),
+                     *throttling(NGINX, 100, 105)])
+
+    text = perfrec("timeline", made.path).stdout
+    assert " CPUs and throttled " in text
+    [command] = re.findall(r"perfrec (waits .*)", text)
+    [quota] = perfrec_json(*shlex.split(command))["quotas"]
+    assert (quota["throttled_periods"], quota["periods"]) == (45, 50)
+
+
 def test_units_that_suffer_together(tmp_path):
     assert texts(tmp_path, 300, *(Vital("io_pressure", share, 100, 120, cgroup=cgroup) for share, cgroup in
                                   ((600_000, DB), (400_000, SHOP), (500_000, "/system.slice")))) == [
