@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -94,6 +95,11 @@ class Guest:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"waited in vain for {what}")
             time.sleep(0.25)  # each question costs the guest a few processes
+
+    def folded(self, arguments: str) -> Counter[str]:
+        """The weights of the stacks that perfrec exports."""
+        lines = self.ask(f"perfrec export --format folded {arguments}").splitlines()
+        return Counter({stack: int(weight) for stack, weight in (line.rsplit(" ", 1) for line in lines)})
 
     def paths(self, pattern: Argument) -> list[Path]:
         return [Path(line) for line in self.ask(f"ls -d {pattern}").splitlines()]

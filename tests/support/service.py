@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from .guest import CopiedPerfFile, Guest, GuestPerfFile
+from .guest import GUEST_PATIENCE_S, CopiedPerfFile, Guest, GuestPerfFile
 from .perf import Sample
 
 STORE = Path("/var/lib/perfrecd")
@@ -55,6 +55,17 @@ class Service:
         invocation = self.show()["InvocationID"]
         lines = self.guest.ask(f"journalctl --sync; journalctl -q -o json _SYSTEMD_INVOCATION_ID={invocation}")
         return [json.loads(line) for line in lines.splitlines()]
+
+    def wait_for_events(self, event: str, count: int = 1) -> list[str]:
+        """Their messages. It does not poll, since all of a guest's CPUs share one of the host with the daemon."""
+        match = f"_SYSTEMD_INVOCATION_ID={self.show()['InvocationID']} PERFRECD_EVENT={event}"
+        messages = self.guest.ask(f"""
+            cd "$(mktemp -d)"; mkfifo entries
+            timeout {GUEST_PATIENCE_S // 2} journalctl --follow --lines all -q -o cat {match} >entries &
+            head -n {count} entries; kill $! || :""").splitlines()
+        if len(messages) < count:
+            raise TimeoutError(f"waited in vain for {count} of {event}: {messages}")
+        return messages
 
     def wait_until_stored(self, build_id: str, first: str = ":") -> None:
         """Waits for its names: emulation exceeds the CPU budget, which puts off whole binaries. Each look at the

@@ -17,27 +17,27 @@ freq = 199
 """
 
 
-def folded_in(guest: Guest, arguments: str) -> dict[str, int]:
-    lines = guest.ask(f"perfrec export --format folded {arguments}").splitlines()
-    return {stack: int(weight) for stack, weight in (line.rsplit(" ", 1) for line in lines)}
-
-
 def test_a_unit_that_nears_its_limit_is_captured_until_it_is_killed(guest: Guest, service: Service) -> None:
     guest.put(WORKLOADS / "leak")
     service.configure(TRIGGER)
     service.systemctl("start")
+    # The limit comes once it rests with 30 MiB. In the middle of a round, the capture would start at any size.
     guest.run("""
-        systemd-run --unit leak --property User=nobody --property MemoryMax=120M --property MemorySwapMax=0 \\
-                sh -c '{ echo 30; until test -e /tmp/fired; do sleep 1; done; echo 1000; } | leak'""")
-    guest.wait_until(lambda: any(entry.get("PERFRECD_EVENT") == "trigger-fired" for entry in service.journal()),
-                     "the trigger to fire")
-    guest.run("touch /tmp/fired; until systemctl is-failed --quiet leak; do sleep 1; done")
+        mkfifo -m 666 /run/rounds
+        systemd-run --unit leak --property User=nobody --property MemoryMax=500M --property MemorySwapMax=0 \\
+                sh -c 'exec leak <>/run/rounds'
+        echo 30 >/run/rounds
+        until grep -qs pipe_read /proc/$(pidof leak)/wchan; do sleep 0.2; done
+        systemctl set-property --runtime leak MemoryMax=120M""")
+    service.wait_for_events("trigger-fired")
+    guest.run("echo 1000 >/run/rounds; rm /run/rounds; until systemctl is-failed --quiet leak; do sleep 1; done")
     assert guest.ask("systemctl show --value --property Result leak; systemctl reset-failed leak") == "oom-kill"
     service.systemctl("stop")
 
-    stacks = folded_in(guest, f"{STORE}/captures/leak/*.perf.data")
-    assert bytes_below(stacks, "keep") >= 0.85 * sum(stacks.values())
-    assert 68 * MIB <= sum(stacks.values()) <= 92 * MIB
+    stacks = guest.folded(f"{STORE}/captures/leak/*.perf.data")
+    # It keeps 80 MiB more, and is killed with up to 10 MiB that it would have given back.
+    assert bytes_below(stacks, "keep") >= 0.85 * stacks.total(), stacks
+    assert 68 * MIB <= stacks.total() <= 92 * MIB, stacks
 
 
 @pytest.mark.parametrize("guest", ["6.12"], indirect=True)
@@ -48,7 +48,8 @@ def test_events_that_sample_one_fault_or_switch_all_get_it(guest: Guest, service
     service.systemctl("start")
     guest.run("""
         cd "$(mktemp -d)"; mkfifo rounds
-        systemd-run --unit both sh -c "{ cat $PWD/rounds; sleep 2; touch $PWD/done; sleep 1h; } | leak"
+        systemd-run --unit both sh -c "{ cat $PWD/rounds; sleep 1; touch $PWD/done; sleep 1h; } | leak"
+        until leak=$(pidof leak) && grep -q pipe_read /proc/$leak/wchan; do sleep 0.1; done
         capture() {
                 name=$1; shift
                 perfrec capture --unit both -F 199 --call-graph fp -o /tmp/$name.data "$@" 2>$name &
@@ -57,11 +58,12 @@ def test_events_that_sample_one_fault_or_switch_all_get_it(guest: Guest, service
         }
         capture memory1 --memory; capture memory2 --memory; capture sleeps1 --off-cpu; capture sleeps2 --off-cpu
         perf record -q -B -N -a -e page-faults,context-switches -c 1 -G system.slice/both.service -o perf.data -- \\
-                sh -c "echo 8 >rounds; until test -e done; do sleep 0.2; done"
-        until grep -q "^State:.S" /proc/$(pidof leak)/status; do sleep 0.2; done
+                sh -c "echo 8 >rounds; until test -e done && grep -q pipe_read /proc/$leak/wchan; do sleep .2; done"
         kill -TERM $pids; wait; systemctl stop both""")
 
     for number in 1, 2:
-        assert sum(folded_in(guest, f"/tmp/memory{number}.data").values()) == pytest.approx(8 * MIB, rel=0.15)
-        sleeps = folded_in(guest, f"--time off-cpu --comm sleep /tmp/sleeps{number}.data")
+        # The unit also grows by its last sleep, which has a stack only if one of its few faults is sampled.
+        stacks = guest.folded(f"--comm leak /tmp/memory{number}.data")
+        assert stacks.total() == pytest.approx(8 * MIB, rel=0.15), stacks
+        sleeps = guest.folded(f"--time off-cpu --comm sleep /tmp/sleeps{number}.data")
         assert any("nanosleep" in stack for stack in sleeps), sleeps
