@@ -1,5 +1,7 @@
 """Stalls on a whole machine: under the unit's sandbox, in frozen places, on isolated CPUs and on aarch64."""
 
+import re
+import time
 from pathlib import Path
 
 import pytest
@@ -21,12 +23,14 @@ def stalls(guest: Guest, pid: str, store: Path = STORE) -> str:
     return guest.run(f"{EXPORT} --store {store} --pid {pid}", check=False).stdout
 
 
-def wait_for_stall(guest: Guest, pid: str, frames: str, store: Path = STORE) -> None:
-    script = f"sleep 3; {EXPORT} --store {store} --pid {pid} | grep '{frames}'"
-    try:
-        guest.wait_until(lambda: guest.run(script, check=False).returncode == 0, frames)
-    finally:
-        print(stalls(guest, pid, store))
+def wait_for_stalls(guest: Guest, pids: str, *patterns: str, store: Path = STORE) -> None:
+    def are_there() -> bool:
+        time.sleep(3)  # a query takes the emulated CPUs from the daemon
+        found = stalls(guest, pids, store)
+        print(found)
+        return all(re.search(pattern, found, re.M) for pattern in patterns)
+
+    guest.wait_until(are_there, " and ".join(patterns))
 
 
 def test_the_service_records_another_users_stall(guest: Guest, service: Service) -> None:
@@ -35,7 +39,7 @@ def test_the_service_records_another_users_stall(guest: Guest, service: Service)
     service.systemctl("start")
     pid = start(guest, f"{AS_NOBODY} --clear-groups python3 /opt/stuck.py")
     try:
-        wait_for_stall(guest, pid, WHOLE)
+        wait_for_stalls(guest, pid, WHOLE)
         guest.run(f"""perfrec capture --off-cpu --pid {pid} --duration 1s --output /tmp/stuck
                       {EXPORT} --store {STORE} /tmp/stuck | grep '{WHOLE}'""")
     finally:
@@ -50,8 +54,7 @@ def test_a_frozen_file_system_and_a_frozen_cgroup(guest: Guest, service: Service
     spinner = start(guest, "sh -c 'while :; do :; done'")
     try:
         guest.run(f"echo {spinner} >{cgroup}/cgroup.procs; echo 1 >{cgroup}/cgroup.freeze")
-        wait_for_stall(guest, writer, "mkdir.*;mnt_want_write")
-        wait_for_stall(guest, spinner, "get_signal")
+        wait_for_stalls(guest, f"{writer},{spinner}", "^mkdir;.*;mnt_want_write", "^sh;.*;get_signal")
         service.systemctl("stop")
         assert guest.ask("systemctl show -p Result --value perfrecd") == "success"
     finally:
@@ -67,8 +70,9 @@ def test_a_thread_on_an_isolated_cpu_is_left_alone(guest: Guest, service: Servic
     service.systemctl("start")
     isolated, other = (start(guest, f"taskset -c {cpu} sleep 1000") for cpu in (2, 1))
     try:
-        wait_for_stall(guest, other, "nanosleep")
-        assert stalls(guest, isolated) == ""
+        wait_for_stalls(guest, other, "nanosleep")
+        # Until taskset has moved it, it may stall like any other.
+        assert "nanosleep" not in stalls(guest, isolated)
     finally:
         guest.run(f"kill -9 {isolated} {other}")
 
@@ -82,6 +86,6 @@ def test_aarch64_has_the_whole_stack_of_a_stall(arm_guest: Guest) -> None:
         until perfrec --store {store} status >/dev/null; do kill -0 $!; sleep 1; done""")
     pid = start(arm_guest, "python3 /opt/stuck.py")
     try:
-        wait_for_stall(arm_guest, pid, WHOLE, store)
+        wait_for_stalls(arm_guest, pid, WHOLE, store=store)
     finally:
         print(arm_guest.ask(f"kill -9 {daemon} {pid}; cat /tmp/log"))

@@ -66,12 +66,16 @@ def test_a_neighbour_a_quota_and_a_kill(guest: Guest, service: Service) -> None:
             systemctl stop neighbour
             perfrec timeline --limit 1
             systemctl set-property --runtime web CPUQuota=2%
-            touch /tmp/leak-now""")
+            touch /tmp/leak-now
+            until [ $(sed -n 's/^nr_throttled //p' /sys/fs/cgroup/system.slice/web.service/cpu.stat) -ge 20 ]; do
+                    sleep 0.5
+            done""")
+        assert causes_in_capture(guest, "/tmp/throttled.data")[0] == "cpu-quota"
+        # The spike also has the waits between that reading and the quota, which outweigh only its first moments.
         spike = wait_for_spike(guest, "throttling", "web.service")
         quota = spike["suffered"][0]
         assert quota["periods"] >= quota["throttled_periods"] > quota["periods"] / 2
         assert causes(guest, spike["commands"][0])[0] == "cpu-quota"
-        assert causes_in_capture(guest, "/tmp/throttled.data")[0] == "cpu-quota"
         assert "leak.service" in wait_for_spike(guest, "oom-kill")["text"]
     finally:
         guest.run("systemctl kill --signal KILL client web neighbour leak", check=False)
