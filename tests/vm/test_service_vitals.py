@@ -50,22 +50,24 @@ def test_a_neighbour_a_quota_and_a_kill(guest: Guest, service: Service) -> None:
     guest.write("/tmp/leak.py", LEAK)
     service.systemctl("start")
     try:
+        # With few connections nginx runs out of work, and a wait for a CPU after its wakeup counts as that sleep.
         guest.run("""
             systemd-run --unit leak -p MemoryMax=64M python3 -S /tmp/leak.py
             systemd-run --unit web -p CPUAffinity=1 nginx -c /tmp/nginx.conf
             until grep -q ' 0100007F:0050 0*:0000 0A ' /proc/net/tcp; do sleep 0.1; done
             systemd-run --unit neighbour -p CPUAffinity=1 -p CPUWeight=1000 spin 600000
-            systemd-run --unit client -p CPUAffinity=2 wrk -t 1 -c 16 -d 600 http://127.0.0.1/""")
+            systemd-run --unit client -p CPUAffinity=2 wrk -t 1 -c 256 -d 600 http://127.0.0.1/""")
         spike = wait_for_spike(guest, "cpu-pressure", "web.service")
         assert not any(one["kind"] == "throttling" for one in spike["suffered"])
         for found in causes(guest, "perfrec waits --unit web"), causes_in_capture(guest, "/tmp/crowded.data"):
             assert found[0] == "other-tasks" and "cpu-quota" not in found
 
         # A query takes a reading, which parts the neighbour's time from the quota's.
+        # An emulated CPU overdraws a quota by far, and the debt to a smaller one could outlast a capture.
         guest.run("""
             systemctl stop neighbour
             perfrec timeline --limit 1
-            systemctl set-property --runtime web CPUQuota=2%
+            systemctl set-property --runtime web CPUQuota=10%
             touch /tmp/leak-now
             until [ $(sed -n 's/^nr_throttled //p' /sys/fs/cgroup/system.slice/web.service/cpu.stat) -ge 20 ]; do
                     sleep 0.5
