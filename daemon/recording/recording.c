@@ -10,6 +10,9 @@
 /* So that a client cannot have all cgroups read at each flush. */
 #define FLUSH_VITALS_AGE_NS (250 * NS_PER_MS)
 #define WRITE_RATE_WINDOW_NS (2 * NS_PER_S)
+/* An overrun is so many missed samples, of which so many are forgiven in each second. */
+#define OVERRUN_SAMPLES 10000U
+#define FORGIVEN_PER_S 1000U
 #define STALL_NS (5 * NS_PER_S)
 /* Beyond CLOSE_PATIENCE_NS, for the files of a capture of memory. */
 #define REWRITE_PATIENCE_NS (50 * NS_PER_S)
@@ -353,13 +356,16 @@ void recording_stop_unwinding_sleeps(struct recording *recording)
                 recording->has_overrun = recording->needs_reopening = true;
 }
 
-static void watch_overrun(struct recording *recording, const struct account_row *totals)
+/* A drain that was held up once is no reason for poor stacks from then on. */
+static void watch_overrun(struct recording *recording, const struct account_row *totals, uint64_t now_ns)
 {
         uint64_t n_missed = totals->of[ACCOUNT_LOST_IN_KERNEL] + totals->of[ACCOUNT_DROPPED_QUEUE];
 
-        if (n_missed > recording->n_missed)
-                recording_stop_unwinding_sleeps(recording);
+        recording->forgiven_ns = MAX(recording->forgiven_ns, now_ns) +
+                                 saturating_sub(n_missed, recording->n_missed) * (NS_PER_S / FORGIVEN_PER_S);
         recording->n_missed = n_missed;
+        if (recording->forgiven_ns > now_ns + OVERRUN_SAMPLES * (NS_PER_S / FORGIVEN_PER_S))
+                recording_stop_unwinding_sleeps(recording);
 }
 
 void recording_watch(struct recording *recording, uint64_t now_ns)
@@ -370,7 +376,7 @@ void recording_watch(struct recording *recording, uint64_t now_ns)
         recording_unthrottle(recording);
         struct recorder_totals totals = recording_totals(recording);
         watch_writing(recording, totals.accounts.of[ACCOUNT_WRITTEN], now_ns);
-        watch_overrun(recording, &totals.accounts);
+        watch_overrun(recording, &totals.accounts, now_ns);
         loss_log_update(&recording->loss_log, recording->name, &totals.accounts, now_ns);
         if (!recording->paused)
                 setup_watch_multiplexing(recording->setup, now_ns);

@@ -32,8 +32,9 @@ struct recording {
         uint32_t halvings;          /* of its rates, as the CPU budget asks; it follows at the next tick */
         bool paused;                /* its events are off, and all else goes on */
         bool ending, needs_reopening;
-        bool has_overrun;  /* copies of the stacks of sleeps have cost too much */
-        uint64_t n_missed; /* samples that rings and queues had no room for, up to the last tick */
+        bool has_overrun;     /* copies of the stacks of sleeps have cost too much */
+        uint64_t n_missed;    /* samples that rings and queues had no room for, up to the last tick */
+        uint64_t forgiven_ns; /* when those will no longer count towards an overrun */
 
         uint64_t n_weighed_samples, weighed_ns; /* what the CPU budget has seen of it, and when */
 

@@ -60,6 +60,10 @@ static int make_scope(struct setup *setup, const struct setup_context *context)
                                          .cpus = setup_sampled_cpus(setup, host),
                                          .is_reading = setup_times_sleeps(setup),
                                          .missed_ns = before ? before->missed_ns : 0 };
+        /* Threads that are read take no room in a ring. */
+        if (context->has_overrun && before && attr_is_unwound(&before->attr) &&
+            setup->config.request.call_graph.mode == CALL_GRAPH_AUTO)
+                scope->attr = before->attr;
         if ((mounts_find_perf_cgroups(host->root_fd, mount) >= 0 &&
              text_replace(&scope->cgroup_mount, mount) < 0) ||
             (setup->cgroup_path && text_replace(&scope->cgroup_path, setup->cgroup_path) < 0))

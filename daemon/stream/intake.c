@@ -127,7 +127,7 @@ void intake_lose_switches(struct intake *intake, uint64_t time_ns, uint64_t unti
                 return;
         sleepers_interrupt(intake, time_ns);
         sleeps_settle(&intake->sleeps, time_ns, intake_sleep_listener(intake));
-        sleeps_forget(&intake->sleeps);
+        sleeps_lose(&intake->sleeps, time_ns);
         intake->sleeps.blind_until_ns = MAX(intake->sleeps.blind_until_ns, until_ns);
         sleepers_restart_later(intake, intake->sleeps.blind_until_ns);
 }

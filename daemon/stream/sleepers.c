@@ -7,7 +7,9 @@
 /* For the stacks of all threads that are ordered together. */
 #define STACKS_MAX_BYTES (32 * MIB)
 #define STACK_MIN_BYTES KIB
-#define LIST_SPACING_NS (5 * NS_PER_S)
+/* After a loss, all threads are read anew. The time between that doubles while losses go on. */
+#define LIST_SPACING_MIN_NS (20 * NS_PER_MS)
+#define LIST_SPACING_MAX_NS (5 * NS_PER_S)
 
 struct sleeper_order {
         struct sleeper_job *job;
@@ -167,11 +169,21 @@ void sleepers_restart(struct intake *intake, uint64_t time_ns)
         else if (is_on(intake) && !intake->plan->off_cpu.finds_stalls)
                 task_table_visit(intake->tasks, gather_earlier_sleep, &gathering);
         end_gathering(&gathering);
+        sleeps_forget_loss(&intake->sleeps);
 }
 
 void sleepers_restart_later(struct intake *intake, uint64_t time_ns)
 {
-        intake->sleepers.list_due_ns = MAX(time_ns, intake->sleepers.listed_ns + LIST_SPACING_NS);
+        struct sleepers *sleepers = &intake->sleepers;
+
+        if (time_ns > sleepers->listed_ns + 2 * LIST_SPACING_MAX_NS)
+                sleepers->list_spacing_ns = 0;
+        if (sleepers->list_due_ns == 0)
+                sleepers->list_spacing_ns =
+                        MIN(MAX(2 * sleepers->list_spacing_ns, LIST_SPACING_MIN_NS), LIST_SPACING_MAX_NS);
+        sleepers->list_due_ns = MAX(time_ns, sleepers->listed_ns + sleepers->list_spacing_ns);
+        if (is_on(intake) && sleepers_are_awaited(intake))
+                intake->plan->off_cpu.scope->is_reading = true;
 }
 
 static void take_sleeper(struct intake *intake, const struct sleeper_order *order, const struct sleeper *sleeper,
@@ -312,6 +324,8 @@ bool sleepers_are_awaited(const struct intake *intake)
 {
         uint64_t now_ns = intake->wait_queue.context->now_ns;
 
+        if (intake->sleepers.list_due_ns > 0 && intake->sleepers.list_spacing_ns < TICK_NS)
+                return true;
         /* A stall's sample can wait for the next tick. */
         ARRAY_FOREACH(order, &intake->sleepers.orders)
                 if ((!order->is_running || !intake->sleepers.watch) &&

@@ -11,6 +11,7 @@ struct sleepers {
         ARRAY(struct sleeper_order) orders; /* of threads that are being read */
         uint64_t from_ns;                   /* no earlier time is to be reported */
         uint64_t listed_ns, list_due_ns;    /* when all threads were last ordered, and are next to be; or 0 */
+        uint64_t list_spacing_ns;           /* the least between those two */
 
         struct stall_watch *watch;
         struct u64map news; /* by tid, for its next round */

@@ -21,6 +21,7 @@ struct sleep {
         uint64_t start_ns, reported_until_ns;
         uint64_t part_ns;         /* the time of its last part, or 0 */
         uint64_t until_ns;        /* it is known to have lasted so long; TIME_NEVER until a switch says otherwise */
+        uint64_t earliest_ns;     /* up to which a reading may move its start back */
         uint64_t asleep_since_ns; /* if that is before the start; else 0 */
         size_t n_bytes;
         bool preempted, is_to_be_unwound;
@@ -228,6 +229,7 @@ int sleeps_expect(struct sleeps *sleeps, uint32_t tid, struct sleep_span span)
         *sleep = (struct sleep){ .start_ns = span.start_ns,
                                  .reported_until_ns = span.from_ns,
                                  .until_ns = span.until_ns,
+                                 .earliest_ns = u64map_get(&sleeps->reported_ns, tid) ?: sleeps->lost_ns ?: span.from_ns,
                                  .asleep_since_ns = is_stall ? span.start_ns : 0,
                                  .is_stall = is_stall };
         return 1;
@@ -287,8 +289,10 @@ int sleeps_fill(struct sleeps *sleeps, const struct sleep_reading *reading, uint
 
         bool is_in_time = model->is_stall || reading->read_ns <= model->until_ns;
         model->until_ns = MAX(model->until_ns, reading->until_ns);
-        if (is_in_time && !model->is_stall)
+        if (is_in_time && !model->is_stall) {
                 model->asleep_since_ns = MIN(reading->since_ns, model->start_ns);
+                model->start_ns = model->reported_until_ns = MAX(model->asleep_since_ns, model->earliest_ns);
+        }
 
         struct sleep *sleep = hold_reading(sleeps, model, reading, is_in_time ? reading->record : NULL);
         if (sleep && model->is_over)
@@ -344,10 +348,40 @@ void sleeps_settle_one(struct sleeps *sleeps, uint32_t tid, uint64_t time_ns, st
                 report(sleeps, sleep, time_ns, listener);
 }
 
-void sleeps_forget(struct sleeps *sleeps)
+static void drop_all(struct sleeps *sleeps)
 {
         U64MAP_FOREACH(slot, &sleeps->by_tid)
                 sleep_free(sleeps, u64map_pointer(slot->value));
         u64map_done(&sleeps->by_tid);
         u64map_done_free(&sleeps->expected);
+}
+
+void sleeps_lose(struct sleeps *sleeps, uint64_t time_ns)
+{
+        int r = 0;
+
+        U64MAP_FOREACH(slot, &sleeps->expected)
+                r = r
+                            ?: u64map_put(&sleeps->reported_ns, slot->key,
+                                          ((const struct sleep *)u64map_pointer(slot->value))->earliest_ns);
+        U64MAP_FOREACH(slot, &sleeps->by_tid)
+                r = r
+                            ?: u64map_put(&sleeps->reported_ns, slot->key,
+                                          ((const struct sleep *)u64map_pointer(slot->value))->reported_until_ns);
+        if (r < 0)
+                sleeps_forget_loss(sleeps);
+        sleeps->lost_ns = sleeps->lost_ns ?: time_ns;
+        drop_all(sleeps);
+}
+
+void sleeps_forget_loss(struct sleeps *sleeps)
+{
+        u64map_done(&sleeps->reported_ns);
+        sleeps->lost_ns = 0;
+}
+
+void sleeps_forget(struct sleeps *sleeps)
+{
+        drop_all(sleeps);
+        sleeps_forget_loss(sleeps);
 }

@@ -27,6 +27,11 @@ struct sleeps {
         uint64_t short_ns;       /* of those, since the last that was reported */
         uint64_t blind_until_ns; /* a thread that leaves earlier may come back unseen */
         uint64_t swept_ns;
+
+        /* From a loss until the threads are expected anew: its time, and by tid how far later ones had been
+         * reported. */
+        uint64_t lost_ns;
+        struct u64map reported_ns;
 };
 
 /* Takes a sample of a context switch, which has a period. -ENOBUFS if there is no room to keep it. */
@@ -77,5 +82,10 @@ void sleeps_extend(struct sleeps *sleeps, uint32_t tid, struct sleep_span span, 
                    struct sleep_listener listener);
 void sleeps_settle_one(struct sleeps *sleeps, uint32_t tid, uint64_t time_ns, struct sleep_listener listener);
 
+/* Drops every sleep, since its wakeup may be among lost switches. If its thread is then expected, the reading shows
+ * how much of the time since it has slept through. */
+void sleeps_lose(struct sleeps *sleeps, uint64_t time_ns);
+/* All threads have been expected anew. */
+void sleeps_forget_loss(struct sleeps *sleeps);
 /* Drops every sleep, and frees all. */
 void sleeps_forget(struct sleeps *sleeps);

@@ -9,9 +9,6 @@ from dataclasses import dataclass
 from .machine import PATIENCE_S, Cgroup, wait_until, words
 from .programs import Program, postgresql_programs, serve_postgresql
 
-# For a capture of sleeps. pgbench's switches fill the default ring in milliseconds, and a loss ends all sleeps.
-RINGS_FOR_PGBENCH = ("--mmap-pages", "64M")
-
 
 class Connection:
     """psql, and with it one backend."""

@@ -11,7 +11,7 @@ from judge import TIMER, perf_of
 from support.cli import folded, perfrec, perfrec_json
 from support.machine import run, wait_until
 from support.perf import PerfFile
-from support.workloads import EMIT, MARKS, SECRETIVE, SPIN, WORKLOADS
+from support.workloads import EMIT, MARKS, SECRETIVE, SPIN, WAITS, WORKLOADS
 
 KIB = 1024
 USER_TIMER = ("-e", "cpu-clock:u", "-F", "499")
@@ -70,18 +70,25 @@ def test_a_higher_rate_gets_a_larger_ring_at_a_reload(daemon, cgroup, config):
     assert status_of(recorder)["notes"] == [] and max(ring_sizes(recorder)) == 4096 * KIB
 
 
-def test_sleeps_are_unwound_until_that_costs_samples(daemon, cgroup):
-    recorder = daemon("--off-cpu", "-G", cgroup.path)
-    run(*cgroup.wrap("sleep", "0.05"))
-    assert status_of(recorder)["stacks"]["complete"] > 0
-    with recorder.frozen():
-        run(*cgroup.wrap("python3", "-c", "import time\nfor _ in range(2000): time.sleep(1e-5)"))
+@pytest.mark.alone
+def test_sleeps_are_unwound_until_that_costs_many_samples(daemon, cgroup):
+    def lost_of(n_rounds):
+        before = status_of(recorder)["lost"]
+        with recorder.frozen():
+            run(*cgroup.wrap(WAITS, "pingpong", n_rounds))
+        return status_of(recorder)["lost"] - before
 
+    recorder = daemon("--off-cpu", "-G", cgroup.path)
+    assert lost_of(1000) > 0
+    recorder.wait_for_log("samples lost in the kernel")
+    n_complete = status_of(recorder)["stacks"]["complete"]
+    run(*cgroup.wrap("sleep", "0.05"))
+    assert status_of(recorder)["stacks"]["complete"] > n_complete
+    assert "follow frame pointers" not in recorder.log()
+
+    lost_of(15000)
     recorder.wait_for_log("follow frame pointers for sleeps")
-    before = status_of(recorder)["lost"]
-    with recorder.frozen():
-        run(*cgroup.wrap("python3", "-c", "import time\nfor _ in range(2000): time.sleep(1e-5)"))
-    assert status_of(recorder)["lost"] == before > 0
+    assert lost_of(1000) == 0
 
 
 @pytest.mark.parametrize("modes", [("auto", "fp"), ("fp", "auto")], ids="-".join)

@@ -199,13 +199,34 @@ def test_a_lost_wakeup_invents_no_sleep(daemon, sleeper, cgroup):
     sleeper.nudge()
     with recorder.frozen():
         run("taskset", "-c", CPUS[0], WAITS, "pingpong", 2000)
-        woken_ns, asleep_ns = sleeper.nudge()
+        woken_ns, _ = sleeper.nudge()
         run("taskset", "-c", CPUS[0], WAITS, "pingpong", 10000)
     wait_for_sleep(recorder, sleeper)
     samples = waits_of(sleeper.pid, recorder.stop(), lossy=True)
 
     assert samples[0].time_ns < woken_ns < samples[-1].time_ns
-    assert all(sample.time_ns < woken_ns or sample.time_ns - sample.period > asleep_ns for sample in samples)
+    assert all(sample.time_ns < woken_ns or sample.time_ns - sample.period > woken_ns for sample in samples)
+
+
+@pytest.mark.alone
+@pytest.mark.extended
+def test_a_sleep_keeps_its_time_and_its_stack_through_losses(daemon, sleeper, cgroup):
+    """The second loss ends the unwinding of context switches, and the third comes after that."""
+    recorder = daemon("--off-cpu", "-G", cgroup.path)
+    wait_for_sleep(recorder, sleeper)
+    for n_rounds in 1000, 15000:
+        with recorder.frozen():
+            run(*cgroup.wrap(WAITS, "pingpong", n_rounds))
+        wait_for_sleep(recorder, sleeper)
+    recorder.wait_for_log("follow frame pointers for sleeps")
+    with recorder.frozen():
+        run(*cgroup.wrap(WAITS, "pingpong", 50000))
+    wait_for_sleep(recorder, sleeper)
+    samples = waits_of(sleeper.pid, recorder.stop(), "stack", lossy=True)
+
+    assert_disjoint(samples)
+    assert total(samples[1:]) >= 0.95 * (samples[-1].time_ns - samples[0].time_ns)
+    assert all(any(name.startswith("__libc_start_main") for name in sample.symbols) for sample in samples)
 
 
 @pytest.mark.parametrize("value", ["0", "5", "soon", ""])

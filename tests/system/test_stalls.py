@@ -16,7 +16,7 @@ from support.machine import BUILD, Cgroup, run
 from support.perf import PerfFile
 from support.programs import postgresql_programs
 from support.runtimes import JAVA, NODE, PYTHON
-from support.table_lock import RINGS_FOR_PGBENCH, database
+from support.table_lock import database
 from support.workloads import CROWD, STUCK
 
 BLOCKED = BUILD.parent / "tests/workloads/blocked"
@@ -45,8 +45,8 @@ def span_ns(since, until):
     return int(until.strip("@").replace(".", "")) - int(since.strip("@").replace(".", ""))
 
 
-def capture_second(recorder, cgroup, folder, *flags):
-    run(*capture_command(recorder, folder / "capture", "--off-cpu", "-G", cgroup.path, "--duration", "1s", *flags))
+def capture_second(recorder, cgroup, folder):
+    run(*capture_command(recorder, folder / "capture", "--off-cpu", "-G", cgroup.path, "--duration", "1s"))
     return folder / "capture"
 
 
@@ -76,7 +76,7 @@ def test_backends_that_wait_for_a_table(daemon, cgroup, tmp_path, load):
         with server.locked(pooled + fresh) as waited:
             wait_for_stalls(recorder, 8 * 2 * S, "LockAcquire")
             since = now()
-            capture = capture_second(recorder, cgroup, tmp_path, *(RINGS_FOR_PGBENCH if load == "pgbench" else ()))
+            capture = capture_second(recorder, cgroup, tmp_path)
             until = now()
             wait_for_stalls(recorder, 8 * 4 * S, "LockAcquire")
             recorder.rotate()

@@ -13,7 +13,7 @@ from support.machine import run, wait_until
 from support.made_store import Load, MadeStore, Vital
 from support.programs import postgresql_programs
 from support.runtimes import PYTHON
-from support.table_lock import RINGS_FOR_PGBENCH, database
+from support.table_lock import database
 from support.workloads import SPIN, WORKLOADS
 
 S = 10**9
@@ -117,7 +117,7 @@ def test_commits_wait_for_fdatasync(daemon, cgroup, own, tmp_path):
 
     def capture_load(name, n_clients, statement):
         script.write_text(statement)
-        capture = own(Capture(recorder, tmp_path / name, "--off-cpu", "-G", cgroup.path, *RINGS_FOR_PGBENCH))
+        capture = own(Capture(recorder, tmp_path / name, "--off-cpu", "-G", cgroup.path))
         run(*cgroup.wrap(postgresql_programs() / "pgbench", "--no-vacuum", "--client", n_clients, "--time", 2,
                          "--file", script, db.address))
         capture.stop()

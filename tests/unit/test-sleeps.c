@@ -175,6 +175,44 @@ TEST(an_earlier_sleep_counts_once_whenever_it_ends)
         }
 }
 
+TEST(a_sleep_counts_through_losses_as_far_as_its_reading_proves)
+{
+        static const struct {
+                uint64_t left_ns, since_ns, blocked_ns;
+        } cases[] = {
+                { 1000, 1000, 8000 }, /* it slept all along */
+                { 2500, 2500, 6500 }, /* it left between the losses */
+                { 0, 2200, 6800 },    /* it left unseen */
+                { 1000, 3500, 6500 }, /* it woke and left unseen */
+        };
+
+        for (size_t i = 0; i < ELEMENTSOF(cases); i++) {
+                _cleanup_(sleeps_forget) struct sleeps sleeps = { .threshold_ns = THRESHOLD_NS };
+                struct tally tally = { 0 };
+                const struct sleep_listener listener = { add_part, &tally };
+
+                for (uint64_t lost_ns = 2000; lost_ns <= 3000; lost_ns += 1000) {
+                        if (cases[i].left_ns / 1000 == lost_ns / 1000 - 1)
+                                leave(&sleeps, TID, cases[i].left_ns, PERF_CONTEXT_USER, &tally);
+                        sleeps_settle(&sleeps, lost_ns, listener);
+                        sleeps_lose(&sleeps, lost_ns);
+                }
+                /* The first reading falls to a third loss. */
+                for (uint64_t listed_ns = 4000; listed_ns <= 5000; listed_ns += 1000) {
+                        sleeps_lose(&sleeps, listed_ns);
+                        assert_int_equal(sleeps_expect(&sleeps, TID,
+                                                       (struct sleep_span){ listed_ns, listed_ns, TIME_NEVER }),
+                                         1);
+                        sleeps_forget_loss(&sleeps);
+                }
+                fill(&sleeps, 5000, cases[i].since_ns, false, 6000, &tally);
+                sleeps_settle(&sleeps, 9000, listener);
+
+                assert_int_equal(tally.blocked_ns, cases[i].blocked_ns);
+                assert_int_equal(tally.overlap_ns, 0);
+        }
+}
+
 TEST(a_stall_under_a_second_counts_only_if_its_reading_proves_the_rest)
 {
         const struct sleep_span span = { NS_PER_S, NS_PER_S, 1700 * NS_PER_MS };
@@ -259,6 +297,7 @@ int main(void)
                 cmocka_unit_test(short_sleeps_keep_their_shares),
                 cmocka_unit_test(a_missed_wakeup_or_an_exit_counts_for_nothing),
                 cmocka_unit_test(an_earlier_sleep_counts_once_whenever_it_ends),
+                cmocka_unit_test(a_sleep_counts_through_losses_as_far_as_its_reading_proves),
                 cmocka_unit_test(a_stall_under_a_second_counts_only_if_its_reading_proves_the_rest),
                 cmocka_unit_test(the_parts_of_a_stall_grow_and_never_overlap),
                 cmocka_unit_test(a_crowd_is_bounded_and_reported_less_often),
