@@ -105,16 +105,28 @@ static void print_stack(const struct spike *spike, struct terminal terminal)
         putchar('\n');
 }
 
+static uint64_t rounded_length_ns(struct time_span span)
+{
+        return (span.until_ns - span.since_ns + 50 * NS_PER_MS) / (100 * NS_PER_MS) * (100 * NS_PER_MS);
+}
+
 static void print_title(const struct timeline *timeline, const struct spike *spike, struct terminal terminal)
 {
         struct paragraph paragraph = { terminal.n_columns, INDENT, INDENT - 1 };
         const struct symptom *first = spike->symptoms.items;
-        uint64_t tenths = (spike->span.until_ns - spike->span.since_ns + 50 * NS_PER_MS) / (100 * NS_PER_MS);
+        uint64_t spike_ns = rounded_length_ns(spike->span),
+                 first_ns = first ? rounded_length_ns(first->span) : spike_ns;
+        /* A rise of CPU use and its symptom share one length only if that is about true of both. */
+        bool is_apart = MIN(spike_ns, first_ns) < MAX(spike_ns, first_ns) / 4 * 3;
         const char *preposition = "for";
 
         paragraph_add(&paragraph, FORMAT_MOMENT(timeline, spike->span.since_ns, 0));
         if (spike_has_cpu(spike))
-                paragraph_add(&paragraph, PATH_FORMAT("+%.2f CPUs%s", spike->cpus, first ? " and" : ""));
+                paragraph_add(&paragraph,
+                              PATH_FORMAT("+%.2f CPUs%s", spike->cpus,
+                                          is_apart ? PATH_FORMAT(" for %s, and", FORMAT_DURATION(spike_ns))
+                                          : first  ? " and"
+                                                   : ""));
         if (first && (first->kind == SYMPTOM_MEMORY_GROWTH || first->kind == SYMPTOM_AVAILABLE_MEMORY)) {
                 paragraph_add(&paragraph,
                               PATH_FORMAT("%c%s of", first->value > first->before ? '+' : '-',
@@ -125,8 +137,9 @@ static void print_title(const struct timeline *timeline, const struct spike *spi
                 paragraph_add(&paragraph, symptom_kind_title(first->kind));
                 preposition = first->kind == SYMPTOM_OOM_KILL ? "within" : preposition;
         }
-        paragraph_add(&paragraph, PATH_FORMAT("%s %s%s", preposition, FORMAT_DURATION(tenths * 100 * NS_PER_MS),
-                                              spike->is_step ? "," : ""));
+        paragraph_add(&paragraph,
+                      PATH_FORMAT("%s %s%s", preposition, FORMAT_DURATION(is_apart ? first_ns : spike_ns),
+                                  spike->is_step ? "," : ""));
         if (spike->is_step)
                 paragraph_add(&paragraph, first ? "up to the end" : "a step that lasts to the end");
         putchar('\n');

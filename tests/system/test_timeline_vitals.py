@@ -233,7 +233,7 @@ def test_waits_are_asked_for_the_time_of_the_suffering(tmp_path):
                      *throttling(NGINX, 100, 105)])
 
     text = perfrec("timeline", made.path).stdout
-    assert " CPUs and throttled " in text
+    assert re.search(r" CPUs for [12][.\d]* s, and throttled for 5 s\n", text)
     [command] = re.findall(r"perfrec (waits .*)", text)
     [quota] = perfrec_json(*shlex.split(command))["quotas"]
     assert (quota["throttled_periods"], quota["periods"]) == (45, 50)
