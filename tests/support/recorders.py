@@ -13,6 +13,7 @@ from pathlib import Path
 from .machine import BUILD, PATIENCE_S, Argument, run, task_status, wait_until, words
 
 # The variable selects another build of the daemon, such as a sanitized one.
+DRAIN_NICE = -15
 PERFRECD = Path(os.environ.get("PERFRECD") or BUILD / "perfrecd")
 HELPERS = ("perfrecd-elf", "perfrecd-frames", "perfrecd-spikes")
 FRAME_POINTERS = ("--call-graph", "fp")
@@ -94,6 +95,14 @@ class Daemon(Recorder):
         # Later messages must not find a full socket.
         if not supervised:
             self._notify.close()
+        self._favour_drains()
+
+    def _favour_drains(self) -> None:
+        """As the unit's LimitNICE= lets the daemon do. Root in a container may not raise that limit."""
+        with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+            for thread in Path(f"/proc/{self.process.pid}/task").iterdir():
+                if (thread / "comm").read_text().startswith("drain/"):
+                    os.setpriority(os.PRIO_PROCESS, int(thread.name), DRAIN_NICE)
 
     def next_notification(self) -> str:
         self._notify.settimeout(PATIENCE_S)

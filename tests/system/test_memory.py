@@ -56,7 +56,7 @@ def test_every_reader_shows_the_same_bytes(leaked):
     [event] = report["events"]
     [keep] = [function for function in event["functions"] if function["name"] == "leak:keep"]
     by_pid = Counter()
-    for sample in PerfFile(leaked.path).samples("period"):
+    for sample in PerfFile(leaked.path, lossy=True).samples("period"):
         by_pid[sample.pid] += sample.period
 
     assert (event["name"], event["unit"], event["period"]) == ("resident-bytes", "bytes", sum(stacks.values()))
@@ -104,7 +104,7 @@ def test_new_memory_in_place_of_old_is_no_growth(daemon, cgroup, own, tmp_path):
     leak.grow(30)
     capture = own(Capture(daemon("-G", cgroup.path), tmp_path / "perf.data", "--memory", "-G", cgroup.path))
     leak.grow(30)
-    samples = PerfFile(capture.stop()[0]).samples("period")
+    samples = PerfFile(capture.stop()[0], lossy=True).samples("period")
 
     assert sum(sample.period for sample in samples) < MIB
     assert "older memory was given back" in capture.log()
@@ -119,7 +119,7 @@ def test_only_the_selected_processes_count(secluded, own, tmp_path, monkeypatch)
     other.grow(20)
     [child_pid] = Path(f"/proc/{chosen.pid}/task/{chosen.pid}/children").read_text().split()
     assert not PerfFile(second.stop()[0]).samples("period") and "grew by 0 B" in second.log()
-    samples = PerfFile(capture.stop()[0]).samples("period")
+    samples = PerfFile(capture.stop()[0], lossy=True).samples("period")
 
     assert {sample.pid for sample in samples} - {chosen.pid} == {int(child_pid)}
     # A fork leaves the pages of files behind, so the child is ahead of its parent by less than it has kept.
