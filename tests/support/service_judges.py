@@ -162,7 +162,8 @@ def py_spy_rounds(cgroup: Cgroup, folder: Path) -> Rounds:
             if spy.returncode == -signal.SIGSEGV and (n_crashes := n_crashes + 1) < 10:
                 continue
             assert spy.returncode == 0, spy.stderr
-            until, profile = now(), parse_folded((folder / "py-spy").read_text(), rename)
+            # A name that it reads from a thread that goes on can be any bytes.
+            until, profile = now(), parse_folded((folder / "py-spy").read_text(errors="replace"), rename)
             yield Round(since, until, regroup(profile, unless_waiting), mode)
 
 
