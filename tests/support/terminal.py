@@ -42,7 +42,7 @@ class Terminal:
         self.tmux("send-keys", "-l", "--", text)
 
     def resize(self, width: int, height: int) -> None:
-        """tmux tells the tty late. A program that starts meanwhile leaves a scrolling region of the old size."""
+        """tmux tells the tty late, and a program that starts meanwhile draws for the old size."""
         self.tmux("resize-window", "-x", width, "-y", height)
         tty = self.variable("pane_tty")
         wait_until(lambda: run("stty", "size", "-F", tty).stdout.split() == words((height, width)), "the new size")
