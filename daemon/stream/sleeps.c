@@ -360,14 +360,15 @@ void sleeps_lose(struct sleeps *sleeps, uint64_t time_ns)
 {
         int r = 0;
 
-        U64MAP_FOREACH(slot, &sleeps->expected)
-                r = r
-                            ?: u64map_put(&sleeps->reported_ns, slot->key,
-                                          ((const struct sleep *)u64map_pointer(slot->value))->earliest_ns);
-        U64MAP_FOREACH(slot, &sleeps->by_tid)
-                r = r
-                            ?: u64map_put(&sleeps->reported_ns, slot->key,
-                                          ((const struct sleep *)u64map_pointer(slot->value))->reported_until_ns);
+        U64MAP_FOREACH(slot, &sleeps->expected) {
+                const struct sleep *sleep = u64map_pointer(slot->value);
+                r = r ?: u64map_put(&sleeps->reported_ns, slot->key, sleep->earliest_ns);
+        }
+        U64MAP_FOREACH(slot, &sleeps->by_tid) {
+                const struct sleep *sleep = u64map_pointer(slot->value);
+                r = r ?: u64map_put(&sleeps->reported_ns, slot->key, sleep->reported_until_ns);
+        }
+        /* Without memory, only the time from this loss on is sure to be unreported. */
         if (r < 0)
                 sleeps_forget_loss(sleeps);
         sleeps->lost_ns = sleeps->lost_ns ?: time_ns;
